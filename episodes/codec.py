@@ -1,0 +1,63 @@
+"""msgpack with NumPy arrays, as OpenPI, BEHAVIOR and Positronic put it on the wire.
+
+Runs inside a simulator's own virtualenv: only numpy and msgpack, Python 3.10 up.
+"""
+
+from typing import Any
+
+import msgpack
+import numpy as np
+
+# The markers are bytes on purpose: peers read string keys as an ordinary map.
+_ARRAY, _SCALAR = b"__ndarray__", b"__npgeneric__"
+_DATA, _DTYPE, _SHAPE = b"data", b"dtype", b"shape"
+_REFUSED_KINDS = "OVc"  # object, void, complex
+
+
+class CodecError(ValueError):
+    """A message that cannot be encoded or decoded."""
+
+
+def encode(message: Any) -> bytes:
+    try:
+        return msgpack.packb(message, default=_pack)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CodecError(f"cannot encode the message: {error}") from error
+
+
+def decode(frame: bytes | str) -> dict[str, Any]:
+    """Decodes one websocket frame, which must hold a map. Arrays come back read-only."""
+    if isinstance(frame, str):
+        raise CodecError(f"expected a binary frame, got text: {frame[:200]!r}")
+    try:
+        message = msgpack.unpackb(frame, object_hook=_unpack)
+    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError) as error:
+        raise CodecError(f"not a valid msgpack message: {error!r}") from error
+    if not isinstance(message, dict):
+        raise CodecError(f"expected a map, got {type(message).__name__}")
+    return message
+
+
+def _plain_dtype(dtype: Any) -> np.dtype:
+    checked = np.dtype(dtype)
+    if checked.kind in _REFUSED_KINDS:
+        raise ValueError(f"arrays of dtype {checked} are refused")
+    return checked
+
+
+def _pack(value: Any) -> dict[bytes, Any]:
+    if isinstance(value, np.ndarray):
+        dtype = _plain_dtype(value.dtype).str
+        return {_ARRAY: True, _DATA: value.tobytes(), _DTYPE: dtype, _SHAPE: value.shape}
+    if isinstance(value, np.generic):
+        return {_SCALAR: True, _DATA: value.item(), _DTYPE: _plain_dtype(value.dtype).str}
+    raise TypeError(f"unsupported type {type(value).__name__}")
+
+
+def _unpack(entries: dict[Any, Any]) -> Any:
+    if _ARRAY in entries:
+        flat = np.frombuffer(entries[_DATA], _plain_dtype(entries[_DTYPE]))
+        return flat.reshape(entries[_SHAPE])
+    if _SCALAR in entries:
+        return _plain_dtype(entries[_DTYPE]).type(entries[_DATA])
+    return entries

@@ -1,0 +1,143 @@
+"""Writes an episode's folder as the episode goes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+from pydantic import TypeAdapter
+
+from episodes import recording
+from episodes.recording import EpisodeInfo
+from episodes.specs import Specs, StreamName
+from episodes.video import VideoWriter
+
+_POSTER_PIXELS = 320
+_stream_name = TypeAdapter(StreamName)
+
+
+class Recorder:
+    """Call `add_observation`, then `add_action` and `add_observation` per step, then `finish`."""
+
+    def __init__(self, folder: Path, specs: Specs) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._specs = folder, specs
+        self._columns: dict[str, list[Any]] = defaultdict(list)
+        self._streams: dict[str, list[tuple[int, np.ndarray]]] = defaultdict(list)
+        self._frame_steps: dict[str, list[int]] = defaultdict(list)
+        self._writers: dict[str, list[VideoWriter]] = {}
+        self._latest_frames: dict[str, np.ndarray] = {}
+
+    @property
+    def step(self) -> int:
+        """The step of the latest observation."""
+        return len(self._columns["state"]) - 1
+
+    def add_observation(self, state: np.ndarray, sim_state: np.ndarray | None = None) -> None:
+        self._columns["state"].append(np.array(state, np.float32))
+        if sim_state is not None:
+            self._columns["sim_state"].append(np.array(sim_state, np.float64))
+
+    def add_frames(self, images: Mapping[str, np.ndarray]) -> None:
+        """Frames of the latest observation. One that is already stored is passed over."""
+        for camera, pixels in images.items():
+            if self._frame_steps[camera][-1:] == [self.step]:
+                continue
+            for writer in self._writers_for(camera):
+                writer.add(self.step, pixels)
+            self._frame_steps[camera].append(self.step)
+            self._latest_frames[camera] = pixels
+
+    def add_action(
+        self,
+        action: np.ndarray,
+        *,
+        label: np.ndarray | None = None,
+        reward: float | None = None,
+        goal_met: bool | None = None,
+        chunk: int | None = None,
+        offset: int | None = None,
+    ) -> None:
+        """The executed action and what came of it. Give an optional value at every step or at none."""
+        self._columns["action"].append(np.array(action, np.float32))
+        clean = None if label is None else np.array(label, np.float32)
+        optional = {"label": clean, "reward": reward, "goal_met": goal_met, "chunk": chunk, "offset": offset}
+        for name, value in optional.items():
+            if value is not None:
+                self._columns[name].append(value)
+
+    def add_extra(self, name: str, value: np.ndarray) -> None:
+        """A value of a sparse stream, at the latest observation."""
+        entries = self._streams[_stream_name.validate_python(name)]
+        value = np.array(value)
+        if entries and entries[0][1].shape != value.shape:
+            raise ValueError(f"'{name}' changed shape from {entries[0][1].shape} to {value.shape}")
+        entries.append((self.step, value))
+
+    def finish(self, info: EpisodeInfo) -> EpisodeInfo:
+        """Writes the remaining files, and returns `info` completed with what was recorded."""
+        for writers in self._writers.values():
+            for writer in writers:
+                writer.close()
+        self._write_tables()
+        self._write_poster()
+        recorded = {
+            "specs": self._specs,
+            "steps": max(self.step, 0),
+            "frame_steps": dict(self._frame_steps),
+            "streams": {name: list(rows[0][1].shape) for name, rows in self._streams.items()},
+        }
+        return write_info(self._folder, info.model_copy(update=recorded))
+
+    def _writers_for(self, camera: str) -> list[VideoWriter]:
+        if camera not in self._writers:
+            spec = self._specs.cameras[self._specs.camera_names.index(camera)]
+            files = {recording.frames_file(camera): True, recording.video_file(camera): False}
+            self._writers[camera] = [
+                VideoWriter(self._folder / name, spec.height, spec.width, self._specs.control_dt, lossless=exact)
+                for name, exact in files.items()
+            ]
+        return self._writers[camera]
+
+    def _write_tables(self) -> None:
+        rows = self.step + 1
+        columns = {"step": pa.array(range(rows), pa.int32())}
+        columns |= {name: _to_arrow(values, rows) for name, values in self._columns.items() if values}
+        _write_table(self._folder / recording.STEPS_FILE, columns)
+        for name, entries in self._streams.items():
+            steps = pa.array([step for step, _ in entries], pa.int32())
+            values = _to_arrow([value.ravel() for _, value in entries], len(entries))
+            _write_table(self._folder / recording.stream_file(name), {"step": steps, "value": values})
+
+    def _write_poster(self) -> None:
+        shown = [name for name in self._specs.camera_names if name in self._latest_frames]
+        if shown:
+            poster = Image.fromarray(self._latest_frames[shown[0]])
+            poster.thumbnail((_POSTER_PIXELS, _POSTER_PIXELS))
+            poster.save(self._folder / recording.POSTER_FILE, quality=88)
+
+
+def write_info(folder: Path, info: EpisodeInfo) -> EpisodeInfo:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / recording.INFO_FILE).write_text(info.model_dump_json(), encoding="utf-8")
+    return info
+
+
+def _write_table(path: Path, columns: dict[str, pa.Array]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table(columns), path, compression="zstd", use_dictionary=False)
+
+
+def _to_arrow(values: Sequence[Any], rows: int) -> pa.Array:
+    """`values` followed by nulls up to `rows`."""
+    stacked = np.asarray(values)
+    if stacked.ndim == 1:
+        filled = pa.array(stacked)
+    else:
+        offsets = np.arange(len(stacked) + 1, dtype=np.int32) * stacked.shape[1]
+        filled = pa.ListArray.from_arrays(offsets, pa.array(stacked.ravel()))
+    return pa.concat_arrays([filled, pa.nulls(rows - len(values), filled.type)])

@@ -1,0 +1,56 @@
+"""Named entries, built in or found by entry point, and loaded only when asked for."""
+
+import difflib
+import logging
+import pkgutil
+from collections.abc import Iterable
+from functools import cached_property
+from importlib.metadata import entry_points
+from typing import Generic, TypeVar
+
+logger = logging.getLogger(__name__)
+Entry = TypeVar("Entry")
+
+
+class UnknownName(LookupError):
+    def __init__(self, what: str, name: str, known: Iterable[str]) -> None:
+        names = sorted(known)
+        close = difflib.get_close_matches(name, names, n=3) if len(names) > 8 else []
+        if close:
+            hint = f"Did you mean {' or '.join(close)}?"
+        elif names:
+            hint = f"Known: {', '.join(names[:8])}{', …' if len(names) > 8 else '.'}"
+        else:
+            hint = "There is none yet."
+        super().__init__(f"No {what} is named '{name[:100]}'. {hint}")
+
+
+class Registry(Generic[Entry]):
+    """Built-ins and plug-ins alike are `module:attribute` references to a light module."""
+
+    def __init__(self, what: str, group: str, built_in: dict[str, str]) -> None:
+        self.what, self.group, self._built_in = what, group, built_in
+
+    @cached_property
+    def _references(self) -> dict[str, str]:
+        found = {point.name: point.value for point in entry_points(group=self.group)}
+        return self._built_in | {name: ref for name, ref in found.items() if name not in self._built_in}
+
+    def names(self) -> list[str]:
+        return list(self._references)
+
+    def get(self, name: str) -> Entry:
+        if name not in self._references:
+            raise UnknownName(self.what, name, self._references)
+        return pkgutil.resolve_name(self._references[name])
+
+    def load_all(self) -> tuple[dict[str, Entry], dict[str, str]]:
+        """The entries that load, and the error of each that does not."""
+        loaded, errors = {}, {}
+        for name in self._references:
+            try:
+                loaded[name] = self.get(name)
+            except Exception as error:  # one broken plug-in must hide no other
+                logger.exception("The %s '%s' failed to load", self.what, name)
+                errors[name] = f"{type(error).__name__}: {error}"
+        return loaded, errors

@@ -1,0 +1,77 @@
+"""Video files: lossless for training, H.264 for browsers."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+_TICKS_PER_SECOND = 90_000
+_KEYFRAME_SECONDS = 1.0
+
+
+class VideoWriter:
+    """Encodes frames as they come. A frame of step t shows from t × control_dt, however sparse."""
+
+    def __init__(self, path: Path, height: int, width: int, control_dt: float, *, lossless: bool) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._control_dt = control_dt
+        self._next_keyframe = 0.0
+        self._durations: dict[int, int] = {}
+        self._held: av.VideoFrame | None = None
+        self._file = av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"})
+        rate = max(1, round(1 / control_dt))
+        if lossless:
+            options = {"qp": "0", "preset": "ultrafast"}
+            self._stream = self._file.add_stream("libx264rgb", rate=rate, options=options)
+            self._stream.pix_fmt = "rgb24"
+            self._padding = (0, 0)
+        else:
+            # No B-frames: with uneven frame times they shift the first frame off zero.
+            options = {"crf": "17", "preset": "superfast", "bf": "0", "forced-idr": "1"}
+            self._stream = self._file.add_stream("libx264", rate=rate, options=options)
+            self._stream.pix_fmt = "yuv420p"
+            # The RGB conversion uses BT.601; untagged, browsers guess BT.709 and shift the colours.
+            self._stream.codec_context.colorspace = 6
+            self._stream.codec_context.color_range = 1
+            self._padding = (height % 2, width % 2)  # yuv420p needs even sizes
+        self._stream.height, self._stream.width = height + self._padding[0], width + self._padding[1]
+        self._stream.time_base = self._stream.codec_context.time_base = Fraction(1, _TICKS_PER_SECOND)
+        self._stream.codec_context.thread_count = 1
+
+    def add(self, step: int, pixels: np.ndarray) -> None:
+        if any(self._padding):
+            pixels = np.pad(pixels, ((0, self._padding[0]), (0, self._padding[1]), (0, 0)), "edge")
+        frame = av.VideoFrame.from_ndarray(np.array(pixels, order="C"), format="rgb24")
+        seconds = step * self._control_dt
+        frame.pts = round(seconds * _TICKS_PER_SECOND)
+        if seconds >= self._next_keyframe:
+            frame.pict_type = av.video.frame.PictureType.I
+            self._next_keyframe = seconds + _KEYFRAME_SECONDS
+        self._encode_held(until=frame.pts)
+        self._held = frame
+
+    def close(self) -> None:
+        if self._held is not None:
+            self._encode_held(until=(self._held.pts or 0) + round(self._control_dt * _TICKS_PER_SECOND))
+            self._write(self._stream.encode())
+        self._file.close()
+
+    def _encode_held(self, until: int) -> None:
+        """A frame waits for the next one, which tells how long it lasts."""
+        if self._held is not None and self._held.pts is not None:
+            self._durations[self._held.pts] = until - self._held.pts
+            self._write(self._stream.encode(self._held))
+
+    def _write(self, packets: list[av.Packet]) -> None:
+        for packet in packets:
+            packet.duration = self._durations.pop(packet.pts or 0)
+            self._file.mux(packet)
+
+
+def read_frames(path: Path) -> Iterator[np.ndarray]:
+    with av.open(str(path)) as file:
+        file.streams.video[0].codec_context.thread_count = 1
+        for frame in file.decode(video=0):
+            yield frame.to_ndarray(format="rgb24")

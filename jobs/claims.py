@@ -1,0 +1,123 @@
+"""Claiming and committing work items. Every write is conditional, so duplicates and stragglers change nothing."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from jobs import dispatch, lifecycle, storage
+from jobs.errors import ClaimLost, RunFailed
+from jobs.kinds.registry import run_kinds
+from jobs.models import LogLine, Run, WorkItem
+
+MAX_ATTEMPTS = 3
+HEARTBEAT_SECONDS = 5.0
+SILENT_AFTER = timedelta(seconds=60)
+
+_PENDING, _CLAIMED, _DONE = WorkItem.Status.PENDING, WorkItem.Status.CLAIMED, WorkItem.Status.DONE
+
+
+@dataclass(frozen=True)
+class Claim:
+    item: WorkItem
+    token: str
+
+    @contextmanager
+    def writing(self) -> Iterator[Run]:
+        """A transaction that opens only while the claim holds. The run's row is locked throughout."""
+        with transaction.atomic():
+            run = Run.objects.select_for_update().filter(pk=self.item.run_id).first()
+            if run is None or not self._held().update(heartbeat_at=timezone.now()):
+                raise ClaimLost(f"{self.item.key} is no longer ours")
+            yield run
+
+    @contextmanager
+    def committing(self) -> Iterator[Run]:
+        """Like `writing`, and then the item is done. The last commit finishes the run."""
+        with self.writing() as run:
+            yield run
+            self._held().update(status=_DONE)
+            remaining = run.items.filter(status__in=[_PENDING, _CLAIMED]).count()
+            Run.objects.filter(pk=run.pk).update(progress=1 - remaining / run.items.count())
+            if not remaining:
+                _finish(run)
+
+    @contextmanager
+    def storing(self, folder: Path, name: str = "") -> Iterator[tuple[str, int]]:
+        """Moves a folder under this attempt's own prefix: (path, bytes). It is removed again if the block fails."""
+        path = f"{storage.run_folder(self.item.run_id)}/{self.item.pk}-{self.token[:12]}{name}"
+        try:
+            yield path, storage.put_folder(folder, path)
+        except Exception:
+            storage.delete_folder(path)
+            raise
+
+    def release(self, cause: str) -> None:
+        release(self._held(), cause)
+
+    def _held(self) -> QuerySet[WorkItem]:
+        return WorkItem.objects.filter(pk=self.item.pk, claim=self.token, status=_CLAIMED)
+
+
+def claim_next(run_id: int, holder: str) -> Claim | None:
+    with transaction.atomic():
+        run = Run.objects.select_for_update().filter(pk=run_id).first()
+        if run is None or not dispatch.claimable().filter(pk=run_id).exists():
+            return None
+        now, token = timezone.now(), uuid.uuid4().hex
+        item = run.items.filter(status=_PENDING).earliest("id")
+        won = WorkItem.objects.filter(pk=item.pk, status=_PENDING).update(
+            status=_CLAIMED, claim=token, holder=holder, heartbeat_at=now, attempts=F("attempts") + 1
+        )
+        Run.objects.filter(pk=run_id, status=Run.Status.QUEUED).update(
+            status=Run.Status.RUNNING, started_at=run.started_at or now, paced_from=F("progress"), paced_since=now
+        )
+        return Claim(item, token) if won else None
+
+
+def held_by(holder: str) -> QuerySet[WorkItem]:
+    return WorkItem.objects.filter(status=_CLAIMED, holder=holder)
+
+
+def heartbeat(holder: str) -> None:
+    held_by(holder).update(heartbeat_at=timezone.now())
+
+
+@transaction.atomic
+def release(items: QuerySet[WorkItem], cause: str, *, count_attempt: bool = True) -> int:
+    """Hands claimed items back, and fails the run of one that has used its attempts. Returns how many."""
+    released = 0
+    for item in items:
+        attempts = item.attempts - (not count_attempt)
+        same_claim = WorkItem.objects.filter(pk=item.pk, claim=item.claim, status=_CLAIMED)
+        if not same_claim.update(status=_PENDING, claim="", attempts=attempts):
+            continue
+        released += 1
+        if attempts >= MAX_ATTEMPTS:
+            lifecycle.fail(item.run_id, f"Gave up on {item.key} after {attempts} attempts. {cause}")
+        else:
+            LogLine.objects.create(run_id=item.run_id, text=f"{cause} {item.key} will be taken up again.")
+            unattended = Run.objects.filter(pk=item.run_id, status=Run.Status.RUNNING).exclude(items__status=_CLAIMED)
+            unattended.update(status=Run.Status.QUEUED)
+    return released
+
+
+def release_silent() -> None:
+    silent = WorkItem.objects.filter(status=_CLAIMED, heartbeat_at__lt=timezone.now() - SILENT_AFTER)
+    if silent.exists():
+        release(silent.all(), "Its worker stopped answering.")
+
+
+def _finish(run: Run) -> None:
+    try:
+        result = run_kinds.get(run.kind).finish(run)
+    except RunFailed as error:
+        lifecycle.fail(run.pk, str(error), error.result)
+    else:
+        Run.objects.filter(pk=run.pk).update(status=Run.Status.SUCCEEDED, result=result, finished_at=timezone.now())

@@ -1,0 +1,53 @@
+"""Tells workers about runs. A message is only an id, so sending one twice or losing one does no harm."""
+
+import logging
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from jobs.models import Output, Run, WorkItem
+
+logger = logging.getLogger(__name__)
+
+TASK_NAME = "rollyard.supervise"
+RESEND_AFTER = timedelta(seconds=5)
+
+
+def claimable() -> QuerySet[Run]:
+    """Active runs that wait for nothing and have work left."""
+    return Run.objects.filter(
+        Exists(WorkItem.objects.filter(run=OuterRef("pk"), status=WorkItem.Status.PENDING)),
+        ~Exists(Output.objects.filter(needed_by=OuterRef("pk"), ready=False)),
+        status__in=Run.ACTIVE,
+    )
+
+
+def send_due(run_id: int | None = None, *, limit: int = 1) -> None:
+    """Sends a message for the oldest claimable runs that had none lately."""
+    due = claimable().filter(dispatch_after__lte=timezone.now())
+    if run_id is not None:
+        due = due.filter(pk=run_id)
+    for due_id in list(due.order_by("pk").values_list("pk", flat=True)[:limit]):
+        if Run.objects.filter(pk=due_id, dispatch_after__lte=timezone.now()).update(
+            dispatch_after=timezone.now() + RESEND_AFTER
+        ):
+            send(due_id)
+
+
+def send(run_id: int) -> None:
+    # Imported here because an inline run never needs Celery.
+    from kombu.exceptions import OperationalError
+
+    from jobs.celery import app
+
+    try:
+        app.send_task(TASK_NAME, args=[run_id], retry=False)
+    except OperationalError as error:
+        logger.warning("The broker did not take run %s (%s). It stays queued until a worker finds it.", run_id, error)
+
+
+def hold_back(run_ids: Sequence[int]) -> None:
+    """Keeps workers away for a while. An inline launch renews this for as long as it lives."""
+    Run.objects.filter(pk__in=run_ids).update(dispatch_after=timezone.now() + 3 * RESEND_AFTER)

@@ -1,0 +1,25 @@
+from typing import Any
+
+
+class BadParameters(ValueError):
+    """Nothing was queued. `errors` maps each field to what is wrong with it."""
+
+    def __init__(self, errors: dict[str, str]) -> None:
+        super().__init__("\n".join(f"{field}: {message}" for field, message in errors.items()))
+        self.errors = errors
+
+
+class Refused(RuntimeError):
+    """The request makes no sense for the record as it is now. Nothing changed."""
+
+
+class RunFailed(RuntimeError):
+    """The run cannot succeed, for a reason that its owner can act on. It is not tried again."""
+
+    def __init__(self, message: str, result: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class ClaimLost(RuntimeError):
+    """The work item is no longer ours: the run was stopped, or another worker took over."""

@@ -1,0 +1,91 @@
+"""Inside a run's subprocess: claims items one by one and hands them to the kind's executor."""
+
+import logging
+import pkgutil
+import threading
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from django.db import DatabaseError, connection
+
+from episodes.recording import RecordingError
+from jobs import claims, lifecycle
+from jobs.claims import Claim
+from jobs.errors import ClaimLost, RunFailed
+from jobs.kinds.registry import run_kinds
+from jobs.models import Run
+from jobs.rollout.servers import ServerFailed
+from policies.base import PolicyUnusable
+from policies.checkpoint import CheckpointError
+from policies.training import TrainingError
+from simulators.client import SimulatorError, SimulatorLost
+
+logger = logging.getLogger(__name__)
+
+# These explain themselves; anything else is a crash, and its traceback goes to the log.
+_EXPLAINED = (RunFailed, PolicyUnusable, ServerFailed, SimulatorError, CheckpointError, RecordingError, TrainingError)
+
+
+class Executor(ABC):
+    """Built once per subprocess, so servers and models stay warm between items."""
+
+    def __init__(self, run: Run, scratch: Path) -> None:
+        self.run, self.scratch = run, scratch
+
+    @abstractmethod
+    def execute(self, claim: Claim) -> None:
+        """Does the item's work and ends with `claim.committing()`."""
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Stops whatever it started."""
+
+
+def add_warning(claim: Claim, message: str) -> None:
+    """Shows a message on the run's page, once."""
+    with claim.writing() as run:
+        if message not in run.warnings:
+            logger.warning("%s", message)
+            Run.objects.filter(pk=run.pk).update(warnings=[*run.warnings, message])
+
+
+def work_through(run_id: int, holder: str, scratch: Path) -> None:
+    threading.Thread(target=_beat, args=(holder,), daemon=True).start()
+    executor: Executor | None = None
+    try:
+        while claim := claims.claim_next(run_id, holder):
+            try:
+                if executor is None:
+                    run = Run.objects.get(pk=run_id)
+                    executor = pkgutil.resolve_name(run_kinds.get(run.kind).executor)(run, scratch)
+                executor.execute(claim)
+            except ClaimLost as error:
+                logger.info("Dropped the work: %s", error)
+            except SimulatorLost as error:
+                claim.release(f"{error}.")
+            except _EXPLAINED as error:
+                _fail(claim, str(error))
+            except Exception as error:
+                logger.exception("The run crashed on %s", claim.item.key)
+                _fail(claim, f"{type(error).__name__}: {error}. The log has the traceback.")
+    finally:
+        if executor is not None:
+            executor.close()
+
+
+def _fail(claim: Claim, message: str) -> None:
+    try:
+        with claim.writing() as run:
+            lifecycle.fail(run.pk, message)
+    except ClaimLost:
+        logger.info("Work that was no longer ours failed: %s", message)
+
+
+def _beat(holder: str) -> None:
+    while True:
+        time.sleep(claims.HEARTBEAT_SECONDS)
+        try:
+            claims.heartbeat(holder)
+        except DatabaseError:
+            logger.exception("Could not record a heartbeat; trying again")
+            connection.close()

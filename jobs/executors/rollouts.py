@@ -1,0 +1,138 @@
+"""Plays and commits the episodes of `collect` and `evaluate` runs."""
+
+import logging
+from pathlib import Path
+
+from episodes.keys import EpisodeKey
+from episodes.recording import EpisodeInfo
+from jobs import lifecycle
+from jobs.claims import Claim
+from jobs.errors import RunFailed
+from jobs.executors.base import Executor, add_warning
+from jobs.executors.stage import PolicyStage, SimulatorStage
+from jobs.kinds import rollouts
+from jobs.kinds.collect import CollectParams
+from jobs.kinds.evaluate import EvaluateParams
+from jobs.models import Benchmark, Episode, Run
+from jobs.params import EXPERT, ZERO
+from jobs.results import fingerprints
+from jobs.rollout.loop import EpisodePlan, run_episode
+from policies.base import Policy
+from policies.baselines import NoisyPolicy
+from policies.serving.openpi import PREFIX_Z
+from simulators.client import SimulatorLost
+
+logger = logging.getLogger(__name__)
+
+# These two look at no camera, so their videos need frames of their own. Nothing moves much under `zero`.
+_VIDEO_STRIDES = {EXPERT: 8, ZERO: 64}
+_ERRORS_BEFORE_GIVING_UP = 10
+
+
+class RolloutExecutor(Executor):
+    def __init__(
+        self, run: Run, scratch: Path, params: rollouts.RolloutParams, frame_stride: int | None, delay: int = 0
+    ) -> None:
+        super().__init__(run, scratch)
+        self._params, self._frame_stride, self._delay = params, frame_stride, delay
+        self.benchmark = Benchmark.objects.get(runs=run)
+        self.policy_stage = PolicyStage(params, delay)
+        self.simulator_stage = SimulatorStage(self.benchmark.simulator, self.benchmark.config)
+        self._introduced = False
+
+    def policy(self) -> Policy:
+        return self.policy_stage.policy
+
+    def introduce(self, claim: Claim) -> None:
+        """Runs once per process, before its first episode."""
+        policy = self.policy()
+        with claim.writing():
+            Run.objects.filter(pk=self.run.pk).update(
+                checkpoint=self.policy_stage.checkpoint,
+                execution=self.policy_stage.execution,
+                privileged=policy.privileged,
+                repeatable=policy.repeatable,
+            )
+
+    def episode_plan(self, key: EpisodeKey) -> EpisodePlan:
+        max_steps = self._params.max_steps or self.benchmark.max_steps
+        return EpisodePlan(key, max_steps, self.benchmark.success_rule, self._frame_stride)
+
+    def execute(self, claim: Claim) -> None:
+        key, folder = EpisodeKey.model_validate(claim.item.payload), self.scratch / claim.token
+        try:
+            if not self._introduced:
+                self.introduce(claim)
+                self._introduced = True
+            info = run_episode(self.simulator_stage.client, self.policy(), self.episode_plan(key), folder)
+        except SimulatorLost:
+            self.simulator_stage.close()
+            raise
+        logger.info(
+            "%s #%s: %s after %s steps%s",
+            key.task,
+            key.index,
+            info.outcome,
+            info.steps,
+            f". {info.error}" * bool(info.error),
+        )
+        if info.solved_at_reset:
+            add_warning(
+                claim, f"Some {key.task} scenes start with the goal met. They count as failures for every policy."
+            )
+        with claim.storing(folder) as (path, size), claim.committing() as run:
+            self._check_fingerprint(run, info)
+            _episode_record(info, key, run=run, item=claim.item, path=path, bytes=size).save()
+        if info.outcome == "error":
+            self._give_up_on_a_hopeless_run()
+
+    def close(self) -> None:
+        self.simulator_stage.close()
+        self.policy_stage.close()
+
+    def _check_fingerprint(self, run: Run, info: EpisodeInfo) -> None:
+        if info.specs is None:
+            return
+        fingerprint = fingerprints.build(info.conditions, info.specs, self.benchmark.tasks, self._delay)
+        if not run.fingerprint:
+            Run.objects.filter(pk=run.pk).update(fingerprint=fingerprint)
+        elif unlike := fingerprints.differences(fingerprint, run.fingerprint):
+            raise RunFailed(
+                f"This worker's simulator differs from the one that began the run: {'; '.join(unlike)}. "
+                "Give all workers the same versions, or clone the run."
+            )
+
+    def _give_up_on_a_hopeless_run(self) -> None:
+        counts = rollouts.tally(self.run)
+        if counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP:
+            lifecycle.fail(self.run.pk, rollouts.only_errors(self.run), counts)
+
+
+class CollectExecutor(RolloutExecutor):
+    def __init__(self, run: Run, scratch: Path) -> None:
+        params = CollectParams.model_validate(run.params)
+        super().__init__(run, scratch, params, params.frame_stride)
+        self._noise = params.noise
+
+    def policy(self) -> Policy:
+        return NoisyPolicy(super().policy(), self._noise) if self._noise else super().policy()
+
+
+class EvaluateExecutor(RolloutExecutor):
+    def __init__(self, run: Run, scratch: Path) -> None:
+        params = EvaluateParams.model_validate(run.params)
+        super().__init__(run, scratch, params, params.frame_stride or _VIDEO_STRIDES.get(params.policy), params.delay)
+
+
+def _episode_record(info: EpisodeInfo, key: EpisodeKey, **fields: object) -> Episode:
+    cameras = [name for name in (info.specs.camera_names if info.specs else ()) if info.frame_steps.get(name)]
+    return Episode(
+        **key.model_dump(),
+        **info.model_dump(include={"start_hash", "outcome", "score", "error", "solved_at_reset", "steps"}),
+        frames=max(map(len, info.frame_steps.values()), default=0),
+        cameras=cameras,
+        has_latents=PREFIX_Z in info.streams,
+        inference_ms=info.metrics.get("inference_ms"),
+        action_change=info.metrics.get("action_change"),
+        **fields,
+    )

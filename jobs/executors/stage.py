@@ -1,0 +1,81 @@
+"""The simulator and the policy of one rollout process, each behind its own websocket."""
+
+from jobs import storage
+from jobs.errors import RunFailed
+from jobs.kinds.rollouts import RolloutParams
+from jobs.models import Checkpoint
+from jobs.params import EXPERT, ZERO, is_url
+from jobs.rollout.servers import ServerProcess, start_env_server, start_policy_server
+from policies.base import Policy
+from policies.baselines import ExpertPolicy, ZeroPolicy
+from policies.serving.remote import RemotePolicy
+from simulators.client import EnvClient
+from simulators.registry import simulators
+
+
+class SimulatorStage:
+    """Starts the env server at once, and again after `close`."""
+
+    def __init__(self, simulator: str, config: dict[str, object]) -> None:
+        self._adapter, self._config = simulators.get(simulator).adapter, config
+        self._server: ServerProcess | None = start_env_server(self._adapter, config)
+        self._client: EnvClient | None = None
+
+    @property
+    def client(self) -> EnvClient:
+        if self._client is None:
+            self._server = self._server or start_env_server(self._adapter, self._config)
+            self._client = EnvClient(self._server.url)
+        return self._client
+
+    def close(self) -> None:
+        if self._server is not None:
+            self._server.close()
+        if self._client is not None:
+            self._client.close()
+        self._server = self._client = None
+
+
+class PolicyStage:
+    """A checkpoint gets a policy server of its own, which is started again if it dies."""
+
+    def __init__(self, params: RolloutParams, delay: int) -> None:
+        self._params, self._delay = params, delay
+        self._policy: Policy | None = None
+        self.checkpoint: Checkpoint | None = None
+        self._server: ServerProcess | None = None
+        if params.policy not in (EXPERT, ZERO) and not is_url(params.policy):
+            self.checkpoint = Checkpoint.objects.filter(name=params.policy).first()
+            if self.checkpoint is None:
+                raise RunFailed(f"The checkpoint '{params.policy}' has been deleted.")
+            self._server = start_policy_server(storage.local_path(self.checkpoint.path))
+
+    @property
+    def policy(self) -> Policy:
+        if self.checkpoint and self._server and self._policy and not self._server.alive:
+            self.close()
+            self._server = start_policy_server(storage.local_path(self.checkpoint.path))
+        self._policy = self._policy or self._connect()
+        return self._policy
+
+    @property
+    def execution(self) -> dict[str, int]:
+        """The settings that make this a row of its own: those that differ from the policy's defaults."""
+        policy, execute = self.policy, self._params.execute
+        if not isinstance(policy, RemotePolicy) or execute is None:
+            return {}
+        return {} if policy.advertisement and policy.advertisement.execute == execute else {"execute": execute}
+
+    def close(self) -> None:
+        if self._server is not None:
+            self._server.close()
+        if self._policy is not None:
+            self._policy.close()
+        self._policy = None
+
+    def _connect(self) -> Policy:
+        params = self._params
+        if params.policy in (EXPERT, ZERO):
+            return ExpertPolicy() if params.policy == EXPERT else ZeroPolicy()
+        url = self._server.url if self._server else params.policy
+        return RemotePolicy(url, execute=params.execute, delay=self._delay, timeout=params.timeout)

@@ -1,0 +1,69 @@
+"""`evaluate`: plays a policy on a benchmark's held-out scenes."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from jobs import benchmarks
+from jobs.errors import BadParameters, RunFailed
+from jobs.kinds import rollouts
+from jobs.kinds.registry import Plan, RunKind
+from jobs.models import Run
+from jobs.params import NOT_A_FLAG, EpisodeCount, NewName, field, is_url
+
+
+class EvaluateParams(rollouts.RolloutParams):
+    episodes: EpisodeCount = field(20, title="Episodes per task")
+    split: Literal["test", "validation"] = field(
+        "test",
+        title="Split",
+        description="Leaderboards use test scenes. Choose between checkpoints on validation scenes.",
+        advanced=True,
+    )
+    delay: Annotated[int, Field(ge=0, le=1000), NOT_A_FLAG] = field(
+        0, title="Inference delay", description="Simulated steps until a new chunk takes over.", advanced=True
+    )
+    label: NewName | None = field(
+        None,
+        title="Server label",
+        description="Names the model behind a ws:// address. Runs with one label share a leaderboard row.",
+        advanced=True,
+    )
+    frame_stride: rollouts.Stride | None = field(
+        None,
+        title="Frame stride",
+        description="Also render every so many steps. Leave empty to record just what the policy sees.",
+        advanced=True,
+    )
+    protocol: Literal["openpi"] = field("openpi", title="Server protocol", advanced=True)
+
+
+def plan(params: EvaluateParams) -> Plan:
+    benchmark = benchmarks.find(params.benchmark)
+    if params.label and not is_url(params.policy):
+        raise BadParameters({"label": "Only a ws:// policy takes a label."})
+    policy = params.label or params.policy
+    return Plan(
+        title=f"{'Evaluate' if params.split == 'test' else 'Validate'} {policy} on {benchmark.name}",
+        params=params,
+        needs=rollouts.policy_needs(benchmark, params, params.delay),
+        items=rollouts.episode_items(benchmark, params.split, params),
+        fields={"benchmark": benchmark, "policy": policy, "split": params.split},
+    )
+
+
+def finish(run: Run) -> dict[str, Any]:
+    counts = rollouts.tally(run)
+    if counts["errors"] == counts["episodes"]:
+        raise RunFailed(rollouts.only_errors(run), counts)
+    return counts
+
+
+KIND = RunKind(
+    title="Evaluate",
+    description="Play a policy on held-out scenes, record every episode, and put it on the leaderboard.",
+    params=EvaluateParams,
+    plan=plan,
+    executor="jobs.executors.rollouts:EvaluateExecutor",
+    finish=finish,
+)

@@ -1,0 +1,40 @@
+"""The kinds of run. A kind's module is light; its executor is imported only by the run's own subprocess."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from episodes.registry import Registry
+from jobs.models import Output, Run
+from jobs.params import Params
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a launch creates."""
+
+    title: str
+    params: Params  # with defaults such as the name filled in
+    items: Mapping[str, dict[str, Any]]  # key → payload, in the order to work on them
+    needs: Sequence[Output] = ()
+    makes: Sequence[tuple[str, str]] = ()  # (kind of output, name)
+    fields: Mapping[str, Any] = field(default_factory=dict)  # of the Run
+    followers: Sequence[tuple[str, dict[str, Any]]] = ()  # (kind, params) of runs to launch with it
+
+
+@dataclass(frozen=True)
+class RunKind:
+    title: str
+    description: str
+    params: type[Params]
+    plan: Callable[[Any], Plan]  # raises BadParameters
+    executor: str  # module:Class, a jobs.executors.base.Executor
+    finish: Callable[[Run], dict[str, Any]]  # runs in the last commit and returns the result; may raise RunFailed
+    in_menu: bool = True  # False for kinds that pages launch by themselves
+
+
+run_kinds: Registry[RunKind] = Registry(
+    "kind of run",
+    "rollyard.run_kinds",
+    {name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate")},
+)

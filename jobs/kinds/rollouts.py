@@ -1,0 +1,85 @@
+"""What the kinds that roll out have in common."""
+
+from typing import Annotated, Any
+
+from django.db.models import Count, Q, Sum
+from pydantic import Field
+
+from episodes.keys import EpisodeKey, Split
+from jobs import outputs
+from jobs.errors import BadParameters
+from jobs.models import Benchmark, Checkpoint, Output, Run
+from jobs.params import EXPERT, NOT_A_FLAG, ZERO, ChunkSteps, Line, Params, PolicyName, Seed, StepLimit, field, is_url
+from policies.chunking import schedule_problem
+from simulators.registry import simulators
+
+MAX_EPISODES_PER_RUN = 100_000
+POLICY_HELP = "expert, zero, a checkpoint's name, or the ws:// address of a server in the OpenPI protocol."
+
+Stride = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
+
+
+class RolloutParams(Params):
+    benchmark: Line = field(title="Benchmark", description="A suite, or one task.", choices="benchmark")
+    policy: PolicyName = field(title="Policy", description=POLICY_HELP, choices="policy")
+    episodes: int
+    seed: Seed = field(0, title="Seed", description="The same seed gives every policy the same scenes.", advanced=True)
+    max_steps: StepLimit | None = field(
+        None, title="Step limit", description="Leave empty for the benchmark's own.", advanced=True
+    )
+    execute: ChunkSteps | None = field(
+        None,
+        title="Actions executed per chunk",
+        description="Leave empty for the checkpoint's own, or all of a foreign server's chunk.",
+        advanced=True,
+    )
+    timeout: Annotated[float, Field(gt=0, le=3600), NOT_A_FLAG] = field(
+        120, title="Reply deadline", description="Seconds that the policy may take for one reply.", advanced=True
+    )
+
+
+def episode_items(benchmark: Benchmark, split: Split, params: RolloutParams) -> dict[str, dict[str, Any]]:
+    """Task by task, because building a task's scene costs more than an episode of it."""
+    total = params.episodes * len(benchmark.tasks)
+    if total > MAX_EPISODES_PER_RUN:
+        raise BadParameters(
+            {"episodes": f"That makes {total:,} episodes; a run takes at most {MAX_EPISODES_PER_RUN:,}."}
+        )
+    return {
+        f"{task}/{index}": EpisodeKey(task=task, split=split, seed=params.seed, index=index).model_dump()
+        for task in benchmark.tasks
+        for index in range(params.episodes)
+    }
+
+
+def policy_needs(benchmark: Benchmark, params: RolloutParams, delay: int = 0) -> list[Output]:
+    """Checks the policy as far as the records allow, and returns the checkpoint to wait for, if any."""
+    if params.policy == EXPERT:
+        if not simulators.get(benchmark.simulator).has_expert:
+            raise BadParameters({"policy": f"{benchmark.name} has no scripted expert."})
+        if delay:
+            raise BadParameters({"delay": "The expert plans no chunks, so it cannot be delayed."})
+    if params.policy in (EXPERT, ZERO) or is_url(params.policy):
+        return []
+    output = outputs.find(Output.CHECKPOINT, params.policy, field="policy", also_known=(EXPERT, ZERO))
+    if checkpoint := Checkpoint.objects.filter(name=params.policy).first():
+        execute = params.execute or checkpoint.info["execute"]
+        if problem := schedule_problem(checkpoint.info["horizon"], execute, delay):
+            raise BadParameters({"delay" if delay else "execute": problem})
+    return [output]
+
+
+def tally(run: Run) -> dict[str, int]:
+    return run.episodes.aggregate(
+        episodes=Count("id"),
+        successes=Count("id", filter=Q(outcome="success")),
+        failures=Count("id", filter=Q(outcome="failure")),
+        errors=Count("id", filter=Q(outcome="error")),
+        solved_at_reset=Count("id", filter=Q(solved_at_reset=True)),
+        steps=Sum("steps", default=0),
+    )
+
+
+def only_errors(run: Run) -> str:
+    first = run.episodes.earliest("id")
+    return f"Every episode ended in an error. The first: {first.error}"

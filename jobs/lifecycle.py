@@ -1,0 +1,93 @@
+"""Stopping and restarting runs. Workers learn of a change by reading the database, never from a message."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from jobs import dispatch, storage
+from jobs.errors import Refused
+from jobs.kinds.registry import run_kinds
+from jobs.models import Run, WorkItem
+from jobs.params import validate
+
+
+def cancel(run: Run) -> None:
+    if not stop(run.pk, Run.Status.CANCELLED):
+        raise Refused(f"Run {run.pk} has already ended.")
+
+
+def fail(run_id: int, message: str, result: dict[str, Any] | None = None) -> None:
+    stop(run_id, Run.Status.FAILED, message, result=result or {})
+
+
+@transaction.atomic
+def stop(run_id: int, status: str, message: str = "", **fields: Any) -> bool:
+    """Ends an active run, voids its claims, and ends the runs that wait on what it will now never make."""
+    ended = Run.objects.filter(pk=run_id, status__in=Run.ACTIVE).update(
+        status=status, error=message, finished_at=timezone.now(), **fields
+    )
+    if not ended:
+        return False
+    WorkItem.objects.filter(run_id=run_id, status=WorkItem.Status.CLAIMED).update(
+        status=WorkItem.Status.PENDING, claim=""
+    )
+    verb = "failed" if status == Run.Status.FAILED else "was cancelled"
+    for waiting in Run.objects.filter(status__in=Run.ACTIVE, needs__run_id=run_id, needs__ready=False).distinct():
+        reason = f"It was waiting for run {run_id}, which {verb}. Retrying that run retries this one too."
+        stop(waiting.pk, status, reason, stopped_by_id=run_id)
+    return True
+
+
+def retry_obstacle(run: Run) -> str | None:
+    """Why the run cannot be retried now, or None if it can."""
+    if run.active:
+        return f"Run {run.pk} is still {run.status}."
+    if run.status == Run.Status.SUCCEEDED and (run.kind != "evaluate" or not run.result.get("errors")):
+        return f"Run {run.pk} succeeded, so there is nothing to retry. Clone it to run it again."
+    for output in run.needs.filter(ready=False).exclude(run__status__in=Run.ACTIVE):
+        return f"Run {run.pk} needs the {output}, which was never finished. Retry run {output.run_id} first."
+    if run.params.get("name") and not run.outputs.filter(name=run.params["name"]).exists():
+        return f"Another run has taken the name '{run.params['name']}'. Clone this run with a new name."
+    return None
+
+
+@transaction.atomic
+def retry(run: Run) -> None:
+    """Takes the run up where it stopped. Episodes that ended in an error are played again."""
+    run = Run.objects.select_for_update().get(pk=run.pk)
+    if obstacle := retry_obstacle(run):
+        raise Refused(obstacle)
+    errors = run.episodes.filter(outcome="error")
+    paths = list(errors.values_list("path", flat=True))
+    run.items.filter(episode__outcome="error").update(status=WorkItem.Status.PENDING)
+    errors.delete()
+    pending = run.items.exclude(status=WorkItem.Status.DONE).update(status=WorkItem.Status.PENDING, attempts=0)
+    if not pending:
+        raise Refused(f"Run {run.pk} did all its work, and would end the same way. Clone it and change its settings.")
+    Run.objects.filter(pk=run.pk).update(
+        status=Run.Status.QUEUED,
+        error="",
+        result={},
+        stopped_by=None,
+        progress=1 - pending / run.items.count(),
+        started_at=None,
+        finished_at=None,
+        dispatch_after=timezone.now(),
+    )
+    for waiting in run.stopped.all():
+        if retry_obstacle(waiting) is None:
+            retry(waiting)
+
+    def tidy_and_send() -> None:
+        for path in paths:
+            storage.delete_folder(path)
+        dispatch.send_due(run.pk)
+
+    transaction.on_commit(tidy_and_send)
+
+
+def cloned_params(run: Run) -> dict[str, Any]:
+    """The run's parameters for a new launch. An output needs a name of its own, so that is left out."""
+    params = validate(run_kinds.get(run.kind).params, run.params)
+    return params.model_dump(mode="json", exclude={"name"}, exclude_none=True)

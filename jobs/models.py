@@ -1,0 +1,290 @@
+"""The records. Changes of a run's state go through jobs.lifecycle and jobs.claims."""
+
+from datetime import timedelta
+from typing import ClassVar
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+
+class Tag(models.Model):
+    name = models.CharField(max_length=40, unique=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Labelled(models.Model):
+    """Something that a team lists, tags and writes notes on."""
+
+    created_at = models.DateTimeField(default=timezone.now)
+    tags = models.ManyToManyField(Tag, blank=True)
+    notes = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class Record(Labelled):
+    """Can also be archived or deleted. A single episode cannot: that would change its run's result."""
+
+    archived = models.BooleanField(default=False)
+
+    class Meta:
+        abstract = True
+
+
+class Benchmark(Record):
+    """Fixes what is evaluated and how it is seen and judged."""
+
+    name = models.CharField(max_length=200, unique=True)
+    description = models.TextField(blank=True)
+    simulator = models.CharField(max_length=100)
+    config = models.JSONField()  # of the simulator
+    tasks = models.JSONField()
+    max_steps = models.PositiveIntegerField(null=True)  # None keeps the simulator's horizon
+    success_rule = models.CharField(max_length=10, default="ever")
+    metric = models.CharField(max_length=10, default="success")
+    built_in = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Group(models.Model):
+    """Runs that were launched together."""
+
+    name = models.CharField(max_length=200)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Run(Record):
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    ACTIVE = (Status.QUEUED, Status.RUNNING)
+
+    kind = models.CharField(max_length=40)
+    title = models.CharField(max_length=400)
+    params = models.JSONField()
+    status = models.CharField(max_length=10, choices=Status, default=Status.QUEUED, db_index=True)
+    result = models.JSONField(default=dict)
+    error = models.TextField(blank=True)
+    warnings = models.JSONField(default=list)
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    group = models.ForeignKey(Group, models.SET_NULL, null=True, related_name="runs")
+
+    needs = models.ManyToManyField("Output", related_name="needed_by")
+    stopped_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="stopped")
+    dispatch_after = models.DateTimeField(default=timezone.now)  # no message is sent for it before then
+
+    progress = models.FloatField(default=0)  # 0 to 1
+    paced_from = models.FloatField(default=0)  # the progress and the moment from which its pace is measured
+    paced_since = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    benchmark = models.ForeignKey(Benchmark, models.PROTECT, null=True, related_name="runs")
+    dataset = models.ForeignKey("Dataset", models.SET_NULL, null=True, related_name="used_by")
+    checkpoint = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="used_by")
+
+    # Runs that roll out. Equal policy, execution and fingerprint make one row of a leaderboard.
+    policy = models.CharField(max_length=300, blank=True)
+    execution = models.JSONField(default=dict)
+    split = models.CharField(max_length=10, blank=True)
+    fingerprint = models.JSONField(default=dict)
+    privileged = models.BooleanField(default=False)
+    repeatable = models.BooleanField(default=True)
+    preflight = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"Run {self.pk}"
+
+    @property
+    def active(self) -> bool:
+        return self.status in self.ACTIVE
+
+    @property
+    def seconds_taken(self) -> float | None:
+        if self.started_at is None:
+            return None
+        return ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
+
+    @property
+    def seconds_remaining(self) -> float | None:
+        gained, seconds = self.progress - self.paced_from, (timezone.now() - self.paced_since).total_seconds()
+        if self.status != self.Status.RUNNING or gained <= 0 or seconds < 3:
+            return None
+        return seconds * (1 - self.progress) / gained
+
+    def waiting_for(self) -> list["Output"]:
+        return [output for output in self.needs.all() if not output.ready] if self.active else []
+
+
+class Output(models.Model):
+    """The name of a dataset or checkpoint. It is reserved at launch, so that other runs can wait for it."""
+
+    DATASET, CHECKPOINT = "dataset", "checkpoint"
+
+    kind = models.CharField(max_length=20)
+    name = models.CharField(max_length=200)
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="outputs")
+    ready = models.BooleanField(default=False)
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["kind", "name"], name="one_output_per_name")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class WorkItem(models.Model):
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        CLAIMED = "claimed"
+        DONE = "done"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="items")
+    key = models.CharField(max_length=300)
+    payload = models.JSONField()
+    status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
+    attempts = models.PositiveIntegerField(default=0)
+    claim = models.CharField(max_length=32, blank=True)  # a new token for each attempt
+    holder = models.CharField(max_length=200, blank=True)  # the process that claimed it
+    heartbeat_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["run", "key"], name="one_item_per_key")]
+        indexes: ClassVar = [models.Index(fields=["run", "status", "id"]), models.Index(fields=["status"])]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Episode(Labelled):
+    """A summary of one recording, which is the source of all these values."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="episodes")
+    item = models.OneToOneField(WorkItem, models.SET_NULL, null=True, related_name="episode")
+    path = models.CharField(max_length=300)  # in storage
+    bytes = models.BigIntegerField()
+
+    task = models.CharField(max_length=200)
+    split = models.CharField(max_length=10, blank=True)
+    seed = models.BigIntegerField(null=True)
+    index = models.PositiveIntegerField()
+    sample = models.PositiveIntegerField(default=0)
+    start_hash = models.CharField(max_length=64, blank=True)
+
+    outcome = models.CharField(max_length=10, blank=True)  # empty where the source does not say
+    score = models.FloatField(null=True)
+    error = models.TextField(blank=True)
+    solved_at_reset = models.BooleanField(default=False)
+    steps = models.PositiveIntegerField()
+    frames = models.PositiveIntegerField()  # rendered, per camera
+    cameras = models.JSONField(default=list)
+    has_latents = models.BooleanField(default=False)
+    inference_ms = models.FloatField(null=True)
+    action_change = models.FloatField(null=True)
+
+    class Meta:
+        indexes: ClassVar = [models.Index(fields=["run", "task", "index"]), models.Index(fields=["run", "outcome"])]
+
+    def __str__(self) -> str:
+        return f"{self.task} #{self.index}"
+
+
+class Dataset(Record):
+    """An immutable list of episodes."""
+
+    name = models.CharField(max_length=200, unique=True)
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="datasets")
+    origin = models.TextField(blank=True)  # in words, where no run made it
+    episodes: "models.ManyToManyField[Episode, DatasetMember]" = models.ManyToManyField(
+        Episode, through="DatasetMember", related_name="datasets"
+    )
+    specs = models.JSONField()
+    episode_count = models.PositiveIntegerField()
+    step_count = models.BigIntegerField()
+    task_counts = models.JSONField()
+
+    def __str__(self) -> str:
+        return self.name
+
+    def ordered_episodes(self) -> models.QuerySet[Episode]:
+        return Episode.objects.filter(memberships__dataset=self).order_by("memberships__position")
+
+
+class DatasetMember(models.Model):
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="members")
+    episode = models.ForeignKey(Episode, models.PROTECT, related_name="memberships")
+    position = models.PositiveIntegerField()
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["dataset", "position"], name="one_member_per_place")]
+
+    def __str__(self) -> str:
+        return f"Member {self.position} of dataset {self.dataset_id}"
+
+
+class Checkpoint(Record):
+    name = models.CharField(max_length=200, unique=True)
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="checkpoints")
+    dataset = models.ForeignKey(Dataset, models.PROTECT, null=True, related_name="checkpoints")
+    path = models.CharField(max_length=300)  # in storage
+    bytes = models.BigIntegerField()
+    step = models.PositiveIntegerField()
+    validation_loss = models.FloatField(null=True)
+    colour = models.PositiveIntegerField()  # its place in the charts' palette
+    info = models.JSONField()  # a copy of its checkpoint.json
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class LogLine(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="log")
+    created_at = models.DateTimeField(default=timezone.now)
+    text = models.TextField()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class MetricPoint(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="metrics")
+    name = models.CharField(max_length=100)
+    step = models.BigIntegerField()
+    value = models.FloatField()
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["run", "name", "step"], name="one_value_per_step")]
+
+    def __str__(self) -> str:
+        return f"{self.name} at step {self.step}"
+
+
+class Worker(models.Model):
+    SILENT_AFTER = timedelta(seconds=20)
+
+    name = models.CharField(max_length=200, unique=True)
+    slots = models.PositiveIntegerField()
+    renderer = models.TextField(blank=True)
+    run_ids = models.JSONField(default=list)  # one per busy slot
+    started_at = models.DateTimeField(default=timezone.now)
+    seen_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def online(cls) -> models.QuerySet["Worker"]:
+        return cls.objects.filter(seen_at__gte=timezone.now() - cls.SILENT_AFTER)

@@ -1,0 +1,40 @@
+"""Names of datasets and checkpoints: finding, reserving and delivering them."""
+
+from itertools import count
+
+from django.db.models import Q, QuerySet
+
+from episodes.registry import UnknownName
+from jobs.errors import BadParameters
+from jobs.models import Output, Run
+
+
+def available(kind: str) -> QuerySet[Output]:
+    """Those that exist, or that an active run is making."""
+    return Output.objects.filter(Q(ready=True) | Q(run__status__in=Run.ACTIVE), kind=kind)
+
+
+def find(kind: str, name: str, *, field: str, also_known: tuple[str, ...] = ()) -> Output:
+    if output := available(kind).filter(name=name).first():
+        return output
+    if abandoned := Output.objects.filter(kind=kind, name=name, run__isnull=False).first():
+        raise BadParameters({field: f"'{name}' was never finished. Retry run {abandoned.run_id} first."})
+    known = [*also_known, *available(kind).values_list("name", flat=True)]
+    raise BadParameters({field: str(UnknownName(field, name, known))})
+
+
+def unused_name(kind: str, stem: str) -> str:
+    stem = stem[:90]
+    taken = set(Output.objects.filter(kind=kind, name__startswith=stem).values_list("name", flat=True))
+    return next(name for number in count(1) if (name := stem if number == 1 else f"{stem}-{number}") not in taken)
+
+
+def reserve(kind: str, name: str, run: Run | None) -> Output:
+    """A name that a stopped run never delivered is free again."""
+    if available(kind).filter(name=name).exists():
+        raise BadParameters({"name": f"There is already a {kind} named '{name}'. Choose another name."})
+    return Output.objects.update_or_create(kind=kind, name=name, defaults={"run": run})[0]
+
+
+def deliver(kind: str, name: str, run: Run | None) -> Output:
+    return Output.objects.update_or_create(kind=kind, name=name, defaults={"ready": True, "run": run})[0]

@@ -1,0 +1,89 @@
+"""Field types for run parameters. The form, the API and the command all validate through these."""
+
+import unicodedata
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from jobs.errors import BadParameters
+
+EXPERT, ZERO = "expert", "zero"
+STEP_MARK = "@"  # as in my-policy@1000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Params(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number, not true or false")
+    return value
+
+
+def _one_line(text: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise ValueError("Control characters and line breaks are not allowed")
+    return unicodedata.normalize("NFC", text)
+
+
+def is_url(policy: str) -> bool:
+    return "://" in policy
+
+
+def _free_to_use(name: str) -> str:
+    if name in (EXPERT, ZERO) or is_url(name) or STEP_MARK in name:
+        raise ValueError(f"A name cannot be '{EXPERT}' or '{ZERO}', or contain '://' or '{STEP_MARK}'")
+    return name
+
+
+def _policy_or_address(policy: str) -> str:
+    if is_url(policy):
+        parts = urlsplit(policy)
+        if parts.scheme not in ("ws", "wss") or not parts.hostname or parts.port == 0:
+            raise ValueError("A policy server's address looks like ws://host:8000")
+        if parts.username or parts.password:
+            raise ValueError("Leave credentials out of the address: every member can read it")
+    return policy
+
+
+NOT_A_FLAG = BeforeValidator(_not_a_flag)
+Line = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_one_line)]
+NewName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_one_line), AfterValidator(_free_to_use)]
+PolicyName = Annotated[Line, AfterValidator(_policy_or_address)]
+Seed = Annotated[int, Field(ge=0, lt=2**31), NOT_A_FLAG]
+EpisodeCount = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
+StepLimit = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
+ChunkSteps = Annotated[int, Field(ge=1, le=1_000), NOT_A_FLAG]
+
+
+def field(
+    default: Any = ..., *, title: str, description: str = "", choices: str = "", advanced: bool = False, **bounds: Any
+) -> Any:
+    """`choices` names the records that a form suggests; `advanced` folds the field away."""
+    hints = {"x-choices": choices, "x-advanced": advanced}
+    extra: dict[str, Any] = {name: hint for name, hint in hints.items() if hint}
+    return Field(default, title=title, description=description, json_schema_extra=extra, **bounds)
+
+
+def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        errors = {}
+        for item in error.errors():
+            name = str(item["loc"][0]) if item["loc"] else "params"
+            if item["type"] == "extra_forbidden":
+                errors[name] = f"Unknown parameter. Known: {', '.join(model.model_fields)}."
+            elif item["type"] == "missing":
+                errors[name] = "This is required."
+            elif item["type"] in ("int_parsing", "int_from_float", "int_type", "finite_number"):
+                kind = "finite" if item["type"] == "finite_number" else "whole"
+                errors[name] = f"Input should be a {kind} number."
+            else:
+                errors[name] = item["msg"].removeprefix("Value error, ") + "."
+        raise BadParameters(errors) from error

@@ -1,0 +1,108 @@
+"""Which of a few policies is better, said in words that the data support."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from jobs.errors import Refused
+from jobs.models import Run
+from jobs.results import fingerprints, scenes, statistics
+from jobs.results.leaderboard import Row
+from jobs.results.scenes import Pairing
+
+# Where the observed gap is smaller than this, the advice on scenes is for finding a gap of this size.
+SMALLEST_GAP_OF_INTEREST = 0.05
+
+
+@dataclass(frozen=True)
+class Duel:
+    a: Row
+    b: Row
+    pairing: Pairing
+    p_value: float  # after Holm's correction over the duels shown together
+
+    @property
+    def settled(self) -> bool:
+        return self.p_value < statistics.ALPHA
+
+    @property
+    def winner(self) -> Row | None:
+        return (self.a if self.pairing.leader > 0 else self.b) if self.settled else None
+
+    @property
+    def gap_to_find(self) -> float:
+        return max(abs(self.pairing.difference or 0), SMALLEST_GAP_OF_INTEREST)
+
+    @property
+    def fresh_scenes_per_task(self) -> int | None:
+        """For a new test on new scenes. Adding scenes to this one until it passes would inflate its error rate."""
+        if self.settled or not self.pairing.pairs:
+            return None
+        gap = self.gap_to_find
+        least_mean_square = gap if self.a.metric == scenes.SUCCESS else gap**2
+        pairs = statistics.pairs_to_detect(gap, max(self.pairing.mean_square, least_mean_square))
+        return math.ceil(pairs / max(1, len(self.a.tasks)))
+
+    @property
+    def fresh_scenes(self) -> int | None:
+        return self.fresh_scenes_per_task and self.fresh_scenes_per_task * max(1, len(self.a.tasks))
+
+
+def rows_of(runs: Sequence[Run]) -> list[Row]:
+    """A row for each run by itself. Refuses runs that were not played alike."""
+    for run in runs:
+        if run.kind != "evaluate" or not run.fingerprint:
+            raise Refused(f"Run {run.pk} is not an evaluation with episodes.")
+        if unlike := fingerprints.differences(run.fingerprint, runs[0].fingerprint):
+            raise Refused(f"Run {run.pk} was not played like run {runs[0].pk}: it has {'; '.join(unlike)}.")
+    metric = runs[0].benchmark.metric if runs[0].benchmark else scenes.SUCCESS
+    by_run = scenes.load_by_run(run.pk for run in runs)
+    return [Row([run], by_run[run.pk], metric) for run in runs]
+
+
+def duels(rows: Sequence[Row]) -> list[Duel]:
+    couples = list(combinations(rows, 2))
+    pairings = [scenes.pair_up(a.scenes, b.scenes, a.metric) for a, b in couples]
+    adjusted = statistics.holm([pairing.p_value for pairing in pairings])
+    return [Duel(a, b, pairing, p) for (a, b), pairing, p in zip(couples, pairings, adjusted, strict=True)]
+
+
+def verdict(rows: Sequence[Row], found: Sequence[Duel]) -> str:
+    """One sentence."""
+    if not any(duel.pairing.pairs for duel in found):
+        return "These policies share no scene, so they cannot be compared: evaluate them with the same seed."
+    if len(found) == 1:
+        return _verdict_on_two(found[0])
+    beaten = [row for row in rows if any(duel.winner not in (None, row) and row in (duel.a, duel.b) for duel in found)]
+    unbeaten = [row for row in rows if row not in beaten]
+    if len(unbeaten) == 1 and sum(duel.winner is unbeaten[0] for duel in found) == len(rows) - 1:
+        return f"{unbeaten[0].name} is better than each of the others."
+    if not beaten or not unbeaten:
+        return f"These scenes cannot separate {_listed(rows)}."
+    behind = f"{_listed(beaten)} {'falls' if len(beaten) == 1 else 'fall'} behind"
+    if len(unbeaten) == 1:
+        return f"Only {unbeaten[0].name} is beaten by none; {behind}."
+    return f"These scenes cannot separate {_listed(unbeaten)}, but {behind}."
+
+
+def gap_in_words(gap: float, metric: str) -> str:
+    return f"{100 * gap:.3g} points" if metric == scenes.SUCCESS else f"{gap:.3g} in score"
+
+
+def _verdict_on_two(duel: Duel) -> str:
+    pairing = duel.pairing
+    ahead, behind = (duel.a, duel.b) if (pairing.difference or 0) >= 0 else (duel.b, duel.a)
+    gap = gap_in_words(abs(pairing.difference or 0), duel.a.metric)
+    if duel.settled:
+        return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared scenes."
+    opening = f"These {pairing.pairs} scenes cannot separate {duel.a.name} and {duel.b.name}"
+    if not pairing.difference:
+        return f"{opening}: they score the same."
+    cause = "errors or chance" if pairing.errors_a or pairing.errors_b else "chance"
+    return f"{opening}: {ahead.name} leads by {gap}, which {cause} could explain."
+
+
+def _listed(rows: Sequence[Row]) -> str:
+    *others, last = (row.name for row in rows)
+    return f"{', '.join(others)} and {last}" if others else last

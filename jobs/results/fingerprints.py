@@ -1,0 +1,44 @@
+"""What must be equal for two evaluations to be compared."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from episodes.specs import Specs
+
+Fingerprint = Mapping[str, Any]
+
+# What a field means where it is absent. A field added later goes here, so that it splits no stored results.
+DEFAULTS: dict[str, Any] = {"delay": 0, "success_rule": "ever"}
+
+
+def build(conditions: Mapping[str, Any], specs: Specs, tasks: Sequence[str], delay: int) -> dict[str, Any]:
+    return {
+        **conditions,
+        "tasks": sorted(tasks),
+        "cameras": [f"{camera.name} {camera.width}×{camera.height}" for camera in specs.cameras],
+        "control_dt": specs.control_dt,
+        "delay": delay,
+    }
+
+
+def digest(fingerprint: Fingerprint) -> str:
+    telling = {name: value for name, value in fingerprint.items() if (name, value) not in DEFAULTS.items()}
+    return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def differences(one: Fingerprint, other: Fingerprint) -> list[str]:
+    """Phrases such as 'horizon 250, not 500', said of `one`."""
+    one, other = {**DEFAULTS, **one}, {**DEFAULTS, **other}
+    return [
+        f"{name.replace('_', ' ')} {in_words(one.get(name))}, not {in_words(other.get(name))}"
+        for name in {**one, **other}
+        if one.get(name) != other.get(name)
+    ]
+
+
+def in_words(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return "unset" if value is None else str(value).replace("_", " ")

@@ -1,0 +1,128 @@
+"""A policy's results scene by scene, and the paired comparison of two such sets."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jobs.models import Episode
+from jobs.results import statistics
+from jobs.results.statistics import Interval
+
+SUCCESS, SCORE = "success", "score"
+
+SceneKey = tuple[str, str, int | None, int]  # task, split, seed, index
+
+
+class Result(NamedTuple):
+    id: int  # of the episode
+    outcome: str
+    score: float | None
+    steps: int
+    start_hash: str
+    solved_at_reset: bool
+    inference_ms: float | None
+    action_change: float | None
+
+    def value(self, metric: str) -> float:
+        """An error is worth nothing under either metric."""
+        if metric == SUCCESS:
+            return float(self.outcome == "success")
+        return self.score or 0.0
+
+
+Scenes = Mapping[SceneKey, Result]
+
+
+def load_by_run(run_ids: Iterable[int]) -> dict[int, dict[SceneKey, Result]]:
+    found: dict[int, dict[SceneKey, Result]] = defaultdict(dict)
+    episodes = Episode.objects.filter(run_id__in=list(run_ids), sample=0).order_by()
+    for run_id, task, split, seed, index, *result in episodes.values_list(
+        "run_id", "task", "split", "seed", "index", *Result._fields
+    ):
+        found[run_id][task, split, seed, index] = Result._make(result)
+    return found
+
+
+def pool(runs_in_order: Iterable[Scenes]) -> dict[SceneKey, Result]:
+    """Each scene counts once, with its first result, so a rerun cannot fish for luck. Only an error is replaced."""
+    pooled: dict[SceneKey, Result] = {}
+    for scenes in runs_in_order:
+        for key, result in scenes.items():
+            if key not in pooled or pooled[key].outcome == "error":
+                pooled[key] = result
+    return pooled
+
+
+def estimate(results: Iterable[Result], metric: str) -> tuple[float | None, Interval | None]:
+    """The metric's mean and its 95% interval."""
+    values = np.array([result.value(metric) for result in results])
+    if not len(values):
+        return None, None
+    if metric == SUCCESS:
+        return float(values.mean()), statistics.wilson(int(values.sum()), len(values))
+    return float(values.mean()), statistics.mean_interval(values)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """A against B on the scenes that both played."""
+
+    keys: list[SceneKey]
+    won_by_a: list[SceneKey]  # A did better, and B really played
+    won_by_b: list[SceneKey]
+    errors_a: int
+    errors_b: int
+    difference: float | None  # mean of A − B, with errors worth nothing
+    interval: Interval | None
+    mean_square: float  # of the differences
+    leader: int  # 1 for A, −1 for B, 0 for neither, before any test
+    p_value: float
+
+    @property
+    def pairs(self) -> int:
+        return len(self.keys)
+
+
+def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
+    """An error counts against its own policy and never as the rival's win.
+
+    So the case for A counts A's errors as losses, and takes nothing from B's. Likewise for B. At most one case
+    can be positive, and that one is tested.
+    """
+    keys = [key for key in a if key in b and _same_start(a[key], b[key])]
+    if not keys:
+        return Pairing([], [], [], 0, 0, None, None, 0.0, 0, 1.0)
+    differences = np.array([a[key].value(metric) - b[key].value(metric) for key in keys])
+    error_a, error_b = (np.array([side[key].outcome == "error" for key in keys]) for side in (a, b))
+    case_for_a = np.where(error_b, np.minimum(differences, 0), differences)
+    case_for_b = np.where(error_a, np.minimum(-differences, 0), -differences)
+    leader = 1 if case_for_a.sum() > 0 else -1 if case_for_b.sum() > 0 else 0
+    case = case_for_a if leader > 0 else case_for_b
+    interval: Interval | None
+    if metric == SUCCESS:
+        p_value = statistics.mcnemar(int(np.sum(case > 0)), int(np.sum(case < 0)))
+        interval = statistics.paired_rate_interval(
+            int(np.sum(differences > 0)), int(np.sum(differences < 0)), len(keys)
+        )
+    else:
+        p_value, interval = statistics.sign_flip_test(case), statistics.mean_interval(differences)
+    return Pairing(
+        keys=keys,
+        won_by_a=[key for key, gain in zip(keys, case_for_a, strict=True) if gain > 0],
+        won_by_b=[key for key, gain in zip(keys, case_for_b, strict=True) if gain > 0],
+        errors_a=int(error_a.sum()),
+        errors_b=int(error_b.sum()),
+        difference=float(differences.mean()),
+        interval=interval,
+        mean_square=float(np.mean(differences**2)),
+        leader=leader,
+        p_value=p_value if leader else 1.0,
+    )
+
+
+def _same_start(a: Result, b: Result) -> bool:
+    """A scene whose reset failed has no hash, and is taken at its key."""
+    return a.start_hash == b.start_hash or not a.start_hash or not b.start_hash

@@ -1,0 +1,81 @@
+"""Textbook intervals and tests. docs/statistics.md says which is used where."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special  # scipy.stats would add a second and 50 MB to the web process
+
+ALPHA = 0.05
+POWER = 0.8
+
+Interval = tuple[float, float]
+
+_Z = float(special.ndtri(1 - ALPHA / 2))
+_EXACT_UP_TO = 16  # differences; 2¹⁶ sign patterns
+_RESAMPLES = 10_000
+
+
+def wilson(successes: int, trials: int) -> Interval:
+    if not trials:
+        return 0.0, 1.0
+    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return 0.0 if successes == 0 else centre - half, 1.0 if successes == trials else centre + half
+
+
+def mean_interval(values: np.ndarray) -> Interval | None:
+    """Student's t. One value has no interval."""
+    if len(values) < 2:
+        return None
+    half = special.stdtrit(len(values) - 1, 1 - ALPHA / 2) * values.std(ddof=1) / math.sqrt(len(values))
+    return float(values.mean() - half), float(values.mean() + half)
+
+
+def paired_rate_interval(only_a: int, only_b: int, pairs: int) -> Interval:
+    """For rate A − rate B on shared scenes: Bonett and Price's adjusted Wald interval."""
+    a, b = (only_a + 1) / (pairs + 2), (only_b + 1) / (pairs + 2)
+    half = _Z * math.sqrt((a + b - (a - b) ** 2) / (pairs + 2))
+    observed = (only_a - only_b) / pairs
+    return max(-1.0, min(observed, a - b - half)), min(1.0, max(observed, a - b + half))
+
+
+def mcnemar(only_a: int, only_b: int) -> float:
+    """Exact and two-sided."""
+    return min(1.0, 2 * float(special.bdtr(min(only_a, only_b), only_a + only_b, 0.5))) if only_a + only_b else 1.0
+
+
+def sign_flip_test(differences: np.ndarray) -> float:
+    """The two-sided paired permutation test on the mean difference."""
+    sizes = np.sort(np.abs(differences[differences != 0]))  # sorted, so that scene order changes nothing
+    observed = abs(differences.sum()) * (1 - 1e-9)
+    if len(sizes) <= _EXACT_UP_TO:
+        signs = 1 - 2 * (np.arange(2 ** len(sizes))[:, None] >> np.arange(len(sizes)) & 1)
+        return float(np.mean(np.abs(signs @ sizes) >= observed))
+    # Hoeffding's bound is a valid p-value too, and reaches below what resampling can resolve.
+    bound = 2 * math.exp(-(observed**2) / (2 * float(sizes @ sizes)))
+    if bound < 1 / _RESAMPLES:
+        return bound
+    random, sums = np.random.default_rng(0), np.zeros(_RESAMPLES)
+    for block in np.array_split(sizes, -(-len(sizes) // 256)):
+        sums += (1 - 2 * random.integers(0, 2, (_RESAMPLES, len(block)), np.int8)) @ block
+    return (1 + int(np.sum(np.abs(sums) >= observed))) / (1 + _RESAMPLES)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted p-values, in the order given."""
+    adjusted, floor = [1.0] * len(p_values), 0.0
+    for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[position] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[position]))
+    return adjusted
+
+
+def pairs_to_detect(difference: float, mean_square: float) -> int:
+    """Pairs that find a true mean difference with POWER at ALPHA, given the mean squared difference.
+
+    For success, `mean_square` is the share of scenes that flip, and this is Connor's formula for McNemar's test,
+    plus the usual continuity correction because the exact test is conservative.
+    """
+    spread = math.sqrt(max(mean_square - difference**2, 0))
+    root = (_Z * math.sqrt(mean_square) + float(special.ndtri(POWER)) * spread) / abs(difference)
+    return math.ceil(root**2 + 2 / abs(difference))

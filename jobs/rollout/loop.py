@@ -1,0 +1,155 @@
+"""The one episode loop, shared by every kind of run that rolls out."""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodes.keys import EpisodeKey
+from episodes.recorder import Recorder, write_info
+from episodes.recording import EpisodeInfo
+from policies.base import Decision, Needs, Observation, Policy, PolicyError, PolicyUnusable
+from simulators import wire
+from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, Start
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EpisodePlan:
+    key: EpisodeKey
+    max_steps: int | None = None  # None keeps the simulator's horizon
+    success_rule: str = wire.EVER
+    frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
+
+    def token(self) -> dict[str, Any]:
+        return {
+            wire.TASK: self.key.task,
+            wire.SEED: self.key.scene_seed(),
+            wire.MAX_STEPS: self.max_steps,
+            wire.SUCCESS_RULE: self.success_rule,
+        }
+
+
+def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path) -> EpisodeInfo:
+    """Plays one episode and records it in `folder`.
+
+    A fault that ends only this episode gives the outcome `error`, with all that happened before it recorded.
+    SimulatorLost and PolicyUnusable say nothing about the episode, and are raised.
+    """
+    info = EpisodeInfo(task=plan.key.task, key=plan.key, reset_token=plan.token())
+    try:
+        start = env.reset(plan.token())
+    except SimulatorError as error:
+        return write_info(folder, info.model_copy(update={"outcome": "error", "error": str(error)}))
+    info.prompt, info.start_hash, info.conditions = start.prompt, start.start_hash, start.conditions
+    rollout = _Rollout(env, policy, plan, start, Recorder(folder, start.specs))
+    try:
+        last = rollout.play()
+    except (SimulatorLost, PolicyUnusable):
+        raise
+    except (PolicyError, SimulatorError) as error:
+        info.outcome, info.error = "error", str(error)
+    except Exception as error:
+        logger.exception("Episode %s of %s raised", plan.key.index, plan.key.task)
+        info.outcome, info.error = "error", f"{type(error).__name__}: {error}"
+    else:
+        info.solved_at_reset = start.frame.goal_met
+        info.outcome, info.score = "success" if last.success else "failure", last.score
+    info.metrics = rollout.metrics()
+    return rollout.recorder.finish(info)
+
+
+class _Rollout:
+    def __init__(self, env: EnvClient, policy: Policy, plan: EpisodePlan, start: Start, recorder: Recorder) -> None:
+        self._env, self._policy, self._plan, self._start = env, policy, plan, start
+        self.recorder = recorder
+        self._began = time.perf_counter()
+        self._inference_seconds: list[float] = []
+        self._executed: list[np.ndarray] = []
+
+    def play(self) -> Frame:
+        frame = self._start.frame
+        self.recorder.add_observation(frame.state, frame.sim_state)
+        # A goal that is met before the first action shows no skill: the scene is not played, and nobody wins it.
+        if not frame.goal_met:
+            session = self._policy.session(self._plan.key, self._start.specs)
+            needs = self._permitted(session.first_needs)
+            frame = self._env.observe(self._cameras_at(0, needs), expert=needs.expert_action)
+            self.recorder.add_frames(frame.images)
+            while not frame.done:
+                decision = session.act(self._observation(frame, needs))
+                needs = self._permitted(decision.needs)
+                frame = self._execute(decision, needs)
+        if unseen := [name for name in self._start.specs.camera_names if name not in frame.images]:
+            self.recorder.add_frames(self._env.observe(unseen).images)
+        return frame
+
+    def metrics(self) -> dict[str, float]:
+        metrics = {"wall_seconds": time.perf_counter() - self._began}
+        if self._inference_seconds:
+            metrics["inference_calls"] = len(self._inference_seconds)
+            metrics["inference_ms"] = 1000 * float(np.median(self._inference_seconds))
+        if len(self._executed) > 1:
+            metrics["action_change"] = float(np.linalg.norm(np.diff(self._executed, axis=0), axis=1).mean())
+        return metrics
+
+    def _execute(self, decision: Decision, needs: Needs) -> Frame:
+        """Plays the decision's actions, pausing only where the frame stride wants a picture."""
+        actions = self._bounded(decision.actions)
+        for name, value in decision.extras.items():
+            self.recorder.add_extra(name, value)
+        if decision.inference_seconds is not None:
+            self._inference_seconds.append(decision.inference_seconds)
+        played = 0
+        while True:
+            step, stride = self.recorder.step, self._plan.frame_stride
+            count = min(len(actions) - played, stride - step % stride) if stride else len(actions)
+            wanted = needs if played + count == len(actions) else Needs()
+            cameras = self._cameras_at(step + count, wanted)
+            for frame in self._env.step(actions[played : played + count], cameras, expert=wanted.expert_action):
+                self._record(decision, played, actions[played], frame)
+                played += 1
+            if frame.done or played == len(actions):
+                return frame
+
+    def _record(self, decision: Decision, position: int, action: np.ndarray, frame: Frame) -> None:
+        chunk, offset = decision.origins[position] if decision.origins else (None, None)
+        label = None if decision.labels is None else decision.labels[position]
+        self.recorder.add_action(
+            action, label=label, reward=frame.reward, goal_met=frame.goal_met, chunk=chunk, offset=offset
+        )
+        self.recorder.add_observation(frame.state, frame.sim_state)
+        self.recorder.add_frames(frame.images)
+        self._executed.append(action)
+
+    def _bounded(self, actions: np.ndarray) -> np.ndarray:
+        """Clipped here and not in the simulator, so that the recording holds what was really executed."""
+        spec = self._start.specs.action
+        if actions.ndim != 2 or actions.shape[1] != spec.size or not len(actions):
+            raise PolicyError(f"The policy's actions have shape {actions.shape}, not (steps, {spec.size})")
+        if not np.isfinite(actions).all():
+            raise PolicyError("The policy's actions hold NaN or infinity")
+        return np.clip(actions, spec.low or -np.inf, spec.high or np.inf).astype(np.float32)
+
+    def _cameras_at(self, step: int, needs: Needs) -> tuple[str, ...]:
+        stride = self._plan.frame_stride
+        return self._start.specs.camera_names if stride and step % stride == 0 else needs.cameras
+
+    def _permitted(self, needs: Needs) -> Needs:
+        if needs.expert_action and not self._policy.privileged:
+            raise PolicyUnusable("The policy asks for the expert's action without declaring itself privileged.")
+        return needs
+
+    def _observation(self, frame: Frame, needs: Needs) -> Observation:
+        return Observation(
+            step=self.recorder.step,
+            prompt=self._start.prompt,
+            state=frame.state,
+            images={name: frame.images[name] for name in needs.cameras},
+            sim_state=frame.sim_state if self._policy.privileged else None,
+            expert_action=frame.expert_action,
+        )

@@ -1,0 +1,70 @@
+"""A checkpoint is a self-contained folder: checkpoint.json, and the back end's weights beside it."""
+
+import json
+import pkgutil
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
+
+from episodes.specs import Specs
+from policies.base import Model
+from policies.registry import backends
+from policies.transforms import Transforms
+
+FORMAT_VERSION = 1
+INFO_FILE = "checkpoint.json"
+
+
+class CheckpointError(ValueError):
+    """A checkpoint that is missing, damaged, inconsistent or from a newer Rollyard."""
+
+
+class CheckpointInfo(BaseModel):
+    format_version: int = FORMAT_VERSION
+    backend: str
+    config: dict[str, Any]
+    specs: Specs
+    transforms: Transforms
+    horizon: PositiveInt
+    execute: PositiveInt
+    step: int
+    parameters: int
+    metrics: dict[str, float] = {}
+    lineage: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _statistics_fit_the_specs(self) -> Self:
+        for what in ("state", "action"):
+            have, need = len(getattr(self.transforms, what).q01), getattr(self.specs, what).size
+            if have != need:
+                raise ValueError(f"the {what} statistics have {have} values, but the {what} has {need}")
+        return self
+
+
+def write_info(folder: Path, info: CheckpointInfo) -> None:
+    (folder / INFO_FILE).write_text(info.model_dump_json(indent=1), encoding="utf-8")
+
+
+def read_info(folder: Path) -> CheckpointInfo:
+    path = folder / INFO_FILE
+    try:
+        fields = json.loads(path.read_bytes())
+        newer = fields["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise CheckpointError(f"Cannot read {path}: {error!r}") from error
+    if newer:
+        raise CheckpointError(
+            f"{path} has format version {fields['format_version']}, and this Rollyard reads up to "
+            f"{FORMAT_VERSION}. Upgrade Rollyard."
+        )
+    try:
+        return CheckpointInfo.model_validate(fields)
+    except ValidationError as error:
+        causes = "; ".join(f"{'.'.join(map(str, item['loc']))} {item['msg']}".strip() for item in error.errors())
+        raise CheckpointError(f"{path} is damaged: {causes}") from error
+
+
+def load_model(folder: Path) -> Model:
+    info = read_info(folder)
+    return pkgutil.resolve_name(backends.get(info.backend).loader)(folder, info)

@@ -1,0 +1,45 @@
+"""Flow matching over action chunks. Time 1 is noise and time 0 is the clean chunk.
+
+The network estimates the clean chunk a from x = t·ε + (1 − t)·a; the velocity is then (x − a) / t.
+A narrow network learns that faster than the velocity itself, which must carry the noise through.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from policies.flow.attention import AttentionNetwork
+from policies.flow.entry import FlowConfig
+from policies.flow.mlp import MlpNetwork
+from policies.transforms import Transforms
+
+Network = MlpNetwork | AttentionNetwork
+
+
+def build_network(config: FlowConfig, transforms: Transforms, seed: int) -> Network:
+    architecture = MlpNetwork if config.architecture == "mlp" else AttentionNetwork
+    return architecture(config, transforms, nnx.Rngs(seed))
+
+
+def flow_loss(network: Network, batch: dict[str, jax.Array], key: jax.Array, draws: int) -> jax.Array:
+    clean = batch["actions"][:, None]
+    time_key, noise_key = jax.random.split(key)
+    # Beta(1.5, 1), by inversion: more weight on the noisy end, where the observation matters most.
+    time = 0.001 + 0.999 * jax.random.uniform(time_key, (len(clean), draws)) ** (1 / 1.5)
+    noise = jax.random.normal(noise_key, (len(clean), draws, *clean.shape[2:]))
+    noisy = clean + time[..., None, None] * (noise - clean)
+    return jnp.mean((network.denoise(network.encode(batch), noisy, time) - clean) ** 2)
+
+
+def sample_chunks(
+    network: Network, inputs: dict[str, jax.Array], noise: jax.Array, steps: int
+) -> tuple[jax.Array, jax.Array]:
+    """Euler steps from noise (batch, horizon, size). Returns the normalised chunks and prefix_z."""
+    prefix = network.encode(inputs)
+
+    def euler_step(done: jax.Array, chunks: jax.Array) -> jax.Array:
+        time = 1 - done / steps
+        velocity = (chunks - network.denoise(prefix, chunks, jnp.full(chunks.shape[:2], time))) / time
+        return chunks - velocity / steps
+
+    return jax.lax.fori_loop(0, steps, euler_step, noise[:, None])[:, 0], prefix.z

@@ -1,0 +1,129 @@
+"""A Policy that asks a server in the OpenPI protocol: ours or anyone's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from episodes import codec
+from episodes.keys import EpisodeKey
+from episodes.specs import Specs
+from policies.base import Chunk, Observation, Policy, PolicyError, PolicyUnusable, Session
+from policies.chunking import ChunkSession
+from policies.serving import openpi
+
+CONNECT_SECONDS = 10.0
+MAX_REPLY_BYTES = 64 * 2**20
+
+
+class RemotePolicy(Policy):
+    def __init__(self, url: str, *, execute: int | None = None, delay: int = 0, timeout: float = 120.0) -> None:
+        """Connects at once. `timeout` is the seconds that one reply may take."""
+        self.url, self._execute, self._delay, self._timeout = url, execute, delay, timeout
+        self._socket: ClientConnection | None = None
+        self.advertisement: openpi.Advertisement | None = None
+        self._connected()
+        self.repeatable = self.advertisement is not None
+
+    def session(self, key: EpisodeKey, specs: Specs) -> Session:
+        self._connected()
+        if self.advertisement is None:
+            keys, execute = openpi.camera_keys(specs.camera_names), self._execute
+        else:
+            if problems := spec_mismatches(self.advertisement.specs, specs):
+                raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
+            keys, execute = self.advertisement.camera_keys, self._execute or self.advertisement.execute
+
+        def plan(observation: Observation) -> Chunk:
+            request = self._request(observation, keys, key.noise_key(observation.step))
+            return _checked_chunk(self._ask(request), specs.action.size)
+
+        return ChunkSession(plan, tuple(keys), execute, self._delay)
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+    def _request(self, observation: Observation, keys: Mapping[str, str], noise_key: int) -> dict[str, Any]:
+        request: dict[str, Any] = {keys[camera]: pixels for camera, pixels in observation.images.items()}
+        request |= {openpi.STATE: observation.state, openpi.PROMPT: observation.prompt}
+        if self.advertisement is not None:
+            request[openpi.ROLLYARD] = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True}
+        return request
+
+    def _connected(self) -> ClientConnection:
+        if self._socket is None:
+            try:
+                # No pings: OpenPI infers on its event loop and would miss them. Replies have a deadline instead.
+                self._socket = connect(
+                    self.url,
+                    open_timeout=CONNECT_SECONDS,
+                    close_timeout=1,
+                    ping_interval=None,
+                    max_size=MAX_REPLY_BYTES,
+                    compression=None,
+                    proxy=None,
+                )
+                offered = codec.decode(self._socket.recv(CONNECT_SECONDS)).get(openpi.ROLLYARD)
+                self.advertisement = None if offered is None else openpi.Advertisement.model_validate(offered)
+            except (OSError, WebSocketException, codec.CodecError, ValidationError) as error:
+                greeted = self._socket is not None
+                self.close()
+                what = "No OpenPI greeting from" if greeted else "Cannot reach"
+                raise PolicyUnusable(
+                    f"{what} the policy server at {self.url}: {error}. Check that it is running, "
+                    "and that the workers can reach this address."
+                ) from error
+        return self._socket
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        socket = self._connected()
+        try:
+            socket.send(codec.encode(request))
+            reply = socket.recv(self._timeout)
+            if not isinstance(reply, str):
+                return codec.decode(reply)
+            problem = f"failed: {reply.strip()[-2000:]}"
+        except TimeoutError:
+            problem = f"gave no answer in {self._timeout:g} s"
+        except (OSError, WebSocketException) as error:
+            problem = f"closed the connection: {error}"
+        except codec.CodecError as error:
+            problem = f"sent a malformed reply: {error}"
+        self.close()  # a late reply must never answer the next observation
+        raise PolicyError(f"The policy server at {self.url} {problem}")
+
+
+def spec_mismatches(trained: Specs, live: Specs) -> list[str]:
+    """The ways in which a policy trained on `trained` certainly cannot run on `live`."""
+    problems = []
+    if missing := [name for name in trained.camera_names if name not in live.camera_names]:
+        problems.append(f"It needs the camera {', '.join(missing)}; the benchmark has {', '.join(live.camera_names)}.")
+    for what, theirs, ours in (("state", trained.state, live.state), ("action", trained.action, live.action)):
+        if theirs.size != ours.size:
+            problems.append(f"Its {what} has {theirs.size} values; the simulator's has {ours.size}.")
+    return problems
+
+
+def _checked_chunk(reply: dict[str, Any], size: int) -> Chunk:
+    if openpi.ACTIONS not in reply:
+        raise PolicyError(f"The policy's reply has no '{openpi.ACTIONS}', only {list(reply)[:10]}")
+    actions = _numbers(reply, openpi.ACTIONS)
+    if actions.ndim != 2 or actions.shape[1] != size or not len(actions):
+        raise PolicyError(f"The policy's actions have shape {actions.shape}; the simulator needs (steps, {size})")
+    latent = {} if reply.get(openpi.PREFIX_Z) is None else {openpi.PREFIX_Z: _numbers(reply, openpi.PREFIX_Z)}
+    return Chunk(actions, latent)
+
+
+def _numbers(reply: dict[str, Any], name: str) -> np.ndarray:
+    try:
+        values = np.asarray(reply[name], np.float32)
+    except (TypeError, ValueError) as error:
+        raise PolicyError(f"The policy's '{name}' is not an array of numbers: {error}") from error
+    if not np.isfinite(values).all():
+        raise PolicyError(f"The policy's '{name}' holds NaN or infinity")
+    return values

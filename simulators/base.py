@@ -1,0 +1,62 @@
+"""The Simulator contract. An adapter implements it and the env server calls it, on one thread."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a reset built."""
+
+    prompt: str
+    specs: dict[str, Any]  # the fields of episodes.specs.Specs, as plain data
+    horizon: int | None  # the task's own step limit, if it has one
+    start_hash: str  # equal exactly when state, goal and fixtures are all equal
+    conditions: dict[str, Any]  # whatever changes results: versions and render settings
+    goal_met: bool = False
+
+
+@dataclass(frozen=True)
+class Transition:
+    """What a step did."""
+
+    goal_met: bool  # holds now, after this step
+    reward: float = 0.0
+    terminated: bool = False  # the task ended by its own rules; never set for a time-out
+    score: float | None = None  # partial credit so far; None means 1 for success and else 0
+
+
+class Simulator(ABC):
+    """One environment. The server counts steps and applies the horizon and the success rule."""
+
+    @abstractmethod
+    def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
+        """A record per task, each with a `name`."""
+
+    @abstractmethod
+    def reset(self, token: dict[str, Any]) -> Scene:
+        """Builds the scene for `token["task"]` and `token["seed"]`.
+
+        The same token gives the same episode, bit for bit, whatever ran before.
+        """
+
+    @abstractmethod
+    def step(self, action: np.ndarray) -> Transition:
+        """Advances one control step. The action is finite and has the size of the specs."""
+
+    @abstractmethod
+    def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
+        """Fresh arrays: `state`, `sim_state`, and a frame under each name in `cameras`.
+
+        Observing, with or without cameras, never changes what happens next.
+        """
+
+    def expert_action(self) -> np.ndarray:
+        raise NotImplementedError(f"{type(self).__name__} has no scripted expert")
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Frees renderers and the like."""

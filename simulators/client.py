@@ -1,0 +1,106 @@
+"""The rollout loop's side of the env wire."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
+
+from episodes import codec
+from episodes.specs import Specs
+from simulators import wire
+
+
+class SimulatorError(RuntimeError):
+    """The simulator answered with an error. The connection is still good."""
+
+
+class SimulatorLost(ConnectionError):
+    """The simulator died, hung or could not be reached. The connection is closed."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An observation, with the verdict on the step that led to it."""
+
+    state: np.ndarray
+    sim_state: np.ndarray | None
+    images: dict[str, np.ndarray]
+    expert_action: np.ndarray | None
+    reward: float
+    goal_met: bool
+    done: bool
+    success: bool
+    score: float
+
+
+@dataclass(frozen=True)
+class Start:
+    prompt: str
+    specs: Specs
+    start_hash: str
+    conditions: dict[str, Any]
+    frame: Frame
+
+
+class EnvClient:
+    def __init__(self, url: str, *, timeout: float = 120.0) -> None:
+        """`timeout` is the seconds that any one reply may take."""
+        self.url, self._timeout = url, timeout
+        try:
+            self._socket = connect(url, max_size=None, compression=None, proxy=None, ping_interval=None)
+        except (OSError, WebSocketException) as error:
+            raise SimulatorLost(f"Cannot reach the simulator at {url}: {error}") from error
+
+    def tasks(self) -> list[dict[str, Any]]:
+        return self._ask({wire.CMD: wire.TASKS, wire.SPEC: {}})[wire.TASKS]
+
+    def reset(self, token: dict[str, Any]) -> Start:
+        """Starts an episode. Nothing is rendered: follow with `observe`."""
+        reply = self._ask({wire.CMD: wire.RESET, wire.TOKEN: token, wire.RENDER: []})
+        meta = reply[wire.META]
+        specs = Specs.model_validate(meta[wire.SPECS])
+        return Start(meta[wire.PROMPT], specs, meta[wire.START_HASH], meta[wire.CONDITIONS], _frame(reply, []))
+
+    def observe(self, cameras: Sequence[str], *, expert: bool = False) -> Frame:
+        request = {wire.CMD: wire.OBSERVE, wire.RENDER: list(cameras), wire.EXPERT: expert}
+        return _frame(self._ask(request), cameras)
+
+    def step(self, actions: np.ndarray, cameras: Sequence[str] = (), *, expert: bool = False) -> list[Frame]:
+        """Executes `actions` (n, size) until the episode ends. Only the last frame has images."""
+        request = {wire.CMD: wire.STEP, wire.ACTIONS: actions, wire.RENDER: list(cameras), wire.EXPERT: expert}
+        *earlier, last = self._ask(request)[wire.FRAMES]
+        return [*(_frame(frame, []) for frame in earlier), _frame(last, cameras)]
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            self._socket.send(codec.encode(request))
+            reply = codec.decode(self._socket.recv(self._timeout))
+        except TimeoutError as error:
+            self._socket.close_socket()  # or its late reply would answer the next request
+            raise SimulatorLost(f"The simulator at {self.url} gave no answer in {self._timeout:g} s") from error
+        except (OSError, WebSocketException) as error:
+            raise SimulatorLost(f"Lost the simulator at {self.url}: {error}") from error
+        if wire.ERROR in reply:
+            raise SimulatorError(f"The simulator failed: {reply[wire.ERROR]}")
+        return reply
+
+
+def _frame(reply: dict[str, Any], cameras: Sequence[str]) -> Frame:
+    observation = reply[wire.OBS]
+    return Frame(
+        state=observation[wire.STATE],
+        sim_state=observation.get(wire.SIM_STATE),
+        images={name: observation[name] for name in cameras},
+        expert_action=reply.get(wire.EXPERT_ACTION),
+        reward=reply.get(wire.REWARD, 0.0),
+        goal_met=reply.get(wire.GOAL_MET, False),
+        done=reply.get(wire.DONE, False),
+        success=reply.get(wire.SUCCESS, False),
+        score=reply.get(wire.SCORE, 0.0),
+    )

@@ -1,0 +1,63 @@
+"""Picks a MuJoCo GL back end that really draws. `python -m simulators.gl` prints it."""
+
+import os
+import subprocess
+import sys
+
+INSTALL_LINE = "sudo apt-get install -y libegl1 libgl1 libgl1-mesa-dri libosmesa6"
+
+# MuJoCo reads MUJOCO_GL once, at import, and a bad driver can crash, so each try is its own process.
+_PROBE = """
+import mujoco
+model = mujoco.MjModel.from_xml_string('<mujoco><worldbody><geom size="1" rgba="1 0 0 1"/></worldbody></mujoco>')
+data = mujoco.MjData(model)
+mujoco.mj_forward(model, data)
+with mujoco.Renderer(model, 16, 16) as renderer:
+    renderer.update_scene(data)
+    red, green, blue = renderer.render()[8, 8].tolist()
+assert red > green + 20, f'drew {red, green, blue} for a red ball'
+"""
+
+
+class NoRenderer(RuntimeError):
+    pass
+
+
+def find_backend() -> str:
+    """The first back end that draws a test scene. A MUJOCO_GL that is already set is the only one tried."""
+    usual = ["cgl", "glfw"] if sys.platform == "darwin" else ["egl", "osmesa", "glfw"]
+    chosen = os.environ.get("MUJOCO_GL")
+    failures = []
+    for backend in [chosen] if chosen else usual:
+        if (failure := _probe(backend)) is None:
+            return backend
+        failures.append(f"  {backend}: {failure}")
+    advice = "Unset MUJOCO_GL to try the others, or install" if chosen else "On Debian or Ubuntu, install"
+    raise NoRenderer("\n".join(["MuJoCo cannot render here.", *failures, f"{advice} the libraries: {INSTALL_LINE}"]))
+
+
+def ensure_backend() -> None:
+    """Sets MUJOCO_GL if nobody has. Call it before importing mujoco."""
+    if not os.environ.get("MUJOCO_GL"):
+        os.environ["MUJOCO_GL"] = find_backend()
+
+
+def _probe(backend: str) -> str | None:
+    environment = {name: value for name, value in os.environ.items() if name != "PYOPENGL_PLATFORM"}
+    environment["MUJOCO_GL"] = backend
+    try:
+        probe = subprocess.run(
+            [sys.executable, "-c", _PROBE], env=environment, capture_output=True, text=True, timeout=60, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return "no picture in 60 s"
+    if probe.returncode == 0:
+        return None
+    return (probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"])[-1]
+
+
+if __name__ == "__main__":
+    try:
+        print(find_backend())
+    except NoRenderer as error:
+        sys.exit(str(error))

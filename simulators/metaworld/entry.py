@@ -1,0 +1,39 @@
+"""Meta-World as the registry sees it. Imports no physics."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from episodes.specs import Frozen
+from simulators.metaworld.tasks import INSTRUCTIONS, MT10
+from simulators.registry import SimulatorEntry, Suite
+
+
+class MetaWorldConfig(Frozen):
+    cameras: tuple[Literal["corner", "wrist", "fingers", "overview", "top"], ...] = Field(
+        ("corner", "wrist"), min_length=1, max_length=5, title="Cameras"
+    )
+    resolution: int = Field(224, ge=16, le=1024, title="Resolution", description="Pixels per side.")
+    quality: Literal["fast", "high"] = Field(
+        "fast",
+        title="Render quality",
+        description="High adds shadows, reflections and smooth edges, and is about ten times slower without a GPU.",
+    )
+
+
+ENTRY = SimulatorEntry(
+    title="Meta-World",
+    adapter="simulators.metaworld.adapter:MetaWorld",
+    config=MetaWorldConfig,
+    tasks=INSTRUCTIONS,
+    suites={
+        "demo": Suite(
+            ("pick-place", "door-open", "drawer-open", "button-press-topdown"),
+            "Four tasks that a small policy learns in minutes, with half the usual time to solve them.",
+            max_steps=250,
+        ),
+        "mt10": Suite(MT10, "The ten tasks of Meta-World's MT10."),
+        "mt50": Suite(tuple(INSTRUCTIONS), "All fifty Meta-World tasks."),
+    },
+    has_expert=True,
+)

@@ -1,0 +1,118 @@
+"""Answers one client's wire requests, and decides when its episode is over and who won."""
+
+from typing import Any
+
+import numpy as np
+
+from simulators import wire
+from simulators.base import Scene, Simulator
+
+Message = dict[str, Any]
+
+
+class Referee:
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+        self._scene: Scene | None = None
+        self._horizon = self._steps = 0
+        self._rule = wire.EVER
+        self._done = False
+
+    def answer(self, request: Message) -> Message:
+        command = request.get(wire.CMD)
+        if command == wire.TASKS:
+            return {wire.TASKS: self._simulator.tasks(request.get(wire.SPEC) or {})}
+        if command == wire.RESET:
+            return self._reset(request)
+        if command == wire.STEP:
+            return self._step(request)
+        if command == wire.OBSERVE:
+            return self._observe(request, self._cameras(request))
+        if command == wire.CLOSE:
+            return {wire.OK: True}
+        known = ", ".join((wire.TASKS, wire.RESET, wire.STEP, wire.OBSERVE, wire.CLOSE))
+        raise ValueError(f"unknown command {command!r}; known: {known}")
+
+    @property
+    def scene(self) -> Scene:
+        if self._scene is None:
+            raise RuntimeError("no episode is under way: reset first")
+        return self._scene
+
+    def _reset(self, request: Message) -> Message:
+        self._scene = None
+        token = request.get(wire.TOKEN)
+        if not isinstance(token, dict):
+            raise TypeError(f"the reset token must be a map with '{wire.TASK}' and '{wire.SEED}'")
+        self._rule = token.get(wire.SUCCESS_RULE, wire.EVER)
+        if self._rule not in (wire.EVER, wire.AT_END):
+            raise ValueError(f"{wire.SUCCESS_RULE} must be '{wire.EVER}' or '{wire.AT_END}', not {self._rule!r}")
+        scene = self._simulator.reset(token)
+        horizon = scene.horizon if token.get(wire.MAX_STEPS) is None else token[wire.MAX_STEPS]
+        if type(horizon) is not int or horizon < 1:
+            raise ValueError(f"the horizon must be a positive whole number, not {horizon!r}: set {wire.MAX_STEPS}")
+        self._scene, self._horizon, self._steps, self._done = scene, horizon, 0, False
+        meta = {
+            wire.PROMPT: scene.prompt,
+            wire.SPECS: scene.specs,
+            wire.START_HASH: scene.start_hash,
+            wire.CONDITIONS: {**scene.conditions, wire.HORIZON: horizon, wire.SUCCESS_RULE: self._rule},
+        }
+        frame = self._observe(request, self._cameras(request))
+        return {**frame, wire.META: meta, wire.ROBOT_META: {}, wire.GOAL_MET: bool(scene.goal_met)}
+
+    def _step(self, request: Message) -> Message:
+        cameras = self._cameras(request)
+        if self._done:
+            raise RuntimeError("the episode is over: reset first")
+        several = wire.ACTIONS in request
+        actions = self._checked(request[wire.ACTIONS] if several else [request.get(wire.ACTION)])
+        frames = []
+        for count, action in enumerate(actions, start=1):
+            verdict = self._advance(action)
+            last = self._done or count == len(actions)
+            frames.append({**self._observe(request, cameras if last else []), **verdict})
+            if last:
+                break
+        return {wire.FRAMES: frames} if several else frames[0]
+
+    def _advance(self, action: np.ndarray) -> Message:
+        try:
+            result = self._simulator.step(action)
+        except Exception:
+            self._scene = None  # its state is unknown now, so only a reset may follow
+            raise
+        self._steps += 1
+        goal_met = bool(result.goal_met)
+        ends_here = goal_met and self._rule == wire.EVER
+        self._done = bool(ends_here or result.terminated or self._steps >= self._horizon)
+        success = self._done and goal_met
+        return {
+            wire.DONE: self._done,
+            wire.SUCCESS: success,
+            wire.GOAL_MET: goal_met,
+            wire.REWARD: float(result.reward),
+            wire.SCORE: float(success if result.score is None else result.score),
+        }
+
+    def _observe(self, request: Message, cameras: list[str]) -> Message:
+        frame = {wire.OBS: self._simulator.observe(cameras), wire.CONTROL_DT: self.scene.specs["control_dt"]}
+        if request.get(wire.EXPERT):
+            frame[wire.EXPERT_ACTION] = self._simulator.expert_action()
+        return frame
+
+    def _cameras(self, request: Message) -> list[str]:
+        known = [camera["name"] for camera in self.scene.specs["cameras"]]
+        asked = request.get(wire.RENDER, known)
+        if not isinstance(asked, list) or any(name not in known for name in asked):
+            raise ValueError(f"cannot render {asked!r}; give a list of these cameras: {', '.join(known)}")
+        return asked
+
+    def _checked(self, rows: Any) -> np.ndarray:
+        size = len(self.scene.specs["action"]["names"])
+        actions = np.asarray(rows)
+        if actions.dtype.kind not in "fiu" or actions.ndim != 2 or actions.shape[1] != size or not len(actions):
+            raise ValueError(f"an action must be {size} numbers; got {actions.dtype} of shape {actions.shape[1:]}")
+        if not np.isfinite(actions).all():
+            raise ValueError("the action holds NaN or infinity")
+        return actions.astype(np.float32)
