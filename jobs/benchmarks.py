@@ -1,10 +1,14 @@
-"""Benchmarks: the built-in ones, which mirror the simulator registry, and finding one by name."""
+"""Benchmarks: the built-in ones, which mirror the simulator registry, and those that a team defines."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from django.db import transaction
 
 from episodes.registry import UnknownName
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, within
 from jobs.models import Benchmark
+from jobs.params import Line, NewName, Params, StepLimit, field, validate
 from simulators.registry import Suite, simulators
 
 
@@ -40,3 +44,38 @@ def find(name: str) -> Benchmark:
     raise BadParameters(
         {"benchmark": str(UnknownName("benchmark", name, Benchmark.objects.values_list("name", flat=True)))}
     )
+
+
+class Definition(Params):
+    name: NewName = field(
+        title="Name", description="A benchmark cannot be edited later, so its results stay comparable."
+    )
+    description: Line | None = field(None, title="Description")
+    tasks: list[str] = field(title="Tasks")
+    max_steps: StepLimit | None = field(None, title="Step limit", description="Leave empty for the simulator's own.")
+    success_rule: Literal["ever", "at_end"] = field(
+        "ever",
+        title="Success rule",
+        description="Ever: the episode is won once the goal holds. At end: the goal must hold at the step limit.",
+    )
+    metric: Literal["success", "score"] = field(
+        "success", title="Ranked by", description="The score gives partial credit, from 0 to 1."
+    )
+
+
+@transaction.atomic
+def define(simulator: str, values: Mapping[str, Any], config: Mapping[str, Any]) -> Benchmark:
+    """Errors in the simulator's config name their fields as `config.resolution`."""
+    entry = simulators.get(simulator)
+    definition = validate(Definition, values)
+    if not definition.tasks:
+        raise BadParameters({"tasks": "Choose at least one task."})
+    for task in definition.tasks:
+        if task not in entry.tasks:
+            raise BadParameters({"tasks": str(UnknownName("task", task, entry.tasks))})
+    if Benchmark.objects.filter(name=definition.name).exists():
+        raise BadParameters({"name": f"There is already a benchmark named '{definition.name}'."})
+    with within("config"):
+        checked_config = validate(entry.config, config).model_dump(mode="json")
+    fields = definition.model_dump(exclude_none=True) | {"tasks": list(dict.fromkeys(definition.tasks))}
+    return Benchmark.objects.create(simulator=simulator, config=checked_config, **fields)

@@ -1,6 +1,9 @@
 """The Celery app."""
 
+import warnings
+
 from celery import Celery
+from celery.exceptions import SecurityWarning
 from django.conf import settings
 from filelock import FileLock
 
@@ -10,6 +13,9 @@ QUEUE = "rollyard"
 
 _url = broker_url()
 _on_sqlite = _url.startswith(SQLITE_SCHEME)
+
+# Its warning about running as root concerns pickled messages, and only JSON is accepted here.
+warnings.filterwarnings("ignore", category=SecurityWarning)
 
 app = Celery("rollyard", broker=_url)
 app.conf.update(

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -7,6 +9,15 @@ class BadParameters(ValueError):
     def __init__(self, errors: dict[str, str]) -> None:
         super().__init__("\n".join(f"{field}: {message}" for field, message in errors.items()))
         self.errors = errors
+
+
+@contextmanager
+def within(section: str) -> Iterator[None]:
+    """Names the fields of any BadParameters as `section.field`."""
+    try:
+        yield
+    except BadParameters as error:
+        raise BadParameters({f"{section}.{name}": message for name, message in error.errors.items()}) from error
 
 
 class Refused(RuntimeError):

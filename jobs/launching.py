@@ -8,7 +8,7 @@ from django.db import transaction
 
 from episodes.registry import UnknownName
 from jobs import dispatch, outputs
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, within
 from jobs.kinds.registry import run_kinds
 from jobs.models import Group, Output, Run, WorkItem
 from jobs.params import validate
@@ -59,10 +59,8 @@ def launch_pipeline(
     group = Group.objects.create(name="Pipeline")
 
     def stage(kind: str, values: Mapping[str, Any]) -> Run:
-        try:
+        with within(kind):
             return launch(kind, values, owner=owner, group=group)
-        except BadParameters as error:
-            raise BadParameters({f"{kind}.{name}": message for name, message in error.errors.items()}) from error
 
     collected = stage("collect", collect).params
     policy = stage("train", {**train, "dataset": collected["name"]}).params["name"]

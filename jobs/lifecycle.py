@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from jobs import dispatch, storage
@@ -45,8 +46,15 @@ def retry_obstacle(run: Run) -> str | None:
         return f"Run {run.pk} is still {run.status}."
     if run.status == Run.Status.SUCCEEDED and (run.kind != "evaluate" or not run.result.get("errors")):
         return f"Run {run.pk} succeeded, so there is nothing to retry. Clone it to run it again."
+    if run.report_entries.exists():
+        return f"A report pins run {run.pk}, so its episodes must stay as they are. Clone it instead."
     for output in run.needs.filter(ready=False).exclude(run__status__in=Run.ACTIVE):
         return f"Run {run.pk} needs the {output}, which was never finished. Retry run {output.run_id} first."
+    if (
+        not run.items.exclude(status=WorkItem.Status.DONE).exists()
+        and not run.episodes.filter(outcome="error").exists()
+    ):
+        return f"Run {run.pk} did all its work, and would end the same way. Clone it and change its settings."
     if run.params.get("name") and not run.outputs.filter(name=run.params["name"]).exists():
         return f"Another run has taken the name '{run.params['name']}'. Clone this run with a new name."
     return None
@@ -63,8 +71,6 @@ def retry(run: Run) -> None:
     run.items.filter(episode__outcome="error").update(status=WorkItem.Status.PENDING)
     errors.delete()
     pending = run.items.exclude(status=WorkItem.Status.DONE).update(status=WorkItem.Status.PENDING, attempts=0)
-    if not pending:
-        raise Refused(f"Run {run.pk} did all its work, and would end the same way. Clone it and change its settings.")
     Run.objects.filter(pk=run.pk).update(
         status=Run.Status.QUEUED,
         error="",
@@ -85,6 +91,21 @@ def retry(run: Run) -> None:
         dispatch.send_due(run.pk)
 
     transaction.on_commit(tidy_and_send)
+
+
+def cancel_all(runs: QuerySet[Run]) -> int:
+    """Returns how many were active. The latest goes first, so each is cancelled in its own right."""
+    return sum(stop(run.pk, Run.Status.CANCELLED) for run in runs.order_by("-pk"))
+
+
+def retry_all(runs: QuerySet[Run]) -> int:
+    """Retries those that can be, each before the runs that wait for it. Returns how many that set going."""
+    stopped = list(runs.exclude(status__in=Run.ACTIVE).order_by("pk"))
+    for run in stopped:
+        run.refresh_from_db()
+        if retry_obstacle(run) is None:
+            retry(run)
+    return Run.objects.filter(pk__in=[run.pk for run in stopped], status__in=Run.ACTIVE).count()
 
 
 def cloned_params(run: Run) -> dict[str, Any]:

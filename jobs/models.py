@@ -250,6 +250,40 @@ class Checkpoint(Record):
         return self.name
 
 
+class Replay(models.Model):
+    """An episode rendered again at every step, in high quality."""
+
+    episode = models.OneToOneField(Episode, models.CASCADE, related_name="replay")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="replays")
+    path = models.CharField(max_length=300)  # in storage
+    bytes = models.BigIntegerField()
+    cameras = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"Replay of episode {self.episode_id}"
+
+
+class Report(Record):
+    """A table of results that pins its runs: they cannot be deleted or changed while it exists."""
+
+    name = models.CharField(max_length=200)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ReportEntry(models.Model):
+    report = models.ForeignKey(Report, models.CASCADE, related_name="entries")
+    run = models.ForeignKey(Run, models.PROTECT, related_name="report_entries")
+    method = models.CharField(max_length=200)  # the row that the run belongs to
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["report", "run"], name="one_entry_per_run")]
+
+    def __str__(self) -> str:
+        return f"Run {self.run_id} as {self.method}"
+
+
 class LogLine(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="log")
     created_at = models.DateTimeField(default=timezone.now)

@@ -51,6 +51,11 @@ def _policy_or_address(policy: str) -> str:
     return policy
 
 
+def _listed(value: Any) -> Any:
+    """A command line gives a list as 1,2,3."""
+    return value.split(",") if isinstance(value, str) else [value] if isinstance(value, int) else value
+
+
 NOT_A_FLAG = BeforeValidator(_not_a_flag)
 Line = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_one_line)]
 NewName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_one_line), AfterValidator(_free_to_use)]
@@ -59,6 +64,13 @@ Seed = Annotated[int, Field(ge=0, lt=2**31), NOT_A_FLAG]
 EpisodeCount = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
 StepLimit = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
 ChunkSteps = Annotated[int, Field(ge=1, le=1_000), NOT_A_FLAG]
+
+IdList = Annotated[
+    list[Annotated[int, Field(ge=1, lt=2**63), NOT_A_FLAG]],
+    Field(min_length=1),
+    BeforeValidator(_listed),
+    AfterValidator(lambda ids: list(dict.fromkeys(ids))),
+]
 
 
 def field(

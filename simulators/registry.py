@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -23,6 +24,7 @@ class SimulatorEntry:
     tasks: Mapping[str, str]  # name → instruction
     suites: Mapping[str, Suite] = field(default_factory=dict)
     has_expert: bool = False
+    replay_config: Mapping[str, Any] = field(default_factory=dict)  # overrides for good-looking replays
 
 
 simulators: Registry[SimulatorEntry] = Registry(

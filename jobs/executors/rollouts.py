@@ -9,6 +9,7 @@ from jobs import lifecycle
 from jobs.claims import Claim
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
+from jobs.executors.preflight import run_preflight
 from jobs.executors.stage import PolicyStage, SimulatorStage
 from jobs.kinds import rollouts
 from jobs.kinds.collect import CollectParams
@@ -122,6 +123,17 @@ class EvaluateExecutor(RolloutExecutor):
     def __init__(self, run: Run, scratch: Path) -> None:
         params = EvaluateParams.model_validate(run.params)
         super().__init__(run, scratch, params, params.frame_stride or _VIDEO_STRIDES.get(params.policy), params.delay)
+        self._ignore_mismatch = params.ignore_mismatch
+
+    def introduce(self, claim: Claim) -> None:
+        super().introduce(claim)
+        # Every process checks for itself: workers may differ, and a retry may follow a repair.
+        checks = run_preflight(self.simulator_stage.client, self.policy_stage, self.benchmark.tasks, self.episode_plan)
+        with claim.writing():
+            Run.objects.filter(pk=self.run.pk).update(preflight=checks)
+        mismatches = [f"{check['name']}: {check['detail']}" for check in checks if check["verdict"] == "mismatch"]
+        if mismatches and not self._ignore_mismatch:
+            raise RunFailed("\n".join(["The preflight stopped this run.", *mismatches]))
 
 
 def _episode_record(info: EpisodeInfo, key: EpisodeKey, **fields: object) -> Episode:

@@ -35,6 +35,12 @@ class EvaluateParams(rollouts.RolloutParams):
         description="Also render every so many steps. Leave empty to record just what the policy sees.",
         advanced=True,
     )
+    ignore_mismatch: bool = field(
+        False,
+        title="Play even if the preflight finds a mismatch",
+        description="For measuring a policy under a shift that you intend.",
+        advanced=True,
+    )
     protocol: Literal["openpi"] = field("openpi", title="Server protocol", advanced=True)
 
 

@@ -36,5 +36,5 @@ class RunKind:
 run_kinds: Registry[RunKind] = Registry(
     "kind of run",
     "rollyard.run_kinds",
-    {name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate")},
+    {name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate", "replay", "latents")},
 )

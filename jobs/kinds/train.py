@@ -13,6 +13,8 @@ from jobs.params import NOT_A_FLAG, STEP_MARK, EpisodeCount, Line, NewName, Para
 from policies.registry import find_preset
 
 MAX_CHECKPOINTS_PER_RUN = 200
+# The parameters that have no effect on the weights.
+BOOKKEEPING = ("name", "save_every", "validate_on", "validation_episodes")
 
 TrainingSteps = Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG]
 _PRESETS_OWN = "Leave empty for the preset's own."

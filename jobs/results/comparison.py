@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 from jobs.errors import Refused
+from jobs.kinds.train import BOOKKEEPING
 from jobs.models import Run
-from jobs.results import fingerprints, scenes, statistics
+from jobs.results import fingerprints, leaderboard, scenes, statistics
 from jobs.results.leaderboard import Row
 from jobs.results.scenes import Pairing
 
+MOST_AT_ONCE = 4
 # Where the observed gap is smaller than this, the advice on scenes is for finding a gap of this size.
 SMALLEST_GAP_OF_INTEREST = 0.05
 
@@ -33,6 +36,10 @@ class Duel:
     @property
     def gap_to_find(self) -> float:
         return max(abs(self.pairing.difference or 0), SMALLEST_GAP_OF_INTEREST)
+
+    @property
+    def gap_in_words(self) -> str:
+        return _gap_in_words(self.gap_to_find, self.a.metric)
 
     @property
     def fresh_scenes_per_task(self) -> int | None:
@@ -61,6 +68,38 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
     return [Row([run], by_run[run.pk], metric) for run in runs]
 
 
+def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
+    """The leaderboard's row for each run. Two runs of one row are kept apart, and so are unfinished runs."""
+    alone = rows_of(runs)
+    if len({leaderboard.row_key(run) for run in runs}) < len(runs) or runs[0].benchmark is None:
+        return alone
+    wanted = {(leaderboard.row_key(run), fingerprints.digest(run.fingerprint)) for run in runs}
+    counted = leaderboard.counted_runs(runs[0].benchmark, runs[0].split)
+    kin = [run for run in counted if (leaderboard.row_key(run), fingerprints.digest(run.fingerprint)) in wanted]
+    pooled = leaderboard.make_rows(kin, alone[0].metric)
+    return [next((row for row in pooled if own.run in row.runs), own) for own in alone]
+
+
+def differing_settings(rows: Sequence[Row]) -> list[tuple[str, list[Any]]]:
+    """(setting, a value per row) for the config and lineage in which the rows differ."""
+    described = [_settings(row) for row in rows]
+    names = dict.fromkeys(name for settings in described for name in settings)
+    table = [(name, [settings.get(name) for settings in described]) for name in names]
+    return [(name, values) for name, values in table if any(value != values[0] for value in values)]
+
+
+def _settings(row: Row) -> dict[str, Any]:
+    settings: dict[str, Any] = {"sees privileged state": row.run.privileged, "repeatable": row.run.repeatable}
+    if checkpoint := row.checkpoint:
+        info, lineage = checkpoint.info, checkpoint.info["lineage"]
+        training = {name: value for name, value in lineage.get("params", {}).items() if name not in BOOKKEEPING}
+        settings |= {"training run": lineage.get("run"), "training step": checkpoint.step}
+        settings |= {"planned steps" if name == "steps" else name: value for name, value in training.items()}
+        settings |= {"dataset_episodes": lineage.get("dataset_episodes"), "parameters": info["parameters"]}
+        settings |= info["config"] | {"validation loss": checkpoint.validation_loss}
+    return {name.replace("_", " "): value for name, value in (settings | row.run.execution).items()}
+
+
 def duels(rows: Sequence[Row]) -> list[Duel]:
     couples = list(combinations(rows, 2))
     pairings = [scenes.pair_up(a.scenes, b.scenes, a.metric) for a, b in couples]
@@ -86,14 +125,14 @@ def verdict(rows: Sequence[Row], found: Sequence[Duel]) -> str:
     return f"These scenes cannot separate {_listed(unbeaten)}, but {behind}."
 
 
-def gap_in_words(gap: float, metric: str) -> str:
+def _gap_in_words(gap: float, metric: str) -> str:
     return f"{100 * gap:.3g} points" if metric == scenes.SUCCESS else f"{gap:.3g} in score"
 
 
 def _verdict_on_two(duel: Duel) -> str:
     pairing = duel.pairing
     ahead, behind = (duel.a, duel.b) if (pairing.difference or 0) >= 0 else (duel.b, duel.a)
-    gap = gap_in_words(abs(pairing.difference or 0), duel.a.metric)
+    gap = _gap_in_words(abs(pairing.difference or 0), duel.a.metric)
     if duel.settled:
         return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared scenes."
     opening = f"These {pairing.pairs} scenes cannot separate {duel.a.name} and {duel.b.name}"

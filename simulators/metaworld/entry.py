@@ -36,4 +36,5 @@ ENTRY = SimulatorEntry(
         "mt50": Suite(tuple(INSTRUCTIONS), "All fifty Meta-World tasks."),
     },
     has_expert=True,
+    replay_config={"resolution": 480, "quality": "high"},
 )

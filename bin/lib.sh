@@ -1,0 +1,69 @@
+# Shared by bin/start, bin/test and .ci/run. Source it; it leaves the working directory alone.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+VENV=$ROOT/.venv
+
+say() { printf '%s\n' "$*" >&2; }
+
+# Installs Debian packages if that needs no password. Otherwise prints the line that would, and fails.
+install_packages() {
+  local as_root=()
+  if [ "$(id -u)" != 0 ]; then as_root=(sudo -n); fi
+  if command -v apt-get >/dev/null && ${as_root[@]+"${as_root[@]}"} true 2>/dev/null; then
+    say "Installing $*…"
+    ${as_root[@]+"${as_root[@]}"} sh -c \
+      'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"' \
+      sh "$@" >/dev/null && return
+  fi
+  say "Rollyard needs system packages that this script cannot install. On Debian or Ubuntu, run:"
+  say "  sudo apt-get install -y $*"
+  return 1
+}
+
+find_python() {
+  local candidate
+  for candidate in ${PYTHON:-python3.11 python3.12 python3.13 python3}; do
+    if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      printf '%s\n' "$candidate"
+      return
+    fi
+  done
+  say "Rollyard needs Python 3.11 or later. Install it, or name it in PYTHON."
+  return 1
+}
+
+# Builds .venv from the given requirements file, and again whenever the pins change.
+ensure_venv() {
+  local stamp=$VENV/.installed-$1 pins python
+  pins=$(cat "$ROOT"/requirements*.txt "$ROOT/pyproject.toml" <(echo "$ROOT") | cksum)
+  if [ "$(cat "$stamp" 2>/dev/null)" = "$pins" ]; then return; fi
+  if [ ! -x "$VENV/bin/pip" ]; then
+    python=$(find_python)
+    "$python" -c 'import ensurepip' 2>/dev/null || install_packages "$(basename "$python")-venv"
+    "$python" -m venv "$VENV"
+  fi
+  say "Installing Python packages into .venv. The first time takes a few minutes…"
+  "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1" --editable "$ROOT" >&2
+  printf '%s\n' "$pins" >"$stamp"
+}
+
+# Exports a MUJOCO_GL that draws, installing Mesa if none does.
+ensure_renderer() {
+  local backend
+  if ! backend=$("$VENV/bin/python" -m simulators.gl 2>/dev/null); then
+    if [ -z "${MUJOCO_GL:-}" ]; then install_packages libegl1 libgl1 libgl1-mesa-dri libosmesa6; fi
+    backend=$("$VENV/bin/python" -m simulators.gl)
+  fi
+  export MUJOCO_GL=$backend
+}
+
+# The tests drive a real Redis, a real browser and OpenPI's own client.
+ensure_test_tools() {
+  ensure_venv requirements-dev.txt
+  ensure_renderer
+  command -v redis-server >/dev/null || command -v valkey-server >/dev/null || install_packages redis-server
+  command -v "${CHROMIUM:-chromium}" >/dev/null || install_packages chromium
+  # These pin versions that conflict with ours, and the parts that the tests use need only what is already here.
+  "$VENV/bin/python" -c 'from importlib.metadata import version; version("openpi-client"), version("positronic")' \
+    2>/dev/null || "$VENV/bin/python" -m pip install --quiet --no-deps openpi-client==0.1.2 positronic==0.4.1 >&2
+}

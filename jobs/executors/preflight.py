@@ -1,0 +1,63 @@
+"""Runs the preflight before an evaluation's first episode, and keeps its findings on the run."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from episodes.keys import EpisodeKey
+from jobs import storage
+from jobs.executors.stage import PolicyStage
+from jobs.rollout.loop import EpisodePlan
+from policies import preflight
+from policies.base import Observation
+from policies.profile import TrainingProfile
+from policies.serving.remote import RemotePolicy
+from simulators import wire
+from simulators.client import EnvClient, SimulatorError
+
+_SCENES = 3  # each costs the building of a task
+
+
+def run_preflight(
+    env: EnvClient, stage: PolicyStage, tasks: Sequence[str], plan_for: Callable[[EpisodeKey], EpisodePlan]
+) -> list[dict[str, Any]]:
+    """The checks as plain data. The expert and `zero` see nothing, so they get none."""
+    if not isinstance(policy := stage.policy, RemotePolicy):
+        return []
+    trained = policy.advertisement.specs if policy.advertisement else None
+    profile = TrainingProfile.load(storage.local_path(stage.checkpoint.path)) if stage.checkpoint else None
+    prompts = {
+        task[wire.NAME]: task[wire.PROMPT] for task in env.tasks() if task[wire.NAME] in tasks and wire.PROMPT in task
+    }
+    seen = set(profile.prompts) if profile else set()
+    starts = []
+    try:
+        # Tasks that the policy knows come first, because only they can show a definite mismatch.
+        for task in reversed(
+            sorted(tasks, key=lambda task: prompts.get(task) not in seen)[: _SCENES if profile else 1]
+        ):
+            start = env.reset(plan_for(EpisodeKey(task=task, split="train", seed=0, index=0)).token())
+            frame = env.observe(start.specs.camera_names)
+            starts.insert(0, Observation(0, start.prompt, frame.state, frame.images))
+    except SimulatorError as error:
+        return [asdict(preflight.Check("All", "unchecked", str(error)))]
+    checks, pairs = preflight.check_data(
+        profile, trained, starts, [*prompts.values(), *(each.prompt for each in starts)]
+    )
+    pictures = {
+        f"Image: {camera}": {"live": _data_url(pair.live), "training": _data_url(pair.training)}
+        for camera, pair in pairs.items()
+    }
+    every_check = [*checks, *preflight.check_specs(trained, start.specs)]
+    return [asdict(check) | pictures.get(check.name, {}) for check in every_check]
+
+
+def _data_url(pixels: np.ndarray) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=92, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

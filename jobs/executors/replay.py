@@ -1,0 +1,74 @@
+"""Renders and stores replays."""
+
+import logging
+from pathlib import Path
+
+from episodes.recording import Recording, video_file
+from episodes.video import VideoWriter
+from jobs import storage
+from jobs.claims import Claim
+from jobs.errors import RunFailed
+from jobs.executors.base import Executor
+from jobs.executors.stage import SimulatorStage
+from jobs.models import Benchmark, Episode, Replay, Run
+from jobs.rollout.replay import ReplayDiverged, replay_frames
+from simulators.client import EnvClient, SimulatorLost
+from simulators.registry import simulators
+
+logger = logging.getLogger(__name__)
+
+_STEPS_PER_REPORT = 5
+
+
+class ReplayExecutor(Executor):
+    _stage: SimulatorStage | None = None
+    _benchmark: Benchmark | None = None
+
+    def execute(self, claim: Claim) -> None:
+        wanted = Episode.objects.filter(pk=claim.item.payload["episode"], replay=None)
+        episode = wanted.select_related("run__benchmark").first()
+        if episode is None or episode.run.benchmark is None:
+            with claim.committing():
+                logger.info("%s has been deleted or has its replay by now", claim.item.key)
+            return
+        folder = self.scratch / claim.token
+        try:
+            cameras = self._render(claim, self._env(episode.run.benchmark), episode, folder)
+        except SimulatorLost:
+            self.close()
+            raise
+        except ReplayDiverged as error:
+            raise RunFailed(f"Episode {episode.pk} ({episode}) cannot be replayed. {error}") from error
+        with claim.storing(folder) as (path, size), claim.committing() as run:
+            if wanted.exists():
+                Replay.objects.create(episode=episode, run=run, path=path, bytes=size, cameras=cameras)
+        logger.info("Replayed %s: all %s states match the recording", episode, episode.steps + 1)
+
+    def close(self) -> None:
+        if self._stage is not None:
+            self._stage.close()
+
+    def _env(self, benchmark: Benchmark) -> EnvClient:
+        if self._stage is None or benchmark != self._benchmark:
+            self.close()
+            config = {**benchmark.config, **simulators.get(benchmark.simulator).replay_config}
+            self._stage, self._benchmark = SimulatorStage(benchmark.simulator, config), benchmark
+        return self._stage.client
+
+    def _render(self, claim: Claim, env: EnvClient, episode: Episode, folder: Path) -> list[str]:
+        recording = Recording(storage.local_path(episode.path))
+        alone = self.run.items.count() == 1
+        writers: dict[str, VideoWriter] = {}
+        for step, images in enumerate(replay_frames(env, recording)):
+            for camera, pixels in images.items():
+                if camera not in writers:
+                    height, width, _ = pixels.shape
+                    path, control_dt = folder / video_file(camera), recording.specs.control_dt
+                    writers[camera] = VideoWriter(path, height, width, control_dt, lossless=False)
+                writers[camera].add(step, pixels)
+            if alone and step % _STEPS_PER_REPORT == 0:
+                with claim.writing():
+                    Run.objects.filter(pk=self.run.pk).update(progress=step / (episode.steps + 1))
+        for writer in writers.values():
+            writer.close()
+        return list(writers)

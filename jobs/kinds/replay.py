@@ -1,0 +1,56 @@
+"""`replay`: renders recorded episodes again at every step, in high quality."""
+
+from typing import Any
+
+from jobs.errors import BadParameters
+from jobs.kinds.registry import Plan, RunKind
+from jobs.models import Episode, Run, WorkItem
+from jobs.params import IdList, Params, field
+
+
+class ReplayParams(Params):
+    episodes: IdList = field(title="Episodes", description="Their ids, such as 12,13.", max_length=500)
+
+
+def item_key(episode_id: int) -> str:
+    return f"episode {episode_id}"
+
+
+def pending_replay(episode: Episode) -> Run | None:
+    return Run.objects.filter(
+        kind="replay",
+        status__in=Run.ACTIVE,
+        items__key=item_key(episode.pk),
+        items__status__in=[WorkItem.Status.PENDING, WorkItem.Status.CLAIMED],
+    ).first()
+
+
+def plan(params: ReplayParams) -> Plan:
+    episodes = Episode.objects.filter(pk__in=params.episodes)
+    if unknown := set(params.episodes) - set(episodes.values_list("pk", flat=True)):
+        raise BadParameters({"episodes": f"There is no episode {min(unknown)}."})
+    wanted = list(
+        episodes.filter(replay=None, steps__gt=0, run__benchmark__isnull=False).order_by("run_id", "task", "pk")
+    )
+    if not wanted:
+        raise BadParameters({"episodes": "Each of these already has a replay, or has no steps from a simulator."})
+    return Plan(
+        title=f"Replay {wanted[0] if len(wanted) == 1 else f'{len(wanted)} episodes'}",
+        params=params,
+        items={item_key(episode.pk): {"episode": episode.pk} for episode in wanted},
+    )
+
+
+def finish(run: Run) -> dict[str, Any]:
+    return {"replays": run.replays.count()}
+
+
+KIND = RunKind(
+    title="Replay",
+    description="Render recorded episodes again at every step, in high quality.",
+    params=ReplayParams,
+    plan=plan,
+    executor="jobs.executors.replay:ReplayExecutor",
+    finish=finish,
+    in_menu=False,
+)

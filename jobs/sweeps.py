@@ -1,0 +1,113 @@
+"""Launches many evaluations as one group: a sweep, a leaderboard's missing cells, or a rematch on fresh scenes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import Max
+
+from jobs.errors import BadParameters, Refused
+from jobs.launching import launch
+from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
+from jobs.params import EXPERT, ZERO, EpisodeCount, Line, Params, PolicyName, Seed, StepLimit, field, validate
+from jobs.results.leaderboard import Board
+from simulators.registry import simulators
+
+MAX_RUNS_PER_GROUP = 500
+
+# An evaluation's parameters that say which scenes are played and how; the others say who plays.
+_SCENE_PARAMS = ("benchmark", "episodes", "seed", "max_steps", "split", "delay")
+
+
+class SweepParams(Params):
+    policies: list[PolicyName] = field(title="Policies", choices="policy")
+    benchmarks: list[Line] = field(title="Benchmarks", choices="benchmark")
+    episodes: EpisodeCount = field(20, title="Episodes per task")
+    seed: Seed = field(0, title="Seed", advanced=True)
+    split: Literal["test", "validation"] = field("test", title="Split", advanced=True)
+    max_steps: StepLimit | None = field(
+        None, title="Step limit", description="Empty keeps each benchmark's own.", advanced=True
+    )
+
+
+@dataclass(frozen=True)
+class MissingCell:
+    policy: str
+    params: dict[str, Any]
+
+
+def launch_sweep(values: Mapping[str, Any], *, owner: User | None = None) -> Group:
+    params = validate(SweepParams, values)
+    policies, benchmarks = list(dict.fromkeys(params.policies)), list(dict.fromkeys(params.benchmarks))
+    if empty := [name for name, chosen in (("policies", policies), ("benchmarks", benchmarks)) if not chosen]:
+        raise BadParameters(dict.fromkeys(empty, "Choose at least one."))
+    common = params.model_dump(exclude={"policies", "benchmarks"})
+    cells = [{**common, "policy": policy, "benchmark": benchmark} for benchmark in benchmarks for policy in policies]
+    try:
+        return launch_evaluations(f"Sweep of {len(policies)} × {len(benchmarks)}", cells, owner)
+    except BadParameters as error:
+        plural = {"policy": "policies", "benchmark": "benchmarks"}
+        raise BadParameters({plural.get(name, name): message for name, message in error.errors.items()}) from error
+
+
+@transaction.atomic
+def launch_evaluations(name: str, cells: Sequence[Mapping[str, Any]], owner: User | None) -> Group:
+    """All of them, or none."""
+    if len(cells) > MAX_RUNS_PER_GROUP:
+        raise BadParameters({"policy": f"That makes {len(cells)} runs; a group takes at most {MAX_RUNS_PER_GROUP}."})
+    group = Group.objects.create(name=name)
+    for params in cells:
+        launch("evaluate", params, owner=owner, group=group)
+    return group
+
+
+def missing_cells(benchmark: Benchmark, board: Board, checkpoints: Sequence[Checkpoint]) -> list[MissingCell]:
+    """Evaluations that would give the baselines, the checkpoints and the board's own rows its most-played scenes."""
+    finished = [run for row in board.rows for run in row.runs if run.status == Run.Status.SUCCEEDED]
+    if not finished:
+        return []
+    model = max(finished, key=lambda run: (sum(_covers(other, run) for other in finished), run.params["episodes"]))
+    scenes = {name: model.params[name] for name in _SCENE_PARAMS}
+    underway = benchmark.runs.filter(kind="evaluate", status__in=Run.ACTIVE)
+    present = {run.policy for run in (*finished, *underway) if _covers(run, model) and _same_rules(run, model)}
+    with_expert = simulators.get(benchmark.simulator).has_expert and not scenes["delay"]
+    own_rows = [row.checkpoint for row in board.rows if row.checkpoint]
+    wanted = [*[EXPERT] * with_expert, ZERO, *(checkpoint.name for checkpoint in (*own_rows, *checkpoints))]
+    return [
+        MissingCell(policy, {**scenes, "policy": policy}) for policy in dict.fromkeys(wanted) if policy not in present
+    ]
+
+
+def checkpoints_for(benchmark: Benchmark) -> list[Checkpoint]:
+    """The last checkpoint of each training whose data had one of the benchmark's tasks."""
+    return [
+        checkpoint
+        for checkpoint in Checkpoint.objects.filter(archived=False)
+        .select_related("dataset", "run")
+        .order_by("-pk")[:200]
+        if checkpoint.dataset and not checkpoint.dataset.task_counts.keys().isdisjoint(benchmark.tasks)
+        if checkpoint.run is None or checkpoint.run.params.get("name") == checkpoint.name
+    ]
+
+
+def launch_rematch(runs: Sequence[Run], episodes: int, owner: User | None) -> Group:
+    """The same policies under the same rules, with a seed that no run has used."""
+    used = [Episode.objects.aggregate(most=Max("seed", default=0))["most"]]
+    used += [run.params.get("seed", 0) for run in Run.objects.filter(status__in=Run.ACTIVE)]
+    seed = (max(used) + 1) % 2**31
+    try:
+        cells = [{**run.params, "episodes": episodes, "seed": seed} for run in runs]
+        return launch_evaluations("Rematch on fresh scenes", cells, owner)
+    except BadParameters as error:
+        raise Refused(f"The rematch cannot be launched. {error}") from error
+
+
+def _covers(run: Run, model: Run) -> bool:
+    return run.params["seed"] == model.params["seed"] and run.params["episodes"] >= model.params["episodes"]
+
+
+def _same_rules(run: Run, model: Run) -> bool:
+    """A finished run is on the board, so its fingerprint has already said so."""
+    return not run.active or all(run.params[name] == model.params[name] for name in ("max_steps", "split", "delay"))

@@ -1,0 +1,66 @@
+// Line charts in the page's own colours, drawn by Plotly.
+import { resolveColour } from "./page.js";
+
+// Plotly reads a subset of HTML in names.
+const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%", "&#37;");
+
+/** An exponential moving average, corrected for its empty start. */
+function smoothed(values, weight) {
+  let average = 0;
+  return values.map((value, place) => (average = weight * average + (1 - weight) * value) / (1 - weight ** (place + 1)));
+}
+
+function traces(series, chart, smoothing) {
+  const { x, y, intervals, band, best } = series;
+  const color = resolveColour(series.colour);
+  const name = asText(series.name);
+  const faint = { x, legendgroup: name, showlegend: false, hoverinfo: "skip", mode: "lines" };
+  const main = { x, y, name, legendgroup: name, line: { color, width: 2, dash: series.dash }, marker: { color, size: 6 } };
+  main.mode = intervals || x.length < 3 ? "lines+markers" : "lines";
+  const drawn = [main];
+  if (chart.smooth && smoothing) {
+    main.y = smoothed(y, smoothing);
+    drawn.unshift({ ...faint, y, opacity: 0.25, line: { color, width: 1 } });
+  }
+  if (intervals) {
+    const distance = (end) => intervals.map((interval, place) => Math.abs((interval?.[end] ?? y[place]) - y[place]));
+    main.error_y = { type: "data", array: distance(1), arrayminus: distance(0), color: `${color}77`, thickness: 1, width: 3 };
+  }
+  if (band) {
+    const edge = { ...faint, line: { width: 0 } };
+    drawn.unshift({ ...edge, y: band[0] }, { ...edge, y: band[1], fill: "tonexty", fillcolor: `${color}22` });
+  }
+  if (best !== undefined) {
+    const marker = { symbol: "star", size: 15, color };
+    drawn.push({ ...faint, x: [x[best]], y: [y[best]], mode: "markers+text", marker, text: "best", textposition: "bottom left", cliponaxis: false });
+  }
+  return drawn;
+}
+
+/** chart: {series: [{name, colour, x, y, intervals?, band?, best?, dash?}], log?, percent?, smooth?, rule?}. */
+export function drawChart(node, chart, smoothing = 0) {
+  const [muted, line, panel, text] = ["muted", "line", "panel", "text"].map((name) => resolveColour(`var(--${name})`));
+  const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
+  const rule = { type: "line", xref: "paper", x0: 0, x1: 1, y0: chart.rule, y1: chart.rule, line: { color: muted, width: 1, dash: "dot" } };
+  const yaxis = chart.log
+    ? { type: "log", dtick: "D2", tickformat: "~g", hoverformat: ".3~g" }
+    : chart.percent
+      ? { range: [-0.04, 1.06], tickformat: ".0%" }
+      : { rangemode: "tozero", tickformat: "~g", hoverformat: ".3~g" };
+  const layout = {
+    margin: { t: 12, r: 20, b: 36, l: 52 },
+    paper_bgcolor: panel,
+    plot_bgcolor: panel,
+    font: { family: getComputedStyle(node).fontFamily, size: 12, color: muted },
+    hovermode: "x unified",
+    hoverlabel: { bgcolor: panel, bordercolor: line, font: { color: text } },
+    showlegend: chart.series.length > 1,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    xaxis: { ...axis, rangemode: "tozero", title: { text: "step", standoff: 4, font: { size: 12 } } },
+    yaxis: { ...axis, ...yaxis },
+    shapes: chart.rule === undefined ? [] : [rule],
+    uirevision: "kept", // a zoom survives new data
+  };
+  const data = chart.series.flatMap((series) => traces(series, chart, smoothing));
+  return Plotly.react(node, data, layout, { displayModeBar: false, responsive: true });
+}

@@ -1,0 +1,75 @@
+// The plots under an episode's videos. All span the same steps, so one cursor runs through them.
+import { element, resolveColour, seriesColour, swatch } from "./page.js";
+
+const SVG = "http://www.w3.org/2000/svg";
+const MOST_READOUTS = 8;
+
+function drawing(steps, paths) {
+  const svg = document.createElementNS(SVG, "svg");
+  svg.setAttribute("viewBox", `0 0 ${Math.max(steps, 1)} 1`);
+  svg.setAttribute("preserveAspectRatio", "none");
+  for (const [commands, colour] of paths) {
+    const path = svg.appendChild(document.createElementNS(SVG, "path"));
+    path.setAttribute("d", commands);
+    path.style.stroke = colour;
+  }
+  return svg;
+}
+
+function track(title, labels, picture, tall = true) {
+  const strip = element("div", { className: tall ? "strip tall" : "strip" }, picture);
+  const node = element("div", { className: "track" }, element("div", { className: "label" }, title, ...labels), strip);
+  node.dataset.track = title;
+  return node;
+}
+
+function linesTrack({ title, names, lines }, steps) {
+  const values = lines.flat().filter((value) => value !== null);
+  const low = values.reduce((a, b) => Math.min(a, b), Infinity);
+  const span = values.reduce((a, b) => Math.max(a, b), -Infinity) - low || 1;
+  const paths = lines.map((line, place) => {
+    const points = line.map((value, step) =>
+      value === null ? "" : `${step && line[step - 1] !== null ? "L" : "M"}${step} ${0.96 - (0.92 * (value - low)) / span}`);
+    return [points.join(""), seriesColour(place)];
+  });
+  const readouts = names.slice(0, MOST_READOUTS).map(() => element("output"));
+  const labels = readouts.map((readout, place) =>
+    element("div", {}, swatch(seriesColour(place)), element("span", { className: "title" }, names[place]), readout));
+  const update = (step) => readouts.forEach((readout, place) => (readout.value = lines[place][step]?.toFixed(2) ?? "–"));
+  return { node: track(title, labels, drawing(steps, paths)), update };
+}
+
+function marksTrack(title, marks, colour, steps) {
+  return { node: track(title, [], drawing(steps, [[marks.map((step) => `M${step} 0V1`).join(""), colour]]), false) };
+}
+
+function latentTrack(latents, steps) {
+  const canvas = element("canvas", { width: Math.min(Math.max(steps, 1), 4096), height: latents.columns[0].length });
+  const paint = () => {
+    const context = canvas.getContext("2d");
+    const x = (step) => Math.round((step / Math.max(steps, 1)) * canvas.width);
+    context.clearRect(0, 0, canvas.width, canvas.height);
+    context.fillStyle = resolveColour("var(--accent)");
+    latents.columns.forEach((column, place) => {
+      const left = x(latents.steps[place]);
+      column.forEach((value, row) => {
+        context.globalAlpha = value;
+        context.fillRect(left, row, x(latents.steps[place + 1] ?? steps) - left, 1);
+      });
+    });
+  };
+  paint();
+  addEventListener("themechange", paint);
+  const note = element("div", {}, `the ${canvas.height} of ${latents.width} values that move most`);
+  return { node: track("Latent", [note], canvas) };
+}
+
+/** Returns tracks as {node, update(step)?}. */
+export function buildTracks({ steps, plots, replans, goalMet, latents }) {
+  return [
+    replans?.length && marksTrack("Replans", replans, "var(--muted)", steps),
+    goalMet?.length && marksTrack("Goal met", goalMet, "var(--good)", steps),
+    ...plots.map((plot) => linesTrack(plot, steps)),
+    latents && latentTrack(latents, steps),
+  ].filter(Boolean);
+}

@@ -1,0 +1,188 @@
+"""The JSON API under /api/v1/. webapp.access has already checked the sign-in."""
+
+from typing import Annotated, Any, Literal, Union
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from ninja import Field, NinjaAPI, Schema, Status
+from ninja.errors import ValidationError
+from ninja.pagination import LimitOffsetPagination, paginate
+from ninja.security import HttpBearer, SessionAuth
+from pydantic import ConfigDict, TypeAdapter
+
+from jobs import benchmarks, launching, lifecycle
+from jobs.errors import BadParameters, Refused
+from jobs.kinds.registry import run_kinds
+from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run
+from jobs.results import comparison, leaderboard
+from webapp.access import member
+from webapp.api import schemas
+from webapp.api.schemas import Problem, RunOut
+
+Id = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Token(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> User:
+        return member(request)
+
+
+class Page(LimitOffsetPagination):
+    class Input(Schema):
+        limit: int = Field(1000, ge=1, le=10_000)
+        offset: int = Field(0, ge=0, lt=2**31)
+
+
+api = NinjaAPI(title="Rollyard", version="1", urls_namespace="api", docs_url=None, auth=[Token(), SessionAuth()])
+
+
+@api.exception_handler(BadParameters)
+def bad_parameters(request: HttpRequest, error: Any) -> HttpResponse:
+    return api.create_response(request, {"detail": str(error), "errors": error.errors}, status=422)
+
+
+@api.exception_handler(ValidationError)
+def bad_request(request: HttpRequest, error: Any) -> HttpResponse:
+    return bad_parameters(request, BadParameters({str(item["loc"][-1]): f"{item['msg']}." for item in error.errors}))
+
+
+@api.exception_handler(Refused)
+def refused(request: HttpRequest, error: Any) -> HttpResponse:
+    return api.create_response(request, {"detail": str(error)}, status=409)
+
+
+@api.exception_handler(Http404)
+def not_found(request: HttpRequest, error: Any) -> HttpResponse:
+    return api.create_response(request, {"detail": str(error)}, status=404)
+
+
+def _params_schema() -> dict[str, Any]:
+    models = tuple(kind.params for kind in run_kinds.load_all()[0].values())
+    either: Any = Union[models]  # noqa: UP007 (built at run time)
+    return {"anyOf": list(TypeAdapter(either).json_schema()["$defs"].values())}
+
+
+class RunIn(Schema):
+    model_config = ConfigDict(extra="forbid")
+
+    kind: str = Field(json_schema_extra={"examples": [*run_kinds.names()]})
+    params: dict[str, Any] = Field(default_factory=dict, json_schema_extra=_params_schema())
+
+
+@api.post("runs", response={201: RunOut, 422: Problem})
+def launch_run(request: HttpRequest, body: RunIn) -> Status[Run]:
+    return Status(201, launching.launch(body.kind, body.params, owner=member(request)))
+
+
+@api.get("runs", response=list[RunOut])
+@paginate(Page)
+def list_runs(request: HttpRequest, kind: str | None = None, status: Run.Status | None = None) -> QuerySet[Run]:
+    return Run.objects.filter(**_given(kind=kind, status=status)).prefetch_related("needs").order_by("-pk")
+
+
+@api.get("runs/{int:run_id}", response=RunOut)
+def get_run(request: HttpRequest, run_id: Id) -> Run:
+    return get_object_or_404(Run, pk=run_id)
+
+
+@api.post("runs/{int:run_id}/cancel", response={200: RunOut, 409: Problem})
+def cancel_run(request: HttpRequest, run_id: Id) -> Run:
+    lifecycle.cancel(get_run(request, run_id))
+    return get_run(request, run_id)
+
+
+@api.post("runs/{int:run_id}/retry", response={200: RunOut, 409: Problem})
+def retry_run(request: HttpRequest, run_id: Id) -> Run:
+    lifecycle.retry(get_run(request, run_id))
+    return get_run(request, run_id)
+
+
+@api.post("runs/{int:run_id}/clone", response={201: RunOut, 422: Problem})
+def clone_run(request: HttpRequest, run_id: Id) -> Status[Run]:
+    run = get_run(request, run_id)
+    return Status(201, launching.launch(run.kind, lifecycle.cloned_params(run), owner=member(request)))
+
+
+@api.get("runs/{int:run_id}/log", response=list[schemas.LogLineOut])
+@paginate(Page)
+def list_log(request: HttpRequest, run_id: Id, after: Id = 0) -> QuerySet[LogLine]:
+    return get_run(request, run_id).log.filter(pk__gt=after).order_by("pk")
+
+
+@api.get("runs/{int:run_id}/metrics", response=list[schemas.MetricPointOut])
+@paginate(Page)
+def list_metrics(request: HttpRequest, run_id: Id, name: str | None = None) -> QuerySet[MetricPoint]:
+    return get_run(request, run_id).metrics.filter(**_given(name=name)).order_by("name", "step")
+
+
+@api.get("episodes", response=list[schemas.EpisodeOut])
+@paginate(Page)
+def list_episodes(
+    request: HttpRequest,
+    run: Id | None = None,
+    dataset: str | None = None,
+    task: str | None = None,
+    outcome: Literal["success", "failure", "error"] | None = None,
+) -> QuerySet[Episode]:
+    filters = _given(
+        run=None if run is None else get_run(request, run), datasets__name=dataset, task=task, outcome=outcome
+    )
+    return Episode.objects.filter(**filters).order_by("run_id", "task", "index", "sample")
+
+
+@api.get("episodes/{int:episode_id}", response=schemas.EpisodeOut)
+def get_episode(request: HttpRequest, episode_id: Id) -> Episode:
+    return get_object_or_404(Episode, pk=episode_id)
+
+
+@api.get("datasets", response=list[schemas.DatasetOut])
+@paginate(Page)
+def list_datasets(request: HttpRequest) -> QuerySet[Dataset]:
+    return Dataset.objects.order_by("-pk")
+
+
+@api.get("checkpoints", response=list[schemas.CheckpointOut])
+@paginate(Page)
+def list_checkpoints(request: HttpRequest) -> QuerySet[Checkpoint]:
+    return Checkpoint.objects.select_related("dataset").order_by("-pk")
+
+
+@api.get("benchmarks", response=list[schemas.BenchmarkOut])
+@paginate(Page)
+def list_benchmarks(request: HttpRequest) -> QuerySet[Benchmark]:
+    return Benchmark.objects.order_by("name")
+
+
+@api.get("leaderboard", response={200: schemas.LeaderboardOut, 422: Problem})
+def get_leaderboard(request: HttpRequest, benchmark: str) -> dict[str, Any]:
+    found = benchmarks.find(benchmark)
+    groups = [
+        {
+            "fingerprint": board.fingerprint,
+            "differences": board.differences,
+            "rows": [schemas.RowOut.fields_of(row) for row in board.rows],
+        }
+        for board in leaderboard.boards(found)
+    ]
+    return {"benchmark": found.name, "metric": found.metric, "groups": groups}
+
+
+@api.get("compare", response={200: schemas.ComparisonOut, 409: Problem})
+def compare_runs(request: HttpRequest, a: Id, b: Id) -> dict[str, Any]:
+    rows = comparison.rows_of([get_run(request, a), get_run(request, b)])
+    (duel,) = comparison.duels(rows)
+    pairing = duel.pairing
+    return {
+        **{name: getattr(pairing, name) for name in ("pairs", "errors_a", "errors_b", "difference", "interval")},
+        "only_a": len(pairing.won_by_a),
+        "only_b": len(pairing.won_by_b),
+        "p_value": duel.p_value,
+        "verdict": comparison.verdict(rows, [duel]),
+        "fresh_scenes": duel.fresh_scenes,
+    }
+
+
+def _given(**filters: Any) -> dict[str, Any]:
+    return {name: value for name, value in filters.items() if value is not None}

@@ -1,0 +1,197 @@
+"""The JSON that the API and `rollyard launch` return."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from django.urls import reverse
+from ninja import Field, Schema
+
+from jobs.models import Checkpoint, Episode, Run
+from jobs.results import scenes
+from jobs.results.leaderboard import Row
+
+
+class Problem(Schema):
+    detail: str
+    errors: dict[str, str] = Field(default_factory=dict, description="Field → what is wrong with it.")
+
+
+class RunOut(Schema):
+    id: int
+    kind: str
+    title: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    params: dict[str, Any]
+    result: dict[str, Any]
+    error: str | None
+    warnings: list[str]
+    progress: float
+    seconds_remaining: float | None
+    waiting_for: list[str]
+    group_id: int | None
+    fingerprint: dict[str, Any]
+    repeatable: bool
+    preflight: list[dict[str, Any]]
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    download_url: str
+
+    @staticmethod
+    def resolve_error(run: Run) -> str | None:
+        return run.error or None
+
+    @staticmethod
+    def resolve_waiting_for(run: Run) -> list[str]:
+        return [str(output) for output in run.waiting_for()]
+
+    @staticmethod
+    def resolve_download_url(run: Run) -> str:
+        return reverse("run_download", args=[run.pk])
+
+
+class LogLineOut(Schema):
+    id: int
+    created_at: datetime
+    text: str
+
+
+class MetricPointOut(Schema):
+    name: str
+    step: int
+    value: float
+
+
+class EpisodeOut(Schema):
+    id: int
+    run_id: int
+    task: str
+    split: str
+    seed: int | None
+    index: int
+    outcome: Literal["success", "failure", "error"] | None
+    score: float | None
+    steps: int
+    start_hash: str
+    solved_at_reset: bool
+    error: str | None
+    video_url: str | None
+    download_url: str
+
+    @staticmethod
+    def resolve_outcome(episode: Episode) -> str | None:
+        return episode.outcome or None
+
+    @staticmethod
+    def resolve_error(episode: Episode) -> str | None:
+        return episode.error or None
+
+    @staticmethod
+    def resolve_video_url(episode: Episode) -> str | None:
+        return reverse("episode_video", args=[episode.pk, episode.cameras[0]]) if episode.cameras else None
+
+    @staticmethod
+    def resolve_download_url(episode: Episode) -> str:
+        return reverse("episode_download", args=[episode.pk])
+
+
+class DatasetOut(Schema):
+    id: int
+    name: str
+    run_id: int | None
+    episodes: int = Field(validation_alias="episode_count")
+    frames: int = Field(validation_alias="step_count")
+    tasks: dict[str, int] = Field(validation_alias="task_counts")
+    specs: dict[str, Any]
+    created_at: datetime
+
+
+class CheckpointOut(Schema):
+    id: int
+    name: str
+    run_id: int | None
+    dataset: str | None
+    step: int
+    validation_loss: float | None
+    created_at: datetime
+    download_url: str
+
+    @staticmethod
+    def resolve_dataset(checkpoint: Checkpoint) -> str | None:
+        return checkpoint.dataset.name if checkpoint.dataset else None
+
+    @staticmethod
+    def resolve_download_url(checkpoint: Checkpoint) -> str:
+        return reverse("checkpoint_download", args=[checkpoint.pk])
+
+
+class BenchmarkOut(Schema):
+    id: int
+    name: str
+    description: str
+    simulator: str
+    config: dict[str, Any]
+    tasks: list[str]
+    max_steps: int | None
+    success_rule: str
+    metric: str
+
+
+class RowOut(Schema):
+    policy: str
+    execution: dict[str, Any]
+    rank: int | None
+    partial: bool
+    privileged: bool
+    repeatable: bool
+    runs: list[int]
+    episodes: int
+    successes: int
+    errors: int
+    value: float | None = Field(description="The benchmark's metric: success rate, or mean score.")
+    interval: tuple[float, float] | None = Field(description="95%.")
+    tasks: dict[str, float | None]
+    steps_to_success: float | None
+    action_change: float | None
+    inference_ms: float | None
+
+    @classmethod
+    def fields_of(cls, row: Row) -> dict[str, Any]:
+        shared = ("rank", "partial", "value", "interval", "steps_to_success", "action_change", "inference_ms")
+        return {
+            **{name: getattr(row, name) for name in shared},
+            "policy": row.run.policy,
+            "execution": row.run.execution,
+            "privileged": row.run.privileged,
+            "repeatable": all(run.repeatable for run in row.runs),
+            "runs": [run.pk for run in row.runs],
+            "episodes": len(row.scenes),
+            "successes": row.outcomes["success"],
+            "errors": row.outcomes["error"],
+            "tasks": {task: scenes.estimate(results, row.metric)[0] for task, results in row.by_task.items()},
+        }
+
+
+class BoardOut(Schema):
+    fingerprint: dict[str, Any]
+    differences: list[str] = Field(description="How this group was played otherwise than the first.")
+    rows: list[RowOut]
+
+
+class LeaderboardOut(Schema):
+    benchmark: str
+    metric: str
+    groups: list[BoardOut]
+
+
+class ComparisonOut(Schema):
+    pairs: int = Field(description="Scenes that both runs played.")
+    only_a: int = Field(description="Scenes on which A did better. One where B had an error is not among them.")
+    only_b: int
+    errors_a: int
+    errors_b: int
+    difference: float | None
+    interval: tuple[float, float] | None
+    p_value: float
+    verdict: str
+    fresh_scenes: int | None = Field(description="How many new scenes would settle it, if it is open.")

@@ -1,0 +1,91 @@
+"""Zip files that are streamed as they are read, so a download of any size starts at once."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.template.loader import render_to_string
+from django.utils.http import content_disposition_header
+from zipstream import ZipStream
+
+from episodes import recording
+from jobs import storage
+from jobs.models import Checkpoint, Episode, Run
+from webapp.api.schemas import RunOut
+from webapp.tables import to_csv
+
+Entry = tuple[str, Path | str]  # the name in the zip, and a file or the text itself
+
+_MANIFEST_FIELDS = ("task", "split", "seed", "index", "outcome", "score", "steps", "start_hash", "error", "notes")
+
+
+def zip_response(name: str, entries: Iterable[Entry]) -> StreamingHttpResponse:
+    disposition = content_disposition_header(True, f"{safe_name(name)}.zip") or ""
+    return StreamingHttpResponse(
+        _stream(entries), content_type="application/zip", headers={"Content-Disposition": disposition}
+    )
+
+
+def safe_name(text: str) -> str:
+    """One harmless path component, on any system."""
+    return re.sub(r"[^\w@.-]+", "-", text).strip(".-")[:80] or "unnamed"
+
+
+def episode_name(episode: Episode) -> str:
+    parts = (episode.run.policy or "episode", episode.task, f"{episode.index:03}", episode.outcome or "unjudged")
+    return "_".join([*map(safe_name, parts), f"e{episode.pk}"])
+
+
+def episode_entries(episodes: QuerySet[Episode], title: str) -> Iterator[Entry]:
+    """Each recording in a folder of its own, then a manifest and a page that plays them offline."""
+    manifest: list[dict[str, Any]] = []
+    for episode in episodes.select_related("run").prefetch_related("tags").iterator(chunk_size=200):
+        folder = f"episodes/{episode_name(episode)}"
+        files = list(storage.files_in(episode.path))
+        yield from ((f"{folder}/{name}", file) for name, file in files)
+        manifest.append(
+            {
+                "folder": folder if files else None,  # None: its files are missing from storage
+                "id": episode.pk,
+                "run": episode.run_id,
+                "policy": episode.run.policy,
+                **{name: getattr(episode, name) for name in _MANIFEST_FIELDS},
+                "tags": [tag.name for tag in episode.tags.all()],
+                "videos": {name: f"{folder}/{recording.video_file(name)}" for name in episode.cameras if files},
+            }
+        )
+    if manifest:
+        columns = [name for name in manifest[0] if name not in ("tags", "videos")]
+        yield "manifest.json", json.dumps({"title": title, "episodes": manifest}, indent=1, ensure_ascii=False)
+        yield "manifest.csv", to_csv([columns, *([row[name] for name in columns] for row in manifest)])
+        yield "index.html", render_to_string("episodes/offline.html", {"title": title, "episodes": manifest})
+
+
+def checkpoint_entries(checkpoint: Checkpoint, folder: str = "") -> Iterator[Entry]:
+    for name, file in storage.files_in(checkpoint.path):
+        yield f"{folder}{safe_name(checkpoint.name)}/{name}", file
+
+
+def run_entries(run: Run) -> Iterator[Entry]:
+    yield "run.json", RunOut.from_orm(run).model_dump_json(indent=1)
+    yield from episode_entries(run.episodes.order_by("task", "index"), run.title)
+    for checkpoint in run.checkpoints.order_by("step"):
+        yield from checkpoint_entries(checkpoint, "checkpoints/")
+    if points := list(run.metrics.order_by("name", "step").values_list("name", "step", "value")):
+        yield "metrics.csv", to_csv([("name", "step", "value"), *points])
+    yield "log.txt", "".join(f"{line.created_at:%Y-%m-%d %H:%M:%S} {line.text}\n" for line in run.log.order_by("pk"))
+
+
+def _stream(entries: Iterable[Entry]) -> Iterator[bytes]:
+    archive = ZipStream()  # stored, not deflated: videos and Parquet are compressed already
+    for name, content in entries:
+        if isinstance(content, Path):
+            archive.add_path(content, name)
+        else:
+            archive.add(content.encode(), name)
+        yield from archive.all_files()
+    yield from archive.footer()

@@ -1,0 +1,40 @@
+"""The `rollyard` command."""
+
+import os
+import sys
+
+import django
+from django.core.management import execute_from_command_line
+
+_USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
+
+  up            start web, broker and workers here
+  worker        start a worker
+  launch        start a run
+  link          print a sign-in link
+  token         print an API token
+  serve_policy  serve a checkpoint
+  serve_sim     serve a simulator
+  doctor        check this installation
+
+Django's own commands work too, such as changepassword and shell."""
+
+# These look at or change the schema themselves, or must be able to report that the database is out of reach.
+_WITHOUT_PREPARATION = {"doctor", "help", "makemigrations", "migrate", "showmigrations", "sqlmigrate"}
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
+        print(_USAGE)
+        return
+    os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
+    if sys.argv[1] not in _WITHOUT_PREPARATION:
+        django.setup()
+        from jobs.home import prepare  # models can be imported only after setup
+
+        prepare()
+    execute_from_command_line(["rollyard", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Series for static/js/charts.js, which draws them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from jobs.models import Run
+from jobs.results import validation
+from webapp.templatetags.display import colour
+
+Chart = dict[str, Any]
+
+_MAX_POINTS = 1000
+_TITLES = {"loss": "Training loss", "validation_loss": "Validation loss"}
+
+
+def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
+    """A chart per metric and per validation benchmark, with a line per run."""
+    charts: dict[str, Chart] = {}
+    live = any(run.active for run in runs)
+    for run in runs:
+        line = {"name": run.params["name"], "colour": colour(run)}
+        candidates = validation.candidates(run)
+        live = live or any(each.pending for each in candidates)
+        for title, metric, points in validation.curves(candidates):
+            chart = charts.setdefault(title, {"title": title, "percent": metric == "success", "series": []})
+            chart["series"].append(
+                {
+                    **line,
+                    "x": [point.checkpoint.step for point in points],
+                    "y": [point.value for point in points],
+                    "intervals": [point.interval for point in points],
+                    "best": next(place for place, point in enumerate(points) if point.best),
+                }
+            )
+        for name, values in _metrics(run).items():
+            title = _TITLES.get(name, name.replace("_", " ").capitalize())
+            chart = charts.setdefault(title, {"title": title, "log": name.endswith("loss"), "series": []})
+            chart["smooth"] = name in ("loss", "steps_per_second")
+            steps, numbers = zip(*values[:: -(-len(values) // _MAX_POINTS)], strict=True)
+            chart["series"].append({**line, "x": steps, "y": numbers})
+    order = list(_TITLES.values())
+    ordered = sorted(
+        charts.values(),
+        key=lambda chart: -1 if "percent" in chart else order.index(chart["title"]) if chart["title"] in order else 9,
+    )
+    return {"charts": ordered, "live": live}
+
+
+def _metrics(run: Run) -> dict[str, list[tuple[int, float]]]:
+    found = defaultdict(list)
+    for name, step, value in run.metrics.order_by("name", "step").values_list("name", "step", "value"):
+        found[name].append((step, value))
+    return found

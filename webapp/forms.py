@@ -1,0 +1,128 @@
+"""Form fields drawn from a pydantic model, which also validates them: there is no second copy of the rules."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.http import QueryDict
+from pydantic import BaseModel
+
+from jobs import outputs
+from jobs.models import Benchmark, Checkpoint, Dataset, Output
+from jobs.params import EXPERT, ZERO
+from policies.registry import presets
+
+_MAX_SUGGESTIONS = 300
+
+
+@dataclass
+class FormField:
+    name: str  # with its prefix
+    label: str
+    help: str
+    widget: str  # text, number, select, suggest, checkbox or checkboxes
+    value: Any
+    required: bool
+    advanced: bool
+    error: str = ""
+    options: list[tuple[str, str]] = field(default_factory=list)  # (value, description)
+
+
+@dataclass(frozen=True)
+class Form:
+    model: type[BaseModel]
+    prefix: str = ""
+    leave_out: Collection[str] = ()
+
+    def read(self, data: QueryDict) -> dict[str, Any]:
+        """The submitted values. An empty box means the default."""
+        values: dict[str, Any] = {}
+        for name, schema in self._schemas().items():
+            key = self.prefix + name
+            if schema.get("type") == "boolean":
+                values[name] = key in data
+            elif schema.get("type") == "array":
+                values[name] = data.getlist(key)
+            elif text := data.get(key, "").strip():
+                values[name] = text
+        return values
+
+    def initial(self, query: QueryDict) -> dict[str, Any]:
+        """Values suggested by a link to the form."""
+        return {name: value for name, value in self.read(query).items() if self.prefix + name in query}
+
+    def fields(self, values: Mapping[str, Any], errors: Mapping[str, str]) -> list[FormField]:
+        found = []
+        for name, schema in self._schemas().items():
+            widget, options = _widget(schema)
+            default = schema.get("default")
+            if widget == "select" and default is None:
+                options = [("", "Choose…" if "default" not in schema else "Default"), *options]
+            value = values.get(name, "" if default is None else default)
+            found.append(
+                FormField(
+                    name=self.prefix + name,
+                    label=schema["title"],
+                    help=schema.get("description", ""),
+                    widget=widget,
+                    value=value,
+                    required="default" not in schema,
+                    advanced=schema.get("x-advanced", False),
+                    error=errors.get(self.prefix + name, ""),
+                    options=options,
+                )
+            )
+        return found
+
+    def section(self, values: Mapping[str, Any], errors: Mapping[str, str], title: str = "") -> dict[str, Any]:
+        """For templates/parts/fieldset.html."""
+        fields = self.fields(values, errors)
+        advanced = [each for each in fields if each.advanced]
+        changed = any(
+            each.error or each.value != default.value
+            for each, default in zip(fields, self.fields({}, {}), strict=True)
+            if each.advanced
+        )
+        basic = [each for each in fields if not each.advanced]
+        return {"title": title, "basic": basic, "advanced": advanced, "open": changed}
+
+    def _schemas(self) -> dict[str, dict[str, Any]]:
+        properties = self.model.model_json_schema()["properties"]
+        # An optional field is `anyOf` its type and null.
+        return {
+            name: {**schema.get("anyOf", [{}])[0], **schema}
+            for name, schema in properties.items()
+            if name not in self.leave_out and "const" not in schema
+        }
+
+
+def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
+    several = schema.get("type") == "array"
+    if source := schema.get("x-choices"):
+        if several:
+            return "checkboxes", suggestions(source)
+        if source == "preset":
+            return "select", [(name, f"{name}: {text}") for name, text in suggestions(source)]
+        return "suggest", suggestions(source)
+    if names := (schema["items"] if several else schema).get("enum"):
+        return "checkboxes" if several else "select", [
+            (name, "" if several else name.replace("_", " ")) for name in names
+        ]
+    return {"boolean": "checkbox", "integer": "number", "number": "number"}.get(schema.get("type", ""), "text"), []
+
+
+def suggestions(source: str) -> list[tuple[str, str]]:
+    if source == "preset":
+        return [(name, preset.description) for name, (_, preset) in presets().items()]
+    if source == "benchmark":
+        benchmarks = sorted(
+            Benchmark.objects.filter(archived=False), key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name)
+        )
+        return [(benchmark.name, benchmark.description) for benchmark in benchmarks]
+    kind = Output.DATASET if source == "dataset" else Output.CHECKPOINT
+    archived = (Dataset if source == "dataset" else Checkpoint).objects.filter(archived=True).values("name")
+    newest = outputs.available(kind).exclude(name__in=archived).order_by("-pk")[:_MAX_SUGGESTIONS]
+    found = [(output.name, "" if output.ready else f"Being made by run {output.run_id}.") for output in newest]
+    if source == "policy":
+        return [*found, (EXPERT, "The simulator's scripted expert: the ceiling."), (ZERO, "Does nothing: the floor.")]
+    return found

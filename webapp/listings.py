@@ -1,0 +1,81 @@
+"""What each list can be searched, filtered and sorted by."""
+
+from django.db.models import BooleanField, Count, ExpressionWrapper, Q
+
+from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run
+from webapp.listing import Filter, Listing, choices, distinct
+
+RUNS = Listing(
+    "runs",
+    lambda: Run.objects.select_related("checkpoint", "group", "benchmark").prefetch_related("needs"),
+    search=("title", "error", "group__name"),
+    sorts={"id": "pk", "title": "title", "status": "status", "created": "created_at"},
+    filters=(
+        Filter("kind", "Kind", "kind", distinct("kind")),
+        Filter("status", "Status", "status", choices(*Run.Status.values)),
+        Filter("benchmark", "Benchmark", "benchmark__name", distinct("benchmark__name")),
+        Filter("group", "Group", "group", by_id=True),
+        Filter("checkpoint", "Checkpoint", "checkpoint", by_id=True),
+    ),
+)
+
+EPISODES = Listing(
+    "episodes",
+    lambda: Episode.objects.select_related("run__checkpoint"),
+    search=("task", "error", "run__policy"),
+    sorts={"steps": "steps", "score": "score", "created": "pk"},
+    default_order=("-run_id", "item_id", "pk"),
+    filters=(
+        Filter("outcome", "Outcome", "outcome", choices("success", "failure", "error")),
+        Filter("task", "Task", "task", distinct("task")),
+        Filter("policy", "Policy", "run__policy", distinct("run__policy")),
+        Filter("split", "Split", "split", distinct("split")),
+        Filter("run", "Run", "run", by_id=True),
+        Filter("dataset", "Dataset", "datasets", by_id=True),
+    ),
+    page_size=36,
+)
+
+DATASETS = Listing(
+    "datasets",
+    Dataset.objects.all,
+    search=("name", "origin"),
+    sorts={"name": "name", "episodes": "episode_count", "steps": "step_count", "created": "created_at"},
+    filters=(Filter("benchmark", "Benchmark", "run__benchmark__name", distinct("run__benchmark__name")),),
+)
+
+CHECKPOINTS = Listing(
+    "checkpoints",
+    lambda: Checkpoint.objects.select_related("dataset"),
+    search=("name", "dataset__name"),
+    sorts={"name": "name", "step": "step", "loss": "validation_loss", "size": "bytes", "created": "created_at"},
+    filters=(
+        Filter("dataset", "Dataset", "dataset__name", distinct("dataset__name")),
+        Filter("run", "Run", "run", by_id=True),
+    ),
+)
+
+BENCHMARKS = Listing(
+    "benchmarks",
+    lambda: Benchmark.objects.annotate(
+        evaluations=Count("runs", filter=Q(runs__kind="evaluate", runs__archived=False)),
+        single_task=ExpressionWrapper(Q(tasks__1__isnull=True), BooleanField()),
+    ),
+    search=("name", "description"),
+    sorts={"name": "name", "evaluations": "evaluations"},
+    default_order=("-evaluations", "built_in", "single_task", "name"),
+    filters=(
+        Filter("simulator", "Simulator", "simulator", distinct("simulator")),
+        Filter("metric", "Metric", "metric", distinct("metric")),
+    ),
+    page_size=60,
+)
+
+REPORTS = Listing(
+    "reports",
+    lambda: Report.objects.annotate(run_count=Count("entries")),
+    search=("name",),
+    sorts={"name": "name", "runs": "run_count", "created": "created_at"},
+)
+
+BY_NAME = {listing.name: listing for listing in (RUNS, EPISODES, DATASETS, CHECKPOINTS, BENCHMARKS, REPORTS)}

@@ -1,0 +1,64 @@
+"""Command-line pieces that several commands share."""
+
+import argparse
+import codecs
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import yaml
+from django.core.management.base import DjangoHelpFormatter
+
+from jobs.errors import BadParameters
+
+LOOPBACK = "127.0.0.1"
+
+
+class VerbatimHelp(DjangoHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    pass
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"a port is a whole number from 0 to 65535, not '{text}'")
+    return int(text)
+
+
+def slot_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 256:
+        raise argparse.ArgumentTypeError(f"give a whole number from 1 to 256, not '{text}'")
+    return int(text)
+
+
+def read_params(path: Path) -> dict[str, Any]:
+    """A map of parameters: TOML or YAML by the file's ending, else JSON."""
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        if path.suffix.lower() == ".toml":
+            values = tomllib.loads(text)
+        elif path.suffix.lower() in (".yaml", ".yml"):
+            values = yaml.load(text, _TextOnlyYaml)
+        else:
+            values = json.loads(text, object_pairs_hook=_without_repeats)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise BadParameters({"file": f"Cannot read {path}: {error}"}) from error
+    if not isinstance(values, dict):
+        raise BadParameters({"file": f"{path} must hold a map from parameter names to values."})
+    return values
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    keys = [key for key, _ in pairs]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f"'{repeated[0]}' is given twice")
+    return dict(pairs)
+
+
+class _TextOnlyYaml(yaml.BaseLoader):
+    """Leaves values as text for each field's own type to read. YAML itself makes `no` false and `010` eight."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        values = _without_repeats(self.construct_pairs(node, deep))
+        return {key: None if value in ("", "~", "null") else value for key, value in values.items()}

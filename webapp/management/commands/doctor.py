@@ -1,0 +1,21 @@
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+
+from jobs.health import CHECKS, Unhealthy
+
+
+class Command(BaseCommand):
+    help = "Checks rendering, GPU, broker, database, storage and plug-ins, and says how to mend each."
+    requires_system_checks = ()
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        failed = []
+        for name, check in CHECKS.items():
+            try:
+                self.stdout.write(f"ok    {name:<10} {check()}")
+            except Unhealthy as problem:
+                failed.append(name)
+                self.stdout.write(f"FAIL  {name:<10} {problem}".replace("\n", "\n" + " " * 17))
+        if failed:
+            raise CommandError(f"These need mending: {', '.join(failed)}.")

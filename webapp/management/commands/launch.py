@@ -1,0 +1,116 @@
+import json
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from jobs import claims, dispatch, launching, lifecycle
+from jobs.errors import BadParameters
+from jobs.kinds.registry import run_kinds
+from jobs.models import Run, Worker
+from jobs.supervisor import supervise
+from webapp.api.schemas import RunOut
+from webapp.management.arguments import VerbatimHelp, read_params
+
+_POLL_SECONDS = 0.3
+_REPORT_SECONDS = 2.0
+
+
+class Command(BaseCommand):
+    help = "Starts a run and prints it as JSON. Exits with 0 unless it failed (1) or the parameters are bad (2)."
+    requires_system_checks = ()
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, epilog=_kinds_help(), formatter_class=VerbatimHelp)
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]  # flags may precede KEY=VALUE
+        return parser
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("kind")
+        parser.add_argument("settings_given", nargs="*", metavar="KEY=VALUE", help="these override the file")
+        parser.add_argument("--file", type=Path, help="parameters as a JSON, TOML or YAML map")
+        parser.add_argument("--wait", action="store_true", help="wait until the run has ended")
+        parser.add_argument("--inline", action="store_true", help="do the work here, with no server or broker")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            values = (read_params(options["file"]) if options["file"] else {}) | _parsed(options["settings_given"])
+            run = launching.launch(options["kind"], values, inline=options["inline"])
+        except BadParameters as error:
+            raise CommandError(str(error), returncode=2) from error
+        self._reported_at, self._last_report, self._log_cursor = 0.0, "", 0
+        if options["inline"]:
+            self._work_here(run)
+        elif not Worker.online().exists():
+            self._say(f"Run {run.pk} is queued, but no worker is online. Start `rollyard up`, or launch with --inline.")
+        if options["wait"]:
+            while self._report(run):
+                time.sleep(_POLL_SECONDS)
+        run = Run.objects.get(pk=run.pk)
+        self.stdout.write(RunOut.from_orm(run).model_dump_json())
+        if run.status == Run.Status.FAILED:
+            raise CommandError(f"Run {run.pk} failed: {run.error}")
+
+    def _work_here(self, run: Run) -> None:
+        """The run, then any that were launched with it. Ctrl-C cancels them."""
+        runs = list(run.group.runs.order_by("pk")) if run.group else [run]
+        stopping = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stopping.set())
+        for current in runs:
+
+            def tick(current: Run = current) -> None:
+                if time.monotonic() - self._reported_at > _REPORT_SECONDS:
+                    dispatch.hold_back([each.pk for each in runs])
+                    self._report(current)
+
+            while not stopping.is_set():
+                supervise(current.pk, stopping=stopping, on_poll=tick)
+                if not self._report(current):
+                    break
+                claims.release_silent()
+                dispatch.hold_back([each.pk for each in runs])
+                stopping.wait(_POLL_SECONDS)
+            if stopping.is_set():
+                lifecycle.stop(current.pk, Run.Status.CANCELLED)
+
+    def _report(self, run: Run) -> bool:
+        """Prints what is new, and returns whether the run is still active."""
+        run = Run.objects.get(pk=run.pk)
+        for line in run.log.filter(pk__gt=self._log_cursor).order_by("pk"):
+            self._say(f"  {line.text}")
+            self._log_cursor = line.pk
+        waiting = "".join(f", waiting for the {output}" for output in run.waiting_for())
+        report = f"Run {run.pk}: {run.status}, {run.progress:.0%}{waiting}"
+        if report != self._last_report:
+            left = run.seconds_remaining
+            self._say(report if left is None else f"{report}, about {left:.0f} s left")
+        self._reported_at, self._last_report = time.monotonic(), report
+        return run.active
+
+    def _say(self, text: str) -> None:
+        self.stderr.write(text, style_func=str)
+
+
+def _parsed(pairs: list[str]) -> dict[str, str]:
+    """Values stay text; each field's own type reads them."""
+    values = {}
+    for pair in pairs:
+        key, separator, value = pair.partition("=")
+        if not separator or key in values:
+            raise BadParameters({key: "It is given twice." if separator else "Write each parameter as KEY=VALUE."})
+        values[key] = value
+    return values
+
+
+def _kinds_help() -> str:
+    lines = []
+    for name, kind in run_kinds.load_all()[0].items():
+        lines.append(f"\n{name}: {kind.description}")
+        for key, field in kind.params.model_fields.items():
+            default = "required" if field.is_required() else json.dumps(field.default)
+            lines.append(f"  {key:<20} {default:<11} {field.title}. {field.description or ''}")
+    return "\n".join(lines).replace("%", "%%")

@@ -1,0 +1,17 @@
+from typing import Any
+
+from django.core.management import BaseCommand, CommandParser
+
+from webapp.access import member_named, sign_in_path
+from webapp.management.arguments import LOOPBACK, port
+
+
+class Command(BaseCommand):
+    help = "Prints a sign-in link that works once, within a day. Creates the member if needed."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("user", nargs="?", default="admin")
+        parser.add_argument("--port", type=port, default=8000, help="the port that `rollyard up` listens on")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.stdout.write(f"http://{LOOPBACK}:{options['port']}{sign_in_path(member_named(options['user']))}")

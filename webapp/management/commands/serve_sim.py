@@ -1,0 +1,34 @@
+import json
+import os
+import sys
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from episodes.registry import UnknownName
+from jobs.errors import BadParameters
+from jobs.params import validate
+from jobs.services import python_environment
+from simulators.registry import simulators
+from webapp.management.arguments import LOOPBACK, port
+
+
+class Command(BaseCommand):
+    help = "Serves a simulator on the env wire, and prints its address."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("simulator")
+        parser.add_argument("--port", type=port, default=8001, help="0 picks a free port")
+        parser.add_argument("--host", default=LOOPBACK, help="the server checks no key, so open it with care")
+        parser.add_argument("--config", type=json.loads, default={}, help='JSON, such as {"resolution": 128}')
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            entry = simulators.get(options["simulator"])
+            config = validate(entry.config, options["config"])
+        except (UnknownName, BadParameters) as error:
+            raise CommandError(str(error), returncode=2) from error
+        arguments = [entry.adapter, "--config", config.model_dump_json(), "--host", options["host"]]
+        command = [sys.executable, "-m", "simulators.server", *arguments, "--port", str(options["port"])]
+        os.execve(sys.executable, command, python_environment())

@@ -1,0 +1,17 @@
+from typing import Any
+
+from django.core.management import BaseCommand, CommandParser
+
+from webapp.access import member_named
+from webapp.models import ApiToken
+
+
+class Command(BaseCommand):
+    help = "Prints a new API token, creating the member if needed."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("user")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.stdout.write(ApiToken.issue(member_named(options["user"])))

@@ -1,0 +1,123 @@
+"""Settings. docs/operations.md lists the environment variables."""
+
+import hashlib
+import importlib.util
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import dj_database_url
+from filelock import FileLock
+
+BASE_DIR = Path(__file__).resolve().parent.parent
+# A wheel carries templates and static files inside the package; a checkout has them beside it.
+_ASSETS = BASE_DIR / "webapp" if (BASE_DIR / "webapp" / "templates").is_dir() else BASE_DIR
+
+ROLLYARD_HOME = Path(os.environ.get("ROLLYARD_HOME") or "~/.rollyard").expanduser().resolve()
+ROLLYARD_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _secret_key() -> str:
+    path = ROLLYARD_HOME / "secret_key"
+    with FileLock(ROLLYARD_HOME / "secret_key.lock"):
+        if not path.exists():
+            path.touch(mode=0o600)
+        if not path.read_text():
+            path.write_text(secrets.token_urlsafe(50))
+        return path.read_text()
+
+
+SECRET_KEY = _secret_key()
+DEBUG = False
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "jobs",
+    "webapp",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "webapp.access.SignInRequired",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "webapp.access.content_security_policy",
+]
+ROOT_URLCONF = "webapp.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_ASSETS / "templates"],
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+            "builtins": [
+                "django.contrib.humanize.templatetags.humanize",
+                "django.templatetags.static",
+                "webapp.templatetags.display",
+            ],
+        },
+    }
+]
+
+DATABASES: dict[str, Any] = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": ROLLYARD_HOME / "rollyard.sqlite3",
+        "OPTIONS": {
+            # A deferred transaction that later writes can fail at once, whatever the timeout.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 60,
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+        },
+    }
+}
+if _database_url := os.environ.get("DATABASE_URL"):
+    DATABASES["default"] = dj_database_url.parse(_database_url)
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+MEDIA_ROOT = ROLLYARD_HOME / "storage"
+MEDIA_URL = "/storage/"  # no route: files are served by views that check the sign-in
+STATIC_URL = "/static/"
+_plotly = importlib.util.find_spec("plotly")  # its wheel holds plotly.js, so no CDN is needed
+STATICFILES_DIRS: list[Any] = [_ASSETS / "static"]
+if _plotly and _plotly.origin:
+    STATICFILES_DIRS.append(("plotly", Path(_plotly.origin).parent / "package_data"))
+WHITENOISE_USE_FINDERS = True
+
+LOGIN_URL = "sign_in"
+LOGIN_REDIRECT_URL = "home"
+LOGOUT_REDIRECT_URL = "sign_in"
+PASSWORD_RESET_TIMEOUT = 24 * 3600  # also how long a sign-in link lasts
+# Browsers share cookies between ports, so two homes on one host need different names.
+_home_tag = hashlib.sha256(str(ROLLYARD_HOME).encode()).hexdigest()[:8]
+SESSION_COOKIE_NAME = f"rollyard_{_home_tag}"
+CSRF_COOKIE_NAME = f"rollyard_csrf_{_home_tag}"
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
+
+USE_I18N = False
+USE_TZ = True
+TIME_ZONE = "UTC"
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"django.request": {"level": "ERROR"}, "waitress.queue": {"level": "ERROR"}},
+}

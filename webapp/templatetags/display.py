@@ -1,0 +1,175 @@
+"""How numbers, times and policies look on every page."""
+
+import shlex
+import zlib
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+
+from jobs.models import Benchmark, Checkpoint, Record, Run
+from jobs.params import EXPERT, ZERO
+from jobs.results import fingerprints
+
+register = template.Library()
+
+MISSING = "–"
+PALETTE_SIZE = 10  # --series-0 to --series-9 in static/css/tokens.css
+_MARKS = {
+    **dict.fromkeys(("succeeded", "success", "ok"), "✓"),
+    **dict.fromkeys(("failed", "failure", "mismatch"), "✕"),
+    **dict.fromkeys(("error", "suspect"), "!"),
+    "cancelled": "⊘",
+    "running": "●",
+    "queued": "○",
+}
+
+
+@register.filter
+def percent(value: float | None, digits: int = 0) -> str:
+    """Never rounds up to 100% or down to 0%."""
+    if not isinstance(value, int | float):
+        return MISSING
+    smallest = 10**-digits
+    shown = 100 * value if not 0 < value < 1 else min(max(100 * value, smallest), 100 - smallest)
+    return f"{shown:.{digits}f}%"
+
+
+@register.filter
+def number(value: float | None) -> str:
+    if not isinstance(value, int | float):
+        return MISSING
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+@register.filter
+def in_metric(value: float | None, metric: str) -> str:
+    if metric == "success":
+        return percent(value)
+    return f"{value:.2f}" if isinstance(value, int | float) else MISSING
+
+
+@register.filter
+def signed(value: float | None, metric: str) -> str:
+    if value is None:
+        return MISSING
+    return (f"{100 * value:+.1f}" if metric == "success" else f"{value:+.3f}").replace("-", "−")
+
+
+@register.filter
+def p_value(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return MISSING
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes:02} min"
+    return f"{minutes} min {whole_seconds:02} s" if minutes else f"{whole_seconds} s"
+
+
+@register.filter
+def ago(moment: datetime) -> str:
+    seconds = (timezone.now() - moment).total_seconds()
+    text = "just now"
+    for unit, length in (("min", 60), ("h", 3600), ("d", 86400)):
+        if seconds >= length:
+            text = f"{int(seconds // length)} {unit} ago"
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', moment.isoformat(), f"{moment:%Y-%m-%d %H:%M} UTC", text
+    )
+
+
+@register.filter
+def in_words(value: Any) -> str:
+    return fingerprints.in_words(value)
+
+
+@register.filter
+def shell_word(text: str) -> str:
+    return shlex.quote(text)
+
+
+@register.filter
+def setting(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return MISSING if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+@register.simple_tag
+def badge(state: str) -> str:
+    """A status or an outcome, told by a mark and a word as well as by colour."""
+    state = state or "unjudged"
+    return format_html(
+        '<span class="badge {}"><i aria-hidden="true">{}</i>{}</span>', state, _MARKS.get(state, "?"), state
+    )
+
+
+def series_colour(place: int) -> str:
+    return f"var(--series-{place % PALETTE_SIZE})"
+
+
+@register.filter
+def colour(subject: Checkpoint | Run) -> str:
+    """A CSS colour that a policy keeps on every page."""
+    if isinstance(subject, Checkpoint):
+        return series_colour(subject.colour)
+    if subject.checkpoint is not None:
+        return series_colour(subject.checkpoint.colour)
+    if subject.policy in (EXPERT, ZERO):
+        return f"var(--series-{subject.policy})"
+    if subject.kind == "train":  # the colour that its last checkpoint has, or will have
+        for output in subject.outputs.filter(name=subject.params["name"]):
+            return series_colour(output.pk)
+    return series_colour(zlib.crc32(subject.policy.encode()))
+
+
+@register.simple_tag
+def swatch(subject: Checkpoint | Run) -> str:
+    return format_html('<i class="swatch" style="background:{}"></i>', colour(subject))
+
+
+@register.simple_tag
+def record_link(record: Record) -> str:
+    kind = str(record._meta.model_name)
+    url = reverse("leaderboard" if isinstance(record, Benchmark) else kind, args=[record.pk])
+    text = f"{record}: {record.title}" if isinstance(record, Run) else f"{kind.capitalize()} {record}"
+    return format_html('<a href="{}">{}</a>', url, text)
+
+
+@register.simple_tag
+def interval_bar(value: float | None, interval: tuple[float, float] | None, paint: str = "var(--accent)") -> str:
+    """A point and its interval on an axis from 0 to 1."""
+    if value is None:
+        return ""
+    point, low, high = (f"{100 * min(max(place, 0), 1):.1f}%" for place in (value, *(interval or (value, value))))
+    style = f"--point:{point};--low:{low};--high:{high};--paint:{paint}"
+    return format_html('<span class="interval" style="{}" aria-hidden="true"></span>', style)
+
+
+@register.simple_tag(takes_context=True)
+def sort_link(context: Any, column: str, label: str) -> str:
+    query = context["request"].GET.copy()
+    current = query.get("sort")
+    query["sort"] = column if current == f"-{column}" else f"-{column}"
+    query.pop("page", None)
+    arrow = {column: " ↑", f"-{column}": " ↓"}.get(current, "")
+    return format_html('<a class="sort" href="?{}">{}{}</a>', query.urlencode(), label, arrow)
+
+
+@register.simple_tag(takes_context=True)
+def nav_link(context: Any, route: str, label: str, *also: str) -> str:
+    """`also` are other paths that count as being in this section."""
+    url, path = reverse(route), context["request"].path
+    here = path == url if url == "/" else path.startswith((url, *also))
+    return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if here else "false", label)

@@ -1,0 +1,48 @@
+"""What the episode viewer plots under the videos."""
+
+from typing import Any
+
+import numpy as np
+
+from episodes.recording import Recording
+from policies.serving.openpi import PREFIX_Z
+
+_LATENT_ROWS = 32
+
+
+def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
+    info = recording.info
+    if info.specs is None:
+        return None
+    plots = [
+        _plot("Actions", info.specs.action.names, recording.actions),
+        _plot("State", info.specs.state.names, recording.states),
+    ]
+    if (rewards := recording.column("reward")) is not None:
+        plots.append(_plot("Reward", ["reward"], rewards[:, None]))
+    goal_met = recording.column("goal_met")
+    recorded = sorted({step for steps in info.frame_steps.values() for step in steps})
+    return {
+        "steps": info.steps,
+        "dt": info.specs.control_dt,
+        "frames": list(range(info.steps + 1)) if every_frame else recorded,
+        "plots": plots,
+        "replans": recording.stream("chunk")[0].tolist() if "chunk" in info.streams else [],
+        "goalMet": [] if goal_met is None else (np.flatnonzero(goal_met) + 1).tolist(),
+        "latents": _latent_strip(*recording.stream(PREFIX_Z)) if PREFIX_Z in info.streams else None,
+    }
+
+
+def _plot(title: str, names: Any, values: np.ndarray) -> dict[str, Any]:
+    rounded = np.round(values.astype(np.float64), 4)
+    lines = [[value if np.isfinite(value) else None for value in column.tolist()] for column in rounded.T]
+    return {"title": title, "names": list(names), "lines": lines}
+
+
+def _latent_strip(steps: np.ndarray, latents: np.ndarray) -> dict[str, Any]:
+    """The dimensions that move most, each scaled to its own range and ordered by when it peaks."""
+    latents = latents.reshape(len(latents), -1).astype(np.float64)
+    moving = latents[:, np.argsort(-latents.std(0), kind="stable")[:_LATENT_ROWS]]
+    scaled = (moving - moving.min(0)) / np.maximum(np.ptp(moving, axis=0), 1e-9)
+    ordered = scaled[:, np.argsort(scaled.argmax(0), kind="stable")]
+    return {"steps": steps.tolist(), "columns": np.round(ordered, 2).tolist(), "width": latents.shape[1]}

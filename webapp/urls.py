@@ -1,0 +1,80 @@
+from django.contrib.auth import views as auth
+from django.urls import path, register_converter
+from django.urls.converters import IntConverter
+
+from webapp.api.routes import api
+from webapp.views import (
+    accounts,
+    bulk,
+    compare,
+    episodes,
+    files,
+    home,
+    latents,
+    launch,
+    leaderboards,
+    library,
+    problems,
+    reports,
+    runs,
+)
+
+
+class IdConverter(IntConverter):
+    regex = "[0-9]{1,15}"  # fits any database's integer
+
+
+register_converter(IdConverter, "id")
+
+handler400, handler404, handler500 = problems.bad_request, problems.not_found, problems.server_error
+
+urlpatterns = [
+    path("", home.overview, name="home"),
+    path("healthz", accounts.health, name="health"),
+    path("sign-in/", auth.LoginView.as_view(template_name="sign_in.html"), name="sign_in"),
+    path("sign-in/<id:pk>/<str:code>/", accounts.sign_in_by_link, name="sign_in_by_link"),
+    path("sign-out/", auth.LogoutView.as_view(), name="sign_out"),
+    path("api/v1/", api.urls),
+    path("workers/", home.workers, name="workers"),
+    path("bulk/<str:name>/", bulk.act, name="bulk"),
+    path("launch/", launch.pipeline, name="launch_pipeline"),
+    path("launch/demo/", home.start_demo, name="launch_demo"),
+    path("launch/sweep/", launch.sweep, name="launch_sweep"),
+    path("launch/<str:kind>/", launch.single, name="launch"),
+    path("runs/", runs.run_list, name="runs"),
+    path("runs/<id:pk>/", runs.run_page, name="run"),
+    path("runs/<id:pk>/cancel/", runs.run_action, {"action": "cancel"}, name="run_cancel"),
+    path("runs/<id:pk>/retry/", runs.run_action, {"action": "retry"}, name="run_retry"),
+    path("runs/<id:pk>/download", files.run_download, name="run_download"),
+    path("groups/<id:pk>/", runs.group_page, name="group"),
+    path("groups/<id:pk>/cancel/", runs.group_action, {"action": "cancel"}, name="group_cancel"),
+    path("groups/<id:pk>/retry/", runs.group_action, {"action": "retry"}, name="group_retry"),
+    path("curves/", runs.curves_page, name="curves"),
+    path("curves/data", runs.curves_data, name="curves_data"),
+    path("episodes/", episodes.episode_list, name="episodes"),
+    path("episodes/download", files.episodes_download, name="episodes_download"),
+    path("episodes/<id:pk>/", episodes.episode_page, name="episode"),
+    path("episodes/<id:pk>/poster.jpg", files.episode_poster, name="episode_poster"),
+    path("episodes/<id:pk>/videos/<str:camera>.mp4", files.episode_video, name="episode_video"),
+    path("episodes/<id:pk>/replay/<str:camera>.mp4", files.replay_video, name="replay_video"),
+    path("episodes/<id:pk>/download", files.episode_download, name="episode_download"),
+    path("datasets/", library.dataset_list, name="datasets"),
+    path("datasets/<id:pk>/", library.dataset_page, name="dataset"),
+    path("datasets/<id:pk>/download", files.dataset_download, name="dataset_download"),
+    path("checkpoints/", library.checkpoint_list, name="checkpoints"),
+    path("checkpoints/<id:pk>/", library.checkpoint_page, name="checkpoint"),
+    path("checkpoints/<id:pk>/download", files.checkpoint_download, name="checkpoint_download"),
+    path("benchmarks/", library.benchmark_list, name="benchmarks"),
+    path("benchmarks/new/<str:simulator>/", library.define_benchmark, name="define_benchmark"),
+    path("leaderboards/", leaderboards.matrix, name="leaderboards"),
+    path("leaderboards/<id:pk>/", leaderboards.leaderboard_page, name="leaderboard"),
+    path("compare/", compare.compare_page, name="compare"),
+    path("compare/flips/", compare.flips_page, name="flips"),
+    path("reports/", reports.report_list, name="reports"),
+    path("reports/new/", reports.new_report, name="new_report"),
+    path("reports/<id:pk>/", reports.report_page, name="report"),
+    path("reports/<id:pk>/export.<str:ending>", reports.report_export, name="report_export"),
+    path("latents/<id:pk>/", latents.latents_page, name="latents"),
+    path("latents/<id:pk>/data", latents.latents_data, name="latents_data"),
+    path("latents/<id:pk>/neighbours", latents.latent_neighbours, name="latent_neighbours"),
+]

@@ -1,0 +1,30 @@
+"""Signing in, and the pages that anyone may see."""
+
+from django.contrib.auth import login
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.models import User
+from django.db import connection
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_safe
+
+from webapp.access import SignInLinks
+
+
+@login_not_required
+@require_GET
+def sign_in_by_link(request: HttpRequest, pk: int, code: str) -> HttpResponse:
+    user = User.objects.filter(pk=pk, is_active=True).first()
+    if user is not None and SignInLinks().check_token(user, code):
+        login(request, user)
+    elif not request.user.is_authenticated:
+        return render(request, "sign_in.html", {"stale_link": True}, status=403)
+    return redirect("home")
+
+
+@login_not_required
+@require_safe
+def health(request: HttpRequest) -> HttpResponse:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")
+    return HttpResponse("OK\n", content_type="text/plain")

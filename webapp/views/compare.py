@@ -1,0 +1,149 @@
+"""Comparing two to four policies, and watching the scenes on which they part."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from episodes.recording import Recording, RecordingError
+from jobs import storage, sweeps
+from jobs.errors import Refused
+from jobs.models import Benchmark, Checkpoint, Episode, Replay, Run
+from jobs.results import comparison, leaderboard
+from jobs.results.leaderboard import Row
+from jobs.results.scenes import SceneKey
+from webapp.access import member
+from webapp.queries import ids, whole_number
+from webapp.views.episodes import videos_of
+from webapp.views.launch import form_page
+from webapp.views.leaderboards import heat_map
+
+
+@form_page
+def compare_page(request: HttpRequest) -> HttpResponse:
+    """Takes `run` ids, each standing for its leaderboard row (or with `alone`, for itself), or `checkpoint` ids."""
+    if "run" not in request.GET:
+        return _choose(request, ids(request.GET.getlist("checkpoint"), "A checkpoint"))
+    try:
+        rows = _rows(request.GET)
+        if request.method == "POST":
+            episodes = whole_number(request.POST.get("episodes", ""), "The number of episodes")
+            return redirect("group", sweeps.launch_rematch([row.run for row in rows], episodes, member(request)).pk)
+    except Refused as error:
+        messages.error(request, str(error))
+        return redirect("compare")
+    duels = comparison.duels(rows)
+    open_duels = [duel for duel in duels if duel.fresh_scenes]
+    reach = max([0.1, *(abs(end) for duel in duels for end in duel.pairing.interval or ())]) * 1.1
+    context = {
+        "rows": rows,
+        "metric": rows[0].metric,
+        "benchmark": rows[0].run.benchmark,
+        "verdict": comparison.verdict(rows, duels),
+        "duels": [_presented(duel, reach, "alone" in request.GET) for duel in duels],
+        "easiest": min(open_duels, key=lambda duel: duel.fresh_scenes or 0, default=None),
+        "settings": comparison.differing_settings(rows),
+        "heat_map": heat_map(rows),
+        "flips": len(_flipped(rows)),
+    }
+    return render(request, "results/compare.html", context)
+
+
+@require_safe
+def flips_page(request: HttpRequest) -> HttpResponse:
+    try:
+        rows = _rows(request.GET)
+    except Refused as error:
+        messages.error(request, str(error))
+        return redirect("compare")
+    flipped = _flipped(rows)
+    place = min(whole_number(request.GET.get("scene", "0"), "The scene"), len(flipped) - 1)
+    context: dict[str, Any] = {
+        "rows": rows,
+        "metric": rows[0].metric,
+        "scenes": [
+            {"task": key[0], "index": key[3], "results": [row.scenes.get(key) for row in rows]} for key in flipped
+        ],
+        "place": place,
+    }
+    if flipped:
+        context["sides"] = _sides(rows, flipped[place])
+        context["scene"] = context["scenes"][place]
+        context["clock"] = _clock([side["episode"] for side in context["sides"]])
+    return render(request, "results/flips.html", context)
+
+
+def _rows(query: QueryDict) -> list[Row]:
+    chosen = ids(query.getlist("run"), "A run")
+    if not 2 <= len(chosen) <= comparison.MOST_AT_ONCE:
+        raise Refused(f"Choose two to four policies to compare, not {len(chosen)}.")
+    found = Run.objects.select_related("benchmark", "checkpoint").in_bulk(chosen)
+    if gone := [pk for pk in chosen if pk not in found]:
+        raise Refused(f"There is no run {gone[0]}.")
+    runs = [found[pk] for pk in chosen]
+    return comparison.rows_of(runs) if "alone" in query else comparison.pooled_rows_of(runs)
+
+
+def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse:
+    """Offers the boards that have at least two rows, or the boards that have all of the given checkpoints."""
+    checkpoints = list(Checkpoint.objects.filter(pk__in=checkpoint_ids))
+    if checkpoint_ids and not 2 <= len(checkpoints) <= comparison.MOST_AT_ONCE:
+        messages.error(request, f"Choose two to four checkpoints to compare, not {len(checkpoints)}.")
+        checkpoints = []
+    offers = []
+    for benchmark in Benchmark.objects.filter(archived=False, runs__kind="evaluate").distinct().order_by("name"):
+        for board in leaderboard.boards(benchmark):
+            ticked = list(
+                {row.checkpoint: row for row in reversed(board.rows) if row.checkpoint in checkpoints}.values()
+            )
+            if len(board.rows) >= 2 and len(ticked) == len(checkpoints):
+                offers.append({"benchmark": benchmark, "board": board, "ticked": ticked[::-1]})
+    if checkpoints and len(offers) == 1:
+        return redirect(reverse("compare", query=[("run", row.run.pk) for row in offers[0]["ticked"]]))  # type: ignore[attr-defined]
+    sweep = reverse("launch_sweep", query=[("policies", checkpoint.name) for checkpoint in checkpoints])
+    return render(request, "results/choose.html", {"offers": offers, "checkpoints": checkpoints, "sweep": sweep})
+
+
+def _presented(duel: comparison.Duel, reach: float, alone: bool) -> dict[str, Any]:
+    """Positions run from 0 to 1 along an axis that has no difference at its middle."""
+    low, high = duel.pairing.interval or (0.0, 0.0)
+    point, start, end = (0.5 + value / (2 * reach) for value in (duel.pairing.difference or 0.0, low, high))
+    query = [("run", duel.a.run.pk), ("run", duel.b.run.pk), *[("alone", 1)] * alone]
+    return {"duel": duel, "point": point, "span": (start, end), "flips_url": reverse("flips", query=query)}
+
+
+def _flipped(rows: Sequence[Row]) -> list[SceneKey]:
+    """Scenes that some policy really won against another, the widest gap first."""
+    keys = {key for duel in comparison.duels(rows) for key in (*duel.pairing.won_by_a, *duel.pairing.won_by_b)}
+
+    def gap(key: SceneKey) -> float:
+        values = [row.scenes[key].value(row.metric) for row in rows if key in row.scenes]
+        return max(values) - min(values)
+
+    return sorted(keys, key=lambda key: (-gap(key), key))
+
+
+def _sides(rows: Sequence[Row], key: SceneKey) -> list[dict[str, Any]]:
+    playing = [row for row in rows if key in row.scenes]
+    episodes = Episode.objects.in_bulk([row.scenes[key].id for row in playing])
+    replays = {replay.episode_id: replay for replay in Replay.objects.filter(episode__in=episodes)}
+    if len(replays) < len(episodes):  # like beside like
+        replays = {}
+    return [
+        {"row": row, "episode": episode, "videos": videos_of(episode, replays.get(episode.pk))}
+        for row in playing
+        for episode in [episodes[row.scenes[key].id]]
+    ]
+
+
+def _clock(episodes: Sequence[Episode]) -> dict[str, Any]:
+    longest = max(episodes, key=lambda episode: episode.steps)
+    try:
+        control_dt = Recording(storage.local_path(longest.path)).specs.control_dt
+    except RecordingError as error:
+        return {"error": str(error)}
+    return {"steps": longest.steps, "dt": control_dt, "frames": list(range(longest.steps + 1)), "plots": []}

@@ -1,0 +1,61 @@
+"""The episode grid and the viewer."""
+
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from episodes.recording import Recording, RecordingError
+from jobs import storage
+from jobs.kinds.replay import pending_replay
+from jobs.models import Episode, Replay
+from webapp import timeline
+from webapp.listings import EPISODES
+
+
+@require_safe
+def episode_list(request: HttpRequest) -> HttpResponse:
+    return render(request, "episodes/list.html", {"list": EPISODES.context(request.GET)})
+
+
+@require_safe
+def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
+    episode = get_object_or_404(EPISODES.records(), pk=pk)
+    replay = Replay.objects.filter(episode=episode).first()
+    showing_replay = replay is not None and request.GET.get("view") != "policy"
+    siblings = episode.run.episodes.all()
+    same_start = Episode.objects.filter(start_hash=episode.start_hash, task=episode.task).exclude(pk=pk)
+    context: dict[str, Any] = {
+        "episode": episode,
+        "run": episode.run,
+        "replay": replay,
+        "showing_replay": showing_replay,
+        "replay_run": None if replay else pending_replay(episode),
+        "videos": videos_of(episode, replay if showing_replay else None),
+        "around": _around(episode, siblings),
+        "failures": _around(episode, siblings.filter(outcome__in=["failure", "error"])),
+        "same_start": same_start.select_related("run__checkpoint").order_by("-pk")[:8] if episode.start_hash else [],
+    }
+    context["live"] = context["replay_run"] is not None
+    try:
+        recording = Recording(storage.local_path(episode.path))
+        context |= {"info": recording.info, "timeline": timeline.build(recording, every_frame=showing_replay)}
+    except RecordingError as error:
+        context["unreadable"] = str(error)
+    return render(request, "episodes/episode.html", context)
+
+
+def videos_of(episode: Episode, replay: Replay | None) -> dict[str, str]:
+    """Camera → address."""
+    route, cameras = ("replay_video", replay.cameras) if replay else ("episode_video", episode.cameras)
+    return {camera: reverse(route, args=[episode.pk, camera]) for camera in cameras}
+
+
+def _around(episode: Episode, among: QuerySet[Episode]) -> dict[str, Episode | None]:
+    """Neighbours in the grid's order, which is the order of the run's work."""
+    before = Q(item_id__lt=episode.item_id) if episode.item_id else Q(pk__lt=episode.pk)
+    ordered = among.exclude(pk=episode.pk).order_by("item_id", "pk")
+    return {"previous": ordered.filter(before).last(), "next": ordered.exclude(before).first()}

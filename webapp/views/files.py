@@ -1,0 +1,68 @@
+"""Videos, pictures and downloads."""
+
+from django.http import Http404, HttpRequest, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.views.decorators.http import require_safe
+
+from episodes import recording
+from jobs import storage
+from jobs.models import Checkpoint, Dataset, Episode, Replay, Run
+from webapp import archives
+from webapp.listings import EPISODES
+from webapp.ranges import serve_file
+
+
+@require_safe
+def episode_video(request: HttpRequest, pk: int, camera: str) -> HttpResponseBase:
+    episode = get_object_or_404(Episode, pk=pk)
+    return _video(request, episode.path, camera, episode.cameras)
+
+
+@require_safe
+def replay_video(request: HttpRequest, pk: int, camera: str) -> HttpResponseBase:
+    replay = get_object_or_404(Replay, episode_id=pk)
+    return _video(request, replay.path, camera, replay.cameras)
+
+
+@require_safe
+def episode_poster(request: HttpRequest, pk: int) -> HttpResponseBase:
+    folder = storage.local_path(get_object_or_404(Episode, pk=pk).path)
+    return serve_file(request, folder / recording.POSTER_FILE, "image/jpeg")
+
+
+@require_safe
+def episode_download(request: HttpRequest, pk: int) -> HttpResponseBase:
+    name = archives.episode_name(get_object_or_404(Episode, pk=pk))
+    return archives.zip_response(name, archives.episode_entries(Episode.objects.filter(pk=pk), name))
+
+
+@require_safe
+def episodes_download(request: HttpRequest) -> HttpResponseBase:
+    episodes = EPISODES.chosen(request.GET)
+    if not episodes.exists():
+        raise Http404("No episode matches these filters.")
+    return archives.zip_response("episodes", archives.episode_entries(episodes, "Episodes"))
+
+
+@require_safe
+def run_download(request: HttpRequest, pk: int) -> HttpResponseBase:
+    run = get_object_or_404(Run, pk=pk)
+    return archives.zip_response(f"run-{run.pk}-{run.title}", archives.run_entries(run))
+
+
+@require_safe
+def dataset_download(request: HttpRequest, pk: int) -> HttpResponseBase:
+    dataset = get_object_or_404(Dataset, pk=pk)
+    return archives.zip_response(dataset.name, archives.episode_entries(dataset.ordered_episodes(), dataset.name))
+
+
+@require_safe
+def checkpoint_download(request: HttpRequest, pk: int) -> HttpResponseBase:
+    checkpoint = get_object_or_404(Checkpoint, pk=pk)
+    return archives.zip_response(checkpoint.name, archives.checkpoint_entries(checkpoint))
+
+
+def _video(request: HttpRequest, path: str, camera: str, cameras: list[str]) -> HttpResponseBase:
+    if camera not in cameras:
+        raise Http404(f"There is no video of the camera '{camera}'.")
+    return serve_file(request, storage.local_path(path) / recording.video_file(camera), "video/mp4")

@@ -1,0 +1,55 @@
+"""The overview and the workers page."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from jobs.demo import queue_demo
+from jobs.models import Episode, Run, Worker
+from jobs.results import leaderboard
+from webapp.access import member
+from webapp.listings import RUNS
+
+
+@require_safe
+def overview(request: HttpRequest) -> HttpResponse:
+    runs = RUNS.records().filter(archived=False).prefetch_related("tags")
+    active = list(runs.filter(status__in=Run.ACTIVE).order_by("-status", "pk")[:8])
+    latest = runs.filter(kind="evaluate", split="test").exclude(fingerprint={}).order_by("-pk").first()
+    boards = leaderboard.boards(latest.benchmark) if latest else []
+    context = {
+        "runs": active + list(runs.exclude(status__in=Run.ACTIVE).order_by("-pk")[: 8 - len(active)]),
+        "live": bool(active),
+        "no_workers": bool(active) and not Worker.online().exists(),
+        "episodes": _latest_episodes(),
+        "benchmark": latest and latest.benchmark,
+        "board": boards[0] if boards else None,
+    }
+    return render(request, "overview.html", context)
+
+
+def _latest_episodes() -> list[Episode]:
+    """The newest of each run and task first, for variety, and then the newest of the rest."""
+    recent = Episode.objects.filter(run__archived=False).order_by("-pk").values_list("pk", "run_id", "task")[:500]
+    firsts = {(run_id, task): pk for pk, run_id, task in reversed(recent)}
+    chosen = list(dict.fromkeys([*sorted(firsts.values(), reverse=True), *(pk for pk, _, _ in recent)]))[:6]
+    return list(Episode.objects.filter(pk__in=chosen).select_related("run__checkpoint").order_by("-pk"))
+
+
+@require_POST
+def start_demo(request: HttpRequest) -> HttpResponse:
+    if queue_demo(member(request)) is None:
+        messages.info(request, "This home already has the demo's dataset or checkpoint.")
+    return redirect("home")
+
+
+@require_safe
+def workers(request: HttpRequest) -> HttpResponse:
+    active = list(RUNS.records().filter(status__in=Run.ACTIVE).prefetch_related("tags").order_by("-status", "pk")[:200])
+    by_id = {run.pk: run for run in active}
+    online = [
+        {"worker": worker, "runs": [by_id[pk] for pk in worker.run_ids if pk in by_id]}
+        for worker in Worker.online().order_by("name")
+    ]
+    return render(request, "workers.html", {"online": online, "runs": active, "live": True})

@@ -1,0 +1,96 @@
+"""Datasets, checkpoints and benchmarks."""
+
+from typing import Any
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_safe
+
+from jobs import benchmarks
+from jobs.errors import BadParameters
+from jobs.models import Checkpoint, Dataset
+from jobs.results import leaderboard
+from simulators.registry import simulators
+from webapp.forms import Form, FormField
+from webapp.listings import BENCHMARKS, CHECKPOINTS, DATASETS, EPISODES, RUNS
+from webapp.views.launch import form_page
+
+
+@require_safe
+def dataset_list(request: HttpRequest) -> HttpResponse:
+    return render(request, "library/datasets.html", {"list": DATASETS.context(request.GET)})
+
+
+@require_safe
+def dataset_page(request: HttpRequest, pk: int) -> HttpResponse:
+    dataset = get_object_or_404(Dataset, pk=pk)
+    return render(
+        request, "library/dataset.html", {"dataset": dataset, "list": EPISODES.context(request.GET, {"dataset": pk})}
+    )
+
+
+@require_safe
+def checkpoint_list(request: HttpRequest) -> HttpResponse:
+    return render(request, "library/checkpoints.html", {"list": CHECKPOINTS.context(request.GET)})
+
+
+@require_safe
+def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
+    checkpoint = get_object_or_404(Checkpoint, pk=pk)
+    runs = list(RUNS.records().filter(checkpoint=checkpoint, archived=False).prefetch_related("tags").order_by("-pk"))
+    tested = {run.benchmark: None for run in runs if run.kind == "evaluate" and run.split == "test" and run.benchmark}
+    standings = [
+        {"benchmark": benchmark, "board": board, "row": row}
+        for benchmark in tested
+        for board in leaderboard.boards(benchmark)
+        for row in board.rows
+        if row.checkpoint == checkpoint
+    ]
+    context = {
+        "checkpoint": checkpoint,
+        "runs": runs,
+        "standings": standings,
+        "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],
+    }
+    return render(request, "library/checkpoint.html", context)
+
+
+@require_safe
+def benchmark_list(request: HttpRequest) -> HttpResponse:
+    context = {"list": BENCHMARKS.context(request.GET), "simulators": simulators.load_all()[0]}
+    return render(request, "library/benchmarks.html", context)
+
+
+@form_page
+def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
+    entry = simulators.load_all()[0].get(simulator)
+    if entry is None:
+        raise Http404(f"There is no simulator named '{simulator}'.")
+    rules, view = Form(benchmarks.Definition, leave_out=["tasks"]), Form(entry.config, "config.")
+    values: dict[str, Any] = {}
+    config: dict[str, Any] = {}
+    errors = {}
+    if request.method == "POST":
+        values, config = rules.read(request.POST) | {"tasks": request.POST.getlist("tasks")}, view.read(request.POST)
+        try:
+            return redirect("leaderboard", benchmarks.define(simulator, values, config).pk)
+        except BadParameters as error:
+            errors = error.errors
+    tasks = FormField(
+        "tasks",
+        "Tasks",
+        "",
+        "checkboxes",
+        values.get("tasks", []),
+        True,
+        False,
+        errors.get("tasks", ""),
+        list(entry.tasks.items()),
+    )
+    sections = [
+        rules.section(values, errors, "Name and rules"),
+        {"title": "What to solve", "basic": [tasks]},
+        view.section(config, errors, "What policies see"),
+    ]
+    context = {"simulator": entry.title, "sections": sections, "errors": errors}
+    return render(request, "library/define_benchmark.html", context, status=422 if errors else 200)

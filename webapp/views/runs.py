@@ -1,0 +1,115 @@
+"""Runs and groups of runs."""
+
+from collections import Counter
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from jobs import lifecycle
+from jobs.errors import Refused
+from jobs.kinds.registry import run_kinds
+from jobs.models import Group, Run, Worker
+from jobs.results import comparison, validation
+from webapp import figures
+from webapp.listings import EPISODES, RUNS
+from webapp.queries import ids
+
+_LOG_LINES_SHOWN = 300
+_MAX_CURVES = 20
+
+
+@require_safe
+def run_list(request: HttpRequest) -> HttpResponse:
+    listing = RUNS.context(request.GET)
+    live = any(run.active for run in listing["page"])
+    return render(request, "runs/list.html", {"list": listing, "live": live})
+
+
+@require_safe
+def run_page(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(RUNS.records(), pk=pk)
+    kind = run_kinds.load_all()[0].get(run.kind)
+    log = list(run.log.order_by("-pk")[: _LOG_LINES_SHOWN + 1])
+    context: dict[str, Any] = {
+        "run": run,
+        "live": run.active,
+        "no_workers": run.status == Run.Status.QUEUED and not Worker.online().exists(),
+        "can_retry": lifecycle.retry_obstacle(run) is None,
+        "can_clone": kind is not None and kind.in_menu,
+        "log": log[:_LOG_LINES_SHOWN],
+        "log_is_cut": len(log) > _LOG_LINES_SHOWN,
+        "waiting": run.waiting_for(),
+        "dataset": run.datasets.first(),
+        "checks": sorted(
+            run.preflight, key=lambda check: ["mismatch", "suspect", "unchecked", "ok"].index(check["verdict"])
+        ),
+        "check_counts": Counter(check["verdict"] for check in run.preflight),
+    }
+    if run.benchmark is not None:
+        context["list"] = EPISODES.context(request.GET, {"run": run.pk})
+        context["has_latents"] = run.episodes.filter(has_latents=True).exists()
+        context["row"] = comparison.rows_of([run])[0] if run.kind == "evaluate" and run.fingerprint else None
+    if run.kind == "train":
+        context["candidates"] = validation.candidates(run)
+        context["live"] = run.active or any(each.pending for each in context["candidates"])
+    return render(request, "runs/run.html", context)
+
+
+@require_POST
+def run_action(request: HttpRequest, pk: int, action: str) -> HttpResponse:
+    run = get_object_or_404(Run, pk=pk)
+    try:
+        (lifecycle.cancel if action == "cancel" else lifecycle.retry)(run)
+    except Refused as error:
+        messages.error(request, str(error))
+    return redirect("run", pk)
+
+
+@require_safe
+def group_page(request: HttpRequest, pk: int) -> HttpResponse:
+    group = get_object_or_404(Group, pk=pk)
+    runs = list(RUNS.records().filter(group=group).prefetch_related("tags").order_by("pk"))
+    results = [run for run in runs if run.kind == "evaluate" and run.status == Run.Status.SUCCEEDED]
+    context = {
+        "group": group,
+        "runs": runs,
+        "live": any(run.active for run in runs),
+        "progress": sum(run.progress for run in runs) / max(1, len(runs)),
+        "counts": dict(Counter(run.status for run in runs)),
+        "can_retry": any(lifecycle.retry_obstacle(run) is None for run in runs),
+        "results": results,
+        "comparable": 2 <= len(results) <= comparison.MOST_AT_ONCE and len({run.benchmark_id for run in results}) == 1,
+        "benchmarks": dict.fromkeys(run.benchmark for run in results if run.split == "test"),
+    }
+    return render(request, "runs/group.html", context)
+
+
+@require_POST
+def group_action(request: HttpRequest, pk: int, action: str) -> HttpResponse:
+    runs = get_object_or_404(Group, pk=pk).runs.all()
+    (lifecycle.cancel_all if action == "cancel" else lifecycle.retry_all)(runs)
+    return redirect("group", pk)
+
+
+@require_safe
+def curves_page(request: HttpRequest) -> HttpResponse:
+    recent = list(Run.objects.filter(kind="train", archived=False).order_by("-pk")[:30])
+    runs = _curve_runs(request) if "run" in request.GET else recent[:4]
+    offered = sorted({*recent, *runs}, key=lambda run: -run.pk)
+    return render(request, "runs/curves.html", {"runs": runs, "offered": offered})
+
+
+@require_safe
+def curves_data(request: HttpRequest) -> JsonResponse:
+    return JsonResponse(figures.training_charts(_curve_runs(request)))
+
+
+def _curve_runs(request: HttpRequest) -> list[Run]:
+    chosen = ids(request.GET.getlist("run"), "A run")
+    if len(chosen) > _MAX_CURVES:
+        raise BadRequest(f"At most {_MAX_CURVES} runs can be drawn together.")
+    return list(Run.objects.filter(pk__in=chosen, kind="train").order_by("pk"))
