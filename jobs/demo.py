@@ -10,7 +10,9 @@ from jobs.params import EXPERT, STEP_MARK, ZERO
 BENCHMARK = "metaworld/demo"
 DATASET = "demo-data"
 POLICY = "demo-policy"
-DEMONSTRATIONS_PER_TASK = 80
+DEMONSTRATIONS_PER_TASK = 130
+# Frames cost most. For as many frames, more scenes at a wider stride teach more than fewer scenes at a narrow one.
+FRAME_STRIDE = 8
 TRAINING_STEPS = 4000
 TEST_SCENES_PER_TASK = 20
 
@@ -21,7 +23,12 @@ def queue_demo(owner: User) -> Group | None:
     if Output.objects.filter(name__in=[DATASET, POLICY]).exists():
         return None
     group = Group.objects.create(name="Demo")
-    collect = {"benchmark": BENCHMARK, "episodes": DEMONSTRATIONS_PER_TASK, "name": DATASET}
+    collect = {
+        "benchmark": BENCHMARK,
+        "episodes": DEMONSTRATIONS_PER_TASK,
+        "frame_stride": FRAME_STRIDE,
+        "name": DATASET,
+    }
     dataset = launch("collect", collect, owner=owner, group=group).outputs.get()
     halfway = TRAINING_STEPS // 2
     train = {"dataset": DATASET, "steps": TRAINING_STEPS, "save_every": halfway, "name": POLICY}

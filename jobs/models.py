@@ -1,7 +1,7 @@
 """The records. Changes of a run's state go through jobs.lifecycle and jobs.claims."""
 
 from datetime import timedelta
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from django.conf import settings
 from django.db import models
@@ -82,7 +82,7 @@ class Run(Record):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     group = models.ForeignKey(Group, models.SET_NULL, null=True, related_name="runs")
 
-    needs = models.ManyToManyField("Output", related_name="needed_by")
+    needs: "models.ManyToManyField[Output, Any]" = models.ManyToManyField("Output", related_name="needed_by")
     stopped_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="stopped")
     dispatch_after = models.DateTimeField(default=timezone.now)  # no message is sent for it before then
 

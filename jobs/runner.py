@@ -20,7 +20,7 @@ def _die_with_supervisor(scratch: Path) -> None:
 def main() -> None:
     run_id, holder, scratch = int(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
     threading.Thread(target=_die_with_supervisor, args=(scratch,), daemon=True).start()
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "webapp.settings")
+    os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     logging.basicConfig(level=logging.WARNING, format="%(message)s", force=True)
     for package in ("jobs", "policies", "simulators", "episodes"):

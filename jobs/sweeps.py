@@ -1,5 +1,6 @@
 """Launches many evaluations as one group: a sweep, a leaderboard's missing cells, or a rematch on fresh scenes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -64,11 +65,12 @@ def launch_evaluations(name: str, cells: Sequence[Mapping[str, Any]], owner: Use
 
 
 def missing_cells(benchmark: Benchmark, board: Board, checkpoints: Sequence[Checkpoint]) -> list[MissingCell]:
-    """Evaluations that would give the baselines, the checkpoints and the board's own rows its most-played scenes."""
+    """Evaluations that give the baselines, the checkpoints and the board's own rows all scenes of its usual seed."""
     finished = [run for row in board.rows for run in row.runs if run.status == Run.Status.SUCCEEDED]
     if not finished:
         return []
-    model = max(finished, key=lambda run: (sum(_covers(other, run) for other in finished), run.params["episodes"]))
+    seeds = Counter(run.params["seed"] for run in finished)
+    model = max(finished, key=lambda run: (seeds[run.params["seed"]], run.params["episodes"]))
     scenes = {name: model.params[name] for name in _SCENE_PARAMS}
     underway = benchmark.runs.filter(kind="evaluate", status__in=Run.ACTIVE)
     present = {run.policy for run in (*finished, *underway) if _covers(run, model) and _same_rules(run, model)}

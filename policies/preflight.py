@@ -80,7 +80,8 @@ def check_data(
     known = {tuple(prompt_words(prompt)) for prompt in profile.prompts}
     familiar = [start for start in starts if tuple(prompt_words(start.prompt)) in known]
     # A scene of an unseen task may differ for good reasons, so it can raise a suspicion but never stop a run.
-    judged, worst = (familiar, "mismatch") if familiar else (starts, "suspect")
+    judged = familiar or starts
+    worst: Verdict = "mismatch" if familiar else "suspect"
     checks, pairs = [], {}
     references = dict(zip(trained.camera_names, np.moveaxis(profile.start_frames, 1, 0), strict=True))
     for camera in trained.camera_names:

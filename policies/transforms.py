@@ -87,9 +87,8 @@ def resize_with_padding(pixels: np.ndarray, side: int) -> np.ndarray:
     height, width = (max(1, length * side // longest) for length in pixels.shape[:2])
     square = np.zeros((side, side, 3), np.uint8)
     top, left = (side - height) // 2, (side - width) // 2
-    square[top : top + height, left : left + width] = Image.fromarray(pixels).resize(
-        (width, height), Image.Resampling.BILINEAR
-    )
+    resized = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
+    square[top : top + height, left : left + width] = np.asarray(resized)
     return square
 
 

@@ -50,7 +50,8 @@ class EnvClient:
         """`timeout` is the seconds that any one reply may take."""
         self.url, self._timeout = url, timeout
         try:
-            self._socket = connect(url, max_size=None, compression=None, proxy=None, ping_interval=None)
+            opening = connect(url, max_size=None, compression=None, proxy=None, ping_interval=None)
+            self._socket = opening.__enter__()  # it outlives this call, and `close` ends it
         except (OSError, WebSocketException) as error:
             raise SimulatorLost(f"Cannot reach the simulator at {url}: {error}") from error
 

@@ -35,7 +35,7 @@ def run_preflight(
         task[wire.NAME]: task[wire.PROMPT] for task in env.tasks() if task[wire.NAME] in tasks and wire.PROMPT in task
     }
     seen = set(profile.prompts) if profile else set()
-    starts = []
+    starts: list[Observation] = []
     try:
         # Tasks that the policy knows come first, because only they can show a definite mismatch.
         for task in reversed(

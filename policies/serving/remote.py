@@ -67,7 +67,7 @@ class RemotePolicy(Policy):
                     max_size=MAX_REPLY_BYTES,
                     compression=None,
                     proxy=None,
-                )
+                ).__enter__()  # it outlives this call, and `close` ends it
                 offered = codec.decode(self._socket.recv(CONNECT_SECONDS)).get(openpi.ROLLYARD)
                 self.advertisement = None if offered is None else openpi.Advertisement.model_validate(offered)
             except (OSError, WebSocketException, codec.CodecError, ValidationError) as error:

@@ -51,7 +51,7 @@ function drawMap() {
     return entry;
   });
   const notes = [mode !== "outcome" && "● success, ✕ otherwise", training && "grey: training data"].filter(Boolean);
-  root.querySelector(".legend").replaceChildren(...entries, ...notes.map((note) => element("span", { className: "muted" }, note)));
+  root.querySelector(".map-legend").replaceChildren(...entries, ...notes.map((note) => element("span", { className: "muted" }, note)));
 }
 
 function drawNovelty() {

@@ -1,0 +1,62 @@
+"""Records with chosen outcomes, for testing what is derived from them."""
+
+from itertools import count
+
+from jobs.models import Benchmark, Checkpoint, Episode, Output, Run
+
+OUTCOMES = {"S": "success", "F": "failure", "E": "error"}
+_numbers = count()
+
+
+def checkpoint(name, *, training=None, step=100, dataset=None, loss=None, **params):
+    Output.objects.create(kind="checkpoint", name=name, ready=True, run=training)
+    lineage = {"params": {"name": name, "preset": "tiny", "seed": 0, **params}}
+    info = {"horizon": 16, "execute": 8, "parameters": 5, "config": {"width": 4}, "lineage": lineage}
+    fields = {"run": training, "dataset": dataset, "step": step, "validation_loss": loss}
+    return Checkpoint.objects.create(name=name, path=f"made-up/{name}", bytes=1000, colour=0, info=info, **fields)
+
+
+def training(name="trained"):
+    return Run.objects.create(kind="train", title=name, params={"name": name}, status="succeeded")
+
+
+def evaluation(
+    policy, outcomes, *, benchmark="toy/point", seed=0, split="test", status="succeeded", scores=None, **more
+):
+    """`outcomes` is a string of S, F and E, or a map from task to such a string."""
+    benchmark = Benchmark.objects.get(name=benchmark)
+    by_task = outcomes if isinstance(outcomes, dict) else {benchmark.tasks[0]: outcomes}
+    name = policy.name if isinstance(policy, Checkpoint) else policy
+    params = {"policy": name, "benchmark": benchmark.name, "seed": seed, "split": split, "max_steps": None, "delay": 0}
+    fingerprint = {"tasks": sorted(benchmark.tasks), "physics_version": "MuJoCo 3.3.0", **more.pop("conditions", {})}
+    run = Run.objects.create(
+        kind="evaluate",
+        title=f"Evaluate {name}",
+        params={**params, "episodes": max(map(len, by_task.values()))},
+        status=status,
+        policy=name,
+        checkpoint=policy if isinstance(policy, Checkpoint) else None,
+        benchmark=benchmark,
+        split=split,
+        fingerprint=fingerprint,
+        **more,
+    )
+    Episode.objects.bulk_create(
+        Episode(
+            run=run,
+            path=f"made-up/{next(_numbers)}",
+            bytes=10,
+            task=task,
+            split=split,
+            seed=seed,
+            index=index,
+            start_hash=f"{task}/{split}/{seed}/{index}",
+            outcome=OUTCOMES[letter],
+            score=None if letter == "E" else scores[index] if scores else float(letter == "S"),
+            steps=10 + index,
+            frames=0,
+        )
+        for task, letters in by_task.items()
+        for index, letter in enumerate(letters)
+    )
+    return run

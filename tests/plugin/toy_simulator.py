@@ -1,0 +1,93 @@
+"""A simulator with scripted events, registered as any plug-in would be. A hand moves on a plane towards a dot."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from simulators.base import Scene, Simulator, Transition
+from simulators.registry import SimulatorEntry, Suite
+
+GOAL_STEPS = {"goal-at-20": range(20, 99), "goal-5-to-7": range(5, 8), "solved": range(99)}
+TASKS = ["point", "point-too", "never", "slow", "fragile", "dies-once", "dies", *GOAL_STEPS]
+RED, BLUE = (255, 0, 0), (0, 0, 255)
+
+
+class Config(BaseModel):
+    height: int = 32
+    width: int = 32
+
+
+class Toy(Simulator):
+    def __init__(self, config):
+        if cause := os.environ.get("TOY_REFUSES"):
+            raise RuntimeError(cause)
+        self.shape = (config["height"], config["width"])
+        self.renders = 0
+
+    def tasks(self, spec):
+        return [{"name": name, "task": f"do {name}"} for name in TASKS]
+
+    def reset(self, token):
+        self.task, self.steps = token["task"], 0
+        if self.task not in TASKS:
+            raise ValueError(f"no task {self.task}")
+        self.hand, self.goal = np.zeros(2), np.random.default_rng(token["seed"]).uniform(0.25, 0.75, 2)
+        specs = {
+            "cameras": [{"name": "front", "height": self.shape[0], "width": self.shape[1]}],
+            "state": {"names": ["x", "y"]},
+            "action": {"names": ["dx", "dy"], "low": [-1, -1], "high": [1, 1]},
+            "control_dt": 0.05,
+        }
+        conditions = {"simulator": "toy", "physics_version": os.environ.get("TOY_PHYSICS", "1")}
+        return Scene(f"do {self.task}", specs, 20, self.goal.tobytes().hex(), conditions, self.goal_met())
+
+    def step(self, action):
+        self.steps += 1
+        self.hand = self.hand + 0.1 * action
+        if self.task == "slow":
+            time.sleep(0.02)
+        if self.task == "fragile" and action[0] == -1:
+            raise RuntimeError("the arm fell off")
+        if self.task.startswith("dies") and self.steps == 3:
+            marker = Path(os.environ["ROLLYARD_HOME"]) / "toy-died"
+            if self.task == "dies" or not marker.exists():
+                marker.touch()
+                os._exit(1)
+        return Transition(goal_met=self.goal_met(), reward=-float(np.linalg.norm(self.goal - self.hand)))
+
+    def goal_met(self):
+        if self.task in GOAL_STEPS:
+            return self.steps in GOAL_STEPS[self.task]
+        return self.task not in ("never", "slow") and np.linalg.norm(self.goal - self.hand) < 0.1
+
+    def observe(self, cameras):
+        self.renders += len(cameras)
+        seen = {"state": self.hand.astype(np.float32), "sim_state": np.array([*self.goal, self.renders])}
+        return seen | {name: picture(self.shape, self.goal, self.steps) for name in cameras}
+
+    def expert_action(self):
+        return np.clip(10 * (self.goal - self.hand), -1, 1).astype(np.float32)
+
+
+def picture(shape, goal, step):
+    """Red top left, blue bottom right, a white dot at the goal, and the step in one pixel of the top row."""
+    height, width = shape
+    pixels = np.zeros((height, width, 3), np.uint8)
+    pixels[: height // 5, : width // 5], pixels[-height // 5 :, -width // 5 :] = RED, BLUE
+    row, column = int(goal[1] * height), int(goal[0] * width)
+    pixels[row - 2 : row + 2, column - 2 : column + 2] = 255
+    pixels[0, width // 2, 1] = step % 256
+    return pixels
+
+
+ENTRY = SimulatorEntry(
+    title="Toy",
+    adapter="toy_simulator:Toy",
+    config=Config,
+    tasks={name: f"do {name}" for name in TASKS},
+    suites={"pair": Suite(("point", "point-too"))},
+    has_expert=True,
+)

@@ -1,0 +1,20 @@
+"""Each test process gets a home of its own. Its database is the file that run subprocesses open too."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+os.environ["ROLLYARD_HOME"] = tempfile.mkdtemp(prefix="rollyard-test-")
+atexit.register(shutil.rmtree, os.environ["ROLLYARD_HOME"], ignore_errors=True)
+os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.parent), str(Path(__file__).parent / "plugin")])
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["ROLLYARD_HOME"] + "/jax"
+os.environ["LP_NUM_THREADS"] = "0"
+os.environ.pop("DATABASE_URL", None)
+os.environ.pop("CELERY_BROKER_URL", None)
+
+from webapp.settings import *  # noqa: E402, F403
+from webapp.settings import DATABASES  # noqa: E402
+
+DATABASES["default"]["TEST"] = {"NAME": DATABASES["default"]["NAME"]}

@@ -1,0 +1,107 @@
+"""Against known values, SciPy's own implementations, and simulation."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from jobs.results import leaderboard, statistics
+from jobs.results.scenes import Result, pair_up
+
+
+def scenes_of(values):
+    """A value is a score, and 1 is also a success; None is an error."""
+    outcomes = ["error" if value is None else "success" if value == 1 else "failure" for value in values]
+    return {
+        ("task", "test", 0, index): Result(index, outcome, value, 1, str(index), False, None, None)
+        for index, (outcome, value) in enumerate(zip(outcomes, values, strict=True))
+    }
+
+
+def test_known_values():
+    assert statistics.wilson(9, 10) == pytest.approx((0.5958, 0.9821), abs=5e-5)
+    assert statistics.wilson(0, 10) == pytest.approx((0, 0.2775), abs=5e-5)
+    pairing = pair_up(scenes_of([1] * 40 + [0] * 10), scenes_of([1] * 46 + [0] * 4), "success")
+    assert (pairing.p_value, pairing.leader, len(pairing.won_by_b)) == (0.03125, -1, 6)
+    assert statistics.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+
+
+@given(st.integers(0, 300), st.integers(1, 300))
+def test_wilson_and_mcnemar_agree_with_scipy(a, b):
+    reference = stats.binomtest(a, a + b)
+    assert statistics.wilson(a, a + b) == pytest.approx(tuple(reference.proportion_ci(method="wilson")))
+    assert statistics.mcnemar(a, b) == pytest.approx(reference.pvalue)
+
+
+@pytest.mark.parametrize(
+    ("size", "shift", "tolerance"), [(3, 1, 1e-9), (12, 0.5, 1e-9), (60, 0.2, 0.015), (60, 3, 1e-4)]
+)
+def test_the_permutation_test_agrees_with_scipy(size, shift, tolerance):
+    differences = np.random.default_rng(size).normal(shift, 1, size)
+    reference = stats.permutation_test((differences,), np.mean, permutation_type="samples", n_resamples=50_000, rng=0)
+    assert statistics.sign_flip_test(differences) == pytest.approx(reference.pvalue, abs=tolerance)
+    assert statistics.mean_interval(differences) == pytest.approx(
+        tuple(stats.ttest_1samp(differences, 0).confidence_interval())
+    )
+
+
+@pytest.mark.parametrize("trials", [20, 50, 80, 200, 500])
+def test_intervals_cover_94_percent_on_average_high_rates_included(trials):
+    random = np.random.default_rng(trials)
+    intervals = np.array([statistics.wilson(successes, trials) for successes in range(trials + 1)])
+    coverage = []
+    for rate in [*np.arange(0.05, 0.96, 0.05), 0.96, 0.97, 0.98, 0.99]:
+        low, high = intervals[random.binomial(trials, rate, 20_000)].T
+        coverage.append(np.mean((low <= rate) & (rate <= high)))
+    print(f"n={trials}: mean coverage {np.mean(coverage):.2%}, least {min(coverage):.2%}")
+    assert np.mean(coverage) >= 0.94
+
+
+def test_the_paired_interval_covers_94_percent_on_average():
+    random, coverage = np.random.default_rng(0), []
+    for pairs in (20, 80, 400):
+        for only_a, only_b in [(0.01, 0.01), (0.04, 0.0), (0.1, 0.1), (0.2, 0.05), (0.4, 0.3), (0.9, 0.01)]:
+            draws = random.multinomial(pairs, [only_a, only_b, 1 - only_a - only_b], 2000)
+            low, high = np.array([statistics.paired_rate_interval(a, b, pairs) for a, b, _ in draws]).T
+            coverage.append(np.mean((low <= only_a - only_b) & (only_a - only_b <= high)))
+    print(f"mean coverage {np.mean(coverage):.2%}, least {min(coverage):.2%}")
+    assert np.mean(coverage) >= 0.94
+
+
+@pytest.mark.parametrize(
+    ("metric", "policies", "size", "rate", "errors"),
+    [
+        ("success", 2, 80, 0.5, 0),
+        ("success", 2, 400, 0.7, 0),
+        ("success", 2, 200, 0.97, 0),
+        ("success", 5, 200, 0.6, 0),
+        ("success", 2, 200, 0.6, 0.2),
+        ("score", 3, 10, 0.5, 0),
+    ],
+)
+def test_equal_policies_are_separated_at_most_5_percent_of_the_time(metric, policies, size, rate, errors):
+    """Through the leaderboard's own ranking. Scenes differ in difficulty, and only the first policy has errors."""
+    random, boards = np.random.default_rng(size), 1500
+    run = SimpleNamespace(status="succeeded", fingerprint={"tasks": ["task"]}, policy="p", execution={})
+    separated = 0
+    for _ in range(boards):
+        chances = random.beta(4 * rate, 4 * (1 - rate), size)
+        draws = random.random((policies, size))
+        values = (draws < chances if metric == "success" else draws * chances).astype(float).tolist()
+        values[0] = [
+            None if lost else value for value, lost in zip(values[0], random.random(size) < errors, strict=True)
+        ]
+        rows = leaderboard.rank([leaderboard.Row([run], scenes_of(each), metric) for each in values])
+        separated += any(row.rank != 1 for row in rows)
+    print(f"{metric}, {policies} policies, {size} scenes, rate {rate}, errors {errors}: {separated / boards:.2%}")
+    assert separated / boards <= 0.05
+
+
+@pytest.mark.parametrize(("only_a", "only_b"), [(0.05, 0.0), (0.15, 0.05), (0.3, 0.1), (0.125, 0.075)])
+def test_the_advised_number_of_scenes_has_about_the_promised_power(only_a, only_b):
+    pairs = statistics.pairs_to_detect(only_a - only_b, only_a + only_b)
+    draws = np.random.default_rng(0).multinomial(pairs, [only_a, only_b, 1 - only_a - only_b], 4000)
+    assert 0.79 <= np.mean([statistics.mcnemar(a, b) < 0.05 for a, b, _ in draws]) <= 0.95
