@@ -12,6 +12,7 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from episodes import recording
+from episodes.flaws import StillnessWatch, content_hash, find_flaws
 from episodes.recording import EpisodeInfo
 from episodes.specs import Specs, StreamName
 from episodes.video import VideoWriter
@@ -21,7 +22,10 @@ _stream_name = TypeAdapter(StreamName)
 
 
 class Recorder:
-    """Call `add_observation`, then `add_action` and `add_observation` per step, then `finish`."""
+    """Call `add_observation`, then `add_action` and `add_observation` per step, then `finish`.
+
+    An import whose source lacks the final observation leaves it out.
+    """
 
     def __init__(self, folder: Path, specs: Specs) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -31,6 +35,7 @@ class Recorder:
         self._frame_steps: dict[str, list[int]] = defaultdict(list)
         self._writers: dict[str, list[VideoWriter]] = {}
         self._latest_frames: dict[str, np.ndarray] = {}
+        self._watches: dict[str, StillnessWatch] = defaultdict(StillnessWatch)
 
     @property
     def step(self) -> int:
@@ -51,6 +56,7 @@ class Recorder:
                 writer.add(self.step, pixels)
             self._frame_steps[camera].append(self.step)
             self._latest_frames[camera] = pixels
+            self._watches[camera].see(pixels)
 
     def add_action(
         self,
@@ -85,9 +91,12 @@ class Recorder:
                 writer.close()
         self._write_tables()
         self._write_poster()
+        states, actions, labels = (np.array(self._columns[name], np.float32) for name in ("state", "action", "label"))
         recorded = {
             "specs": self._specs,
-            "steps": max(self.step, 0),
+            "steps": len(actions),
+            "content_hash": content_hash(info.prompt, states, actions),
+            "flaws": find_flaws(states, (actions, labels), self._watches, self._frame_steps),
             "frame_steps": dict(self._frame_steps),
             "streams": {name: list(rows[0][1].shape) for name, rows in self._streams.items()},
         }

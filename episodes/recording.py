@@ -1,11 +1,15 @@
 """Reads the one episode format that every rollout shares. docs/recordings.md describes it."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -46,7 +50,7 @@ class EpisodeInfo(BaseModel):
     task: str
     prompt: str = ""
     specs: Specs | None = None  # None only when the simulator failed to reset
-    steps: int = 0  # executed actions; steps.parquet has one more row
+    steps: int = 0  # executed actions; steps.parquet has one more row if the final observation is known
     outcome: Outcome | None = None
     score: float | None = None
     error: str = ""
@@ -58,6 +62,10 @@ class EpisodeInfo(BaseModel):
     frame_steps: dict[StreamName, list[int]] = {}  # camera → the step of each of its frames
     streams: dict[StreamName, list[int]] = {}  # name → shape of one value
     metrics: dict[str, float] = {}
+    content_hash: str = ""
+    flaws: list[str] = []
+    lossy_frames: bool = False  # the frames passed through a lossy codec before they came here
+    source: dict[str, Any] = {}  # where an import came from, and how it was read
 
 
 class Recording:
@@ -95,7 +103,8 @@ class Recording:
     def column(self, name: str) -> np.ndarray | None:
         """A column of steps.parquet, or None if the episode lacks it.
 
-        `state` and `sim_state` have steps + 1 rows; all that belongs to an action has `steps`.
+        All that belongs to an action has `steps` rows. `state` and `sim_state` have one more, except in an
+        import whose source lacks the final observation.
         """
         if name not in self._steps.column_names:
             return None
@@ -115,13 +124,15 @@ class Recording:
         labels = self.column("label")
         return self.actions if labels is None else labels
 
-    def frames(self, camera: str) -> Iterator[tuple[int, np.ndarray]]:
-        """(step, pixels), exactly as they were rendered."""
-        if steps := self.info.frame_steps.get(camera):
+    def frames(self, camera: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """(step, pixels), exactly as they were rendered, from step `start` and before step `stop`."""
+        every = self.info.frame_steps.get(camera, [])
+        if steps := every[bisect_left(every, start) : None if stop is None else bisect_left(every, stop)]:
             path = self.folder / frames_file(camera)
             try:
-                yield from zip(steps, read_frames(path), strict=True)
-            except (OSError, ValueError) as error:
+                with closing(read_frames(path, (steps[0] - 0.5) * self.specs.control_dt)) as frames:
+                    yield from zip(steps, frames if stop is None else islice(frames, len(steps)), strict=True)
+            except (OSError, ValueError, av.FFmpegError) as error:
                 raise RecordingError(f"Cannot read the {len(steps)} frames of {path}: {error}") from error
 
     def stream(self, name: str) -> tuple[np.ndarray, np.ndarray]:

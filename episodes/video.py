@@ -1,6 +1,6 @@
 """Video files: lossless for training, H.264 for browsers."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from fractions import Fraction
 from pathlib import Path
 
@@ -70,8 +70,11 @@ class VideoWriter:
             self._file.mux(packet)
 
 
-def read_frames(path: Path) -> Iterator[np.ndarray]:
+def read_frames(path: Path, from_seconds: float = 0.0) -> Generator[np.ndarray, None, None]:
     with av.open(str(path)) as file:
         file.streams.video[0].codec_context.thread_count = 1
+        if from_seconds > 0:
+            file.seek(int(from_seconds * av.time_base))  # to the keyframe before
         for frame in file.decode(video=0):
-            yield frame.to_ndarray(format="rgb24")
+            if frame.time >= from_seconds:
+                yield frame.to_ndarray(format="rgb24")

@@ -86,6 +86,7 @@ class Run(Record):
     stopped_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="stopped")
     dispatch_after = models.DateTimeField(default=timezone.now)  # no message is sent for it before then
 
+    hosts = models.PositiveIntegerField(default=1)  # above 1, its items are ranks that must all run at once
     progress = models.FloatField(default=0)  # 0 to 1
     paced_from = models.FloatField(default=0)  # the progress and the moment from which its pace is measured
     paced_since = models.DateTimeField(default=timezone.now)
@@ -194,6 +195,9 @@ class Episode(Labelled):
     has_latents = models.BooleanField(default=False)
     inference_ms = models.FloatField(null=True)
     action_change = models.FloatField(null=True)
+    content_hash = models.CharField(max_length=32, blank=True)
+    flaws = models.JSONField(default=list)
+    lossy_frames = models.BooleanField(default=False)
 
     class Meta:
         indexes: ClassVar = [models.Index(fields=["run", "task", "index"]), models.Index(fields=["run", "outcome"])]
@@ -215,6 +219,8 @@ class Dataset(Record):
     episode_count = models.PositiveIntegerField()
     step_count = models.BigIntegerField()
     task_counts = models.JSONField()
+    parents = models.ManyToManyField("self", symmetrical=False, related_name="versions")
+    summary = models.JSONField(null=True)  # what jobs.results.distributions found, once somebody has looked
 
     def __str__(self) -> str:
         return self.name
@@ -239,6 +245,8 @@ class Checkpoint(Record):
     name = models.CharField(max_length=200, unique=True)
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="checkpoints")
     dataset = models.ForeignKey(Dataset, models.PROTECT, null=True, related_name="checkpoints")
+    learnt_from = models.ManyToManyField(Dataset, related_name="taught")  # also those mixed in, and its ancestors'
+    parent = models.ForeignKey("self", models.SET_NULL, null=True, related_name="fine_tunes")
     path = models.CharField(max_length=300)  # in storage
     bytes = models.BigIntegerField()
     step = models.PositiveIntegerField()
@@ -312,6 +320,7 @@ class Worker(models.Model):
     name = models.CharField(max_length=200, unique=True)
     slots = models.PositiveIntegerField()
     renderer = models.TextField(blank=True)
+    has_accelerator = models.BooleanField(default=False)
     run_ids = models.JSONField(default=list)  # one per busy slot
     started_at = models.DateTimeField(default=timezone.now)
     seen_at = models.DateTimeField(default=timezone.now)

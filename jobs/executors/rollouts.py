@@ -7,6 +7,7 @@ from episodes.keys import EpisodeKey
 from episodes.recording import EpisodeInfo
 from jobs import lifecycle
 from jobs.claims import Claim
+from jobs.episode_records import episode_record
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.preflight import run_preflight
@@ -14,13 +15,12 @@ from jobs.executors.stage import PolicyStage, SimulatorStage
 from jobs.kinds import rollouts
 from jobs.kinds.collect import CollectParams
 from jobs.kinds.evaluate import EvaluateParams
-from jobs.models import Benchmark, Episode, Run
+from jobs.models import Benchmark, Run
 from jobs.params import EXPERT, ZERO
 from jobs.results import fingerprints
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.base import Policy
 from policies.baselines import NoisyPolicy
-from policies.serving.openpi import PREFIX_Z
 from simulators.client import SimulatorLost
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class RolloutExecutor(Executor):
             )
         with claim.storing(folder) as (path, size), claim.committing() as run:
             self._check_fingerprint(run, info)
-            _episode_record(info, key, run=run, item=claim.item, path=path, bytes=size).save()
+            episode_record(info, run=run, item=claim.item, path=path, bytes=size).save()
         if info.outcome == "error":
             self._give_up_on_a_hopeless_run()
 
@@ -134,17 +134,3 @@ class EvaluateExecutor(RolloutExecutor):
         mismatches = [f"{check['name']}: {check['detail']}" for check in checks if check["verdict"] == "mismatch"]
         if mismatches and not self._ignore_mismatch:
             raise RunFailed("\n".join(["The preflight stopped this run.", *mismatches]))
-
-
-def _episode_record(info: EpisodeInfo, key: EpisodeKey, **fields: object) -> Episode:
-    cameras = [name for name in (info.specs.camera_names if info.specs else ()) if info.frame_steps.get(name)]
-    return Episode(
-        **key.model_dump(),
-        **info.model_dump(include={"start_hash", "outcome", "score", "error", "solved_at_reset", "steps"}),
-        frames=max(map(len, info.frame_steps.values()), default=0),
-        cameras=cameras,
-        has_latents=PREFIX_Z in info.streams,
-        inference_ms=info.metrics.get("inference_ms"),
-        action_change=info.metrics.get("action_change"),
-        **fields,
-    )

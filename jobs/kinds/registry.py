@@ -36,5 +36,8 @@ class RunKind:
 run_kinds: Registry[RunKind] = Registry(
     "kind of run",
     "rollyard.run_kinds",
-    {name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate", "replay", "latents")},
+    {
+        **{name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate", "replay", "latents")},
+        **{name: f"jobs.kinds.{name}ing:KIND" for name in ("import", "export")},
+    },
 )
