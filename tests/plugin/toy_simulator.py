@@ -18,6 +18,7 @@ RED, BLUE = (255, 0, 0), (0, 0, 255)
 class Config(BaseModel):
     height: int = 32
     width: int = 32
+    counts_renders: bool = False  # a benchmark's episodes can be replayed only if looking leaves the state alone
 
 
 class Toy(Simulator):
@@ -25,7 +26,7 @@ class Toy(Simulator):
         if cause := os.environ.get("TOY_REFUSES"):
             raise RuntimeError(cause)
         self.shape = (config["height"], config["width"])
-        self.renders = 0
+        self.renders, self.counts_renders = 0, config.get("counts_renders", True)
 
     def tasks(self, spec):
         return [{"name": name, "task": f"do {name}"} for name in TASKS]
@@ -64,7 +65,7 @@ class Toy(Simulator):
         return self.task not in ("never", "slow") and np.linalg.norm(self.goal - self.hand) < 0.1
 
     def observe(self, cameras):
-        self.renders += len(cameras)
+        self.renders += len(cameras) * self.counts_renders
         seen = {"state": self.hand.astype(np.float32), "sim_state": np.array([*self.goal, self.renders])}
         return seen | {name: picture(self.shape, self.goal, self.steps) for name in cameras}
 
@@ -80,6 +81,7 @@ def picture(shape, goal, step):
     row, column = int(goal[1] * height), int(goal[0] * width)
     pixels[row - 2 : row + 2, column - 2 : column + 2] = 255
     pixels[0, width // 2, 1] = step % 256
+    pixels[-1, 0] = int(os.environ.get("TOY_RENDERER", "0"))
     return pixels
 
 
