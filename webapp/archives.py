@@ -70,11 +70,17 @@ def checkpoint_entries(checkpoint: Checkpoint, folder: str = "") -> Iterator[Ent
         yield f"{folder}{safe_name(checkpoint.name)}/{name}", file
 
 
+def export_entries(run: Run, folder: str = "") -> Iterator[Entry]:
+    if run.kind == "export" and "folder" in run.result:
+        yield from ((folder + name, file) for name, file in storage.files_in(run.result["folder"]))
+
+
 def run_entries(run: Run) -> Iterator[Entry]:
     yield "run.json", RunOut.from_orm(run).model_dump_json(indent=1)
     yield from episode_entries(run.episodes.order_by("task", "index"), run.title)
     for checkpoint in run.checkpoints.order_by("step"):
         yield from checkpoint_entries(checkpoint, "checkpoints/")
+    yield from export_entries(run, "export/")
     if points := list(run.metrics.order_by("name", "step").values_list("name", "step", "value")):
         yield "metrics.csv", to_csv([("name", "step", "value"), *points])
     yield "log.txt", "".join(f"{line.created_at:%Y-%m-%d %H:%M:%S} {line.text}\n" for line in run.log.order_by("pk"))

@@ -1,6 +1,6 @@
 """Plays a recording's actions again from its reset token, checking every state against the recorded one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,13 +15,20 @@ class ReplayDiverged(RuntimeError):
     pass
 
 
-def replay_frames(env: EnvClient, recording: Recording) -> Iterator[dict[str, np.ndarray]]:
-    """All cameras at step 0, 1, … up to the final observation."""
+def replay_frames(
+    env: EnvClient, recording: Recording, only: Sequence[str] | None = None
+) -> Iterator[dict[str, np.ndarray]]:
+    """All cameras at step 0, 1, … up to the final observation, or `only` these, which must have their recorded size."""
     token, expected = recording.info.reset_token, recording.column("sim_state")
     if token is None or expected is None:
         raise ReplayDiverged("The recording has no reset token or no simulator states.")
     start = env.reset(token)
-    cameras = start.specs.camera_names
+    cameras = start.specs.camera_names if only is None else only
+    for camera in recording.specs.cameras:
+        if camera.name in (only or ()) and camera not in start.specs.cameras:
+            raise ReplayDiverged(
+                f"The simulator no longer renders '{camera.name}' at {camera.width} × {camera.height}."
+            )
 
     def checked(step: int, frame: Frame) -> dict[str, np.ndarray]:
         state = frame.sim_state

@@ -1,5 +1,23 @@
-"""The pages that export a dataset."""
+"""The download of an export."""
 
-from django.urls import URLPattern
+from django.http import Http404, HttpRequest, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.urls import path
+from django.views.decorators.http import require_safe
 
-urlpatterns: list[URLPattern] = []
+from jobs.models import Run
+from webapp import archives
+
+
+@require_safe
+def export_download(request: HttpRequest, pk: int) -> HttpResponseBase:
+    run = get_object_or_404(Run, pk=pk, kind="export")
+    if run.status != Run.Status.SUCCEEDED:
+        raise Http404(f"Run {pk} has no export: its status is '{run.status}'.")
+    if not (entries := list(archives.export_entries(run))):
+        raise Http404(f"The files of run {pk} are missing from storage. Clone the run to write them again.")
+    return archives.zip_response(run.title.removeprefix("Export "), entries)
+
+
+# `int`: the project's own `id` converter is registered only after this module has been imported.
+urlpatterns = [path("runs/<int:pk>/export.zip", export_download, name="export_download")]

@@ -1,0 +1,117 @@
+"""What every writer is given: episodes with one row per action, and a frame of each camera in every row."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from episodes.flaws import NOT_FINITE
+from episodes.recording import EpisodeInfo, Recording
+from episodes.specs import Specs
+
+Frames = Iterator[dict[str, np.ndarray]]  # camera → pixels, for step 0, 1, …
+
+
+class ExportError(ValueError):
+    """These episodes cannot be written in the chosen way."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What all the episodes share. No format lets a column exist in only some of them."""
+
+    name: str
+    specs: Specs  # with only the cameras to write
+    has_rewards: bool
+    has_outcomes: bool
+
+
+@dataclass(frozen=True)
+class Demo:
+    """Row t holds the observation before action t. The final observation has no row."""
+
+    info: EpisodeInfo
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray | None
+    sim_states: np.ndarray | None
+    frames: Frames  # can be read once
+
+    @classmethod
+    def of(cls, recording: Recording, frames: Frames, *, labels: bool) -> "Demo":
+        steps, sim_states = recording.info.steps, recording.column("sim_state")
+        return cls(
+            info=recording.info,
+            states=recording.states[:steps],
+            actions=recording.labels if labels else recording.actions,
+            rewards=recording.column("reward"),
+            sim_states=None if sim_states is None else sim_states[:steps],
+            frames=frames,
+        )
+
+    @property
+    def is_last(self) -> np.ndarray:
+        return np.arange(self.info.steps) == self.info.steps - 1
+
+
+def survey(name: str, specs: Specs, recordings: Iterable[Recording], warn: Callable[[str], None]) -> Contents:
+    """Finds the columns that every episode can fill, and warns of what is lost or doubtful."""
+    counts: Counter[str] = Counter()
+    for recording in recordings:
+        info = recording.info
+        counts.update(
+            episodes=1,
+            rewards=recording.column("reward") is not None,
+            outcomes=info.outcome is not None,
+            lossy=info.lossy_frames and bool(specs.cameras),
+            not_finite=NOT_FINITE in info.flaws,
+        )
+    total = counts["episodes"]
+    for column in ("rewards", "outcomes"):
+        if 0 < counts[column] < total:
+            warn(f"Only {counts[column]:,} of the {total:,} episodes have {column}, so the export has none.")
+    if counts["lossy"]:
+        warn(f"The frames of {counts['lossy']:,} of the {total:,} episodes had passed through a lossy codec already.")
+    if counts["not_finite"]:
+        warn(f"There is NaN or infinity in {counts['not_finite']:,} of the {total:,} episodes. It is written as it is.")
+    return Contents(name, specs, has_rewards=counts["rewards"] == total, has_outcomes=counts["outcomes"] == total)
+
+
+def with_cameras(specs: Specs, names: Sequence[str]) -> Specs:
+    known = dict(zip(specs.camera_names, specs.cameras, strict=True))
+    for name in names:
+        if name not in known:
+            raise ExportError(f"There is no camera '{name}'. The episodes have: {', '.join(known) or 'none'}.")
+    return specs.model_copy(update={"cameras": tuple(known[name] for name in names)})
+
+
+def require_even_sizes(specs: Specs) -> None:
+    """Padding would change the shape that a policy is trained on."""
+    for camera in specs.cameras:
+        if camera.height % 2 or camera.width % 2:
+            raise ExportError(
+                f"Lossy video needs even sizes, and the camera '{camera.name}' is {camera.width} × {camera.height}. "
+                "Choose lossless frames."
+            )
+
+
+def sparse_cameras(info: EpisodeInfo, cameras: Sequence[str]) -> list[str]:
+    """Those that lack the frame of some row."""
+    return [name for name in cameras if info.frame_steps.get(name, [])[: info.steps] != list(range(info.steps))]
+
+
+def recorded_frames(recording: Recording, cameras: Sequence[str]) -> Frames:
+    steps = recording.info.steps
+    if sparse := sparse_cameras(recording.info, cameras):
+        raise ExportError(f"{recording.folder} lacks frames of {', '.join(sparse)}.")
+    streams = {name: recording.frames(name, stop=steps) for name in cameras}
+    for _ in range(steps):
+        yield {name: next(stream)[1] for name, stream in streams.items()}
+
+
+def image_keys(cameras: Sequence[str]) -> dict[str, str]:
+    """Camera → its key beside `state`, in RLDS and HDF5, whose readers tell a camera by such an ending."""
+    keys = {name: name if "image" in name or name.endswith("rgb") else f"{name}_image" for name in cameras}
+    # `front` beside `front_image` keeps its own name.
+    return {name: name if key in keys else key for name, key in keys.items()}

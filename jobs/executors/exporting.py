@@ -1,0 +1,104 @@
+"""Feeds a dataset's episodes to a format's writer, and stores what it wrote."""
+
+import logging
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from django.utils.text import slugify
+
+from episodes.formats.exporting import Contents, Demo, ExportError, Frames, survey
+from episodes.formats.write_hdf5 import write_hdf5
+from episodes.formats.write_lerobot import write_lerobot
+from episodes.formats.write_rlds import write_rlds
+from episodes.recording import Recording
+from jobs import storage
+from jobs.claims import Claim
+from jobs.errors import BadParameters, RunFailed
+from jobs.executors.base import Executor, add_warning
+from jobs.executors.export_frames import FrameSource, Origin
+from jobs.kinds.exporting import ExportParams, exported_specs
+from jobs.models import Dataset, Run
+
+logger = logging.getLogger(__name__)
+
+_REPORT_SECONDS = 1.0
+
+
+class ExportExecutor(Executor):
+    def execute(self, claim: Claim) -> None:
+        try:
+            self._export(claim, ExportParams.model_validate(self.run.params))
+        except (ExportError, BadParameters) as error:
+            raise RunFailed(str(error)) from error
+
+    def _export(self, claim: Claim, params: ExportParams) -> None:
+        warn, progress = partial(add_warning, claim), _Progress(claim)
+        name, origins = params.dataset, self._dataset_episodes(claim, params.dataset)
+        specs, warnings = exported_specs(params, Recording(origins[0].folder).specs)
+        for warning in warnings:
+            warn(warning)
+        contents = survey(slugify(name)[:80] or "dataset", specs, (Recording(each.folder) for each in origins), warn)
+        folder = self.scratch / claim.token
+        with FrameSource(specs.cameras) as source:
+            steps = source.check(origins)
+            logger.info("Writing %s episodes of %s steps in all as %s", len(origins), steps, params.format_title)
+
+            def demos() -> Iterator[Demo]:
+                for origin in origins:
+                    recording = Recording(origin.folder)
+                    frames = progress.counting(source.frames(origin, recording), steps)
+                    yield Demo.of(recording, frames, labels=params.actions == "labels")
+
+            written = _write(folder, contents, demos(), params).relative_to(folder)
+        if mismatch := source.mismatch():
+            warn(mismatch)
+        with claim.storing(folder) as (path, size), claim.committing():
+            result = {
+                "path": str(storage.local_path(path) / written),
+                "folder": path,
+                "bytes": size,
+                "format": params.format_title,
+                "episodes": len(origins),
+                "frames": steps,
+                "cameras": list(specs.camera_names),
+                "replayed_episodes": source.replayed,
+            }
+            Run.objects.filter(pk=self.run.pk).update(result=result)
+
+    def _dataset_episodes(self, claim: Claim, name: str) -> list[Origin]:
+        dataset = Dataset.objects.filter(name=name).first()
+        if dataset is None:
+            raise RunFailed(f"The dataset '{name}' has been deleted.")
+        with claim.writing():
+            Run.objects.filter(pk=self.run.pk).update(dataset=dataset)
+        return [
+            Origin(f"Episode {episode.pk} ({episode})", storage.local_path(episode.path), episode.run.benchmark)
+            for episode in dataset.ordered_episodes().prefetch_related("run__benchmark")
+        ]
+
+
+def _write(folder: Path, contents: Contents, demos: Iterator[Demo], params: ExportParams) -> Path:
+    if params.format == "lerobot":
+        return write_lerobot(folder, contents, demos, version=params.version or "v3.0", crf=params.video_crf)
+    if params.format == "rlds":
+        return write_rlds(folder, contents, demos, layout=params.layout or "generic", quality=params.jpeg_quality)
+    return write_hdf5(folder, contents, demos)
+
+
+class _Progress:
+    def __init__(self, claim: Claim) -> None:
+        self._claim, self._share, self._due = claim, 0.0, 0.0
+
+    def advance(self, share: float) -> None:
+        self._share += share
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _REPORT_SECONDS
+            with self._claim.writing() as run:
+                Run.objects.filter(pk=run.pk).update(progress=min(self._share, 1))
+
+    def counting(self, frames: Frames, total: int) -> Frames:
+        for images in frames:
+            yield images
+            self.advance(1 / total)
