@@ -39,10 +39,10 @@ class Claim:
 
     @contextmanager
     def committing(self) -> Iterator[Run]:
-        """Like `writing`, and then the item is done. The last commit finishes the run."""
+        """Like `writing`, and then the item is done, or all ranks are. The last commit finishes the run."""
         with self.writing() as run:
             yield run
-            self._held().update(status=_DONE)
+            (run.items if run.hosts > 1 else self._held()).update(status=_DONE)
             remaining = run.items.filter(status__in=[_PENDING, _CLAIMED]).count()
             Run.objects.filter(pk=run.pk).update(progress=1 - remaining / run.items.count())
             if not remaining:
@@ -57,6 +57,9 @@ class Claim:
         except Exception:
             storage.delete_folder(path)
             raise
+
+    def held(self) -> bool:
+        return self._held().exists()
 
     def release(self, cause: str) -> None:
         release(self._held(), cause)
@@ -78,7 +81,14 @@ def claim_next(run_id: int, holder: str) -> Claim | None:
         Run.objects.filter(pk=run_id, status=Run.Status.QUEUED).update(
             status=Run.Status.RUNNING, started_at=run.started_at or now, paced_from=F("progress"), paced_since=now
         )
+        item.attempts += 1
         return Claim(item, token) if won else None
+
+
+def claim_of(holder: str) -> Claim | None:
+    """The rank that a supervisor claimed for its process."""
+    item = held_by(holder).first()
+    return Claim(item, item.claim) if item else None
 
 
 def held_by(holder: str) -> QuerySet[WorkItem]:
@@ -91,18 +101,25 @@ def heartbeat(holder: str) -> None:
 
 @transaction.atomic
 def release(items: QuerySet[WorkItem], cause: str, *, count_attempt: bool = True) -> int:
-    """Hands claimed items back, and fails the run of one that has used its attempts. Returns how many."""
+    """Hands claimed items back, and fails the run of one that has used its attempts. Returns how many.
+
+    One rank takes the others with it.
+    """
     released = 0
     for item in items:
+        run = Run.objects.select_for_update().filter(pk=item.run_id).first()
         attempts = item.attempts - (not count_attempt)
         same_claim = WorkItem.objects.filter(pk=item.pk, claim=item.claim, status=_CLAIMED)
-        if not same_claim.update(status=_PENDING, claim="", attempts=attempts):
+        if run is None or not same_claim.update(status=_PENDING, claim="", attempts=attempts):
             continue
         released += 1
+        if run.hosts > 1:
+            run.items.filter(status=_CLAIMED).update(status=_PENDING, claim="", attempts=attempts)
         if attempts >= MAX_ATTEMPTS:
             lifecycle.fail(item.run_id, f"Gave up on {item.key} after {attempts} attempts. {cause}")
         else:
-            LogLine.objects.create(run_id=item.run_id, text=f"{cause} {item.key} will be taken up again.")
+            what = f"That was {item.key}; all ranks" if run.hosts > 1 else item.key
+            LogLine.objects.create(run=run, text=f"{cause} {what} will be taken up again.")
             unattended = Run.objects.filter(pk=item.run_id, status=Run.Status.RUNNING).exclude(items__status=_CLAIMED)
             unattended.update(status=Run.Status.QUEUED)
     return released

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import islice
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from jobs.models import Output, Run, WorkItem
+from jobs.models import Output, Run, Worker, WorkItem
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +25,26 @@ def claimable() -> QuerySet[Run]:
     )
 
 
+def free_seats() -> int:
+    return sum(worker.free_seats for worker in Worker.online())
+
+
+def may_assemble(run_id: int) -> bool:
+    """Of a run with several ranks. One assembles at a time, so that two never hold half of the workers each."""
+    gangs = claimable().filter(hosts__gt=1).order_by("pk")
+    first = gangs.filter(status=Run.Status.RUNNING).first() or gangs.filter(hosts__lte=free_seats()).first()
+    return first is not None and first.pk == run_id
+
+
 def send_due(run_id: int | None = None, *, limit: int = 1) -> None:
     """Sends a message for the oldest claimable runs that had none lately."""
     due = claimable().filter(dispatch_after__lte=timezone.now())
     if run_id is not None:
         due = due.filter(pk=run_id)
-    for due_id in list(due.order_by("pk").values_list("pk", flat=True)[:limit]):
+    startable = (
+        pk for pk, hosts in list(due.order_by("pk").values_list("pk", "hosts")) if hosts == 1 or may_assemble(pk)
+    )
+    for due_id in islice(startable, limit):
         if Run.objects.filter(pk=due_id, dispatch_after__lte=timezone.now()).update(
             dispatch_after=timezone.now() + RESEND_AFTER
         ):

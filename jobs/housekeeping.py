@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet, Sum
 from jobs import storage
 from jobs.errors import Refused
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Group, Output, Record, Replay, Report, Run
+from jobs.results import leaks
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Deletion:
         others = Run.objects.exclude(pk__in=self.runs)
         active = others.filter(status__in=Run.ACTIVE)
         pinned = Q(entries__run__in=self.runs) | Q(entries__run__checkpoint__in=self.checkpoints)
+        kept_checkpoints = Checkpoint.objects.exclude(pk__in=self.checkpoints)
+        learnt = Q(dataset__in=self.datasets) | Q(learnt_from__in=self.datasets)
         kinds: list[tuple[QuerySet, str, bool]] = [
             (self.runs.filter(status__in=Run.ACTIVE), "is still active: cancel it first", True),
             (self.benchmarks.filter(built_in=True), "is built in: archive it to hide it", True),
@@ -52,17 +55,15 @@ class Deletion:
             (active.filter(checkpoints__in=self.checkpoints), "may still resume from this", True),
             (Report.objects.filter(pinned).exclude(pk__in=self.reports), "pins this", True),
             (self._kept_datasets.filter(episodes__run__in=self.runs), "holds episodes of this", True),
-            (
-                Checkpoint.objects.filter(dataset__in=self.datasets).exclude(pk__in=self.checkpoints),
-                "was trained on this",
-                True,
-            ),
+            (kept_checkpoints.filter(learnt), "was trained on this", True),
             (others.filter(benchmark__in=self.benchmarks), "was played on this", True),
             (
                 others.filter(checkpoint__in=self.checkpoints).exclude(status__in=Run.ACTIVE),
                 "used this checkpoint: its results stay, but cannot be repeated",
                 False,
             ),
+            (kept_checkpoints.filter(parent__in=self.checkpoints), "was fine-tuned from this, and stays", False),
+            (self._kept_datasets.filter(parents__in=self.datasets), "was made from this, and stays", False),
         ]
         return [Dependent(record, reason, blocks) for found, reason, blocks in kinds for record in found.distinct()]
 
@@ -87,6 +88,8 @@ class Deletion:
         for checkpoint in self.checkpoints:
             # Its name is free again, and a namesake's results must not join these on a leaderboard.
             checkpoint.used_by.update(policy=f"{checkpoint.name} (deleted #{checkpoint.pk})")
+            if checkpoint.archived:  # it has been keeping them off the leaderboards
+                checkpoint.used_by.filter(kind="evaluate").update(archived=True)
         doomed = [
             self._outputs(),
             self.reports,
@@ -97,9 +100,11 @@ class Deletion:
             self.benchmarks,
         ]
         # The sets are defined in terms of each other, so all are read before any is deleted.
-        for model, ids in [(records.model, list(records.values_list("pk", flat=True))) for records in doomed]:
-            for start in range(0, len(ids), 500):
-                model._default_manager.filter(pk__in=ids[start : start + 500]).delete()
+        read = [(records.model, list(records.values_list("pk", flat=True))) for records in doomed]
+        with leaks.evidence_kept(self.checkpoints, self.runs):
+            for model, ids in read:
+                for start in range(0, len(ids), 500):
+                    model._default_manager.filter(pk__in=ids[start : start + 500]).delete()
         Group.objects.filter(runs=None).delete()
 
         def delete_files() -> None:

@@ -36,7 +36,13 @@ def launch(
     if plan.followers and group is None:
         group = Group.objects.create(name=plan.title)
     run = Run.objects.create(
-        kind=kind, title=plan.title, params=plan.params.model_dump(mode="json"), owner=owner, group=group, **plan.fields
+        kind=kind,
+        title=plan.title,
+        params=plan.params.model_dump(mode="json"),
+        inputs=[str(output) for output in plan.needs],
+        owner=owner,
+        group=group,
+        **plan.fields,
     )
     run.needs.set([*plan.needs, *after])
     for output_kind, name in plan.makes:

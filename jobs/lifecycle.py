@@ -48,6 +48,8 @@ def retry_obstacle(run: Run) -> str | None:
         return f"Run {run.pk} succeeded, so there is nothing to retry. Clone it to run it again."
     if run.report_entries.exists():
         return f"A report pins run {run.pk}, so its episodes must stay as they are. Clone it instead."
+    for name in run.deleted_inputs():
+        return f"Run {run.pk} was launched on the {name}, which has been deleted."
     for output in run.needs.filter(ready=False).exclude(run__status__in=Run.ACTIVE):
         return f"Run {run.pk} needs the {output}, which was never finished. Retry run {output.run_id} first."
     if (

@@ -83,6 +83,7 @@ class Run(Record):
     group = models.ForeignKey(Group, models.SET_NULL, null=True, related_name="runs")
 
     needs: "models.ManyToManyField[Output, Any]" = models.ManyToManyField("Output", related_name="needed_by")
+    inputs = models.JSONField(default=list)  # `needs` in words, which outlive their deletion
     stopped_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="stopped")
     dispatch_after = models.DateTimeField(default=timezone.now)  # no message is sent for it before then
 
@@ -128,6 +129,11 @@ class Run(Record):
 
     def waiting_for(self) -> list["Output"]:
         return [output for output in self.needs.all() if not output.ready] if self.active else []
+
+    def deleted_inputs(self) -> list[str]:
+        """What it was launched on and is gone. A namesake may exist by now, but is something else."""
+        present = {str(output) for output in self.needs.all()}
+        return [name for name in self.inputs if name not in present]
 
 
 class Output(models.Model):
@@ -327,6 +333,14 @@ class Worker(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def free_seats(self) -> int:
+        """How many ranks it could start now. A rank takes every accelerator that it sees."""
+        idle = self.slots - len(self.run_ids)
+        if not self.has_accelerator:
+            return idle
+        return int(idle > 0 and not Run.objects.filter(pk__in=self.run_ids, kind="train").exists())
 
     @classmethod
     def online(cls) -> models.QuerySet["Worker"]:

@@ -1,12 +1,16 @@
 """Names of datasets and checkpoints: finding, reserving and delivering them."""
 
+import re
 from itertools import count
 
+from django.db import transaction
 from django.db.models import Q, QuerySet
+from django.utils.text import slugify
 
 from episodes.registry import UnknownName
 from jobs.errors import BadParameters
 from jobs.models import Output, Run
+from jobs.params import EXPERT, ZERO
 
 
 def available(kind: str) -> QuerySet[Output]:
@@ -20,20 +24,27 @@ def find(kind: str, name: str, *, field: str, also_known: tuple[str, ...] = ()) 
     if abandoned := Output.objects.filter(kind=kind, name=name, run__isnull=False).first():
         raise BadParameters({field: f"'{name}' was never finished. Retry run {abandoned.run_id} first."})
     known = [*also_known, *available(kind).values_list("name", flat=True)]
-    raise BadParameters({field: str(UnknownName(field, name, known))})
+    raise BadParameters({field: str(UnknownName("policy" if also_known else kind, name, known))})
 
 
-def unused_name(kind: str, stem: str) -> str:
-    stem = stem[:90]
-    taken = set(Output.objects.filter(kind=kind, name__startswith=stem).values_list("name", flat=True))
+def unused_name(kind: str, words: str) -> str:
+    """A name that the user could have typed: it passes NewName."""
+    stem = slugify(re.sub(r"[/:@.]", " ", words), allow_unicode=True)[:90].strip("-_") or kind
+    taken = {EXPERT, ZERO, *Output.objects.filter(kind=kind, name__startswith=stem).values_list("name", flat=True)}
     return next(name for number in count(1) if (name := stem if number == 1 else f"{stem}-{number}") not in taken)
 
 
+@transaction.atomic
 def reserve(kind: str, name: str, run: Run | None) -> Output:
     """A name that a stopped run never delivered is free again."""
-    if available(kind).filter(name=name).exists():
-        raise BadParameters({"name": f"There is already a {kind} named '{name}'. Choose another name."})
-    return Output.objects.update_or_create(kind=kind, name=name, defaults={"run": run})[0]
+    # The lock makes the second of two launches wait, and then see the first.
+    output, created = Output.objects.select_for_update().get_or_create(kind=kind, name=name, defaults={"run": run})
+    if not created:
+        if available(kind).filter(name=name).exists():
+            raise BadParameters({"name": f"There is already a {kind} named '{name}'. Choose another name."})
+        output.run = run
+        output.save()
+    return output
 
 
 def deliver(kind: str, name: str, run: Run | None) -> Output:

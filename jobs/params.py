@@ -46,6 +46,10 @@ def _policy_or_address(policy: str) -> str:
         parts = urlsplit(policy)
         if parts.scheme not in ("ws", "wss") or not parts.hostname or parts.port == 0:
             raise ValueError("A policy server's address looks like ws://host:8000")
+        try:
+            parts.hostname.encode("idna")
+        except UnicodeError as error:
+            raise ValueError(f"'{parts.hostname}' is not a valid host name") from error
         if parts.username or parts.password:
             raise ValueError("Leave credentials out of the address: every member can read it")
     return policy
@@ -54,6 +58,18 @@ def _policy_or_address(policy: str) -> str:
 def _listed(value: Any) -> Any:
     """A command line gives a list as 1,2,3."""
     return value.split(",") if isinstance(value, str) else [value] if isinstance(value, int) else value
+
+
+def _weighted(value: Any) -> Any:
+    """A command line gives weights as a:2,b:0.5, and a form as pairs. A name alone has the weight 1."""
+    if isinstance(value, str):
+        value = [part.rsplit(":", 1) if ":" in part else [part, ""] for part in value.split(",")]
+    if not isinstance(value, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):
+        return value
+    weights = {str(name).strip(): 1 if weight == "" else weight for name, weight in value}
+    if len(weights) < len(value):
+        raise ValueError("A name is given twice")
+    return weights
 
 
 NOT_A_FLAG = BeforeValidator(_not_a_flag)
@@ -70,6 +86,11 @@ IdList = Annotated[
     Field(min_length=1),
     BeforeValidator(_listed),
     AfterValidator(lambda ids: list(dict.fromkeys(ids))),
+]
+Weights = Annotated[
+    dict[Line, Annotated[float, Field(ge=0.001, le=1000), NOT_A_FLAG]],
+    Field(max_length=100),
+    BeforeValidator(_weighted),
 ]
 
 

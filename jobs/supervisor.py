@@ -15,7 +15,7 @@ from typing import IO, cast
 
 from django.conf import settings
 
-from jobs import claims, dispatch, lifecycle
+from jobs import claims, dispatch, gangs, lifecycle
 from jobs.models import LogLine, Run, WorkItem
 from jobs.services import python_environment
 
@@ -31,30 +31,44 @@ def supervise(
     ask_for_help: bool = False,
     on_poll: Callable[[], None] = lambda: None,
 ) -> None:
-    """Works on the run until nothing is left to claim, or until `stopping` is set."""
-    if ask_for_help and WorkItem.objects.filter(run_id=run_id, status=WorkItem.Status.PENDING)[1:].exists():
+    """Works on the run until nothing is left to claim, or until `stopping` is set.
+
+    Of a run with several ranks it takes one rank, for one attempt.
+    """
+    spare_work = WorkItem.objects.filter(run_id=run_id, run__hosts=1, status=WorkItem.Status.PENDING)[1:]
+    if ask_for_help and spare_work.exists():
         dispatch.send(run_id)  # whoever takes this asks again, so the run spreads over all idle workers
-    while not stopping.is_set() and dispatch.claimable().filter(pk=run_id).exists():
+    while not stopping.is_set() and (run := dispatch.claimable().filter(pk=run_id).first()):
         holder = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}"
         try:
-            status, last_line = _watch(run_id, holder, stopping, on_poll)
+            rank = gangs.assemble(run, holder, stopping, on_poll, ask_for_help) if run.hosts > 1 else None
+            if run.hosts > 1 and rank is None:
+                return
+            status, last_line = _watch(run_id, holder, stopping, on_poll, rank)
         except BaseException:
             claims.release(claims.held_by(holder), "Its supervisor was interrupted.", count_attempt=False)
             raise
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        cause = f"The run's process {how}."
         if stopping.is_set():
             claims.release(claims.held_by(holder), "Its worker was shut down.", count_attempt=False)
-        elif status != 0:
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-            cause = f"The run's process {how}."
-            # A process that dies before its first claim would die the same way for ever.
-            if (
-                not claims.release(claims.held_by(holder), cause)
-                and not WorkItem.objects.filter(holder=holder).exists()
-            ):
+        elif rank:
+            rank.release(cause)
+            return
+        elif status != 0 and not claims.release(claims.held_by(holder), cause) and not _ever_claimed(holder):
+            # It would die the same way for ever. That dooms the run only if no other process is doing the work.
+            if not run.items.filter(status=WorkItem.Status.CLAIMED).exists():
                 lifecycle.fail(run_id, f"{cause} {last_line}")
+            return
 
 
-def _watch(run_id: int, holder: str, stopping: threading.Event, on_poll: Callable[[], None]) -> tuple[int, str]:
+def _ever_claimed(holder: str) -> bool:
+    return WorkItem.objects.filter(holder=holder).exists()
+
+
+def _watch(
+    run_id: int, holder: str, stopping: threading.Event, on_poll: Callable[[], None], rank: claims.Claim | None
+) -> tuple[int, str]:
     """Returns the process's exit status and its last line of output."""
     scratch_root = settings.ROLLYARD_HOME / "scratch"
     scratch_root.mkdir(exist_ok=True)
@@ -76,6 +90,8 @@ def _watch(run_id: int, holder: str, stopping: threading.Event, on_poll: Callabl
                 log.read(_POLL_SECONDS)
                 on_poll()
                 if not Run.objects.filter(pk=run_id, status__in=[*Run.ACTIVE, Run.Status.SUCCEEDED]).exists():
+                    break
+                if rank and not rank.held():  # it may be blocked in a collective that will never return
                     break
         finally:
             _end_process_group(process)

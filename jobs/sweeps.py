@@ -13,7 +13,7 @@ from jobs.errors import BadParameters, Refused
 from jobs.launching import launch
 from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
 from jobs.params import EXPERT, ZERO, EpisodeCount, Line, Params, PolicyName, Seed, StepLimit, field, validate
-from jobs.results.leaderboard import Board
+from jobs.results.leaderboard import Board, is_rematch
 from simulators.registry import simulators
 
 MAX_RUNS_PER_GROUP = 500
@@ -67,14 +67,15 @@ def launch_evaluations(name: str, cells: Sequence[Mapping[str, Any]], owner: Use
 def missing_cells(benchmark: Benchmark, board: Board, checkpoints: Sequence[Checkpoint]) -> list[MissingCell]:
     """Evaluations that give the baselines, the checkpoints and the board's own rows all scenes of its usual seed."""
     finished = [run for row in board.rows for run in row.runs if run.status == Run.Status.SUCCEEDED]
-    if not finished:
+    simulator = simulators.load_all()[0].get(benchmark.simulator)
+    if not finished or simulator is None:  # its results outlive a plug-in, but nothing more can be played
         return []
     seeds = Counter(run.params["seed"] for run in finished)
     model = max(finished, key=lambda run: (seeds[run.params["seed"]], run.params["episodes"]))
     scenes = {name: model.params[name] for name in _SCENE_PARAMS}
-    underway = benchmark.runs.filter(kind="evaluate", status__in=Run.ACTIVE)
+    underway = [run for run in benchmark.runs.filter(kind="evaluate", status__in=Run.ACTIVE) if not is_rematch(run)]
     present = {run.policy for run in (*finished, *underway) if _covers(run, model) and _same_rules(run, model)}
-    with_expert = simulators.get(benchmark.simulator).has_expert and not scenes["delay"]
+    with_expert = simulator.has_expert and not scenes["delay"]
     own_rows = [row.checkpoint for row in board.rows if row.checkpoint]
     wanted = [*[EXPERT] * with_expert, ZERO, *(checkpoint.name for checkpoint in (*own_rows, *checkpoints))]
     return [
@@ -87,21 +88,24 @@ def checkpoints_for(benchmark: Benchmark) -> list[Checkpoint]:
     return [
         checkpoint
         for checkpoint in Checkpoint.objects.filter(archived=False)
-        .select_related("dataset", "run")
+        .select_related("run")
+        .prefetch_related("learnt_from")
         .order_by("-pk")[:200]
-        if checkpoint.dataset and not checkpoint.dataset.task_counts.keys().isdisjoint(benchmark.tasks)
+        if any(dataset.task_counts.keys() & set(benchmark.tasks) for dataset in checkpoint.learnt_from.all())
         if checkpoint.run is None or checkpoint.run.params.get("name") == checkpoint.name
     ]
 
 
 def launch_rematch(runs: Sequence[Run], episodes: int, owner: User | None) -> Group:
-    """The same policies under the same rules, with a seed that no run has used."""
+    """The same policies under the same rules, with a seed that no run has used. Takes two, as the advice does."""
+    if len(runs) != 2:
+        raise Refused(f"A rematch is between two policies, not {len(runs)}.")
     used = [Episode.objects.aggregate(most=Max("seed", default=0))["most"]]
     used += [run.params.get("seed", 0) for run in Run.objects.filter(status__in=Run.ACTIVE)]
     seed = (max(used) + 1) % 2**31
     try:
-        cells = [{**run.params, "episodes": episodes, "seed": seed} for run in runs]
-        return launch_evaluations("Rematch on fresh scenes", cells, owner)
+        cells = [{**run.params, "episodes": episodes, "seed": seed, "rematch": True} for run in runs]
+        return launch_evaluations(f"Rematch of {runs[0].policy[:90]} and {runs[1].policy[:90]}", cells, owner)
     except BadParameters as error:
         raise Refused(f"The rematch cannot be launched. {error}") from error
 

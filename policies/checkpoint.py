@@ -29,6 +29,7 @@ class CheckpointInfo(BaseModel):
     horizon: PositiveInt
     execute: PositiveInt
     step: int
+    samples_seen: int = 0  # the loader's position: with the run's seed, all that it needs to resume
     parameters: int
     metrics: dict[str, float] = {}
     lineage: dict[str, Any] = {}

@@ -9,9 +9,11 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from episodes.loading.survey import Surveyed
 from episodes.recording import Recording
 from policies.checkpoint import CheckpointError
-from policies.transforms import Transforms, resize_with_padding
+from policies.samples import observations
+from policies.transforms import Transforms
 
 FILE = "training_profile.npz"
 
@@ -29,27 +31,23 @@ class TrainingProfile:
     start_frames: np.ndarray  # (starts, cameras, side, side, 3), as the model sees them
 
     @classmethod
-    def of(cls, recordings: Sequence[Recording], transforms: Transforms) -> Self:
+    def of(cls, episodes: Sequence[Surveyed], transforms: Transforms) -> Self:
         seen: Counter[str] = Counter()
         turns = []
-        for recording in recordings:
-            turns.append((seen[recording.info.prompt], recording))
-            seen[recording.info.prompt] += 1
+        for episode in episodes:
+            turns.append((seen[episode.prompt], episode))
+            seen[episode.prompt] += 1
         # Every prompt gets its first start before any gets a second.
-        starts = [each for turn, each in sorted(turns, key=lambda pair: pair[0]) if turn < _STARTS_PER_PROMPT]
-        starts = starts[:_MAX_STARTS]
-        states = np.concatenate([recording.states for recording in recordings])
-        frames = [
-            [resize_with_padding(next(each.frames(camera))[1], transforms.image_size) for camera in transforms.cameras]
-            for each in starts
-        ]
+        chosen = [each for turn, each in sorted(turns, key=lambda pair: pair[0]) if turn < _STARTS_PER_PROMPT]
+        starts = [next(observations(Recording(each.folder), transforms.cameras)) for each in chosen[:_MAX_STARTS]]
+        extremes = np.concatenate([each.state_range for each in episodes])
         return cls(
             prompts=np.array(sorted(seen), str),
-            state_low=states.min(0),
-            state_high=states.max(0),
-            start_prompts=np.array([each.info.prompt for each in starts], str),
-            start_states=np.stack([each.states[0] for each in starts]),
-            start_frames=np.array(frames, np.uint8),
+            state_low=extremes.min(0),
+            state_high=extremes.max(0),
+            start_prompts=np.array([each.prompt for each in starts], str),
+            start_states=np.stack([each.state for each in starts]),
+            start_frames=np.stack([transforms.inputs(each)["images"] for each in starts]),
         )
 
     def save(self, folder: Path) -> None:

@@ -1,87 +1,178 @@
 """Training samples: each step that has frames, with the labels of the steps that follow it."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 
+from episodes.loading.augment import augment
+from episodes.loading.loader import Batch, Loader
+from episodes.loading.order import Clip, Order
+from episodes.loading.survey import Source, Surveyed, pooled, sample_steps, survey
 from episodes.recording import Recording
+from episodes.specs import Specs
 from policies.base import Observation
-from policies.training import TrainingError
+from policies.training import TrainingError, TrainingJob
 from policies.transforms import QuantileScale, Tokenizer, Transforms
 
-logger = logging.getLogger(__name__)
-
-Batch = dict[str, np.ndarray]
-
 _HELD_OUT_EVERY = 20
-_DECODING_THREADS = 4
+_MAX_VALIDATION_BATCHES = 8
 
 
-def hold_out(recordings: Sequence[Recording]) -> tuple[list[Recording], list[Recording]]:
-    """(training, validation). Whole episodes are held out, since neighbouring steps are nearly equal."""
-    held = set(range(_HELD_OUT_EVERY - 1, len(recordings), _HELD_OUT_EVERY))
-    if not held and [recording.info.task for recording in recordings].count(recordings[-1].info.task) > 2:
-        held = {len(recordings) - 1}
-    training = [recording for position, recording in enumerate(recordings) if position not in held]
-    return training, [recordings[position] for position in sorted(held)]
-
-
-def fit_transforms(recordings: Sequence[Recording], image_size: int, max_prompt_words: int) -> Transforms:
-    return Transforms(
-        cameras=recordings[0].specs.camera_names,
-        image_size=image_size,
-        tokenizer=Tokenizer.fit({recording.info.prompt for recording in recordings}, max_prompt_words),
-        state=QuantileScale.fit(np.concatenate([recording.states for recording in recordings])),
-        action=QuantileScale.fit(np.concatenate([recording.labels for recording in recordings])),
-    )
-
-
-def observations(recording: Recording, cameras: Sequence[str]) -> Iterator[Observation]:
+def observations(recording: Recording, cameras: Sequence[str], which: slice = slice(None)) -> Iterator[Observation]:
     """What a policy would have seen at each step that has an action and a frame from every camera."""
-    frames = {camera: dict(recording.frames(camera)) for camera in cameras}
+    if not (steps := sample_steps(recording, cameras)[which]):
+        return
+    frames = {camera: recording.frames(camera, steps[0], steps[-1] + 1) for camera in cameras}
     states = recording.states
-    for step in range(recording.info.steps):
-        if all(step in by_step for by_step in frames.values()):
-            images = {camera: by_step[step] for camera, by_step in frames.items()}
-            yield Observation(step, recording.info.prompt, states[step], images)
+    for step in steps:
+        images = {camera: next(pixels for at, pixels in coming if at == step) for camera, coming in frames.items()}
+        yield Observation(step, recording.info.prompt, states[step], images)
 
 
-class Samples:
-    """Held in memory at the model's image size."""
-
-    def __init__(self, recordings: Sequence[Recording], transforms: Transforms, horizon: int) -> None:
-        def load(recording: Recording) -> list[Batch]:
-            labels = transforms.action.normalise(recording.labels)
-            return [
-                {
-                    **transforms.inputs(observation),
-                    # Past the episode's end, the last label repeats.
-                    "actions": labels[np.minimum(observation.step + np.arange(horizon), len(labels) - 1)],
-                }
-                for observation in observations(recording, transforms.cameras)
-            ]
-
-        with ThreadPoolExecutor(_DECODING_THREADS) as pool:
-            self._rows = [row for rows in pool.map(load, recordings) for row in rows]
-        if not self._rows:
-            raise TrainingError("The dataset has no step with both an action and frames.")
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def take(self, ids: Sequence[int] | np.ndarray) -> Batch:
-        return {name: np.stack([self._rows[sample][name] for sample in ids]) for name in self._rows[0]}
+def encode(recording: Recording, transforms: Transforms, horizon: int, which: slice = slice(None)) -> Batch:
+    """A row per sample, at the model's image size. Past the episode's end, the last label repeats."""
+    seen = {each.step: transforms.inputs(each) for each in observations(recording, transforms.cameras, which)}
+    steps = list(seen)
+    chunks = np.minimum(np.add.outer(steps, np.arange(horizon)), recording.info.steps - 1)
+    inputs = {name: np.stack([each[name] for each in seen.values()]) for name in seen[steps[0]]}
+    return {**inputs, "actions": transforms.action.normalise(recording.labels[chunks])}
 
 
-def sample_ids(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
-    """The batch of a step. Each epoch is a fresh shuffle, and no state is kept, so resuming repeats nothing."""
-    epochs, places = np.divmod(step * batch_size + np.arange(batch_size), count)
-    return np.array([_shuffle(count, seed, int(epoch))[place] for epoch, place in zip(epochs, places, strict=True)])
+def hold_out(episodes: Sequence[Surveyed]) -> tuple[list[Surveyed], list[Surveyed]]:
+    """(training, validation). Whole episodes are held out, since neighbouring steps are nearly equal."""
+    of_task = defaultdict(list)
+    for position, each in enumerate(episodes):
+        of_task[each.task].append(position)
+    # Task by task, so that no order of the episodes can take most of a task. Each keeps its first for training.
+    spare = [position for positions in of_task.values() for position in positions[1:]]
+    held = set(spare[_HELD_OUT_EVERY - 2 :: _HELD_OUT_EVERY])
+    if not held and len(largest := max(of_task.values(), key=len)) > 2:
+        held = {largest[-1]}
+    training = [each for position, each in enumerate(episodes) if position not in held]
+    return training, [episodes[position] for position in sorted(held)]
 
 
-@lru_cache(maxsize=2)
-def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, epoch]).permutation(count)
+def mixing_problem(specs: dict[str, Specs]) -> str | None:
+    """Why datasets with these specs, by name, cannot be mixed, or None if they can."""
+    (first, main), *others = specs.items()
+    for name, other in others:
+        for what in ("state", "action"):
+            if (ours := getattr(main, what).size) != (theirs := getattr(other, what).size):
+                return f"The {what} has {ours} values in '{first}' and {theirs} in '{name}', so they cannot be mixed."
+    if any(each.cameras for each in specs.values()) and not _common_cameras(specs):
+        listed = "; ".join(f"'{name}' has {', '.join(each.camera_names) or 'none'}" for name, each in specs.items())
+        return f"The datasets have no camera in common: {listed}."
+    return None
+
+
+def fine_tuning_problem(trained: Specs, name: str, data: Specs) -> str | None:
+    for what in ("state", "action"):
+        if (theirs := getattr(trained, what).size) != (ours := getattr(data, what).size):
+            return f"The {what} has {theirs} values in the checkpoint and {ours} in '{name}'."
+    for camera in trained.camera_names:
+        if camera not in data.camera_names:
+            return f"The checkpoint needs the camera {camera}; '{name}' has {', '.join(data.camera_names) or 'none'}."
+    return None
+
+
+def _common_cameras(specs: dict[str, Specs]) -> list[str]:
+    main = next(iter(specs.values()))
+    return [camera for camera in main.camera_names if all(camera in each.camera_names for each in specs.values())]
+
+
+class Mixture:
+    """The datasets of one training, surveyed and split. Any back end's trainer gets its batches here."""
+
+    def __init__(self, sources: Sequence[Source], warn: Callable[[str], None], trained: Specs | None = None) -> None:
+        """`trained` is of a model that exists already. Without, all cameras that every dataset has are used."""
+        self.specs = _common_specs({each.name: Recording(each.folders[0]).specs for each in sources}, trained, warn)
+        self._weights = [source.weight for source in sources]
+        split = [hold_out(self._usable(source, warn)) for source in sources]
+        self._training, self._held_out = [pair[0] for pair in split], [pair[1] for pair in split]
+        self.episodes = [each for episodes in self._training for each in episodes]
+        if not any(self._held_out):
+            warn("The dataset has too few episodes to hold any out, so there is no validation loss.")
+
+    def fit_transforms(self, image_size: int, max_prompt_words: int) -> Transforms:
+        states, labels, weights = pooled(self._training, self._weights)
+        return Transforms(
+            cameras=self.specs.camera_names,
+            image_size=image_size,
+            tokenizer=Tokenizer.fit({each.prompt for each in self.episodes}, max_prompt_words),
+            state=QuantileScale.fit(states, weights),
+            action=QuantileScale.fit(labels, weights),
+        )
+
+    def augments(self, job: TrainingJob) -> bool:
+        return any(each.lossy for each in self.episodes) if job.augment is None else job.augment
+
+    def loader(self, job: TrainingJob, transforms: Transforms, horizon: int) -> Loader:
+        def augmented(batch: Batch, number: int, slots: range) -> Batch:
+            randoms = (np.random.default_rng([job.seed, 5, number, slot]) for slot in slots)
+            return {**batch, "images": np.stack(list(map(augment, batch["images"], randoms)))}
+
+        adjust = augmented if self.augments(job) else None
+        return self._loader(self._training, job, transforms, horizon, job.seed, job.buffer_bytes, adjust)
+
+    def validation_batches(self, job: TrainingJob, transforms: Transforms, horizon: int) -> list[Batch]:
+        """This host's part of a few batches, which are the same for every seed."""
+        samples = sum(each.samples for episodes in self._held_out for each in episodes)
+        if not samples:
+            return []
+        with closing(self._loader(self._held_out, job, transforms, horizon, 0, job.buffer_bytes // 4, None)) as loader:
+            return list(loader.batches(0, min(_MAX_VALIDATION_BATCHES, -(-samples // job.batch_size))))
+
+    def _usable(self, source: Source, warn: Callable[[str], None]) -> list[Surveyed]:
+        found = survey(source, self.specs.camera_names)
+        if blind := len(source.folders) - len(found):
+            warn(f"Episodes of '{source.name}' left out, for having no step with an action and all frames: {blind}.")
+        usable = [each for each in found if each.finite]
+        if spoilt := len(found) - len(usable):
+            warn(f"Episodes of '{source.name}' left out, for holding NaN or infinity: {spoilt}.")
+        if not usable:
+            raise TrainingError(f"The dataset '{source.name}' has no episode with finite values, actions and frames.")
+        return usable
+
+    def _loader(
+        self,
+        datasets: Sequence[Sequence[Surveyed]],
+        job: TrainingJob,
+        transforms: Transforms,
+        horizon: int,
+        seed: int,
+        buffer_bytes: int,
+        adjust: Callable[[Batch, int, range], Batch] | None,
+    ) -> Loader:
+        weights = [weight for weight, episodes in zip(self._weights, datasets, strict=True) if episodes]
+        datasets = [episodes for episodes in datasets if episodes]
+
+        def decode(clip: Clip) -> Batch:
+            recording = Recording(datasets[clip.dataset][clip.episode].folder)
+            return encode(recording, transforms, horizon, slice(clip.start, clip.start + clip.length))
+
+        sample_bytes = sum(values.nbytes for values in decode(Clip(0, 0, 0, 1)).values())
+        counts = [[each.samples for each in episodes] for episodes in datasets]
+        order = Order(counts, weights, job.batch_size, seed, buffer_bytes // sample_bytes)
+        return Loader(order, decode, host=job.cluster.rank, hosts=job.cluster.hosts, adjust=adjust)
+
+
+def _common_specs(specs: dict[str, Specs], trained: Specs | None, warn: Callable[[str], None]) -> Specs:
+    if problem := mixing_problem(specs):
+        raise TrainingError(problem)
+    (first, main), *others = specs.items()
+    for name, each in specs.items():
+        if trained and (problem := fine_tuning_problem(trained, name, each)):
+            raise TrainingError(problem)
+    used = trained.camera_names if trained else _common_cameras(specs)
+    if unused := sorted({camera for each in specs.values() for camera in each.camera_names} - set(used)):
+        reason = "not every dataset has them" if trained is None else "the checkpoint has no input for them"
+        warn(f"These cameras are not used, since {reason}: {', '.join(unused)}.")
+    for name, other in others:
+        if abs(other.control_dt / main.control_dt - 1) > 0.02:
+            warn(f"'{name}' runs at {1 / other.control_dt:.4g} Hz, and '{first}' at {1 / main.control_dt:.4g} Hz.")
+        if (other.state.names, other.action.names) != (main.state.names, main.action.names):
+            warn(f"'{name}' names its state or action otherwise than '{first}'. They are mixed by position.")
+    by_name = {camera.name: camera for camera in main.cameras}
+    return main.model_copy(update={"cameras": tuple(by_name[name] for name in used)})

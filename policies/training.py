@@ -1,34 +1,54 @@
 """What a trainer is given, and how it reports back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from episodes.recording import Recording
+from episodes.loading.survey import Source
 
 
 class TrainingError(RuntimeError):
     """Training cannot go on, for a reason that the user can act on."""
 
 
+class HostLost(RuntimeError):
+    """Another host of the training went away. All ranks can start again from the last checkpoint."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    hosts: int = 1
+    rank: int = 0
+    coordinator: str = ""  # host:port, on which rank 0 is to listen
+
+
 @dataclass(frozen=True)
 class TrainingJob:
     config: BaseModel  # the preset's
-    recordings: Sequence[Recording]
+    sources: Sequence[Source]
     steps: int
-    batch_size: int
+    batch_size: int  # over all hosts and all accumulated passes
     learning_rate: float
     seed: int
-    save_steps: Sequence[int]  # includes `steps`
+    save_steps: Collection[int]  # includes `steps`
     scratch: Path  # checkpoints are written below it
     lineage: Mapping[str, Any]
     resume_from: Path | None = None  # a checkpoint of this same job
+    init_from: Path | None = None  # a checkpoint to fine-tune, whose config then holds
+    augment: bool | None = None  # None: if any frames are lossy
+    buffer_bytes: int = 2**31  # of decoded samples, over all hosts
+    accumulate: int = 1
+    bfloat16: bool = False
+    fsdp_devices: int = 1  # see policies.layout
+    cluster: Cluster = Cluster()
 
 
 class TrainingObserver(Protocol):
+    """Every rank reports progress and warnings, but only rank 0 calls `saved`."""
+
     def progress(self, step: int, metrics: Mapping[str, float]) -> None: ...
 
     def warn(self, message: str) -> None: ...

@@ -26,8 +26,10 @@ class QuantileScale(Frozen):
     q99: tuple[float, ...]
 
     @classmethod
-    def fit(cls, values: np.ndarray) -> Self:
-        low, high = np.quantile(values.astype(np.float64), [0.01, 0.99], axis=0)
+    def fit(cls, values: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        """`weights` has one per row."""
+        columns = [np.quantile(each, [0.01, 0.99], weights=weights, method="inverted_cdf") for each in values.T]
+        low, high = np.reshape(columns, (-1, 2)).T
         return cls(q01=low.tolist(), q99=high.tolist())
 
     @model_validator(mode="after")
@@ -68,6 +70,11 @@ class Tokenizer(Frozen):
         longest = max(1, *(len(words) for words in split))
         return cls(words=tuple(sorted({word for words in split for word in words})), length=min(longest, max_length))
 
+    def extended(self, prompts: Iterable[str]) -> Self:
+        """With the prompts' new words after the known ones, whose tokens stay the same."""
+        new = {word for prompt in prompts for word in prompt_words(prompt)} - set(self.words)
+        return self.model_copy(update={"words": (*self.words, *sorted(new))})
+
     @property
     def size(self) -> int:
         return FIRST_WORD_TOKEN + len(self.words)
@@ -103,7 +110,7 @@ class Transforms(Frozen):
         """images (cameras, side, side, 3) uint8; state (size,) float32; tokens (length,) int32."""
         frames = [resize_with_padding(observation.images[camera], self.image_size) for camera in self.cameras]
         return {
-            "images": np.stack(frames),
+            "images": np.array(frames, np.uint8).reshape(len(frames), self.image_size, self.image_size, 3),
             "state": np.clip(self.state.normalise(observation.state), -INPUT_LIMIT, INPUT_LIMIT),
             "tokens": self.tokenizer.encode(observation.prompt),
         }

@@ -35,7 +35,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        """A record per task, each with a `name`."""
+        """A record per task, each with a `name`, and with its `horizon` if the tasks differ in that."""
 
     @abstractmethod
     def reset(self, token: dict[str, Any]) -> Scene:

@@ -5,6 +5,7 @@ It needs only numpy, msgpack and websockets, so it can run in a simulator's own 
 
 import argparse
 import asyncio
+import errno
 import json
 import logging
 import pkgutil
@@ -66,6 +67,10 @@ def main() -> None:
         asyncio.run(serve_simulator(lambda: adapter(args.config), args.host, args.port))
     except KeyboardInterrupt:
         logger.info("Stopped")
+    except OSError as error:
+        if error.errno not in (errno.EADDRINUSE, errno.EADDRNOTAVAIL, errno.EACCES) or error.filename:
+            raise
+        raise SystemExit(f"Cannot listen on {args.host}, port {args.port}: {error}. Try another --port.") from error
 
 
 if __name__ == "__main__":

@@ -10,11 +10,13 @@ import sys
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import psutil
+from django.db import connection
 from openpi_client import msgpack_numpy
 from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
@@ -38,6 +40,35 @@ def work(run):
 
 def run_now(kind, **params):
     return work(launch(kind, params, inline=True))
+
+
+@contextmanager
+def workers(run, count=1):
+    def one():
+        try:
+            while run.hosts > 1 and not stopping.is_set() and Run.objects.get(pk=run.pk).active:
+                supervise(run.pk, stopping=stopping)  # it takes a rank for one attempt only
+                time.sleep(0.1)
+            supervise(run.pk, stopping=stopping)
+        finally:
+            connection.close()
+
+    stopping = threading.Event()
+    with ThreadPoolExecutor(count) as pool:
+        futures = [pool.submit(one) for _ in range(count)]
+        try:
+            yield stopping
+            for future in futures:
+                future.result(400)
+        finally:
+            stopping.set()
+    run.refresh_from_db()
+
+
+def run_processes():
+    """The runs' own processes, then their servers."""
+    runners = [child for child in alive(psutil.Process().children()) if "jobs.runner" in child.cmdline()]
+    return [*runners, *(server for runner in runners for server in runner.children(recursive=True))]
 
 
 def wait_until(condition, seconds=90):

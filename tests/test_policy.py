@@ -18,36 +18,16 @@ from episodes.keys import EpisodeKey
 from episodes.recording import Recording
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.base import Observation
-from policies.baselines import ExpertPolicy, NoisyPolicy
 from policies.checkpoint import CheckpointError, load_model
 from policies.flow import attention, layers
 from policies.flow.entry import ENTRY
 from policies.flow.matching import build_network, sample_chunks
-from policies.flow.trainer import train
-from policies.samples import Samples, fit_transforms, hold_out, sample_ids
 from policies.serving.remote import RemotePolicy
 from policies.serving.server import open_server
-from policies.training import TrainingJob
 from policies.transforms import QuantileScale, Tokenizer, Transforms, resize_with_padding
-from simulators.client import EnvClient
+from tests.training import demonstrations, fit
 
 pytestmark = pytest.mark.xdist_group("policy")
-
-
-class Observer:
-    def __init__(self):
-        self.metrics, self.warnings, self.folders = {}, [], []
-        self.progress, self.warn, self.saved = self.metrics.__setitem__, self.warnings.append, self.folders.append
-
-
-def fit(recordings, scratch, preset="tiny", steps=300, save_steps=None, resume_from=None, **changes):
-    chosen = ENTRY.presets[preset]
-    config = chosen.config.model_copy(update={"image_size": 32, **changes})
-    job = TrainingJob(
-        config, recordings, steps, 16, chosen.learning_rate, 0, save_steps or [steps], scratch, {}, resume_from
-    )
-    train(job, observer := Observer())
-    return observer
 
 
 @contextmanager
@@ -67,17 +47,12 @@ def evaluate(folder, toy, tmp_path, indices=range(20)):
 
 @pytest.fixture(scope="module")
 def recordings(toy_url, tmp_path_factory):
-    root = tmp_path_factory.mktemp("demonstrations")
-    with closing(EnvClient(toy_url)) as env:
-        for index in range(100):
-            plan = EpisodePlan(EpisodeKey(task="point", split="train", seed=0, index=index), frame_stride=2)
-            run_episode(env, NoisyPolicy(ExpertPolicy(), 0.2), plan, root / str(index))
-    return [Recording(root / str(index)) for index in range(100)]
+    return demonstrations(toy_url, tmp_path_factory.mktemp("demonstrations"), 100)
 
 
 @pytest.fixture(scope="module")
 def tiny(recordings, tmp_path_factory):
-    return fit(recordings, tmp_path_factory.mktemp("tiny"), steps=500, save_steps=[1, 500], execute=2)
+    return fit(recordings, tmp_path_factory.mktemp("tiny"), steps=500, save_steps=[1, 500], model={"execute": 2})
 
 
 @pytest.fixture
@@ -96,7 +71,7 @@ def test_tiny_learns_from_pixels(tiny, toy, tmp_path):
 
 
 def test_the_attention_preset_learns_from_pixels_with_binned_state(recordings, toy, tmp_path):
-    trained = fit(recordings, tmp_path, "small", steps=700, state_encoding="bins", execute=2)
+    trained = fit(recordings, tmp_path, "small", steps=700, model={"state_encoding": "bins", "execute": 2})
     assert successes(evaluate(trained.folders[0], toy, tmp_path)) >= 17
 
 
@@ -169,35 +144,6 @@ def two_values():
     return Transforms(
         cameras=["a"], image_size=16, tokenizer=Tokenizer(words=["x", "y"], length=4), state=scale, action=scale
     )
-
-
-def test_resuming_repeats_no_data_and_gives_the_same_weights(recordings, seen, tmp_path, monkeypatch):
-    taken, take = [], Samples.take
-    monkeypatch.setattr(Samples, "take", lambda samples, ids: taken.append(list(ids)) or take(samples, ids))
-    few = recordings[:2]
-    whole = fit(few, tmp_path / "whole", steps=12, save_steps=[7, 12])
-    resumed = fit(few, tmp_path / "resumed", steps=12, resume_from=whole.folders[0])
-    assert (len(taken), taken[12:]) == (17, taken[7:12])
-    for step in range(8, 13):
-        assert all(resumed.metrics[step][name] == whole.metrics[step][name] for name in ("loss", "learning_rate"))
-    np.testing.assert_array_equal(*(load_model(run.folders[-1]).plan(seen, 0).actions for run in (whole, resumed)))
-    assert any("no validation loss" in warning for warning in whole.warnings)
-
-
-def test_an_epoch_visits_every_sample_once_and_whole_episodes_are_held_out(recordings):
-    visited = np.concatenate([sample_ids(10, 4, seed=3, step=step) for step in range(5)])
-    assert sorted(visited[:10]) == sorted(visited[10:]) == list(range(10))
-    assert visited[:10].tolist() != visited[10:].tolist()
-    training, validation = hold_out(recordings)
-    assert (len(training), len(validation), set(training) & set(validation)) == (95, 5, set())
-
-
-def test_a_chunk_of_labels_starts_at_its_frame_and_repeats_the_last(recordings):
-    recording = recordings[0]
-    transforms = fit_transforms(recordings, 32, 8)
-    chunk = transforms.action.restore(Samples([recording], transforms, horizon=16).take([1])["actions"][0])
-    remaining = recording.labels[2:]
-    np.testing.assert_allclose(chunk, [*remaining, *[remaining[-1]] * (16 - len(remaining))], atol=1e-6)
 
 
 def edited(tiny, tmp_path, change):

@@ -14,9 +14,9 @@ from policies.base import Observation
 from policies.baselines import ExpertPolicy
 from policies.preflight import check_data, check_specs
 from policies.profile import TrainingProfile
-from policies.samples import fit_transforms
 from simulators.client import EnvClient
 from simulators.metaworld.entry import ENTRY, MetaWorldConfig
+from tests.training import mixture
 
 pytestmark = pytest.mark.xdist_group("preflight")
 
@@ -34,7 +34,8 @@ def trained_and_live(tasks, root):
                 start = env.reset({"task": task, "seed": index})
                 frame = env.observe(start.specs.camera_names)
                 starts.append(Observation(0, start.prompt, frame.state, frame.images))
-            yield TrainingProfile.of(recordings, fit_transforms(recordings, 64, 16)), start.specs, starts
+            data = mixture(recordings)
+            yield TrainingProfile.of(data.episodes, data.fit_transforms(64, 16)), start.specs, starts
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,10 @@ from episodes.recording import Recording
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.base import Decision, Needs, Observation, Policy, PolicyUnusable, Session
 from policies.baselines import ExpertPolicy, NoisyPolicy, ZeroPolicy
-from policies.samples import Samples, fit_transforms
+from policies.samples import encode
 from policies.serving.remote import RemotePolicy
 from tests.helpers import closed_port, constant, foreign_server
+from tests.training import mixture
 
 
 @pytest.fixture
@@ -135,8 +136,8 @@ def test_red_stays_top_left_and_blue_bottom_right_everywhere(play):
         recording = play(policy)
     with av.open(str(recording.folder / "videos/front.mp4")) as video:
         watched = next(video.decode(video=0)).to_ndarray(format="rgb24")
-    transforms = fit_transforms([recording], image_size=64, max_prompt_words=8)
-    batch = Samples([recording], transforms, horizon=4).take([0])["images"][0, 0]
+    transforms = mixture([recording]).fit_transforms(image_size=64, max_prompt_words=8)
+    batch = encode(recording, transforms, horizon=4)["images"][0, 0]
     stored, sent = next(recording.frames("front"))[1], requests[0]["observation/image"]
     for pixels in (stored, sent, watched, batch):
         np.testing.assert_allclose(pixels[2, 2], [255, 0, 0], atol=12)

@@ -1,59 +1,41 @@
 """Runs from launch to result, in real subprocesses."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import time
 from datetime import timedelta
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from django.db import connection
 from django.utils import timezone
 
 from episodes.recording import Recording
 from episodes.video import read_frames
-from jobs import claims, dispatch, lifecycle, storage
+from jobs import benchmarks, claims, dispatch, lifecycle, outputs, storage
 from jobs.errors import BadParameters, ClaimLost, Refused
+from jobs.housekeeping import Deletion
 from jobs.launching import launch, launch_pipeline
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Run, WorkItem
 from jobs.results import leaderboard
-from jobs.supervisor import supervise
-from tests.helpers import alive, closed_port, constant, foreign_server, run_now, wait_until, work
+from policies.serving import remote
+from tests import made_up
+from tests.helpers import (
+    alive,
+    closed_port,
+    constant,
+    foreign_server,
+    run_now,
+    run_processes,
+    wait_until,
+    work,
+    workers,
+)
 
 pytestmark = pytest.mark.usefixtures("home")
 
 
-@contextmanager
-def workers(run, count=1):
-    def one():
-        try:
-            supervise(run.pk, stopping=stopping)
-        finally:
-            connection.close()
-
-    stopping = threading.Event()
-    with ThreadPoolExecutor(count) as pool:
-        futures = [pool.submit(one) for _ in range(count)]
-        try:
-            yield stopping
-            for future in futures:
-                future.result(200)
-        finally:
-            stopping.set()
-    run.refresh_from_db()
-
-
 def slow_run(episodes=6):
     return launch("evaluate", {"policy": "zero", "benchmark": "toy/slow", "episodes": episodes}, inline=True)
-
-
-def run_processes():
-    """The run's own process, then its servers."""
-    (runner,) = [child for child in alive(psutil.Process().children()) if "jobs.runner" in child.cmdline()]
-    return [runner, *runner.children(recursive=True)]
 
 
 def test_starts_do_not_depend_on_the_number_of_workers():
@@ -168,9 +150,80 @@ def test_a_killed_process_loses_no_episode_and_leaves_no_server():
 
 def test_a_simulator_that_dies_is_restarted_but_not_for_ever():
     assert run_now("evaluate", policy="zero", benchmark="toy/dies-once", episodes=2).result["failures"] == 2
-    run = run_now("evaluate", policy="zero", benchmark="toy/dies", episodes=2)
+    run = run_now("evaluate", policy="zero", benchmark="toy/dies", episodes=1)
     assert run.status == "failed"
-    assert "Gave up on dies/0 after 3 attempts. Lost the simulator" in run.error
+    assert "lost in each of 3 attempts. Lost the simulator" in run.error
+
+
+def suite(*tasks):
+    return benchmarks.define("toy", {"name": "suite", "tasks": list(tasks)}, {}).name
+
+
+def test_a_scene_that_kills_the_simulator_costs_no_other_scene():
+    run = run_now("evaluate", policy="expert", benchmark=suite("dies", "point"), episodes=1)
+    assert (run.status, run.result["errors"], run.result["successes"]) == ("succeeded", 1, 1)
+
+
+def test_one_broken_task_does_not_end_a_run():
+    def answer(request):
+        return constant([0, 0, 0] if request["prompt"] == "do never" else [0, 0])(request)
+
+    with foreign_server(answer) as (url, _):
+        run = run_now("evaluate", policy=url, benchmark=suite("never", "point"), episodes=11)
+    assert (run.status, run.result["errors"], run.result["failures"]) == ("succeeded", 11, 11)
+
+
+def test_tasks_with_horizons_of_their_own_share_one_fingerprint():
+    run = run_now("evaluate", policy="zero", benchmark=suite("never", "brief"), episodes=1)
+    assert list(run.episodes.order_by("item_id").values_list("steps", flat=True)) == [20, 9]
+    assert (run.status, run.fingerprint["horizon"]) == ("succeeded", ["brief 9", "never 20"])
+
+
+def test_a_second_worker_waits_for_a_server_that_the_first_keeps_busy():
+    delays = iter([remote.CONNECT_SECONDS + 8])
+
+    def answer(request):
+        time.sleep(next(delays, 0))
+        return constant([0, 0])(request)
+
+    with foreign_server(answer) as (url, requests):
+        run = launch("evaluate", {"policy": url, "benchmark": "toy/point", "episodes": 2}, inline=True)
+        with workers(run):
+            wait_until(lambda: requests)
+            work(run)
+    assert (run.status, run.result["failures"], run.items.values("holder").distinct().count()) == ("succeeded", 2, 2)
+
+
+def test_a_process_that_cannot_start_fails_the_run_only_if_nobody_else_is_at_work(monkeypatch):
+    run = slow_run(episodes=2)
+    healthy = claims.claim_next(run.pk, "healthy")
+    monkeypatch.setenv("DATABASE_URL", "nonsense")
+    assert work(run).status == "running"
+    healthy.release("Gone.")
+    assert "DATABASE_URL must look like" in work(run).error
+
+
+def test_a_run_is_not_retried_on_a_namesake_of_what_it_used():
+    first = made_up.checkpoint("policy")
+    run = launch("evaluate", {"policy": "policy", "benchmark": "toy/point"}, inline=True)
+    lifecycle.cancel(run)
+    Deletion([first]).carry_out()
+    made_up.checkpoint("policy")
+    with pytest.raises(Refused, match="launched on the checkpoint policy, which has been deleted"):
+        lifecycle.retry(run)
+
+
+def test_impossible_chunk_settings_are_refused_before_the_checkpoint_exists():
+    with pytest.raises(BadParameters, match=r"evaluate\.execute: Cannot execute 17 actions of a chunk that has 16"):
+        launch_pipeline({"benchmark": "toy/point"}, {}, {"execute": 17})
+    with pytest.raises(BadParameters, match="delay: The delay must be at most execute"):
+        launch("evaluate", {"policy": "ws://127.0.0.1:1", "benchmark": "toy/point", "execute": 2, "delay": 3})
+
+
+@pytest.mark.parametrize("words", ["tiny-données 抓取", "a" * 89 + " b", "zero", "@@", "toy/point p@100"])
+def test_a_chosen_name_is_one_that_a_user_could_have_typed(words):
+    name = outputs.unused_name("dataset", words)
+    assert launch("collect", {"benchmark": "toy/point", "name": name}, inline=True).params["name"] == name
 
 
 def test_a_worker_that_fell_silent_can_write_nothing_more():

@@ -4,7 +4,9 @@ import os
 import sys
 
 import django
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
+from django.db import DatabaseError
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
 
@@ -28,11 +30,21 @@ def main() -> None:
         print(_USAGE)
         return
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
-    if sys.argv[1] not in _WITHOUT_PREPARATION:
+    try:
         django.setup()
-        from jobs.home import prepare  # models can be imported only after setup
+        if sys.argv[1] not in _WITHOUT_PREPARATION:
+            from jobs.home import prepare  # models can be imported only after setup
 
-        prepare()
+            prepare()
+    except OSError as error:
+        raise SystemExit(
+            f"Cannot use the home folder: {error}\nSet ROLLYARD_HOME to a folder that you can write."
+        ) from error
+    except (DatabaseError, ImproperlyConfigured) as error:
+        advice = "Correct or unset DATABASE_URL. PostgreSQL needs: pip install 'psycopg[binary]'"
+        if not os.environ.get("DATABASE_URL"):
+            advice = "It is rollyard.sqlite3 in ROLLYARD_HOME."
+        raise SystemExit(f"Cannot open the database: {str(error).strip()}\n{advice}") from error
     execute_from_command_line(["rollyard", *sys.argv[1:]])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from django.http import QueryDict
@@ -13,6 +14,7 @@ from jobs.params import EXPERT, ZERO
 from policies.registry import presets
 
 _MAX_SUGGESTIONS = 300
+_SPARE_ROWS = 3
 
 
 @dataclass
@@ -20,7 +22,7 @@ class FormField:
     name: str  # with its prefix
     label: str
     help: str
-    widget: str  # text, number, select, suggest, checkbox or checkboxes
+    widget: str  # text, number, select, suggest, checkbox, checkboxes or weights
     value: Any
     required: bool
     advanced: bool
@@ -43,6 +45,9 @@ class Form:
                 values[name] = key in data
             elif schema.get("type") == "array":
                 values[name] = data.getlist(key)
+            elif schema.get("type") == "object":
+                pairs = zip_longest(data.getlist(key), data.getlist(f"{key}.weight"), fillvalue="")
+                values[name] = [(chosen, weight.strip()) for chosen, weight in pairs if chosen.strip()]
             elif text := data.get(key, "").strip():
                 values[name] = text
         return values
@@ -59,6 +64,8 @@ class Form:
             if widget == "select" and default is None:
                 options = [("", "Choose…" if "default" not in schema else "Default"), *options]
             value = values.get(name, "" if default is None else default)
+            if widget == "weights":
+                value = [*(value.items() if isinstance(value, dict) else value), *[("", "")] * _SPARE_ROWS]
             found.append(
                 FormField(
                     name=self.prefix + name,
@@ -101,6 +108,8 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
     if source := schema.get("x-choices"):
         if several:
             return "checkboxes", suggestions(source)
+        if schema.get("type") == "object":
+            return "weights", suggestions(source)
         if source == "preset":
             return "select", [(name, f"{name}: {text}") for name, text in suggestions(source)]
         return "suggest", suggestions(source)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
 from filelock import FileLock
 
 BASE_DIR = Path(__file__).resolve().parent.parent
@@ -88,7 +89,10 @@ DATABASES: dict[str, Any] = {
     }
 }
 if _database_url := os.environ.get("DATABASE_URL"):
-    DATABASES["default"] = dj_database_url.parse(_database_url)
+    try:
+        DATABASES["default"] = dj_database_url.parse(_database_url)
+    except ValueError as error:
+        raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host/name") from error
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 MEDIA_ROOT = ROLLYARD_HOME / "storage"

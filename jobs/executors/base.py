@@ -5,6 +5,7 @@ import pkgutil
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
 from django.db import DatabaseError, connection
@@ -18,7 +19,7 @@ from jobs.models import Run
 from jobs.rollout.servers import ServerFailed
 from policies.base import PolicyUnusable
 from policies.checkpoint import CheckpointError
-from policies.training import TrainingError
+from policies.training import HostLost, TrainingError
 from simulators.client import SimulatorError, SimulatorLost
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def work_through(run_id: int, holder: str, scratch: Path) -> None:
     threading.Thread(target=_beat, args=(holder,), daemon=True).start()
     executor: Executor | None = None
     try:
-        while claim := claims.claim_next(run_id, holder):
+        for claim in _claims(run_id, holder):
             try:
                 if executor is None:
                     run = Run.objects.get(pk=run_id)
@@ -61,7 +62,7 @@ def work_through(run_id: int, holder: str, scratch: Path) -> None:
                 executor.execute(claim)
             except ClaimLost as error:
                 logger.info("Dropped the work: %s", error)
-            except SimulatorLost as error:
+            except (SimulatorLost, HostLost) as error:
                 claim.release(f"{error}.")
             except _EXPLAINED as error:
                 _fail(claim, str(error))
@@ -71,6 +72,14 @@ def work_through(run_id: int, holder: str, scratch: Path) -> None:
     finally:
         if executor is not None:
             executor.close()
+
+
+def _claims(run_id: int, holder: str) -> Iterator[Claim]:
+    if Run.objects.filter(pk=run_id, hosts__gt=1).exists():
+        yield from filter(None, [claims.claim_of(holder)])  # a process can join a cluster only once
+    else:
+        while claim := claims.claim_next(run_id, holder):
+            yield claim
 
 
 def _fail(claim: Claim, message: str) -> None:

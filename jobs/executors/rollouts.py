@@ -2,11 +2,13 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from episodes.keys import EpisodeKey
+from episodes.recorder import write_info
 from episodes.recording import EpisodeInfo
 from jobs import lifecycle
-from jobs.claims import Claim
+from jobs.claims import MAX_ATTEMPTS, Claim
 from jobs.episode_records import episode_record
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
@@ -21,6 +23,7 @@ from jobs.results import fingerprints
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.base import Policy
 from policies.baselines import NoisyPolicy
+from simulators import wire
 from simulators.client import SimulatorLost
 
 logger = logging.getLogger(__name__)
@@ -40,6 +43,7 @@ class RolloutExecutor(Executor):
         self.policy_stage = PolicyStage(params, delay)
         self.simulator_stage = SimulatorStage(self.benchmark.simulator, self.benchmark.config)
         self._introduced = False
+        self._suite_conditions: dict[str, Any] = {}
 
     def policy(self) -> Policy:
         return self.policy_stage.policy
@@ -47,6 +51,11 @@ class RolloutExecutor(Executor):
     def introduce(self, claim: Claim) -> None:
         """Runs once per process, before its first episode."""
         policy = self.policy()
+        if not (self._params.max_steps or self.benchmark.max_steps):
+            horizons = {task[wire.NAME]: task.get(wire.HORIZON) for task in self.simulator_stage.client.tasks()}
+            if len({horizons.get(task) for task in self.benchmark.tasks}) > 1:
+                listed = [f"{task} {horizons.get(task)}" for task in sorted(self.benchmark.tasks)]
+                self._suite_conditions = {wire.HORIZON: listed}
         with claim.writing():
             Run.objects.filter(pk=self.run.pk).update(
                 checkpoint=self.policy_stage.checkpoint,
@@ -66,9 +75,14 @@ class RolloutExecutor(Executor):
                 self.introduce(claim)
                 self._introduced = True
             info = run_episode(self.simulator_stage.client, self.policy(), self.episode_plan(key), folder)
-        except SimulatorLost:
+        except SimulatorLost as error:
             self.simulator_stage.close()
-            raise
+            if not self._introduced or claim.item.attempts < MAX_ATTEMPTS:
+                raise
+            # One scene that kills the simulator must not cost the others.
+            cause = f"The simulator was lost in each of {MAX_ATTEMPTS} attempts. {error}"
+            folder = folder.with_suffix(".lost")
+            info = write_info(folder, EpisodeInfo(task=key.task, key=key, outcome="error", error=cause))
         logger.info(
             "%s #%s: %s after %s steps%s",
             key.task,
@@ -94,7 +108,9 @@ class RolloutExecutor(Executor):
     def _check_fingerprint(self, run: Run, info: EpisodeInfo) -> None:
         if info.specs is None:
             return
-        fingerprint = fingerprints.build(info.conditions, info.specs, self.benchmark.tasks, self._delay)
+        fingerprint = fingerprints.build(
+            info.conditions | self._suite_conditions, info.specs, self.benchmark.tasks, self._delay
+        )
         if not run.fingerprint:
             Run.objects.filter(pk=run.pk).update(fingerprint=fingerprint)
         elif unlike := fingerprints.differences(fingerprint, run.fingerprint):
@@ -105,7 +121,9 @@ class RolloutExecutor(Executor):
 
     def _give_up_on_a_hopeless_run(self) -> None:
         counts = rollouts.tally(self.run)
-        if counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP:
+        tasks_tried = self.run.episodes.values("task").distinct()  # one broken task says nothing of the others
+        hopeless = counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP
+        if hopeless and tasks_tried.count() >= min(2, len(self.benchmark.tasks)):
             lifecycle.fail(self.run.pk, rollouts.only_errors(self.run), counts)
 
 

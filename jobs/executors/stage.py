@@ -1,14 +1,16 @@
 """The simulator and the policy of one rollout process, each behind its own websocket."""
 
+from functools import partial
+
 from jobs import storage
 from jobs.errors import RunFailed
 from jobs.kinds.rollouts import RolloutParams
-from jobs.models import Checkpoint
+from jobs.models import Checkpoint, Run
 from jobs.params import EXPERT, ZERO, is_url
 from jobs.rollout.servers import ServerProcess, start_env_server, start_policy_server
 from policies.base import Policy
 from policies.baselines import ExpertPolicy, ZeroPolicy
-from policies.serving.remote import RemotePolicy
+from policies.serving.remote import NoGreeting, RemotePolicy
 from simulators.client import EnvClient
 from simulators.registry import simulators
 
@@ -78,4 +80,11 @@ class PolicyStage:
         if params.policy in (EXPERT, ZERO):
             return ExpertPolicy() if params.policy == EXPERT else ZeroPolicy()
         url = self._server.url if self._server else params.policy
-        return RemotePolicy(url, execute=params.execute, delay=self._delay, timeout=params.timeout)
+        connect = partial(RemotePolicy, url, execute=params.execute, delay=self._delay, timeout=params.timeout)
+        try:
+            return connect()
+        except NoGreeting:
+            # A run is marked unrepeatable once a foreign server has greeted it. That run may be keeping it busy.
+            if not Run.objects.filter(params__policy=url, status=Run.Status.RUNNING, repeatable=False).exists():
+                raise
+            return connect(known_alive=True)

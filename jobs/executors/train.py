@@ -1,19 +1,22 @@
-"""Runs a back end's trainer, and records what it reports."""
+"""Runs a back end's trainer as one rank, and records what it reports."""
 
 import logging
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from django.db import transaction
 from django.utils import timezone
 
-from episodes.recording import Recording
-from jobs import outputs, storage
+from episodes.loading.survey import Source
+from jobs import gangs, outputs, storage
 from jobs.claims import Claim
-from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
+from jobs.executors.wandb_mirror import WandbMirror
 from jobs.kinds.train import TrainParams, checkpoint_names
-from jobs.models import Checkpoint, Dataset, MetricPoint, Output, Run
+from jobs.models import Checkpoint, Dataset, MetricPoint, Output, Run, WorkItem
 from policies.checkpoint import read_info
 from policies.registry import find_preset
 from policies.training import TrainingJob
@@ -25,37 +28,84 @@ class TrainExecutor(Executor):
     def execute(self, claim: Claim) -> None:
         params = TrainParams.model_validate(self.run.params)
         backend, preset = find_preset(params.preset)
-        dataset = Dataset.objects.filter(name=params.dataset).first()
-        if dataset is None:
-            raise RunFailed(f"The dataset '{params.dataset}' has been deleted.")
-        latest = self.run.checkpoints.order_by("step").last()
-        with claim.writing():
-            Run.objects.filter(pk=self.run.pk).update(dataset=dataset)
-            self.run.metrics.filter(step__gt=latest.step if latest else 0).delete()  # those steps are taken again
-        names = checkpoint_names(params)
+        datasets = [Dataset.objects.get(name=name) for name in params.weights]
+        parent = Checkpoint.objects.get(name=params.init_from) if params.init_from else None
+        names, (step, resume_path) = checkpoint_names(params), _latest_state(self.run)
         overrides = params.model_dump(include={"state_encoding"}, exclude_none=True)
         job = TrainingJob(
             config=preset.config.model_copy(update=overrides),
-            recordings=[Recording(storage.local_path(episode.path)) for episode in dataset.ordered_episodes()],
-            steps=params.steps or preset.steps,
+            sources=[_source(dataset, params.weights[dataset.name]) for dataset in datasets],
+            steps=max(names),
             batch_size=params.batch_size or preset.batch_size,
             learning_rate=params.learning_rate or preset.learning_rate,
             seed=params.seed,
-            save_steps=list(names),
+            save_steps={*names, *range(params.resume_every, max(names), params.resume_every)},
             scratch=self.scratch / claim.token,
-            lineage={"run": self.run.pk, "params": self.run.params, "dataset_episodes": dataset.episode_count},
-            resume_from=storage.local_path(latest.path) if latest else None,
+            lineage={
+                "run": self.run.pk,
+                "params": self.run.params,
+                "dataset_episodes": sum(dataset.episode_count for dataset in datasets),
+            },
+            resume_from=storage.local_path(resume_path) if step else None,
+            init_from=storage.local_path(parent.path) if parent else None,
+            augment={"auto": None, "on": True, "off": False}[params.augment],
+            buffer_bytes=params.buffer_mb * 2**20,
+            accumulate=params.accumulate,
+            bfloat16=params.bfloat16,
+            fsdp_devices=params.fsdp_devices,
+            cluster=gangs.meet(claim),
         )
-        pkgutil.resolve_name(backend.trainer)(job, _Records(claim, dataset, names))
+        train = pkgutil.resolve_name(backend.trainer)
+        if job.cluster.rank > 0:
+            train(job, _Silent())
+            gangs.wait_for_the_end(claim)
+            return
+        with claim.writing():
+            Run.objects.filter(pk=self.run.pk).update(dataset=datasets[0])
+            self.run.metrics.filter(step__gt=step).delete()  # those steps are taken again
+        with closing(WandbMirror(self.run, params.wandb_project, partial(add_warning, claim))) as mirror:
+            train(job, _Records(claim, datasets, parent, names, mirror))
         with claim.committing():
             logger.info("Training is done")
+
+
+def _source(dataset: Dataset, weight: float) -> Source:
+    paths = dataset.ordered_episodes().values_list("path", flat=True)
+    return Source(dataset.name, [storage.local_path(path) for path in paths], weight)
+
+
+def _resume_point(run: Run) -> tuple[int, str]:
+    """(step, path) of the unnamed checkpoint that is kept only to resume from, or (0, "")."""
+    step, path = run.items.earliest("id").payload.get("resume_point", (0, ""))
+    return step, path
+
+
+def _latest_state(run: Run) -> tuple[int, str]:
+    return max([_resume_point(run), *run.checkpoints.values_list("step", "path")])
+
+
+class _Silent:
+    """For the ranks after 0, which would only repeat what it reports."""
+
+    def progress(self, step: int, metrics: Mapping[str, float]) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        pass
 
 
 class _Records:
     """A TrainingObserver that writes to the database for as long as the claim holds."""
 
-    def __init__(self, claim: Claim, dataset: Dataset, names: dict[int, str]) -> None:
-        self._claim, self._dataset, self._names = claim, dataset, names
+    def __init__(
+        self,
+        claim: Claim,
+        datasets: Sequence[Dataset],
+        parent: Checkpoint | None,
+        names: dict[int, str],
+        mirror: WandbMirror,
+    ) -> None:
+        self._claim, self._datasets, self._parent, self._names, self._mirror = claim, datasets, parent, names, mirror
         self._timing = False
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -68,18 +118,26 @@ class _Records:
             if not self._timing:  # loading and compiling say nothing about the time that remains
                 Run.objects.filter(pk=run.pk).update(paced_from=progress, paced_since=timezone.now())
                 self._timing = True
+        self._mirror.log(step, metrics)
 
     def warn(self, message: str) -> None:
         add_warning(self._claim, message)
 
     def saved(self, folder: Path) -> None:
         info = read_info(folder)
-        name = self._names[info.step]
+        name = self._names.get(info.step)
         with self._claim.storing(folder, f"-step-{info.step}") as (path, size), self._claim.writing() as run:
-            Checkpoint.objects.create(
+            transaction.on_commit(partial(storage.delete_folder, _resume_point(run)[1]), robust=True)
+            gangs.note(self._claim, resume_point=(0, "") if name else (info.step, path))
+            # Only crashes with no progress between them count towards giving up.
+            run.items.filter(status=WorkItem.Status.CLAIMED).update(attempts=1)
+            if name is None:
+                return
+            checkpoint = Checkpoint.objects.create(
                 name=name,
                 run=run,
-                dataset=self._dataset,
+                dataset=self._datasets[0],
+                parent=self._parent,
                 path=path,
                 bytes=size,
                 step=info.step,
@@ -87,4 +145,5 @@ class _Records:
                 colour=outputs.deliver(Output.CHECKPOINT, name, run).pk,
                 info=info.model_dump(mode="json"),
             )
+            checkpoint.learnt_from.set([*self._datasets, *(self._parent.learnt_from.all() if self._parent else ())])
         logger.info("Saved %s", name)

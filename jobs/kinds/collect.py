@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-from django.utils.text import slugify
 from pydantic import Field
 
 from jobs import benchmarks, outputs
@@ -32,8 +31,7 @@ class CollectParams(rollouts.RolloutParams):
 
 def plan(params: CollectParams) -> Plan:
     benchmark = benchmarks.find(params.benchmark)
-    stem = slugify(f"{benchmark.name} {params.policy}".replace("/", " "))
-    name = params.name or outputs.unused_name(Output.DATASET, stem)
+    name = params.name or outputs.unused_name(Output.DATASET, f"{benchmark.name} {params.policy}")
     return Plan(
         title=f"Collect {name}",
         params=params.model_copy(update={"name": name}),

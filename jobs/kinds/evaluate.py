@@ -41,7 +41,12 @@ class EvaluateParams(rollouts.RolloutParams):
         description="For measuring a policy under a shift that you intend.",
         advanced=True,
     )
-    protocol: Literal["openpi"] = field("openpi", title="Server protocol", advanced=True)
+    rematch: bool = field(
+        False,
+        title="Keep off the leaderboard, as a rematch",
+        description="For scenes that are played because a comparison stayed open. They are judged on their own.",
+        advanced=True,
+    )
 
 
 def plan(params: EvaluateParams) -> Plan:
@@ -49,8 +54,9 @@ def plan(params: EvaluateParams) -> Plan:
     if params.label and not is_url(params.policy):
         raise BadParameters({"label": "Only a ws:// policy takes a label."})
     policy = params.label or params.policy
+    verb = "Rematch" if params.rematch else "Evaluate" if params.split == "test" else "Validate"
     return Plan(
-        title=f"{'Evaluate' if params.split == 'test' else 'Validate'} {policy} on {benchmark.name}",
+        title=f"{verb} {policy} on {benchmark.name}",
         params=params,
         needs=rollouts.policy_needs(benchmark, params, params.delay),
         items=rollouts.episode_items(benchmark, params.split, params),

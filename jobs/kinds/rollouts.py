@@ -1,6 +1,6 @@
 """What the kinds that roll out have in common."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from django.db.models import Count, Q, Sum
 from pydantic import Field
@@ -11,6 +11,7 @@ from jobs.errors import BadParameters
 from jobs.models import Benchmark, Checkpoint, Output, Run
 from jobs.params import EXPERT, NOT_A_FLAG, ZERO, ChunkSteps, Line, Params, PolicyName, Seed, StepLimit, field, is_url
 from policies.chunking import schedule_problem
+from policies.registry import presets
 from simulators.registry import simulators
 
 MAX_EPISODES_PER_RUN = 100_000
@@ -36,6 +37,7 @@ class RolloutParams(Params):
     timeout: Annotated[float, Field(gt=0, le=3600), NOT_A_FLAG] = field(
         120, title="Reply deadline", description="Seconds that the policy may take for one reply.", advanced=True
     )
+    protocol: Literal["openpi"] = field("openpi", title="Server protocol", advanced=True)
 
 
 def episode_items(benchmark: Benchmark, split: Split, params: RolloutParams) -> dict[str, dict[str, Any]]:
@@ -54,19 +56,32 @@ def episode_items(benchmark: Benchmark, split: Split, params: RolloutParams) -> 
 
 def policy_needs(benchmark: Benchmark, params: RolloutParams, delay: int = 0) -> list[Output]:
     """Checks the policy as far as the records allow, and returns the checkpoint to wait for, if any."""
+    if (simulator := simulators.load_all()[0].get(benchmark.simulator)) is None:
+        raise BadParameters({"benchmark": f"Its simulator, {benchmark.simulator}, is not installed or fails to load."})
     if params.policy == EXPERT:
-        if not simulators.get(benchmark.simulator).has_expert:
+        if not simulator.has_expert:
             raise BadParameters({"policy": f"{benchmark.name} has no scripted expert."})
         if delay:
             raise BadParameters({"delay": "The expert plans no chunks, so it cannot be delayed."})
+    if is_url(params.policy) and params.execute and params.execute < delay:
+        raise BadParameters({"delay": f"The delay must be at most execute, which is {params.execute}."})
     if params.policy in (EXPERT, ZERO) or is_url(params.policy):
         return []
     output = outputs.find(Output.CHECKPOINT, params.policy, field="policy", also_known=(EXPERT, ZERO))
-    if checkpoint := Checkpoint.objects.filter(name=params.policy).first():
-        execute = params.execute or checkpoint.info["execute"]
-        if problem := schedule_problem(checkpoint.info["horizon"], execute, delay):
-            raise BadParameters({"delay" if delay else "execute": problem})
+    chunks = _chunk_settings(output)
+    if "horizon" in chunks and (
+        problem := schedule_problem(chunks["horizon"], params.execute or chunks["execute"], delay)
+    ):
+        raise BadParameters({"delay" if delay else "execute": problem})
     return [output]
+
+
+def _chunk_settings(output: Output) -> dict[str, Any]:
+    """The checkpoint's, or its preset's while it is being trained."""
+    if checkpoint := Checkpoint.objects.filter(name=output.name).first():
+        return checkpoint.info
+    found = presets().get(output.run.params.get("preset", "")) if output.run else None
+    return found[1].config.model_dump() if found else {}
 
 
 def tally(run: Run) -> dict[str, int]:

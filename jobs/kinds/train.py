@@ -5,16 +5,29 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from episodes.registry import UnknownName
+from episodes.specs import Specs
 from jobs import benchmarks, outputs
 from jobs.errors import BadParameters
 from jobs.kinds.registry import Plan, RunKind
-from jobs.models import Output, Run
-from jobs.params import NOT_A_FLAG, STEP_MARK, EpisodeCount, Line, NewName, Params, Seed, field
+from jobs.models import Checkpoint, Dataset, Output, Run
+from jobs.params import NOT_A_FLAG, STEP_MARK, EpisodeCount, Line, NewName, Params, Seed, Weights, field
+from policies.layout import Layout
 from policies.registry import find_preset
+from policies.samples import fine_tuning_problem, mixing_problem
 
 MAX_CHECKPOINTS_PER_RUN = 200
-# The parameters that have no effect on the weights.
-BOOKKEEPING = ("name", "save_every", "validate_on", "validation_episodes")
+# The parameters that have no effect on the weights, beyond rounding.
+BOOKKEEPING = (
+    "name",
+    "save_every",
+    "validate_on",
+    "validation_episodes",
+    "resume_every",
+    "wandb_project",
+    "hosts",
+    "fsdp_devices",
+    "accumulate",
+)
 
 TrainingSteps = Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG]
 _PRESETS_OWN = "Leave empty for the preset's own."
@@ -47,6 +60,50 @@ class TrainParams(Params):
     state_encoding: Literal["continuous", "bins"] | None = field(
         None, title="State encoding", description="One continuous token, or a 256-bin token per value.", advanced=True
     )
+    init_from: Line | None = field(
+        None,
+        title="Fine-tune from",
+        description="A checkpoint, whose preset, cameras and statistics then hold.",
+        choices="checkpoint",
+        advanced=True,
+    )
+    augment: Literal["auto", "on", "off"] = field(
+        "auto", title="Image augmentation", description="Auto: on if any frames are compressed video.", advanced=True
+    )
+    hosts: Annotated[int, Field(ge=1, le=256), NOT_A_FLAG] = field(
+        1, title="Hosts", description="Workers that train together. It starts when all are free.", advanced=True
+    )
+    fsdp_devices: Annotated[int, Field(ge=0, le=8192), NOT_A_FLAG] = field(
+        1,
+        title="FSDP group size",
+        description="Devices that share one copy of weights and optimiser. 1 is data-parallel; 0 is all devices.",
+        advanced=True,
+    )
+    accumulate: Annotated[int, Field(ge=1, le=1024), NOT_A_FLAG] = field(
+        1, title="Accumulated passes", description="Splits each batch to save memory.", advanced=True
+    )
+    buffer_mb: Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG] = field(
+        2048, title="Shuffle buffer, MB", description="Of decoded samples. Larger data is streamed.", advanced=True
+    )
+    resume_every: TrainingSteps = field(
+        1000, title="Resume point every", description="The most steps that a crash can cost.", advanced=True
+    )
+    wandb_project: Line | None = field(
+        None, title="W&B project", description="Mirrors metrics there, with the worker's own W&B login.", advanced=True
+    )
+    bfloat16: bool = field(False, title="Compute in bfloat16", advanced=True)
+    mix: Weights = field(
+        {},
+        title="Mix in other datasets",
+        description="Each gets its weight's share of the samples. The main dataset has weight 1, unless listed here.",
+        choices="dataset",
+        advanced=True,
+    )
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """By dataset, the main one first."""
+        return {self.dataset: 1.0, **self.mix}
 
 
 def checkpoint_names(params: TrainParams) -> dict[int, str]:
@@ -59,16 +116,27 @@ def checkpoint_names(params: TrainParams) -> dict[int, str]:
 
 
 def plan(params: TrainParams) -> Plan:
+    needs = [
+        outputs.find(Output.DATASET, name, field="dataset" if name == params.dataset else "mix")
+        for name in params.weights
+    ]
+    if params.init_from:
+        needs.append(outputs.find(Output.CHECKPOINT, params.init_from, field="init_from"))
+        params = _with_the_model_of(needs[-1], params)
     try:
         _, preset = find_preset(params.preset)
     except UnknownName as error:
         raise BadParameters({"preset": str(error)}) from error
-    dataset = outputs.find(Output.DATASET, params.dataset, field="dataset")
+    batch_size = params.batch_size or preset.batch_size
+    # A worker checks again, with the devices that it really has.
+    if problem := Layout(params.hosts, 1, 1, batch_size, params.accumulate).batch_problem():
+        raise BadParameters({"batch_size": problem})
+    _check_that_the_data_fit(params)
     params = params.model_copy(
         update={
             "name": params.name or outputs.unused_name(Output.CHECKPOINT, f"{params.preset}-{params.dataset}"),
             "steps": params.steps or preset.steps,
-            "batch_size": params.batch_size or preset.batch_size,
+            "batch_size": batch_size,
             "learning_rate": params.learning_rate or preset.learning_rate,
         }
     )
@@ -76,11 +144,32 @@ def plan(params: TrainParams) -> Plan:
     return Plan(
         title=f"Train {params.name}",
         params=params,
-        items={"train": {}},
-        needs=[dataset],
+        items={f"rank {rank}" if params.hosts > 1 else "train": {"rank": rank} for rank in range(params.hosts)},
+        needs=needs,
         makes=[(Output.CHECKPOINT, name) for name in reversed(names)],
+        fields={"hosts": params.hosts},
         followers=[("evaluate", _validation(params, name)) for name in names if params.validate_on],
     )
+
+
+def _with_the_model_of(parent: Output, params: TrainParams) -> TrainParams:
+    theirs = {name: parent.run.params.get(name) for name in ("preset", "state_encoding")} if parent.run else {}
+    for name, value in theirs.items():
+        if getattr(params, name) not in (value, TrainParams.model_fields[name].default):
+            raise BadParameters({name: f"A fine-tuning keeps the model of {parent.name}. Leave this out."})
+    return params.model_copy(update=theirs)
+
+
+def _check_that_the_data_fit(params: TrainParams) -> None:
+    """As far as the records allow: a dataset may still be on its way."""
+    found = Dataset.objects.in_bulk(list(params.weights), field_name="name")
+    specs = {name: Specs.model_validate(found[name].specs) for name in params.weights if name in found}
+    if specs and (problem := mixing_problem(specs)):
+        raise BadParameters({"mix": problem})
+    if parent := Checkpoint.objects.filter(name=params.init_from or "").first():
+        for name, each in specs.items():
+            if problem := fine_tuning_problem(Specs.model_validate(parent.info["specs"]), name, each):
+                raise BadParameters({"init_from": problem})
 
 
 def _validation(params: TrainParams, checkpoint: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Which of a few policies is better, said in words that the data support."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -24,6 +25,7 @@ class Duel:
     b: Row
     pairing: Pairing
     p_value: float  # after Holm's correction over the duels shown together
+    spared: Row | None  # the row that is unbeaten only because its errors are no win for its rival
 
     @property
     def settled(self) -> bool:
@@ -35,7 +37,7 @@ class Duel:
 
     @property
     def gap_to_find(self) -> float:
-        return max(abs(self.pairing.difference or 0), SMALLEST_GAP_OF_INTEREST)
+        return max(self.pairing.lead, SMALLEST_GAP_OF_INTEREST)
 
     @property
     def gap_in_words(self) -> str:
@@ -43,8 +45,8 @@ class Duel:
 
     @property
     def fresh_scenes_per_task(self) -> int | None:
-        """For a new test on new scenes. Adding scenes to this one until it passes would inflate its error rate."""
-        if self.settled or not self.pairing.pairs:
+        """For a new test of just these two. Adding scenes to this one until it passes would inflate its error rate."""
+        if self.settled or self.spared or not self.pairing.pairs:
             return None
         gap = self.gap_to_find
         least_mean_square = gap if self.a.metric == scenes.SUCCESS else gap**2
@@ -69,7 +71,7 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
 
 
 def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
-    """The leaderboard's row for each run. Two runs of one row are kept apart, and so are unfinished runs."""
+    """The leaderboard's row for each run. Two runs of one row are kept apart, as are unfinished runs and rematches."""
     alone = rows_of(runs)
     if len({leaderboard.row_key(run) for run in runs}) < len(runs) or runs[0].benchmark is None:
         return alone
@@ -103,26 +105,46 @@ def _settings(row: Row) -> dict[str, Any]:
 def duels(rows: Sequence[Row]) -> list[Duel]:
     couples = list(combinations(rows, 2))
     pairings = [scenes.pair_up(a.scenes, b.scenes, a.metric) for a, b in couples]
-    adjusted = statistics.holm([pairing.p_value for pairing in pairings])
-    return [Duel(a, b, pairing, p) for (a, b), pairing, p in zip(couples, pairings, adjusted, strict=True)]
+    return [
+        Duel(a, b, pairing, judgement.p_value, {1: a, -1: b}.get(judgement.spared))
+        for (a, b), pairing, judgement in zip(couples, pairings, scenes.judge(pairings), strict=True)
+    ]
+
+
+def rematches(rows: Sequence[Row]) -> list[list[Run]]:
+    """The runs of each rematch that these rows have had among themselves, the earliest first."""
+    by_group = defaultdict(list)
+    played = Run.objects.filter(benchmark=rows[0].run.benchmark, split=rows[0].run.split, params__rematch=True)
+    for run in played.filter(policy__in=[row.run.policy for row in rows]).exclude(group=None).order_by("pk"):
+        by_group[run.group_id].append(run)
+    return [runs for runs in by_group.values() if len(runs) > 1]
 
 
 def verdict(rows: Sequence[Row], found: Sequence[Duel]) -> str:
     """One sentence."""
-    if not any(duel.pairing.pairs for duel in found):
+    sharing = leaderboard.set_aside_unpaired(rows)
+    if not sharing:
         return "These policies share no scene, so they cannot be compared: evaluate them with the same seed."
-    if len(found) == 1:
-        return _verdict_on_two(found[0])
+    among = [duel for duel in found if duel.a in sharing and duel.b in sharing]
+    clauses = [_verdict_on_two(among[0]) if len(among) == 1 else _verdict_on_several(sharing, among)]
+    if len(among) > 1 and (spared := [row for row in sharing if any(duel.spared is row for duel in among)]):
+        clauses.append(f"the errors of {_listed(spared)} may hide a loss")
+    if unpaired := [row for row in rows if row.unpaired]:
+        clauses.append(f"{_listed(unpaired)} played other scenes")
+    return f"{'; '.join(clauses)}."
+
+
+def _verdict_on_several(rows: Sequence[Row], found: Sequence[Duel]) -> str:
     beaten = [row for row in rows if any(duel.winner not in (None, row) and row in (duel.a, duel.b) for duel in found)]
     unbeaten = [row for row in rows if row not in beaten]
     if len(unbeaten) == 1 and sum(duel.winner is unbeaten[0] for duel in found) == len(rows) - 1:
-        return f"{unbeaten[0].name} is better than each of the others."
+        return f"{unbeaten[0].name} is better than {_listed(beaten)}"
     if not beaten or not unbeaten:
-        return f"These scenes cannot separate {_listed(rows)}."
+        return f"These scenes cannot separate {_listed(rows)}"
     behind = f"{_listed(beaten)} {'falls' if len(beaten) == 1 else 'fall'} behind"
     if len(unbeaten) == 1:
-        return f"Only {unbeaten[0].name} is beaten by none; {behind}."
-    return f"These scenes cannot separate {_listed(unbeaten)}, but {behind}."
+        return f"Only {unbeaten[0].name} is beaten by none; {behind}"
+    return f"These scenes cannot separate {_listed(unbeaten)}, but {behind}"
 
 
 def _gap_in_words(gap: float, metric: str) -> str:
@@ -134,12 +156,14 @@ def _verdict_on_two(duel: Duel) -> str:
     ahead, behind = (duel.a, duel.b) if (pairing.difference or 0) >= 0 else (duel.b, duel.a)
     gap = _gap_in_words(abs(pairing.difference or 0), duel.a.metric)
     if duel.settled:
-        return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared scenes."
+        return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared scenes"
+    if duel.spared:
+        return f"{ahead.name} leads by {gap}, but only a retry of {behind.name}'s errors can show that it is better"
     opening = f"These {pairing.pairs} scenes cannot separate {duel.a.name} and {duel.b.name}"
     if not pairing.difference:
-        return f"{opening}: they score the same."
+        return f"{opening}: they score the same"
     cause = "errors or chance" if pairing.errors_a or pairing.errors_b else "chance"
-    return f"{opening}: {ahead.name} leads by {gap}, which {cause} could explain."
+    return f"{opening}: {ahead.name} leads by {gap}, which {cause} could explain"
 
 
 def _listed(rows: Sequence[Row]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from jobs.models import Benchmark, Checkpoint, Run
 from jobs.params import EXPERT, ZERO, is_url
-from jobs.results import fingerprints, scenes, statistics
+from jobs.results import fingerprints, leaks, scenes, statistics
 from jobs.results.scenes import Result, Scenes
 
 _ROLES = {EXPERT: "ceiling", ZERO: "floor"}
@@ -26,7 +26,8 @@ class Row:
     metric: str
     rank: int | None = None
     beaten_by: list[str] = field(default_factory=list)
-    unpaired_with: list[str] = field(default_factory=list)
+    spared_by_errors: bool = False  # it would rank lower had its errors been failures
+    unpaired: bool = False  # it is outside the largest set of rows that all share scenes
 
     def __post_init__(self) -> None:
         self.value, self.interval = scenes.estimate(self.scenes.values(), self.metric)
@@ -69,6 +70,15 @@ class Row:
         return unequal or self.run.status != Run.Status.SUCCEEDED
 
     @property
+    def run_with_errors(self) -> Run:
+        """The run to retry. An error that stands is the latest result of its scene."""
+        return next((run for run in reversed(self.runs) if run.result.get("errors")), self.run)
+
+    @cached_property
+    def scenes_trained_on(self) -> int:
+        return leaks.trained_on(self.runs, self.scenes)
+
+    @property
     def solved_at_reset(self) -> int:
         return sum(result.solved_at_reset for result in self.scenes.values())
 
@@ -109,9 +119,15 @@ def row_key(run: Run) -> tuple[object, ...]:
     return run.policy, run.checkpoint_id, json.dumps(run.execution, sort_keys=True), is_url(run.policy) and run.pk
 
 
+def is_rematch(run: Run) -> bool:
+    return bool(run.params.get("rematch"))
+
+
 def counted_runs(benchmark: Benchmark, split: str = "test") -> list[Run]:
+    """Without rematches: adding scenes because a test stayed open would inflate its error rate."""
     runs = benchmark.runs.filter(kind="evaluate", split=split, archived=False).exclude(fingerprint={})
-    return list(runs.exclude(checkpoint__archived=True).select_related("checkpoint").order_by("pk"))
+    runs = runs.exclude(checkpoint__archived=True).select_related("checkpoint").order_by("pk")
+    return [run for run in runs if not is_rematch(run)]
 
 
 def make_rows(runs: Sequence[Run], metric: str) -> list[Row]:
@@ -132,9 +148,9 @@ def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
     return sorted(grouped.values(), key=lambda group: -len({row_key(run) for run in group}))
 
 
-def boards(benchmark: Benchmark) -> list[Board]:
+def boards(benchmark: Benchmark, split: str = "test") -> list[Board]:
     found: list[Board] = []
-    for runs in by_fingerprint(counted_runs(benchmark)):
+    for runs in by_fingerprint(counted_runs(benchmark, split)):
         board = Board(runs[0].fingerprint, benchmark.metric, rank(make_rows(runs, benchmark.metric)))
         if found:
             board.differences = fingerprints.differences(board.fingerprint, found[0].fingerprint)
@@ -144,22 +160,30 @@ def boards(benchmark: Benchmark) -> list[Board]:
 
 def rank(rows: Sequence[Row]) -> list[Row]:
     """Rank is 1 plus the number of rows that are significantly better, under Holm's correction over all pairs."""
-    ranked = [row for row in rows if not row.partial]
-    duels = [(a, b, scenes.pair_up(a.scenes, b.scenes, a.metric)) for a, b in combinations(ranked, 2)]
-    tested = [duel for duel in duels if duel[2].pairs]
-    for (a, b, pairing), p_value in zip(tested, statistics.holm([duel[2].p_value for duel in tested]), strict=True):
-        if p_value < statistics.ALPHA:
+    whole = [row for row in rows if not row.partial]
+    ranked = set_aside_unpaired(whole)
+    couples = list(combinations(ranked, 2))
+    pairings = [scenes.pair_up(a.scenes, b.scenes, a.metric) for a, b in couples]
+    for (a, b), pairing, judgement in zip(couples, pairings, scenes.judge(pairings), strict=True):
+        if judgement.p_value < statistics.ALPHA:
             winner, loser = (a, b) if pairing.leader > 0 else (b, a)
             loser.beaten_by.append(winner.name)
-    for a, b, pairing in duels:
-        if not pairing.pairs:
-            a.unpaired_with.append(b.name)
-            b.unpaired_with.append(a.name)
+        elif judgement.spared:
+            (a if judgement.spared > 0 else b).spared_by_errors = True
     for row in ranked:
-        # One that shares no scene with any other could never be beaten, and would always come first.
-        if len(ranked) == 1 or len(row.unpaired_with) < len(ranked) - 1:
-            row.rank = 1 + len(row.beaten_by)
+        # Crashing must not rank better than failing. Such a row's wins still count against the others.
+        row.rank = None if row.spared_by_errors else 1 + len(row.beaten_by)
     return sorted(rows, key=lambda row: (row.rank is None, row.rank or 0, row.value is None, -(row.value or 0)))
+
+
+def set_aside_unpaired(rows: Sequence[Row]) -> list[Row]:
+    """Returns the largest set of rows that all share scenes, and marks the rest, which those could never beat."""
+    sharing = [rows[place] for place in scenes.largest_sharing([row.scenes for row in rows])]
+    if len(sharing) == 1 < len(rows):
+        sharing = []
+    for row in rows:
+        row.unpaired = row not in sharing
+    return sharing
 
 
 def _median(values: Iterable[float | None]) -> float | None:

@@ -1,32 +1,88 @@
-"""Ways in which a checkpoint has already met the scenes that it is scored on."""
+"""Ways in which a checkpoint has already met the scenes that it is scored on.
 
-from collections.abc import Collection, Sequence
+Scenes are matched by key, which imported copies of a recording keep.
+"""
 
-from django.db.models import QuerySet
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from jobs.models import Checkpoint, Episode, Run
+from django.db.models import Q, QuerySet
+
+from jobs.models import Checkpoint, Dataset, Episode, Run
+from jobs.results.scenes import SceneKey, load_by_run
+
+# Where evidence is kept once its records are deleted: in a checkpoint's info, and in an evaluation's result.
+_KEPT = "leaks"
+
+Trial = tuple[str, str, str, int | None]  # policy, task, split, seed; every run of these has the scene of index 0
 
 
-def trained_on(checkpoint: Checkpoint, runs: Sequence[Run]) -> int:
-    """How many of the runs' scenes are in the checkpoint's training data."""
-    if checkpoint.dataset_id is None:
-        return 0
-    training = Episode.objects.filter(datasets=checkpoint.dataset_id, start_hash__in=_starts(runs))
-    return training.values("start_hash").distinct().count()
+def lineage(checkpoint: Checkpoint) -> list[Checkpoint]:
+    """The checkpoint, the one that it was fine-tuned from, and so on."""
+    return [checkpoint, *(lineage(checkpoint.parent) if checkpoint.parent else ())]
 
 
-def passed_over(checkpoint: Checkpoint, runs: Sequence[Run], reported: Collection[int]) -> list[str]:
-    """Other checkpoints of its training that were tried on these scenes but are not reported.
+def trained_on(runs: Sequence[Run], scenes: Collection[SceneKey]) -> int:
+    """How many scenes of one policy's runs are in the data that it, or an ancestor, learnt from."""
+    checkpoint = runs[0].checkpoint
+    if checkpoint is None:
+        return len({tuple(key) for run in runs for key in _kept(run.result, "trained_on")}.intersection(scenes))
+    return len(_learnt(checkpoint, scenes))
 
-    Whoever saw those results could have picked this one by them. Archived runs count too.
+
+def passed_over(runs: Sequence[Run], scenes: Collection[SceneKey], reported: Collection[str]) -> list[str]:
+    """Other checkpoints of the policy's training, or an ancestor's, that met these scenes but are not reported.
+
+    Whoever saw those results could have picked this one by them. Archived and deleted runs count too.
     """
-    if checkpoint.run_id is None:
-        return []
-    rivals = Episode.objects.filter(
-        run__kind="evaluate", run__checkpoint__run=checkpoint.run_id, start_hash__in=_starts(runs)
-    ).exclude(run__checkpoint__in=[checkpoint.pk, *reported])
-    return sorted(set(rivals.values_list("run__policy", flat=True).distinct()))
+    checkpoint = runs[0].checkpoint
+    trials = _trials(checkpoint) if checkpoint else [trial for run in runs for trial in _kept(run.result, "trials")]
+    series = {key[:3] for key in scenes}
+    return sorted({policy for policy, *met in trials if tuple(met) in series and policy not in reported})
 
 
-def _starts(runs: Sequence[Run]) -> QuerySet[Episode, dict[str, str]]:
-    return Episode.objects.filter(run__in=runs).exclude(start_hash="").values("start_hash")  # type: ignore[return-value]
+@contextmanager
+def evidence_kept(checkpoints: QuerySet[Checkpoint], runs: QuerySet[Run]) -> Iterator[None]:
+    """Surrounds the deletion of these records, so that what stays keeps its flags."""
+    for checkpoint in checkpoints:
+        evaluations = list(checkpoint.used_by.filter(kind="evaluate").exclude(pk__in=runs))
+        by_run, trials = load_by_run(run.pk for run in evaluations), list(_trials(checkpoint))
+        for run in evaluations:
+            found = {"trained_on": sorted(_learnt(checkpoint, by_run[run.pk])), "trials": trials}
+            if any(found.values()):
+                Run.objects.filter(pk=run.pk).update(result={**run.result, _KEPT: found})
+    touched = Checkpoint.objects.filter(Q(pk__in=checkpoints) | Q(used_by__in=runs))
+    before = {kin.pk: _trials(kin) for kin in _with_descendants(Checkpoint.objects.filter(run__checkpoints__in=touched))}
+    yield
+    for kin in Checkpoint.objects.filter(pk__in=before):
+        if lost := before[kin.pk] - _trials(kin):
+            kin.info[_KEPT] = {"trials": [*_kept(kin.info, "trials"), *lost]}
+            kin.save(update_fields=["info"])
+
+
+def _learnt(checkpoint: Checkpoint, scenes: Collection[SceneKey]) -> set[SceneKey]:
+    episodes = Episode.objects.filter(
+        datasets__in=Dataset.objects.filter(Q(taught=checkpoint) | Q(checkpoints=checkpoint)),
+        split__in={split for _, split, _, _ in scenes},
+        seed__in={seed for _, _, seed, _ in scenes},
+    )
+    return set(episodes.values_list("task", "split", "seed", "index")).intersection(scenes)
+
+
+def _trials(checkpoint: Checkpoint) -> set[Trial]:
+    line = lineage(checkpoint)
+    episodes = Episode.objects.filter(
+        run__kind="evaluate", run__checkpoint__run__in=[each.run_id for each in line if each.run_id]
+    ).exclude(run__checkpoint__in=line)
+    recorded = episodes.values_list("run__policy", "task", "split", "seed").distinct()
+    return {*recorded, *(tuple(trial) for each in line for trial in _kept(each.info, "trials"))}
+
+
+def _with_descendants(checkpoints: QuerySet[Checkpoint]) -> set[Checkpoint]:
+    found = set(checkpoints)
+    return found and found | _with_descendants(Checkpoint.objects.filter(parent__in=found))
+
+
+def _kept(holder: dict[str, Any], name: str) -> list[Any]:
+    return holder.get(_KEPT, {}).get(name, [])

@@ -4,7 +4,7 @@ import json
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from django.db import transaction
@@ -17,21 +17,26 @@ from jobs.results import fingerprints, leaderboard, leaks, scenes
 from jobs.results.leaderboard import Row
 
 TRAINED_MARK, SELECTED_MARK = "†", "‡"
-METHOD_NOTE = "Mean ± sample standard deviation over training seeds. Average weighs each suite equally."
+METHOD_NOTE = "Mean ± sample standard deviation over training seeds."
 
 
 @dataclass
 class Column:
     title: str
     metric: str
+    suite: int | None = None  # the benchmark's id, if the column holds its test scenes
 
 
 @dataclass
 class Cell:
     metric: str
-    values: list[float]  # one per training seed
+    by_seed: dict[object, float]
     rows: list[Row] = field(default_factory=list)
     marks: str = ""
+
+    @property
+    def values(self) -> list[float]:
+        return list(self.by_seed.values())
 
     @property
     def mean(self) -> float:
@@ -121,12 +126,13 @@ def save(name: str, methods: Sequence[tuple[str, Sequence[Run]]]) -> Report:
 
 def build(report: Report) -> Table:
     entries = list(report.entries.select_related("run__checkpoint", "run__benchmark").order_by("run_id"))
-    reported = {entry.run.checkpoint_id for entry in entries if entry.run.checkpoint_id}
+    reported = {entry.run.policy for entry in entries}
     # Unlike results never share a column.
     by_column: dict[object, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
         run = entry.run
-        by_column[run.benchmark_id, run.split, fingerprints.digest(run.fingerprint)][entry.method].append(run)
+        scenes_played = run.split, leaderboard.is_rematch(run)
+        by_column[run.benchmark_id, scenes_played, fingerprints.digest(run.fingerprint)][entry.method].append(run)
     table = Table(_columns([next(iter(runs.values()))[0] for runs in by_column.values()]), [], [], [METHOD_NOTE])
     for name in dict.fromkeys(entry.method for entry in entries):
         cells = [
@@ -135,13 +141,10 @@ def build(report: Report) -> Table:
             else None
             for column, runs in zip(table.columns, by_column.values(), strict=True)
         ]
-        seeds = {leaderboard.row_key(row.run) for cell in cells if cell for row in cell.rows}
+        seeds = {seed for cell in cells if cell for seed in cell.by_seed}
         table.methods.append(Method(name, len(seeds), cells))
     _note_uneven_cells(table)
-    if len(table.columns) > 1 and len({column.metric for column in table.columns}) == 1:
-        table.columns.append(Column("Average", table.columns[0].metric))
-        for method in table.methods:
-            method.cells.append(_average(method.cells))
+    _add_average(table)
     return table
 
 
@@ -157,40 +160,67 @@ def _columns(firsts: Sequence[Run]) -> list[Column]:
     columns = []
     for run in firsts:
         original = next(other for other in firsts if other.benchmark_id == run.benchmark_id)
-        remarks = [run.split] * (run.split != "test") + fingerprints.differences(run.fingerprint, original.fingerprint)
+        apart = [run.split] * (run.split != "test") + ["rematch"] * leaderboard.is_rematch(run)
+        remarks = apart + fingerprints.differences(run.fingerprint, original.fingerprint)
         title = f"{run.benchmark}: {'; '.join(remarks)}" if remarks else str(run.benchmark)
-        columns.append(Column(title, run.benchmark.metric if run.benchmark else scenes.SUCCESS))
+        metric = run.benchmark.metric if run.benchmark else scenes.SUCCESS
+        columns.append(Column(title, metric, None if apart else run.benchmark_id))
     return columns
 
 
-def _cell(rows: list[Row], column: Column, reported: set[int], flags: list[str]) -> Cell:
-    marks = set()
+def _training_seed(run: Run) -> object:
+    """A fine-tune's seed includes its ancestors'. A policy whose seed is unknown is told by its name."""
+    line = leaks.lineage(run.checkpoint) if run.checkpoint else []
+    seeds = tuple(each.info["lineage"].get("params", {}).get("seed") for each in line)
+    return seeds if seeds and seeds[0] is not None else run.policy
+
+
+def _cell(rows: list[Row], column: Column, reported: set[str], flags: list[str]) -> Cell:
+    marks, repeats = set(), defaultdict(list)
     for row in rows:
-        if row.checkpoint is None:
-            continue
-        if count := leaks.trained_on(row.checkpoint, row.runs):
+        repeats[_training_seed(row.run)].append(row.value or 0.0)
+        if count := row.scenes_trained_on:
             marks.add(TRAINED_MARK)
             flags.append(f"{TRAINED_MARK} {row.name} was trained on {count} of the reported scenes of {column.title}.")
-        if rivals := leaks.passed_over(row.checkpoint, row.runs, reported):
+        if rivals := leaks.passed_over(row.runs, row.scenes, reported):
             marks.add(SELECTED_MARK)
             flags.append(
                 f"{SELECTED_MARK} {row.name} may have been selected on the reported scenes of {column.title}: "
                 f"its training's {', '.join(rivals)} met them too."
             )
-    return Cell(column.metric, [row.value or 0.0 for row in rows], rows, "".join(sorted(marks)))
+    by_seed = {seed: statistics.fmean(values) for seed, values in repeats.items()}
+    return Cell(column.metric, by_seed, rows, "".join(sorted(marks)))
+
+
+def _add_average(table: Table) -> None:
+    """Over one column of test scenes per benchmark: the one that has most methods, or else the first."""
+    by_suite = defaultdict(list)
+    for place, column in enumerate(table.columns):
+        if column.suite is not None:
+            by_suite[column.suite].append(place)
+    places = [
+        min(alike, key=lambda place: sum(method.cells[place] is None for method in table.methods))
+        for alike in by_suite.values()
+    ]
+    columns = [table.columns[place] for place in places]
+    if len(columns) < 2 or len({column.metric for column in columns}) > 1:
+        return
+    spanned = "each suite" if len(columns) == len(table.columns) else " and ".join(each.title for each in columns)
+    table.notes.append(f"Average weighs {spanned} equally.")
+    table.columns.append(Column("Average", columns[0].metric))
+    for method in table.methods:
+        method.cells.append(_average([method.cells[place] for place in places]))
 
 
 def _average(cells: Sequence[Cell | None]) -> Cell | None:
     """Each seed's mean over the suites, for the seeds that have every suite."""
     present = [cell for cell in cells if cell is not None]
-    by_seed: list[Mapping[object, float]] = [
-        {leaderboard.row_key(row.run): row.value or 0.0 for row in cell.rows} for cell in present
-    ]
-    complete = [seed for seed in by_seed[0] if all(seed in values for values in by_seed)]
-    if len(present) < len(cells) or not complete:
+    if len(present) < len(cells):
         return None
-    means = [statistics.fmean(values[seed] for values in by_seed) for seed in complete]
-    return Cell(present[0].metric, means, marks="".join(sorted({mark for cell in present for mark in cell.marks})))
+    complete = [seed for seed in present[0].by_seed if all(seed in cell.by_seed for cell in present)]
+    means = {seed: statistics.fmean(cell.by_seed[seed] for cell in present) for seed in complete}
+    marks = "".join(sorted({mark for cell in present for mark in cell.marks}))
+    return Cell(present[0].metric, means, marks=marks) if means else None
 
 
 def _note_uneven_cells(table: Table) -> None:
@@ -202,6 +232,11 @@ def _note_uneven_cells(table: Table) -> None:
         if errors := sum(row.outcomes["error"] for row in rows):
             table.notes.append(f"On {column.title}, episodes that ended in an error count as failures: {errors}.")
         for method, cell in cells:
+            if len(cell.values) < len(cell.rows):
+                table.notes.append(
+                    f"On {column.title}, {method.name} has {len(cell.rows)} results from {len(cell.values)} "
+                    f"training seed{'s' * (len(cell.values) > 1)}: repeats of a seed are averaged first."
+                )
             if len(cell.values) < method.seeds:
                 table.notes.append(
                     f"{method.name} has {len(cell.values)} of its {method.seeds} seeds on {column.title}."

@@ -1,7 +1,7 @@
 """A policy's results scene by scene, and the paired comparison of two such sets."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,7 +63,7 @@ def estimate(results: Iterable[Result], metric: str) -> tuple[float | None, Inte
         return None, None
     if metric == SUCCESS:
         return float(values.mean()), statistics.wilson(int(values.sum()), len(values))
-    return float(values.mean()), statistics.mean_interval(values)
+    return float(values.mean()), statistics.score_interval(values)
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,11 @@ class Pairing:
     errors_b: int
     difference: float | None  # mean of A − B, with errors worth nothing
     interval: Interval | None
-    mean_square: float  # of the differences
+    lead: float  # the mean of the differences that are tested: the leader's, without its rival's errors
+    mean_square: float  # of those differences
     leader: int  # 1 for A, −1 for B, 0 for neither, before any test
     p_value: float
+    p_value_if_errors_failed: float  # had every error been a plain failure
 
     @property
     def pairs(self) -> int:
@@ -94,21 +96,20 @@ def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
     """
     keys = [key for key in a if key in b and _same_start(a[key], b[key])]
     if not keys:
-        return Pairing([], [], [], 0, 0, None, None, 0.0, 0, 1.0)
+        return Pairing([], [], [], 0, 0, None, None, 0.0, 0.0, 0, 1.0, 1.0)
     differences = np.array([a[key].value(metric) - b[key].value(metric) for key in keys])
     error_a, error_b = (np.array([side[key].outcome == "error" for key in keys]) for side in (a, b))
     case_for_a = np.where(error_b, np.minimum(differences, 0), differences)
     case_for_b = np.where(error_a, np.minimum(-differences, 0), -differences)
     leader = 1 if case_for_a.sum() > 0 else -1 if case_for_b.sum() > 0 else 0
-    case = case_for_a if leader > 0 else case_for_b
-    interval: Interval | None
+    case = max(case_for_a, case_for_b, key=np.sum)
+    p_value = _test(case, metric) if leader else 1.0
     if metric == SUCCESS:
-        p_value = statistics.mcnemar(int(np.sum(case > 0)), int(np.sum(case < 0)))
         interval = statistics.paired_rate_interval(
             int(np.sum(differences > 0)), int(np.sum(differences < 0)), len(keys)
         )
     else:
-        p_value, interval = statistics.sign_flip_test(case), statistics.mean_interval(differences)
+        interval = statistics.paired_score_interval(differences)
     return Pairing(
         keys=keys,
         won_by_a=[key for key, gain in zip(keys, case_for_a, strict=True) if gain > 0],
@@ -117,10 +118,45 @@ def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
         errors_b=int(error_b.sum()),
         difference=float(differences.mean()),
         interval=interval,
-        mean_square=float(np.mean(differences**2)),
+        lead=max(0.0, float(case.mean())),
+        mean_square=float(np.mean(case**2)),
         leader=leader,
-        p_value=p_value if leader else 1.0,
+        p_value=p_value,
+        p_value_if_errors_failed=_test(differences, metric) if error_a.any() or error_b.any() else p_value,
     )
+
+
+class Judgement(NamedTuple):
+    p_value: float  # after Holm's correction
+    spared: int  # 1 for A, −1 for B: unbeaten only because its errors are no win for its rival. Else 0
+
+
+def judge(pairings: Sequence[Pairing]) -> list[Judgement]:
+    """Corrects over the pairings that have scenes."""
+    tested = {place: pairing for place, pairing in enumerate(pairings) if pairing.pairs}
+    adjusted = statistics.holm([pairing.p_value for pairing in tested.values()])
+    if_failed = statistics.holm([pairing.p_value_if_errors_failed for pairing in tested.values()])
+    found = [Judgement(1.0, 0)] * len(pairings)
+    for (place, pairing), p_value, harsher in zip(tested.items(), adjusted, if_failed, strict=True):
+        hinges = harsher < statistics.ALPHA <= p_value and pairing.p_value_if_errors_failed < pairing.p_value
+        found[place] = Judgement(p_value, (1 if (pairing.difference or 0) < 0 else -1) if hinges else 0)
+    return found
+
+
+def largest_sharing(played: Sequence[Scenes]) -> list[int]:
+    """The places of the most policies that all met one scene. A tie goes to more scenes, then to the earlier."""
+    shared: Counter[tuple[int, ...]] = Counter()
+    for key in {key for scenes in played for key in scenes}:
+        starts = {place: scenes[key].start_hash for place, scenes in enumerate(played) if key in scenes}
+        for start in set(starts.values()):
+            shared[tuple(place for place, own in starts.items() if own in (start, ""))] += 1
+    return list(min(shared, key=lambda places: (-len(places), -shared[places], places), default=()))
+
+
+def _test(differences: np.ndarray, metric: str) -> float:
+    if metric == SUCCESS:
+        return statistics.mcnemar(int(np.sum(differences > 0)), int(np.sum(differences < 0)))
+    return statistics.sign_flip_test(differences)
 
 
 def _same_start(a: Result, b: Result) -> bool:

@@ -24,12 +24,23 @@ def wilson(successes: int, trials: int) -> Interval:
     return 0.0 if successes == 0 else centre - half, 1.0 if successes == trials else centre + half
 
 
-def mean_interval(values: np.ndarray) -> Interval | None:
-    """Student's t. One value has no interval."""
-    if len(values) < 2:
-        return None
-    half = special.stdtrit(len(values) - 1, 1 - ALPHA / 2) * values.std(ddof=1) / math.sqrt(len(values))
-    return float(values.mean() - half), float(values.mean() + half)
+def score_interval(scores: np.ndarray) -> Interval:
+    """For a mean score: Agresti and Coull's adjustment, which adds two observations at each bound."""
+    return _adjusted_t(scores, (0.0, 1.0), added=2)
+
+
+def paired_score_interval(differences: np.ndarray) -> Interval:
+    """For a mean difference of scores: Bonett and Price's adjustment, which adds one observation at each bound."""
+    return _adjusted_t(differences, (-1.0, 1.0), added=1)
+
+
+def _adjusted_t(values: np.ndarray, bounds: Interval, added: int) -> Interval:
+    """Plain Student's t is far too narrow when a sample happens to miss the rare values at the other end."""
+    least, most = min(bounds[0], values.min()), max(bounds[1], values.max())  # a plug-in may score beyond them
+    padded = np.concatenate([values, np.repeat([least, most], added)])
+    half = special.stdtrit(len(padded) - 1, 1 - ALPHA / 2) * padded.std(ddof=1) / math.sqrt(len(padded))
+    low, high = min(values.mean(), padded.mean() - half), max(values.mean(), padded.mean() + half)
+    return float(max(least, low)), float(min(most, high))
 
 
 def paired_rate_interval(only_a: int, only_b: int, pairs: int) -> Interval:

@@ -32,6 +32,8 @@ def candidates(training: Run) -> list[Candidate]:
     runs = Run.objects.filter(kind="evaluate", split="validation", archived=False, policy__in=found)
     by_benchmark = defaultdict(list)
     for run in runs.select_related("benchmark", "checkpoint").order_by("pk"):
+        if leaderboard.is_rematch(run):
+            continue
         if run.active:
             found[run.policy].pending.append(run)
         elif run.status == Run.Status.SUCCEEDED and run.checkpoint and run.benchmark and not run.execution:

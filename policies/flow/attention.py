@@ -86,7 +86,7 @@ class AttentionNetwork(nnx.Module):
         binned, action_size = config.state_encoding == "bins", len(transforms.action.q01)
         image_tokens = len(transforms.cameras) * (config.image_size // config.patch_size) ** 2
         other_tokens = transforms.tokenizer.length + (len(transforms.state.q01) if binned else 1)
-        self.patch_size = config.patch_size
+        self.patch_size, self.image_tokens = config.patch_size, image_tokens
         self.patches = nnx.Linear(3 * config.patch_size**2, config.width, rngs=rngs)
         self.embed = PromptAndState(transforms, config.width, binned, rngs)
         self.prefix_positions = _positions(image_tokens + other_tokens, config.width, rngs)
@@ -101,8 +101,8 @@ class AttentionNetwork(nnx.Module):
 
     def encode(self, inputs: dict[str, jax.Array]) -> Prefix:
         images = inputs["images"]
-        patches = to_patches(images.reshape(-1, *images.shape[2:]), self.patch_size)
-        pictures = self.patches(centre_pixels(patches.reshape(len(images), -1, patches.shape[-1])))
+        patches = to_patches(images.reshape(len(images) * images.shape[1], *images.shape[2:]), self.patch_size)
+        pictures = self.patches(centre_pixels(patches.reshape(len(images), self.image_tokens, patches.shape[-1])))
         words, word_mask, state = self.embed(inputs)
         tokens = jnp.concatenate([pictures, state, words], 1) + self.prefix_positions[...]
         mask = jnp.pad(word_mask, ((0, 0), (tokens.shape[1] - words.shape[1], 0)), constant_values=True)

@@ -33,7 +33,7 @@ def to_patches(grid: jax.Array, size: int) -> jax.Array:
     """
     batch, height, width, channels = grid.shape
     cells = grid.reshape(batch, height // size, size, width // size, size, channels)
-    return cells.transpose(0, 1, 3, 2, 4, 5).reshape(batch, height // size, width // size, -1)
+    return cells.transpose(0, 1, 3, 2, 4, 5).reshape(batch, height // size, width // size, size * size * channels)
 
 
 def centre_pixels(pixels: jax.Array) -> jax.Array:

@@ -21,13 +21,19 @@ def build_network(config: FlowConfig, transforms: Transforms, seed: int) -> Netw
     return architecture(config, transforms, nnx.Rngs(seed))
 
 
-def flow_loss(network: Network, batch: dict[str, jax.Array], key: jax.Array, draws: int) -> jax.Array:
-    clean = batch["actions"][:, None]
+def with_noise(batch: dict[str, jax.Array], key: jax.Array, draws: int) -> dict[str, jax.Array]:
+    """Adds `time` (batch, draws) and `noise` (batch, draws, horizon, size)."""
+    samples, *chunk = batch["actions"].shape
     time_key, noise_key = jax.random.split(key)
     # Beta(1.5, 1), by inversion: more weight on the noisy end, where the observation matters most.
-    time = 0.001 + 0.999 * jax.random.uniform(time_key, (len(clean), draws)) ** (1 / 1.5)
-    noise = jax.random.normal(noise_key, (len(clean), draws, *clean.shape[2:]))
-    noisy = clean + time[..., None, None] * (noise - clean)
+    time = 0.001 + 0.999 * jax.random.uniform(time_key, (samples, draws)) ** (1 / 1.5)
+    return {**batch, "time": time, "noise": jax.random.normal(noise_key, (samples, draws, *chunk))}
+
+
+def flow_loss(network: Network, batch: dict[str, jax.Array]) -> jax.Array:
+    """Of a batch from `with_noise`."""
+    clean, time = batch["actions"][:, None], batch["time"]
+    noisy = clean + time[..., None, None] * (batch["noise"] - clean)
     return jnp.mean((network.denoise(network.encode(batch), noisy, time) - clean) ** 2)
 
 

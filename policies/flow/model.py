@@ -20,7 +20,7 @@ class FlowModel(Model):
         self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
         self._transforms = info.transforms
         graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, info.transforms, seed=0)))
-        self._params = weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes))
+        self._params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes)))
         # One compiled function always computes both, so asking for the latent cannot change an action.
         self._sample = jax.jit(
             lambda params, inputs, noise: sample_chunks(nnx.merge(graph, params), inputs, noise, config.denoising_steps)

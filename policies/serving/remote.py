@@ -1,12 +1,15 @@
 """A Policy that asks a server in the OpenPI protocol: ours or anyone's."""
 
+import socket
+import struct
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
+from websockets.uri import parse_uri
 
 from episodes import codec
 from episodes.keys import EpisodeKey
@@ -19,10 +22,20 @@ CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 64 * 2**20
 
 
+class NoGreeting(PolicyUnusable):
+    """Something listens at the address but stays silent: it is busy, or no policy server."""
+
+
 class RemotePolicy(Policy):
-    def __init__(self, url: str, *, execute: int | None = None, delay: int = 0, timeout: float = 120.0) -> None:
-        """Connects at once. `timeout` is the seconds that one reply may take."""
+    def __init__(
+        self, url: str, *, execute: int | None = None, delay: int = 0, timeout: float = 120.0, known_alive: bool = False
+    ) -> None:
+        """Connects at once. `timeout` is the seconds that one reply may take.
+
+        OpenPI greets nobody while it infers, so a server that is `known_alive` gets as long for its greeting.
+        """
         self.url, self._execute, self._delay, self._timeout = url, execute, delay, timeout
+        self._known_alive = known_alive
         self._socket: ClientConnection | None = None
         self.advertisement: openpi.Advertisement | None = None
         self._connected()
@@ -56,42 +69,51 @@ class RemotePolicy(Policy):
         return request
 
     def _connected(self) -> ClientConnection:
-        if self._socket is None:
-            try:
-                # No pings: OpenPI infers on its event loop and would miss them. Replies have a deadline instead.
-                self._socket = connect(
-                    self.url,
-                    open_timeout=CONNECT_SECONDS,
-                    close_timeout=1,
-                    ping_interval=None,
-                    max_size=MAX_REPLY_BYTES,
-                    compression=None,
-                    proxy=None,
-                ).__enter__()  # it outlives this call, and `close` ends it
-                offered = codec.decode(self._socket.recv(CONNECT_SECONDS)).get(openpi.ROLLYARD)
-                self.advertisement = None if offered is None else openpi.Advertisement.model_validate(offered)
-            except (OSError, WebSocketException, codec.CodecError, ValidationError) as error:
-                greeted = self._socket is not None
-                self.close()
-                what = "No OpenPI greeting from" if greeted else "Cannot reach"
-                raise PolicyUnusable(
-                    f"{what} the policy server at {self.url}: {error}. Check that it is running, "
-                    "and that the workers can reach this address."
-                ) from error
+        if self._socket is not None:
+            return self._socket
+        advice = "Check that it is running, and that the workers can reach this address."
+        try:
+            address = parse_uri(self.url)
+            stream = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
+        except (OSError, WebSocketException, UnicodeError) as error:
+            raise PolicyUnusable(f"Cannot reach the policy server at {self.url}: {error}. {advice}") from error
+        # Without this, a server that has stopped reading would block a large request for ever.
+        seconds, fraction = divmod(self._timeout, 1)
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(seconds), int(fraction * 1e6)))
+        patience = max(self._timeout, CONNECT_SECONDS) if self._known_alive else CONNECT_SECONDS
+        try:
+            # No pings: OpenPI infers on its event loop and would miss them. Replies have a deadline instead.
+            self._socket = connect(
+                self.url,
+                sock=stream,
+                open_timeout=patience,
+                close_timeout=1,
+                ping_interval=None,
+                max_size=MAX_REPLY_BYTES,
+                compression=None,
+                proxy=None,
+            ).__enter__()  # it outlives this call, and `close` ends it
+            offered = codec.decode(self._socket.recv(patience)).get(openpi.ROLLYARD)
+            self.advertisement = None if offered is None else openpi.Advertisement.model_validate(offered)
+        except (OSError, ValueError, WebSocketException) as error:
+            self.close()
+            stream.close()
+            kind = NoGreeting if isinstance(error, TimeoutError) else PolicyUnusable
+            raise kind(f"No OpenPI greeting from the policy server at {self.url}: {error}. {advice}") from error
+        self._known_alive = True
         return self._socket
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        socket = self._connected()
+        connection, deadline = self._connected(), time.monotonic() + self._timeout
         try:
-            socket.send(codec.encode(request))
-            reply = socket.recv(self._timeout)
+            connection.send(codec.encode(request))
+            reply = connection.recv(max(0, deadline - time.monotonic()))
             if not isinstance(reply, str):
                 return codec.decode(reply)
             problem = f"failed: {reply.strip()[-2000:]}"
-        except TimeoutError:
-            problem = f"gave no answer in {self._timeout:g} s"
         except (OSError, WebSocketException) as error:
-            problem = f"closed the connection: {error}"
+            late = isinstance(error, TimeoutError) or time.monotonic() >= deadline
+            problem = f"gave no answer in {self._timeout:g} s" if late else f"closed the connection: {error}"
         except codec.CodecError as error:
             problem = f"sent a malformed reply: {error}"
         self.close()  # a late reply must never answer the next observation

@@ -9,10 +9,15 @@ function showSelection() {
   const bar = document.querySelector("#bulk");
   if (bar) {
     const everything = bar.elements.everything;
-    if (everything && !ticked.length) everything.checked = false;
+    // "All that match" would act on a row that has just been unticked.
+    if (everything && ticked.length < all(TICKS).length) everything.checked = false;
     bar.hidden = !ticked.length;
     const count = everything?.checked ? Number(everything.dataset.total) : ticked.length;
     bar.querySelector("[data-selection-count]").textContent = `${count.toLocaleString("en")} selected`;
+  }
+  for (const box of all("[data-select-all]")) {
+    box.checked = ticked.length > 0 && ticked.length === all(TICKS).length;
+    box.indeterminate = ticked.length > 0 && !box.checked;
   }
   for (const button of all("[data-needs]")) {
     const [least, most] = button.dataset.needs.split("-").map(Number);
@@ -23,7 +28,9 @@ function showSelection() {
 }
 
 addEventListener("change", ({ target }) => {
-  if (target.matches("[data-select-all]")) all(TICKS).forEach((box) => (box.checked = target.checked));
+  if (target.matches("[data-select-all], [name=everything]:checked")) {
+    all(TICKS).forEach((box) => (box.checked = target.checked));
+  }
   if (target.matches(`${TICKS}, [data-select-all], [name=everything]`)) {
     setParam("selected", showSelection().map((box) => box.value).join(","));
   } else if (target.form?.matches("[data-submit-on-change]") && target.type !== "search") {

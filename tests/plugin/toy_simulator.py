@@ -11,7 +11,8 @@ from simulators.base import Scene, Simulator, Transition
 from simulators.registry import SimulatorEntry, Suite
 
 GOAL_STEPS = {"goal-at-20": range(20, 99), "goal-5-to-7": range(5, 8), "solved": range(99)}
-TASKS = ["point", "point-too", "never", "slow", "fragile", "dies-once", "dies", *GOAL_STEPS]
+TASKS = ["point", "point-too", "never", "slow", "fragile", "dies-once", "dies", "brief", *GOAL_STEPS]
+HORIZONS = {"brief": 9}
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 
 
@@ -29,7 +30,7 @@ class Toy(Simulator):
         self.renders, self.counts_renders = 0, config.get("counts_renders", True)
 
     def tasks(self, spec):
-        return [{"name": name, "task": f"do {name}"} for name in TASKS]
+        return [{"name": name, "task": f"do {name}", "horizon": HORIZONS.get(name, 20)} for name in TASKS]
 
     def reset(self, token):
         self.task, self.steps = token["task"], 0
@@ -43,7 +44,14 @@ class Toy(Simulator):
             "control_dt": 0.05,
         }
         conditions = {"simulator": "toy", "physics_version": os.environ.get("TOY_PHYSICS", "1")}
-        return Scene(f"do {self.task}", specs, 20, self.goal.tobytes().hex(), conditions, self.goal_met())
+        return Scene(
+            f"do {self.task}",
+            specs,
+            HORIZONS.get(self.task, 20),
+            self.goal.tobytes().hex(),
+            conditions,
+            self.goal_met(),
+        )
 
     def step(self, action):
         self.steps += 1

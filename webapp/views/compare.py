@@ -20,7 +20,9 @@ from webapp.access import member
 from webapp.queries import ids, whole_number
 from webapp.views.episodes import videos_of
 from webapp.views.launch import form_page
-from webapp.views.leaderboards import heat_map
+from webapp.views.leaderboards import heat_map, sorted_rows
+
+_SPLITS = ("test", "validation")
 
 
 @form_page
@@ -38,6 +40,7 @@ def compare_page(request: HttpRequest) -> HttpResponse:
         return redirect("compare")
     duels = comparison.duels(rows)
     open_duels = [duel for duel in duels if duel.fresh_scenes]
+    is_rematch = all(leaderboard.is_rematch(row.run) for row in rows)
     reach = max([0.1, *(abs(end) for duel in duels for end in duel.pairing.interval or ())]) * 1.1
     context = {
         "rows": rows,
@@ -46,6 +49,8 @@ def compare_page(request: HttpRequest) -> HttpResponse:
         "verdict": comparison.verdict(rows, duels),
         "duels": [_presented(duel, reach, "alone" in request.GET) for duel in duels],
         "easiest": min(open_duels, key=lambda duel: duel.fresh_scenes or 0, default=None),
+        "is_rematch": is_rematch,
+        "rematches": [] if is_rematch else comparison.rematches(rows),
         "settings": comparison.differing_settings(rows),
         "heat_map": heat_map(rows),
         "flips": len(_flipped(rows)),
@@ -94,18 +99,23 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     if checkpoint_ids and not 2 <= len(checkpoints) <= comparison.MOST_AT_ONCE:
         messages.error(request, f"Choose two to four checkpoints to compare, not {len(checkpoints)}.")
         checkpoints = []
-    offers = []
+    offers: list[dict[str, Any]] = []
     for benchmark in Benchmark.objects.filter(archived=False, runs__kind="evaluate").distinct().order_by("name"):
-        for board in leaderboard.boards(benchmark):
+        for split, board in [(split, board) for split in _SPLITS for board in leaderboard.boards(benchmark, split)]:
             ticked = list(
                 {row.checkpoint: row for row in reversed(board.rows) if row.checkpoint in checkpoints}.values()
             )
             if len(board.rows) >= 2 and len(ticked) == len(checkpoints):
-                offers.append({"benchmark": benchmark, "board": board, "ticked": ticked[::-1]})
+                rows = sorted_rows(board, request.GET.get("sort", ""))
+                offers.append(
+                    {"benchmark": benchmark, "split": split, "board": board, "rows": rows, "ticked": ticked[::-1]}
+                )
     if checkpoints and len(offers) == 1:
-        return redirect(reverse("compare", query=[("run", row.run.pk) for row in offers[0]["ticked"]]))  # type: ignore[attr-defined]
+        return redirect(reverse("compare", query=[("run", row.run.pk) for row in offers[0]["ticked"]]))
     sweep = reverse("launch_sweep", query=[("policies", checkpoint.name) for checkpoint in checkpoints])
-    return render(request, "results/choose.html", {"offers": offers, "checkpoints": checkpoints, "sweep": sweep})
+    selected = ids(request.GET.getlist("selected"), "The selection")
+    context = {"offers": offers, "checkpoints": checkpoints, "sweep": sweep, "selected": selected}
+    return render(request, "results/choose.html", context)
 
 
 def _presented(duel: comparison.Duel, reach: float, alone: bool) -> dict[str, Any]:

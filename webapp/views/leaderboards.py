@@ -10,8 +10,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from jobs import sweeps
 from jobs.errors import BadParameters
 from jobs.models import Benchmark, Run
-from jobs.results import leaderboard, leaks, scenes
+from jobs.results import leaderboard, scenes
 from jobs.results.leaderboard import Board, Row
+from simulators.registry import simulators
 from webapp.access import member
 from webapp.queries import ids
 from webapp.views.launch import form_page
@@ -64,6 +65,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
         "boards": [_presented(board, request.GET.get("sort", ""), missing[board.digest]) for board in boards],
         "underway": underway,
         "live": bool(underway),
+        "playable": benchmark.simulator in simulators.load_all()[0],
         "selected": ids(request.GET.getlist("selected"), "The selection"),
     }
     return render(request, "results/leaderboard.html", context)
@@ -82,18 +84,18 @@ def heat_map(rows: Sequence[Row]) -> list[dict[str, Any]]:
     return lines
 
 
-def _presented(board: Board, sort: str, missing: list[sweeps.MissingCell]) -> dict[str, Any]:
+def sorted_rows(board: Board, sort: str) -> list[Row]:
+    """By a column of templates/results/ranking.html, or else by rank. What is missing goes last."""
     rows = board.rows
     if (column := sort.removeprefix("-")) in _SORTS:
         sign = -1 if sort.startswith("-") else 1
         rows = sorted(rows, key=lambda row: (getattr(row, column) is None, sign * (getattr(row, column) or 0)))
-    return {
-        "board": board,
-        "rows": rows,
-        "heat_map": heat_map(rows),
-        "missing": missing,
-        "trained_on_test": [row for row in rows if row.checkpoint and leaks.trained_on(row.checkpoint, row.runs)],
-    }
+    return rows
+
+
+def _presented(board: Board, sort: str, missing: list[sweeps.MissingCell]) -> dict[str, Any]:
+    rows = sorted_rows(board, sort)
+    return {"board": board, "rows": rows, "heat_map": heat_map(rows), "missing": missing}
 
 
 def _fill(request: HttpRequest, cells: Sequence[sweeps.MissingCell], name: str) -> HttpResponse:

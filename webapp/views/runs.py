@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs import lifecycle
+from jobs import dispatch, lifecycle
 from jobs.errors import Refused
 from jobs.kinds.registry import run_kinds
 from jobs.models import Group, Run, Worker
@@ -43,6 +43,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "log": log[:_LOG_LINES_SHOWN],
         "log_is_cut": len(log) > _LOG_LINES_SHOWN,
         "waiting": run.waiting_for(),
+        "free_seats": dispatch.free_seats() if run.hosts > 1 and run.status == Run.Status.QUEUED else None,
         "dataset": run.datasets.first(),
         "checks": sorted(
             run.preflight, key=lambda check: ["mismatch", "suspect", "unchecked", "ok"].index(check["verdict"])

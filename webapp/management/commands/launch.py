@@ -2,10 +2,12 @@ import json
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
+from django.db import connection
 
 from jobs import claims, dispatch, launching, lifecycle
 from jobs.errors import BadParameters
@@ -47,8 +49,11 @@ class Command(BaseCommand):
         elif not Worker.online().exists():
             self._say(f"Run {run.pk} is queued, but no worker is online. Start `rollyard up`, or launch with --inline.")
         if options["wait"]:
-            while self._report(run):
-                time.sleep(_POLL_SECONDS)
+            try:
+                while self._report(run):
+                    time.sleep(_POLL_SECONDS)
+            except KeyboardInterrupt:
+                raise CommandError(f"Stopped waiting. Run {run.pk} goes on.", returncode=130) from None
         run = Run.objects.get(pk=run.pk)
         self.stdout.write(RunOut.from_orm(run).model_dump_json())
         if run.status == Run.Status.FAILED:
@@ -68,7 +73,11 @@ class Command(BaseCommand):
                     self._report(current)
 
             while not stopping.is_set():
-                supervise(current.pk, stopping=stopping, on_poll=tick)
+                with ThreadPoolExecutor(current.hosts) as pool:
+                    other_ranks = [pool.submit(_one_rank, current, stopping) for _ in range(current.hosts - 1)]
+                    supervise(current.pk, stopping=stopping, on_poll=tick)
+                for rank in other_ranks:
+                    rank.result()
                 if not self._report(current):
                     break
                 claims.release_silent()
@@ -84,6 +93,8 @@ class Command(BaseCommand):
             self._say(f"  {line.text}")
             self._log_cursor = line.pk
         waiting = "".join(f", waiting for the {output}" for output in run.waiting_for())
+        if run.hosts > 1 and run.status == Run.Status.QUEUED and not waiting:
+            waiting = f", waiting for {run.hosts} workers to be free at once"
         report = f"Run {run.pk}: {run.status}, {run.progress:.0%}{waiting}"
         if report != self._last_report:
             left = run.seconds_remaining
@@ -93,6 +104,13 @@ class Command(BaseCommand):
 
     def _say(self, text: str) -> None:
         self.stderr.write(text, style_func=str)
+
+
+def _one_rank(run: Run, stopping: threading.Event) -> None:
+    try:
+        supervise(run.pk, stopping=stopping)
+    finally:
+        connection.close()
 
 
 def _parsed(pairs: list[str]) -> dict[str, str]:
