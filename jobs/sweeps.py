@@ -100,6 +100,8 @@ def launch_rematch(runs: Sequence[Run], episodes: int, owner: User | None) -> Gr
     """The same policies under the same rules, with a seed that no run has used. Takes two, as the advice does."""
     if len(runs) != 2:
         raise Refused(f"A rematch is between two policies, not {len(runs)}.")
+    if gone := [name for run in runs for name in run.deleted_inputs()]:
+        raise Refused(f"The rematch cannot be launched: {', '.join(gone)} has been deleted.")
     used = [Episode.objects.aggregate(most=Max("seed", default=0))["most"]]
     used += [run.params.get("seed", 0) for run in Run.objects.filter(status__in=Run.ACTIVE)]
     seed = (max(used) + 1) % 2**31

@@ -13,7 +13,9 @@ def checkpoint(name, *, training=None, step=100, dataset=None, loss=None, **para
     lineage = {"params": {"name": name, "preset": "tiny", "seed": 0, **params}}
     info = {"horizon": 16, "execute": 8, "parameters": 5, "config": {"width": 4}, "lineage": lineage}
     fields = {"run": training, "dataset": dataset, "step": step, "validation_loss": loss}
-    return Checkpoint.objects.create(name=name, path=f"made-up/{name}", bytes=1000, colour=0, info=info, **fields)
+    made = Checkpoint.objects.create(name=name, path=f"made-up/{name}", bytes=1000, colour=0, info=info, **fields)
+    made.learnt_from.set([dataset] if dataset else [])
+    return made
 
 
 def training(name="trained"):
@@ -28,6 +30,7 @@ def evaluation(
     by_task = outcomes if isinstance(outcomes, dict) else {benchmark.tasks[0]: outcomes}
     name = policy.name if isinstance(policy, Checkpoint) else policy
     params = {"policy": name, "benchmark": benchmark.name, "seed": seed, "split": split, "max_steps": None, "delay": 0}
+    params["rematch"] = more.pop("rematch", False)
     fingerprint = {"tasks": sorted(benchmark.tasks), "physics_version": "MuJoCo 3.3.0", **more.pop("conditions", {})}
     run = Run.objects.create(
         kind="evaluate",

@@ -63,6 +63,13 @@ def test_an_error_is_never_a_rivals_win(ranks, compare):
     a, b = evaluation("a", won(50)), evaluation("b", "E" * 20 + "S" * 30)
     result = compare(a, b)
     assert [result[name] for name in ("pairs", "only_a", "errors_b", "p_value", "difference")] == [50, 0, 20, 1, 0.4]
+    assert ranks() == [("a", 1), ("b", None)]  # nor may crashing tie where failing would lose
+    evaluation("b", won(20))
+    assert ranks() == [("a", 1), ("b", 1)]  # the errors are replayed, and succeed
+
+
+def test_a_few_errors_leave_a_row_ranked(ranks):
+    evaluation("a", won(50)), evaluation("b", "EE" + "S" * 48)
     assert ranks() == [("a", 1), ("b", 1)]
 
 
@@ -83,6 +90,32 @@ def test_an_unfinished_or_uneven_run_is_partial_and_unranked(groups):
 def test_a_row_that_shares_no_scene_cannot_come_first_by_default(ranks):
     evaluation("a", won(50)), evaluation("b", won(10)), evaluation("loner", won(0), seed=9)
     assert ranks() == [("a", 1), ("b", 2), ("loner", None)]
+
+
+def test_only_the_largest_set_that_shares_scenes_is_ranked(ranks):
+    evaluation("a", won(50)), evaluation("b", won(30)), evaluation("c", won(10))
+    evaluation("x", won(1), seed=9), evaluation("y", won(0), seed=9)
+    assert ranks() == [("a", 1), ("b", 2), ("c", 3), ("x", None), ("y", None)]
+
+
+def test_a_rematch_is_judged_on_its_own_scenes_and_stays_off_the_board(groups, compare):
+    evaluation("a", won(6, 10)), evaluation("b", won(4, 10))
+    a, b = evaluation("a", won(20, 20), seed=1, rematch=True), evaluation("b", won(15, 20), seed=1, rematch=True)
+    assert [row["episodes"] for row in groups()[0]["rows"]] == [10, 10]
+    assert [compare(a, b)[name] for name in ("pairs", "p_value")] == [20, 0.0625]
+
+
+def test_results_outlive_their_plug_in(member):
+    evaluation("a", "SF")
+    Benchmark.objects.filter(name="toy/point").update(simulator="uninstalled")
+    assert member.get(page_of()).context["boards"][0]["missing"] == []
+
+
+def test_validation_runs_can_be_compared(member):
+    runs = [evaluation(name, won(count), split="validation") for name, count in (("a", 40), ("b", 46))]
+    page = member.get("/compare/", {"run": [run.pk for run in runs]})
+    assert page.context["verdict"].startswith("b is better than a")
+    assert "validation scenes" in page.text
 
 
 def test_unlike_results_are_never_ranked_or_compared_together(groups, member):
@@ -128,7 +161,7 @@ def test_what_is_missing_sorts_last_in_both_directions(member):
         ((40, 46), "b is better than a, by 12 points on 50 shared scenes."),
         ((42, 40), "These 50 scenes cannot separate a and b: a leads by 4 points, which chance could explain."),
         ((40, 40), "These 50 scenes cannot separate a and b: they score the same."),
-        ((10, 50, 30), "b is better than each of the others."),
+        ((10, 50, 30), "b is better than a and c."),
         ((49, 50, 3, 0), "These scenes cannot separate a and b, but c and d fall behind."),
         ((49, 50, 48), "These scenes cannot separate a, b and c."),
     ],

@@ -49,7 +49,7 @@ def test_a_report_pins_its_runs():
 
 def test_unlike_results_get_columns_of_their_own():
     table = reports.build(saved([evaluation("a", "S"), evaluation("b", "F", conditions={"delay": 4})]))
-    assert [column.title for column in table.columns] == ["toy/point", "toy/point: delay 4, not 0", "Average"]
+    assert [column.title for column in table.columns] == ["toy/point", "toy/point: delay 4, not 0"]
 
 
 def test_training_on_the_reported_scenes_is_flagged():
@@ -63,6 +63,9 @@ def test_training_on_the_reported_scenes_is_flagged():
         "† leaky was trained on 2 of the reported scenes of toy/point."
     ]
     assert reports.build(saved([evaluation(leaky, "SSS", seed=1)])).flags == []
+    Report.objects.all().delete()
+    Deletion([leaky]).carry_out()
+    assert "† leaky was trained on 2" in reports.build(saved([Run.objects.get(policy="leaky", params__seed=0)])).flags[0]
 
 
 def test_selection_on_the_reported_scenes_is_flagged_and_on_validation_scenes_is_not():
@@ -74,7 +77,16 @@ def test_selection_on_the_reported_scenes_is_flagged_and_on_validation_scenes_is
     assert reports.build(saved([on_validation])).as_text()[1] == ["p", "1", "100.0‡"]
     peeked = evaluation(early, "SF", archived=True)
     assert "p may have been selected" in reports.build(report).flags[0]
-    assert reports.build(saved([tested, peeked])).flags == []
+    assert reports.build(both := saved([tested, peeked])).flags == []
+    both.delete()
+    Deletion([peeked]).carry_out()
+    assert "p may have been selected" in reports.build(report).flags[0]
+
+
+def test_checkpoints_of_one_training_seed_count_as_one_seed():
+    first, twin, other = checkpoint("m-a", seed=0), checkpoint("m-b", seed=0), checkpoint("m-c", seed=1)
+    runs = [evaluation(first, "SS"), evaluation(twin, "FF"), evaluation(other, "SS")]
+    assert reports.build(saved(runs)).as_text()[1] == ["m", "2", "75.0 ± 35.4"]
 
 
 def test_exports_keep_names_as_text(three_seeds, member):

@@ -43,9 +43,27 @@ def test_the_permutation_test_agrees_with_scipy(size, shift, tolerance):
     differences = np.random.default_rng(size).normal(shift, 1, size)
     reference = stats.permutation_test((differences,), np.mean, permutation_type="samples", n_resamples=50_000, rng=0)
     assert statistics.sign_flip_test(differences) == pytest.approx(reference.pvalue, abs=tolerance)
-    assert statistics.mean_interval(differences) == pytest.approx(
-        tuple(stats.ttest_1samp(differences, 0).confidence_interval())
-    )
+
+
+def test_score_intervals_cover_94_percent_on_average_lopsided_scores_included():
+    random, single, paired = np.random.default_rng(0), [], []
+    for size in (10, 20, 80):
+        for a, b in [(2, 2), (0.2, 0.2), (5, 1), (0.97, 0.03), (0.02, 0.98)]:
+            draws, mean = random.beta(a, b, (400, size)), a / (a + b)
+            low, high = np.array([statistics.score_interval(scores) for scores in draws]).T
+            single.append(np.mean((low <= mean) & (mean <= high)))
+            differences = draws - random.beta(0.99, 0.01, draws.shape)
+            low, high = np.array([statistics.paired_score_interval(each) for each in differences]).T
+            paired.append(np.mean((low <= mean - 0.99) & (mean - 0.99 <= high)))
+    print(f"mean coverage {np.mean(single):.2%}, least {min(single):.2%}")
+    print(f"paired: mean coverage {np.mean(paired):.2%}, least {min(paired):.2%}")
+    assert min(np.mean(single), np.mean(paired)) >= 0.94
+
+
+def test_with_many_scores_the_interval_is_students():
+    scores = np.random.default_rng(0).beta(2, 2, 2000)
+    expected = tuple(stats.ttest_1samp(scores, 0).confidence_interval())
+    assert statistics.score_interval(scores) == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize("trials", [20, 50, 80, 200, 500])
@@ -95,7 +113,7 @@ def test_equal_policies_are_separated_at_most_5_percent_of_the_time(metric, poli
             None if lost else value for value, lost in zip(values[0], random.random(size) < errors, strict=True)
         ]
         rows = leaderboard.rank([leaderboard.Row([run], scenes_of(each), metric) for each in values])
-        separated += any(row.rank != 1 for row in rows)
+        separated += any(row.beaten_by for row in rows)
     print(f"{metric}, {policies} policies, {size} scenes, rate {rate}, errors {errors}: {separated / boards:.2%}")
     assert separated / boards <= 0.05
 
