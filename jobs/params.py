@@ -25,10 +25,14 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
-def _one_line(text: str) -> str:
+def _printable(text: str) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
         raise ValueError("Control characters and line breaks are not allowed")
-    return unicodedata.normalize("NFC", text)
+    return text
+
+
+def _one_line(text: str) -> str:
+    return unicodedata.normalize("NFC", _printable(text))
 
 
 def is_url(policy: str) -> bool:
@@ -74,6 +78,7 @@ def _weighted(value: Any) -> Any:
 
 NOT_A_FLAG = BeforeValidator(_not_a_flag)
 Line = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_one_line)]
+PathText = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
 NewName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_one_line), AfterValidator(_free_to_use)]
 PolicyName = Annotated[Line, AfterValidator(_policy_or_address)]
 Seed = Annotated[int, Field(ge=0, lt=2**31), NOT_A_FLAG]
@@ -86,6 +91,12 @@ IdList = Annotated[
     Field(min_length=1),
     BeforeValidator(_listed),
     AfterValidator(lambda ids: list(dict.fromkeys(ids))),
+]
+Names = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_printable)]],
+    Field(max_length=200),
+    BeforeValidator(lambda value: _listed(value) if value != "" else []),
+    AfterValidator(lambda names: list(dict.fromkeys(names))),
 ]
 Weights = Annotated[
     dict[Line, Annotated[float, Field(ge=0.001, le=1000), NOT_A_FLAG]],

@@ -1,14 +1,13 @@
 """Feeds a dataset's episodes to a format's writer, and stores what it wrote."""
 
 import logging
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from django.utils.text import slugify
 
-from episodes.formats.exporting import Contents, Demo, ExportError, Frames, survey
+from episodes.formats.exporting import Contents, Demo, ExportError, survey
 from episodes.formats.write_hdf5 import write_hdf5
 from episodes.formats.write_lerobot import write_lerobot
 from episodes.formats.write_rlds import write_rlds
@@ -18,12 +17,12 @@ from jobs.claims import Claim
 from jobs.errors import BadParameters, RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.export_frames import FrameSource, Origin
+from jobs.executors.progress import Progress
 from jobs.kinds.exporting import ExportParams, exported_specs
 from jobs.models import Dataset, Run
 
 logger = logging.getLogger(__name__)
 
-_REPORT_SECONDS = 1.0
 
 
 class ExportExecutor(Executor):
@@ -34,7 +33,7 @@ class ExportExecutor(Executor):
             raise RunFailed(str(error)) from error
 
     def _export(self, claim: Claim, params: ExportParams) -> None:
-        warn, progress = partial(add_warning, claim), _Progress(claim)
+        warn, progress = partial(add_warning, claim), Progress(claim)
         name, origins = params.dataset, self._dataset_episodes(claim, params.dataset)
         specs, warnings = exported_specs(params, Recording(origins[0].folder).specs)
         for warning in warnings:
@@ -85,20 +84,3 @@ def _write(folder: Path, contents: Contents, demos: Iterator[Demo], params: Expo
     if params.format == "rlds":
         return write_rlds(folder, contents, demos, layout=params.layout or "generic", quality=params.jpeg_quality)
     return write_hdf5(folder, contents, demos)
-
-
-class _Progress:
-    def __init__(self, claim: Claim) -> None:
-        self._claim, self._share, self._due = claim, 0.0, 0.0
-
-    def advance(self, share: float) -> None:
-        self._share += share
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + _REPORT_SECONDS
-            with self._claim.writing() as run:
-                Run.objects.filter(pk=run.pk).update(progress=min(self._share, 1))
-
-    def counting(self, frames: Frames, total: int) -> Frames:
-        for images in frames:
-            yield images
-            self.advance(1 / total)

@@ -1,28 +1,76 @@
 """`import`: turns HDF5, RLDS, LeRobot or a Rollyard download into a dataset."""
 
+import os
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
+from episodes.formats.lerobot_files import HUB
 from jobs import outputs
 from jobs.errors import BadParameters
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Output, Run
-from jobs.params import Line, NewName, Params, field
+from jobs.params import NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
+
+_HUB_ID = re.compile(
+    r"(?P<named>hf://(datasets/)?|https://huggingface\.co/datasets/)?(?P<id>\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?)/?", re.ASCII
+)
+_FILE_ENDINGS = (".hdf5", ".h5", ".hdf", ".zip", ".json", ".parquet")
+_GUESSED = "Guessed if not given."
 
 
 class ImportParams(Params):
-    path: Line = field(title="Path", description="A file, folder or zip on the server.")
+    path: PathText = field(
+        title="Path or Hugging Face id",
+        description="A file, folder or zip on the server, or a LeRobot dataset such as lerobot/pusht.",
+    )
     name: NewName | None = field(None, title="Dataset name", description="Leave empty to have one chosen.")
+    format: Literal["hdf5", "rlds", "lerobot", "rollyard"] | None = field(
+        None, title="Format", description="Detected if not given."
+    )
+    cameras: Names | None = field(None, title="Cameras", description=_GUESSED)
+    state: Names | None = field(None, title="State", description=f"These keys are joined in order. {_GUESSED}")
+    action: Names | None = field(None, title="Action", description=f"These keys are joined in order. {_GUESSED}")
+    splits: Names | None = field(None, title="Splits", description="Of an RLDS dataset. All if not given.")
+    prompt_key: Line | None = field(None, title="Prompt from", description="The key that holds each episode's prompt.")
+    prompt: Line | None = field(None, title="Prompt", description="For episodes that have none.")
+    orientation: Literal["as_stored", "flip_vertically", "rotate_180", "mirror"] | None = field(
+        None, title="Orientation", description="Turn the frames the way that the policy will see them live."
+    )
+    rate: Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG] | None = field(
+        None, title="Rate", description="Steps per second. Nothing is resampled."
+    )
+
+
+def locate(text: str) -> str:
+    """An absolute path that exists, or hf://owner/name."""
+    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these never raise)
+    if os.path.isfile(path) or os.path.isdir(path):  # noqa: PTH112, PTH113 (nor these, on a name that is too long)
+        return str(path)
+    hub = _HUB_ID.fullmatch(text)
+    if hub and (hub["named"] or not (os.path.isdir(path.parent) or text.lower().endswith(_FILE_ENDINGS))):  # noqa: PTH112
+        return HUB + hub["id"]
+    raise BadParameters({"path": f"There is no file or folder {path} on the server."})
+
+
+def suggested_name(path: str) -> str:
+    parts = [part for part in path.partition(STEP_MARK if path.startswith(HUB) else "\0")[0].split("/") if part]
+    named = [part for part in parts if not re.fullmatch(r"[0-9]+(\.[0-9]+){2}", part)]  # not TFDS's version folder
+    stem = re.sub(r"\.(hdf5?|h5|zip)$", "", named[-1], flags=re.IGNORECASE) if named else ""
+    stem = stem.replace(STEP_MARK, "-").strip()[:80]
+    return outputs.unused_name(Output.DATASET, "imported" if stem in ("", "expert", "zero") else stem)
 
 
 def plan(params: ImportParams) -> Plan:
-    path = Path(params.path).absolute()
-    if not path.exists():
-        raise BadParameters({"path": f"There is no {path} on the server."})
-    name = params.name or outputs.unused_name(Output.DATASET, path.stem)
+    path = locate(params.path)
+    if path.startswith(HUB) and params.format not in (None, "lerobot"):
+        raise BadParameters({"format": "Only LeRobot datasets come from Hugging Face."})
+    name = params.name or suggested_name(path)
     return Plan(
         title=f"Import {name}",
-        params=params.model_copy(update={"name": name, "path": str(path)}),
+        params=params.model_copy(update={"name": name, "path": path}),
         items={"import": {}},
         makes=[(Output.DATASET, name)],
     )

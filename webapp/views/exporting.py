@@ -2,7 +2,6 @@
 
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
-from django.urls import path
 from django.views.decorators.http import require_safe
 
 from jobs.models import Run
@@ -17,7 +16,3 @@ def export_download(request: HttpRequest, pk: int) -> HttpResponseBase:
     if not (entries := list(archives.export_entries(run))):
         raise Http404(f"The files of run {pk} are missing from storage. Clone the run to write them again.")
     return archives.zip_response(run.title.removeprefix("Export "), entries)
-
-
-# `int`: the project's own `id` converter is registered only after this module has been imported.
-urlpatterns = [path("runs/<int:pk>/export.zip", export_download, name="export_download")]

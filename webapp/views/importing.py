@@ -1,5 +1,144 @@
-"""The pages that import a dataset."""
+"""The two pages of an import: where the data is, then a preview whose guesses can be corrected."""
 
-from django.urls import URLPattern
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 
-urlpatterns: list[URLPattern] = []
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+
+from episodes.formats import key_choice
+from episodes.formats.detect import open_source
+from episodes.formats.key_choice import NO_PROMPT_KEY, ChoiceError
+from episodes.formats.lerobot_files import HUB
+from episodes.formats.sources import Source, SourceError, Warnings
+from episodes.formats.unpack import is_zip
+from jobs import launching, lifecycle, uploads
+from jobs.errors import BadParameters
+from jobs.kinds.importing import KIND, ImportParams, locate, suggested_name
+from jobs.models import Run
+from jobs.params import validate
+from webapp import previews
+from webapp.access import member
+from webapp.forms import Form
+from webapp.queries import whole_number
+from webapp.views.launch import form_page, tabs
+
+_WHERE = Form(ImportParams, leave_out=[name for name in ImportParams.model_fields if name not in ("path", "format")])
+_KEY_FIELDS = ("cameras", "state", "action", "splits")
+
+
+@form_page
+def choose_source(request: HttpRequest) -> HttpResponse:
+    values, errors = _WHERE.read(request.POST or request.GET), {}
+    if original := request.GET.get("clone"):
+        params = lifecycle.cloned_params(get_object_or_404(Run, pk=whole_number(original, "The run"), kind="import"))
+        values = {name: value for name, value in params.items() if value is not None}
+    upload = request.FILES.get("file")
+    if request.method == "POST" or original:
+        try:
+            path = str(uploads.receive(upload.name or "", upload.chunks())) if upload else _located(values)
+            return redirect(f"{reverse('import_preview')}?{urlencode(values | {'path': path}, doseq=True)}")
+        except BadParameters as error:
+            errors = error.errors
+        except SourceError as error:
+            errors = {"file" if upload else "path": str(error)}
+    return _source_page(request, values, errors)
+
+
+@form_page
+def preview(request: HttpRequest) -> HttpResponse:
+    where = _WHERE.read(request.GET)
+    with tempfile.TemporaryDirectory() as downloads:
+        try:
+            params, warnings = validate(ImportParams, where), Warnings()
+            where["path"] = path = locate(params.path)
+            source = open_source(path, Path(downloads), warnings, params.format)
+            seen = previews.of_recordings(source) if isinstance(source, list) else previews.of_source(source)
+        except BadParameters as error:
+            return _source_page(request, where, error.errors)
+        except SourceError as error:
+            return _source_page(request, where, {"path": str(error)})
+    form = Form(ImportParams, leave_out=_left_out(source))
+    errors: dict[str, str] = {}
+    if request.method == "POST":
+        values = form.read(request.POST)
+        try:
+            _check(source, validate(ImportParams, values | where))
+            return redirect("run", launching.launch("import", values | where, owner=member(request)).pk)
+        except BadParameters as error:
+            errors = error.errors
+    else:
+        values = {"name": suggested_name(path), **_guesses(source), **form.initial(request.GET)}
+    fields = {field.name: field for field in form.fields(values, errors)}
+    if isinstance(source, Source):
+        texts = [(name, name) for name, key in source.keys.items() if key.kind == "text"]
+        fields["prompt_key"].widget, fields["prompt_key"].options = "select", [*texts, (NO_PROMPT_KEY, "No key")]
+        del fields["orientation"].options[0]  # "Default": the guess is shown instead
+        if source.rate is None:
+            fields["rate"].help = "Steps per second. The source does not say, so this is a guess."
+    context = {
+        "source_name": path if path.startswith(HUB) else Path(path).name,
+        "seen": seen,
+        "vectors": _chosen_first(seen.vectors, values),
+        "splits": source.splits if "splits" in fields else (),
+        "warnings": warnings.sentences(),
+        "fields": fields,
+        "settings": [field for name, field in fields.items() if name not in _KEY_FIELDS],
+        "errors": errors,
+        "other_errors": {name: message for name, message in errors.items() if name not in fields},
+    }
+    return render(request, "launch/import_preview.html", context, status=422 if errors else 200)
+
+
+def _located(values: Mapping[str, Any]) -> str:
+    if "path" not in values:
+        raise BadParameters({"path": "Choose a file to upload, or give a path or an id."})
+    path = locate(validate(ImportParams, values).path)
+    return str(uploads.unpacked(Path(path))) if is_zip(Path(path)) else path
+
+
+def _source_page(request: HttpRequest, values: Mapping[str, Any], errors: dict[str, str]) -> HttpResponse:
+    context = {
+        "tabs": tabs(),
+        "current": "import",
+        "description": KIND.description,
+        "fields": _WHERE.fields(values, errors),
+        "errors": errors,
+        "limit_gb": settings.IMPORT_LIMIT_BYTES / 1e9,
+    }
+    return render(request, "launch/import.html", context, status=422 if errors else 200)
+
+
+def _left_out(source: Source | list[Path]) -> list[str]:
+    if isinstance(source, list):
+        return [name for name in ImportParams.model_fields if name != "name"]
+    return ["path", "format", *["splits"] * (len(source.splits) < 2)]
+
+
+def _guesses(source: Source | list[Path]) -> dict[str, Any]:
+    if isinstance(source, list):
+        return {}
+    choice = key_choice.guess(source)
+    return asdict(choice) | {"splits": source.splits, "rate": f"{choice.rate:.12g}"}
+
+
+def _check(source: Source | list[Path], params: ImportParams) -> None:
+    if isinstance(source, Source):
+        if params.splits == []:
+            raise BadParameters({"splits": "Choose at least one split."})
+        try:
+            key_choice.choose(source, params.model_dump())
+        except ChoiceError as error:
+            raise BadParameters({error.field: str(error)}) from error
+
+
+def _chosen_first(vectors: list[previews.Vector], values: Mapping[str, Any]) -> list[previews.Vector]:
+    """A browser submits ticks in the page's order, which is thus the order in which keys are joined."""
+    chosen = [*values.get("action", ()), *values.get("state", ())]
+    return sorted(vectors, key=lambda vector: chosen.index(vector.key) if vector.key in chosen else len(chosen))

@@ -77,6 +77,10 @@ def sweep(request: HttpRequest) -> HttpResponse:
     return _page(request, "sweep", description, [form.section(values, errors)], errors)
 
 
+def tabs() -> dict[str, str]:
+    return {"pipeline": "Whole loop", **_menu_kinds(), "sweep": "Sweep"}
+
+
 def _menu_kinds() -> dict[str, str]:
     return {name: kind.title for name, kind in run_kinds.load_all()[0].items() if kind.in_menu}
 
@@ -86,7 +90,7 @@ def _page(
 ) -> HttpResponse:
     shown = {field.name for section in sections for field in (*section["basic"], *section["advanced"])}
     context = {
-        "tabs": {"pipeline": "Whole loop", **_menu_kinds(), "sweep": "Sweep"},
+        "tabs": tabs(),
         "current": current,
         "description": description,
         "sections": sections,

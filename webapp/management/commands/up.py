@@ -41,7 +41,13 @@ class Command(BaseCommand):
 
     def _serve(self, services: ExitStack, stopping: threading.Event, options: dict[str, Any]) -> None:
         try:
-            web = create_server(get_wsgi_application(), host=LOOPBACK, port=options["port"], threads=_WEB_THREADS)
+            web = create_server(
+                get_wsgi_application(),
+                host=LOOPBACK,
+                port=options["port"],
+                threads=_WEB_THREADS,
+                max_request_body_size=settings.IMPORT_LIMIT_BYTES + 2**20,  # and the rest of the form
+            )
         except OSError as error:
             raise CommandError(f"Cannot listen on port {options['port']}: {error}. Try another --port.") from error
         broker, broker_process = services.enter_context(local_broker())

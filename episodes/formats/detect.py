@@ -1,0 +1,79 @@
+"""Finds the dataset in a file or folder, however many folders wrap it, and tells its format."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from episodes import recording
+from episodes.formats import read_lerobot
+from episodes.formats.lerobot_files import HUB, Folder, HubRepository
+from episodes.formats.read_hdf5 import Hdf5Source
+from episodes.formats.read_lerobot import LeRobotSource
+from episodes.formats.read_rlds import RldsSource
+from episodes.formats.sources import Source, SourceError, Warnings, natural_order, reading
+
+Format = Literal["hdf5", "rlds", "lerobot", "rollyard"]
+
+HDF5_ENDINGS = (".hdf5", ".h5", ".hdf")
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_MARKS: dict[Format, str] = {
+    "lerobot": read_lerobot.INFO_FILE,
+    "rlds": "features.json",
+    "rollyard": recording.INFO_FILE,
+}
+_MAX_SEARCHED_FOLDERS = 2000
+_EXPECTED = (
+    "Rollyard reads .hdf5 files, RLDS (a folder with features.json), LeRobot (a folder with meta/info.json), "
+    "its own downloads, and zips of these."
+)
+
+
+def open_source(
+    path: str, downloads: Path, warnings: Warnings, wanted: Format | None = None, splits: Sequence[str] | None = None
+) -> Source | list[Path]:
+    """A Rollyard download needs no reader, and comes as its recordings' folders. Unpack a zip first."""
+    if path.startswith(HUB):
+        return LeRobotSource(HubRepository(path, downloads), warnings)
+    name = Path(path).name
+    with reading(name):
+        found = _find(Path(path))
+    if not found or (wanted and wanted not in found):
+        other = f", but {' and '.join(found)}." if found else f". {_EXPECTED}"
+        raise SourceError(f"{name} holds no {f'{wanted} ' if wanted else ''}dataset{other}")
+    if not wanted and len(found) > 1:
+        raise SourceError(f"{name} holds several formats: {', '.join(found)}. Choose the format.")
+    kind = wanted or next(iter(found))
+    places = sorted(found[kind], key=natural_order)
+    if kind == "rollyard":
+        return places
+    if kind == "hdf5":
+        return Hdf5Source(places, warnings)
+    if len(places) > 1:
+        some = ", ".join(str(place.relative_to(path)) for place in places[:5])
+        raise SourceError(f"{name} holds {len(places)} datasets ({some}). Import them one by one.")
+    with reading(name):
+        return RldsSource(places[0], warnings, splits) if kind == "rlds" else LeRobotSource(Folder(places[0]), warnings)
+
+
+def _find(path: Path) -> dict[Format, list[Path]]:
+    if path.is_file():
+        with path.open("rb") as file:
+            return {"hdf5": [path]} if file.read(8) == _HDF5_SIGNATURE or path.suffix.lower() in HDF5_ENDINGS else {}
+    found: dict[Format, list[Path]] = defaultdict(list)
+    folders, searched = deque([path]), 0
+    while folders:
+        folder = folders.popleft()
+        if kind := next((kind for kind, mark in _MARKS.items() if (folder / mark).is_file()), None):
+            found[kind].append(folder)
+            continue
+        if (searched := searched + 1) > _MAX_SEARCHED_FOLDERS:
+            raise SourceError(f"{path} has too many folders to search. Give the dataset's own folder.")
+        for child in folder.iterdir():
+            if child.name.startswith(".") or child.name == "__MACOSX":
+                continue
+            if child.is_dir():
+                folders.append(child)
+            elif child.suffix.lower() in HDF5_ENDINGS and child.is_file():
+                found["hdf5"].append(child)
+    return dict(found)

@@ -1,0 +1,57 @@
+"""Copies the recordings of a Rollyard download, after reading each one through."""
+
+import shutil
+from pathlib import Path
+
+from episodes import recording
+from episodes.formats.sources import SourceError
+from episodes.recorder import write_info
+from episodes.recording import EpisodeInfo, Recording, RecordingError
+
+
+def read_recording(folder: Path) -> Recording:
+    try:
+        return Recording(folder)
+    except RecordingError as error:
+        raise SourceError(_shortened(error, folder)) from error
+
+
+def copy_recording(original: Recording, target: Path) -> EpisodeInfo:
+    """Only the files that the format defines come along."""
+    info, folder = original.info, original.folder
+    try:
+        _check(original)
+    except (ValueError, KeyError) as error:
+        named = _shortened(error, folder)
+        raise SourceError(named if isinstance(error, RecordingError) else f"{folder.name}: {named}.") from error
+    cameras = [camera for camera, steps in info.frame_steps.items() if steps]
+    names = [recording.STEPS_FILE, *map(recording.stream_file, info.streams)]
+    names += [file(camera) for camera in cameras for file in (recording.frames_file, recording.video_file)]
+    for name in [*names, *[recording.POSTER_FILE] * bool(cameras)]:
+        if not (folder / name).is_file():
+            raise SourceError(f"{folder.name}/{name} is missing.")
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / name, target / name)
+    return write_info(target, info)
+
+
+def _check(original: Recording) -> None:
+    info, specs = original.info, original.specs
+    states, actions = original.states, original.actions
+    if actions.shape != (info.steps, specs.action.size) or original.labels.shape != actions.shape:
+        raise ValueError(f"{recording.STEPS_FILE} does not hold the {info.steps} actions that it should")
+    if states.shape not in ((info.steps, specs.state.size), (info.steps + 1, specs.state.size)):
+        raise ValueError(f"{recording.STEPS_FILE} does not hold a state for each step")
+    sizes = {camera.name: (camera.height, camera.width, 3) for camera in specs.cameras}
+    for camera, steps in info.frame_steps.items():
+        if steps != sorted(set(steps).intersection(range(len(states)))):
+            raise ValueError(f"the frames of '{camera}' belong to steps that it does not have")
+        if any(pixels.shape != sizes.get(camera) for _, pixels in original.frames(camera)):
+            raise ValueError(f"the frames of '{camera}' have another size than its specs say")
+    for name in info.streams:
+        original.stream(name)
+
+
+def _shortened(error: Exception, folder: Path) -> str:
+    """An unpacked zip's place on the worker means nothing to its owner."""
+    return str(error).replace(f"{folder.parent}/", "")

@@ -1,0 +1,147 @@
+"""What every format's reader offers an import: named keys, and episodes that hold them."""
+
+import json
+import re
+import zlib
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Literal
+
+import av
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from episodes.recording import Outcome
+
+Orientation = Literal["as_stored", "flip_vertically", "rotate_180", "mirror"]
+Frames = Generator[np.ndarray | None, None, None]  # uint8 RGB per step; None where the step has no frame
+
+_NAMED_EXAMPLES = 3
+
+# What the libraries raise on a damaged file, and what indexing raises on metadata of the wrong shape.
+_DAMAGE = (
+    *(OSError, ValueError, EOFError, RuntimeError, ArithmeticError, zlib.error, pa.ArrowException, av.FFmpegError),
+    *(LookupError, TypeError, AttributeError, Image.DecompressionBombError, SyntaxError),
+)
+
+
+class SourceError(Exception):
+    """The source cannot be imported. The message names the file."""
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise SourceError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
+
+
+class Warnings:
+    """Gathers what is untidy. A problem of many episodes becomes one sentence."""
+
+    def __init__(self) -> None:
+        self._general: dict[str, None] = {}
+        self._episodes: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, message: str) -> None:
+        self._general[message] = None
+
+    def about(self, episode: str, problem: str) -> None:
+        self._episodes[problem].append(episode)
+
+    def sentences(self) -> list[str]:
+        return [*self._general, *(f"{problem}: {_some(names)}." for problem, names in self._episodes.items())]
+
+
+@dataclass(frozen=True)
+class Key:
+    kind: Literal["camera", "vector", "text"]
+    size: int = 0  # of a vector
+    names: tuple[str, ...] = ()  # of a vector's dimensions, where the source gives them
+    common: bool = True  # most episodes have it
+
+
+class SourceEpisode(ABC):
+    """Valid until the next episode is asked for. A key that the episode lacks gives None, or no text."""
+
+    label: str  # finds it in the source
+    task: str = ""
+    outcome: Outcome | None = None
+    lossy: bool = False  # known once its frames have been read
+
+    @abstractmethod
+    def vector(self, key: str) -> np.ndarray | None:
+        """(steps, size), in the source's own type."""
+
+    @abstractmethod
+    def frames(self, key: str) -> Frames | None: ...
+
+    @abstractmethod
+    def texts(self, key: str) -> list[str]:
+        """One for the episode, or one per step."""
+
+
+class Source(ABC):
+    title: str  # of the format
+    keys: dict[str, Key]
+    count: int  # of episodes; only progress relies on it
+    rate: float | None = None  # steps per second, if recorded
+    usual_rate: float = 10.0
+    orientation: Orientation = "as_stored"  # what makes the frames upright
+    reward_key: str = ""
+    sim_state_key: str = ""
+    splits: tuple[str, ...] = ()
+
+    def __init__(self, warnings: Warnings) -> None:
+        self.warnings = warnings
+
+    @abstractmethod
+    def episodes(self) -> Generator[SourceEpisode, None, None]: ...
+
+
+def natural_order(name: object) -> list[tuple[int, str]]:
+    """Puts demo_2 before demo_10."""
+    return [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]{1,18})|([^0-9]+)", str(name))]
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())  # as bytes, so that a byte-order mark is understood
+
+
+def as_text(value: object) -> str:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return text.encode(errors="replace").decode()  # JSON and HDF5 can hold lone surrogates, and a database cannot
+
+
+def as_rate(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0.1 <= value <= 1000 else None
+
+
+def is_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and (shape[2] in (3, 4) or shape[0] == 3)
+
+
+def as_rgb(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., :3] if pixels.shape[2] in (3, 4) else pixels.transpose(1, 2, 0)
+
+
+def decode_picture(data: bytes) -> tuple[np.ndarray, bool]:
+    """(pixels, whether they were stored lossily)."""
+    try:
+        picture = Image.open(BytesIO(data), formats=["PNG", "JPEG"])
+    except Image.UnidentifiedImageError as error:
+        raise ValueError("a frame is neither PNG nor JPEG") from error
+    return np.asarray(picture.convert("RGB")), picture.format != "PNG"
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED_EXAMPLES
+    return ", ".join(names[:_NAMED_EXAMPLES]) + (f" and {more} more" if more > 0 else "")
