@@ -39,10 +39,14 @@ def unpacked(archive: Path) -> Path:
         return target
 
 
+def holds(path: str) -> bool:
+    return storage.local_path("uploads") in Path(path).parents
+
+
 def discard(path: str) -> None:
     """Removes the upload that `path` lies in, if any, unless an active run reads it."""
-    root = storage.local_path("uploads")
-    if root in Path(path).parents:
+    if holds(path):
+        root = storage.local_path("uploads")
         folder = root / Path(path).relative_to(root).parts[0]
         readers = Run.objects.filter(kind="import", status__in=Run.ACTIVE)
         if folder.exists() and not any(folder in Path(run.params["path"]).parents for run in readers):

@@ -44,12 +44,13 @@ def json_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def read_rlds(root):
+def read_rlds(root, name="train"):
     """Decodes each leaf as features.json declares it."""
     info, features = (json.loads((root / name).read_text()) for name in ("dataset_info.json", "features.json"))
-    [split], leaves, records = info["splits"], dict(_leaves(features)), []
+    [split] = [each for each in info["splits"] if each["name"] == name]
+    leaves, records = dict(_leaves(features)), []
     for number, length in enumerate(split["shardLengths"]):
-        shard = root / f"{info['name']}-train.tfrecord-{number:05}-of-{len(split['shardLengths']):05}"
+        shard = root / f"{info['name']}-{name}.tfrecord-{number:05}-of-{len(split['shardLengths']):05}"
         records += (found := list(_records(shard.read_bytes())))
         assert len(found) == int(length)
     assert sum(map(len, records)) == int(split["numBytes"])

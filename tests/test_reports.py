@@ -65,7 +65,9 @@ def test_training_on_the_reported_scenes_is_flagged():
     assert reports.build(saved([evaluation(leaky, "SSS", seed=1)])).flags == []
     Report.objects.all().delete()
     Deletion([leaky]).carry_out()
-    assert "† leaky was trained on 2" in reports.build(saved([Run.objects.get(policy="leaky", params__seed=0)])).flags[0]
+    assert (
+        "† leaky was trained on 2" in reports.build(saved([Run.objects.get(policy="leaky", params__seed=0)])).flags[0]
+    )
 
 
 def test_selection_on_the_reported_scenes_is_flagged_and_on_validation_scenes_is_not():
@@ -77,7 +79,8 @@ def test_selection_on_the_reported_scenes_is_flagged_and_on_validation_scenes_is
     assert reports.build(saved([on_validation])).as_text()[1] == ["p", "1", "100.0‡"]
     peeked = evaluation(early, "SF", archived=True)
     assert "p may have been selected" in reports.build(report).flags[0]
-    assert reports.build(both := saved([tested, peeked])).flags == []
+    both = saved([tested, peeked])
+    assert reports.build(both).flags == []
     both.delete()
     Deletion([peeked]).carry_out()
     assert "p may have been selected" in reports.build(report).flags[0]

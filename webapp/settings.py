@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import os
+import re
 import secrets
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,15 @@ def _secret_key() -> str:
             path.write_text(secrets.token_urlsafe(50))
         return path.read_text()
 
+
+def _gigabytes(variable: str, default: str) -> int:
+    text = os.environ.get(variable) or default
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+        raise ImproperlyConfigured(f"{variable} should be a number of gigabytes, not '{text}'.")
+    return round(float(text) * 1e9)
+
+
+IMPORT_LIMIT_BYTES = _gigabytes("ROLLYARD_IMPORT_LIMIT_GB", "50")  # of an upload, and of what a zip unpacks to
 
 SECRET_KEY = _secret_key()
 DEBUG = False

@@ -37,7 +37,7 @@ class HubRepository:
     """Downloads a file when it is first needed, so that a preview fetches little. All come from one commit."""
 
     def __init__(self, address: str, downloads: Path) -> None:
-        from huggingface_hub import HfApi  # noqa: PLC0415 (slow to import, and seldom needed)
+        from huggingface_hub import HfApi
 
         self._id, _, revision = address.removeprefix(HUB).partition("@")
         self._api, self._downloads = HfApi(endpoint=os.environ.get("HF_ENDPOINT")), downloads

@@ -129,7 +129,7 @@ class LeRobotSource(Source):
             }
 
     def _read_episode_list(self) -> dict[int, dict[str, Any]]:
-        listed = {}
+        listed: dict[int, dict[str, Any]] = {}
         for name in self._named("meta/episodes", ".parquet") if self.shared_files else ["meta/episodes.jsonl"]:
             with reading(name):
                 listed |= {int(row["episode_index"]): row for row in self._rows(name)}
@@ -207,13 +207,13 @@ class _Episode(SourceEpisode):
 def _numbers(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
     """(rows, size), from scalars or lists of any depth."""
     values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    values, sizes = getattr(values, "storage", values), []
+    values, size = getattr(values, "storage", values), 1
     while hasattr(values, "value_lengths"):
         lengths = set(values.value_lengths().to_pylist())
         if len(lengths) != 1 or None in lengths:
             raise ValueError("its rows differ in length")
-        values, sizes = values.flatten(), [*sizes, *lengths]
-    return values.to_numpy(zero_copy_only=False).reshape(len(column), math.prod(sizes))
+        values, size = values.flatten(), size * lengths.pop()
+    return values.to_numpy(zero_copy_only=False).reshape(len(column), size)
 
 
 def _dimension_names(names: Any) -> tuple[str, ...]:

@@ -85,6 +85,8 @@ class RldsSource(Source):
             with reading(path.name):
                 for held, payload in enumerate(tfrecord.read_records(path), start=1):
                     yield _Record(f"record {held} of {path.name}", tfrecord.parse_example(payload), self._leaves)
+                if not held and self._declared_length(split, index):
+                    raise ValueError("it is empty")
             if (declared := self._declared_length(split, index)) not in (None, held):
                 self.warnings.add(f"{path.name} should hold {declared} episodes and holds {held}.")
 

@@ -34,11 +34,9 @@ def unpack(archive: Path, target: Path, limit: int) -> None:
 
 def _check_size(archive: Path, members: list[zipfile.ZipInfo], limit: int, free: int) -> None:
     size = sum(member.file_size for member in members)  # zipfile never yields more than a member declares
-    if size > min(limit, free):
-        bound = "the limit (ROLLYARD_IMPORT_LIMIT_GB) is" if size > limit else "the free disk space is"
-        raise SourceError(
-            f"{archive.name} unpacks to {size / 1e9:.3g} GB, and {bound} {(limit if size > limit else free) / 1e9:.3g} GB."
-        )
+    for most, bound in ((limit, "the limit (ROLLYARD_IMPORT_LIMIT_GB)"), (free, "the free disk space")):
+        if size > most:
+            raise SourceError(f"{archive.name} unpacks to {size / 1e9:.3g} GB, and {bound} is {most / 1e9:.3g} GB.")
     if len(members) > MAX_FILES:
         raise SourceError(f"{archive.name} holds {len(members):,} files, and the limit is {MAX_FILES:,}.")
 

@@ -24,7 +24,6 @@ from jobs.models import Dataset, Run
 logger = logging.getLogger(__name__)
 
 
-
 class ExportExecutor(Executor):
     def execute(self, claim: Claim) -> None:
         try:

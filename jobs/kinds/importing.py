@@ -46,11 +46,11 @@ class ImportParams(Params):
 
 def locate(text: str) -> str:
     """An absolute path that exists, or hf://owner/name."""
-    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these never raise)
-    if os.path.isfile(path) or os.path.isdir(path):  # noqa: PTH112, PTH113 (nor these, on a name that is too long)
+    path = Path(os.path.abspath(os.path.expanduser(text)))
+    if os.path.isfile(path) or os.path.isdir(path):
         return str(path)
     hub = _HUB_ID.fullmatch(text)
-    if hub and (hub["named"] or not (os.path.isdir(path.parent) or text.lower().endswith(_FILE_ENDINGS))):  # noqa: PTH112
+    if hub and (hub["named"] or not (os.path.isdir(path.parent) or text.lower().endswith(_FILE_ENDINGS))):
         return HUB + hub["id"]
     raise BadParameters({"path": f"There is no file or folder {path} on the server."})
 

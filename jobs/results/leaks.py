@@ -53,7 +53,9 @@ def evidence_kept(checkpoints: QuerySet[Checkpoint], runs: QuerySet[Run]) -> Ite
             if any(found.values()):
                 Run.objects.filter(pk=run.pk).update(result={**run.result, _KEPT: found})
     touched = Checkpoint.objects.filter(Q(pk__in=checkpoints) | Q(used_by__in=runs))
-    before = {kin.pk: _trials(kin) for kin in _with_descendants(Checkpoint.objects.filter(run__checkpoints__in=touched))}
+    before = {
+        kin.pk: _trials(kin) for kin in _with_descendants(Checkpoint.objects.filter(run__checkpoints__in=touched))
+    }
     yield
     for kin in Checkpoint.objects.filter(pk__in=before):
         if lost := before[kin.pk] - _trials(kin):

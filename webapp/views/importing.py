@@ -63,6 +63,9 @@ def preview(request: HttpRequest) -> HttpResponse:
         except BadParameters as error:
             return _source_page(request, where, error.errors)
         except SourceError as error:
+            if uploads.holds(path):
+                uploads.discard(path)
+                return _source_page(request, {}, {"file": str(error)})
             return _source_page(request, where, {"path": str(error)})
     form = Form(ImportParams, leave_out=_left_out(source))
     errors: dict[str, str] = {}
@@ -86,7 +89,7 @@ def preview(request: HttpRequest) -> HttpResponse:
         "source_name": path if path.startswith(HUB) else Path(path).name,
         "seen": seen,
         "vectors": _chosen_first(seen.vectors, values),
-        "splits": source.splits if "splits" in fields else (),
+        "splits": source.splits if isinstance(source, Source) and "splits" in fields else (),
         "warnings": warnings.sentences(),
         "fields": fields,
         "settings": [field for name, field in fields.items() if name not in _KEY_FIELDS],
