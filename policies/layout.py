@@ -39,7 +39,8 @@ class Layout:
         nearest = min(valid, key=lambda size: abs(size - self.group))
         return (
             f"FSDP groups of {self.group} do not fit {_counted(self.hosts, 'host')} of {_counted(each, 'device')}: a "
-            f"group is an equal part of one host, or is made of whole hosts. The nearest valid is fsdp_devices={nearest}."
+            f"group is an equal part of one host, or is made of whole hosts. "
+            f"The nearest valid is fsdp_devices={nearest}."
         )
 
     def batch_problem(self) -> str | None:

@@ -83,7 +83,7 @@ def test_a_damaged_file_leaves_no_half_dataset_and_can_be_retried(tmp_path):
 
 def test_our_own_download_comes_back_byte_for_byte(member, tmp_path):
     original = dataset("original", make(), stride=4)
-    download = member.get(f"/datasets/{original.pk}/download.zip")
+    download = member.get(f"/datasets/{original.pk}/download")
     (tmp_path / "original.zip").write_bytes(b"".join(download.streaming_content))
     run = run_now("import", path=str(tmp_path / "original.zip"))
     assert (run.error, run.warnings) == ("", [])

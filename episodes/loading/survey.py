@@ -43,7 +43,8 @@ def sample_steps(recording: Recording, cameras: Sequence[str]) -> list[int]:
 
 def survey(source: Source, cameras: Sequence[str]) -> list[Surveyed]:
     """Of the episodes that have samples."""
-    found, rows_each = [], math.ceil(_MOST_ROWS / len(source.folders))
+    found: list[Any] = []
+    rows_each = math.ceil(_MOST_ROWS / len(source.folders))
     for folder in source.folders:
         recording = Recording(folder)
         if not (samples := len(sample_steps(recording, cameras))):

@@ -173,3 +173,15 @@ def nav_link(context: Any, route: str, label: str, *also: str) -> str:
     url, path = reverse(route), context["request"].path
     here = path == url if url == "/" else path.startswith((url, *also))
     return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if here else "false", label)
+
+
+@register.simple_tag
+def histogram(counts: list[int]) -> str:
+    """A bin that is not empty is never too low to see: outliers are what people look for."""
+    heights = [max(8, round(100 * count / max(counts))) if count else 0 for count in counts]
+    bars = "".join(f"M{place} 100v-{height}h.85v{height}z" for place, height in enumerate(heights) if height)
+    return format_html(
+        '<svg class="histogram" viewBox="0 0 {} 100" preserveAspectRatio="none" aria-hidden="true"><path d="{}"/></svg>',
+        len(counts),
+        bars,
+    )

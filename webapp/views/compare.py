@@ -101,7 +101,7 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
         checkpoints = []
     offers: list[dict[str, Any]] = []
     for benchmark in Benchmark.objects.filter(archived=False, runs__kind="evaluate").distinct().order_by("name"):
-        for split, board in [(split, board) for split in _SPLITS for board in leaderboard.boards(benchmark, split)]:
+        for split, board in [(name, each) for name in _SPLITS for each in leaderboard.boards(benchmark, name)]:
             ticked = list(
                 {row.checkpoint: row for row in reversed(board.rows) if row.checkpoint in checkpoints}.values()
             )

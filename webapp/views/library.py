@@ -1,4 +1,4 @@
-"""Datasets, checkpoints and benchmarks."""
+"""Checkpoints and benchmarks."""
 
 from typing import Any
 
@@ -14,19 +14,6 @@ from simulators.registry import simulators
 from webapp.forms import Form, FormField
 from webapp.listings import BENCHMARKS, CHECKPOINTS, DATASETS, EPISODES, RUNS
 from webapp.views.launch import form_page
-
-
-@require_safe
-def dataset_list(request: HttpRequest) -> HttpResponse:
-    return render(request, "library/datasets.html", {"list": DATASETS.context(request.GET)})
-
-
-@require_safe
-def dataset_page(request: HttpRequest, pk: int) -> HttpResponse:
-    dataset = get_object_or_404(Dataset, pk=pk)
-    return render(
-        request, "library/dataset.html", {"dataset": dataset, "list": EPISODES.context(request.GET, {"dataset": pk})}
-    )
 
 
 @require_safe
@@ -49,6 +36,7 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     context = {
         "checkpoint": checkpoint,
         "runs": runs,
+        "other_data": [dataset for dataset in checkpoint.learnt_from.all() if dataset != checkpoint.dataset],
         "standings": standings,
         "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],
     }

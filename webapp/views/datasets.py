@@ -1,0 +1,98 @@
+"""Datasets: the list, one dataset with its distributions, and the forms that make new versions."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_safe
+
+from episodes.recording import RecordingError
+from jobs import outputs, versions
+from jobs.errors import BadParameters
+from jobs.models import Dataset, Output
+from jobs.results import distributions
+from webapp.forms import Form
+from webapp.listings import DATASETS, EPISODES
+from webapp.views.launch import form_page
+
+_FORMS = {"filter": Form(versions.Filter), "split": Form(versions.Split), "merge": Form(versions.Merge)}
+_SUGGESTED_ENDINGS = {
+    "filter": {"name": "filtered"},
+    "split": {"name": "train", "other_name": "held-out"},
+    "merge": {"name": "merged"},
+}
+_MOST_CHOICES = 500  # a request takes a thousand fields
+
+
+@require_safe
+def dataset_list(request: HttpRequest) -> HttpResponse:
+    return render(request, "library/datasets.html", {"list": DATASETS.context(request.GET)})
+
+
+@require_safe
+def dataset_page(request: HttpRequest, pk: int) -> HttpResponse:
+    dataset = get_object_or_404(Dataset, pk=pk)
+    context = {"dataset": dataset, "list": EPISODES.context(request.GET, {"dataset": pk})}
+    return render(request, "library/dataset.html", context)
+
+
+@require_safe
+def dataset_contents(request: HttpRequest, pk: int) -> HttpResponse:
+    """A part of the dataset's page. It comes later, because its first viewer waits for the recordings to be read."""
+    dataset = get_object_or_404(Dataset, pk=pk)
+    episodes = list(dataset.ordered_episodes().only("task", "index", "steps", "outcome", "flaws", "content_hash"))
+    context: dict[str, Any] = {"dataset": dataset, "tasks": distributions.tasks(episodes)}
+    try:
+        found = distributions.summary(dataset)
+        context |= {"summary": found, "concerns": distributions.concerns(episodes, found)}
+    except RecordingError as error:
+        context["concerns"] = [distributions.Concern(str(error))]
+    return render(request, "library/dataset_contents.html", context)
+
+
+@form_page
+def new_version(request: HttpRequest, pk: int, way: str) -> HttpResponse:
+    dataset = get_object_or_404(Dataset, pk=pk)
+    if way not in _FORMS:
+        raise Http404(f"A dataset can be filtered, split or merged; there is no '{way}'.")
+    form, errors = _FORMS[way], {}
+    tasks = sorted(dataset.task_counts) if len(dataset.task_counts) <= _MOST_CHOICES else []
+    if request.method == "POST":
+        values = form.read(request.POST) | ({"tasks": None} if way == "filter" and not tasks else {})
+        try:
+            return redirect("dataset", _make(request, dataset, way, values).pk)
+        except BadParameters as error:
+            errors = error.errors
+    else:
+        names = {box: f"{dataset.name[:80]}-{ending}" for box, ending in _SUGGESTED_ENDINGS[way].items()}
+        values = {box: outputs.unused_name(Output.DATASET, name) for box, name in names.items()} | {"tasks": tasks}
+    section = form.section(values, errors)
+    choices = {"tasks": tasks, "others": _alike(dataset) if way == "merge" else []}
+    for field in section["basic"]:
+        if field.name in choices:
+            field.widget, field.options = "checkboxes", [(name, "") for name in choices[field.name]]
+    section["basic"] = [field for field in section["basic"] if field.name not in choices or field.options]
+    context = {
+        "dataset": dataset,
+        "way": way,
+        "ways": list(_FORMS),
+        "alone": way == "merge" and not choices["others"],
+        "sections": [section],
+        "errors": errors,
+        "other_errors": {name: text for name, text in errors.items() if name not in form.model.model_fields},
+    }
+    return render(request, "library/new_version.html", context, status=422 if errors else 200)
+
+
+def _make(request: HttpRequest, dataset: Dataset, way: str, values: dict[str, Any]) -> Dataset:
+    if way != "split":
+        return (versions.filtered if way == "filter" else versions.merged)(dataset, values)
+    first, second = versions.split(dataset, values)
+    messages.success(request, f"The other {second.episode_count:,} episodes are in {second.name}.")
+    return first
+
+
+def _alike(dataset: Dataset) -> list[str]:
+    others = Dataset.objects.filter(archived=False).exclude(pk=dataset.pk).only("name", "specs").order_by("-pk")
+    return [other.name for other in others if not versions.unlike(dataset, other)][:_MOST_CHOICES]
