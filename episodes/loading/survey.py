@@ -43,7 +43,7 @@ def sample_steps(recording: Recording, cameras: Sequence[str]) -> list[int]:
 
 def survey(source: Source, cameras: Sequence[str]) -> list[Surveyed]:
     """Of the episodes that have samples."""
-    found: list[Any] = []
+    found: list[Surveyed] = []
     rows_each = math.ceil(_MOST_ROWS / len(source.folders))
     for folder in source.folders:
         recording = Recording(folder)
