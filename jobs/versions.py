@@ -47,6 +47,7 @@ def filtered(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
     tasks = set(dataset.task_counts if rule.tasks is None else rule.tasks)
     if unknown := tasks.difference(dataset.task_counts):
         raise BadParameters({"tasks": f"{dataset.name} has no task '{min(unknown)}'."})
+    copies: set[Episode] = set()
     conditions = {
         "other tasks": lambda each: each.task not in tasks,
         f"episodes under {rule.min_steps} steps": lambda each: each.steps < (rule.min_steps or 0),
@@ -63,7 +64,9 @@ def filtered(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
         left_out += [f"{reason} ({len(episodes) - len(kept):,})"] * (len(kept) < len(episodes))
         episodes = kept
     if not episodes or not left_out:
-        raise BadParameters({"filter": "No episode passes." if left_out else "Every episode passes, so nothing changes."})
+        raise BadParameters(
+            {"filter": "No episode passes." if left_out else "Every episode passes, so nothing changes."}
+        )
     return _version("name", rule.name, episodes, [dataset], f"{dataset.name} without {', '.join(left_out)}.")
 
 
@@ -85,7 +88,9 @@ def split(dataset: Dataset, values: Mapping[str, Any]) -> tuple[Dataset, Dataset
     if not all(parts):
         raise BadParameters({"percent": f"With {len(set(starts.values()))} different starts, one part would be empty."})
     first, second = (
-        _version(box, getattr(rule, box), part, [dataset], f"{share:g}% of {dataset.name}, split with seed {rule.seed}.")
+        _version(
+            box, getattr(rule, box), part, [dataset], f"{share:g}% of {dataset.name}, split with seed {rule.seed}."
+        )
         for box, part, share in zip(("name", "other_name"), parts, (100 - rule.percent, rule.percent), strict=True)
     )
     return first, second

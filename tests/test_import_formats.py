@@ -77,7 +77,7 @@ def test_corrections_replace_the_guesses(tmp_path):
     assert_array_equal(first.states, np.hstack([demo["obs/object"], demo["obs/robot0_eef_pos"]]).astype("f4"))
     assert_array_equal(stored_frames(first, "right"), np.rot90(demo["obs/right_image"], 2, (1, 2)))
     assert first.info.source["orientation"] == "rotate_180"
-    with pytest.raises(SourceError, match="no camera key 'obs/object'. There are: obs/left_image, obs/right_image"):
+    with pytest.raises(SourceError, match=r"no camera key 'obs/object'\. There are: obs/left_image, obs/right_image"):
         converted(tmp_path / "a.h5", tmp_path, cameras=["obs/object"])
 
 

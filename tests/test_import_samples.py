@@ -19,7 +19,9 @@ SAMPLES = Path(os.environ.get("ROLLYARD_SAMPLES") or Path(__file__).parents[2] /
 pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason="ROLLYARD_SAMPLES names no folder")
 
 
-@pytest.mark.parametrize(("name", "cameras"), [("lift_image", ["agentview", "robot0_eye_in_hand"]), ("lift_low_dim", [])])
+@pytest.mark.parametrize(
+    ("name", "cameras"), [("lift_image", ["agentview", "robot0_eye_in_hand"]), ("lift_low_dim", [])]
+)
 def test_robomimic(tmp_path, name, cameras):
     path = SAMPLES / f"robomimic_hdf5/{name}.hdf5"
     recordings, warnings = converted(path, tmp_path)

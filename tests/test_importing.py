@@ -35,7 +35,7 @@ def test_an_upload_is_previewed_corrected_and_imported(member, tmp_path):
     with zipped(tmp_path / "in", tmp_path / "Démos.zip", inside="extra/folder/").open("rb") as file:
         page = member.post("/launch/import/", {"file": file}, follow=True)
     guesses = {name: field.value for name, field in page.context["fields"].items()}
-    assert (guesses["name"], guesses["cameras"]) == ("Démos", ["obs/a_image", "obs/b_image"])
+    assert (guesses["name"], guesses["cameras"]) == ("démos", ["obs/a_image", "obs/b_image"])
     address = page.redirect_chain[-1][0]
     corrected = guesses | {"cameras": ["obs/b_image"], "orientation": "mirror", "rate": "5", "prompt": "lift"}
     for wrong in ({"action": []}, {"rate": "nan"}, {"state": ["nothing"]}):
@@ -43,8 +43,8 @@ def test_an_upload_is_previewed_corrected_and_imported(member, tmp_path):
     assert not Run.objects.exists()
     member.post(address, corrected)
     run = work(Run.objects.get())
-    assert run.result == {"dataset": "Démos", "format": "HDF5", "episodes": 3, "frames": 18, "warnings": []}
-    first = recordings_of("Démos")[0]
+    assert run.result == {"dataset": "démos", "format": "HDF5", "episodes": 3, "frames": 18, "warnings": []}
+    first = recordings_of("démos")[0]
     assert (first.specs.camera_names, first.specs.control_dt) == (("b",), 0.2)
     assert_array_equal(stored_frames(first, "b"), demo["obs/b_image"][:, :, ::-1])
     assert list(storage.local_path("uploads").iterdir()) == []
@@ -102,14 +102,14 @@ def test_a_damaged_download_is_refused(tmp_path):
     assert "2/frames/wrist.mp4" in run_now("import", path=str(folder.parent)).error
 
 
-def test_kinder_hdf5_becomes_its_tfds_layout(tmp_path):
+def test_kinder_hdf5_becomes_its_tfds_layout_in_one_launch(tmp_path):
     written = hdf5(tmp_path / "a.hdf5", KINDER, ["image"], data_type="demo")
     with h5py.File(tmp_path / "a.hdf5", "r+") as file:
         for number, demo in written.items():
             del file[f"data/demo_{number}/actions"]
             file[f"data/demo_{number}/actions"] = demo["actions"][:, :5]
-    run_now("import", path=str(tmp_path / "a.hdf5"), name="kinder")
-    run = run_now("export", dataset="kinder", format="rlds", layout="planning_twodim_dataset")
+    run_now("import", path=str(tmp_path / "a.hdf5"), rlds_layout="planning_twodim_dataset")
+    run = work(Run.objects.get(kind="export"))
     root = next(storage.local_path(run.result["folder"]).rglob("features.json")).parent
     for demo, episode in zip(written.values(), read_rlds(root)[1], strict=True):
         assert_array_equal(episode["steps/observation/base_image"], demo["obs/image"])
@@ -153,5 +153,6 @@ def test_lerobot_by_hugging_face_id(member, hub, monkeypatch):
     assert run_now("import", path="lab/cups").result["frames"] == 38
     assert_array_equal(stored_frames(recordings_of("cups")[2], "wrist"), make()[2].frames["wrist"][:-1])
     assert "'lab/absent'" in run_now("import", path="hf://lab/absent").error
-    monkeypatch.setenv("HF_ENDPOINT", endpoint := f"http://127.0.0.1:{closed_port()}")
-    assert endpoint in run_now("import", path="hf://lab/cups").error
+    with closed_port() as port:
+        monkeypatch.setenv("HF_ENDPOINT", endpoint := f"http://127.0.0.1:{port}")
+        assert endpoint in run_now("import", path="hf://lab/cups").error

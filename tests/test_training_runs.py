@@ -98,10 +98,9 @@ def test_what_cannot_train_is_refused_before_it_is_queued(params, field, cause):
     assert not Run.objects.filter(kind="train").exists()
 
 
-@pytest.mark.slow
 def test_metrics_reach_wandb(home, monkeypatch):
     """Offline, where W&B's own client writes the log that it would send."""
-    from wandb.proto.wandb_internal_pb2 import HistoryItem  # noqa: PLC0415 (slow to import)
+    from wandb.proto.wandb_internal_pb2 import HistoryItem
 
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

@@ -11,6 +11,7 @@ from episodes.formats.lerobot_files import HUB, Folder, HubRepository
 from episodes.formats.read_hdf5 import Hdf5Source
 from episodes.formats.read_lerobot import LeRobotSource
 from episodes.formats.read_rlds import RldsSource
+from episodes.formats.read_rollyard import in_manifest_order
 from episodes.formats.sources import Source, SourceError, Warnings, natural_order, reading
 
 Format = Literal["hdf5", "rlds", "lerobot", "rollyard"]
@@ -46,7 +47,7 @@ def open_source(
     kind = wanted or next(iter(found))
     places = sorted(found[kind], key=natural_order)
     if kind == "rollyard":
-        return places
+        return in_manifest_order(places)
     if kind == "hdf5":
         return Hdf5Source(places, warnings)
     if len(places) > 1:

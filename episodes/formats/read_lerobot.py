@@ -1,7 +1,6 @@
 """Reads LeRobot v2.0, v2.1 and v3.0. The rows say which episodes there are; the metadata is often wrong."""
 
 import json
-import math
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing

@@ -4,9 +4,19 @@ import shutil
 from pathlib import Path
 
 from episodes import recording
-from episodes.formats.sources import SourceError
+from episodes.formats.sources import SourceError, read_json, reading
 from episodes.recorder import write_info
 from episodes.recording import EpisodeInfo, Recording, RecordingError
+
+
+def in_manifest_order(folders: list[Path]) -> list[Path]:
+    """A dataset's order decides what training draws, and the folders' names do not keep it."""
+    manifest = folders[0].parent.with_name("manifest.json") if folders[0].parent.name == "episodes" else None
+    if manifest is None or not manifest.is_file():
+        return folders
+    with reading(manifest.name):
+        places = {entry["folder"]: place for place, entry in enumerate(read_json(manifest)["episodes"])}
+    return sorted(folders, key=lambda folder: places.get(f"episodes/{folder.name}", len(places)))
 
 
 def read_recording(folder: Path) -> Recording:

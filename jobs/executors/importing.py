@@ -76,7 +76,7 @@ def _read(params: ImportParams, work: Path, warnings: Warnings) -> tuple[str, in
             path = str(work / "unpacked" / Path(path).name)
             unpack(Path(params.path), Path(path), settings.IMPORT_LIMIT_BYTES)
     source = open_source(path, work / "downloads", warnings, params.format, params.splits)
-    corrections = params.model_dump(exclude={"path", "name", "format"}, exclude_none=True)
+    corrections = params.corrections
     if isinstance(source, list):
         if corrections:
             raise SourceError(f"A Rollyard download is imported as it is, so it takes no {', '.join(corrections)}.")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from episodes.formats.export_layouts import Layout
 from episodes.formats.lerobot_files import HUB
 from jobs import outputs
 from jobs.errors import BadParameters
@@ -42,6 +43,14 @@ class ImportParams(Params):
     rate: Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG] | None = field(
         None, title="Rate", description="Steps per second. Nothing is resampled."
     )
+    rlds_layout: Layout | None = field(
+        None, title="Also export as RLDS", description="In this layout, as soon as the dataset is there."
+    )
+
+    @property
+    def corrections(self) -> dict[str, Any]:
+        """What was said about how to read the source."""
+        return self.model_dump(exclude={"path", "name", "format", "rlds_layout"}, exclude_none=True)
 
 
 def locate(text: str) -> str:
@@ -59,8 +68,7 @@ def suggested_name(path: str) -> str:
     parts = [part for part in path.partition(STEP_MARK if path.startswith(HUB) else "\0")[0].split("/") if part]
     named = [part for part in parts if not re.fullmatch(r"[0-9]+(\.[0-9]+){2}", part)]  # not TFDS's version folder
     stem = re.sub(r"\.(hdf5?|h5|zip)$", "", named[-1], flags=re.IGNORECASE) if named else ""
-    stem = stem.replace(STEP_MARK, "-").strip()[:80]
-    return outputs.unused_name(Output.DATASET, "imported" if stem in ("", "expert", "zero") else stem)
+    return outputs.unused_name(Output.DATASET, stem or "imported")
 
 
 def plan(params: ImportParams) -> Plan:
@@ -73,6 +81,8 @@ def plan(params: ImportParams) -> Plan:
         params=params.model_copy(update={"name": name, "path": path}),
         items={"import": {}},
         makes=[(Output.DATASET, name)],
+        followers=[("export", {"dataset": name, "format": "rlds", "layout": params.rlds_layout})]
+        * bool(params.rlds_layout),
     )
 
 

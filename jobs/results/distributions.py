@@ -51,7 +51,9 @@ def tasks(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
         steps, judged = [each.steps for each in own], [each.outcome == "success" for each in own if each.outcome]
         lengths = {"least": min(steps), "median": statistics.median_low(steps), "most": max(steps)}
         success = statistics.fmean(judged) if judged else None
-        found.append({"name": task, "count": len(own), "success": success, "bins": _bins(np.array(steps), span), **lengths})
+        found.append(
+            {"name": task, "count": len(own), "success": success, "bins": _bins(np.array(steps), span), **lengths}
+        )
     return found
 
 

@@ -63,7 +63,7 @@ class PromptAndState(nnx.Module):
             centres = jnp.linspace(-1, 1, STATE_BINS)[None, :, None]
             self.bins = nnx.Param(centres * jax.random.normal(rngs.params(), (state_size, 1, width)))
         else:
-            self.state = nnx.Linear(state_size, width, rngs=rngs)
+            self.state = nnx.Linear(max(state_size, 1), width, rngs=rngs)  # data without state feed it a zero
 
     def __call__(self, inputs: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Word tokens (batch, words, width), their mask, and state tokens (batch, 1 or size, width)."""
@@ -71,7 +71,7 @@ class PromptAndState(nnx.Module):
         if self.binned:
             state_tokens = self.bins[...][jnp.arange(state.shape[1]), state_bins(state)]
         else:
-            state_tokens = self.state(state)[:, None]
+            state_tokens = self.state(state if state.shape[1] else jnp.zeros((len(state), 1), state.dtype))[:, None]
         return self.words(inputs["tokens"]), inputs["tokens"] != PADDING_TOKEN, state_tokens
 
 

@@ -33,7 +33,10 @@ def test_upload_correct_inspect_split_export_and_train_on_two_workers(page, tmp_
     page.get_by_role("button", name="Launch").click()
     with page.expect_download(timeout=90_000) as download:
         page.get_by_role("link", name="Download the export").click(timeout=90_000)
-    with zipfile.ZipFile(download.value.path()) as archive, h5py.File(archive.extract("cups.hdf5", tmp_path / "out")) as f:
+    with (
+        zipfile.ZipFile(download.value.path()) as archive,
+        h5py.File(archive.extract("cups.hdf5", tmp_path / "out")) as f,
+    ):
         assert set(f["data/demo_4/obs"]) == {"front_image", "state"}
         np.testing.assert_array_equal(f["data/demo_4/obs/front_image"], written[4]["obs/front_image"][:, ::-1])
 
@@ -53,4 +56,4 @@ def test_upload_correct_inspect_split_export_and_train_on_two_workers(page, tmp_
     page.get_by_label("Batch size").fill("4")
     page.get_by_role("button", name="Launch").click()
     expect(page.locator("h1 .badge.succeeded, header .badge.succeeded").first).to_be_visible(timeout=200_000)
-    expect(page.locator("main")).to_contain_text("2 hosts")
+    expect(page.locator("main")).to_contain_text("Rank 1: pure FSDP on 2 ×")

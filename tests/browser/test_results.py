@@ -172,6 +172,8 @@ def test_every_page_fits_its_screen(page, loop, scheme, width):
         loop.board,
         "/groups/1/",
         "/launch/",
+        "/launch/import/",
+        "/datasets/1/filter/",
         f"/compare/{pair}",
         f"/compare/flips/{pair}",
     ]:

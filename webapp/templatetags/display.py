@@ -181,7 +181,8 @@ def histogram(counts: list[int]) -> str:
     heights = [max(8, round(100 * count / max(counts))) if count else 0 for count in counts]
     bars = "".join(f"M{place} 100v-{height}h.85v{height}z" for place, height in enumerate(heights) if height)
     return format_html(
-        '<svg class="histogram" viewBox="0 0 {} 100" preserveAspectRatio="none" aria-hidden="true"><path d="{}"/></svg>',
+        '<svg class="histogram" viewBox="0 0 {} 100" preserveAspectRatio="none" aria-hidden="true">'
+        '<path d="{}"/></svg>',
         len(counts),
         bars,
     )

@@ -82,6 +82,7 @@ def preview(request: HttpRequest) -> HttpResponse:
     if isinstance(source, Source):
         texts = [(name, name) for name, key in source.keys.items() if key.kind == "text"]
         fields["prompt_key"].widget, fields["prompt_key"].options = "select", [*texts, (NO_PROMPT_KEY, "No key")]
+        fields["rlds_layout"].options[0] = ("", "No")
         del fields["orientation"].options[0]  # "Default": the guess is shown instead
         if source.rate is None:
             fields["rate"].help = "Steps per second. The source does not say, so this is a guess."
@@ -136,7 +137,7 @@ def _check(source: Source | list[Path], params: ImportParams) -> None:
         if params.splits == []:
             raise BadParameters({"splits": "Choose at least one split."})
         try:
-            key_choice.choose(source, params.model_dump())
+            key_choice.choose(source, params.corrections)
         except ChoiceError as error:
             raise BadParameters({error.field: str(error)}) from error
 

@@ -8,11 +8,11 @@ from django.views.decorators.http import require_safe
 
 from jobs import benchmarks
 from jobs.errors import BadParameters
-from jobs.models import Checkpoint, Dataset
+from jobs.models import Checkpoint
 from jobs.results import leaderboard
 from simulators.registry import simulators
 from webapp.forms import Form, FormField
-from webapp.listings import BENCHMARKS, CHECKPOINTS, DATASETS, EPISODES, RUNS
+from webapp.listings import BENCHMARKS, CHECKPOINTS, EPISODES, RUNS
 from webapp.views.launch import form_page
 
 
