@@ -24,7 +24,7 @@ def test_upload_correct_inspect_split_export_and_train_on_two_workers(page, tmp_
     expect(page.locator(".shots img").first).to_have_css("scale", "1 -1")
     page.get_by_label("Prompt", exact=True).fill("stack the cups")
     page.get_by_role("button", name="Import").click()
-    page.get_by_role("link", name="Dataset cups").click(timeout=90_000)
+    page.get_by_role("link", name="cups", exact=True).click(timeout=90_000)
     expect(page.get_by_role("cell", name="robot0_eef_quat_3")).to_be_visible()
     whole = page.url
 
