@@ -1,0 +1,94 @@
+"""Takes the pictures in `docs/images`: `python -m perf.screenshots --keep FOLDER`.
+
+It runs the demo in that home unless it is there already, and adds the few runs that the other pages need.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+from playwright.sync_api import Page, sync_playwright
+
+from perf.site import Site, home_argument, running
+
+ROOT = Path(__file__).parent.parent
+BENCHMARK = "metaworld/demo"
+FLIPPED = "reach, camera upside down"
+
+
+def save(page: Page, name: str, height: int = 800) -> None:
+    page.set_viewport_size({"width": 1280, "height": height})
+    page.wait_for_timeout(2000)  # for charts and posters
+    page.screenshot(path=ROOT / "docs/images" / f"{name}.png")
+
+
+def runs_by_title(site: Site) -> dict[str, int]:
+    return {run["title"].removesuffix(f" on {BENCHMARK}"): run["id"] for run in site.get("runs")["items"]}
+
+
+def add_runs(site: Site, page: Page) -> None:
+    site.launch("collect", benchmark="metaworld/reach", episodes=40, name="reaches")
+    validation = {"save_every": 100, "validate_on": "metaworld/reach"}
+    site.launch("train", dataset="reaches", steps=600, name="reacher", **validation)
+    site.launch("export", dataset="reaches", format="hdf5")
+    site.wait()
+    page.goto("/benchmarks/")
+    page.get_by_role("link", name="Define a Faulty benchmark").click()
+    page.get_by_label("Name", exact=True).fill(FLIPPED)
+    page.get_by_label("reach").check()
+    page.get_by_role("button", name="Save the benchmark").click()
+    site.launch("evaluate", policy="reacher", benchmark=FLIPPED)
+    site.wait()
+
+
+def save_results(page: Page, runs: dict[str, int]) -> None:
+    policy, halfway, expert = (runs[f"Evaluate {name}"] for name in ("demo-policy", "demo-policy@2000", "expert"))
+    page.goto("/leaderboards/")
+    page.get_by_role("link", name=BENCHMARK, exact=True).first.click()
+    save(page, "leaderboard", 700)
+    page.goto(f"/compare/?run={policy}&run={halfway}")
+    save(page, "compare")
+    page.get_by_role("link", name="that flipped").first.click()
+    save(page, "flips")
+    page.goto(f"/episodes/?run={policy}&outcome=failure")
+    page.locator(".card > a").first.click()
+    page.get_by_role("slider", name="Step").fill("60")
+    save(page, "episode", 900)
+    page.goto(f"/runs/?selected={policy},{halfway}")
+    page.get_by_role("button", name="Latents").click()
+    page.locator("[data-drawn]").wait_for(timeout=600_000)
+    page.locator(".map canvas").click()
+    save(page, "latents", 1000)
+    page.goto(f"/runs/?selected={policy},{expert},{runs['Evaluate zero']}")
+    page.get_by_role("button", name="Report").click()
+    page.get_by_label("Name").fill("Demo against its baselines")
+    page.get_by_role("button", name="Save the report").click()
+    save(page, "report", 560)
+
+
+def main() -> None:
+    os.environ["PYTHONPATH"] = str(ROOT / "tests/plugin")  # the simulator with a planted fault
+    with running(home_argument(__doc__), "--demo") as site, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
+        page = browser.new_page(base_url=site.address)
+        page.goto(site.link)
+        site.wait()
+        if "Train reacher" not in runs_by_title(site):
+            add_runs(site, page)
+        runs = runs_by_title(site)
+        save_results(page, runs)
+        for name, title in (("training", "Train reacher"), ("preflight", f"Evaluate reacher on {FLIPPED}")):
+            page.goto(f"/runs/{runs[title]}/")
+            save(page, name)
+        page.goto("/datasets/")
+        page.get_by_role("link", name="demo-data").click()
+        save(page, "dataset", 1000)
+        export = next(site.get(f"runs/{run}") for title, run in runs.items() if title.startswith("Export"))
+        page.goto("/launch/import/")
+        page.get_by_label("File", exact=True).set_input_files(export["result"]["path"])
+        page.get_by_role("button", name="Preview").click()
+        save(page, "import", 900)
+
+
+if __name__ == "__main__":
+    main()
