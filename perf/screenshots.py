@@ -27,9 +27,10 @@ def runs_by_title(site: Site) -> dict[str, int]:
 
 
 def add_runs(site: Site, page: Page) -> None:
-    site.launch("collect", benchmark="metaworld/reach", episodes=40, name="reaches")
-    validation = {"save_every": 100, "validate_on": "metaworld/reach"}
-    site.launch("train", dataset="reaches", steps=600, name="reacher", **validation)
+    validation = {"save_every": 100, "validate_on": BENCHMARK, "validation_episodes": 5}
+    site.launch("train", dataset="demo-data", steps=500, name="short", **validation)
+    site.launch("collect", benchmark="metaworld/reach", episodes=6, name="reaches")
+    site.launch("train", dataset="reaches", steps=20, name="reacher")
     site.launch("export", dataset="reaches", format="hdf5")
     site.wait()
     page.goto("/benchmarks/")
@@ -73,11 +74,11 @@ def main() -> None:
         page = browser.new_page(base_url=site.address)
         page.goto(site.link)
         site.wait()
-        if "Train reacher" not in runs_by_title(site):
+        if "Train short" not in runs_by_title(site):
             add_runs(site, page)
         runs = runs_by_title(site)
         save_results(page, runs)
-        for name, title in (("training", "Train reacher"), ("preflight", f"Evaluate reacher on {FLIPPED}")):
+        for name, title in (("training", "Train short"), ("preflight", f"Evaluate reacher on {FLIPPED}")):
             page.goto(f"/runs/{runs[title]}/")
             save(page, name)
         page.goto("/datasets/")

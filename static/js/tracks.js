@@ -35,7 +35,7 @@ function linesTrack({ title, names, lines }, steps) {
   const readouts = names.slice(0, MOST_READOUTS).map(() => element("output"));
   const labels = readouts.map((readout, place) =>
     element("div", {}, swatch(seriesColour(place)), element("span", { className: "title" }, names[place]), readout));
-  const update = (step) => readouts.forEach((readout, place) => (readout.value = lines[place][step]?.toFixed(2) ?? "–"));
+  const update = (step) => readouts.forEach((readout, place) => (readout.value = lines[place][step]?.toFixed(2).replace("-0.00", "0.00") ?? "–"));
   return { node: track(title, labels, drawing(steps, paths)), update };
 }
 

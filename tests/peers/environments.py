@@ -34,6 +34,8 @@ def python_of(peer):
     folder, pins = cache / peer, REQUIREMENTS[peer]
     python, stamp = folder / "bin/python", folder / "installed.txt"
     with FileLock(cache / f"{peer}.lock"):
+        if peer.startswith("lerobot") and not shutil.which("ffmpeg"):  # torchcodec loads the system's libraries
+            _run(["bash", "-c", 'source "$0"; install_packages ffmpeg', Path(__file__).parents[2] / "bin/lib.sh"])
         if not stamp.exists() or stamp.read_text().split() != pins:
             interpreter = _python_312() if peer == "lerobot-0.7" else sys.executable
             if folder.exists():
