@@ -182,6 +182,13 @@ def test_untidy_lerobot_gives_what_is_there(tmp_path):
     ]
 
 
+def test_a_null_task_gives_way_to_the_episodes_own(tmp_path):
+    root = exported("v2.1", tmp_path, episodes := make([5]))
+    (root / "meta/tasks.jsonl").write_text('{"task_index": 0, "task": null}')
+    (recording,), _ = converted(root, tmp_path)
+    assert recording.info.prompt == episodes[0].prompt
+
+
 def test_a_video_that_ends_early_is_not_padded(tmp_path):
     root = exported("v2.1", tmp_path, make([9, 4]))
     shutil.copy(*(next(root.glob(f"videos/*/*wrist/episode_00000{number}.mp4")) for number in (1, 0)))

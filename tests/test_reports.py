@@ -60,9 +60,7 @@ def test_training_on_the_reported_scenes_is_flagged():
     )
     leaky = checkpoint("leaky", dataset=dataset)
     tested = evaluation(leaky, "SSS")
-    assert reports.build(saved([tested])).flags == [
-        "† leaky was trained on 2 of the reported scenes of toy/point."
-    ]
+    assert reports.build(saved([tested])).flags == ["† leaky was trained on 2 of the reported scenes of toy/point."]
     assert reports.build(saved([evaluation(leaky, "SSS", seed=1)])).flags == []
     Report.objects.all().delete()
     Deletion([leaky]).carry_out()

@@ -19,6 +19,7 @@ from episodes.formats.sources import Frames, Key, Source, SourceEpisode, SourceE
 
 INFO_FILE = "meta/info.json"
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
+_UNNAMED = "__index_level_0__"  # in v3.0 a task's text is a pandas index, which older releases leave unnamed
 _TASK = "task"  # not a column: the text that task_index refers to
 _BOOKKEEPING = ("index", "episode_index", "frame_index", "task_index", "timestamp")
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::0?([0-9]{1,2})d)?\}")
@@ -74,7 +75,7 @@ class LeRobotSource(Source):
         if self.shared_files:
             values |= {name: entry.get(f"videos/{key}/{name}") for name in ("chunk_index", "file_index")}
         else:
-            values["episode_chunk"] = index // (self._info.get("chunks_size") or 1000)
+            values["episode_chunk"] = index // int(self._info.get("chunks_size") or 1000)
         name = _PLACEHOLDER.sub(
             lambda match: str(values.get(match[1])).zfill(int(match[2] or 0)), self._info.get("video_path") or ""
         )
@@ -121,9 +122,8 @@ class LeRobotSource(Source):
     def _read_tasks(self) -> dict[int, str]:
         name = "meta/tasks.parquet" if self.shared_files else "meta/tasks.jsonl"
         with reading(name):
-            # In v3.0 the text is a pandas index, which older releases leave unnamed.
             return {
-                int(row["task_index"]): as_text(row["task" if "task" in row else "__index_level_0__"])
+                int(row["task_index"]): as_text(row[_UNNAMED if _UNNAMED in row and "task" not in row else "task"])
                 for row in self._rows(name)
             }
 
@@ -177,7 +177,7 @@ class _Episode(SourceEpisode):
 
     def texts(self, key: str) -> list[str]:
         if key in self._rows.column_names:
-            return [as_text(text or "") for text in self._rows[key].to_pylist()]
+            return [as_text(text) for text in self._rows[key].to_pylist()]
         indices = self.vector("task_index") if key == _TASK else None
         known = [self._source.tasks.get(index) for index in indices[:, 0].tolist()] if indices is not None else []
         listed = self._source.listed.get(self._index, {}).get("tasks") or []

@@ -117,6 +117,8 @@ def read_json(path: Path) -> Any:
 
 
 def as_text(value: object) -> str:
+    if value is None:
+        return ""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     return text.encode(errors="replace").decode()  # JSON and HDF5 can hold lone surrogates, and a database cannot
 
