@@ -71,10 +71,10 @@ def actions(folder, recordings):
 @pytest.mark.parametrize(
     ("mode", "hosts", "devices", "group", "accumulate"),
     [
-        ("data-parallel", 2, 1, 1, 1),
+        pytest.param("data-parallel", 2, 1, 1, 1, marks=pytest.mark.slow),
         ("intra-host FSDP", 2, 2, 2, 2),
         ("cross-host FSDP", 4, 2, 4, 1),  # two groups of two hosts
-        ("pure FSDP", 2, 2, 0, 1),
+        pytest.param("pure FSDP", 2, 2, 0, 1, marks=pytest.mark.slow),
     ],
 )
 def test_each_mode_matches_one_process(recordings, alone, tmp_path, mode, hosts, devices, group, accumulate):

@@ -41,6 +41,7 @@ def losses(run):
     return list(run.metrics.filter(name="loss").order_by("step").values_list("step", "value"))
 
 
+@pytest.mark.slow
 def test_when_one_rank_is_killed_all_stop_and_resume_to_the_same_weights():
     training = TRAINING | {"hosts": 2, "fsdp_devices": 0}
     whole, killed = (launch("train", training | {"name": name}, inline=True) for name in ("whole", "killed"))
