@@ -6,13 +6,13 @@ Exits with 1 if a target is missed.
 from perf.site import exit_by, home_argument, running
 
 BENCHMARK = "metaworld/mt10"
-TRAINING_STEPS = 14_000
+TRAINING_STEPS = 10_000
 
 
 def main() -> None:
     with running(home_argument(__doc__)) as site:
         site.launch("collect", benchmark=BENCHMARK, episodes=50, name="mt10-data")
-        site.launch("train", dataset="mt10-data", steps=TRAINING_STEPS, augment="on", name="mt10-tiny")
+        site.launch("train", dataset="mt10-data", steps=TRAINING_STEPS, name="mt10-tiny")
         site.launch("evaluate", policy="mt10-tiny", benchmark=BENCHMARK, episodes=50)
         site.wait()
         (row,) = site.print_board(BENCHMARK)
