@@ -4,14 +4,29 @@ One set of demonstrations is exported as compressed video and imported again. `t
 the original, with and without augmentation, and all four play the same test scenes on live frames.
 """
 
-from perf.site import home_argument, running
+import os
+import subprocess
+import tempfile
 
-BENCHMARK = "metaworld/demo"
+from perf.site import ROLLYARD, arguments_parser, running
+
+TASKS = ["pick-place", "door-open", "drawer-open", "button-press-topdown"]
+
+
+def define_benchmark(home: str, resolution: int) -> str:
+    definition, config = {"name": f"demo-{resolution}", "tasks": TASKS, "max_steps": 250}, {"resolution": resolution}
+    code = f"from jobs.benchmarks import define; define('metaworld', {definition}, {config})"
+    subprocess.run([*ROLLYARD, "shell", "-c", code], env={**os.environ, "ROLLYARD_HOME": home}, check=True)
+    return f"demo-{resolution}"
 
 
 def main() -> None:
-    with running(home_argument(__doc__)) as site:
-        site.launch("collect", benchmark=BENCHMARK, episodes=40, frame_stride=1, name="shown")
+    parser = arguments_parser(__doc__)
+    parser.add_argument("--resolution", type=int, default=224, help="of the cameras; the policy sees 64 pixels")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, running(home := options.keep or scratch) as site:
+        benchmark = define_benchmark(home, options.resolution)
+        site.launch("collect", benchmark=benchmark, episodes=40, frame_stride=1, name="shown")
         export = site.launch("export", dataset="shown", format="lerobot", frames="lossy")
         site.wait()
         site.launch("import", path=site.get(f"runs/{export}")["result"]["path"], name="compressed")
@@ -19,9 +34,9 @@ def main() -> None:
             for augment in ("off", "on"):
                 name = f"{frames}-{augment}"
                 site.launch("train", dataset=dataset, augment=augment, name=name)
-                site.launch("evaluate", policy=name, benchmark=BENCHMARK, episodes=25)
+                site.launch("evaluate", policy=name, benchmark=benchmark, episodes=25)
         site.wait()
-        site.print_board(BENCHMARK)
+        site.print_board(benchmark)
 
 
 if __name__ == "__main__":

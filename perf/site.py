@@ -60,10 +60,14 @@ class Site:
         return rows
 
 
-def home_argument(description: str | None) -> str | None:
+def arguments_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--keep", metavar="FOLDER", help="use this new folder as the home, and leave it behind")
-    return parser.parse_args().keep
+    return parser
+
+
+def home_argument(description: str | None) -> str | None:
+    return arguments_parser(description).parse_args().keep
 
 
 @contextmanager
