@@ -37,7 +37,7 @@ class ExportParams(Params):
         "lossless",
         title="Frames",
         description="Lossy is smaller, but a policy can learn the artefacts of H.264 or JPEG and then fail on live "
-        "frames. docs/performance.md has the measured effect.",
+        "frames. docs/performance.md has a measurement.",
     )
     actions: Literal["labels", "executed"] = field(
         "labels",

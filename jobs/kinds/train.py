@@ -68,7 +68,7 @@ class TrainParams(Params):
         advanced=True,
     )
     augment: Literal["auto", "on", "off"] = field(
-        "auto", title="Image augmentation", description="Auto: on if any frames are compressed video.", advanced=True
+        "off", title="Image augmentation", description="Auto: on if any frames are compressed video.", advanced=True
     )
     hosts: Annotated[int, Field(ge=1, le=256), NOT_A_FLAG] = field(
         1, title="Hosts", description="Workers that train together. It starts when all are free.", advanced=True
