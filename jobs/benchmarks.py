@@ -17,13 +17,13 @@ def sync_built_ins() -> None:
     stored = {benchmark.name: benchmark for benchmark in Benchmark.objects.all()}
     changed = {}
     for simulator, entry in simulators.load_all()[0].items():
-        single_tasks = {task: Suite((task,), f"{prompt.capitalize()}.") for task, prompt in entry.tasks.items()}
-        config = entry.config().model_dump(mode="json")
+        alone = entry.tasks if entry.task_benchmarks else {}
+        single_tasks = {task: Suite((task,), f"{prompt.capitalize()}.") for task, prompt in alone.items()}
         for short_name, suite in (single_tasks | dict(entry.suites)).items():
             name = f"{simulator}/{short_name}"
             fields = {
                 "simulator": simulator,
-                "config": config,
+                "config": entry.config(**suite.config).model_dump(mode="json"),
                 "tasks": list(suite.tasks),
                 "description": suite.description,
                 "max_steps": suite.max_steps,
@@ -51,7 +51,7 @@ class Definition(Params):
         title="Name", description="A benchmark cannot be edited later, so its results stay comparable."
     )
     description: Line | None = field(None, title="Description")
-    tasks: list[str] = field(title="Tasks")
+    tasks: list[str] = field([], title="Tasks")
     max_steps: StepLimit | None = field(None, title="Step limit", description="Leave empty for the simulator's own.")
     success_rule: Literal["ever", "at_end"] = field(
         "ever",
@@ -68,14 +68,19 @@ def define(simulator: str, values: Mapping[str, Any], config: Mapping[str, Any])
     """Errors in the simulator's config name their fields as `config.resolution`."""
     entry = simulators.get(simulator)
     definition = validate(Definition, values)
-    if not definition.tasks:
-        raise BadParameters({"tasks": "Choose at least one task."})
-    for task in definition.tasks:
-        if task not in entry.tasks:
-            raise BadParameters({"tasks": str(UnknownName("task", task, entry.tasks))})
     if Benchmark.objects.filter(name=definition.name).exists():
         raise BadParameters({"name": f"There is already a benchmark named '{definition.name}'."})
     with within("config"):
-        checked_config = validate(entry.config, config).model_dump(mode="json")
-    fields = definition.model_dump(exclude_none=True) | {"tasks": list(dict.fromkeys(definition.tasks))}
-    return Benchmark.objects.create(simulator=simulator, config=checked_config, **fields)
+        checked = validate(entry.config, config)
+    tasks = entry.tasks_of(checked) if entry.tasks_of else _chosen(definition.tasks, entry.tasks)
+    fields = definition.model_dump(exclude_none=True) | {"tasks": list(dict.fromkeys(tasks))}
+    return Benchmark.objects.create(simulator=simulator, config=checked.model_dump(mode="json"), **fields)
+
+
+def _chosen(tasks: list[str], known: Mapping[str, str]) -> list[str]:
+    if not tasks:
+        raise BadParameters({"tasks": "Choose at least one task."})
+    for task in tasks:
+        if task not in known:
+            raise BadParameters({"tasks": str(UnknownName("task", task, known))})
+    return tasks

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from itertools import islice
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from jobs.models import Output, Run, Worker, WorkItem
@@ -21,6 +21,7 @@ def claimable() -> QuerySet[Run]:
     return Run.objects.filter(
         Exists(WorkItem.objects.filter(run=OuterRef("pk"), status=WorkItem.Status.PENDING)),
         ~Exists(Output.objects.filter(needed_by=OuterRef("pk"), ready=False)),
+        Q(serial=False) | ~Exists(WorkItem.objects.filter(run=OuterRef("pk"), status=WorkItem.Status.CLAIMED)),
         status__in=Run.ACTIVE,
     )
 

@@ -88,6 +88,7 @@ class Run(Record):
     dispatch_after = models.DateTimeField(default=timezone.now)  # no message is sent for it before then
 
     hosts = models.PositiveIntegerField(default=1)  # above 1, its items are ranks that must all run at once
+    serial = models.BooleanField(default=False)  # one process at a time works on it
     progress = models.FloatField(default=0)  # 0 to 1
     paced_from = models.FloatField(default=0)  # the progress and the moment from which its pace is measured
     paced_since = models.DateTimeField(default=timezone.now)

@@ -35,7 +35,8 @@ def supervise(
 
     Of a run with several ranks it takes one rank, for one attempt.
     """
-    spare_work = WorkItem.objects.filter(run_id=run_id, run__hosts=1, status=WorkItem.Status.PENDING)[1:]
+    shareable = WorkItem.objects.filter(run_id=run_id, run__hosts=1, run__serial=False)
+    spare_work = shareable.filter(status=WorkItem.Status.PENDING)[1:]
     if ask_for_help and spare_work.exists():
         dispatch.send(run_id)  # whoever takes this asks again, so the run spreads over all idle workers
     while not stopping.is_set() and (run := dispatch.claimable().filter(pk=run_id).first()):

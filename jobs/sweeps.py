@@ -75,7 +75,7 @@ def missing_cells(benchmark: Benchmark, board: Board, checkpoints: Sequence[Chec
     scenes = {name: model.params[name] for name in _SCENE_PARAMS}
     underway = [run for run in benchmark.runs.filter(kind="evaluate", status__in=Run.ACTIVE) if not is_rematch(run)]
     present = {run.policy for run in (*finished, *underway) if _covers(run, model) and _same_rules(run, model)}
-    with_expert = simulator.has_expert and not scenes["delay"]
+    with_expert = simulator.has_expert_for(benchmark.tasks) and not scenes["delay"]
     own_rows = [row.checkpoint for row in board.rows if row.checkpoint]
     wanted = [*[EXPERT] * with_expert, ZERO, *(checkpoint.name for checkpoint in (*own_rows, *checkpoints))]
     return [

@@ -33,7 +33,7 @@ def add_runs(site: Site, page: Page) -> None:
     site.launch("train", dataset="reaches", steps=20, name="reacher")
     site.launch("export", dataset="reaches", format="hdf5")
     site.wait()
-    page.goto("/benchmarks/")
+    page.goto("/simulators/")
     page.get_by_role("link", name="Define a Faulty benchmark").click()
     page.get_by_label("Name", exact=True).fill(FLIPPED)
     page.get_by_label("reach").check()

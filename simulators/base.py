@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from simulators.commands import ArmCommand
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -50,10 +52,19 @@ class Simulator(ABC):
 
     @abstractmethod
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
-        """Fresh arrays: `state`, `sim_state`, and a frame under each name in `cameras`.
+        """Fresh arrays: `state`, `sim_state` if it has one, and a frame under each name in `cameras`.
 
         Observing, with or without cameras, never changes what happens next.
         """
+
+    @property
+    def arm_joints(self) -> int:
+        """Above 0, it takes canonical commands."""
+        return 0
+
+    def command(self, command: ArmCommand) -> Transition:
+        """Advances one control step, as `step` does."""
+        raise NotImplementedError(f"{type(self).__name__} has no arm")
 
     def expert_action(self) -> np.ndarray:
         raise NotImplementedError(f"{type(self).__name__} has no scripted expert")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from simulators import wire
+from simulators import commands, wire
 from simulators.base import Scene, Simulator
 
 Message = dict[str, Any]
@@ -49,6 +49,8 @@ class Referee:
             raise ValueError(f"{wire.SUCCESS_RULE} must be '{wire.EVER}' or '{wire.AT_END}', not {self._rule!r}")
         scene = self._simulator.reset(token)
         horizon = scene.horizon if token.get(wire.MAX_STEPS) is None else token[wire.MAX_STEPS]
+        if horizon is None:
+            raise ValueError(f"this task has no horizon of its own: set {wire.MAX_STEPS}, the step limit")
         if type(horizon) is not int or horizon < 1:
             raise ValueError(f"the horizon must be a positive whole number, not {horizon!r}: set {wire.MAX_STEPS}")
         self._scene, self._horizon, self._steps, self._done = scene, horizon, 0, False
@@ -66,7 +68,13 @@ class Referee:
         if self._done:
             raise RuntimeError("the episode is over: reset first")
         several = wire.ACTIONS in request
-        actions = self._checked(request[wire.ACTIONS] if several else [request.get(wire.ACTION)])
+        actions: list[np.ndarray | commands.ArmCommand]
+        if not several and isinstance(canonical := request.get(wire.ACTION), dict):
+            if not self._simulator.arm_joints:
+                raise ValueError("this simulator takes no arm commands: send a vector in its own action space")
+            actions = [commands.parse(canonical, self._simulator.arm_joints)]
+        else:
+            actions = list(self._checked(request[wire.ACTIONS] if several else [request.get(wire.ACTION)]))
         frames = []
         for count, action in enumerate(actions, start=1):
             verdict = self._advance(action)
@@ -76,9 +84,10 @@ class Referee:
                 break
         return {wire.FRAMES: frames} if several else frames[0]
 
-    def _advance(self, action: np.ndarray) -> Message:
+    def _advance(self, action: np.ndarray | commands.ArmCommand) -> Message:
+        simulator = self._simulator
         try:
-            result = self._simulator.step(action)
+            result = simulator.step(action) if isinstance(action, np.ndarray) else simulator.command(action)
         except Exception:
             self._scene = None  # its state is unknown now, so only a reset may follow
             raise

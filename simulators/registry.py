@@ -1,12 +1,15 @@
 """The simulators that Rollyard knows, described without importing any of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from episodes.registry import Registry
+
+_BUILT_IN = ("metaworld", "libero", "kinder", "robosuite", "molmospaces", "gymnasium", "remote")
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Suite:
     tasks: tuple[str, ...]
     description: str = ""
     max_steps: int | None = None  # None keeps the simulator's own horizon
+    config: Mapping[str, Any] = field(default_factory=dict)  # where it differs from the defaults
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,22 @@ class SimulatorEntry:
     config: type[BaseModel]
     tasks: Mapping[str, str]  # name → instruction
     suites: Mapping[str, Suite] = field(default_factory=dict)
-    has_expert: bool = False
+    has_expert: bool | frozenset[str] = False  # for all tasks, or for these
     replay_config: Mapping[str, Any] = field(default_factory=dict)  # overrides for good-looking replays
+    description: str = ""
+    caveat: str = ""  # what has not been run for real
+    pins: Path | None = None  # every package of its own virtualenv; None runs it in Rollyard's
+    assets: str = ""  # a module that fetches them, run once in that virtualenv
+    task_benchmarks: bool = True  # each task is a built-in benchmark too
+    layout: str = "rollyard"  # the request keys that foreign policies for it expect
+    tasks_of: Callable[[Any], list[str]] | None = None  # where the config names the tasks, and `tasks` is empty
+    scenes_of: Callable[[Any], int] | None = None  # where a config has only its published scenes: how many
+    one_client: bool = False  # an outside server that a second worker would disturb
+
+    def has_expert_for(self, tasks: list[str]) -> bool:
+        return self.has_expert if isinstance(self.has_expert, bool) else self.has_expert.issuperset(tasks)
 
 
 simulators: Registry[SimulatorEntry] = Registry(
-    "simulator", "rollyard.simulators", {"metaworld": "simulators.metaworld.entry:ENTRY"}
+    "simulator", "rollyard.simulators", {name: f"simulators.{name}.entry:ENTRY" for name in _BUILT_IN}
 )

@@ -10,7 +10,7 @@ OK, ERROR = "ok", "error"
 SPEC, TOKEN, ACTION = "spec", "token", "action"
 OBS, META, ROBOT_META = "obs", "meta", "robot_meta"
 CONTROL_DT, DONE, SUCCESS = "control_dt", "done", "success"
-NAME = "name"  # of a task record
+NAME, HORIZON_SECONDS = "name", "task_horizon_sec"  # of a task record
 PROMPT = "task"  # in META: the instruction
 SIM_STATE = "sim_state"  # in OBS: privileged
 
@@ -32,3 +32,20 @@ MAX_STEPS, SUCCESS_RULE = "max_steps", "success_rule"
 TASK, SEED = "task", "seed"
 EVER, AT_END = "ever", "at_end"
 HORIZON = "horizon"  # in CONDITIONS, beside SUCCESS_RULE
+FIXED_START = "fixed_start"  # in a token: which of the benchmark's published starts to play, where it has any
+
+# An arm's canonical action, in place of a vector.
+ROBOT_COMMAND, TARGET_GRIP = "robot_command", "target_grip"
+TYPE, MODE = "type", "mode"
+CARTESIAN, CARTESIAN_DELTA, JOINT_POS, JOINT_VEL, HOLD = (
+    "cartesian",
+    "cartesian_delta",
+    "joint_pos",
+    "joint_vel",
+    "hold",
+)
+COMMAND_FIELDS = {CARTESIAN: "pose", CARTESIAN_DELTA: "delta", JOINT_POS: "q", JOINT_VEL: "dq", HOLD: None}
+NATIVE = "native"  # in configs, beside the command types: the benchmark's own action space
+
+# In an arm's OBS, beside JOINT_POS and JOINT_VEL.
+EEF_POS, EEF_QUAT, GRIP, ARM_ERROR = "eef_pos", "eef_quat", "grip", "arm_error"

@@ -16,6 +16,7 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   link          print a sign-in link
   token         print an API token
   serve_policy  serve a checkpoint
+  install       install a simulator on this host
   serve_sim     serve a simulator
   doctor        check this installation
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.http import QueryDict
 from pydantic import BaseModel
 
-from jobs import outputs
+from jobs import installations, outputs
 from jobs.models import Benchmark, Checkpoint, Dataset, Output
 from jobs.params import EXPERT, ZERO
 from policies.registry import presets
@@ -124,9 +124,8 @@ def suggestions(source: str) -> list[tuple[str, str]]:
     if source == "preset":
         return [(name, preset.description) for name, (_, preset) in presets().items()]
     if source == "benchmark":
-        benchmarks = sorted(
-            Benchmark.objects.filter(archived=False), key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name)
-        )
+        playable = Benchmark.objects.filter(archived=False, simulator__in=installations.usable())
+        benchmarks = sorted(playable, key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name))
         return [(benchmark.name, benchmark.description) for benchmark in benchmarks]
     kind = Output.DATASET if source == "dataset" else Output.CHECKPOINT
     archived = (Dataset if source == "dataset" else Checkpoint).objects.filter(archived=True).values("name")

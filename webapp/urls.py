@@ -20,6 +20,7 @@ from webapp.views import (
     problems,
     reports,
     runs,
+    simulators,
 )
 
 
@@ -74,6 +75,8 @@ urlpatterns = [
     path("checkpoints/<id:pk>/download", files.checkpoint_download, name="checkpoint_download"),
     path("benchmarks/", library.benchmark_list, name="benchmarks"),
     path("benchmarks/new/<str:simulator>/", library.define_benchmark, name="define_benchmark"),
+    path("simulators/", simulators.simulator_list, name="simulators"),
+    path("simulators/<str:simulator>/install/", simulators.install, name="install_simulator"),
     path("leaderboards/", leaderboards.matrix, name="leaderboards"),
     path("leaderboards/<id:pk>/", leaderboards.leaderboard_page, name="leaderboard"),
     path("compare/", compare.compare_page, name="compare"),

@@ -16,16 +16,28 @@ from jobs.claims import Claim
 from jobs.errors import ClaimLost, RunFailed
 from jobs.kinds.registry import run_kinds
 from jobs.models import Run
+from jobs.rollout.loop import TimeoutTooShort
 from jobs.rollout.servers import ServerFailed
 from policies.base import PolicyUnusable
 from policies.checkpoint import CheckpointError
 from policies.training import HostLost, TrainingError
 from simulators.client import SimulatorError, SimulatorLost
+from simulators.installation import InstallFailed
 
 logger = logging.getLogger(__name__)
 
 # These explain themselves; anything else is a crash, and its traceback goes to the log.
-_EXPLAINED = (RunFailed, PolicyUnusable, ServerFailed, SimulatorError, CheckpointError, RecordingError, TrainingError)
+_EXPLAINED = (
+    RunFailed,
+    InstallFailed,
+    TimeoutTooShort,
+    PolicyUnusable,
+    ServerFailed,
+    SimulatorError,
+    CheckpointError,
+    RecordingError,
+    TrainingError,
+)
 
 
 class Executor(ABC):

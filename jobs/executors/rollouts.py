@@ -25,6 +25,7 @@ from policies.base import Policy
 from policies.baselines import NoisyPolicy
 from simulators import wire
 from simulators.client import SimulatorLost
+from simulators.registry import simulators
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +41,9 @@ class RolloutExecutor(Executor):
         super().__init__(run, scratch)
         self._params, self._frame_stride, self._delay = params, frame_stride, delay
         self.benchmark = Benchmark.objects.get(runs=run)
-        self.policy_stage = PolicyStage(params, delay)
-        self.simulator_stage = SimulatorStage(self.benchmark.simulator, self.benchmark.config)
+        simulator = self.benchmark.simulator
+        self.policy_stage = PolicyStage(params, delay, simulators.get(simulator).layout)
+        self.simulator_stage = SimulatorStage(simulator, self.benchmark.config, params.simulator_timeout)
         self._introduced = False
         self._suite_conditions: dict[str, Any] = {}
 
@@ -66,7 +68,9 @@ class RolloutExecutor(Executor):
 
     def episode_plan(self, key: EpisodeKey) -> EpisodePlan:
         max_steps = self._params.max_steps or self.benchmark.max_steps
-        return EpisodePlan(key, max_steps, self.benchmark.success_rule, self._frame_stride)
+        return EpisodePlan(
+            key, max_steps, self.benchmark.success_rule, self._frame_stride, self._params.episode_timeout
+        )
 
     def execute(self, claim: Claim) -> None:
         key, folder = EpisodeKey.model_validate(claim.item.payload), self.scratch / claim.token

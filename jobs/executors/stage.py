@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from jobs import storage
+from jobs import installations, storage
 from jobs.errors import RunFailed
 from jobs.kinds.rollouts import RolloutParams
 from jobs.models import Checkpoint, Run
 from jobs.params import EXPERT, ZERO, is_url
-from jobs.rollout.servers import ServerProcess, start_env_server, start_policy_server
+from jobs.rollout.servers import ENV_SERVER, ServerProcess, start_env_server, start_policy_server
 from policies.base import Policy
 from policies.baselines import ExpertPolicy, ZeroPolicy
 from policies.serving.remote import NoGreeting, RemotePolicy
@@ -16,18 +16,23 @@ from simulators.registry import simulators
 
 
 class SimulatorStage:
-    """Starts the env server at once, and again after `close`."""
+    """Starts the env server at once, and again after `close`. A host that lacks the simulator installs it first."""
 
-    def __init__(self, simulator: str, config: dict[str, object]) -> None:
-        self._adapter, self._config = simulators.get(simulator).adapter, config
-        self._server: ServerProcess | None = start_env_server(self._adapter, config)
+    def __init__(self, simulator: str, config: dict[str, object], timeout: float = 300.0) -> None:
+        installation = installations.of(simulator)
+        installation.ensure()
+        self._start = partial(
+            start_env_server, simulators.get(simulator).adapter, config, installation.command(ENV_SERVER)
+        )
+        self._server: ServerProcess | None = self._start()
         self._client: EnvClient | None = None
+        self._timeout = timeout
 
     @property
     def client(self) -> EnvClient:
         if self._client is None:
-            self._server = self._server or start_env_server(self._adapter, self._config)
-            self._client = EnvClient(self._server.url)
+            self._server = self._server or self._start()
+            self._client = EnvClient(self._server.url, timeout=self._timeout)
         return self._client
 
     def close(self) -> None:
@@ -41,8 +46,8 @@ class SimulatorStage:
 class PolicyStage:
     """A checkpoint gets a policy server of its own, which is started again if it dies."""
 
-    def __init__(self, params: RolloutParams, delay: int) -> None:
-        self._params, self._delay = params, delay
+    def __init__(self, params: RolloutParams, delay: int, usual_layout: str) -> None:
+        self._params, self._delay, self._usual_layout = params, delay, usual_layout
         self._policy: Policy | None = None
         self.checkpoint: Checkpoint | None = None
         self._server: ServerProcess | None = None
@@ -61,12 +66,17 @@ class PolicyStage:
         return self._policy
 
     @property
-    def execution(self) -> dict[str, int]:
+    def execution(self) -> dict[str, int | str]:
         """The settings that make this a row of its own: those that differ from the policy's defaults."""
-        policy, execute = self.policy, self._params.execute
-        if not isinstance(policy, RemotePolicy) or execute is None:
+        policy, execute, layout = self.policy, self._params.execute, self._params.layout
+        if not isinstance(policy, RemotePolicy):
             return {}
-        return {} if policy.advertisement and policy.advertisement.execute == execute else {"execute": execute}
+        settings: dict[str, int | str] = {}
+        if execute and not (policy.advertisement and policy.advertisement.execute == execute):
+            settings["execute"] = execute
+        if layout and layout != self._usual_layout and not policy.advertisement:
+            settings["layout"] = layout
+        return settings
 
     def close(self) -> None:
         if self._server is not None:
@@ -80,7 +90,10 @@ class PolicyStage:
         if params.policy in (EXPERT, ZERO):
             return ExpertPolicy() if params.policy == EXPERT else ZeroPolicy()
         url = self._server.url if self._server else params.policy
-        connect = partial(RemotePolicy, url, execute=params.execute, delay=self._delay, timeout=params.timeout)
+        layout = params.layout or self._usual_layout
+        connect = partial(
+            RemotePolicy, url, execute=params.execute, delay=self._delay, timeout=params.timeout, layout=layout
+        )
         try:
             return connect()
         except NoGreeting:

@@ -38,7 +38,7 @@ def plan(params: CollectParams) -> Plan:
         needs=rollouts.policy_needs(benchmark, params),
         items=rollouts.episode_items(benchmark, "train", params),
         makes=[(Output.DATASET, name)],
-        fields={"benchmark": benchmark, "policy": params.policy, "split": "train"},
+        fields=rollouts.run_fields(benchmark, params.policy, "train"),
     )
 
 

@@ -60,7 +60,7 @@ def plan(params: EvaluateParams) -> Plan:
         params=params,
         needs=rollouts.policy_needs(benchmark, params, params.delay),
         items=rollouts.episode_items(benchmark, params.split, params),
-        fields={"benchmark": benchmark, "policy": policy, "split": params.split},
+        fields=rollouts.run_fields(benchmark, policy, params.split),
     )
 
 

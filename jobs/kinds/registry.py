@@ -37,7 +37,9 @@ run_kinds: Registry[RunKind] = Registry(
     "kind of run",
     "rollyard.run_kinds",
     {
-        **{name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate", "replay", "latents")},
+        **{
+            name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate", "replay", "latents", "install")
+        },
         **{name: f"jobs.kinds.{name}ing:KIND" for name in ("import", "export")},
     },
 )

@@ -18,15 +18,22 @@ from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, S
 logger = logging.getLogger(__name__)
 
 
+class TimeoutTooShort(ValueError):
+    """It would cut off episodes that the horizon allows."""
+
+
 @dataclass(frozen=True)
 class EpisodePlan:
     key: EpisodeKey
     max_steps: int | None = None  # None keeps the simulator's horizon
     success_rule: str = wire.EVER
     frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
+    timeout: float | None = None  # seconds on the clock
 
     def token(self) -> dict[str, Any]:
+        published = self.key.split == "test" and self.key.seed == 0
         return {
+            wire.FIXED_START: self.key.index if published else None,
             wire.TASK: self.key.task,
             wire.SEED: self.key.scene_seed(),
             wire.MAX_STEPS: self.max_steps,
@@ -45,6 +52,11 @@ def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path)
         start = env.reset(plan.token())
     except SimulatorError as error:
         return write_info(folder, info.model_copy(update={"outcome": "error", "error": str(error)}))
+    if plan.timeout and plan.timeout < (needed := start.conditions[wire.HORIZON] * start.specs.control_dt):
+        raise TimeoutTooShort(
+            f"episode_timeout is {plan.timeout:g} s, but the horizon of {start.conditions[wire.HORIZON]} steps "
+            f"lasts {needed:g} s in real time. Raise it, or lower max_steps."
+        )
     info.prompt, info.start_hash, info.conditions = start.prompt, start.start_hash, start.conditions
     rollout = _Rollout(env, policy, plan, start, Recorder(folder, start.specs))
     try:
@@ -81,6 +93,8 @@ class _Rollout:
             frame = self._env.observe(self._cameras_at(0, needs), expert=needs.expert_action)
             self.recorder.add_frames(frame.images)
             while not frame.done:
+                if self._plan.timeout and time.perf_counter() - self._began > self._plan.timeout:
+                    raise PolicyError(f"The episode took more than its {self._plan.timeout:g} s")
                 decision = session.act(self._observation(frame, needs))
                 needs = self._permitted(decision.needs)
                 frame = self._execute(decision, needs)

@@ -1,17 +1,23 @@
 """Starts env and policy servers as child processes. Each prints its address when it is ready."""
 
 import json
+import logging
 import os
 import select
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, cast
 
+logger = logging.getLogger(__name__)
+
+ENV_SERVER = "simulators.server"
 STARTUP_SECONDS = 300.0
+_NOTICE_SECONDS = 30.0
 
 # Workers already fill the cores, so a thread pool inside each server would only fight the others.
 # One thread also makes a CPU policy's arithmetic the same on every worker.
@@ -25,12 +31,12 @@ class ServerFailed(RuntimeError):
 class ServerProcess:
     """Starts at once and loads in the background; `url` waits for it."""
 
-    def __init__(self, title: str, arguments: Sequence[str]) -> None:
+    def __init__(self, title: str, command: Sequence[str]) -> None:
         self._title = title
         self._url: str | None = None
         self._last_lines: deque[str] = deque(maxlen=3)
         self._process = subprocess.Popen(
-            [sys.executable, "-m", *arguments],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -42,9 +48,13 @@ class ServerProcess:
     @property
     def url(self) -> str:
         output = cast(IO[bytes], self._process.stdout)
+        began = time.monotonic()
         while self._url is None:
-            if not select.select([output], [], [], STARTUP_SECONDS)[0]:
-                raise ServerFailed(f"The {self._title} is still not listening after {STARTUP_SECONDS:g} s.")
+            if not select.select([output], [], [], min(_NOTICE_SECONDS, STARTUP_SECONDS))[0]:
+                if (waited := time.monotonic() - began) >= STARTUP_SECONDS:
+                    raise ServerFailed(f"The {self._title} is alive, but not listening after {STARTUP_SECONDS:g} s.")
+                logger.info("The %s is still loading, after %.0f s", self._title, waited)
+                continue
             line = output.readline().decode(errors="replace")
             if not line:
                 status = self._process.wait()
@@ -82,9 +92,11 @@ class ServerProcess:
         return thread
 
 
-def start_env_server(adapter: str, config: Mapping[str, Any]) -> ServerProcess:
-    return ServerProcess("simulator", ["simulators.server", adapter, "--config", json.dumps(config)])
+def start_env_server(
+    adapter: str, config: Mapping[str, Any], server: Sequence[str] = (sys.executable, "-m", ENV_SERVER)
+) -> ServerProcess:
+    return ServerProcess("simulator", [*server, adapter, "--config", json.dumps(config)])
 
 
 def start_policy_server(checkpoint: Path) -> ServerProcess:
-    return ServerProcess("policy server", ["policies.serving.server", str(checkpoint)])
+    return ServerProcess("policy server", [sys.executable, "-m", "policies.serving.server", str(checkpoint)])

@@ -3,7 +3,7 @@
 import socket
 import struct
 import time
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from episodes.specs import Specs
 from policies.base import Chunk, Observation, Policy, PolicyError, PolicyUnusable, Session
 from policies.chunking import ChunkSession
 from policies.serving import openpi
+from policies.serving.layouts import LAYOUTS
 
 CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 64 * 2**20
@@ -28,14 +29,21 @@ class NoGreeting(PolicyUnusable):
 
 class RemotePolicy(Policy):
     def __init__(
-        self, url: str, *, execute: int | None = None, delay: int = 0, timeout: float = 120.0, known_alive: bool = False
+        self,
+        url: str,
+        *,
+        execute: int | None = None,
+        delay: int = 0,
+        timeout: float = 120.0,
+        known_alive: bool = False,
+        layout: str = "rollyard",
     ) -> None:
         """Connects at once. `timeout` is the seconds that one reply may take.
 
         OpenPI greets nobody while it infers, so a server that is `known_alive` gets as long for its greeting.
         """
         self.url, self._execute, self._delay, self._timeout = url, execute, delay, timeout
-        self._known_alive = known_alive
+        self._known_alive, self._layout = known_alive, layout
         self._socket: ClientConnection | None = None
         self.advertisement: openpi.Advertisement | None = None
         self._connected()
@@ -44,29 +52,36 @@ class RemotePolicy(Policy):
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         self._connected()
         if self.advertisement is None:
-            keys, execute = openpi.camera_keys(specs.camera_names), self._execute
-        else:
-            if problems := spec_mismatches(self.advertisement.specs, specs):
-                raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
-            keys, execute = self.advertisement.camera_keys, self._execute or self.advertisement.execute
+            return self._foreign_session(specs)
+        if problems := spec_mismatches(self.advertisement.specs, specs):
+            raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
+        keys = self.advertisement.camera_keys
 
         def plan(observation: Observation) -> Chunk:
-            request = self._request(observation, keys, key.noise_key(observation.step))
+            request: dict[str, Any] = {keys[camera]: pixels for camera, pixels in observation.images.items()}
+            request |= {openpi.STATE: observation.state, openpi.PROMPT: observation.prompt}
+            request[openpi.ROLLYARD] = {openpi.NOISE_KEY: key.noise_key(observation.step), openpi.LATENTS: True}
             return _checked_chunk(self._ask(request), specs.action.size)
 
-        return ChunkSession(plan, tuple(keys), execute, self._delay)
+        return ChunkSession(plan, tuple(keys), self._execute or self.advertisement.execute, self._delay)
 
     def close(self) -> None:
         if self._socket is not None:
             self._socket.close()
             self._socket = None
 
-    def _request(self, observation: Observation, keys: Mapping[str, str], noise_key: int) -> dict[str, Any]:
-        request: dict[str, Any] = {keys[camera]: pixels for camera, pixels in observation.images.items()}
-        request |= {openpi.STATE: observation.state, openpi.PROMPT: observation.prompt}
-        if self.advertisement is not None:
-            request[openpi.ROLLYARD] = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True}
-        return request
+    def _foreign_session(self, specs: Specs) -> Session:
+        layout = LAYOUTS[self._layout]
+        try:
+            cameras = tuple(layout.cameras(specs))
+        except ValueError as error:
+            raise PolicyUnusable(f"The layout '{self._layout}' needs {error}, which this benchmark lacks.") from error
+
+        def plan(observation: Observation) -> Chunk:
+            chunk = _checked_chunk(self._ask(layout.request(observation, cameras)), specs.action.size)
+            return replace(chunk, actions=layout.actions(chunk.actions))
+
+        return ChunkSession(plan, cameras, self._execute or layout.execute, self._delay)
 
     def _connected(self) -> ClientConnection:
         if self._socket is not None:

@@ -1,6 +1,5 @@
 """Meta-World behind the Simulator contract."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -11,6 +10,7 @@ import numpy as np
 from simulators import gl, wire
 from simulators.base import Scene, Simulator, Transition
 from simulators.metaworld.tasks import CAMERAS, INSTRUCTIONS
+from simulators.scenes import hash_of, task_and_seed
 
 gl.ensure_backend()
 
@@ -18,10 +18,11 @@ import mujoco  # noqa: E402
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS  # noqa: E402
 from metaworld.policies import ENV_POLICY_MAP  # noqa: E402
 
+from simulators.arm import integration_state  # noqa: E402
+
 _STATE_NAMES = ["hand_x", "hand_y", "hand_z", "gripper_opening"]
 _ACTION_NAMES = ["dx", "dy", "dz", "grip"]
 _MAX_REWARD = 10.0
-_INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
 # A reset moves goals and fixtures in the model, where the integration state does not see them.
 _PLACEMENTS = ("body_pos", "body_quat", "site_pos")
 
@@ -41,11 +42,7 @@ class MetaWorld(Simulator):
         return [{wire.NAME: name, wire.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
 
     def reset(self, token: dict[str, Any]) -> Scene:
-        task, seed = token.get(wire.TASK), token.get(wire.SEED)
-        if not isinstance(task, str) or task not in INSTRUCTIONS:
-            raise ValueError(f"Meta-World has no task {task!r}")
-        if type(seed) is not int or seed < 0:
-            raise ValueError(f"the seed must be a whole number from 0, not {seed!r}")
+        task, seed = task_and_seed(token, INSTRUCTIONS, "Meta-World")
         if task != self._task:
             self._build(task)
         env = self._env
@@ -121,14 +118,11 @@ class MetaWorld(Simulator):
         }
 
     def _integration_state(self) -> np.ndarray:
-        state = np.empty(mujoco.mj_stateSize(self._env.model, _INTEGRATION))
-        mujoco.mj_getState(self._env.model, self._env.data, state, _INTEGRATION)
-        return state
+        return integration_state(self._env.model, self._env.data)
 
     def _start_hash(self) -> str:
         placements = [getattr(self._env.model, name) for name in _PLACEMENTS]
-        parts = [self._integration_state(), np.asarray(self._env._target_pos, np.float64), *placements]
-        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:32]
+        return hash_of(self._integration_state(), np.asarray(self._env._target_pos, np.float64), *placements)
 
     def _goal_met_before_acting(self) -> bool:
         attributes = dict(vars(self._env))  # some rewards remember their first call

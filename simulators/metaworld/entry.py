@@ -35,6 +35,7 @@ ENTRY = SimulatorEntry(
         "mt10": Suite(MT10, "The ten tasks of Meta-World's MT10."),
         "mt50": Suite(tuple(INSTRUCTIONS), "All fifty Meta-World tasks."),
     },
+    description="Fifty tabletop tasks for a Sawyer arm, each with a scripted expert.",
     has_expert=True,
     replay_config={"resolution": 480, "quality": "high"},
 )

@@ -101,6 +101,7 @@ def test_the_latent_map_of_several_runs(page, loop):
 )
 def test_the_preflight_stops_a_planted_fault_and_names_it(page, loop, fault, cause):
     page.goto("/benchmarks/")
+    page.get_by_role("link", name="Define a benchmark").click()
     page.get_by_role("link", name="Define a Faulty benchmark").click()
     page.get_by_label("Name", exact=True).fill(f"reach, {fault}")
     page.get_by_label("reach").check()

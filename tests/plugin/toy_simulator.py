@@ -55,6 +55,9 @@ class Toy(Simulator):
 
     def step(self, action):
         self.steps += 1
+        if (mark := os.environ.get("TOY_HANGS_UNLESS")) and not Path(mark).exists():
+            Path(mark).touch()
+            time.sleep(3600)
         self.hand = self.hand + 0.1 * action
         if self.task == "slow":
             time.sleep(0.02)

@@ -45,8 +45,7 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_safe
 def benchmark_list(request: HttpRequest) -> HttpResponse:
-    context = {"list": BENCHMARKS.context(request.GET), "simulators": simulators.load_all()[0]}
-    return render(request, "library/benchmarks.html", context)
+    return render(request, "library/benchmarks.html", {"list": BENCHMARKS.context(request.GET)})
 
 
 @form_page
@@ -77,8 +76,8 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
     )
     sections = [
         rules.section(values, errors, "Name and rules"),
-        {"title": "What to solve", "basic": [tasks]},
-        view.section(config, errors, "What policies see"),
+        *([] if entry.tasks_of else [{"title": "What to solve", "basic": [tasks]}]),
+        view.section(config, errors, "What to solve" if entry.tasks_of else "What policies see"),
     ]
     context = {"simulator": entry.title, "sections": sections, "errors": errors}
     return render(request, "library/define_benchmark.html", context, status=422 if errors else 200)

@@ -1,13 +1,14 @@
 import json
 import os
-import sys
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from episodes.registry import UnknownName
+from jobs import installations
 from jobs.errors import BadParameters
 from jobs.params import validate
+from jobs.rollout.servers import ENV_SERVER
 from jobs.services import python_environment
 from simulators.registry import simulators
 from webapp.management.arguments import LOOPBACK, port
@@ -29,6 +30,8 @@ class Command(BaseCommand):
             config = validate(entry.config, options["config"])
         except (UnknownName, BadParameters) as error:
             raise CommandError(str(error), returncode=2) from error
+        if not (installation := installations.of(options["simulator"])).ready:
+            raise CommandError(f"{entry.title} is not installed here. Run: rollyard install {options['simulator']}")
         arguments = [entry.adapter, "--config", config.model_dump_json(), "--host", options["host"]]
-        command = [sys.executable, "-m", "simulators.server", *arguments, "--port", str(options["port"])]
-        os.execve(sys.executable, command, python_environment())
+        command = [*installation.command(ENV_SERVER), *arguments, "--port", str(options["port"])]
+        os.execve(command[0], command, python_environment())

@@ -1,0 +1,99 @@
+"""A Gymnasium environment behind the Simulator contract."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simulators import gl, scenes, wire
+from simulators.base import Scene, Simulator, Transition
+
+gl.ensure_backend()
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+import gymnasium  # noqa: E402
+from gymnasium import spaces  # noqa: E402
+
+_CAMERA = "render"
+
+
+class Gymnasium(Simulator):
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._config, options = config, json.loads(config["options"])
+        self._env = gymnasium.make(config["env_id"], render_mode="rgb_array", max_episode_steps=-1, **options)
+        registered = gymnasium.spec(self._env.spec.id)
+        self._own_horizon, self._name = registered.max_episode_steps, registered.id.replace("/", "-")
+        self._threshold = registered.reward_threshold if config["threshold"] is None else config["threshold"]
+        if config["success"] == "return" and self._threshold is None:
+            raise ValueError(f"{registered.id} registers no return threshold. Set one, or another meaning of success.")
+        if not isinstance(self._env.action_space, spaces.Box | spaces.Discrete):
+            raise ValueError(f"Only Box and Discrete actions can be played, not {self._env.action_space}.")
+
+    def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{wire.NAME: self._name, wire.PROMPT: self._name}]
+
+    def reset(self, token: dict[str, Any]) -> Scene:
+        _, seed = scenes.task_and_seed(token | {wire.TASK: self._name}, [self._name], "Gymnasium")
+        self._seen, _ = self._env.reset(seed=seed)
+        self._steps, self._return = 0, 0.0
+        # A registered threshold belongs to the registered length: cut short, a negative return would clear it.
+        own_rules = self._config["threshold"] is None and self._own_horizon
+        self._judged_at = own_rules or token.get(wire.MAX_STEPS) or self._own_horizon
+        frame, rate = self._env.render(), self._env.metadata.get("render_fps") or 10
+        rule = self._config["success"]
+        return Scene(
+            prompt=self._name,
+            specs={
+                "cameras": scenes.camera_specs({_CAMERA: frame.shape}),
+                "state": {"names": scenes.numbered("observation", len(self._state()))},
+                "action": self._action_spec(),
+                "control_dt": getattr(self._env.unwrapped, "dt", 1 / rate),
+            },
+            horizon=self._own_horizon,
+            start_hash=scenes.hash_of(self._state() if len(self._state()) else frame),
+            conditions={
+                "simulator": "gymnasium",
+                "simulator_version": gymnasium.__version__,
+                "options": json.dumps(json.loads(self._config["options"]), sort_keys=True),
+                "success": f"return of {self._threshold:g}" if rule == "return" else rule,
+            },
+        )
+
+    def step(self, action: np.ndarray) -> Transition:
+        space = self._env.action_space
+        if isinstance(space, spaces.Discrete):
+            native: Any = int(space.start + action.argmax())
+        else:
+            native = action.reshape(space.shape).astype(space.dtype)
+        self._seen, reward, terminated, truncated, info = self._env.step(native)
+        self._steps, self._return = self._steps + 1, self._return + float(reward)
+        if self._config["success"] == "return":
+            # Only at the end: where rewards are negative, every episode starts above the threshold.
+            goal_met = (terminated or truncated or self._steps == self._judged_at) and self._return >= self._threshold
+        elif self._config["success"] == "terminated":
+            goal_met = terminated
+        elif (goal_met := info.get("is_success", info.get("success"))) is None:
+            raise ValueError(f"The info of {self._name} has no is_success or success, only {list(info)}.")
+        return Transition(goal_met=bool(goal_met), reward=float(reward), terminated=bool(terminated or truncated))
+
+    def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
+        state, frames = self._state(), {name: np.ascontiguousarray(self._env.render()) for name in cameras}
+        return {wire.STATE: state.astype(np.float32), wire.SIM_STATE: np.r_[state, self._return], **frames}
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _state(self) -> np.ndarray:
+        """The observation, flattened, without its pictures."""
+        space, seen = self._env.observation_space, self._seen
+        parts = [(space[key], seen[key]) for key in space] if isinstance(space, spaces.Dict) else [(space, seen)]
+        vectors = [spaces.flatten(each, value) for each, value in parts if len(each.shape or ()) < 3]
+        return np.concatenate([np.zeros(0), *vectors])
+
+    def _action_spec(self) -> dict[str, Any]:
+        space = self._env.action_space
+        if isinstance(space, spaces.Discrete):
+            return scenes.bounded(scenes.numbered("choice", int(space.n)), np.zeros(space.n), np.ones(space.n))
+        return scenes.bounded(scenes.numbered("action", space.low.size), space.low, space.high)

@@ -1,0 +1,35 @@
+"""Any Gymnasium environment, as the registry sees it."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from episodes.specs import Frozen
+from simulators.registry import SimulatorEntry, Suite
+from simulators.settings import JsonMap
+
+
+class GymnasiumConfig(Frozen):
+    env_id: str = Field(
+        title="Environment id", description="Such as Pendulum-v1, or package:Name-v0.", pattern=r"^[\w.:/-]{1,200}$"
+    )
+    success: Literal["return", "terminated", "info"] = Field(
+        "return",
+        title="Success means",
+        description="The final return reaches the threshold; the episode terminates; or its info says is_success.",
+    )
+    threshold: float | None = Field(None, title="Return threshold", description="Leave empty for the registered one.")
+    options: JsonMap = Field("{}", title="Options", description="Arguments of gymnasium.make, as JSON.")
+
+
+ENTRY = SimulatorEntry(
+    title="Gymnasium",
+    adapter="simulators.gymnasium.adapter:Gymnasium",
+    config=GymnasiumConfig,
+    tasks={},
+    suites={"CartPole-v1": Suite(("CartPole-v1",), "Keep the pole upright.", config={"env_id": "CartPole-v1"})},
+    description="Any environment, by its id. Classic control and MuJoCo come with it.",
+    pins=Path(__file__).with_name("pins.txt"),
+    tasks_of=lambda config: [config.env_id.rpartition(":")[2].replace("/", "-")],
+)

@@ -1,0 +1,124 @@
+"""Builds a simulator's own virtualenv from its pins, and gives the command that runs our modules in it."""
+
+import hashlib
+import importlib.util
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from simulators.registry import SimulatorEntry
+
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[float], None]
+_PYTHON = "3.11"  # that the pins were resolved for
+_SERVER_PACKAGES = ("simulators", "episodes")
+_WIRE_PACKAGES = ("numpy", "msgpack", "websockets")
+
+
+class InstallFailed(RuntimeError):
+    pass
+
+
+class Installation:
+    """The folder's name holds a hash of the pins, so new pins never change what a running worker uses."""
+
+    def __init__(self, name: str, entry: SimulatorEntry, cache: Path) -> None:
+        self._entry = entry
+        lines = entry.pins.read_text("utf-8-sig").splitlines() if entry.pins else []
+        self.pins = [pin for line in lines if (pin := line.partition(" #")[0].strip()) and not pin.startswith("#")]
+        self.folder = cache / f"{name}-{hashlib.sha256(json.dumps(self.pins).encode()).hexdigest()[:10]}"
+        self._python = str(self.folder / "bin" / "python")
+
+    @property
+    def ready(self) -> bool:
+        return self._entry.pins is None or (self.folder / "ready").exists()
+
+    def command(self, module: str) -> list[str]:
+        if self._entry.pins is None:
+            return [sys.executable, "-m", module]
+        packages = {*_SERVER_PACKAGES, self._entry.adapter.partition(":")[0].partition(".")[0]}
+        lent = json.dumps({package: _parent_folder(package) for package in sorted(packages)})
+        return [self._python, "-I", str(Path(__file__).with_name("isolated.py")), lent, module]
+
+    def ensure(self, progress: Progress = lambda fraction: None) -> None:
+        """Whoever finds another process at it waits for that one. What an interrupted try left is built over."""
+        if self.ready:
+            return
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(f"{self.folder}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            logger.info("Another process is installing %s; waiting for it", self._entry.title)
+            lock.acquire()
+        try:
+            if not self.ready:
+                self._build(progress)
+        finally:
+            lock.release()
+
+    def _build(self, progress: Progress) -> None:
+        if not (self.folder / "packages").exists():  # so a failed download of assets keeps the packages
+            logger.info("Installing %s into %s", self._entry.title, self.folder)
+            self._run("Making the virtualenv", [_base_python(), "-m", "venv", "--clear", str(self.folder)])
+            self._install_packages(progress)
+            (self.folder / "packages").write_text("\n".join(self.pins))
+        progress(0.8)
+        if self._entry.assets:
+            logger.info("Fetching the assets of %s", self._entry.title)
+            self._run("Fetching the assets", self.command(self._entry.assets))
+        (self.folder / "ready").touch()
+
+    def _install_packages(self, progress: Progress) -> None:
+        named = {pin.partition("==")[0].lower() for pin in self.pins}
+        wanted, found = [*self.pins, *(name for name in _WIRE_PACKAGES if name not in named)], []
+
+        def count(line: str) -> None:
+            if line.startswith("Collecting"):
+                found.append(line)
+                progress(0.5 * min(1, len(found) / len(wanted)))
+
+        options = ["--no-deps", "--no-input", "--disable-pip-version-check", "--progress-bar", "off"]
+        self._run("Installing packages", [self._python, "-I", "-m", "pip", "install", *options, *wanted], count)
+
+    def _run(self, what: str, command: Sequence[str], heard: Callable[[str], None] = lambda line: None) -> None:
+        last_lines: deque[str] = deque(maxlen=3)
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+        ) as process:
+            for line in filter(None, map(str.rstrip, process.stdout or ())):
+                logger.info("%s", line)
+                last_lines.append(line)
+                heard(line)
+        if process.returncode:
+            raise InstallFailed("\n".join([f"{what} failed for {self._entry.title}.", *last_lines]))
+
+
+def _base_python() -> str:
+    if f"{sys.version_info.major}.{sys.version_info.minor}" == _PYTHON:
+        return sys.executable
+    if found := shutil.which(f"python{_PYTHON}"):
+        return found
+    raise InstallFailed(f"Simulators are pinned for Python {_PYTHON}. Put python{_PYTHON} on the worker's PATH.")
+
+
+def _parent_folder(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        raise InstallFailed(f"The package '{package}' cannot be found, or has no __init__.py.")
+    return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])

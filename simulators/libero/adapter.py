@@ -1,0 +1,65 @@
+"""LIBERO behind the Simulator contract."""
+
+import gc
+import os
+import sys
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from simulators import scenes, wire
+from simulators.base import Scene
+from simulators.libero.assets import package_folder
+from simulators.libero.starts import read_starts
+from simulators.libero.tasks import HORIZONS, TASKS
+from simulators.robosuite.panda import PandaSimulator
+
+_SETTLING_STEPS = 10  # objects start a little above the table
+_IDLE = np.array([0.0] * 6 + [-1.0])
+
+os.environ["LIBERO_CONFIG_PATH"] = os.path.join(sys.prefix, "libero")  # ~/.libero may point at another copy
+
+from libero.libero.envs import OffScreenRenderEnv  # noqa: E402
+
+
+class Libero(PandaSimulator):
+    _task: str | None = None
+    _wrapper: Any = None
+
+    def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
+        return [
+            {wire.NAME: name, wire.PROMPT: task.prompt, wire.HORIZON: HORIZONS[task.suite]}
+            for name, task in TASKS.items()
+        ]
+
+    def reset(self, token: dict[str, Any]) -> Scene:
+        """Beyond the official initial states, LIBERO's own sampler places the objects."""
+        name, seed = scenes.task_and_seed(token, TASKS, "LIBERO")
+        index, task = scenes.fixed_start(token), TASKS[name]
+        if name != self._task:
+            self._build(name)
+        self._make_current()
+        self._wrapper.seed(seed % 2**32)  # fixtures are placed by the seed, not by the initial state
+        seen = self._wrapper.reset()
+        if index is not None and index < len(self._starts):
+            seen = self._wrapper.set_init_state(self._starts[index])
+        for _ in range(_SETTLING_STEPS):
+            seen = self._env.step(_IDLE)[0]
+        conditions = {"simulator": "libero", "simulator_version": f"hf-libero {version('hf-libero')}"}
+        return self._begin(seen, task.prompt, HORIZONS[task.suite], conditions)
+
+    def _build(self, name: str) -> None:
+        self.close()
+        self._task, self._wrapper = None, None
+        gc.collect()
+        task, root = TASKS[name], package_folder()
+        self._wrapper = OffScreenRenderEnv(
+            bddl_file_name=str(root / "bddl_files" / task.folder / f"{task.file}.bddl"),
+            ignore_done=True,  # the server counts steps
+            **self._camera_options,
+        )
+        self._env = self._wrapper.env
+        size = len(self._wrapper.get_sim_state())
+        self._starts = read_starts(root / "init_files" / task.folder / f"{task.file}.pruned_init", size)
+        self._task = name

@@ -1,0 +1,28 @@
+"""LIBERO's tasks, named as `spatial-0`: the suite, and the task's number in LIBERO's own order."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+HORIZONS = {"spatial": 220, "object": 280, "goal": 300, "10": 520, "90": 400}  # those of OpenVLA and OpenPI
+
+
+class Task(NamedTuple):
+    suite: str
+    file: str  # without its ending
+
+    @property
+    def folder(self) -> str:
+        return f"libero_{self.suite}"
+
+    @property
+    def prompt(self) -> str:
+        return re.sub(r"^[A-Z_]+SCENE\d+_", "", self.file).replace("_", " ")
+
+
+TASKS = {
+    f"{suite}-{number}": Task(suite, file)
+    for suite, files in json.loads(Path(__file__).with_name("tasks.json").read_text()).items()
+    for number, file in enumerate(files)
+}

@@ -1,0 +1,124 @@
+"""Another env server behind the Simulator contract, so that ours can referee one that knows no horizon or specs."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
+
+from episodes import codec
+from simulators import commands, scenes, wire
+from simulators.base import Scene, Simulator, Transition
+from simulators.scenes import listed
+
+
+class Remote(Simulator):
+    """Holds one connection for its whole life: Positronic's server takes only one, and exits when it ends."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._config, self._control = config, config["control"]
+        try:
+            opening = connect(config["url"], max_size=None, compression=None, proxy=None, ping_interval=None)
+            self._socket = opening.__enter__()
+        except (OSError, WebSocketException) as error:
+            raise SystemExit(f"Cannot reach the env server at {config['url']}: {error}") from error
+        found = self._ask({wire.CMD: wire.TASKS, wire.SPEC: json.loads(config["spec"])})[wire.TASKS]
+        self._records = {record[wire.NAME]: record for record in found}
+        if unknown := [name for name in listed(config["tasks"]) if name not in self._records]:
+            some = ", ".join(list(self._records)[:20])
+            raise SystemExit(f"The env server at {config['url']} has no task '{unknown[0]}'. It has: {some}")
+        self._extended = False  # whether it knows Rollyard's extensions
+        self._seen: dict[str, Any] = {}
+
+    @property
+    def arm_joints(self) -> int:
+        return len(self._seen.get(wire.JOINT_POS, ()))
+
+    def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
+        return list(self._records.values())
+
+    def reset(self, token: dict[str, Any]) -> Scene:
+        task, seed = scenes.task_and_seed(token, self._records, "The env server")
+        # Many simulators seed NumPy's legacy generator, which takes 32 bits.
+        theirs = self._records[task] | token | {wire.SEED: seed % 2**32} | json.loads(self._config["token"])
+        reply = self._ask({wire.CMD: wire.RESET, wire.TOKEN: theirs, wire.RENDER: []})
+        meta, self._seen = reply[wire.META], reply[wire.OBS]
+        self._extended = wire.SPECS in meta
+        specs = dict(meta[wire.SPECS]) if self._extended else self._guessed_specs(reply[wire.CONTROL_DT])
+        if self._control != wire.NATIVE:
+            specs["action"] = commands.vector_spec(self._control, self.arm_joints)
+        elif not self._extended:
+            raise ValueError("The env server describes no action space. Choose one of the canonical commands.")
+        shown = {camera["name"]: camera for camera in specs["cameras"]}
+        specs["cameras"] = [shown[name] for name in self._present(listed(self._config["cameras"]) or shown, shown)]
+        if not self._extended or self._config["state"]:
+            keys = self._state_keys()
+            specs["state"] = {
+                "names": [name for key in keys for name in scenes.numbered(key, np.size(self._seen[key]))]
+            }
+        conditions, seconds = meta.get(wire.CONDITIONS, {}), self._records[task].get(wire.HORIZON_SECONDS)
+        start = [np.asarray(value) for _, value in sorted(self._seen.items())]
+        return Scene(
+            prompt=str(meta.get(wire.PROMPT, task)),
+            specs=specs,
+            horizon=conditions.get(wire.HORIZON) or (round(seconds / specs["control_dt"]) if seconds else None),
+            start_hash=meta.get(wire.START_HASH) or scenes.hash_of(*start),
+            conditions=(conditions or {"simulator": self._config["url"]}) | {"control": self._control},
+            goal_met=bool(reply.get(wire.GOAL_MET)),
+        )
+
+    def step(self, action: np.ndarray) -> Transition:
+        return (
+            self._send(action)
+            if self._control == wire.NATIVE
+            else self.command(commands.from_vector(self._control, action))
+        )
+
+    def command(self, command: commands.ArmCommand) -> Transition:
+        return self._send(command.on_the_wire())
+
+    def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
+        if cameras and self._extended:
+            self._seen = self._ask({wire.CMD: wire.OBSERVE, wire.RENDER: list(cameras)})[wire.OBS]
+        state = np.concatenate([np.ravel(self._seen[key]) for key in self._state_keys()]).astype(np.float32)
+        return {wire.STATE: state, **{key: self._seen[key] for key in (*cameras, wire.SIM_STATE) if key in self._seen}}
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _send(self, action: Any) -> Transition:
+        reply = self._ask({wire.CMD: wire.STEP, wire.ACTION: action, wire.RENDER: []})
+        self._seen, done = reply[wire.OBS], bool(reply[wire.DONE])
+        verdict = reply.get(wire.GOAL_MET, reply.get(wire.SUCCESS))
+        if verdict is None and done and not self._config["done_is_success"]:
+            raise ValueError("The env server ended the episode with no verdict. Does done mean success there?")
+        goal_met = done if verdict is None else bool(verdict)
+        return Transition(goal_met, reply.get(wire.REWARD, 0.0), terminated=done, score=reply.get(wire.SCORE))
+
+    def _guessed_specs(self, control_dt: float) -> dict[str, Any]:
+        pictures = {key: np.shape(value) for key, value in self._seen.items() if np.ndim(value) == 3}
+        return {"cameras": scenes.camera_specs(pictures), "control_dt": float(control_dt)}
+
+    def _state_keys(self) -> list[str]:
+        usual = [wire.STATE] if wire.STATE in self._seen else [wire.JOINT_POS, wire.GRIP]
+        if wire.SIM_STATE in (keys := listed(self._config["state"]) or usual):
+            raise ValueError(f"{wire.SIM_STATE} is privileged, and cannot be a policy's state")
+        return self._present(keys, self._seen)
+
+    @staticmethod
+    def _present(keys: Any, known: Any) -> list[str]:
+        if missing := [key for key in keys if key not in known]:
+            raise ValueError(f"The env server sends no '{missing[0]}', only {', '.join(known)}")
+        return list(keys)
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            self._socket.send(codec.encode(request))
+            reply = codec.decode(self._socket.recv())  # the worker's deadline ends this process if it hangs
+        except (OSError, WebSocketException) as error:
+            raise SystemExit(f"Lost the env server at {self._config['url']}: {error}") from error
+        if wire.ERROR in reply:
+            raise RuntimeError(f"The env server at {self._config['url']} says: {reply[wire.ERROR]}")
+        return reply

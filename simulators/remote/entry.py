@@ -1,0 +1,32 @@
+"""Anyone's env server, as the registry sees it."""
+
+from pydantic import Field
+
+from episodes.specs import Frozen
+from simulators.registry import SimulatorEntry
+from simulators.scenes import listed
+from simulators.settings import Control, JsonMap
+
+
+class RemoteConfig(Frozen):
+    url: str = Field(title="Address", description="Such as ws://host:8002.", pattern=r"^wss?://\S{1,500}$")
+    tasks: str = Field(title="Tasks", description="The server's names, with commas between them.", pattern=r"[^,\s]")
+    spec: JsonMap = Field("{}", title="Spec", description="What selects its tasks, as JSON.")
+    token: JsonMap = Field("{}", title="Token", description="Added to the task's record at each reset, as JSON.")
+    control: Control = "native"
+    state: str = Field("", title="State keys", description="Leave empty for state, or else joint_pos and grip.")
+    cameras: str = Field("", title="Camera keys", description="Leave empty for every picture.")
+    done_is_success: bool = Field(
+        False, title="Done means success", description="For a server that sends no verdict, as Positronic's LIBERO."
+    )
+
+
+ENTRY = SimulatorEntry(
+    title="Env server",
+    adapter="simulators.remote.adapter:Remote",
+    config=RemoteConfig,
+    tasks={},
+    description="Any simulator that is already served on the env wire, Positronic's included, by its ws:// address.",
+    tasks_of=lambda config: listed(config.tasks),
+    one_client=True,
+)

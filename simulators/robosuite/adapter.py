@@ -1,0 +1,29 @@
+"""robosuite's Panda tasks behind the Simulator contract."""
+
+import gc
+from importlib.metadata import version
+from typing import Any
+
+from simulators import wire
+from simulators.base import Scene
+from simulators.robosuite.panda import PandaSimulator
+from simulators.robosuite.tasks import HORIZON, INSTRUCTIONS
+from simulators.scenes import task_and_seed
+
+
+class Robosuite(PandaSimulator):
+    def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{wire.NAME: name, wire.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
+
+    def reset(self, token: dict[str, Any]) -> Scene:
+        import robosuite  # after the GL back end has been chosen
+
+        task, seed = task_and_seed(token, INSTRUCTIONS, "robosuite")
+        self.close()
+        gc.collect()  # an old GL context that is freed later takes the new one's objects with it
+        # Only a fresh environment repeats: the seed is an argument of its constructor.
+        self._env = robosuite.make(
+            task, robots="Panda", renderer="mujoco", seed=seed, ignore_done=True, **self._camera_options
+        )
+        conditions = {"simulator": "robosuite", "simulator_version": version("robosuite")}
+        return self._begin(self._env.reset(), INSTRUCTIONS[task], HORIZON, conditions)

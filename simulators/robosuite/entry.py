@@ -1,0 +1,24 @@
+"""robosuite as the registry sees it. Imports no physics."""
+
+from pathlib import Path
+
+from episodes.specs import Frozen
+from simulators.registry import SimulatorEntry
+from simulators.robosuite.tasks import INSTRUCTIONS
+from simulators.settings import Control, Resolution
+
+
+class PandaConfig(Frozen):
+    resolution: Resolution = 256
+    control: Control = "native"
+
+
+ENTRY = SimulatorEntry(
+    title="robosuite",
+    adapter="simulators.robosuite.adapter:Robosuite",
+    config=PandaConfig,
+    tasks=INSTRUCTIONS,
+    description="Lift and PickPlaceCan with a Panda arm.",
+    replay_config={"resolution": 480},
+    pins=Path(__file__).with_name("pins.txt"),
+)

@@ -1,0 +1,162 @@
+"""A Panda in a robosuite environment, 1.4 or 1.5: what the robosuite and LIBERO adapters share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from simulators import commands, gl, scenes, wire
+from simulators.base import Scene, Simulator, Transition
+
+gl.ensure_backend()
+
+import mujoco  # noqa: E402
+from robosuite.utils.binding_utils import MjSim  # noqa: E402
+from robosuite.utils.transform_utils import quat2axisangle  # noqa: E402
+
+from simulators.arm import Arm, integration_state, shortened  # noqa: E402
+
+CAMERAS = {"exterior": "agentview", "wrist": "robot0_eye_in_hand"}
+JOINTS = 7
+_STATE_NAMES = ["eef_x", "eef_y", "eef_z", "eef_rx", "eef_ry", "eef_rz", "finger_left", "finger_right"]
+_NATIVE_ACTION = {"names": ["dx", "dy", "dz", "drx", "dry", "drz", "gripper"], "low": [-1.0] * 7, "high": [1.0] * 7}
+_OPEN_METRES = 0.08
+# The joint servo of canonical commands, critically damped. It covers most of a small move within one control step.
+_STIFFNESS = 14_400.0  # 1/s²
+_FASTEST = 1.0  # rad/s; faster, and the motors could not brake in time
+# All that a picture depends on and a step can change.
+_POSES = ("xpos", "xmat", "xquat", *(f"{kind}_x{part}" for kind in ("geom", "site", "cam") for part in ("pos", "mat")))
+_LIGHTS, _COLOURS = ("light_xpos", "light_xdir"), ("site_rgba", "geom_rgba")
+
+_render_now = MjSim.render
+
+
+def _looks(sim: Any) -> list[np.ndarray]:
+    return [
+        *(getattr(sim.data._data, name) for name in (*_POSES, *_LIGHTS)),
+        *(getattr(sim.model._model, name) for name in _COLOURS),
+    ]
+
+
+def _render_later(sim: Any, width: int, height: int, *, camera_name: str, **_: Any) -> np.ndarray:
+    """robosuite renders within each step, just before its end. This notes that moment, to draw it only if asked."""
+    vars(sim).setdefault("moments", {})[camera_name] = [values.copy() for values in _looks(sim)]
+    return np.zeros((height, width, 3), np.uint8)
+
+
+MjSim.render = _render_later
+
+
+@contextmanager
+def _back_at(sim: Any, camera: str) -> Iterator[None]:
+    present = [values.copy() for values in _looks(sim)]
+    for values, then in zip(_looks(sim), sim.moments[camera], strict=True):
+        values[:] = then
+    try:
+        yield
+    finally:
+        for values, now in zip(_looks(sim), present, strict=True):
+            values[:] = now
+
+
+class PandaSimulator(Simulator):
+    """A subclass's `reset` prepares `self._env`, and returns `self._begin(…)`."""
+
+    _env: Any = None
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._side, self._control = config["resolution"], config["control"]
+        self._camera_options = {
+            "camera_names": list(CAMERAS.values()),
+            "camera_heights": self._side,
+            "camera_widths": self._side,
+        }
+
+    @property
+    def arm_joints(self) -> int:
+        return JOINTS
+
+    def step(self, action: np.ndarray) -> Transition:
+        if self._control != wire.NATIVE:
+            return self.command(commands.from_vector(self._control, action))
+        return self._advance(action.astype(np.float64))
+
+    def command(self, command: commands.ArmCommand) -> Transition:
+        """Lends the arm to a joint servo for one step, so that commands and native actions can be mixed."""
+        controller, target = self._controller, self._arm.target(command)
+        controller.run_controller = lambda: self._torques(target)
+        try:
+            return self._advance(np.r_[np.zeros(6), self._finger_action(command.grip)])
+        finally:
+            del controller.run_controller
+            controller.update(force=True)
+            controller.reset_goal()
+
+    def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
+        seen, fingers = self._seen, self._seen["robot0_gripper_qpos"]
+        state = np.r_[seen["robot0_eef_pos"], quat2axisangle(seen["robot0_eef_quat"].copy()), fingers]
+        return {
+            **self._arm.observation(grip=1 - (fingers[0] - fingers[1]) / _OPEN_METRES),
+            wire.STATE: state.astype(np.float32),
+            **{name: self._render(CAMERAS[name]) for name in cameras},
+        }
+
+    def close(self) -> None:
+        if self._env is not None:
+            self._make_current()  # or freeing this context's objects would free another's
+            self._env.close()
+            self._env = None
+
+    def _begin(self, seen: dict[str, Any], prompt: str, horizon: int, conditions: dict[str, Any]) -> Scene:
+        sim, robot = self._env.sim, self._env.robots[0]
+        model, data = sim.model._model, sim.data._data
+        one_five = hasattr(robot, "part_controllers")
+        self._controller = robot.part_controllers["right"] if one_five else robot.controller
+        self._gripper = robot.gripper["right"] if one_five else robot.gripper
+        site = model.site(self._gripper.important_sites["grip_site"]).id
+        self._arm = Arm(model, data, robot._ref_joint_indexes, site, model.body("robot0_link0").id)
+        self._seen = seen
+        native = self._control == wire.NATIVE
+        return Scene(
+            prompt=prompt,
+            specs={
+                "cameras": scenes.camera_specs(dict.fromkeys(CAMERAS, (self._side, self._side))),
+                "state": {"names": _STATE_NAMES},
+                "action": _NATIVE_ACTION if native else commands.vector_spec(self._control, JOINTS),
+                "control_dt": self._env.control_timestep,
+            },
+            horizon=horizon,
+            start_hash=scenes.hash_of(integration_state(model, data), model.body_pos, model.body_quat, model.geom_size),
+            conditions={
+                **conditions,
+                "physics_version": f"MuJoCo {mujoco.__version__}, robosuite {version('robosuite')}",
+                "control": self._control,
+            },
+            goal_met=bool(self._env._check_success()),
+        )
+
+    def _advance(self, action: np.ndarray) -> Transition:
+        self._seen, reward, _, _ = self._env.step(action)
+        return Transition(goal_met=bool(self._env._check_success()), reward=float(reward))
+
+    def _torques(self, target: np.ndarray) -> np.ndarray:
+        controller, damping = self._controller, 2 * np.sqrt(_STIFFNESS)
+        controller.update(force=True)
+        speed = shortened((target - controller.joint_pos) * _STIFFNESS / damping, _FASTEST)
+        return controller.mass_matrix @ (damping * (speed - controller.joint_vel)) + controller.torque_compensation
+
+    def _finger_action(self, grip: float) -> float:
+        """robosuite's gripper action is only a direction, in which the fingers' target creeps. This sets the target."""
+        self._gripper.current_action = np.array([-1.0, 1.0]) * (2 * grip - 1)
+        return 0.0
+
+    def _make_current(self) -> None:
+        self._env.sim._render_context_offscreen.gl_ctx.make_current()
+
+    def _render(self, camera: str) -> np.ndarray:
+        self._make_current()
+        with _back_at(self._env.sim, camera):
+            pixels = _render_now(self._env.sim, self._side, self._side, camera_name=camera)
+        return np.ascontiguousarray(pixels[::-1])  # OpenGL's rows run upwards

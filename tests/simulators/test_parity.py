@@ -1,0 +1,116 @@
+"""A pinned episode, played natively and through both wires. Rerun these whenever a pin changes.
+
+The native scripts render every step and share no code with the adapters. Rollyard renders once per chunk.
+"""
+
+import json
+import os
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from episodes.keys import EpisodeKey
+from episodes.recording import Recording
+from jobs.rollout.loop import EpisodePlan, run_episode
+from policies.serving.remote import RemotePolicy
+from simulators.client import EnvClient
+from simulators.registry import simulators
+from tests.helpers import foreign_server
+from tests.simulators.serving import installed, run_script, served
+
+pytestmark = pytest.mark.slow
+
+
+def wandering(size, reach=1.0, chunks=3):
+    return np.random.default_rng(0).uniform(-reach, reach, (chunks, 10, size)).astype(np.float32)
+
+
+def assert_parity(tmp_path, simulator, task, config, chunks, steps, **pinned):
+    """Returns the verdict. `chunks` may be a function of the env and the token."""
+    key, requests = EpisodeKey(task=task, split="test", seed=0, index=3), []
+    plan = EpisodePlan(key, steps)
+
+    def answer(request):
+        nested = request.pop("observation", {})
+        assert request.pop("batch_size", "absent") == (None if nested else "absent")
+        requests.append(request | {f"observation.{name}": value for name, value in nested.items()})
+        return {"actions": chunks[len(requests) - 1]}
+
+    with served(simulator, **config) as url, closing(EnvClient(url, timeout=300)) as env:
+        chunks = chunks(env, plan.token()) if callable(chunks) else chunks
+        with (
+            foreign_server(answer) as (address, _),
+            closing(RemotePolicy(address, layout=simulators.get(simulator).layout)) as policy,
+        ):
+            info = run_episode(env, policy, plan, tmp_path / "ours")
+    assert not info.error
+
+    np.save(tmp_path / "chunks.npy", chunks)
+    episode = json.dumps({"task": task, "seed": key.scene_seed(), "index": key.index, "steps": steps, **pinned})
+    run_script(
+        installed(simulator).folder / "bin/python",
+        f"native/on_{simulator}.py",
+        *(tmp_path / "chunks.npy", tmp_path / "native.npz", episode),
+        PYTHONPATH=str(Path(__file__).parent / "native"),
+        LIBERO_CONFIG_PATH=str(tmp_path),
+    )
+    native = dict(np.load(tmp_path / "native.npz"))
+    assert_array_equal(Recording(tmp_path / "ours").column("sim_state"), native.pop("physics"))
+    assert (info.outcome == "success") == native.pop("won")
+    ours = {f"{number}:{name}": value for number, request in enumerate(requests) for name, value in request.items()}
+    assert (set(ours), len(requests) > 1) == (set(native), True)
+    for name, value in ours.items():
+        assert_array_equal(value, native[name], name)
+    return info.outcome
+
+
+def expert_chunks(env, token):
+    size, actions = env.reset(token).specs.action.size, []
+    frame = env.observe([], expert=True)
+    while not frame.done:
+        actions.append(frame.expert_action / (4 if size == 11 else 1))  # slowly enough for a second chunk
+        (frame,) = env.step(actions[-1][None], expert=True)
+    padded = np.pad(actions, ((0, -len(actions) % 8), (0, 0)))
+    return np.pad(padded.reshape(-1, 8, size), ((0, 0), (0, 2), (0, 0)))
+
+
+def test_libero(tmp_path):
+    file = "libero_spatial/pick_up_the_black_bowl_on_the_ramekin_and_place_it_on_the_plate"
+    assert assert_parity(tmp_path, "libero", "spatial-5", {}, wandering(7), 12, file=file) == "failure"
+
+
+def test_robosuite_through_to_a_lifted_cube(tmp_path):
+    def lifting(env, token):
+        cube = env.reset(token).frame.sim_state[10:13]  # after the time, seven joints and two fingers
+        frame, actions = env.observe([]), []
+        for height, gripper, steps in ((0.08, -1, 15), (-0.005, -1, 15), (-0.005, 1, 10), (0.2, 1, 20)):
+            for _ in range(steps):
+                move = np.clip(20 * (cube + np.array([0, 0, height]) - frame.state[:3]), -1, 1)
+                actions.append(np.float32([*move, 0, 0, 0, gripper]))
+                frame = frame if frame.done else env.step(actions[-1][None])[0]
+        return np.reshape(actions, (-1, 10, 7))
+
+    assert assert_parity(tmp_path, "robosuite", "Lift", {"resolution": 96}, lifting, 60) == "success"
+
+
+@pytest.mark.parametrize(
+    ("task", "prompt"), [("Motion2D-p2", "move to the target region"), ("BaseMotion3D", "drive to the target")]
+)
+def test_kinder(tmp_path, task, prompt):
+    assert assert_parity(tmp_path, "kinder", task, {"overview": True}, expert_chunks, 200, prompt=prompt) == "success"
+
+
+@pytest.mark.parametrize(("threshold", "outcome"), [(11, "success"), (475, "failure")])
+def test_gymnasium(tmp_path, threshold, outcome):
+    config, chunks = {"env_id": "CartPole-v1", "threshold": threshold}, np.tile(np.eye(2, dtype="f"), (10, 5, 1))
+    assert assert_parity(tmp_path, "gymnasium", "CartPole-v1", config, chunks, 100, threshold=threshold) == outcome
+
+
+@pytest.mark.skipif("ROLLYARD_MOLMO_BENCHMARK" not in os.environ, reason="needs MolmoSpaces' scenes and a benchmark")
+def test_molmospaces(tmp_path):
+    folder = os.environ["ROLLYARD_MOLMO_BENCHMARK"]
+    chunks = np.float32([0, -0.6, 0, -2.4, 0, 1.8, 0.2, 0.5]) + wandering(8, 0.05)
+    assert_parity(tmp_path, "molmospaces", "episodes", {"folder": folder}, chunks, 20, folder=folder)

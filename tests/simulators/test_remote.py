@@ -1,0 +1,124 @@
+"""Benchmarks on somebody else's env server, and Positronic's client on ours."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import positronic
+import pytest
+from positronic.simulator.env_server import protocol
+from positronic.simulator.env_server.client import EnvConnection
+
+from jobs import benchmarks, claims
+from jobs.launching import launch
+from tests.helpers import closed_port, constant, foreign_server, run_now, wait_until
+from tests.peers.environments import python_of
+from tests.simulators.serving import served
+
+SLIDER = {"tasks": "slide", "spec": '{"room": "lab"}', "token": '{"lights": "on"}', "control": "joint_vel"}
+
+
+@contextmanager
+def listening(*command, **settings):
+    port = closed_port()
+
+    def is_open():
+        assert server.poll() is None
+        with socket.socket() as probe:  # a websocket would use up the server's one slot
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([*map(str, command), str(port)], env=os.environ | settings) as server:
+        try:
+            wait_until(is_open, 200)
+            yield f"ws://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def slider():
+    return listening(sys.executable, Path(__file__).with_name("positronic_slider.py"))
+
+
+def test_we_evaluate_against_positronics_server(home):
+    with slider() as url, foreign_server(constant([0.1, 1], 4)) as (policy, requests):
+        benchmarks.define("remote", {"name": "theirs"}, {"url": url, **SLIDER})
+        run = run_now("evaluate", benchmark="theirs", policy=policy, episodes=3)
+    assert (run.error, run.result["successes"], run.fingerprint["horizon"]) == ("", 3, 10)
+    assert [each.steps for each in run.episodes.all()] == [5] * 3
+    assert len({each.start_hash for each in run.episodes.all()}) == 3
+    assert set(requests[1]) == {"observation/image", "observation/state", "prompt"}
+    joint, grip = requests[1]["observation/state"]
+    assert (joint - requests[0]["observation/state"][0], grip) == (pytest.approx(0.4), 1)
+    assert requests[1]["observation/image"][0, 0, 0] == int(100 * joint)
+
+
+def test_we_evaluate_against_one_of_our_own_servers(home):
+    with served("toy") as url:
+        benchmarks.define("remote", {"name": "far"}, {"url": url, "tasks": "goal-at-20, never"})
+        run = run_now("evaluate", benchmark="far", policy="zero", episodes=1)
+    assert sorted(run.episodes.values_list("task", "outcome", "steps")) == [
+        ("goal-at-20", "success", 20),
+        ("never", "failure", 20),
+    ]
+
+
+def test_a_wrong_address_or_task_fails_the_run_by_name(home):
+    nobody = f"ws://127.0.0.1:{closed_port()}"
+    with slider() as url:
+        for name, config, cause in (
+            ("nobody", {"url": nobody}, f"Cannot reach the env server at {nobody}"),
+            ("typo", {"url": url, "tasks": "slid"}, "has no task 'slid'. It has: slide"),
+        ):
+            benchmarks.define("remote", {"name": name}, SLIDER | config)
+            assert cause in run_now("evaluate", benchmark=name, policy="zero", episodes=1).error
+
+
+def test_only_one_worker_at_a_time_gets_an_outside_server(home):
+    benchmarks.define("remote", {"name": "theirs"}, {"url": f"ws://127.0.0.1:{closed_port()}", **SLIDER})
+    for benchmark, shared in (("theirs", False), ("toy/point", True)):
+        run = launch("evaluate", {"benchmark": benchmark, "policy": "zero", "episodes": 3}, inline=True)
+        assert [bool(claims.claim_next(run.pk, worker)) for worker in ("first", "second")] == [True, shared]
+
+
+@pytest.mark.slow
+def test_we_evaluate_against_positronics_libero_server(home, tmp_path):
+    folder, task = Path(positronic.__path__[0], "simulator"), "put_the_bowl_on_the_plate"
+    command = [python_of("libero-bundled"), folder / "libero/env.py", "--host", "127.0.0.1", "--port"]
+    with (
+        listening(*command, PYTHONPATH=str(folder / "env_server"), LIBERO_CONFIG_PATH=str(tmp_path)) as url,
+        foreign_server(constant([0, 0, 0.02, 0, 0, 0, 1], 5)) as (policy, requests),
+    ):
+        config = {
+            "url": url,
+            "tasks": task,
+            "spec": json.dumps({"suite": "libero_goal"}),
+            "token": json.dumps({"camera_resolution": 64, "control_mode": "ee"}),
+            "control": "cartesian_delta",
+            "state": "eef_pos, grip",
+            "done_is_success": True,
+        }
+        benchmarks.define("remote", {"name": "theirs", "max_steps": 11}, config)
+        run = run_now("evaluate", benchmark="theirs", policy=policy, episodes=2)
+    assert (run.error, run.result["failures"], requests[0]["prompt"]) == ("", 2, "put the bowl on the plate")
+    moved = requests[2]["observation/state"] - requests[0]["observation/state"]
+    assert (moved[2] > 0.02, np.abs(moved[:2]).max() < 0.01, moved[3] > 0.5) == (True, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("simulator", "task"), [("robosuite", "Lift"), ("libero", "goal-0")])
+def test_positronics_client_drives_our_arm(simulator, task):
+    with served(simulator, resolution=32) as url:
+        host, port = url.removeprefix("ws://").split(":")
+        with closing(EnvConnection(host, int(port), connect_deadline=5)) as env:
+            target = env.reset({"task": task, "seed": 0})["obs"][protocol.OBS_JOINT_POS] - np.eye(7)[0] * 0.2
+            command = {protocol.COMMAND_TYPE: protocol.JOINT_POS, protocol.COMMAND_JOINT_POS: target}
+            *_, last = [env.step(protocol.single_arm_action(command, 1.0)) for _ in range(10)]
+            with pytest.raises(RuntimeError, match="unknown command type 'wave'"):
+                env.step(protocol.single_arm_action({"type": "wave"}, 0.0))
+    np.testing.assert_allclose(last["obs"][protocol.OBS_JOINT_POS], target, atol=2e-3)
+    assert (last["obs"][protocol.OBS_GRIP] > 0.9, last["obs"]["wrist"].shape) == (True, (32, 32, 3))

@@ -1,0 +1,28 @@
+import logging
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from episodes.registry import UnknownName
+from jobs import installations
+from simulators import installation
+
+
+class Command(BaseCommand):
+    help = "Builds a simulator's virtualenv on this host, and fetches its assets."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("simulator")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        installation.logger.addHandler(logging.StreamHandler())
+        installation.logger.setLevel(logging.INFO)
+        installation.logger.propagate = False
+        try:
+            installations.of(options["simulator"]).ensure()
+        except UnknownName as error:
+            raise CommandError(str(error), returncode=2) from error
+        except installation.InstallFailed as error:
+            raise CommandError(str(error)) from error
+        self.stdout.write(f"{options['simulator']} is ready.")
