@@ -81,6 +81,8 @@ def main() -> None:
         for name, title in (("training", "Train short"), ("preflight", f"Evaluate reacher on {FLIPPED}")):
             page.goto(f"/runs/{runs[title]}/")
             save(page, name)
+        page.goto("/simulators/")
+        save(page, "simulators", 640)
         page.goto("/datasets/")
         page.get_by_role("link", name="demo-data").click()
         save(page, "dataset", 1000)

@@ -83,7 +83,7 @@ class Installation:
         wanted, found = [*self.pins, *(name for name in _WIRE_PACKAGES if name not in named)], []
 
         def count(line: str) -> None:
-            if line.startswith("Collecting"):
+            if line.startswith(("Collecting", "Processing")):
                 found.append(line)
                 progress(0.5 * min(1, len(found) / len(wanted)))
 

@@ -1,6 +1,7 @@
 """Settings that several simulators' configs share."""
 
 import json
+import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -12,8 +13,23 @@ Control = Annotated[
 ]
 
 
+def matching(pattern: str, expected: str) -> AfterValidator:
+    """Refuses in words, where `Field(pattern=…)` would show the pattern."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"This must be {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
 def _json_map(text: str) -> str:
-    if not isinstance(json.loads(text), dict):
+    try:
+        parsed = json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"This is not JSON: {error}") from error
+    if not isinstance(parsed, dict):
         raise ValueError('This must be a JSON map, such as {"name": 1}')
     return text
 

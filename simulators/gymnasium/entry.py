@@ -1,18 +1,18 @@
 """Any Gymnasium environment, as the registry sees it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from episodes.specs import Frozen
 from simulators.registry import SimulatorEntry, Suite
-from simulators.settings import JsonMap
+from simulators.settings import JsonMap, matching
 
 
 class GymnasiumConfig(Frozen):
-    env_id: str = Field(
-        title="Environment id", description="Such as Pendulum-v1, or package:Name-v0.", pattern=r"^[\w.:/-]{1,200}$"
+    env_id: Annotated[str, matching(r"([\w.]+:)?[\w./-]{1,100}", "an id such as Pendulum-v1")] = Field(
+        title="Environment id", description="Such as Pendulum-v1, or package:Name-v0."
     )
     success: Literal["return", "terminated", "info"] = Field(
         "return",

@@ -1,16 +1,22 @@
 """Anyone's env server, as the registry sees it."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from episodes.specs import Frozen
 from simulators.registry import SimulatorEntry
 from simulators.scenes import listed
-from simulators.settings import Control, JsonMap
+from simulators.settings import Control, JsonMap, matching
 
 
 class RemoteConfig(Frozen):
-    url: str = Field(title="Address", description="Such as ws://host:8002.", pattern=r"^wss?://\S{1,500}$")
-    tasks: str = Field(title="Tasks", description="The server's names, with commas between them.", pattern=r"[^,\s]")
+    url: Annotated[str, matching(r"wss?://\S{1,500}", "a ws:// or wss:// address")] = Field(
+        title="Address", description="Such as ws://host:8002."
+    )
+    tasks: Annotated[str, matching(r".*[^,\s].*", "at least one name")] = Field(
+        title="Tasks", description="The server's names, with commas between them."
+    )
     spec: JsonMap = Field("{}", title="Spec", description="What selects its tasks, as JSON.")
     token: JsonMap = Field("{}", title="Token", description="Added to the task's record at each reset, as JSON.")
     control: Control = "native"

@@ -114,3 +114,16 @@ def test_molmospaces(tmp_path):
     folder = os.environ["ROLLYARD_MOLMO_BENCHMARK"]
     chunks = np.float32([0, -0.6, 0, -2.4, 0, 1.8, 0.2, 0.5]) + wandering(8, 0.05)
     assert_parity(tmp_path, "molmospaces", "episodes", {"folder": folder}, chunks, 20, folder=folder)
+
+
+@pytest.mark.parametrize("task", [*(f"Motion2D-p{walls}" for walls in range(6)), "BaseMotion3D"])
+def test_kinders_experts_solve_their_tasks(task):
+    wins, limit = 0, simulators.get("kinder").suites[task].max_steps
+    with served("kinder") as url, closing(EnvClient(url)) as env:
+        for seed in range(20):
+            env.reset({"task": task, "seed": seed, "max_steps": limit})
+            frame = env.observe([], expert=True)
+            while not frame.done:
+                (frame,) = env.step(frame.expert_action[None], expert=True)
+            wins += frame.success
+    assert wins >= 19

@@ -25,7 +25,9 @@ SLIDER = {"tasks": "slide", "spec": '{"room": "lab"}', "token": '{"lights": "on"
 
 @contextmanager
 def listening(*command, **settings):
-    port = closed_port()
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
 
     def is_open():
         assert server.poll() is None
@@ -68,8 +70,8 @@ def test_we_evaluate_against_one_of_our_own_servers(home):
 
 
 def test_a_wrong_address_or_task_fails_the_run_by_name(home):
-    nobody = f"ws://127.0.0.1:{closed_port()}"
-    with slider() as url:
+    with slider() as url, closed_port() as port:
+        nobody = f"ws://127.0.0.1:{port}"
         for name, config, cause in (
             ("nobody", {"url": nobody}, f"Cannot reach the env server at {nobody}"),
             ("typo", {"url": url, "tasks": "slid"}, "has no task 'slid'. It has: slide"),
@@ -79,7 +81,7 @@ def test_a_wrong_address_or_task_fails_the_run_by_name(home):
 
 
 def test_only_one_worker_at_a_time_gets_an_outside_server(home):
-    benchmarks.define("remote", {"name": "theirs"}, {"url": f"ws://127.0.0.1:{closed_port()}", **SLIDER})
+    benchmarks.define("remote", {"name": "theirs"}, {"url": "ws://never.invalid", **SLIDER})
     for benchmark, shared in (("theirs", False), ("toy/point", True)):
         run = launch("evaluate", {"benchmark": benchmark, "policy": "zero", "episodes": 3}, inline=True)
         assert [bool(claims.claim_next(run.pk, worker)) for worker in ("first", "second")] == [True, shared]
