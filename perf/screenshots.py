@@ -64,7 +64,7 @@ def save_results(page: Page, runs: dict[str, int]) -> None:
     page.get_by_role("button", name="Report").click()
     page.get_by_label("Name").fill("Demo against its baselines")
     page.get_by_role("button", name="Save the report").click()
-    save(page, "report", 560)
+    save(page, "report", 640)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from django.db.models import BooleanField, Count, ExpressionWrapper, Q
 
+from jobs import installations
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run
 from webapp.listing import Filter, Listing, choices, distinct
 
@@ -60,10 +61,11 @@ BENCHMARKS = Listing(
     lambda: Benchmark.objects.annotate(
         evaluations=Count("runs", filter=Q(runs__kind="evaluate", runs__archived=False)),
         single_task=ExpressionWrapper(Q(tasks__1__isnull=True), BooleanField()),
+        absent=ExpressionWrapper(~Q(simulator__in=installations.usable()), BooleanField()),
     ),
     search=("name", "description"),
     sorts={"name": "name", "evaluations": "evaluations"},
-    default_order=("-evaluations", "built_in", "single_task", "name"),
+    default_order=("-evaluations", "built_in", "absent", "single_task", "name"),
     filters=(
         Filter("simulator", "Simulator", "simulator", distinct("simulator")),
         Filter("metric", "Metric", "metric", distinct("metric")),

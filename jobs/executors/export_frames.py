@@ -11,12 +11,12 @@ import numpy as np
 from episodes.formats.exporting import Frames, recorded_frames, sparse_cameras
 from episodes.recording import EpisodeInfo, Recording
 from episodes.specs import CameraSpec
+from jobs import installations
 from jobs.errors import RunFailed
 from jobs.executors.stage import SimulatorStage
 from jobs.models import Benchmark
 from jobs.rollout.replay import ReplayDiverged, replay_frames
 from simulators.client import EnvClient, SimulatorError
-from simulators.registry import simulators
 
 logger = logging.getLogger(__name__)
 
@@ -100,14 +100,14 @@ class FrameSource:
         benchmark = origin.benchmark or self._stand_in(info)
         if benchmark is None:
             raise self._refusal(origin, info, "It was played elsewhere, and no benchmark here has its cameras.")
-        if benchmark.simulator not in simulators.load_all()[0]:
+        if benchmark.simulator not in installations.usable():
             raise self._refusal(origin, info, f"The simulator '{benchmark.simulator}' is not installed.")
         return benchmark
 
     def _stand_in(self, info: EpisodeInfo) -> Benchmark | None:
         """For an imported download, which names its simulator but not that simulator's settings."""
         simulator, key = info.conditions.get("simulator"), repr(info.conditions)
-        if key not in self._stand_ins and simulator in simulators.load_all()[0]:
+        if key not in self._stand_ins and simulator in installations.usable():
             distinct = {repr(each.config): each for each in Benchmark.objects.filter(simulator=simulator)}
             for benchmark in distinct.values():
                 start = self._env(benchmark).reset(info.reset_token or {})

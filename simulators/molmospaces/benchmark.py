@@ -56,7 +56,7 @@ def horizon(episodes: list[Episode]) -> int | None:
     if first is None or any(other != first for other in others):
         return None
     if type(first) not in (int, float) or not math.isfinite(first) or round(first * 1000 / STEP_MS) < 1:
-        raise ValueError(f"{wire.HORIZON_SECONDS} must be finite and last at least a step, not {first!r}")
+        raise ValueError(f"{wire.HORIZON_SECONDS} must be a finite number that lasts at least a step, not {first!r}")
     return round(first * 1000 / STEP_MS)
 
 

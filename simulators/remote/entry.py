@@ -28,7 +28,7 @@ class RemoteConfig(Frozen):
 
 
 ENTRY = SimulatorEntry(
-    title="Env server",
+    title="Remote server",
     adapter="simulators.remote.adapter:Remote",
     config=RemoteConfig,
     tasks={},

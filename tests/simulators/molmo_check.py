@@ -15,6 +15,14 @@ def refuse(*arguments):
 
 socket.socket.connect = socket.getaddrinfo = refuse
 
+from molmo_spaces import molmo_spaces_constants  # noqa: E402
+
+# One import downloads the assets, and reads two lists of textures from them.
+molmo_spaces_constants.get_resource_manager = lambda: None
+(textures := molmo_spaces_constants.ASSETS_DIR / "objects/thor").mkdir(parents=True, exist_ok=True)
+for name in ("material-database.json", "material_to_textures.json"):
+    (textures / name).write_text("{}")
+
 from simulators.molmospaces import adapter  # noqa: E402, I001
 from molmo_spaces.env.env import CPUMujocoEnv  # noqa: E402
 from molmo_spaces.evaluation.benchmark_schema import load_all_episodes  # noqa: E402

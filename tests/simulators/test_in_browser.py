@@ -52,7 +52,7 @@ def test_libero_spatial_is_evaluated_against_an_openpi_server(page, site):
         launch(page, "/launch/evaluate/", {"benchmark": "libero/spatial", "policy": url, "episodes": "1"})
         expect(page).to_have_url(re.compile(r"/runs/\d+/"))
         run = newest(site)
-    assert (run["error"], run["result"]["failures"], len(requests)) == ("", 10, 10 * 220 // 5)
+    assert (run["error"], run["result"]["failures"], len(requests)) == (None, 10, 10 * 220 // 5)
     assert len({request["prompt"] for request in requests}) == 10
     assert {request["observation/wrist_image"].shape for request in requests} == {(224, 224, 3)}
     page.reload()

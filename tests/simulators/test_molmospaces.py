@@ -60,7 +60,7 @@ def test_horizons_selections_and_camera_variants():
     horizons = [benchmark.horizon([episode(0, 0, each) for each in both]) for both in ((20, 20), (20, 30), (None, 20))]
     assert horizons == [303, None, None]
     for seconds in (0, -1, float("inf"), float("nan"), "20"):
-        with pytest.raises(ValueError, match="task_horizon_sec must be finite"):
+        with pytest.raises(ValueError, match="task_horizon_sec must be a finite number"):
             benchmark.horizon([episode(0, 0, seconds)])
     assert (benchmark.selected(" 4, 0-2,1 ", 5), benchmark.selected("", 3)) == ([4, 0, 1, 2], [0, 1, 2])
     rich = episode(
@@ -116,7 +116,12 @@ def test_order_horizon_config_and_the_droid_layout_are_the_packages_own(tmp_path
 
     (packages := Installation("molmospaces-without-assets", replace(ENTRY, assets=""), SIMULATORS)).ensure()
     np.savez(exchange := tmp_path / "exchange.npz", state=state, chunk=chunk, **images)
-    settings = {"PYTHONPATH": str(Path(__file__).parents[2]), "HOME": str(tmp_path), "WANDB_MODE": "disabled"}
+    settings = {
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "HOME": str(tmp_path),
+        "MLSPACES_ASSETS_DIR": str(tmp_path / "assets"),
+        "WANDB_MODE": "disabled",
+    }
     printed = run_script(packages.folder / "bin/python", "molmo_check.py", folder, exchange, **settings)
     episodes = benchmark.read_episodes(folder)
     assert json.loads(printed.splitlines()[-1]) == {"order": order(episodes), "horizon": benchmark.horizon(episodes)}
