@@ -71,7 +71,8 @@ class Referee:
         actions: list[np.ndarray | commands.ArmCommand]
         if not several and isinstance(canonical := request.get(wire.ACTION), dict):
             if not self._simulator.arm_joints:
-                raise ValueError("this simulator takes no arm commands: send a vector in its own action space")
+                size = len(self.scene.specs["action"]["names"])
+                raise ValueError(f"this simulator takes no arm commands: an action must be {size} numbers")
             actions = [commands.parse(canonical, self._simulator.arm_joints)]
         else:
             actions = list(self._checked(request[wire.ACTIONS] if several else [request.get(wire.ACTION)]))

@@ -23,7 +23,8 @@ class Layout:
 
 
 def _rollyard(seen: Observation, cameras: Sequence[str]) -> dict[str, Any]:
-    frames = {key: seen.images[camera] for camera, key in openpi.camera_keys(cameras).items()}
+    keys = openpi.camera_keys(cameras)
+    frames = {keys[camera]: pixels for camera, pixels in seen.images.items()}
     return frames | {openpi.STATE: seen.state, openpi.PROMPT: seen.prompt}
 
 
