@@ -1,6 +1,6 @@
 """What every adapter promises, checked through the wire."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
@@ -14,8 +14,9 @@ from tests.helpers import foreign_server
 from tests.simulators.serving import served
 
 OWN_HORIZONS = {"reach": 500, "Lift": 1000, "PickPlaceCan": 1000, "spatial-3": 220, "10-2": 520, "CartPole-v1": 500}
-OWN_HORIZONS |= {"Reacher-v5": 50}
+OWN_HORIZONS |= {"Reacher-v5": 50, "push": 500}
 ELSEWHERE = [
+    ("remote", "push", {"tasks": "push"}),
     ("robosuite", "Lift", {"resolution": 64}),
     ("robosuite", "PickPlaceCan", {"resolution": 64, "control": "cartesian_delta"}),
     ("libero", "spatial-3", {"resolution": 64}),
@@ -39,8 +40,11 @@ def case(simulator, task, config, *marks):
 )
 def world(request):
     simulator, task, config = request.param
-    with served(simulator, **config) as url, closing(EnvClient(url, timeout=300)) as env:
-        yield env, task
+    with ExitStack() as stack:
+        if simulator == "remote":
+            config = config | {"url": stack.enter_context(served("metaworld", resolution=64))}
+        url = stack.enter_context(served(simulator, **config))
+        yield stack.enter_context(closing(EnvClient(url, timeout=300))), task
 
 
 def small_actions(spec, count):

@@ -5,6 +5,9 @@ The native scripts render every step and share no code with the adapters. Rollya
 
 import json
 import os
+import pickle
+import runpy
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
@@ -17,6 +20,8 @@ from episodes.recording import Recording
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.serving.remote import RemotePolicy
 from simulators.client import EnvClient
+from simulators.libero.starts import read_starts
+from simulators.libero.tasks import TASKS
 from simulators.registry import simulators
 from tests.helpers import foreign_server
 from tests.simulators.serving import installed, run_script, served
@@ -80,6 +85,19 @@ def expert_chunks(env, token):
 def test_libero(tmp_path):
     file = "libero_spatial/pick_up_the_black_bowl_on_the_ramekin_and_place_it_on_the_plate"
     assert assert_parity(tmp_path, "libero", "spatial-5", {}, wandering(7), 12, file=file) == "failure"
+
+
+def test_liberos_tasks_are_the_packages_in_its_order_and_each_has_fifty_starts():
+    (package,) = installed("libero").folder.glob("lib/*/*/libero/libero")
+    theirs = runpy.run_path(str(package / "benchmark/libero_suite_task_map.py"))["libero_task_map"]
+    assert len(TASKS) == sum(map(len, theirs.values())) == 130
+    for name, task in TASKS.items():
+        assert theirs[task.folder][int(name.partition("-")[2])] == task.file
+        path = package / "init_files" / task.folder / f"{task.file}.pruned_init"
+        with zipfile.ZipFile(path) as archive:  # the pinned package's own file, read as the package reads it
+            starts = pickle.loads(archive.read(next(n for n in archive.namelist() if n.endswith("data.pkl"))))  # noqa: S301
+        assert len(starts) == 50
+        assert_array_equal(read_starts(path, starts.shape[1]), starts)
 
 
 def test_robosuite_through_to_a_lifted_cube(tmp_path):

@@ -14,7 +14,8 @@ import pytest
 from positronic.simulator.env_server import protocol
 from positronic.simulator.env_server.client import EnvConnection
 
-from jobs import benchmarks, claims
+from episodes.recording import Recording
+from jobs import benchmarks, claims, storage
 from jobs.launching import launch
 from tests.helpers import closed_port, constant, foreign_server, run_now, wait_until
 from tests.peers.environments import python_of
@@ -56,7 +57,17 @@ def test_we_evaluate_against_positronics_server(home):
     assert set(requests[1]) == {"observation/image", "observation/state", "prompt"}
     joint, grip = requests[1]["observation/state"]
     assert (joint - requests[0]["observation/state"][0], grip) == (pytest.approx(0.4), 1)
-    assert requests[1]["observation/image"][0, 0, 0] == int(100 * joint)
+
+    # Parity: Positronic's own client plays the first scene.
+    ours = Recording(storage.local_path(run.episodes.get(index=0).path))
+    with slider() as url, closing(EnvConnection("127.0.0.1", int(url.rpartition(":")[2]), connect_deadline=5)) as env:
+        frames = [env.reset({"room": "lab", "lights": "on", "seed": ours.info.key.scene_seed() % 2**32})]
+        while not frames[-1].get("done"):
+            frames.append(env.step(protocol.single_arm_action({"type": "joint_vel", "dq": np.float32([0.1])}, 1.0)))
+    assert frames[-1]["success"]
+    np.testing.assert_array_equal(ours.column("sim_state"), [frame["obs"]["sim_state"] for frame in frames])
+    for request, frame in zip(requests, frames[::4], strict=False):
+        np.testing.assert_array_equal(request["observation/image"], frame["obs"]["front"])
 
 
 def test_we_evaluate_against_one_of_our_own_servers(home):
