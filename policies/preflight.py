@@ -120,8 +120,12 @@ def _check_frames(
     as_is, best = typical[""], min(typical, key=typical.__getitem__)
     nearest = references[camera][distances["" if best.startswith("the view") else best][0].argmin()]
     pair = FramePair(live[0], nearest)
-    if typical[best] < _SUSPECTED * as_is:
-        verdict = worst if typical[best] < _CERTAIN * as_is else "suspect"
+    certain = typical[best] < _CERTAIN * as_is
+    # Mirroring an unusual start of a known task can bring it nearer to the usual ones, yet leave it unlike them all.
+    unexplained = typical[best] - _GREY_LEVELS_OF_NOISE > 2 * _spacing(references[camera])
+    only_unusual = worst == "mismatch" and unexplained and as_is <= _GREY_LEVELS_OF_ANOTHER_SCENE
+    if certain or (typical[best] < _SUSPECTED * as_is and not only_unusual):
+        verdict = worst if certain else "suspect"
         evidence = f"Undoing that takes the mean pixel difference from {as_is:.0f} to {typical[best]:.0f} of 255."
         return Check(name, verdict, f"Against the training data, the live image is {best}. {evidence}"), pair
     if np.ptp(live) == 0:
@@ -133,6 +137,11 @@ def _check_frames(
     if alike := [mistake for mistake, distance in typical.items() if mistake and _SUSPECTED * distance < as_is]:
         return Check(name, "unchecked", f"These frames would look much the same if {alike[0]}."), pair
     return Check(name, "ok", "Orientation and colours match the training data."), pair
+
+
+def _spacing(known: np.ndarray) -> float:
+    """How far a training frame lies from its nearest other, on average."""
+    return float(np.sort(_distances(known, known))[:, 1].mean()) if len(known) > 1 else 0.0
 
 
 def _undoings(
@@ -164,7 +173,8 @@ def _check_state(profile: TrainingProfile, trained: Specs, states: np.ndarray, w
         f"and ran from {low[dimension]:.4g} to {high[dimension]:.4g} in training."
     )
     if (factor := _common_factor(states[scene], profile.start_states)) is not None:
-        return Check("State range", worst, f"{detail} The whole state looks scaled by {factor:.3g}: check its units.")
+        rounded = float(f"{factor:.2g}")  # the fit is good to a few percent
+        return Check("State range", worst, f"{detail} The whole state looks scaled by {rounded:g}: check its units.")
     return Check("State range", worst if outside.max() > _FAR_OUTSIDE else "suspect", detail)
 
 

@@ -63,7 +63,7 @@ FAULTS = {
     "view of the wrist camera": lambda start: replace(
         start, images=dict(zip(start.images, reversed(start.images.values()), strict=True))
     ),
-    "scaled by 1e+03": lambda start: replace(start, state=start.state * 1000),
+    "scaled by 1000": lambda start: replace(start, state=start.state * 1000),
     "scaled by 2": lambda start: replace(start, state=start.state * 2),
     "scaled by 0.1": lambda start: replace(start, state=start.state / 10),
 }
