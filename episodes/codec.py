@@ -38,6 +38,13 @@ def decode(frame: bytes | str) -> dict[str, Any]:
     return message
 
 
+def decode_array(data: Any, dtype: Any, shape: Any) -> np.ndarray:
+    try:
+        return np.frombuffer(data, _plain_dtype(dtype)).reshape(shape)
+    except (ValueError, TypeError, OverflowError, SyntaxError) as error:
+        raise CodecError(f"not a valid array: {error}") from error
+
+
 def _plain_dtype(dtype: Any) -> np.dtype:
     checked = np.dtype(dtype)
     if checked.kind in _REFUSED_KINDS:
@@ -56,8 +63,7 @@ def _pack(value: Any) -> dict[bytes, Any]:
 
 def _unpack(entries: dict[Any, Any]) -> Any:
     if _ARRAY in entries:
-        flat = np.frombuffer(entries[_DATA], _plain_dtype(entries[_DTYPE]))
-        return flat.reshape(entries[_SHAPE])
+        return decode_array(entries[_DATA], entries[_DTYPE], entries[_SHAPE])
     if _SCALAR in entries:
         return _plain_dtype(entries[_DTYPE]).type(entries[_DATA])
     return entries

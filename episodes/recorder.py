@@ -1,7 +1,10 @@
 """Writes an episode's folder as the episode goes."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +17,8 @@ from pydantic import TypeAdapter
 from episodes import recording
 from episodes.flaws import StillnessWatch, content_hash, find_flaws
 from episodes.recording import EpisodeInfo
-from episodes.specs import Specs, StreamName
-from episodes.video import VideoWriter
+from episodes.specs import CameraSpec, Specs, StreamName
+from episodes.video import VideoWriter, read_frames
 
 _POSTER_PIXELS = 320
 _stream_name = TypeAdapter(StreamName)
@@ -83,6 +86,29 @@ class Recorder:
         if entries and entries[0][1].shape != value.shape:
             raise ValueError(f"'{name}' changed shape from {entries[0][1].shape} to {value.shape}")
         entries.append((self.step, value))
+
+    def add_video(self, camera: str, file: Path) -> None:
+        """Adds a camera from a compressed video whose frame i shows the outcome of action i. Call it last."""
+        frames = islice(read_frames(file), self.step)
+        if (pixels := next(frames, None)) is None:
+            return
+        spec, shown = (
+            CameraSpec(name=camera, height=pixels.shape[0], width=pixels.shape[1]),
+            self._folder / recording.video_file(camera),
+        )
+        try:
+            with closing(VideoWriter(shown, spec.height, spec.width, self._specs.control_dt, lossless=False)) as writer:
+                for step, pixels in enumerate(chain([pixels], frames), start=1):  # noqa: B020
+                    writer.add(step, pixels)
+        except Exception:
+            shown.unlink(missing_ok=True)
+            raise
+        # An exact copy of frames that were already compressed would cost gigabytes and keep nothing.
+        (self._folder / recording.frames_file(camera)).parent.mkdir(exist_ok=True)
+        shutil.copyfile(shown, self._folder / recording.frames_file(camera))
+        even = spec.model_copy(update={"height": spec.height + spec.height % 2, "width": spec.width + spec.width % 2})
+        self._specs = self._specs.model_copy(update={"cameras": (*self._specs.cameras, even)})
+        self._frame_steps[camera], self._latest_frames[camera] = list(range(1, step + 1)), pixels
 
     def finish(self, info: EpisodeInfo) -> EpisodeInfo:
         """Writes the remaining files, and returns `info` completed with what was recorded."""

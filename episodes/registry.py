@@ -28,13 +28,13 @@ class UnknownName(LookupError):
 class Registry(Generic[Entry]):
     """Built-ins and plug-ins alike are `module:attribute` references to a light module."""
 
-    def __init__(self, what: str, group: str, built_in: dict[str, str]) -> None:
-        self.what, self.group, self._built_in = what, group, built_in
+    def __init__(self, what: str, group: str, entry_type: type[Entry], built_in: dict[str, str]) -> None:
+        self.what, self.group, self._entry_type, self.built_in = what, group, entry_type, built_in
 
     @cached_property
     def _references(self) -> dict[str, str]:
         found = {point.name: point.value for point in entry_points(group=self.group)}
-        return self._built_in | {name: ref for name, ref in found.items() if name not in self._built_in}
+        return self.built_in | {name: ref for name, ref in found.items() if name not in self.built_in}
 
     def names(self) -> list[str]:
         return list(self._references)
@@ -42,7 +42,10 @@ class Registry(Generic[Entry]):
     def get(self, name: str) -> Entry:
         if name not in self._references:
             raise UnknownName(self.what, name, self._references)
-        return pkgutil.resolve_name(self._references[name])
+        entry = pkgutil.resolve_name(self._references[name])
+        if not isinstance(entry, self._entry_type):
+            raise TypeError(f"{self._references[name]} is no {self._entry_type.__name__}")
+        return entry
 
     def load_all(self) -> tuple[dict[str, Entry], dict[str, str]]:
         """The entries that load, and the error of each that does not."""
@@ -50,7 +53,7 @@ class Registry(Generic[Entry]):
         for name in self._references:
             try:
                 loaded[name] = self.get(name)
-            except Exception as error:  # one broken plug-in must hide no other
+            except (Exception, SystemExit) as error:  # one broken plug-in must hide no other
                 logger.exception("The %s '%s' failed to load", self.what, name)
                 errors[name] = f"{type(error).__name__}: {error}"
         return loaded, errors

@@ -1,6 +1,7 @@
 """Benchmarks: the built-in ones, which mirror the simulator registry, and those that a team defines."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from django.db import transaction
@@ -44,6 +45,20 @@ def find(name: str) -> Benchmark:
     raise BadParameters(
         {"benchmark": str(UnknownName("benchmark", name, Benchmark.objects.values_list("name", flat=True)))}
     )
+
+
+def of_evaluator(recipe: str, tasks: Sequence[str]) -> Benchmark:
+    """The record under which an outside evaluator's results on these tasks are ranked. It is made on first use."""
+    tasks = sorted(tasks)
+    several = f"{len(tasks)}-tasks-{hashlib.sha256(' '.join(tasks).encode()).hexdigest()[:6]}"
+    fields = {"simulator": recipe, "config": {"evaluator": True}, "tasks": tasks, "metric": "score"}
+    benchmark, _ = Benchmark.objects.get_or_create(
+        name=f"{recipe}/{tasks[0][:150] if len(tasks) == 1 else several}",
+        defaults=fields | {"description": "Played by an evaluator of its own, and ranked by its q-score."},
+    )
+    if not benchmark.has_own_evaluator:
+        raise BadParameters({"tasks": f"Another benchmark has the name '{benchmark.name}'."})
+    return benchmark
 
 
 class Definition(Params):

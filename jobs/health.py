@@ -16,7 +16,8 @@ from jobs.broker import SQLITE_SCHEME, broker_url
 from jobs.home import prepare
 from jobs.kinds.registry import run_kinds
 from jobs.models import Worker
-from jobs.services import redis_program
+from jobs.recipes import commands, config
+from jobs.services import python_environment, redis_program
 from policies.registry import backends
 from simulators import gl
 from simulators.registry import simulators
@@ -89,9 +90,33 @@ def check_plugins() -> str:
         loaded, errors = registry.load_all()
         found.append(f"{registry.what}: {', '.join(loaded)}")
         broken += [f"The {registry.what} '{name}' does not load: {error}" for name, error in errors.items()]
+    for name, entry in backends.load_all()[0].items():
+        if name not in backends.built_in and (error := _import_error(entry.loader, entry.trainer)):
+            broken.append(f"The {backends.what} '{name}' does not load: {error}")
     if broken:
         raise Unhealthy("\n".join([*broken, "Reinstall or uninstall the package that provides it."]))
     return "; ".join(found)
+
+
+def check_recipes() -> str:
+    loaded = config.load()
+    absent = filter(None, map(commands.host_problem, loaded.recipes.values()))
+    if problems := [*loaded.errors.values(), *absent]:
+        raise Unhealthy("\n".join(problems))
+    return ", ".join(loaded.recipes) or f"none; docs/recipes.md says how to add them to {config.path()}"
+
+
+def _import_error(*references: str) -> str | None:
+    """In a process of its own, since these bring whole frameworks."""
+    script = "import pkgutil, sys; [pkgutil.resolve_name(each) for each in sys.argv[1:]]"
+    probe = subprocess.run(
+        [sys.executable, "-c", script, *references],
+        env=python_environment(),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return (probe.stderr.strip().rpartition("\n")[2] or f"status {probe.returncode}") if probe.returncode else None
 
 
 CHECKS: dict[str, Callable[[], str]] = {
@@ -101,4 +126,5 @@ CHECKS: dict[str, Callable[[], str]] = {
     "database": check_database,
     "storage": check_storage,
     "plug-ins": check_plugins,
+    "recipes": check_recipes,
 }

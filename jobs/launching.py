@@ -9,7 +9,7 @@ from django.db import transaction
 from episodes.registry import UnknownName
 from jobs import dispatch, outputs
 from jobs.errors import BadParameters, within
-from jobs.kinds.registry import run_kinds
+from jobs.kinds.registry import kind_of
 from jobs.models import Group, Output, Run, WorkItem
 from jobs.params import validate
 
@@ -29,7 +29,7 @@ def launch(
     `after` adds outputs to wait for. With `inline`, the caller does the work and no worker is told.
     """
     try:
-        run_kind = run_kinds.get(kind)
+        run_kind = kind_of(kind, values)
     except UnknownName as error:
         raise BadParameters({"kind": str(error)}) from error
     plan = run_kind.plan(validate(run_kind.params, values))

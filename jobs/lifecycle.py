@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from jobs import dispatch, storage
 from jobs.errors import Refused
-from jobs.kinds.registry import run_kinds
+from jobs.kinds.registry import kind_of
 from jobs.models import Run, WorkItem
 from jobs.params import validate
 
@@ -112,5 +112,5 @@ def retry_all(runs: QuerySet[Run]) -> int:
 
 def cloned_params(run: Run) -> dict[str, Any]:
     """The run's parameters for a new launch. An output needs a name of its own, so that is left out."""
-    params = validate(run_kinds.get(run.kind).params, run.params)
+    params = validate(kind_of(run.kind, run.params).params, run.params)
     return params.model_dump(mode="json", exclude={"name"}, exclude_none=True)

@@ -51,6 +51,11 @@ class Benchmark(Record):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def has_own_evaluator(self) -> bool:
+        """Then `simulator` names that evaluator's recipe."""
+        return "evaluator" in self.config
+
 
 class Group(models.Model):
     """Runs that were launched together."""
@@ -249,6 +254,10 @@ class DatasetMember(models.Model):
 
 
 class Checkpoint(Record):
+    """Ours, another tool's that a recipe serves, or a running server, which has no files."""
+
+    SERVER = "server"
+
     name = models.CharField(max_length=200, unique=True)
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="checkpoints")
     dataset = models.ForeignKey(Dataset, models.PROTECT, null=True, related_name="checkpoints")
@@ -260,9 +269,22 @@ class Checkpoint(Record):
     validation_loss = models.FloatField(null=True)
     colour = models.PositiveIntegerField()  # its place in the charts' palette
     info = models.JSONField()  # a copy of its checkpoint.json
+    api_key = models.TextField(blank=True)  # a server's; never shown, logged or put in a download
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_server(self) -> bool:
+        return self.info.get("backend") == self.SERVER
+
+    @property
+    def recipe(self) -> str | None:
+        return self.info.get("recipe")
+
+    @property
+    def is_ours(self) -> bool:
+        return not (self.is_server or self.recipe)
 
 
 class Replay(models.Model):

@@ -10,7 +10,7 @@ from django.utils.text import slugify
 from episodes.registry import UnknownName
 from jobs.errors import BadParameters
 from jobs.models import Output, Run
-from jobs.params import EXPERT, ZERO
+from jobs.params import EXPERT, STEP_MARK, ZERO
 
 
 def available(kind: str) -> QuerySet[Output]:
@@ -32,6 +32,12 @@ def unused_name(kind: str, words: str) -> str:
     stem = slugify(re.sub(r"[/:@.]", " ", words), allow_unicode=True)[:90].strip("-_") or kind
     taken = {EXPERT, ZERO, *Output.objects.filter(kind=kind, name__startswith=stem).values_list("name", flat=True)}
     return next(name for number in count(1) if (name := stem if number == 1 else f"{stem}-{number}") not in taken)
+
+
+def require_free_steps(name: str) -> None:
+    """For a run that cannot tell beforehand which names like name@1000 it will need."""
+    if taken := available(Output.CHECKPOINT).filter(name__startswith=name + STEP_MARK).first():
+        raise BadParameters({"name": f"There is already a checkpoint named '{taken.name}'. Choose another name."})
 
 
 @transaction.atomic

@@ -22,7 +22,7 @@ def put_folder(folder: Path, path: str) -> int:
 def files_in(path: str) -> Iterator[tuple[str, Path]]:
     """(name within the folder, file), in a fixed order."""
     root = local_path(path)
-    for file in sorted(root.rglob("*")):
+    for file in sorted(root.rglob("*")) if path else ():  # no path means no files, and not the whole storage
         if file.is_file():
             yield file.relative_to(root).as_posix(), file
 

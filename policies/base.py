@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 import numpy as np
 
 from episodes.keys import EpisodeKey
 from episodes.specs import Specs
+from policies.serving.openpi import ACTIONS, LOG_PROB, PREFIX_Z
 
 
 class PolicyError(RuntimeError):
@@ -34,6 +37,7 @@ class Observation:
     images: Mapping[str, np.ndarray]  # exactly the cameras that were asked for
     sim_state: np.ndarray | None = None  # None unless the policy is privileged
     expert_action: np.ndarray | None = None
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # what an outside evaluator sends beyond these
 
 
 @dataclass(frozen=True)
@@ -74,13 +78,73 @@ class Chunk:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
-class Model(ABC):
+class Planner(ABC):
     """Plans chunks from raw observations: what a policy server serves."""
 
     specs: Specs  # of the training data; its cameras are the ones the model needs
     horizon: int
     execute: int  # how many actions of a chunk to execute unless the user says otherwise
+    repeatable = True  # whether a plan is a pure function of its arguments
 
     @abstractmethod
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
-        """A pure function of its arguments. `latents` adds extras and changes no action."""
+        """`latents` adds extras and changes no action."""
+
+    def for_one_client(self) -> AbstractContextManager["Planner"]:
+        return nullcontext(self)
+
+
+class Observations(TypedDict):
+    """A batch, as the simulator gave it."""
+
+    images: dict[str, np.ndarray]  # camera → (batch, height, width, 3) uint8
+    state: np.ndarray  # (batch, size) float32
+    prompt: list[str]
+
+
+@dataclass(frozen=True)
+class Chunks:
+    actions: np.ndarray  # (batch, horizon, size), in the simulator's units
+    latents: np.ndarray | None = None  # (batch, width)
+    log_probs: np.ndarray | None = None  # (batch,): of each whole chunk
+
+
+class Model(Planner):
+    """What a back end's loader returns."""
+
+    @abstractmethod
+    def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:
+        """Each row is a pure function of its observation and key. Without `latents`, they may be left out."""
+
+    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+        images = {camera: pixels[None] for camera, pixels in observation.images.items()}
+        batch = Observations(images=images, state=observation.state[None], prompt=[observation.prompt])
+        chunks = self.infer(batch, [noise_key], latents=latents)
+        if (shape := np.shape(chunks.actions)) != (expected := (1, self.horizon, self.specs.action.size)):
+            raise PolicyError(f"The back end's actions have shape {shape}, not {expected}")
+        offered = {PREFIX_Z: chunks.latents, LOG_PROB: chunks.log_probs} if latents else {}
+        extras = {name: checked_numbers(values[0], name) for name, values in offered.items() if values is not None}
+        return Chunk(checked_numbers(chunks.actions[0], ACTIONS), extras)
+
+
+def blank_observation(specs: Specs) -> Observation:
+    images = {camera.name: np.zeros((camera.height, camera.width, 3), np.uint8) for camera in specs.cameras}
+    return Observation(0, "", np.zeros(specs.state.size, np.float32), images)
+
+
+def checked_numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):  # what is too large becomes infinite, and is refused below
+            numbers = np.asarray(values).astype(np.float32, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise PolicyError(f"The policy's '{name}' is not an array of numbers: {error}") from error
+    if not np.isfinite(numbers).all():
+        raise PolicyError(f"The policy's '{name}' holds NaN or infinity")
+    return numbers
+
+
+def checked_actions(values: Any, size: int) -> np.ndarray:
+    actions = checked_numbers(values, ACTIONS)
+    if actions.ndim != 2 or actions.shape[1] != size or not len(actions):
+        raise PolicyError(f"The policy's actions have shape {actions.shape}; the simulator needs (steps, {size})")
+    return actions

@@ -6,7 +6,7 @@ import numpy as np
 
 from episodes.keys import EpisodeKey
 from episodes.specs import Specs
-from policies.base import Chunk, Decision, Model, Needs, Observation, Policy, PolicyError, Session
+from policies.base import Chunk, Decision, Needs, Observation, Planner, Policy, PolicyError, Session
 
 _ZERO_STEPS_PER_DECISION = 64  # only saves round trips
 
@@ -44,7 +44,7 @@ class _ZeroSession(Session):
         return Decision(np.zeros((_ZERO_STEPS_PER_DECISION, self.size), np.float32))
 
 
-class ZeroModel(Model):
+class ZeroPlanner(Planner):
     """`zero` for a policy server, to try a client against."""
 
     horizon, execute = 16, 8

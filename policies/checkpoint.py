@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
+from episodes.registry import UnknownName
 from episodes.specs import Specs
 from policies.base import Model
 from policies.registry import backends
@@ -68,4 +69,10 @@ def read_info(folder: Path) -> CheckpointInfo:
 
 def load_model(folder: Path) -> Model:
     info = read_info(folder)
-    return pkgutil.resolve_name(backends.get(info.backend).loader)(folder, info)
+    try:
+        loader = pkgutil.resolve_name(backends.get(info.backend).loader)
+    except (UnknownName, ImportError) as error:
+        raise CheckpointError(
+            f"The checkpoint needs the back end '{info.backend}', which does not load: {error}"
+        ) from error
+    return loader(folder, info)

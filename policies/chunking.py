@@ -1,50 +1,132 @@
-"""Executes a chunked policy with a receding horizon, and optionally as if inference took time."""
+"""The one chunk scheduler, for rollouts and servers: receding horizon, temporal ensembling, or both."""
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import BeforeValidator
 
-from policies.base import Chunk, Decision, Needs, Observation, PolicyUnusable, Session
+from episodes.specs import VectorSpec
+from policies.base import Chunk, Decision, Needs, Observation, PolicyError, PolicyUnusable, Session
+
+RECEDING, ENSEMBLE, COMBINED = "receding_horizon", "temporal_ensemble", "receding_temporal"
+USUAL_GROWTH = 0.005
+_USUAL_COMBINED_CHUNKS = 3
 
 
-def schedule_problem(horizon: int, execute: int, delay: int) -> str | None:
-    """Why chunks of `horizon` actions cannot be played this way, or None if they can."""
-    if delay <= execute <= horizon - delay:
+def respelt(mode: Any) -> Any:
+    """Scripts written for openpi-comet say `receeding`."""
+    return mode.replace("receeding", "receding") if isinstance(mode, str) else mode
+
+
+Mode = Annotated[Literal["receding_horizon", "temporal_ensemble", "receding_temporal"], BeforeValidator(respelt)]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    mode: str = RECEDING
+    execute: int | None = None  # steps from one plan to the next; None is the policy's own
+    delay: int = 0  # steps until a new chunk takes part
+    ensemble: int | None = None  # the most chunks in a blend; None is all in ENSEMBLE, and 3 in COMBINED
+    chunk_length: int | None = None  # a blend ignores the rows after these
+    growth: float | None = None  # chunk i of a blend, oldest first, weighs exp(growth × i)
+
+    def idle_setting(self) -> tuple[str, str] | None:
+        """(field, why) for a setting that this mode would ignore."""
+        if self.mode == ENSEMBLE and self.execute not in (None, 1):
+            return "execute", f"{ENSEMBLE} plans at every step. Use {COMBINED} to plan less often."
+        for name in ("ensemble", "chunk_length", "growth"):
+            if self.mode == RECEDING and getattr(self, name) is not None:
+                return name, f"{RECEDING} blends no chunks. Choose {ENSEMBLE} or {COMBINED}."
         return None
-    if not delay:
-        return f"Cannot execute {execute} actions of a chunk that has {horizon}."
-    return (
-        f"With chunks of {horizon} actions and a delay of {delay}, execute must be at least the delay "
-        f"and at most {horizon} − {delay}; it is {execute}."
-    )
+
+    def steps_per_plan(self, horizon: int, usual: int | None) -> int:
+        return 1 if self.mode == ENSEMBLE else self.execute or usual or self.rows(horizon) - self.delay
+
+    def rows(self, horizon: int) -> int:
+        return min(horizon, self.chunk_length or horizon)
+
+    def chunks_blended(self, horizon: int) -> int:
+        return self.ensemble or {RECEDING: 1, ENSEMBLE: horizon, COMBINED: _USUAL_COMBINED_CHUNKS}[self.mode]
+
+    def problem(self, horizon: int, usual: int | None) -> str | None:
+        """Why chunks of `horizon` actions cannot be played this way, or None if they can."""
+        execute, rows, delay = self.steps_per_plan(horizon, usual), self.rows(horizon), self.delay
+        if delay <= execute <= rows - delay:
+            return None
+        if not delay:
+            return f"Cannot execute {execute} actions of a chunk that has {rows}."
+        return (
+            f"With chunks of {rows} actions and a delay of {delay}, execute must be at least the delay "
+            f"and at most {rows} − {delay}; it is {execute}."
+        )
+
+    def unusual(self, usual: int | None) -> dict[str, Any]:
+        """The settings that differ from the policy's own way of playing."""
+        settings = {
+            "mode": None if self.mode == RECEDING else self.mode,
+            "execute": None if self.execute == usual or self.mode == ENSEMBLE else self.execute,
+            "ensemble": None if (self.mode, self.ensemble) == (COMBINED, _USUAL_COMBINED_CHUNKS) else self.ensemble,
+            "chunk_length": self.chunk_length,
+            "growth": None if self.growth == USUAL_GROWTH else self.growth,
+        }
+        return {name: value for name, value in settings.items() if value is not None}
+
+
+class _Planned(NamedTuple):
+    number: int
+    start: int  # the step of its first row
+    actions: np.ndarray
 
 
 class ChunkSession(Session):
-    """Plans every `execute` steps. For `delay` steps after that, the previous chunk is still playing.
-
-    The first chunk has no predecessor, so it plays at once. `execute=None` uses all that the delay leaves.
-    """
+    """For `delay` steps after each plan, only the earlier chunks play. The first has none, so it plays at once."""
 
     def __init__(
-        self, plan: Callable[[Observation], Chunk], cameras: tuple[str, ...], execute: int | None, delay: int = 0
+        self,
+        plan: Callable[[Observation], Chunk],
+        cameras: tuple[str, ...],
+        action: VectorSpec,
+        schedule: Schedule,
+        usual_execute: int | None = None,
     ) -> None:
         self.first_needs = Needs(cameras)
-        self._plan, self._execute, self._delay = plan, execute, delay
-        self._count = 0
-        self._still_playing: list[tuple[np.ndarray, tuple[int, int]]] = []
+        self._plan, self._schedule, self._usual_execute = plan, schedule, usual_execute
+        # Half open is neither open nor closed, so grippers follow the newest chunk.
+        self._grippers = np.array(["grip" in name.lower() for name in action.names])
+        self._count = self._step = self._horizon = 0
+        self._live: list[_Planned] = []
 
     def act(self, observation: Observation) -> Decision:
         began = time.perf_counter()
         chunk = self._plan(observation)
         seconds = time.perf_counter() - began
-        horizon = len(chunk.actions)
-        execute = self._execute or horizon - self._delay
-        if problem := schedule_problem(horizon, execute, self._delay):
+        horizon, schedule, now = len(chunk.actions), self._schedule, self._step
+        if self._horizon not in (0, horizon):
+            raise PolicyError(f"The policy's chunk has {horizon} actions, after chunks of {self._horizon}")
+        if problem := schedule.problem(horizon, self._usual_execute):
             raise PolicyUnusable(problem)
-        fresh = [(action, (self._count, offset)) for offset, action in enumerate(chunk.actions)]
-        actions, origins = zip(*self._still_playing, *fresh[len(self._still_playing) : execute], strict=True)
-        self._still_playing = fresh[execute : execute + self._delay]
-        self._count += 1
+        self._live = [each for each in self._live if each.start + len(each.actions) > now]
+        self._live.append(_Planned(self._count, now, chunk.actions[: schedule.rows(horizon)]))
+        self._count, self._horizon = self._count + 1, horizon
+        self._step += schedule.steps_per_plan(horizon, self._usual_execute)
+        actions, origins = zip(*map(self._action_at, range(now, self._step)), strict=True)
         extras = {**chunk.extras, "chunk": chunk.actions}
         return Decision(np.stack(actions), self.first_needs, origins, extras=extras, inference_seconds=seconds)
+
+    def _action_at(self, step: int) -> tuple[np.ndarray, tuple[int, int]]:
+        schedule = self._schedule
+        playing = [
+            each
+            for each in self._live
+            if (schedule.delay if each.number else 0) <= step - each.start < len(each.actions)
+        ][-schedule.chunks_blended(self._horizon) :]
+        rows = np.stack([each.actions[step - each.start] for each in playing])
+        origin = playing[-1].number, step - playing[-1].start
+        if len(rows) == 1:
+            return rows[0], origin
+        exponents = (USUAL_GROWTH if schedule.growth is None else schedule.growth) * np.arange(len(rows))
+        blend = np.average(rows, axis=0, weights=np.exp(exponents - exponents.max()))
+        return np.where(self._grippers, rows[-1], blend).astype(rows.dtype), origin

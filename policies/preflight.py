@@ -8,6 +8,7 @@ import numpy as np
 
 from episodes.specs import Specs
 from policies.base import Observation
+from policies.outside import Statistics
 from policies.profile import TrainingProfile
 from policies.transforms import MIN_SPAN, prompt_words, resize_with_padding
 
@@ -70,6 +71,19 @@ def check_specs(trained: Specs | None, live: Specs) -> list[Check]:
     return [*checks, Check("Control rate", "ok" if same_rate else "mismatch", detail)]
 
 
+def check_statistics(statistics: Statistics, live: Specs, starts: Sequence[Observation]) -> list[Check]:
+    """For a checkpoint that brings only these. Its transforms may change a state first, so nothing here is certain."""
+    checks = []
+    for name, spread, ours in (("State", statistics.state, live.state), ("Action", statistics.action, live.action)):
+        if spread is not None:
+            detail = f"Its statistics have {len(spread.low)} values; the simulator has {ours.size}."
+            checks.append(Check(f"{name} size", "ok" if len(spread.low) == ours.size else "suspect", detail))
+    if statistics.state and len(statistics.state.low) == live.state.size > 0:
+        low, high = np.array(statistics.state.low), np.array(statistics.state.high)
+        checks.append(_check_range(low, high, live, np.stack([start.state for start in starts]), "suspect"))
+    return checks
+
+
 def check_data(
     profile: TrainingProfile | None, trained: Specs | None, starts: Sequence[Observation], prompts: Sequence[str]
 ) -> tuple[list[Check], dict[str, FramePair]]:
@@ -88,7 +102,8 @@ def check_data(
         if camera in judged[0].images:
             check, pairs[camera] = _check_frames(camera, [start.images[camera] for start in judged], references, worst)
             checks.append(check)
-    checks.append(_check_state(profile, trained, np.stack([start.state for start in judged]), worst))
+    states = np.stack([start.state for start in judged])
+    checks.append(_check_range(profile.state_low, profile.state_high, trained, states, worst, profile.start_states))
     if unseen := [prompt for prompt in dict.fromkeys(prompts) if tuple(prompt_words(prompt)) not in known]:
         shown = ", ".join(f"“{prompt}”" for prompt in unseen[:3]) + f" and {len(unseen) - 3} more" * (len(unseen) > 3)
         checks.append(Check("Prompts", "suspect", f"The policy was never trained on {shown}."))
@@ -122,9 +137,12 @@ def _check_frames(
     pair = FramePair(live[0], nearest)
     certain = typical[best] < _CERTAIN * as_is
     # Mirroring an unusual start of a known task can bring it nearer to the usual ones, yet leave it unlike them all.
-    unexplained = typical[best] - _GREY_LEVELS_OF_NOISE > 2 * _spacing(references[camera])
-    only_unusual = worst == "mismatch" and unexplained and as_is <= _GREY_LEVELS_OF_ANOTHER_SCENE
-    if certain or (typical[best] < _SUSPECTED * as_is and not only_unusual):
+    familiar = worst == "mismatch" and as_is <= _GREY_LEVELS_OF_ANOTHER_SCENE
+
+    def only_unusual() -> bool:
+        return familiar and typical[best] - _GREY_LEVELS_OF_NOISE > 2 * _spacing(references[camera])
+
+    if certain or (typical[best] < _SUSPECTED * as_is and not only_unusual()):
         verdict = worst if certain else "suspect"
         evidence = f"Undoing that takes the mean pixel difference from {as_is:.0f} to {typical[best]:.0f} of 255."
         return Check(name, verdict, f"Against the training data, the live image is {best}. {evidence}"), pair
@@ -160,8 +178,15 @@ def _distances(live: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.array([[np.abs(frame.astype(np.int16) - other).mean() for other in known] for frame in live])
 
 
-def _check_state(profile: TrainingProfile, trained: Specs, states: np.ndarray, worst: Verdict) -> Check:
-    low, high = profile.state_low, profile.state_high
+def _check_range(
+    low: np.ndarray,
+    high: np.ndarray,
+    trained: Specs,
+    states: np.ndarray,
+    worst: Verdict,
+    known: np.ndarray | None = None,
+) -> Check:
+    """`known` are first states of training."""
     if states.shape[1] != len(low):
         return Check("State range", "unchecked", "The state's size differs.")
     outside = np.maximum(low - states, states - high) / np.maximum(high - low, 5 * MIN_SPAN)
@@ -172,7 +197,7 @@ def _check_state(profile: TrainingProfile, trained: Specs, states: np.ndarray, w
         f"The state is out of range: {trained.state.names[dimension]} is {states[scene, dimension]:.4g}, "
         f"and ran from {low[dimension]:.4g} to {high[dimension]:.4g} in training."
     )
-    if (factor := _common_factor(states[scene], profile.start_states)) is not None:
+    if known is not None and (factor := _common_factor(states[scene], known)) is not None:
         rounded = float(f"{factor:.2g}")  # the fit is good to a few percent
         return Check("State range", worst, f"{detail} The whole state looks scaled by {rounded:g}: check its units.")
     return Check("State range", worst if outside.max() > _FAR_OUTSIDE else "suspect", detail)

@@ -3,15 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pydantic import BaseModel
-
 from episodes.registry import Registry, UnknownName
+from episodes.specs import Frozen
+
+
+class ModelConfig(Frozen):
+    """Stored in every checkpoint, so a new field needs a default that means the old behaviour."""
+
+    image_size: int
+    max_prompt_words: int = 48
+    horizon: int = 16
+    execute: int = 8
 
 
 @dataclass(frozen=True)
 class Preset:
     description: str
-    config: BaseModel
+    config: ModelConfig
     steps: int
     batch_size: int
     learning_rate: float
@@ -22,10 +30,14 @@ class BackendEntry:
     loader: str  # module:function(folder, CheckpointInfo) → Model
     trainer: str  # module:function(TrainingJob, TrainingObserver)
     presets: Mapping[str, Preset]
+    distributed: bool = False  # whether its trainer honours hosts and fsdp_devices
 
 
 backends: Registry[BackendEntry] = Registry(
-    "policy back end", "rollyard.policies", {"flow": "policies.flow.entry:ENTRY"}
+    "policy back end",
+    "rollyard.policies",
+    BackendEntry,
+    {name: f"policies.{name}.entry:ENTRY" for name in ("flow", "act")},
 )
 
 

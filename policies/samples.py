@@ -162,6 +162,8 @@ def _common_specs(specs: dict[str, Specs], trained: Specs | None, warn: Callable
     if problem := mixing_problem(specs):
         raise TrainingError(problem)
     (first, main), *others = specs.items()
+    if not main.action.size:
+        raise TrainingError(f"The dataset '{first}' has no actions to imitate.")
     for name, each in specs.items():
         if trained and (problem := fine_tuning_problem(trained, name, each)):
             raise TrainingError(problem)

@@ -10,7 +10,7 @@ from PIL import Image
 from pydantic import PositiveInt, model_validator
 
 from episodes.specs import Frozen
-from policies.base import Observation
+from policies.base import Observation, Observations
 
 # A dimension whose 1st to 99th percentile span less than this is treated as constant.
 MIN_SPAN = 0.01
@@ -114,6 +114,14 @@ class Transforms(Frozen):
             "state": np.clip(self.state.normalise(observation.state), -INPUT_LIMIT, INPUT_LIMIT),
             "tokens": self.tokenizer.encode(observation.prompt),
         }
+
+    def batch(self, observations: Observations) -> dict[str, np.ndarray]:
+        """`inputs`, with a leading axis."""
+        rows = []
+        for row, (state, prompt) in enumerate(zip(observations["state"], observations["prompt"], strict=True)):
+            images = {camera: frames[row] for camera, frames in observations["images"].items()}
+            rows.append(self.inputs(Observation(0, prompt, state, images)))
+        return {name: np.stack([each[name] for each in rows]) for name in rows[0]}
 
     def warnings(self, state_names: Sequence[str], action_names: Sequence[str]) -> list[str]:
         found = []

@@ -12,6 +12,8 @@ from episodes import codec
 from episodes.specs import Specs
 from simulators import wire
 
+REPLY_SECONDS = 300.0
+
 
 class SimulatorError(RuntimeError):
     """The simulator answered with an error. The connection is still good."""
@@ -46,7 +48,7 @@ class Start:
 
 
 class EnvClient:
-    def __init__(self, url: str, *, timeout: float = 120.0) -> None:
+    def __init__(self, url: str, *, timeout: float = REPLY_SECONDS) -> None:
         """`timeout` is the seconds that any one reply may take."""
         self.url, self._timeout = url, timeout
         try:

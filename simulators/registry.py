@@ -44,5 +44,5 @@ class SimulatorEntry:
 
 
 simulators: Registry[SimulatorEntry] = Registry(
-    "simulator", "rollyard.simulators", {name: f"simulators.{name}.entry:ENTRY" for name in _BUILT_IN}
+    "simulator", "rollyard.simulators", SimulatorEntry, {name: f"simulators.{name}.entry:ENTRY" for name in _BUILT_IN}
 )

@@ -24,6 +24,9 @@ from websockets.exceptions import ConnectionClosed
 from jobs.launching import launch
 from jobs.models import Run
 from jobs.supervisor import supervise
+from policies.chunking import Schedule
+from policies.serving.layouts import LAYOUTS
+from policies.serving.remote import Endpoint, RemotePolicy
 
 MANAGE = [sys.executable, str(Path(__file__).parent.parent / "manage.py")]
 
@@ -95,6 +98,10 @@ def closed_port():
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]
+
+
+def remote(url, *, layout="rollyard", protocol="openpi", timeout=120, api_key="", **schedule):
+    return RemotePolicy(Endpoint(url, protocol, LAYOUTS[layout], api_key=api_key), Schedule(**schedule), timeout)
 
 
 def constant(action, rows=8):

@@ -22,9 +22,9 @@ from policies.checkpoint import CheckpointError, load_model
 from policies.flow import attention, layers
 from policies.flow.entry import ENTRY
 from policies.flow.matching import build_network, sample_chunks
-from policies.serving.remote import RemotePolicy
 from policies.serving.server import open_server
 from policies.transforms import QuantileScale, Tokenizer, Transforms, resize_with_padding
+from tests.helpers import remote
 from tests.training import demonstrations, fit
 
 pytestmark = pytest.mark.xdist_group("policy")
@@ -38,7 +38,7 @@ def served(folder, protocol="openpi"):
 
 
 def evaluate(folder, toy, tmp_path, indices=range(20)):
-    with served(folder) as port, closing(RemotePolicy(f"ws://127.0.0.1:{port}")) as policy:
+    with served(folder) as port, closing(remote(f"ws://127.0.0.1:{port}")) as policy:
         for index in indices:
             plan = EpisodePlan(EpisodeKey(task="point", split="test", seed=0, index=index))
             run_episode(toy, policy, plan, tmp_path / f"{port}-{index}")

@@ -13,8 +13,7 @@ from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.base import Decision, Needs, Observation, Policy, PolicyUnusable, Session
 from policies.baselines import ExpertPolicy, NoisyPolicy, ZeroPolicy
 from policies.samples import encode
-from policies.serving.remote import RemotePolicy
-from tests.helpers import closed_port, constant, foreign_server
+from tests.helpers import closed_port, constant, foreign_server, remote
 from tests.training import mixture
 
 
@@ -55,7 +54,7 @@ class Spy(Policy, Session):
 
 
 def test_success_on_the_last_step_counts_and_costs_no_extra_inference(play):
-    with foreign_server(constant([0, 0], rows=8)) as (url, requests), closing(RemotePolicy(url)) as policy:
+    with foreign_server(constant([0, 0], rows=8)) as (url, requests), closing(remote(url)) as policy:
         info = play(policy, "goal-at-20", max_steps=20).info
     assert (info.outcome, info.steps, len(requests)) == ("success", 20, 3)
     assert info.frame_steps == {"front": [0, 8, 16, 20]}
@@ -83,7 +82,7 @@ def test_policies_meet_the_same_starts_however_long_their_episodes_last(play):
 
 
 def test_an_episode_never_inherits_actions(play):
-    with foreign_server(numbered_chunks(10)) as (url, _), closing(RemotePolicy(url)) as policy:
+    with foreign_server(numbered_chunks(10)) as (url, _), closing(remote(url)) as policy:
         first, second = (play(policy, max_steps=3) for _ in range(2))
     assert numbers(first.actions) == [[0, 0], [0, 1], [0, 2]]
     assert numbers(second.actions) == [[1, 0], [1, 1], [1, 2]]
@@ -92,14 +91,14 @@ def test_an_episode_never_inherits_actions(play):
 def test_two_sessions_at_once_keep_their_own_chunks(toy):
     specs = toy.reset({"task": "never", "seed": 0}).specs
     seen = Observation(0, "", np.zeros(2), {})
-    with foreign_server(numbered_chunks(4)) as (url, _), closing(RemotePolicy(url, execute=2, delay=1)) as policy:
+    with foreign_server(numbered_chunks(4)) as (url, _), closing(remote(url, execute=2, delay=1)) as policy:
         a, b = policy.session(key(), specs), policy.session(key(index=1), specs)
         played = [numbers(session.act(seen).actions) for session in (a, b, a, b)]
     assert played == [[[0, 0], [0, 1]], [[1, 0], [1, 1]], [[0, 2], [2, 1]], [[1, 2], [3, 1]]]
 
 
 def test_a_delay_plays_the_old_chunk_first_and_each_action_knows_its_origin(play):
-    with foreign_server(numbered_chunks(8)) as (url, _), closing(RemotePolicy(url, execute=3, delay=2)) as policy:
+    with foreign_server(numbered_chunks(8)) as (url, _), closing(remote(url, execute=3, delay=2)) as policy:
         recording = play(policy, max_steps=9)
     expected = [[0, 0], [0, 1], [0, 2], [0, 3], [0, 4], [1, 2], [1, 3], [1, 4], [2, 2]]
     assert numbers(recording.actions) == expected
@@ -125,14 +124,14 @@ def test_simulator_state_is_recorded_but_reaches_only_a_policy_that_declared_it(
 
 
 def test_a_foreign_server_gets_only_plain_openpi_keys(play):
-    with foreign_server(constant([0, 0])) as (url, requests), closing(RemotePolicy(url)) as policy:
+    with foreign_server(constant([0, 0])) as (url, requests), closing(remote(url)) as policy:
         play(policy)
         assert not policy.repeatable
     assert set(requests[0]) == {"observation/image", "observation/state", "prompt"}
 
 
 def test_red_stays_top_left_and_blue_bottom_right_everywhere(play):
-    with foreign_server(constant([0, 0])) as (url, requests), closing(RemotePolicy(url)) as policy:
+    with foreign_server(constant([0, 0])) as (url, requests), closing(remote(url)) as policy:
         recording = play(policy)
     with av.open(str(recording.folder / "videos/front.mp4")) as video:
         watched = next(video.decode(video=0)).to_ndarray(format="rgb24")
@@ -173,7 +172,7 @@ def test_noise_is_executed_within_bounds_and_the_label_stays_clean(play):
 def test_a_bad_reply_is_an_error_with_its_cause_and_spoils_no_later_episode(play, reply, cause):
     replies = iter([constant([0.5, 0])(None), reply])
     with foreign_server(lambda request: next(replies, constant([0, 0])(request))) as (url, _):
-        policy = RemotePolicy(url, timeout=1)
+        policy = remote(url, timeout=1)
         spoiled, following = play(policy), play(policy)
         policy.close()
     assert (spoiled.info.outcome, spoiled.info.score, spoiled.info.steps) == ("error", None, 8)
@@ -189,7 +188,7 @@ def test_a_late_reply_never_answers_the_next_episode(play):
         time.sleep(1.5 * (reply["actions"][0, 0] == 0))
         return reply
 
-    with foreign_server(late_at_first) as (url, _), closing(RemotePolicy(url, timeout=1)) as policy:
+    with foreign_server(late_at_first) as (url, _), closing(remote(url, timeout=1)) as policy:
         assert play(policy).info.outcome == "error"
         assert numbers(play(policy).actions)[0] == [1, 0]
 
@@ -201,17 +200,17 @@ def test_a_server_that_blocks_for_45_seconds_is_waited_for(play):
         time.sleep(next(pauses, 0))
         return constant([0, 0])(request)
 
-    with foreign_server(compiles_first) as (url, _), closing(RemotePolicy(url)) as policy:
+    with foreign_server(compiles_first) as (url, _), closing(remote(url)) as policy:
         info = play(policy, "goal-at-20").info
     assert (info.outcome, info.error) == ("success", "")
 
 
 def test_an_unreachable_server_is_named():
     with closed_port() as port, pytest.raises(PolicyUnusable, match=f"ws://127.0.0.1:{port}"):
-        RemotePolicy(f"ws://127.0.0.1:{port}")
+        remote(f"ws://127.0.0.1:{port}")
 
 
 def test_executing_more_than_a_chunk_holds_stops_the_run(play):
-    with foreign_server(constant([0, 0], rows=4)) as (url, _), closing(RemotePolicy(url, execute=5)) as policy:  # noqa: SIM117
+    with foreign_server(constant([0, 0], rows=4)) as (url, _), closing(remote(url, execute=5)) as policy:  # noqa: SIM117
         with pytest.raises(PolicyUnusable, match="5 actions of a chunk that has 4"):
             play(policy)

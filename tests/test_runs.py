@@ -17,7 +17,7 @@ from jobs.housekeeping import Deletion
 from jobs.launching import launch, launch_pipeline
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Run, WorkItem
 from jobs.results import leaderboard
-from policies.serving import remote
+from policies.serving import link
 from tests import made_up
 from tests.helpers import (
     alive,
@@ -180,7 +180,7 @@ def test_tasks_with_horizons_of_their_own_share_one_fingerprint():
 
 
 def test_a_second_worker_waits_for_a_server_that_the_first_keeps_busy():
-    delays = iter([remote.CONNECT_SECONDS + 8])
+    delays = iter([link.CONNECT_SECONDS + 8])
 
     def answer(request):
         time.sleep(next(delays, 0))

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from jobs import installations, outputs
 from jobs.models import Benchmark, Checkpoint, Dataset, Output
 from jobs.params import EXPERT, ZERO
+from jobs.recipes import config
 from policies.registry import presets
 
 _MAX_SUGGESTIONS = 300
@@ -22,7 +23,7 @@ class FormField:
     name: str  # with its prefix
     label: str
     help: str
-    widget: str  # text, number, select, suggest, checkbox, checkboxes or weights
+    widget: str  # text, number, select, suggest, password, checkbox, checkboxes or weights
     value: Any
     required: bool
     advanced: bool
@@ -64,6 +65,8 @@ class Form:
             if widget == "select" and default is None:
                 options = [("", "Choose…" if "default" not in schema else "Default"), *options]
             value = values.get(name, "" if default is None else default)
+            if widget == "password":
+                value = ""
             if widget == "weights":
                 value = [*(value.items() if isinstance(value, dict) else value), *[("", "")] * _SPARE_ROWS]
             found.append(
@@ -99,7 +102,7 @@ class Form:
         return {
             name: {**schema.get("anyOf", [{}])[0], **schema}
             for name, schema in properties.items()
-            if name not in self.leave_out and "const" not in schema
+            if name not in self.leave_out and not ("const" in schema and name == "recipe")
         }
 
 
@@ -112,8 +115,10 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
             return "weights", suggestions(source)
         if source == "preset":
             return "select", [(name, f"{name}: {text}") for name, text in suggestions(source)]
-        return "suggest", suggestions(source)
-    if names := (schema["items"] if several else schema).get("enum"):
+        return "select" if source == "layout" else "suggest", suggestions(source)
+    if schema.get("format") == "password":
+        return "password", []
+    if names := (schema["items"] if several else schema).get("enum") or [schema.get("const")] * ("const" in schema):
         return "checkboxes" if several else "select", [
             (name, "" if several else name.replace("_", " ")) for name in names
         ]
@@ -123,6 +128,8 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
 def suggestions(source: str) -> list[tuple[str, str]]:
     if source == "preset":
         return [(name, preset.description) for name, (_, preset) in presets().items()]
+    if source == "layout":
+        return [(name, name) for name in config.load().mappings]
     if source == "benchmark":
         playable = Benchmark.objects.filter(archived=False, simulator__in=installations.usable())
         benchmarks = sorted(playable, key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name))

@@ -61,7 +61,9 @@ BENCHMARKS = Listing(
     lambda: Benchmark.objects.annotate(
         evaluations=Count("runs", filter=Q(runs__kind="evaluate", runs__archived=False)),
         single_task=ExpressionWrapper(Q(tasks__1__isnull=True), BooleanField()),
-        absent=ExpressionWrapper(~Q(simulator__in=installations.usable()), BooleanField()),
+        absent=ExpressionWrapper(
+            ~Q(simulator__in=installations.usable()) & ~Q(config__has_key="evaluator"), BooleanField()
+        ),
     ),
     search=("name", "description"),
     sorts={"name": "name", "evaluations": "evaluations"},

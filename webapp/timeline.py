@@ -26,7 +26,7 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
         "steps": info.steps,
         "dt": info.specs.control_dt,
         "frames": list(range(info.steps + 1)) if every_frame else recorded,
-        "plots": plots,
+        "plots": [plot for plot in plots if plot["names"]],
         "replans": recording.stream("chunk")[0].tolist() if "chunk" in info.streams else [],
         "goalMet": [] if goal_met is None else (np.flatnonzero(goal_met) + 1).tolist(),
         "latents": _latent_strip(*recording.stream(PREFIX_Z)) if PREFIX_Z in info.streams else None,

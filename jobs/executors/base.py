@@ -13,12 +13,12 @@ from django.db import DatabaseError, connection
 from episodes.recording import RecordingError
 from jobs import claims, lifecycle
 from jobs.claims import Claim
-from jobs.errors import ClaimLost, RunFailed
-from jobs.kinds.registry import run_kinds
+from jobs.errors import BadParameters, ClaimLost, RunFailed
+from jobs.kinds.registry import kind_of
 from jobs.models import Run
 from jobs.rollout.loop import TimeoutTooShort
 from jobs.rollout.servers import ServerFailed
-from policies.base import PolicyUnusable
+from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
 from policies.training import HostLost, TrainingError
 from simulators.client import SimulatorError, SimulatorLost
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 # These explain themselves; anything else is a crash, and its traceback goes to the log.
 _EXPLAINED = (
     RunFailed,
+    BadParameters,
+    PolicyError,
     InstallFailed,
     TimeoutTooShort,
     PolicyUnusable,
@@ -70,7 +72,7 @@ def work_through(run_id: int, holder: str, scratch: Path) -> None:
             try:
                 if executor is None:
                     run = Run.objects.get(pk=run_id)
-                    executor = pkgutil.resolve_name(run_kinds.get(run.kind).executor)(run, scratch)
+                    executor = pkgutil.resolve_name(kind_of(run.kind, run.params).executor)(run, scratch)
                 executor.execute(claim)
             except ClaimLost as error:
                 logger.info("Dropped the work: %s", error)

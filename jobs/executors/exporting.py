@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from django.utils.text import slugify
 
@@ -14,7 +15,7 @@ from episodes.formats.write_rlds import write_rlds
 from episodes.recording import Recording
 from jobs import storage
 from jobs.claims import Claim
-from jobs.errors import BadParameters, RunFailed
+from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.export_frames import FrameSource, Origin
 from jobs.executors.progress import Progress
@@ -26,55 +27,67 @@ logger = logging.getLogger(__name__)
 
 class ExportExecutor(Executor):
     def execute(self, claim: Claim) -> None:
-        try:
-            self._export(claim, ExportParams.model_validate(self.run.params))
-        except (ExportError, BadParameters) as error:
-            raise RunFailed(str(error)) from error
-
-    def _export(self, claim: Claim, params: ExportParams) -> None:
-        warn, progress = partial(add_warning, claim), Progress(claim)
-        name, origins = params.dataset, self._dataset_episodes(claim, params.dataset)
-        specs, warnings = exported_specs(params, Recording(origins[0].folder).specs)
-        for warning in warnings:
-            warn(warning)
-        contents = survey(slugify(name)[:80] or "dataset", specs, (Recording(each.folder) for each in origins), warn)
         folder = self.scratch / claim.token
-        with FrameSource(specs.cameras) as source:
-            steps = source.check(origins)
-            logger.info("Writing %s episodes of %s steps in all as %s", len(origins), steps, params.format_title)
-
-            def demos() -> Iterator[Demo]:
-                for origin in origins:
-                    recording = Recording(origin.folder)
-                    frames = progress.counting(source.frames(origin, recording), steps)
-                    yield Demo.of(recording, frames, labels=params.actions == "labels")
-
-            written = _write(folder, contents, demos(), params).relative_to(folder)
-        if mismatch := source.mismatch():
-            warn(mismatch)
+        written, result = write_export(claim, ExportParams.model_validate(self.run.params), folder)
         with claim.storing(folder) as (path, size), claim.committing():
-            result = {
-                "path": str(storage.local_path(path) / written),
+            stored = {
+                "path": str(storage.local_path(path) / written.relative_to(folder)),
                 "folder": path,
                 "bytes": size,
-                "format": params.format_title,
-                "episodes": len(origins),
-                "frames": steps,
-                "cameras": list(specs.camera_names),
-                "replayed_episodes": source.replayed,
             }
-            Run.objects.filter(pk=self.run.pk).update(result=result)
+            Run.objects.filter(pk=self.run.pk).update(result=stored | result)
 
-    def _dataset_episodes(self, claim: Claim, name: str) -> list[Origin]:
-        dataset = Dataset.objects.filter(name=name).first()
-        if dataset is None:
-            raise RunFailed(f"The dataset '{name}' has been deleted.")
-        with claim.writing():
-            Run.objects.filter(pk=self.run.pk).update(dataset=dataset)
-        return [
-            Origin(f"Episode {episode.pk} ({episode})", storage.local_path(episode.path), episode.run.benchmark)
-            for episode in dataset.ordered_episodes().prefetch_related("run__benchmark")
-        ]
+
+def write_export(
+    claim: Claim, params: ExportParams, folder: Path, *, counts_as_progress: bool = True
+) -> tuple[Path, dict[str, Any]]:
+    """What a reader of the format opens, somewhere below `folder`, and figures on it."""
+    try:
+        return _export(claim, params, folder, Progress(claim) if counts_as_progress else None)
+    except ExportError as error:
+        raise RunFailed(str(error)) from error
+
+
+def _export(claim: Claim, params: ExportParams, folder: Path, progress: Progress | None) -> tuple[Path, dict[str, Any]]:
+    warn = partial(add_warning, claim)
+    name, origins = params.dataset, _dataset_episodes(claim, params.dataset)
+    specs, warnings = exported_specs(params, Recording(origins[0].folder).specs)
+    for warning in warnings:
+        warn(warning)
+    contents = survey(slugify(name)[:80] or "dataset", specs, (Recording(each.folder) for each in origins), warn)
+    with FrameSource(specs.cameras) as source:
+        steps = source.check(origins)
+        logger.info("Writing %s episodes of %s steps in all as %s", len(origins), steps, params.format_title)
+
+        def demos() -> Iterator[Demo]:
+            for origin in origins:
+                recording = Recording(origin.folder)
+                frames = source.frames(origin, recording)
+                counted = progress.counting(frames, steps) if progress else frames
+                yield Demo.of(recording, counted, labels=params.actions == "labels")
+
+        written = _write(folder, contents, demos(), params)
+    if mismatch := source.mismatch():
+        warn(mismatch)
+    return written, {
+        "format": params.format_title,
+        "episodes": len(origins),
+        "frames": steps,
+        "cameras": list(specs.camera_names),
+        "replayed_episodes": source.replayed,
+    }
+
+
+def _dataset_episodes(claim: Claim, name: str) -> list[Origin]:
+    dataset = Dataset.objects.filter(name=name).first()
+    if dataset is None:
+        raise RunFailed(f"The dataset '{name}' has been deleted.")
+    with claim.writing() as run:
+        Run.objects.filter(pk=run.pk).update(dataset=dataset)
+    return [
+        Origin(f"Episode {episode.pk} ({episode})", storage.local_path(episode.path), episode.run.benchmark)
+        for episode in dataset.ordered_episodes().prefetch_related("run__benchmark")
+    ]
 
 
 def _write(folder: Path, contents: Contents, demos: Iterator[Demo], params: ExportParams) -> Path:

@@ -3,18 +3,21 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
 from episodes.recording import Recording
+from episodes.specs import Specs
 from jobs import storage
 from jobs.claims import Claim
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
+from jobs.hosting import planner_of
 from jobs.models import Checkpoint, Episode, Run
 from jobs.results.latent_map import POINT, LatentMap
-from policies.base import Model
-from policies.checkpoint import load_model
+from policies.base import Planner
 from policies.samples import observations
 from policies.serving.openpi import PREFIX_Z
 from policies.serving.remote import spec_mismatches
@@ -29,7 +32,13 @@ _EPISODES_PER_REPORT = 20
 class LatentsExecutor(Executor):
     """Latents of different checkpoints share no space, so one checkpoint encodes every frame that is not its own."""
 
-    _model: Model | None = None
+    def __init__(self, run: Run, scratch: Path) -> None:
+        super().__init__(run, scratch)
+        self._opened = ExitStack()
+        self._planners: dict[Specs | None, Planner] = {}
+
+    def close(self) -> None:
+        self._opened.close()
 
     def execute(self, claim: Claim) -> None:
         checkpoint = self.run.checkpoint
@@ -76,7 +85,11 @@ class LatentsExecutor(Executor):
         recording = Recording(storage.local_path(episode.path))
         if checkpoint is None or episode.run.checkpoint_id == checkpoint.pk:
             return list(zip(*recording.stream(PREFIX_Z), strict=True)) if episode.has_latents else []
-        model = self._model = self._model or load_model(storage.local_path(checkpoint.path))
+        # A key mapping may bind another tool's model to other cameras in each benchmark. One server runs at a time.
+        if (seen_as := None if checkpoint.is_ours else recording.specs) not in self._planners:
+            self._opened.close()
+            self._planners = {seen_as: self._opened.enter_context(planner_of(checkpoint, seen_as))}
+        model = self._planners[seen_as]
         if problems := spec_mismatches(model.specs, recording.specs):
             raise RunFailed(
                 f"{checkpoint.name} cannot encode the episodes of run {episode.run_id}. {' '.join(problems)}"

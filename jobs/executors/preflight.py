@@ -3,19 +3,23 @@
 import base64
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from episodes.formats.exporting import with_cameras
 from episodes.keys import EpisodeKey
+from episodes.specs import Specs
 from jobs import storage
 from jobs.executors.stage import PolicyStage
 from jobs.rollout.loop import EpisodePlan
 from policies import preflight
-from policies.base import Observation
+from policies.base import Observation, PolicyUnusable
+from policies.outside import Statistics
 from policies.profile import TrainingProfile
+from policies.serving.mapping import MappingError
 from policies.serving.remote import RemotePolicy
 from simulators import wire
 from simulators.client import EnvClient, SimulatorError
@@ -29,8 +33,8 @@ def run_preflight(
     """The checks as plain data. The expert and `zero` see nothing, so they get none."""
     if not isinstance(policy := stage.policy, RemotePolicy):
         return []
-    trained = policy.advertisement.specs if policy.advertisement else None
-    profile = TrainingProfile.load(storage.local_path(stage.checkpoint.path)) if stage.checkpoint else None
+    trained, checkpoint = policy.trained, stage.checkpoint
+    profile = TrainingProfile.load(storage.local_path(checkpoint.path)) if checkpoint and checkpoint.path else None
     prompts = {
         task[wire.NAME]: task[wire.PROMPT] for task in env.tasks() if task[wire.NAME] in tasks and wire.PROMPT in task
     }
@@ -46,6 +50,9 @@ def run_preflight(
             starts.insert(0, Observation(0, start.prompt, frame.state, frame.images))
     except SimulatorError as error:
         return [asdict(preflight.Check("All", "unchecked", str(error)))]
+    live, used = start.specs, trained
+    if trained and not policy.names_its_keys:
+        live, starts, used = _under_trained_names(policy, trained, live, starts)
     checks, pairs = preflight.check_data(
         profile, trained, starts, [*prompts.values(), *(each.prompt for each in starts)]
     )
@@ -53,8 +60,37 @@ def run_preflight(
         f"Image: {camera}": {"live": _data_url(pair.live), "training": _data_url(pair.training)}
         for camera, pair in pairs.items()
     }
-    every_check = [*checks, *preflight.check_specs(trained, start.specs)]
+    every_check = [*checks, *preflight.check_specs(used, live)]
+    if not trained and checkpoint and (statistics := checkpoint.info.get("statistics")):
+        known = {check.name: check for check in preflight.check_statistics(Statistics(**statistics), live, starts)}
+        every_check = [known.get(check.name, check) for check in every_check]
+    if policy.advertisement and policy.advertisement.no_latents:
+        every_check.append(
+            preflight.Check("Latents", "unchecked", f"None are recorded. {policy.advertisement.no_latents}")
+        )
     return [asdict(check) | pictures.get(check.name, {}) for check in every_check]
+
+
+def _under_trained_names(
+    policy: RemotePolicy, trained: Specs, live: Specs, starts: list[Observation]
+) -> tuple[Specs, list[Observation], Specs]:
+    """The live specs and starts, and the trained specs, with just the cameras that the key mapping pairs."""
+    try:
+        names = dict(
+            zip(
+                policy.mapping.fitted(live, trained).camera_names,
+                policy.mapping.fitted(trained).camera_names,
+                strict=True,
+            )
+        )
+    except MappingError as error:
+        raise PolicyUnusable(str(error)) from error
+    renamed = tuple(each.model_copy(update={"name": names[each.name]}) for each in live.cameras if each.name in names)
+    return (
+        live.model_copy(update={"cameras": renamed}),
+        [replace(each, images={theirs: each.images[ours] for ours, theirs in names.items()}) for each in starts],
+        with_cameras(trained, list(names.values())),
+    )
 
 
 def _data_url(pixels: np.ndarray) -> str:

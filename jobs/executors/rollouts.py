@@ -87,48 +87,49 @@ class RolloutExecutor(Executor):
             cause = f"The simulator was lost in each of {MAX_ATTEMPTS} attempts. {error}"
             folder = folder.with_suffix(".lost")
             info = write_info(folder, EpisodeInfo(task=key.task, key=key, outcome="error", error=cause))
-        logger.info(
-            "%s #%s: %s after %s steps%s",
-            key.task,
-            key.index,
-            info.outcome,
-            info.steps,
-            f". {info.error}" * bool(info.error),
-        )
         if info.solved_at_reset:
             add_warning(
                 claim, f"Some {key.task} scenes start with the goal met. They count as failures for every policy."
             )
-        with claim.storing(folder) as (path, size), claim.committing() as run:
-            self._check_fingerprint(run, info)
-            episode_record(info, run=run, item=claim.item, path=path, bytes=size).save()
-        if info.outcome == "error":
-            self._give_up_on_a_hopeless_run()
+        conditions = info.conditions | self._suite_conditions
+        fingerprint = (
+            fingerprints.build(conditions, info.specs, self.benchmark.tasks, self._delay) if info.specs else None
+        )
+        commit_episode(claim, info, folder, fingerprint)
 
     def close(self) -> None:
         self.simulator_stage.close()
         self.policy_stage.close()
 
-    def _check_fingerprint(self, run: Run, info: EpisodeInfo) -> None:
-        if info.specs is None:
-            return
-        fingerprint = fingerprints.build(
-            info.conditions | self._suite_conditions, info.specs, self.benchmark.tasks, self._delay
-        )
-        if not run.fingerprint:
-            Run.objects.filter(pk=run.pk).update(fingerprint=fingerprint)
-        elif unlike := fingerprints.differences(fingerprint, run.fingerprint):
-            raise RunFailed(
-                f"This worker's simulator differs from the one that began the run: {'; '.join(unlike)}. "
-                "Give all workers the same versions, or clone the run."
-            )
 
-    def _give_up_on_a_hopeless_run(self) -> None:
-        counts = rollouts.tally(self.run)
-        tasks_tried = self.run.episodes.values("task").distinct()  # one broken task says nothing of the others
-        hopeless = counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP
-        if hopeless and tasks_tried.count() >= min(2, len(self.benchmark.tasks)):
-            lifecycle.fail(self.run.pk, rollouts.only_errors(self.run), counts)
+def commit_episode(claim: Claim, info: EpisodeInfo, folder: Path, fingerprint: dict[str, Any] | None) -> None:
+    logger.info(
+        "%s: %s after %s steps%s", claim.item.key, info.outcome, info.steps, f". {info.error}" * bool(info.error)
+    )
+    with claim.storing(folder) as (path, size), claim.committing() as run:
+        if fingerprint:
+            _check_fingerprint(run, fingerprint)
+        episode_record(info, run=run, item=claim.item, path=path, bytes=size).save()
+    if info.outcome == "error":
+        _give_up_if_hopeless(run)
+
+
+def _check_fingerprint(run: Run, fingerprint: dict[str, Any]) -> None:
+    if not run.fingerprint:
+        Run.objects.filter(pk=run.pk).update(fingerprint=fingerprint)
+    elif unlike := fingerprints.differences(fingerprint, run.fingerprint):
+        raise RunFailed(
+            f"This worker's simulator differs from the one that began the run: {'; '.join(unlike)}. "
+            "Give all workers the same versions, or clone the run."
+        )
+
+
+def _give_up_if_hopeless(run: Run) -> None:
+    counts = rollouts.tally(run)
+    tasks_tried = run.episodes.values("task").distinct()  # one broken task says nothing of the others
+    hopeless = counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP
+    if hopeless and tasks_tried.count() >= min(2, len(Benchmark.objects.get(runs=run).tasks)):
+        lifecycle.fail(run.pk, rollouts.only_errors(run), counts)
 
 
 class CollectExecutor(RolloutExecutor):

@@ -34,7 +34,7 @@ class TrainExecutor(Executor):
         overrides = params.model_dump(include={"state_encoding"}, exclude_none=True)
         job = TrainingJob(
             config=preset.config.model_copy(update=overrides),
-            sources=[_source(dataset, params.weights[dataset.name]) for dataset in datasets],
+            sources=[source_of(dataset, params.weights[dataset.name]) for dataset in datasets],
             steps=max(names),
             batch_size=params.batch_size or preset.batch_size,
             learning_rate=params.learning_rate or preset.learning_rate,
@@ -69,7 +69,7 @@ class TrainExecutor(Executor):
             logger.info("Training is done")
 
 
-def _source(dataset: Dataset, weight: float) -> Source:
+def source_of(dataset: Dataset, weight: float) -> Source:
     paths = dataset.ordered_episodes().values_list("path", flat=True)
     return Source(dataset.name, [storage.local_path(path) for path in paths], weight)
 

@@ -7,14 +7,14 @@ from pydantic import Field
 from jobs import benchmarks, outputs
 from jobs.datasets import create_dataset
 from jobs.errors import RunFailed
-from jobs.kinds import rollouts
+from jobs.kinds import playing, rollouts
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Output, Run
 from jobs.params import EXPERT, NOT_A_FLAG, EpisodeCount, NewName, PolicyName, field
 
 
 class CollectParams(rollouts.RolloutParams):
-    policy: PolicyName = field(EXPERT, title="Policy", description=rollouts.POLICY_HELP, choices="policy")
+    policy: PolicyName = field(EXPERT, title="Policy", description=playing.POLICY_HELP, choices="policy")
     episodes: EpisodeCount = field(50, title="Episodes per task")
     name: NewName | None = field(None, title="Dataset name", description="Leave empty to have one chosen.")
     noise: Annotated[float, Field(ge=0, le=2), NOT_A_FLAG] = field(

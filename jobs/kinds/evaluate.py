@@ -78,4 +78,5 @@ KIND = RunKind(
     plan=plan,
     executor="jobs.executors.rollouts:EvaluateExecutor",
     finish=finish,
+    variants={"recipe": "jobs.kinds.recipe_evaluate:kind", "results": "jobs.kinds.past_results:kind"},
 )

@@ -1,5 +1,6 @@
 """The kinds of run. A kind's module is light; its executor is imported only by the run's own subprocess."""
 
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,15 +32,28 @@ class RunKind:
     executor: str  # module:Class, a jobs.executors.base.Executor
     finish: Callable[[Run], dict[str, Any]]  # runs in the last commit and returns the result; may raise RunFailed
     in_menu: bool = True  # False for kinds that pages launch by themselves
+    # parameter → module:function(its value) → the RunKind that takes over when that parameter is given
+    variants: Mapping[str, str] = field(default_factory=dict)
 
 
 run_kinds: Registry[RunKind] = Registry(
     "kind of run",
     "rollyard.run_kinds",
+    RunKind,
     {
         **{
-            name: f"jobs.kinds.{name}:KIND" for name in ("collect", "train", "evaluate", "replay", "latents", "install")
+            name: f"jobs.kinds.{name}:KIND"
+            for name in ("collect", "train", "evaluate", "replay", "latents", "install", "register")
         },
         **{name: f"jobs.kinds.{name}ing:KIND" for name in ("import", "export")},
     },
 )
+
+
+def kind_of(name: str, params: Mapping[str, Any]) -> RunKind:
+    """Raises BadParameters if the parameters name a recipe that this host lacks."""
+    kind = run_kinds.get(name)
+    for parameter, variant in kind.variants.items():
+        if parameter in params:
+            return pkgutil.resolve_name(variant)(params[parameter])
+    return kind

@@ -30,7 +30,9 @@ def plan(params: ReplayParams) -> Plan:
     if unknown := set(params.episodes) - set(episodes.values_list("pk", flat=True)):
         raise BadParameters({"episodes": f"There is no episode {min(unknown)}."})
     wanted = list(
-        episodes.filter(replay=None, steps__gt=0, run__benchmark__isnull=False).order_by("run_id", "task", "pk")
+        episodes.filter(replay=None, steps__gt=0, run__benchmark__isnull=False)
+        .exclude(run__benchmark__config__has_key="evaluator")
+        .order_by("run_id", "task", "pk")
     )
     if not wanted:
         raise BadParameters({"episodes": "Each of these already has a replay, or has no steps from a simulator."})

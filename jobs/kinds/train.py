@@ -1,5 +1,6 @@
 """`train`: fits a policy to a dataset, and registers its checkpoints."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -12,7 +13,7 @@ from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Checkpoint, Dataset, Output, Run
 from jobs.params import NOT_A_FLAG, STEP_MARK, EpisodeCount, Line, NewName, Params, Seed, Weights, field
 from policies.layout import Layout
-from policies.registry import find_preset
+from policies.registry import BackendEntry, Preset, find_preset
 from policies.samples import fine_tuning_problem, mixing_problem
 
 MAX_CHECKPOINTS_PER_RUN = 200
@@ -27,6 +28,8 @@ BOOKKEEPING = (
     "hosts",
     "fsdp_devices",
     "accumulate",
+    "save_interval",
+    "log_every",
 )
 
 TrainingSteps = Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG]
@@ -124,9 +127,10 @@ def plan(params: TrainParams) -> Plan:
         needs.append(outputs.find(Output.CHECKPOINT, params.init_from, field="init_from"))
         params = _with_the_model_of(needs[-1], params)
     try:
-        _, preset = find_preset(params.preset)
+        backend, preset = find_preset(params.preset)
     except UnknownName as error:
         raise BadParameters({"preset": str(error)}) from error
+    _check_that_the_back_end_can(params, backend, preset)
     batch_size = params.batch_size or preset.batch_size
     # A worker checks again, with the devices that it really has.
     if problem := Layout(params.hosts, 1, 1, batch_size, params.accumulate).batch_problem():
@@ -144,15 +148,30 @@ def plan(params: TrainParams) -> Plan:
     return Plan(
         title=f"Train {params.name}",
         params=params,
-        items={f"rank {rank}" if params.hosts > 1 else "train": {"rank": rank} for rank in range(params.hosts)},
+        items=rank_items(params.hosts),
         needs=needs,
         makes=[(Output.CHECKPOINT, name) for name in reversed(names)],
         fields={"hosts": params.hosts},
-        followers=[("evaluate", _validation(params, name)) for name in names if params.validate_on],
+        followers=[("evaluate", validation_params(params.model_dump(), name)) for name in names if params.validate_on],
     )
 
 
+def rank_items(hosts: int) -> dict[str, dict[str, Any]]:
+    return {f"rank {rank}" if hosts > 1 else "train": {"rank": rank} for rank in range(hosts)}
+
+
+def _check_that_the_back_end_can(params: TrainParams, backend: BackendEntry, preset: Preset) -> None:
+    for name in ("hosts", "fsdp_devices"):
+        if getattr(params, name) != 1 and not backend.distributed:
+            raise BadParameters({name: f"The preset '{params.preset}' trains on one device."})
+    if params.state_encoding and not hasattr(preset.config, "state_encoding"):
+        raise BadParameters({"state_encoding": f"The preset '{params.preset}' has only one."})
+
+
 def _with_the_model_of(parent: Output, params: TrainParams) -> TrainParams:
+    known = Checkpoint.objects.filter(name=parent.name).first()
+    if (known and not known.is_ours) or (parent.run and "recipe" in parent.run.params):
+        raise BadParameters({"init_from": f"{parent.name} is another tool's model. Train it with that tool's recipe."})
     theirs = {name: parent.run.params.get(name) for name in ("preset", "state_encoding")} if parent.run else {}
     for name, value in theirs.items():
         if getattr(params, name) not in (value, TrainParams.model_fields[name].default):
@@ -172,16 +191,19 @@ def _check_that_the_data_fit(params: TrainParams) -> None:
                 raise BadParameters({"init_from": problem})
 
 
-def _validation(params: TrainParams, checkpoint: str) -> dict[str, Any]:
+def validation_params(params: Mapping[str, Any], checkpoint: str) -> dict[str, Any]:
+    """Of the evaluation that follows a checkpoint. Empty if none is wanted."""
+    if not params["validate_on"]:
+        return {}
     try:
-        benchmark = benchmarks.find(str(params.validate_on))
+        benchmark = benchmarks.find(params["validate_on"])
     except BadParameters as error:
         raise BadParameters({"validate_on": error.errors["benchmark"]}) from error
     return {
         "policy": checkpoint,
         "benchmark": benchmark.name,
         "split": "validation",
-        "episodes": params.validation_episodes,
+        "episodes": params["validation_episodes"],
     }
 
 
@@ -197,4 +219,5 @@ KIND = RunKind(
     plan=plan,
     executor="jobs.executors.train:TrainExecutor",
     finish=finish,
+    variants={"recipe": "jobs.kinds.recipe_train:kind"},
 )

@@ -97,7 +97,7 @@ def _settings(row: Row) -> dict[str, Any]:
         training = {name: value for name, value in lineage.get("params", {}).items() if name not in BOOKKEEPING}
         settings |= {"training run": lineage.get("run"), "training step": checkpoint.step}
         settings |= {"planned steps" if name == "steps" else name: value for name, value in training.items()}
-        settings |= {"dataset_episodes": lineage.get("dataset_episodes"), "parameters": info["parameters"]}
+        settings |= {"dataset_episodes": lineage.get("dataset_episodes"), "parameters": info.get("parameters")}
         settings |= info["config"] | {"validation loss": checkpoint.validation_loss}
     return {name.replace("_", " "): value for name, value in (settings | row.run.execution).items()}
 

@@ -1,4 +1,4 @@
-"""Starts env and policy servers as child processes. Each prints its address when it is ready."""
+"""Starts env and policy servers as child processes. Ours print their address when they are ready."""
 
 import json
 import logging
@@ -10,14 +10,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import IO, Any, cast
+
+from policies.serving.listening import LOOPBACK
 
 logger = logging.getLogger(__name__)
 
 ENV_SERVER = "simulators.server"
 STARTUP_SECONDS = 300.0
-_NOTICE_SECONDS = 30.0
+_NOTICE_SECONDS, _POLL_SECONDS = 30.0, 0.2
 
 # Workers already fill the cores, so a thread pool inside each server would only fight the others.
 # One thread also makes a CPU policy's arithmetic the same on every worker.
@@ -31,41 +35,41 @@ class ServerFailed(RuntimeError):
 class ServerProcess:
     """Starts at once and loads in the background; `url` waits for it."""
 
-    def __init__(self, title: str, command: Sequence[str]) -> None:
-        self._title = title
+    def __init__(
+        self,
+        title: str,
+        command: Sequence[str],
+        *,
+        environment: Mapping[str, str] | None = None,
+        directory: Path | None = None,
+        port: int | None = None,
+        startup_seconds: float | None = None,
+    ) -> None:
+        """A server that has been told its `port` need print nothing."""
+        self._title, self._port, self._startup_seconds = title, port, startup_seconds or STARTUP_SECONDS
         self._url: str | None = None
         self._last_lines: deque[str] = deque(maxlen=3)
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=subprocess.STDOUT if port else subprocess.PIPE,
             bufsize=0,
-            env={**_ONE_THREAD, **os.environ},
+            cwd=directory,
+            env=environment or {**_ONE_THREAD, **os.environ},
         )
-        self._relay = self._relay_lines(cast(IO[bytes], self._process.stderr))
+        self._relay = self._relay_lines(cast(IO[bytes], self._process.stdout if port else self._process.stderr))
 
     @property
     def url(self) -> str:
-        output = cast(IO[bytes], self._process.stdout)
-        began = time.monotonic()
+        began = noticed = time.monotonic()
         while self._url is None:
-            if not select.select([output], [], [], min(_NOTICE_SECONDS, STARTUP_SECONDS))[0]:
-                if (waited := time.monotonic() - began) >= STARTUP_SECONDS:
-                    raise ServerFailed(f"The {self._title} is alive, but not listening after {STARTUP_SECONDS:g} s.")
+            self._url = self._answering(self._port) if self._port else self._announced()
+            if self._url is None and (waited := time.monotonic() - began) >= self._startup_seconds:
+                raise ServerFailed(f"The {self._title} is alive, but not listening after {self._startup_seconds:g} s.")
+            if self._url is None and time.monotonic() - noticed >= _NOTICE_SECONDS:
                 logger.info("The %s is still loading, after %.0f s", self._title, waited)
-                continue
-            line = output.readline().decode(errors="replace")
-            if not line:
-                status = self._process.wait()
-                self._relay.join(2)
-                cause = "\n".join(self._last_lines) or "It printed nothing."
-                raise ServerFailed(f"The {self._title} exited with status {status} while starting.\n{cause}")
-            if line.startswith("ws://"):
-                self._url = line.strip()
-                self._relay_lines(output)
-            else:
-                sys.stderr.write(line)
+                noticed = time.monotonic()
         return self._url
 
     @property
@@ -75,6 +79,37 @@ class ServerProcess:
     def close(self) -> None:
         self._process.kill()  # it holds nothing worth saving, and may be hung
         self._process.wait()
+
+    def _announced(self) -> str | None:
+        output = cast(IO[bytes], self._process.stdout)
+        if not select.select([output], [], [], _POLL_SECONDS)[0]:
+            return None
+        if not (line := output.readline().decode(errors="replace")):
+            raise self._exited()
+        if not line.startswith("ws://"):
+            sys.stderr.write(line)
+            return None
+        self._relay_lines(output)
+        return line.strip()
+
+    def _answering(self, port: int) -> str | None:
+        """Asks over HTTP, because servers log a bare connection as an error. Any answer will do."""
+        if not self.alive:
+            raise self._exited()
+        try:
+            with closing(HTTPConnection(LOOPBACK, port, timeout=5)) as probe:
+                probe.request("GET", "/healthz")
+                probe.getresponse()
+        except (OSError, HTTPException):
+            time.sleep(_POLL_SECONDS)
+            return None
+        return f"ws://{LOOPBACK}:{port}"
+
+    def _exited(self) -> ServerFailed:
+        status = self._process.wait()
+        self._relay.join(2)
+        cause = "\n".join(self._last_lines) or "It printed nothing."
+        return ServerFailed(f"The {self._title} exited with status {status} while starting.\n{cause}")
 
     def _relay_lines(self, pipe: IO[bytes]) -> threading.Thread:
         def relay() -> None:

@@ -2,24 +2,17 @@
 
 from typing import Literal
 
-from episodes.specs import Frozen
-from policies.registry import BackendEntry, Preset
+from policies.registry import BackendEntry, ModelConfig, Preset
 
 
-class FlowConfig(Frozen):
-    """Stored in every checkpoint, so a new field needs a default that means the old behaviour."""
-
+class FlowConfig(ModelConfig):
     architecture: Literal["mlp", "attention"]
-    image_size: int
     patch_size: int  # pixels per side of what the stem sees as one cell
     width: int  # of the prefix, and so of prefix_z
     depth: int
     expert_width: int
     heads: int = 4  # attention only
     state_encoding: Literal["continuous", "bins"] = "continuous"
-    max_prompt_words: int = 48
-    horizon: int = 16
-    execute: int = 8
     denoising_steps: int = 4
     # The prefix costs most, so training denoises several draws of noise for each one it encodes.
     draws_per_prefix: int = 4
@@ -29,6 +22,7 @@ class FlowConfig(Frozen):
 ENTRY = BackendEntry(
     loader="policies.flow.model:FlowModel",
     trainer="policies.flow.trainer:train",
+    distributed=True,
     presets={
         "tiny": Preset(
             "Convolutional stem and MLP expert on 64-pixel frames. Minutes on two CPU cores.",

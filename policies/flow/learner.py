@@ -15,11 +15,12 @@ from policies.flow import weights
 from policies.flow.entry import FlowConfig
 from policies.flow.matching import build_network, flow_loss, with_noise
 from policies.flow.mesh import Devices
+from policies.imitation import Learner
 from policies.training import TrainingJob
 from policies.transforms import Transforms
 
 
-class Learner:
+class FlowLearner(Learner):
     """Each update depends only on its global batch and its step. All hosts must make the same calls."""
 
     def __init__(self, job: TrainingJob, config: FlowConfig, transforms: Transforms, devices: Devices) -> None:
@@ -55,6 +56,9 @@ class Learner:
         """Of the averaged weights, with the same noise every time."""
         average, join = self._state["average"], self._devices.global_batch
         return float(np.mean([float(self._compiled_loss(average, join(each), n)) for n, each in enumerate(batches)]))
+
+    def lineage(self) -> dict[str, Any]:
+        return {"layout": self._devices.layout.mode}
 
     def bytes_held(self) -> tuple[int, int]:
         """Of weights, average and optimiser: on one device, and in all."""

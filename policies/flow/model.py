@@ -1,17 +1,17 @@
 """A trained flow policy, ready to plan."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 from flax import nnx
 
-from policies.base import Chunk, Model, Observation
+from policies.base import Chunks, Model, Observations
 from policies.checkpoint import CheckpointInfo
 from policies.flow import weights
 from policies.flow.entry import FlowConfig
 from policies.flow.matching import build_network, sample_chunks
-from policies.serving.openpi import PREFIX_Z
 
 
 class FlowModel(Model):
@@ -26,8 +26,8 @@ class FlowModel(Model):
             lambda params, inputs, noise: sample_chunks(nnx.merge(graph, params), inputs, noise, config.denoising_steps)
         )
 
-    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
-        inputs = {name: value[None] for name, value in self._transforms.inputs(observation).items()}
-        noise = np.random.default_rng(noise_key).standard_normal((1, self.horizon, self.specs.action.size), np.float32)
-        chunks, prefix_z = jax.device_get(self._sample(self._params, inputs, noise))
-        return Chunk(self._transforms.action.restore(chunks[0]), {PREFIX_Z: prefix_z[0]} if latents else {})
+    def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:
+        shape = (self.horizon, self.specs.action.size)
+        noise = np.stack([np.random.default_rng(key).standard_normal(shape, np.float32) for key in noise_keys])
+        chunks, prefix_z = jax.device_get(self._sample(self._params, self._transforms.batch(observations), noise))
+        return Chunks(self._transforms.action.restore(chunks), prefix_z)

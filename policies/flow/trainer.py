@@ -1,136 +1,30 @@
-"""Trains the flow policy by imitation."""
+"""Trains the flow policy by imitation, on all the hosts and devices of its job."""
 
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import closing
 
-import jax
-import numpy as np
-
-from episodes.loading.loader import Batch, Loader
-from policies import checkpoint
-from policies.checkpoint import CheckpointInfo
 from policies.flow.entry import FlowConfig
-from policies.flow.learner import Learner
+from policies.flow.learner import FlowLearner
 from policies.flow.mesh import Devices, joined
-from policies.profile import TrainingProfile
-from policies.samples import Mixture
-from policies.training import TrainingError, TrainingJob, TrainingObserver
-from policies.transforms import Transforms, prompt_words
+from policies.imitation import imitate
+from policies.training import TrainingJob, TrainingObserver
+from policies.transforms import Transforms
 
 logger = logging.getLogger(__name__)
-
-_POINTS_PER_CURVE = 200
-_VALIDATIONS_PER_RUN = 20
 
 
 def train(job: TrainingJob, observer: TrainingObserver) -> None:
     with joined(job.cluster):
-        _train(job, observer, Devices(job))
+        devices = Devices(job)
 
-
-def _train(job: TrainingJob, observer: TrainingObserver, devices: Devices) -> None:
-    parent = checkpoint.read_info(job.init_from) if job.init_from else None
-    if parent and parent.backend != "flow":
-        raise TrainingError(f"A {parent.backend} checkpoint cannot be fine-tuned as a flow policy.")
-    config = FlowConfig.model_validate(parent.config if parent else job.config.model_dump())
-    data = Mixture(job.sources, observer.warn, parent.specs if parent else None)
-    transforms = _inherited(parent, data) if parent else data.fit_transforms(config.image_size, config.max_prompt_words)
-    for warning in transforms.warnings(data.specs.state.names, data.specs.action.names):
-        observer.warn(warning)
-    if any(len(prompt_words(each.prompt)) > transforms.tokenizer.length for each in data.episodes):
-        observer.warn(
-            f"The model reads only the first {transforms.tokenizer.length} words of a prompt; some have more."
-        )
-
-    learner, batches_done = Learner(job, config, transforms, devices), 0
-    if job.resume_from:
-        earlier = checkpoint.read_info(job.resume_from)
-        if earlier.transforms != transforms:
-            raise TrainingError(
-                "The data no longer give the checkpoint's statistics, so training cannot resume from it."
+        def build(job: TrainingJob, config: FlowConfig, transforms: Transforms) -> FlowLearner:
+            learner = FlowLearner(job, config, transforms, devices)
+            layout, (here, in_all) = devices.layout, learner.bytes_held()
+            logger.info(
+                "Rank %s: %s on %s × %s %s, %s samples a step here; "
+                "a device holds %.1f of %.1f MB of weights and optimiser",
+                *(job.cluster.rank, layout.mode, layout.hosts, layout.devices_per_host, devices.kind),
+                *(job.batch_size // layout.hosts, here / 1e6, in_all / 1e6),
             )
-        learner.resume(job.resume_from)
-        batches_done = earlier.samples_seen // job.batch_size
-    elif job.init_from and parent:
-        learner.start_from(job.init_from, parent.transforms)
-    _describe(job, data, learner, devices, batches_done)
+            return learner
 
-    leading = job.cluster.rank == 0
-    profile = TrainingProfile.of(data.episodes, transforms) if leading else None
-    held_out = data.validation_batches(job, transforms, config.horizon)
-    with closing(data.loader(job, transforms, config.horizon)) as loader:
-        for step, metrics in _steps(job, learner, loader, held_out, batches_done):
-            observer.progress(step, metrics)
-            if step not in job.save_steps:
-                continue
-            folder = job.scratch / f"step-{step}"
-            learner.save(folder if leading else None)
-            if profile is not None:
-                info = CheckpointInfo(
-                    backend="flow",
-                    config=config.model_dump(),
-                    specs=data.specs,
-                    transforms=transforms,
-                    horizon=config.horizon,
-                    execute=config.execute,
-                    step=step,
-                    samples_seen=step * job.batch_size,
-                    parameters=learner.parameters,
-                    metrics={name: value for name, value in metrics.items() if name.endswith("loss")},
-                    lineage={**job.lineage, "augmented": data.augments(job), "layout": devices.layout.mode},
-                )
-                checkpoint.write_info(folder, info)
-                profile.save(folder)
-                observer.saved(folder)
-
-
-def _steps(
-    job: TrainingJob, learner: Learner, loader: Loader, held_out: list[Batch], done: int
-) -> Iterator[tuple[int, dict[str, float]]]:
-    """Trains, pausing with its metrics at each step that is to be reported or saved."""
-    report_every = min(100, max(1, job.steps // _POINTS_PER_CURVE))
-    validate_every = report_every * max(1, job.steps // report_every // _VALIDATIONS_PER_RUN)
-    losses: list[jax.Array] = []
-    since = time.perf_counter()
-    for step, batch in enumerate(loader.batches(done, job.steps), start=done + 1):
-        losses.append(learner.update(batch, step))
-        saving = step in job.save_steps
-        if step % report_every and not saving:
-            continue
-        metrics = {"loss": float(np.mean(jax.device_get(losses))), "learning_rate": learner.learning_rate(step)}
-        if not np.isfinite(metrics["loss"]):
-            raise TrainingError(f"The loss became {metrics['loss']} by step {step}. Try a lower learning rate.")
-        metrics["steps_per_second"] = len(losses) / (time.perf_counter() - since)
-        if held_out and (saving or step % validate_every == 0):
-            metrics["validation_loss"] = learner.validation_loss(held_out)
-        yield step, metrics
-        losses, since = [], time.perf_counter()
-
-
-def _inherited(parent: CheckpointInfo, data: Mixture) -> Transforms:
-    """Its weights mean something only under its own statistics, so those stay. New words are added."""
-    tokenizer = parent.transforms.tokenizer.extended(each.prompt for each in data.episodes)
-    return parent.transforms.model_copy(update={"tokenizer": tokenizer})
-
-
-def _describe(job: TrainingJob, data: Mixture, learner: Learner, devices: Devices, step: int) -> None:
-    if job.cluster.rank == 0:
-        samples = sum(each.samples for each in data.episodes)
-        logger.info(
-            "Training %s parameters on %s%s samples from %s episodes, from step %s",
-            *(
-                f"{learner.parameters:,}",
-                f"{samples:,}",
-                " augmented" * data.augments(job),
-                f"{len(data.episodes):,}",
-                step,
-            ),
-        )
-    layout, (here, in_all) = devices.layout, learner.bytes_held()
-    logger.info(
-        "Rank %s: %s on %s × %s %s, %s samples a step here; a device holds %.1f of %.1f MB of weights and optimiser",
-        *(job.cluster.rank, layout.mode, layout.hosts, layout.devices_per_host, devices.kind),
-        *(job.batch_size // layout.hosts, here / 1e6, in_all / 1e6),
-    )
+        imitate(job, observer, "flow", FlowConfig, build)

@@ -1,166 +1,130 @@
-"""A Policy that asks a server in the OpenPI protocol: ours or anyone's."""
+"""Policies and planners that ask a server: ours or anyone's."""
 
-import socket
-import struct
-import time
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-import numpy as np
-from websockets.exceptions import WebSocketException
-from websockets.sync.client import ClientConnection, connect
-from websockets.uri import parse_uri
-
-from episodes import codec
 from episodes.keys import EpisodeKey
 from episodes.specs import Specs
-from policies.base import Chunk, Observation, Policy, PolicyError, PolicyUnusable, Session
-from policies.chunking import ChunkSession
-from policies.serving import openpi
-from policies.serving.layouts import LAYOUTS
+from policies.base import Chunk, Observation, Planner, Policy, PolicyUnusable, Session, blank_observation
+from policies.chunking import ChunkSession, Schedule
+from policies.serving.clients import CLIENTS, Advertisement
+from policies.serving.layouts import OWN
+from policies.serving.link import Link
+from policies.serving.mapping import CameraKey, KeyMapping, MappingError
 
-CONNECT_SECONDS = 10.0
-MAX_REPLY_BYTES = 64 * 2**20
 
+@dataclass(frozen=True)
+class Endpoint:
+    """A server, and what is known of it beyond its own greeting."""
 
-class NoGreeting(PolicyUnusable):
-    """Something listens at the address but stays silent: it is busy, or no policy server."""
+    url: str
+    protocol: str = "openpi"
+    mapping: KeyMapping = OWN
+    specs: Specs | None = None  # of its training data
+    api_key: str = field(default="", repr=False)
 
 
 class RemotePolicy(Policy):
     def __init__(
-        self,
-        url: str,
-        *,
-        execute: int | None = None,
-        delay: int = 0,
-        timeout: float = 120.0,
-        known_alive: bool = False,
-        layout: str = "rollyard",
+        self, endpoint: Endpoint, schedule: Schedule | None = None, timeout: float = 120.0, *, known_alive: bool = False
     ) -> None:
-        """Connects at once. `timeout` is the seconds that one reply may take.
-
-        OpenPI greets nobody while it infers, so a server that is `known_alive` gets as long for its greeting.
-        """
-        self.url, self._execute, self._delay, self._timeout = url, execute, delay, timeout
-        self._known_alive, self._layout = known_alive, layout
-        self._socket: ClientConnection | None = None
-        self.advertisement: openpi.Advertisement | None = None
-        self._connected()
+        """Connects at once. `timeout` is the seconds that one reply may take."""
+        self._endpoint, self._schedule = endpoint, schedule or Schedule()
+        self._client = CLIENTS[endpoint.protocol](Link(endpoint.url, timeout, endpoint.api_key, known_alive))
+        self._client.connect()
         self.repeatable = self.advertisement is not None
 
-    def session(self, key: EpisodeKey, specs: Specs) -> Session:
-        self._connected()
-        if self.advertisement is None:
-            return self._foreign_session(specs)
-        if problems := spec_mismatches(self.advertisement.specs, specs):
+    @property
+    def advertisement(self) -> Advertisement | None:
+        return self._client.advertisement
+
+    @property
+    def trained(self) -> Specs | None:
+        return (self.advertisement and self.advertisement.specs) or self._endpoint.specs
+
+    @property
+    def names_its_keys(self) -> bool:
+        return self.advertisement is not None and self.advertisement.specs is not None
+
+    @property
+    def mapping(self) -> KeyMapping:
+        if not (self.advertisement and self.names_its_keys):
+            return self._endpoint.mapping
+        cameras = [CameraKey(key=(key,), camera=name) for name, key in (self.advertisement.camera_keys or {}).items()]
+        return self.advertisement.mapping or OWN.model_copy(update={"cameras": tuple(cameras), "other_cameras": None})
+
+    @property
+    def usual_execute(self) -> int | None:
+        if self._client.schedules_itself:
+            return None
+        return (self.advertisement and self.advertisement.execute) or self.mapping.execute
+
+    def mapping_for(self, specs: Specs) -> KeyMapping:
+        """Raises PolicyUnusable if the policy cannot run on these."""
+        trained = self.trained
+        if trained and (problems := spec_mismatches(trained, specs, cameras=self.names_its_keys)):
             raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
-        keys = self.advertisement.camera_keys
+        try:
+            return self.mapping.fitted(specs, trained)
+        except MappingError as error:
+            raise PolicyUnusable(str(error)) from error
 
-        def plan(observation: Observation) -> Chunk:
-            request: dict[str, Any] = {keys[camera]: pixels for camera, pixels in observation.images.items()}
-            request |= {openpi.STATE: observation.state, openpi.PROMPT: observation.prompt}
-            request[openpi.ROLLYARD] = {openpi.NOISE_KEY: key.noise_key(observation.step), openpi.LATENTS: True}
-            return _checked_chunk(self._ask(request), specs.action.size)
+    def session(self, key: EpisodeKey, specs: Specs) -> Session:
+        self._client.connect()
+        mapping = self.mapping_for(specs)
 
-        return ChunkSession(plan, tuple(keys), self._execute or self.advertisement.execute, self._delay)
+        def plan(seen: Observation) -> Chunk:
+            if seen.step == 0:
+                self._client.begin(key.task, seen.prompt)
+            return self.ask(mapping, specs.action.size, seen, key.noise_key(seen.step))
+
+        return ChunkSession(plan, mapping.camera_names, specs.action, self._schedule, self.usual_execute)
+
+    def ask(self, mapping: KeyMapping, action_size: int, seen: Observation, noise_key: int) -> Chunk:
+        chunk = self._client.ask(mapping.pack(seen), seen, noise_key, action_size)
+        return replace(chunk, actions=mapping.actions(chunk.actions))
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
-
-    def _foreign_session(self, specs: Specs) -> Session:
-        layout = LAYOUTS[self._layout]
-        try:
-            cameras = tuple(layout.cameras(specs))
-        except ValueError as error:
-            raise PolicyUnusable(f"The layout '{self._layout}' needs {error}, which this benchmark lacks.") from error
-
-        def plan(observation: Observation) -> Chunk:
-            chunk = _checked_chunk(self._ask(layout.request(observation, cameras)), specs.action.size)
-            return replace(chunk, actions=layout.actions(chunk.actions))
-
-        return ChunkSession(plan, cameras, self._execute or layout.execute, self._delay)
-
-    def _connected(self) -> ClientConnection:
-        if self._socket is not None:
-            return self._socket
-        advice = "Check that it is running, and that the workers can reach this address."
-        try:
-            address = parse_uri(self.url)
-            stream = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
-        except (OSError, WebSocketException, UnicodeError) as error:
-            raise PolicyUnusable(f"Cannot reach the policy server at {self.url}: {error}. {advice}") from error
-        # Without this, a server that has stopped reading would block a large request for ever.
-        seconds, fraction = divmod(self._timeout, 1)
-        stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(seconds), int(fraction * 1e6)))
-        patience = max(self._timeout, CONNECT_SECONDS) if self._known_alive else CONNECT_SECONDS
-        try:
-            # No pings: OpenPI infers on its event loop and would miss them. Replies have a deadline instead.
-            self._socket = connect(
-                self.url,
-                sock=stream,
-                open_timeout=patience,
-                close_timeout=1,
-                ping_interval=None,
-                max_size=MAX_REPLY_BYTES,
-                compression=None,
-                proxy=None,
-            ).__enter__()  # it outlives this call, and `close` ends it
-            offered = codec.decode(self._socket.recv(patience)).get(openpi.ROLLYARD)
-            self.advertisement = None if offered is None else openpi.Advertisement.model_validate(offered)
-        except (OSError, ValueError, WebSocketException) as error:
-            self.close()
-            stream.close()
-            kind = NoGreeting if isinstance(error, TimeoutError) else PolicyUnusable
-            raise kind(f"No OpenPI greeting from the policy server at {self.url}: {error}. {advice}") from error
-        self._known_alive = True
-        return self._socket
-
-    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        connection, deadline = self._connected(), time.monotonic() + self._timeout
-        try:
-            connection.send(codec.encode(request))
-            reply = connection.recv(max(0, deadline - time.monotonic()))
-            if not isinstance(reply, str):
-                return codec.decode(reply)
-            problem = f"failed: {reply.strip()[-2000:]}"
-        except (OSError, WebSocketException) as error:
-            late = isinstance(error, TimeoutError) or time.monotonic() >= deadline
-            problem = f"gave no answer in {self._timeout:g} s" if late else f"closed the connection: {error}"
-        except codec.CodecError as error:
-            problem = f"sent a malformed reply: {error}"
-        self.close()  # a late reply must never answer the next observation
-        raise PolicyError(f"The policy server at {self.url} {problem}")
+        self._client.link.close()
 
 
-def spec_mismatches(trained: Specs, live: Specs) -> list[str]:
+class RemotePlanner(Planner):
+    """An OpenPI server's chunks, for observations of these specs. Close it after use."""
+
+    def __init__(self, endpoint: Endpoint, specs: Specs, horizon: int | None = None) -> None:
+        if CLIENTS[endpoint.protocol].schedules_itself:
+            raise PolicyUnusable(f"A server in the {endpoint.protocol} protocol gives single actions, and no chunks.")
+        self._policy = RemotePolicy(endpoint, timeout=3600)
+        mapping = self._policy.mapping_for(specs)
+        cameras = {camera.name: camera for camera in specs.cameras}
+        self.specs = specs.model_copy(update={"cameras": tuple(cameras[name] for name in mapping.camera_names)})
+        self._ask = partial(self._policy.ask, mapping, specs.action.size)
+        self.horizon = horizon or len(self._ask(blank_observation(self.specs), 0).actions)
+        self.execute = self._policy.usual_execute or self.horizon
+        self.repeatable = self._policy.repeatable
+        self._again = partial(RemotePlanner, endpoint, specs, self.horizon)
+
+    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+        chunk = self._ask(observation, noise_key)
+        return chunk if latents else Chunk(chunk.actions)
+
+    @contextmanager
+    def for_one_client(self) -> Iterator[Planner]:
+        with closing(self._again()) as planner:
+            yield planner
+
+    def close(self) -> None:
+        self._policy.close()
+
+
+def spec_mismatches(trained: Specs, live: Specs, *, cameras: bool = True) -> list[str]:
     """The ways in which a policy trained on `trained` certainly cannot run on `live`."""
     problems = []
-    if missing := [name for name in trained.camera_names if name not in live.camera_names]:
+    if cameras and (missing := [name for name in trained.camera_names if name not in live.camera_names]):
         problems.append(f"It needs the camera {', '.join(missing)}; the benchmark has {', '.join(live.camera_names)}.")
     for what, theirs, ours in (("state", trained.state, live.state), ("action", trained.action, live.action)):
         if theirs.size != ours.size:
             problems.append(f"Its {what} has {theirs.size} values; the simulator's has {ours.size}.")
     return problems
-
-
-def _checked_chunk(reply: dict[str, Any], size: int) -> Chunk:
-    if openpi.ACTIONS not in reply:
-        raise PolicyError(f"The policy's reply has no '{openpi.ACTIONS}', only {list(reply)[:10]}")
-    actions = _numbers(reply, openpi.ACTIONS)
-    if actions.ndim != 2 or actions.shape[1] != size or not len(actions):
-        raise PolicyError(f"The policy's actions have shape {actions.shape}; the simulator needs (steps, {size})")
-    latent = {} if reply.get(openpi.PREFIX_Z) is None else {openpi.PREFIX_Z: _numbers(reply, openpi.PREFIX_Z)}
-    return Chunk(actions, latent)
-
-
-def _numbers(reply: dict[str, Any], name: str) -> np.ndarray:
-    try:
-        values = np.asarray(reply[name], np.float32)
-    except (TypeError, ValueError) as error:
-        raise PolicyError(f"The policy's '{name}' is not an array of numbers: {error}") from error
-    if not np.isfinite(values).all():
-        raise PolicyError(f"The policy's '{name}' holds NaN or infinity")
-    return values

@@ -2,134 +2,131 @@
 
 import argparse
 import logging
-import secrets
 import time
-from collections import deque
-from http import HTTPStatus
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from websockets.exceptions import ConnectionClosed
-from websockets.frames import CloseCode
-from websockets.http11 import Request, Response
-from websockets.sync.server import Server, ServerConnection, serve
+from websockets.sync.server import Server
 
-from episodes import codec
-from policies.base import Chunk, Model, Observation
+from policies.base import Chunk, Observation, Planner, PolicyUnusable, blank_observation
 from policies.checkpoint import load_model
-from policies.serving import openpi
+from policies.chunking import ChunkSession, Schedule
+from policies.serving import behavior, listening, openpi
+from policies.serving.clients import Advertisement
+from policies.serving.layouts import LAYOUTS, OWN
+from policies.serving.mapping import KeyMapping
 
-logger = logging.getLogger(__name__)
 
-MAX_REQUEST_BYTES = 64 * 2**20
+@dataclass(frozen=True)
+class Serving:
+    mapping: KeyMapping = OWN  # of the requests
+    schedule: Schedule = field(default_factory=Schedule)  # where the server keeps the chunks
+    prompt: str | None = None  # for requests that have none
+    api_key: str | None = field(default=None, repr=False)
 
 
 class OpenPIConversation:
-    """One connection: each observation is answered with a whole chunk."""
+    """Each observation is answered with a whole chunk."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._camera_keys = openpi.camera_keys(model.specs.camera_names)
+    def __init__(self, planner: Planner, serving: Serving) -> None:
+        self._planner, self._serving = planner, serving
+        self._mapping = serving.mapping.fitted(planner.specs)
+        self._requests = 0
 
     def greeting(self) -> dict[str, Any]:
-        model = self._model
-        offer = openpi.Advertisement(
-            specs=model.specs, camera_keys=self._camera_keys, horizon=model.horizon, execute=model.execute
+        planner, mapping = self._planner, self._mapping
+        if not planner.repeatable:
+            return {}
+        offer = Advertisement(
+            specs=planner.specs,
+            camera_keys={str(each.camera): "/".join(each.key) for each in mapping.cameras},
+            mapping=None if self._serving.mapping == OWN else mapping,
+            horizon=planner.horizon,
+            execute=planner.execute,
         )
-        return {openpi.ROLLYARD: offer.model_dump(mode="json")}
+        return {openpi.ROLLYARD: offer.model_dump(mode="json", exclude_defaults=True)}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
         began = time.perf_counter()
-        chunk = self._plan(request)
-        return {openpi.ACTIONS: chunk.actions, **chunk.extras, openpi.POLICY_TIMING: _timing(began)}
+        step = (request.get(openpi.ROLLYARD) or {}).get(openpi.STEP, self._requests)
+        self._requests += 1
+        chunk = self._plan(request, self._observation(self._mapping, request, step))
+        return {openpi.ACTIONS: chunk.actions, **chunk.extras, openpi.POLICY_TIMING: listening.timing(began)}
 
-    def _plan(self, request: dict[str, Any]) -> Chunk:
-        needed = [*self._camera_keys.values(), openpi.STATE, openpi.PROMPT]
-        if missing := [key for key in needed if key not in request]:
-            raise ValueError(f"the request lacks {', '.join(missing)}; this policy needs {', '.join(needed)}")
-        state = np.asarray(request[openpi.STATE], np.float32)
-        if state.shape != (self._model.specs.state.size,) or not np.isfinite(state).all():
-            raise ValueError(f"{openpi.STATE} must be {self._model.specs.state.size} finite numbers, not {state}")
-        if not isinstance(request[openpi.PROMPT], str):
-            raise TypeError(f"{openpi.PROMPT} must be text")
-        images = {camera: np.asarray(request[key]) for camera, key in self._camera_keys.items()}
-        options = request.get(openpi.ROLLYARD) or {}
-        return self._model.plan(
-            Observation(0, request[openpi.PROMPT], state, images),
-            options.get(openpi.NOISE_KEY, secrets.randbits(63)),
-            latents=bool(options.get(openpi.LATENTS)),
-        )
+    def _observation(self, mapping: KeyMapping, request: dict[str, Any], step: int) -> Observation:
+        prompt = request.get(openpi.PROMPT, self._serving.prompt)
+        seen, size = mapping.unpack(request, step, prompt), self._planner.specs.state.size
+        if seen.state.shape != (size,) or not np.isfinite(seen.state).all():
+            raise ValueError(f"the state must be {size} finite numbers, not {seen.state.size}: {seen.state}")
+        return seen
+
+    def _plan(self, request: dict[str, Any], seen: Observation) -> Chunk:
+        latents = bool((request.get(openpi.ROLLYARD) or {}).get(openpi.LATENTS))
+        return self._planner.plan(seen, listening.noise_key(request), latents=latents)
 
 
 class BehaviorConversation(OpenPIConversation):
-    """One connection: each observation is answered with one action, from this connection's own queue."""
+    """Each observation is answered with one action, from a queue of its connection and environment."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
-        self._queue: deque[np.ndarray] = deque()
+    def __init__(self, planner: Planner, serving: Serving) -> None:
+        super().__init__(planner, serving)
+        self._players: list[behavior.Player] = []
+        self._request: dict[str, Any] = {}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
-        if "reset" in request:
-            self._queue.clear()
-            return None  # the client does not wait for an answer to a reset
-        if not self._queue:
-            self._queue.extend(self._plan(request).actions[: self._model.execute])
-        return {"action": self._queue.popleft()}
+        if behavior.RESET in request:
+            self._players = []
+            return None
+        self._request = request
+        mapping = LAYOUTS["behavior"].fitted(self._planner.specs) if behavior.PROPRIO in request else self._mapping
+        parts, batched = behavior.environments(request)
+        self._players = self._players or [self._player() for _ in parts]
+        if len(parts) != len(self._players):
+            raise ValueError(f"the episode began with {len(self._players)} environments; reset to have {len(parts)}")
+        pairs = [
+            (player, self._observation(mapping, part, 0)) for player, part in zip(self._players, parts, strict=True)
+        ]
+        moves = [[player.move(seen)] for player, seen in pairs]
+        # The client replays a chunk blindly, so one is offered only if it ends before the next plan is due.
+        more = behavior.chunk_size(request) - 1
+        for (player, seen), made in zip(pairs, moves, strict=True):
+            made += [player.move(seen) for _ in range(more if more <= player.queued else 0)]
+        actions = np.array([[move.action for move in made] for made in moves])
+        actions = actions if batched else actions[0]
+        reply = {behavior.ACTION: actions[..., 0, :]}
+        return reply | {behavior.ACTION_CHUNK: actions} if len(moves[0]) > 1 else reply
+
+    def _player(self) -> behavior.Player:
+        specs, schedule = self._planner.specs, self._serving.schedule
+
+        def plan(seen: Observation) -> Chunk:
+            return self._plan(self._request, seen)
+
+        return behavior.Player(ChunkSession(plan, specs.camera_names, specs.action, schedule, self._planner.execute))
 
 
 PROTOCOLS = {"openpi": OpenPIConversation, "behavior": BehaviorConversation}
 
 
-def open_server(model: Model, protocol: str, host: str, port: int) -> Server:
+def open_server(planner: Planner, protocol: str, host: str, port: int, serving: Serving | None = None) -> Server:
     """Compiles the model, then listens. Call `serve_forever` on the result."""
-    blank = {camera.name: np.zeros((camera.height, camera.width, 3), np.uint8) for camera in model.specs.cameras}
-    model.plan(Observation(0, "", np.zeros(model.specs.state.size, np.float32), blank), 0)
-    return serve(
-        lambda connection: _talk(connection, PROTOCOLS[protocol](model)),
-        host,
-        port,
-        process_request=_health_check,
-        max_size=MAX_REQUEST_BYTES,
-        compression=None,
-        ping_interval=None,
-    )
+    serving = serving or Serving()
+    if missing := set(planner.specs.camera_names) - set(serving.mapping.fitted(planner.specs).camera_names):
+        raise PolicyUnusable(f"The key mapping '{serving.mapping.name}' has no key for the camera {min(missing)}.")
+    if problem := serving.schedule.problem(planner.horizon, planner.execute):
+        raise PolicyUnusable(problem)
+    planner.plan(blank_observation(planner.specs), 0)
 
+    @contextmanager
+    def conversation() -> Iterator[OpenPIConversation]:
+        with planner.for_one_client() as own:
+            yield PROTOCOLS[protocol](own, serving)
 
-def serve_model(model: Model, protocol: str, host: str, port: int) -> None:
-    """Prints the address once it is listening, and serves until interrupted."""
-    with open_server(model, protocol, host, port) as server:
-        print(f"ws://{host}:{server.socket.getsockname()[1]}", flush=True)
-        try:
-            server.serve_forever()
-        except KeyboardInterrupt:
-            logger.info("Stopped")
-
-
-def _talk(connection: ServerConnection, conversation: OpenPIConversation) -> None:
-    try:
-        connection.send(codec.encode(conversation.greeting()))
-        for frame in connection:
-            began = time.perf_counter()
-            try:
-                reply = conversation.answer(codec.decode(frame))
-            except Exception as error:  # OpenPI's way: the cause as text, then close 1011
-                logger.exception("A request to the policy failed")
-                connection.send(f"{type(error).__name__}: {error}")
-                connection.close(CloseCode.INTERNAL_ERROR, "See the previous frame.")
-                return
-            if reply is not None:
-                connection.send(codec.encode({**reply, openpi.SERVER_TIMING: _timing(began)}))
-    except ConnectionClosed as error:
-        logger.info("A client left without closing: %s", error)
-
-
-def _timing(began: float) -> dict[str, float]:
-    return {openpi.INFER_MS: (time.perf_counter() - began) * 1000}
-
-
-def _health_check(connection: ServerConnection, request: Request) -> Response | None:
-    return connection.respond(HTTPStatus.OK, "OK\n") if request.path == "/healthz" else None
+    return listening.listen(conversation, host, port, serving.api_key)
 
 
 def main() -> None:
@@ -138,7 +135,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0, help="0 picks a free port")
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s policy server: %(message)s")
-    serve_model(load_model(args.checkpoint), "openpi", "127.0.0.1", args.port)
+    listening.announce_and_serve(open_server(load_model(args.checkpoint), "openpi", listening.LOOPBACK, args.port))
 
 
 if __name__ == "__main__":

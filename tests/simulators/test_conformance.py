@@ -8,9 +8,8 @@ from numpy.testing import assert_array_equal
 
 from episodes.keys import EpisodeKey
 from jobs.rollout.loop import EpisodePlan, run_episode
-from policies.serving.remote import RemotePolicy
 from simulators.client import EnvClient, SimulatorError
-from tests.helpers import foreign_server
+from tests.helpers import foreign_server, remote
 from tests.simulators.serving import served
 
 OWN_HORIZONS = {"reach": 500, "Lift": 1000, "PickPlaceCan": 1000, "spatial-3": 220, "10-2": 520, "CartPole-v1": 500}
@@ -103,7 +102,7 @@ def test_a_policy_gets_frames_state_and_prompt_and_the_state_shows_no_object(wor
         requests.append(request)
         return {"actions": small_actions(start.specs.action, 2)}
 
-    with foreign_server(answer) as (url, _), closing(RemotePolicy(url)) as policy:
+    with foreign_server(answer) as (url, _), closing(remote(url)) as policy:
         assert run_episode(env, policy, plan, tmp_path).outcome == "failure"
     (request,) = requests
     frames = {key for key, value in request.items() if np.ndim(value) == 3}

@@ -13,11 +13,10 @@ from jobs import benchmarks
 from jobs.errors import BadParameters
 from jobs.launching import launch
 from policies.base import Observation
-from policies.serving.remote import RemotePolicy
 from simulators.installation import Installation
 from simulators.molmospaces import benchmark
 from simulators.molmospaces.entry import ENTRY
-from tests.helpers import foreign_server
+from tests.helpers import foreign_server, remote
 from tests.simulators.serving import SIMULATORS, run_script
 
 
@@ -109,7 +108,7 @@ def test_order_horizon_config_and_the_droid_layout_are_the_packages_own(tmp_path
     specs = Specs(cameras=cameras, state=joints, action=joints, control_dt=0.066)
     with (
         foreign_server(lambda request: {"actions": chunk}) as (url, requests),
-        closing(RemotePolicy(url, layout=ENTRY.layout)) as policy,
+        closing(remote(url, layout=ENTRY.layout)) as policy,
     ):
         session = policy.session(EpisodeKey(task="episodes", split="test", seed=0, index=0), specs)
         decision = session.act(Observation(0, "Pick up the Cup", state, images))

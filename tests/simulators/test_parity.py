@@ -18,12 +18,11 @@ from numpy.testing import assert_array_equal
 from episodes.keys import EpisodeKey
 from episodes.recording import Recording
 from jobs.rollout.loop import EpisodePlan, run_episode
-from policies.serving.remote import RemotePolicy
 from simulators.client import EnvClient
 from simulators.libero.starts import read_starts
 from simulators.libero.tasks import TASKS
 from simulators.registry import simulators
-from tests.helpers import foreign_server
+from tests.helpers import foreign_server, remote
 from tests.simulators.serving import installed, run_script, served
 
 pytestmark = pytest.mark.slow
@@ -48,7 +47,7 @@ def assert_parity(tmp_path, simulator, task, config, chunks, steps, **pinned):
         chunks = chunks(env, plan.token()) if callable(chunks) else chunks
         with (
             foreign_server(answer) as (address, _),
-            closing(RemotePolicy(address, layout=simulators.get(simulator).layout)) as policy,
+            closing(remote(address, layout=simulators.get(simulator).layout)) as policy,
         ):
             info = run_episode(env, policy, plan, tmp_path / "ours")
     assert not info.error

@@ -12,7 +12,7 @@ from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import ConfigDict, TypeAdapter
 
-from jobs import benchmarks, launching, lifecycle
+from jobs import benchmarks, launching, lifecycle, named_servers
 from jobs.errors import BadParameters, Refused
 from jobs.kinds.registry import run_kinds
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run
@@ -69,6 +69,10 @@ class RunIn(Schema):
 
     kind: str = Field(json_schema_extra={"examples": [*run_kinds.names()]})
     params: dict[str, Any] = Field(default_factory=dict, json_schema_extra=_params_schema())
+
+
+class ServerIn(Schema, named_servers.ServerParams):
+    pass
 
 
 @api.post("runs", response={201: RunOut, 422: Problem})
@@ -147,6 +151,11 @@ def list_datasets(request: HttpRequest) -> QuerySet[Dataset]:
 @paginate(Page)
 def list_checkpoints(request: HttpRequest) -> QuerySet[Checkpoint]:
     return Checkpoint.objects.select_related("dataset").order_by("-pk")
+
+
+@api.post("servers", response={201: schemas.CheckpointOut, 422: Problem})
+def register_server(request: HttpRequest, body: ServerIn) -> Status[Checkpoint]:
+    return Status(201, named_servers.register(body.model_dump()))
 
 
 @api.get("benchmarks", response=list[schemas.BenchmarkOut])

@@ -12,8 +12,6 @@ from django.core.management.base import DjangoHelpFormatter
 
 from jobs.errors import BadParameters
 
-LOOPBACK = "127.0.0.1"
-
 
 class VerbatimHelp(DjangoHelpFormatter, argparse.RawDescriptionHelpFormatter):
     pass

@@ -1,42 +1,55 @@
 """The forms that start runs."""
 
+from collections import Counter
 from typing import Any
+from urllib.parse import urlencode
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
 from jobs import demo, launching, lifecycle, sweeps
 from jobs.errors import BadParameters
-from jobs.kinds.registry import run_kinds
+from jobs.kinds.registry import kind_of, run_kinds
 from jobs.models import Run
+from jobs.recipes import config
 from webapp.access import member
 from webapp.forms import Form
 from webapp.queries import whole_number
 
 form_page = require_http_methods(["GET", "HEAD", "POST"])
 
+_RECIPE_SECTIONS = {"train": "train", "evaluate": "evaluate", "register": "serve"}
+
 
 @form_page
 def single(request: HttpRequest, kind: str) -> HttpResponse:
     if kind not in _menu_kinds():
         raise Http404(f"There is no form for '{kind}'.")
-    run_kind = run_kinds.get(kind)
+    original = None
+    if number := request.GET.get("clone"):
+        original = get_object_or_404(Run, pk=whole_number(number, "The run"), kind=kind)
+    asked = original.params if original else request.GET
+    variant = {name: asked[name] for name in run_kinds.get(kind).variants if name in asked}
+    if kind == "register" and not variant:
+        return redirect(_ways(kind)[0][1])
+    try:
+        run_kind = kind_of(kind, variant)
+        cloned = lifecycle.cloned_params(original) if original else {}
+    except BadParameters as error:
+        raise Http404(" ".join(error.errors.values())) from error
     form, errors = Form(run_kind.params), {}
     if request.method == "POST":
-        values = form.read(request.POST)
+        values = variant | form.read(request.POST)
         try:
             return redirect("run", launching.launch(kind, values, owner=member(request)).pk)
         except BadParameters as error:
             errors = error.errors
     else:
-        values = form.initial(request.GET)
-        if original := request.GET.get("clone"):
-            values = (
-                lifecycle.cloned_params(get_object_or_404(Run, pk=whole_number(original, "The run"), kind=kind))
-                | values
-            )
-    return _page(request, kind, run_kind.description, [form.section(values, errors)], errors)
+        values = cloned | form.initial(request.GET)
+    query = urlencode({name: value if name == "recipe" else "" for name, value in variant.items()})
+    return launch_page(request, kind, run_kind.description, [form.section(values, errors)], errors, query=query)
 
 
 @form_page
@@ -61,7 +74,7 @@ def pipeline(request: HttpRequest) -> HttpResponse:
         for number, (kind, form) in enumerate(forms.items(), start=1)
     ]
     description = "Collect demonstrations, train on them and evaluate the result. Each run waits for the one before."
-    return _page(request, "pipeline", description, sections, errors)
+    return launch_page(request, "pipeline", description, sections, errors)
 
 
 @form_page
@@ -74,7 +87,7 @@ def sweep(request: HttpRequest) -> HttpResponse:
         except BadParameters as error:
             errors = error.errors
     description = "Evaluate every chosen policy on every chosen benchmark, on the same scenes."
-    return _page(request, "sweep", description, [form.section(values, errors)], errors)
+    return launch_page(request, "sweep", description, [form.section(values, errors)], errors)
 
 
 def tabs() -> dict[str, str]:
@@ -85,13 +98,42 @@ def _menu_kinds() -> dict[str, str]:
     return {name: kind.title for name, kind in run_kinds.load_all()[0].items() if kind.in_menu}
 
 
-def _page(
-    request: HttpRequest, current: str, description: str, sections: list[dict[str, Any]], errors: dict[str, str]
+def _ways(kind: str) -> list[tuple[str, str]]:
+    """(label, address) of each form that a tab has."""
+    if kind not in _RECIPE_SECTIONS:
+        return []
+    plain = reverse("launch", args=[kind])
+    recipes = [each for each in config.load().recipes.values() if getattr(each, _RECIPE_SECTIONS[kind])]
+    titles = Counter(each.title for each in recipes)
+    ways = [(each.title if titles[each.title] == 1 else each.name, f"{plain}?recipe={each.name}") for each in recipes]
+    if kind == "register":
+        return [
+            *((f"{label} folder", address) for label, address in ways),
+            ("Running server", reverse("register_server")),
+        ]
+    if kind == "train":
+        return [("Rollyard's models", plain), *ways]
+    return [("Rollyard's simulators", plain), *ways, ("Past BEHAVIOR results", f"{plain}?results=")]
+
+
+def launch_page(
+    request: HttpRequest,
+    current: str,
+    description: str,
+    sections: list[dict[str, Any]],
+    errors: dict[str, str],
+    *,
+    query: str = "",
+    button: str = "Launch",
 ) -> HttpResponse:
+    """`query` picks one of the tab's forms."""
     shown = {field.name for section in sections for field in (*section["basic"], *section["advanced"])}
     context = {
         "tabs": tabs(),
         "current": current,
+        "ways": _ways(current),
+        "action": request.path + f"?{query}" * bool(query),
+        "button": button,
         "description": description,
         "sections": sections,
         "errors": errors,

@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from jobs import sweeps
 from jobs.errors import BadParameters
 from jobs.models import Benchmark, Run
+from jobs.recipes import config
 from jobs.results import leaderboard, scenes
 from jobs.results.leaderboard import Board, Row
 from simulators.registry import simulators
@@ -66,6 +67,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
         "underway": underway,
         "live": bool(underway),
         "playable": benchmark.simulator in simulators.load_all()[0],
+        "has_recipe": benchmark.has_own_evaluator and benchmark.simulator in config.load().recipes,
         "selected": ids(request.GET.getlist("selected"), "The selection"),
     }
     return render(request, "results/leaderboard.html", context)

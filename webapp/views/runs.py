@@ -54,7 +54,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         context["list"] = EPISODES.context(request.GET, {"run": run.pk})
         context["has_latents"] = run.episodes.filter(has_latents=True).exists()
         context["row"] = comparison.rows_of([run])[0] if run.kind == "evaluate" and run.fingerprint else None
-    if run.kind == "train":
+    if run.kind in ("train", "register"):
         context["candidates"] = validation.candidates(run)
         context["live"] = run.active or any(each.pending for each in context["candidates"])
     return render(request, "runs/run.html", context)

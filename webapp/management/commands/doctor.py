@@ -6,7 +6,7 @@ from jobs.health import CHECKS, Unhealthy
 
 
 class Command(BaseCommand):
-    help = "Checks rendering, GPU, broker, database, storage and plug-ins, and says how to mend each."
+    help = "Checks rendering, GPU, broker, database, storage, plug-ins and recipes, and says how to mend each."
     requires_system_checks = ()
 
     def handle(self, *args: Any, **options: Any) -> None:

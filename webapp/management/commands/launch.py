@@ -131,4 +131,5 @@ def _kinds_help() -> str:
         for key, field in kind.params.model_fields.items():
             default = "required" if field.is_required() else json.dumps(field.default)
             lines.append(f"  {key:<20} {default:<11} {field.title}. {field.description or ''}")
+    lines.append("\nWith recipe=NAME, train, register and evaluate take that recipe's parameters: see docs/recipes.md.")
     return "\n".join(lines).replace("%", "%%")

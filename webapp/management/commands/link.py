@@ -2,8 +2,9 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
+from policies.serving.listening import LOOPBACK
 from webapp.access import member_named, sign_in_path
-from webapp.management.arguments import LOOPBACK, port
+from webapp.management.arguments import port
 
 
 class Command(BaseCommand):

@@ -10,8 +10,9 @@ from jobs.errors import BadParameters
 from jobs.params import validate
 from jobs.rollout.servers import ENV_SERVER
 from jobs.services import python_environment
+from policies.serving.listening import LOOPBACK
 from simulators.registry import simulators
-from webapp.management.arguments import LOOPBACK, port
+from webapp.management.arguments import port
 
 
 class Command(BaseCommand):

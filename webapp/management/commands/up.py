@@ -12,8 +12,9 @@ from waitress import create_server
 
 from jobs.demo import queue_demo
 from jobs.services import ServiceFailed, child_process, local_broker
+from policies.serving.listening import LOOPBACK
 from webapp.access import member_named, sign_in_path
-from webapp.management.arguments import LOOPBACK, port, slot_count
+from webapp.management.arguments import port, slot_count
 from webapp.management.commands.worker import default_slots
 
 _WEB_THREADS = 12

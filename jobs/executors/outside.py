@@ -1,0 +1,104 @@
+"""Registers another tool's checkpoints: those of a finished experiment, and those of a training under way."""
+
+import logging
+import shutil
+from collections.abc import Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from episodes.specs import Specs
+from jobs import outputs
+from jobs.claims import Claim
+from jobs.errors import RunFailed
+from jobs.executors.base import Executor, add_warning
+from jobs.executors.train import source_of
+from jobs.kinds.recipe_train import mapping_for
+from jobs.models import Checkpoint, Dataset, Output, Run
+from jobs.recipes import config, folders, statistics
+from jobs.recipes.parameters import own_values
+from jobs.recipes.schema import Recipe
+from policies.checkpoint import INFO_FILE
+from policies.outside import WEIGHTS, OutsideInfo, Statistics
+from policies.profile import TrainingProfile
+from policies.samples import Mixture
+
+logger = logging.getLogger(__name__)
+
+_PROFILE_PIXELS, _PROFILE_WORDS = 64, 48
+
+
+class Registrar:
+    """`draft` is what all the checkpoints of one experiment share."""
+
+    def __init__(self, recipe: Recipe, draft: OutsideInfo, dataset: Dataset | None, scratch: Path) -> None:
+        assert recipe.checkpoints is not None
+        self._rules, self._draft, self._dataset, self._scratch = recipe.checkpoints, draft, dataset, scratch
+
+    def register(self, claim: Claim, name: str, step: int, source: Path, metrics: Mapping[str, float]) -> None:
+        folder = self._scratch / f"{claim.token}-{step}"
+        try:
+            folders.take_weights(self._rules, source, folder / WEIGHTS)
+        except (OSError, shutil.Error) as error:
+            raise RunFailed(f"Cannot take the checkpoint in {source}: {error}") from error
+        found = {"step": step, "metrics": dict(metrics), "statistics": self._statistics(claim, folder / WEIGHTS)}
+        info = self._draft.model_copy(update=found)
+        (folder / INFO_FILE).write_text(info.model_dump_json(indent=1), encoding="utf-8")
+        if self._profile is not None:
+            self._profile.save(folder)
+        with (
+            claim.storing(folder, f"-step-{step}{'-last' * (name == claim.item.run.params['name'])}") as (path, size),
+            claim.writing() as run,
+        ):
+            checkpoint = Checkpoint.objects.create(
+                name=name,
+                run=run,
+                dataset=self._dataset,
+                path=path,
+                bytes=size,
+                step=step,
+                validation_loss=metrics.get("validation_loss"),
+                colour=outputs.deliver(Output.CHECKPOINT, name, run).pk,
+                info=info.model_dump(mode="json"),
+            )
+            checkpoint.learnt_from.set([self._dataset] if self._dataset else [])
+        logger.info("Registered %s", name)
+
+    def _statistics(self, claim: Claim, weights: Path) -> Statistics | None:
+        if self._rules.statistics is None:
+            return None
+        try:
+            return statistics.read(self._rules.statistics, weights)
+        except statistics.StatisticsError as error:
+            add_warning(claim, f"The preflight cannot use a checkpoint's statistics: {error}.")
+            return None
+
+    @cached_property
+    def _profile(self) -> TrainingProfile | None:
+        if self._dataset is None:
+            return None
+        data = Mixture([source_of(self._dataset, 1)], partial(logger.debug, "%s"), self._draft.specs)
+        return TrainingProfile.of(data.episodes, data.fit_transforms(_PROFILE_PIXELS, _PROFILE_WORDS))
+
+
+def draft_info(run: Run, recipe: Recipe, values: dict[str, Any], specs: Specs | None, **more: Any) -> OutsideInfo:
+    mapping = mapping_for(recipe, run.params, specs)
+    return OutsideInfo(recipe=recipe.name, config=values, mapping=mapping, specs=specs, **more)
+
+
+class RegisterExecutor(Executor):
+    def __init__(self, run: Run, scratch: Path) -> None:
+        super().__init__(run, scratch)
+        recipe = config.find(run.params["recipe"], "serve")
+        self._dataset = Dataset.objects.filter(name=run.params["dataset"] or "").first()
+        specs = Specs.model_validate(self._dataset.specs) if self._dataset else None
+        values = own_values(recipe.serving_parameters, run.params)
+        draft = draft_info(run, recipe, values, specs, lineage={"run": run.pk, "source": run.params["path"]})
+        self._registrar = Registrar(recipe, draft, self._dataset, scratch)
+
+    def execute(self, claim: Claim) -> None:
+        wanted = claim.item.payload
+        if not self.run.checkpoints.filter(name=wanted["name"]).exists():  # an earlier attempt may have got that far
+            self._registrar.register(claim, wanted["name"], wanted["step"], Path(wanted["folder"]), {})
+        with claim.committing():
+            Run.objects.filter(pk=self.run.pk).update(dataset=self._dataset)

@@ -1,0 +1,96 @@
+"""Gives every kind of checkpoint a server to talk to: our own, its recipe's, or the one that it stands for."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from episodes.specs import Specs
+from jobs import storage
+from jobs.errors import BadParameters, RunFailed
+from jobs.models import Checkpoint
+from jobs.recipes import commands, config
+from jobs.recipes.parameters import own_values
+from jobs.rollout.servers import ServerProcess, start_policy_server
+from policies.base import Planner
+from policies.checkpoint import INFO_FILE, load_model
+from policies.outside import WEIGHTS, OutsideInfo
+from policies.serving.layouts import LAYOUTS
+from policies.serving.listening import LOOPBACK
+from policies.serving.mapping import KeyMapping
+from policies.serving.remote import Endpoint, RemotePlanner
+
+
+def usual_layout(protocol: str, of_benchmark: str) -> str:
+    if protocol.startswith("behavior"):
+        return "behavior"
+    if protocol == "vla_eval":
+        return "vla_eval_libero" if of_benchmark == "libero" else "vla_eval"
+    return of_benchmark
+
+
+class Hosted:
+    """Starts the server at once, and lets it load in the background."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._protocol = checkpoint, checkpoint.info.get("protocol", "openpi")
+        self._process: ServerProcess | None = None
+        if checkpoint.recipe:
+            self._process = self._start_recipe_server(OutsideInfo.model_validate(checkpoint.info))
+        elif not checkpoint.is_server:
+            self._process = start_policy_server(storage.local_path(checkpoint.path))
+
+    @property
+    def alive(self) -> bool:
+        return self._process is None or self._process.alive
+
+    def endpoint(self, benchmark_layout: str = "rollyard") -> Endpoint:
+        """Waits until the server listens."""
+        info = self._checkpoint.info
+        mapping = info.get("mapping") or LAYOUTS[usual_layout(self._protocol, benchmark_layout)]
+        return Endpoint(
+            self._process.url if self._process else info["config"]["url"],
+            self._protocol,
+            KeyMapping.model_validate(mapping),
+            Specs.model_validate(info["specs"]) if info.get("specs") else None,
+            self._checkpoint.api_key,
+        )
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.close()
+
+    def _start_recipe_server(self, info: OutsideInfo) -> ServerProcess:
+        try:
+            recipe = config.find(info.recipe, "serve")
+        except BadParameters as error:
+            raise RunFailed(f"{self._checkpoint.name} cannot be served here. {error.errors['recipe']}") from error
+        assert recipe.serve is not None
+        self._protocol, folder = recipe.serve.protocol, storage.local_path(self._checkpoint.path)
+        with socket.create_server((LOOPBACK, 0)) as probe:
+            port = probe.getsockname()[1]
+        ours = {"checkpoint": folder / WEIGHTS, "job": folder / INFO_FILE, "port": port}
+        arguments, environment, directory = commands.invocation(
+            recipe, recipe.serve.command, own_values(recipe.serving_parameters, info.config) | ours
+        )
+        return ServerProcess(
+            f"{recipe.title} server",
+            arguments,
+            environment=environment,
+            directory=directory,
+            port=port,
+            startup_seconds=recipe.serve.startup_seconds,
+        )
+
+
+@contextmanager
+def planner_of(checkpoint: Checkpoint, specs: Specs | None = None) -> Iterator[Planner]:
+    """`specs` are of what it will see, and are needed only where the checkpoint does not know its own."""
+    if checkpoint.is_ours:
+        yield load_model(storage.local_path(checkpoint.path))
+        return
+    with closing(Hosted(checkpoint)) as hosted:
+        endpoint = hosted.endpoint()
+        if (seen := specs or endpoint.specs) is None:
+            raise RunFailed(f"{checkpoint.name} does not say which cameras and state it takes.")
+        with closing(RemotePlanner(endpoint, seen)) as planner:
+            yield planner

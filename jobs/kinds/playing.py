@@ -1,0 +1,98 @@
+"""Who plays, and how its chunks are executed: the parameters that every kind of rollout shares."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from jobs import outputs
+from jobs.errors import BadParameters
+from jobs.models import Checkpoint, Output
+from jobs.params import EXPERT, NOT_A_FLAG, ZERO, ChunkSteps, Line, Params, PolicyName, field, is_url
+from jobs.recipes.config import find_mapping
+from policies.chunking import USUAL_GROWTH, Mode, Schedule
+from policies.registry import presets
+from policies.serving.clients import CLIENTS, ProtocolName
+
+POLICY_HELP = "expert, zero, the name of a checkpoint or server, or a ws:// address."
+
+
+class PlayerParams(Params):
+    policy: PolicyName = field(title="Policy", description=POLICY_HELP, choices="policy")
+    execute: ChunkSteps | None = field(
+        None,
+        title="Actions executed per chunk",
+        description="Leave empty for the checkpoint's own, or all of a foreign server's chunk.",
+        advanced=True,
+    )
+    mode: Mode = field(
+        "receding_horizon",
+        title="Chunk execution",
+        description="Temporal ensemble plans at every step and blends the chunks. Receding temporal plans less often.",
+        advanced=True,
+    )
+    ensemble: ChunkSteps | None = field(
+        None, title="Chunks blended", description="Empty means all, or 3 for receding temporal.", advanced=True
+    )
+    chunk_length: ChunkSteps | None = field(
+        None, title="Rows blended", description="A blend ignores a chunk's later rows. Empty keeps all.", advanced=True
+    )
+    growth: Annotated[float, Field(ge=-10, le=10), NOT_A_FLAG] | None = field(
+        None,
+        title="Growth of weights",
+        description=f"Each newer chunk weighs exp(this) times more. Empty means {USUAL_GROWTH}; ACT uses -0.01.",
+        advanced=True,
+    )
+    timeout: Annotated[float, Field(gt=0, le=3600), NOT_A_FLAG] = field(
+        120, title="Reply deadline", description="Seconds that the policy may take for one reply.", advanced=True
+    )
+    protocol: ProtocolName = field("openpi", title="Server protocol", description="Of a ws:// address.", advanced=True)
+    layout: Line | None = field(
+        None,
+        title="Key mapping",
+        description="What the server at a ws:// address expects. The default is the benchmark's usual one.",
+        choices="layout",
+        advanced=True,
+    )
+
+    def schedule(self, delay: int = 0) -> Schedule:
+        return Schedule(self.mode, self.execute, delay, self.ensemble, self.chunk_length, self.growth)
+
+
+def policy_needs(params: PlayerParams, delay: int = 0) -> list[Output]:
+    """Checks the policy as far as the records allow, and returns the checkpoint to wait for, if any."""
+    schedule = params.schedule(delay)
+    if idle := schedule.idle_setting():
+        raise BadParameters(dict([idle]))
+    for name, given in (("layout", params.layout), ("protocol", params.protocol != "openpi")):
+        if given and not is_url(params.policy):
+            raise BadParameters({name: f"Only a ws:// policy takes a {name}."})
+    if params.layout:
+        find_mapping(params.layout)
+    if params.policy == EXPERT and delay:
+        raise BadParameters({"delay": "The expert plans no chunks, so it cannot be delayed."})
+    if params.policy in (EXPERT, ZERO):
+        return []
+    if is_url(params.policy):
+        _check_schedule(schedule, {"protocol": params.protocol})
+        return []
+    output = outputs.find(Output.CHECKPOINT, params.policy, field="policy", also_known=(EXPERT, ZERO))
+    _check_schedule(schedule, _chunk_settings(output))
+    return [output]
+
+
+def _check_schedule(schedule: Schedule, known: dict[str, Any]) -> None:
+    if CLIENTS[known.get("protocol", "openpi")].schedules_itself:
+        for name in (*schedule.unusual(None), *["delay"] * bool(schedule.delay)):
+            raise BadParameters({name: f"A {known['protocol']} server keeps its chunks to itself, so set this there."})
+    if "horizon" in known and (problem := schedule.problem(known["horizon"], known["execute"])):
+        raise BadParameters({"delay" if schedule.delay else "execute": problem})
+    if (execute := schedule.steps_per_plan(2**31, None)) < schedule.delay:
+        raise BadParameters({"delay": f"The delay must be at most execute, which is {execute}."})
+
+
+def _chunk_settings(output: Output) -> dict[str, Any]:
+    """The checkpoint's, or its preset's while it is being trained."""
+    if checkpoint := Checkpoint.objects.filter(name=output.name).first():
+        return checkpoint.info
+    found = presets().get(output.run.params.get("preset", "")) if output.run else None
+    return found[1].config.model_dump() if found else {}

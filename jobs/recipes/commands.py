@@ -1,0 +1,122 @@
+"""Turns a recipe's argument list into a process's arguments, environment and working directory."""
+
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from django.conf import settings
+
+from jobs.errors import RunFailed
+from jobs.recipes import config
+from jobs.recipes.schema import PLACEHOLDER, Argument, Conditional, Recipe
+
+_SHIMS = "policies.shims."
+# What belongs to Rollyard's own interpreter, or is a secret of its own.
+_NOT_PASSED_ON = (
+    "PYTHONPATH",
+    "PYTHONSAFEPATH",
+    "VIRTUAL_ENV",
+    "DJANGO_",
+    "DATABASE_URL",
+    "CELERY_",
+    "ROLLYARD_",
+    "JAX_COMPILATION_CACHE_DIR",
+)
+
+
+class Invocation(NamedTuple):
+    arguments: list[str]
+    environment: dict[str, str]
+    directory: Path | None
+
+
+def invocation(
+    recipe: Recipe, command: Sequence[Argument], values: Mapping[str, Any], more: Mapping[str, str] | None = None
+) -> Invocation:
+    """`more` is environment, with placeholders."""
+    if problem := host_problem(recipe):
+        raise RunFailed(problem)
+    python = _python(recipe)
+    words = {name for name, each in recipe.parameters.items() if each.type == "words"}
+    lists = {name: value.split() if name in words and value else value for name, value in values.items()}
+    arguments = [text for argument in command for text in _filled(argument, lists)]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_PASSED_ON)}
+    environment |= {"PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', '')}", "PYTHONUNBUFFERED": "1"}
+    environment |= recipe.environment | {name: fill(text, values) for name, text in (more or {}).items()}
+    if any(isinstance(argument, str) and argument.startswith(_SHIMS) for argument in command):
+        folders = [environment.get("PYTHONPATH"), str(_lent_packages(python, environment))]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return Invocation([python, *arguments], environment, directory(recipe))
+
+
+def host_problem(recipe: Recipe) -> str | None:
+    mend = f"Correct [recipes.{recipe.name}] in {config.path()}."
+    if not shutil.which(_python(recipe)):
+        return f"The recipe '{recipe.name}' needs the interpreter {recipe.python}, which this host lacks. {mend}"
+    if (folder := directory(recipe)) and not folder.is_dir():
+        return f"The recipe '{recipe.name}' runs in {folder}, which this host lacks. {mend}"
+    return None
+
+
+def directory(recipe: Recipe) -> Path | None:
+    return _located(recipe.directory) if recipe.directory else None
+
+
+def fill(text: str, values: Mapping[str, Any]) -> str:
+    """In one pass, so that braces in a value stay text."""
+
+    def shown(value: Any) -> str:
+        return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+
+    return PLACEHOLDER.sub(lambda match: shown(values.get(match[1])), text)
+
+
+def _filled(argument: Argument, values: Mapping[str, Any]) -> list[str]:
+    """An argument, or a group of them, is dropped if a value is empty, and repeated for each of some words."""
+    if isinstance(argument, Conditional):
+        wanted = not argument.when or _is_set(values.get(argument.when))
+        if not wanted or (argument.unless and _is_set(values.get(argument.unless))):
+            return []
+        return [text for each in argument.then for text in _filled(each, values)]
+    group = (argument,) if isinstance(argument, str) else argument
+    names = PLACEHOLDER.findall(" ".join(group))
+    if any(values.get(name) is None for name in names):
+        return []
+    if name := next((name for name in names if isinstance(values[name], list)), None):
+        return [text for word in values[name] for text in _filled(group, {**values, name: word})]
+    return [fill(text, values) for text in group]
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and value is not False
+
+
+def _python(recipe: Recipe) -> str:
+    """Its link is not resolved, because that would leave the virtualenv."""
+    return str(_located(recipe.python)) if os.sep in recipe.python else shutil.which(recipe.python) or recipe.python
+
+
+def _located(text: str) -> Path:
+    return config.path().absolute().parent / os.path.expanduser(text)
+
+
+def _lent_packages(python: str, environment: Mapping[str, str]) -> Path:
+    """A folder of links to what a shim imports. Rollyard's whole path would bring versions that conflict."""
+    probe = "import importlib.util as u; print(*(name for name in ('msgpack', 'websockets') if not u.find_spec(name)))"
+    asked = subprocess.run([python, "-c", probe], env=environment, capture_output=True, text=True, check=False)
+    if asked.returncode:
+        raise RunFailed(f"{python} does not start: {asked.stderr.strip()[-500:]}")
+    specs = {name: importlib.util.find_spec(name) for name in ("policies", "episodes", *asked.stdout.split())}
+    packages = {name: Path(str(spec.origin)).parent for name, spec in specs.items() if spec}
+    folder = settings.ROLLYARD_HOME / "cache" / "lent" / hashlib.sha256(repr(packages).encode()).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, package in packages.items():
+        with suppress(FileExistsError):
+            (folder / name).symlink_to(package)
+    return folder

@@ -1,0 +1,163 @@
+"""What an administrator can say in a recipe. docs/recipes.md explains each field."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from episodes.specs import Frozen
+from policies.serving.clients import ProtocolName
+
+PLACEHOLDER = re.compile(r"\{([a-z_][a-z0-9_]*)\}")
+
+TRAINING_VALUES = {"work", "dataset", "job", "latest", "rank", "hosts", "coordinator_host", "coordinator_port"}
+SERVING_VALUES = {"checkpoint", "job", "port"}
+EVALUATING_VALUES = {"task", "instance", "host", "port", "output"}
+# The fields that Rollyard itself puts on a recipe's forms.
+_FORM_FIELDS = {
+    *("recipe", "name", "path", "layout", "cameras", "validate_on", "validation_episodes", "results", "label"),
+    *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "rematch"),
+    *("mode", "execute", "ensemble", "chunk_length", "growth"),
+}
+
+Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+class Parameter(Frozen):
+    type: Literal["integer", "number", "text", "words", "flag", "choice"]
+    title: str = ""
+    description: str = ""
+    default: bool | int | float | str | None = None
+    required: bool = False
+    minimum: float | None = None
+    maximum: float | None = None
+    choices: tuple[str, ...] = ()
+    pattern: re.Pattern[str] | None = None  # that a text, or each word, must match whole
+    advanced: bool = False
+    serving: bool = False  # the server needs it, so registering a folder asks for it too
+
+    @model_validator(mode="after")
+    def _choices_fit_the_type(self) -> Self:
+        if bool(self.choices) != (self.type == "choice"):
+            raise ValueError("a choice, and only a choice, has `choices`")
+        return self
+
+
+class Conditional(Frozen):
+    then: tuple[str, ...]
+    when: str | None = None  # a parameter that must be set, or true
+    unless: str | None = None
+
+
+Argument = str | tuple[str, ...] | Conditional
+Command = Annotated[tuple[Argument, ...], Field(min_length=1)]
+
+
+class Export(Frozen):
+    format: Literal["lerobot", "rlds", "hdf5"]
+    version: str | None = None
+    layout: str | None = None
+    at: str = "data/rollyard/dataset"  # below {work}
+
+
+class Training(Frozen):
+    command: Command
+    resume: Command | None = None  # replaces `command` once there is a finished checkpoint
+    prepare: tuple[Command, ...] = ()
+    dataset: Export | None = None
+    output: str  # the experiment folder, below {work}
+    metrics: re.Pattern[str] | None = None
+    applies_mapping: bool = False  # the trainer reads the key mapping from {job}, so the form offers a choice
+    environment: dict[str, str] = {}
+    cluster: dict[str, str] | None = None  # more environment, for hosts above 1; without it there is one host
+
+    @model_validator(mode="after")
+    def _metrics_have_a_step(self) -> Self:
+        if self.metrics and "step" not in self.metrics.groupindex:
+            raise ValueError("metrics needs a group (?P<step>…)")
+        return self
+
+
+class Checkpoints(Frozen):
+    folder: str = "."  # below the experiment folder
+    name: re.Pattern[str] = re.compile(r"(?P<step>[0-9]+)")
+    finished: Annotated[tuple[str, ...], Field(min_length=1)]  # a whole checkpoint has one of these
+    newest: str | None = None  # a link that the trainer moves to each checkpoint once it is whole
+    leave_out: tuple[str, ...] = ()  # what serving does not need
+    statistics: Literal["openpi", "lerobot"] | None = None
+
+    @model_validator(mode="after")
+    def _names_have_a_step(self) -> Self:
+        if "step" not in self.name.groupindex:
+            raise ValueError("name needs a group (?P<step>…)")
+        return self
+
+
+class Serving(Frozen):
+    command: Command
+    protocol: ProtocolName = "openpi"
+    startup_seconds: PositiveFloat = 900
+
+
+class Evaluating(Frozen):
+    """An evaluator that speaks BEHAVIOR's protocol and writes BEHAVIOR's result files."""
+
+    command: Command
+    prompts: str | None = None  # a JSON file: task → its prompt, or → a map with the prompt under "task"
+    silence_seconds: PositiveFloat = 3600  # without a request; loading a scene takes many minutes
+
+
+class Recipe(Frozen):
+    name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+    title: str
+    description: str = ""
+    caveat: str = ""  # what has not been run for real
+    python: str
+    directory: str | None = None
+    environment: dict[str, str] = {}
+    mapping: str = "rollyard"
+    parameters: dict[Identifier, Parameter] = {}
+    train: Training | None = None
+    checkpoints: Checkpoints | None = None
+    serve: Serving | None = None
+    evaluate: Evaluating | None = None
+
+    @model_validator(mode="after")
+    def _hangs_together(self) -> Self:
+        if not (self.serve or self.evaluate):
+            raise ValueError("a recipe needs a [serve] or an [evaluate] section")
+        if (self.train and not self.serve) or bool(self.serve) != bool(self.checkpoints):
+            raise ValueError("[serve] and [checkpoints] go together, and [train] needs both")
+        taken = {*TRAINING_VALUES, *SERVING_VALUES, *EVALUATING_VALUES, *_FORM_FIELDS}
+        if clash := taken.intersection(self.parameters):
+            raise ValueError(f"Rollyard itself uses the name {min(clash)}, so no parameter can have it")
+        if train := self.train:
+            settings = (*train.environment.values(), *(train.cluster or {}).values(), train.output)
+            _check_names(
+                "train",
+                [train.command, train.resume or (), *train.prepare, settings],
+                {*self.parameters, *TRAINING_VALUES},
+            )
+        if self.serve:
+            _check_names("serve", [self.serve.command], {*self.serving_parameters, *SERVING_VALUES})
+        if self.evaluate:
+            _check_names("evaluate", [self.evaluate.command], {*self.parameters, *EVALUATING_VALUES})
+        return self
+
+    @property
+    def serving_parameters(self) -> dict[str, Parameter]:
+        return {name: each for name, each in self.parameters.items() if each.serving}
+
+
+def _check_names(section: str, commands: Iterable[Sequence[Argument]], known: set[str]) -> None:
+    for command in commands:
+        if unknown := {name for argument in command for name in _names_in(argument)} - known:
+            raise ValueError(f"[{section}] uses {{{min(unknown)}}}, and knows only {', '.join(sorted(known))}")
+
+
+def _names_in(argument: Argument) -> Iterator[str]:
+    if isinstance(argument, Conditional):
+        yield from filter(None, (argument.when, argument.unless))
+        argument = argument.then
+    yield from PLACEHOLDER.findall(argument if isinstance(argument, str) else " ".join(argument))

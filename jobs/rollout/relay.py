@@ -1,0 +1,102 @@
+"""Stands between an outside evaluator and a policy for one episode: supplies the prompt, and records every step."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodes.keys import EpisodeKey
+from episodes.recorder import Recorder
+from episodes.specs import CameraSpec, Specs, VectorSpec
+from policies.base import Observation, Policy
+from policies.serving import behavior
+from policies.serving.layouts import LAYOUTS
+from policies.serving.mapping import value_at
+from policies.serving.remote import RemotePolicy
+
+_MAPPING = LAYOUTS["behavior"]
+
+
+class Relay:
+    """A conversation in BEHAVIOR's protocol. It offers no chunks, since the steps within one would go unseen."""
+
+    def __init__(self, policy: Policy, key: EpisodeKey, prompt: str, folder: Path, frame_stride: int) -> None:
+        self._policy, self._key, self._prompt, self._folder, self._stride = policy, key, prompt, folder, frame_stride
+        self.recorder: Recorder | None = None
+        self.specs: Specs | None = None
+        self.failure: Exception | None = None
+        self.heard_at = time.monotonic()
+        self.steps = 0
+        self.inference_seconds: list[float] = []
+        self._player: behavior.Player | None = None
+        self._their_names: dict[str, str] = {}
+        self._over = False
+
+    def greeting(self) -> dict[str, Any]:
+        return {}
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        try:
+            if self.failure is not None:
+                raise self.failure  # a client that asks again must not get an action
+            if behavior.RESET in request:
+                self._over = self.steps > 0
+                return None
+            return self._step(request)
+        except Exception as error:
+            self.failure = error
+            raise
+        finally:
+            self.heard_at = time.monotonic()
+
+    def _step(self, request: dict[str, Any]) -> dict[str, Any]:
+        parts, batched = behavior.environments(request)
+        if self._over or len(parts) > 1:
+            raise ValueError("it plays more than one episode, and its recipe must ask for exactly one")
+        present = tuple(each for each in _MAPPING.cameras if value_at(parts[0], each.key) is not None)
+        seen = _MAPPING.model_copy(update={"cameras": present}).unpack(parts[0], self.steps, self._prompt)
+        if self.recorder is None or self._player is None:
+            self.specs = _specs_of(seen)
+            self.recorder = Recorder(self._folder, self.specs)
+            self._player = behavior.Player(self._policy.session(self._key, self._as_the_policy_says(self.specs)))
+        self.recorder.add_observation(seen.state)
+        if self.steps % self._stride == 0 or (not self._player.queued and self._player.needs.cameras):
+            self.recorder.add_frames(seen.images)
+        images = {self._their_names.get(name, name): pixels for name, pixels in seen.images.items()}
+        action, origin, decision = self._player.move(
+            replace(seen, images=images, extras=behavior.other_arrays(parts[0]))
+        )
+        if decision is not None:
+            for name, value in decision.extras.items():
+                self.recorder.add_extra(name, value)
+            self.inference_seconds += filter(None, [decision.inference_seconds])
+        chunk, offset = origin or (None, None)
+        self.recorder.add_action(action, chunk=chunk, offset=offset)
+        self.steps += 1
+        action = action.astype(np.float32)
+        return {behavior.ACTION: action[None] if batched else action}
+
+    def _as_the_policy_says(self, specs: Specs) -> Specs:
+        """A policy trained on an import has its own names for head, left wrist and right wrist, in this order."""
+        if isinstance(self._policy, RemotePolicy) and self._policy.trained:
+            ours = {each.key: str(each.camera) for each in _MAPPING.cameras}
+            self._their_names = {
+                ours[each.key]: str(each.camera) for each in _MAPPING.fitted(self._policy.trained).cameras
+            }
+        cameras = [
+            each.model_copy(update={"name": self._their_names.get(each.name, each.name)}) for each in specs.cameras
+        ]
+        return specs.model_copy(update={"cameras": tuple(cameras)})
+
+
+def _specs_of(seen: Observation) -> Specs:
+    return Specs(
+        cameras=tuple(
+            CameraSpec(name=name, height=each.shape[0], width=each.shape[1]) for name, each in seen.images.items()
+        ),
+        state=VectorSpec(names=tuple(f"proprio_{place}" for place in range(len(seen.state)))),
+        action=behavior.R1_PRO_ACTION,
+        control_dt=behavior.CONTROL_DT,
+    )

@@ -1,0 +1,25 @@
+"""A trained chunked transformer, ready to plan."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from policies.act.entry import ActConfig
+from policies.act.network import WEIGHTS, ChunkTransformer, best_device, read_tensors, tensors
+from policies.base import Chunks, Model, Observations
+from policies.checkpoint import CheckpointInfo
+
+
+class ActModel(Model):
+    def __init__(self, folder: Path, info: CheckpointInfo) -> None:
+        self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
+        self._transforms, self._device = info.transforms, best_device()
+        self._network = ChunkTransformer(ActConfig.model_validate(info.config), info.transforms)
+        self._network.load(read_tensors(folder / WEIGHTS))
+        self._network.to(self._device).eval()
+
+    def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:
+        with torch.inference_mode():
+            chunks, prefix_z = self._network(tensors(self._transforms.batch(observations), self._device))
+        return Chunks(self._transforms.action.restore(chunks.cpu().numpy()), prefix_z.cpu().numpy())

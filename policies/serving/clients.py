@@ -1,0 +1,165 @@
+"""The client's side of each policy protocol. A client turns one request into one checked chunk."""
+
+import time
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+import msgpack
+import numpy as np
+from pydantic import BaseModel, PositiveInt
+
+from episodes import codec
+from episodes.specs import Specs
+from policies.base import Chunk, Observation, PolicyError, checked_actions, checked_numbers
+from policies.serving import behavior, openpi
+from policies.serving.link import Link
+from policies.serving.mapping import KeyMapping
+
+ProtocolName = Literal["openpi", "behavior", "behavior_2026", "vla_eval"]
+
+
+class Advertisement(BaseModel):
+    """What a server says under `rollyard` in its greeting. Saying it promises to use the noise key."""
+
+    horizon: PositiveInt
+    execute: PositiveInt | None = None
+    specs: Specs | None = None
+    camera_keys: dict[str, str] | None = None
+    mapping: KeyMapping | None = None  # where it is not Rollyard's own
+    no_latents: str = ""  # why it cannot give prefix_z
+
+
+class Client(ABC):
+    title: str
+    schedules_itself = False  # the server keeps the chunks, and hands out single actions
+    advertisement: Advertisement | None = None
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    def connect(self) -> None:
+        if not self.link.is_open:
+            self.link.open(self.title, self._read_greeting, self._hello())
+
+    def begin(self, task: str, prompt: str) -> None:  # noqa: B027 (optional)
+        """Before an episode's first request."""
+
+    @abstractmethod
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
+        """`request` is `seen` in the server's keys. `size` is that of an action."""
+
+    def _hello(self) -> bytes | None:
+        return None
+
+    def _read_greeting(self, frame: bytes | str) -> None:
+        offered = codec.decode(frame).get(openpi.ROLLYARD)
+        self.advertisement = None if offered is None else Advertisement.model_validate(offered)
+
+    def _exchange(self, request: dict[str, Any], seen: Observation, noise_key: int) -> dict[str, Any]:
+        options = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True, openpi.STEP: seen.step}
+        ours = {openpi.ROLLYARD: options} if self.advertisement else {}
+        return self.link.ask(codec.encode(request | ours), codec.decode)
+
+
+class OpenPIClient(Client):
+    title = "OpenPI"
+
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
+        reply = self._exchange(request, seen, noise_key)
+        return Chunk(checked_actions(_field(reply, openpi.ACTIONS), size), _extras(reply))
+
+
+class BehaviorClient(Client):
+    title = "BEHAVIOR"
+    schedules_itself = True
+
+    def begin(self, task: str, prompt: str) -> None:
+        self.link.tell(codec.encode({behavior.RESET: True}))
+
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
+        prompt = {openpi.PROMPT: seen.prompt} if self.advertisement else {}  # the protocol itself has none
+        reply = self._exchange(self._framed({**seen.extras, **request}) | prompt, seen, noise_key)
+        action = checked_numbers(_field(reply, behavior.ACTION), behavior.ACTION)
+        if action.shape not in ((size,), (1, size)):
+            raise PolicyError(f"The policy's action has shape {action.shape}; the simulator needs ({size},)")
+        return Chunk(action.reshape(1, size), _extras(reply))
+
+    def _framed(self, request: dict[str, Any]) -> dict[str, Any]:
+        return request
+
+
+class Behavior2026Client(BehaviorClient):
+    def _framed(self, request: dict[str, Any]) -> dict[str, Any]:
+        return {key: value[None] if isinstance(value, np.ndarray) else value for key, value in request.items()}
+
+
+class VlaEvalClient(Client):
+    title = "vla-eval"
+    schedules_itself = True
+    _PROTOCOL_VERSION = 1
+    _sent = 0
+    _steps: int | None = None  # of the episode that the server knows of
+
+    def begin(self, task: str, prompt: str) -> None:
+        if self._steps is not None:
+            self.link.tell(self._message("episode_end", {"metrics": {}, "steps": self._steps}))
+        self.link.tell(self._message("episode_start", {"task": {"name": prompt, "task": task}}))
+        self._steps = 0
+
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
+        reply = self.link.ask(self._message("observation", request), _decode_vla_eval)
+        self._steps = seen.step + 1
+        if reply.get("type") == "error":
+            raise self.link.failure(f"failed: {reply['payload'].get('error')}")
+        if (reply.get("type"), reply.get("seq")) != ("action", self._sent):
+            raise self.link.failure(f"answered request {self._sent} with {reply.get('type')} {reply.get('seq')}")
+        actions = checked_numbers(_field(reply["payload"], openpi.ACTIONS), openpi.ACTIONS)
+        return Chunk(checked_actions(actions[None] if actions.ndim == 1 else actions, size))
+
+    def _hello(self) -> bytes:
+        self._sent, self._steps = 0, None
+        return self._message("hello", {"harness_version": "rollyard", "protocol_version": self._PROTOCOL_VERSION})
+
+    def _read_greeting(self, frame: bytes | str) -> None:
+        hello = _decode_vla_eval(frame)
+        if hello.get("type") != "hello" or hello["payload"].get("protocol_version") != self._PROTOCOL_VERSION:
+            raise ValueError(f"expected a hello of protocol version {self._PROTOCOL_VERSION}, got {str(hello)[:200]}")
+
+    def _message(self, kind: str, payload: dict[str, Any]) -> bytes:
+        self._sent += 1
+        message = {"type": kind, "payload": payload, "seq": self._sent, "timestamp": time.time()}
+        return msgpack.packb(message, default=_pack_vla_eval)
+
+
+CLIENTS: dict[str, type[Client]] = {
+    "openpi": OpenPIClient,
+    "behavior": BehaviorClient,
+    "behavior_2026": Behavior2026Client,
+    "vla_eval": VlaEvalClient,
+}
+
+
+def _field(reply: dict[str, Any], name: str) -> Any:
+    if name not in reply:
+        raise PolicyError(f"The policy's reply has no '{name}', only {list(reply)[:10]}")
+    return reply[name]
+
+
+def _extras(reply: dict[str, Any]) -> dict[str, np.ndarray]:
+    names = (openpi.PREFIX_Z, openpi.LOG_PROB)
+    return {name: checked_numbers(reply[name], name) for name in names if reply.get(name) is not None}
+
+
+def _pack_vla_eval(array: np.ndarray) -> dict[str, Any]:
+    """Its markers are text. Frames go as plain arrays, which spares both sides the PNG."""
+    return {"__ndarray__": True, "data": array.tobytes(), "dtype": array.dtype.str, "shape": array.shape}
+
+
+def _decode_vla_eval(frame: bytes | str) -> dict[str, Any]:
+    message = codec.decode(frame)
+    if not isinstance(payload := message.get("payload"), dict):
+        raise codec.CodecError(f"the message has no payload, only {list(message)[:10]}")
+    actions = payload.get(openpi.ACTIONS)
+    if isinstance(actions, dict) and "__ndarray__" in actions:
+        payload[openpi.ACTIONS] = codec.decode_array(actions.get("data"), actions.get("dtype"), actions.get("shape"))
+    return message
