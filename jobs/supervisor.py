@@ -105,6 +105,7 @@ def _environment() -> dict[str, str]:
     return {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # several runs may share one card
         "JAX_COMPILATION_CACHE_DIR": str(settings.ROLLYARD_HOME / "cache" / "jax"),
+        "OMP_WAIT_POLICY": "PASSIVE",  # torch's idle threads would spin, and starve the other slots
         "PYTHONUNBUFFERED": "1",
         **python_environment(),
     }

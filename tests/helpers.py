@@ -100,6 +100,11 @@ def closed_port():
         yield holder.getsockname()[1]
 
 
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def remote(url, *, layout="rollyard", protocol="openpi", timeout=120, api_key="", **schedule):
     return RemotePolicy(Endpoint(url, protocol, LAYOUTS[layout], api_key=api_key), Schedule(**schedule), timeout)
 
@@ -151,7 +156,7 @@ def serving(*arguments, env=None):
         try:
             yield int(process.stdout.readline().rsplit(":", 1)[1])
         finally:
-            process.kill()
+            process.terminate()
 
 
 class Site:

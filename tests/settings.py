@@ -10,6 +10,7 @@ os.environ["ROLLYARD_HOME"] = tempfile.mkdtemp(prefix="rollyard-test-")
 atexit.register(shutil.rmtree, os.environ["ROLLYARD_HOME"], ignore_errors=True)
 os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.parent), str(Path(__file__).parent / "plugin")])
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["ROLLYARD_HOME"] + "/jax"
+os.environ["OMP_NUM_THREADS"] = "1"  # the test processes already fill the cores
 os.environ["LP_NUM_THREADS"] = "0"
 os.environ.pop("DATABASE_URL", None)
 os.environ.pop("CELERY_BROKER_URL", None)

@@ -15,7 +15,7 @@ from episodes.recording import EpisodeInfo, Recording
 from episodes.specs import Specs
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.baselines import ExpertPolicy, NoisyPolicy
-from policies.flow.entry import ENTRY
+from policies.registry import find_preset
 from policies.samples import Mixture
 from policies.training import Cluster, TrainingJob
 from simulators.client import EnvClient
@@ -36,7 +36,7 @@ def mixture(recordings):
 
 
 def job_for(recordings, scratch, preset="tiny", steps=300, model=None, **more):
-    chosen = ENTRY.presets[preset]
+    chosen = find_preset(preset)[1]
     config = chosen.config.model_copy(update={"image_size": 32, **(model or {})})
     usual = {"sources": [source(recordings)], "batch_size": 16, "seed": 0, "save_steps": [steps], "lineage": {}}
     return TrainingJob(config=config, steps=steps, learning_rate=chosen.learning_rate, scratch=scratch, **usual | more)

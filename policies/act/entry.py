@@ -4,7 +4,7 @@ from policies.registry import BackendEntry, ModelConfig, Preset
 
 
 class ActConfig(ModelConfig):
-    channels: tuple[int, ...]  # of the stem's convolutions, each of which halves the frame
+    channels: tuple[int, ...]  # of the stem's convolutions, of which the first two halve the frame
     width: int  # of every token, and so of prefix_z
     heads: int
     encoder_depth: int

@@ -1,6 +1,7 @@
 """An encoder over cameras, state and prompt, and a decoder with one query for each step of the chunk."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,8 @@ class CameraStem(nn.Module):
     def __init__(self, config: ActConfig) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        for before, after in zip((3, *config.channels), config.channels, strict=False):
-            layers += [nn.Conv2d(before, after, 3, stride=2, padding=1), nn.GroupNorm(4, after), nn.ReLU()]
+        for place, (before, after) in enumerate(pairwise((3, *config.channels))):
+            layers += [nn.Conv2d(before, after, 3, 2 if place < 2 else 1, 1), nn.GroupNorm(4, after), nn.ReLU()]
         self.convolutions = nn.Sequential(*layers[:-1])
         self.project = nn.Linear(3 * config.channels[-1], config.width)
 
@@ -58,6 +59,7 @@ class ChunkTransformer(nn.Module):
         self.stems = nn.ModuleList(CameraStem(config) for _ in range(cameras))
         self.state = nn.Linear(len(transforms.state.q01) + 1, width)  # with a constant, for robots without a state
         self.words = nn.Embedding(transforms.tokenizer.size, width)
+        nn.init.normal_(self.words.weight, std=0.2)  # as faint as the other tokens
         self.places = nn.Parameter(0.02 * torch.randn(cameras + 1 + transforms.tokenizer.length, width))
         self.queries = nn.Parameter(0.2 * torch.randn(config.horizon, width))
         shape: dict[str, Any] = {"dim_feedforward": 2 * width, "dropout": 0.0, "batch_first": True, "norm_first": True}

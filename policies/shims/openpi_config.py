@@ -15,6 +15,7 @@ from policies.serving.mapping import KeyMapping
 
 REPO_ID = "rollyard/dataset"
 _ACTIONS = "actions"
+_SAME_NAME = ("batch_size", "fsdp_devices", "seed", "save_interval", "num_workers")
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,8 @@ def train_config(info: OutsideInfo) -> Any:
         "num_train_steps": steps,
         "log_interval": min(base.log_interval, max(1, steps // 100)),
         "lr_schedule": _schedule(base.lr_schedule, steps, given.get("learning_rate")),
-        **{
-            name: given[name]
-            for name in ("batch_size", "fsdp_devices", "seed", "save_interval", "num_workers")
-            if name in given
-        },
     }
+    changes |= {name: given[name] for name in _SAME_NAME if name in given}
     if given.get("lora"):
         model = _with_lora(model)
         changes |= {"freeze_filter": model.get_freeze_filter(), "ema_decay": None}
