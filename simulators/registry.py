@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from episodes.registry import Registry
 
-_BUILT_IN = ("metaworld", "libero", "kinder", "robosuite", "molmospaces", "gymnasium", "remote")
+_BUILT_IN = ("metaworld", "arena", "libero", "kinder", "robosuite", "molmospaces", "gymnasium", "remote")
 
 
 @dataclass(frozen=True)

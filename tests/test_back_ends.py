@@ -24,6 +24,7 @@ from tests.test_policy import evaluate
 from tests.training import Observer, demonstrations, job_for
 
 pytestmark = pytest.mark.xdist_group("back ends")
+STEPS = {"tiny": 500, "act": 900, "linear": 500}
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def fit(preset, recordings, scratch, **options):
     return observer
 
 
-@pytest.fixture(scope="module", params=["tiny", "act", "linear"])
+@pytest.fixture(scope="module", params=STEPS)
 def preset(request, installed):
     return request.param
 
@@ -66,8 +67,8 @@ def trained(preset, recordings, tmp_path_factory):
         preset,
         recordings,
         tmp_path_factory.mktemp(preset),
-        steps=500,
-        save_steps=[490, 500],
+        steps=STEPS[preset],
+        save_steps=[STEPS[preset] - 10, STEPS[preset]],
         model={"execute": 2, **size},
     )
 
@@ -101,8 +102,8 @@ def test_resuming_gives_the_same_weights_and_fine_tuning_starts_from_them(preset
         return checkpoint.load_model(folder).infer(batch, [1, 2, 3], latents=False).actions
 
     config = dict(type(find_preset(preset)[1].config)(**checkpoint.read_info(trained.folders[0]).config))
-    resumed = fit(preset, recordings, tmp_path / "resumed", steps=500, model=config, resume_from=trained.folders[0])
-    assert min(resumed.metrics) > 490
+    resumed = fit(preset, recordings, tmp_path / "resumed", steps=STEPS[preset], model=config, resume_from=trained.folders[0])
+    assert min(resumed.metrics) > STEPS[preset] - 10
     np.testing.assert_array_equal(actions(resumed.folders[0]), actions(trained.folders[1]))
     tuned = fit(preset, recordings, tmp_path / "tuned", steps=1, init_from=trained.folders[1])
     assert tuned.metrics[1]["loss"] < trained.metrics[min(trained.metrics)]["loss"] / 2

@@ -34,7 +34,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 class CameraStem(nn.Module):
-    """A token per camera: where each feature is strongest. Positions are learnt faster than from a grid of tokens."""
+    """A token per camera: where each feature is strongest. That needs fewer demonstrations than a flattened map."""
 
     def __init__(self, config: ActConfig) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """Runs LeRobot's own trainer, and repeats its metrics with exact steps: its log rounds 1,200 to 1K."""
 
 import logging
+import sys
 
 from lerobot.scripts import lerobot_train
 from lerobot.utils.logging_utils import MetricsTracker
@@ -18,4 +19,6 @@ def _repeat_metrics(record: logging.LogRecord) -> bool:
 
 if __name__ == "__main__":
     logging.getLogger().addFilter(_repeat_metrics)
+    if "trackio" in lerobot_train.TrainPipelineConfig.__dataclass_fields__:
+        sys.argv.insert(1, "--trackio.enable=false")  # or it would publish the run to a Hugging Face Space
     lerobot_train.main()
