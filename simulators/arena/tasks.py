@@ -1,0 +1,1 @@
+INSTRUCTIONS = {"conveyor": "pick the block off the moving belt"}
