@@ -47,6 +47,7 @@ class Deletion:
         active = others.filter(status__in=Run.ACTIVE)
         pinned = Q(entries__run__in=self.runs) | Q(entries__run__checkpoint__in=self.checkpoints)
         kept_checkpoints = Checkpoint.objects.exclude(pk__in=self.checkpoints)
+        children = kept_checkpoints.filter(parent__in=self.checkpoints)
         learnt = Q(dataset__in=self.datasets) | Q(learnt_from__in=self.datasets)
         kinds: list[tuple[QuerySet, str, bool]] = [
             (self.runs.filter(status__in=Run.ACTIVE), "is still active: cancel it first", True),
@@ -62,7 +63,8 @@ class Deletion:
                 "used this checkpoint: its results stay, but cannot be repeated",
                 False,
             ),
-            (kept_checkpoints.filter(parent__in=self.checkpoints), "was fine-tuned from this, and stays", False),
+            (children.filter(info__backend=Checkpoint.CORRECTION), "corrects this, and cannot run without it", True),
+            (children.exclude(info__backend=Checkpoint.CORRECTION), "was fine-tuned from this, and stays", False),
             (self._kept_datasets.filter(parents__in=self.datasets), "was made from this, and stays", False),
         ]
         return [Dependent(record, reason, blocks) for found, reason, blocks in kinds for record in found.distinct()]
@@ -83,6 +85,7 @@ class Deletion:
             if dependent.blocks:
                 raise Refused(f"Nothing was deleted: {dependent.record} {dependent.reason}.")
         paths = [storage.run_folder(run.pk) for run in self.runs]
+        paths += [storage.plans_folder(checkpoint.pk) for checkpoint in self.checkpoints]
         for records in (self.episodes, self.checkpoints, self.replays):
             paths += records.values_list("path", flat=True)
         for checkpoint in self.checkpoints:

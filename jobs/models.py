@@ -76,6 +76,7 @@ class Run(Record):
         CANCELLED = "cancelled"
 
     ACTIVE = (Status.QUEUED, Status.RUNNING)
+    TRAINING = ("train", "correct")  # the kinds that have curves, and end in a checkpoint
 
     kind = models.CharField(max_length=40)
     title = models.CharField(max_length=400)
@@ -119,6 +120,10 @@ class Run(Record):
     @property
     def active(self) -> bool:
         return self.status in self.ACTIVE
+
+    @property
+    def trains(self) -> bool:
+        return self.kind in self.TRAINING
 
     @property
     def seconds_taken(self) -> float | None:
@@ -254,9 +259,9 @@ class DatasetMember(models.Model):
 
 
 class Checkpoint(Record):
-    """Ours, another tool's that a recipe serves, or a running server, which has no files."""
+    """Ours, a head that corrects its parent, another tool's that a recipe serves, or a running server."""
 
-    SERVER = "server"
+    SERVER, CORRECTION = "server", "correction"
 
     name = models.CharField(max_length=200, unique=True)
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="checkpoints")
@@ -279,12 +284,17 @@ class Checkpoint(Record):
         return self.info.get("backend") == self.SERVER
 
     @property
+    def is_correction(self) -> bool:
+        return self.info.get("backend") == self.CORRECTION
+
+    @property
     def recipe(self) -> str | None:
         return self.info.get("recipe")
 
     @property
     def is_ours(self) -> bool:
-        return not (self.is_server or self.recipe)
+        """A whole model of one of our back ends."""
+        return not (self.is_server or self.is_correction or self.recipe)
 
 
 class Replay(models.Model):
@@ -363,7 +373,7 @@ class Worker(models.Model):
         idle = self.slots - len(self.run_ids)
         if not self.has_accelerator:
             return idle
-        return int(idle > 0 and not Run.objects.filter(pk__in=self.run_ids, kind="train").exists())
+        return int(idle > 0 and not Run.objects.filter(pk__in=self.run_ids, kind__in=Run.TRAINING).exists())
 
     @classmethod
     def online(cls) -> models.QuerySet["Worker"]:

@@ -76,8 +76,28 @@ def _weighted(value: Any) -> Any:
     return weights
 
 
+def _comma_separated(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value) if type(value) is int else value
+
+
+def numbers_in(text: str) -> list[int]:
+    """'0-2,7' is 0, 1, 2 and 7."""
+    numbers: list[int] = []
+    for part in text.replace(",", " ").split():
+        first, dash, last = part.partition("-")
+        if not (
+            first.isdecimal() and (last if dash else first).isdecimal() and int(first) <= int(last or first) < 1000
+        ):
+            raise ValueError(f"'{part[:20]}' is no number below 1000, and no range such as 0-9")
+        numbers += range(int(first), int(last or first) + 1)
+    if not numbers:
+        raise ValueError("Give at least one number")
+    return list(dict.fromkeys(numbers))
+
+
 NOT_A_FLAG = BeforeValidator(_not_a_flag)
 Line = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_one_line)]
+Listed = Annotated[str, Field(max_length=20_000), BeforeValidator(_comma_separated)]  # text, also if given as a list
 PathText = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
 NewName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_one_line), AfterValidator(_free_to_use)]
 PolicyName = Annotated[Line, AfterValidator(_policy_or_address)]
@@ -121,6 +141,8 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
         errors = {}
         for item in error.errors():
             name = str(item["loc"][0]) if item["loc"] else "params"
+            if name in errors:  # of a field with alternatives, the first says most
+                continue
             if item["type"] == "extra_forbidden":
                 errors[name] = f"Unknown parameter. Known: {', '.join(model.model_fields)}."
             elif item["type"] == "missing":

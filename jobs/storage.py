@@ -32,5 +32,10 @@ def delete_folder(path: str) -> None:
         shutil.rmtree(local_path(path))
 
 
+def plans_folder(checkpoint_id: int) -> str:
+    """What a base policy planned on some episodes, kept for the next head."""
+    return f"plans/{checkpoint_id}"
+
+
 def run_folder(run_id: int) -> str:
     return f"runs/{run_id}"

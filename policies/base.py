@@ -30,6 +30,15 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class Guide:
+    """For Real-Time Chunking: the next chunk is steered towards what remains of the one before."""
+
+    remainder: np.ndarray  # (horizon − execute, size), from this step on
+    delay: int  # these first rows will be played whatever the new chunk says
+    strength: float
+
+
+@dataclass(frozen=True)
 class Observation:
     step: int
     prompt: str
@@ -38,6 +47,7 @@ class Observation:
     sim_state: np.ndarray | None = None  # None unless the policy is privileged
     expert_action: np.ndarray | None = None
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # what an outside evaluator sends beyond these
+    guide: Guide | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,7 @@ class Planner(ABC):
     specs: Specs  # of the training data; its cameras are the ones the model needs
     horizon: int
     execute: int  # how many actions of a chunk to execute unless the user says otherwise
+    takes_guide = False
     repeatable = True  # whether a plan is a pure function of its arguments
 
     @abstractmethod
@@ -119,12 +130,18 @@ class Model(Planner):
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         images = {camera: pixels[None] for camera, pixels in observation.images.items()}
         batch = Observations(images=images, state=observation.state[None], prompt=[observation.prompt])
-        chunks = self.infer(batch, [noise_key], latents=latents)
+        if observation.guide is None:
+            chunks = self.infer(batch, [noise_key], latents=latents)
+        else:
+            chunks = self._infer_guided(batch, [noise_key], observation.guide)
         if (shape := np.shape(chunks.actions)) != (expected := (1, self.horizon, self.specs.action.size)):
             raise PolicyError(f"The back end's actions have shape {shape}, not {expected}")
         offered = {PREFIX_Z: chunks.latents, LOG_PROB: chunks.log_probs} if latents else {}
         extras = {name: checked_numbers(values[0], name) for name, values in offered.items() if values is not None}
         return Chunk(checked_numbers(chunks.actions[0], ACTIONS), extras)
+
+    def _infer_guided(self, observations: Observations, noise_keys: Sequence[int], guide: Guide) -> Chunks:
+        raise PolicyError("This back end has no Real-Time Chunking")
 
 
 def blank_observation(specs: Specs) -> Observation:

@@ -3,7 +3,7 @@
 import json
 import pkgutil
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
@@ -15,6 +15,8 @@ from policies.transforms import Transforms
 
 FORMAT_VERSION = 1
 INFO_FILE = "checkpoint.json"
+
+Info = TypeVar("Info", bound=BaseModel)
 
 
 class CheckpointError(ValueError):
@@ -44,11 +46,15 @@ class CheckpointInfo(BaseModel):
         return self
 
 
-def write_info(folder: Path, info: CheckpointInfo) -> None:
+def write_info(folder: Path, info: BaseModel) -> None:
     (folder / INFO_FILE).write_text(info.model_dump_json(indent=1), encoding="utf-8")
 
 
 def read_info(folder: Path) -> CheckpointInfo:
+    return read_as(CheckpointInfo, folder)
+
+
+def read_as(model: type[Info], folder: Path) -> Info:
     path = folder / INFO_FILE
     try:
         fields = json.loads(path.read_bytes())
@@ -61,7 +67,7 @@ def read_info(folder: Path) -> CheckpointInfo:
             f"{FORMAT_VERSION}. Upgrade Rollyard."
         )
     try:
-        return CheckpointInfo.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as error:
         causes = "; ".join(f"{'.'.join(map(str, item['loc']))} {item['msg']}".strip() for item in error.errors())
         raise CheckpointError(f"{path} is damaged: {causes}") from error

@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator
 
 from episodes.specs import VectorSpec
-from policies.base import Chunk, Decision, Needs, Observation, PolicyError, PolicyUnusable, Session
+from policies.base import Chunk, Decision, Guide, Needs, Observation, PolicyError, PolicyUnusable, Session
 
 RECEDING, ENSEMBLE, COMBINED = "receding_horizon", "temporal_ensemble", "receding_temporal"
-USUAL_GROWTH = 0.005
+GUIDED = "real_time_chunking"
+USUAL_GROWTH, USUAL_GUIDANCE = 0.005, 5.0
 _USUAL_COMBINED_CHUNKS = 3
 
 
@@ -21,7 +22,10 @@ def respelt(mode: Any) -> Any:
     return mode.replace("receeding", "receding") if isinstance(mode, str) else mode
 
 
-Mode = Annotated[Literal["receding_horizon", "temporal_ensemble", "receding_temporal"], BeforeValidator(respelt)]
+Mode = Annotated[
+    Literal["receding_horizon", "temporal_ensemble", "receding_temporal", "real_time_chunking"],
+    BeforeValidator(respelt),
+]
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,21 @@ class Schedule:
     ensemble: int | None = None  # the most chunks in a blend; None is all in ENSEMBLE, and 3 in COMBINED
     chunk_length: int | None = None  # a blend ignores the rows after these
     growth: float | None = None  # chunk i of a blend, oldest first, weighs exp(growth × i)
+    guidance: float | None = None  # the most that GUIDED steers
+
+    @property
+    def blends(self) -> bool:
+        return self.mode in (ENSEMBLE, COMBINED)
 
     def idle_setting(self) -> tuple[str, str] | None:
         """(field, why) for a setting that this mode would ignore."""
         if self.mode == ENSEMBLE and self.execute not in (None, 1):
             return "execute", f"{ENSEMBLE} plans at every step. Use {COMBINED} to plan less often."
         for name in ("ensemble", "chunk_length", "growth"):
-            if self.mode == RECEDING and getattr(self, name) is not None:
-                return name, f"{RECEDING} blends no chunks. Choose {ENSEMBLE} or {COMBINED}."
+            if not self.blends and getattr(self, name) is not None:
+                return name, f"{self.mode} blends no chunks. Choose {ENSEMBLE} or {COMBINED}."
+        if self.mode != GUIDED and self.guidance is not None:
+            return "guidance", f"Only {GUIDED} takes this."
         return None
 
     def steps_per_plan(self, horizon: int, usual: int | None) -> int:
@@ -49,7 +60,7 @@ class Schedule:
         return min(horizon, self.chunk_length or horizon)
 
     def chunks_blended(self, horizon: int) -> int:
-        return self.ensemble or {RECEDING: 1, ENSEMBLE: horizon, COMBINED: _USUAL_COMBINED_CHUNKS}[self.mode]
+        return self.ensemble or {ENSEMBLE: horizon, COMBINED: _USUAL_COMBINED_CHUNKS}.get(self.mode, 1)
 
     def problem(self, horizon: int, usual: int | None) -> str | None:
         """Why chunks of `horizon` actions cannot be played this way, or None if they can."""
@@ -71,6 +82,7 @@ class Schedule:
             "ensemble": None if (self.mode, self.ensemble) == (COMBINED, _USUAL_COMBINED_CHUNKS) else self.ensemble,
             "chunk_length": self.chunk_length,
             "growth": None if self.growth == USUAL_GROWTH else self.growth,
+            "guidance": None if self.guidance == USUAL_GUIDANCE else self.guidance,
         }
         return {name: value for name, value in settings.items() if value is not None}
 
@@ -101,7 +113,7 @@ class ChunkSession(Session):
 
     def act(self, observation: Observation) -> Decision:
         began = time.perf_counter()
-        chunk = self._plan(observation)
+        chunk = self._plan(self._guided(observation))
         seconds = time.perf_counter() - began
         horizon, schedule, now = len(chunk.actions), self._schedule, self._step
         if self._horizon not in (0, horizon):
@@ -115,6 +127,13 @@ class ChunkSession(Session):
         actions, origins = zip(*map(self._action_at, range(now, self._step)), strict=True)
         extras = {**chunk.extras, "chunk": chunk.actions}
         return Decision(np.stack(actions), self.first_needs, origins, extras=extras, inference_seconds=seconds)
+
+    def _guided(self, observation: Observation) -> Observation:
+        if self._schedule.mode != GUIDED or not self._live:
+            return observation
+        schedule, remainder = self._schedule, self._live[-1].actions[self._step - self._live[-1].start :]
+        guide = Guide(remainder, schedule.delay, schedule.guidance or USUAL_GUIDANCE)
+        return replace(observation, guide=guide) if len(remainder) else observation
 
     def _action_at(self, step: int) -> tuple[np.ndarray, tuple[int, int]]:
         schedule = self._schedule

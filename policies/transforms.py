@@ -42,17 +42,20 @@ class QuantileScale(Frozen):
         return np.flatnonzero(np.subtract(self.q99, self.q01) < MIN_SPAN).tolist()
 
     def normalise(self, values: np.ndarray) -> np.ndarray:
-        centre, half_span = self._centre_and_half_span()
-        return ((values - centre) / half_span).astype(np.float32)
+        return ((values - self._centre) / self.half_span).astype(np.float32)
 
     def restore(self, values: np.ndarray) -> np.ndarray:
-        centre, half_span = self._centre_and_half_span()
-        return (values * half_span + centre).astype(np.float32)
+        return (values * self.half_span + self._centre).astype(np.float32)
 
-    def _centre_and_half_span(self) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def half_span(self) -> np.ndarray:
         span = np.subtract(self.q99, self.q01)
         # Stretching a near-constant dimension would blow up its noise, so it is only centred.
-        return np.add(self.q01, self.q99) / 2, np.where(span < MIN_SPAN, 1.0, span / 2)
+        return np.where(span < MIN_SPAN, 1.0, span / 2)
+
+    @property
+    def _centre(self) -> np.ndarray:
+        return np.add(self.q01, self.q99) / 2
 
 
 def prompt_words(prompt: str) -> list[str]:

@@ -102,7 +102,9 @@ def test_resuming_gives_the_same_weights_and_fine_tuning_starts_from_them(preset
         return checkpoint.load_model(folder).infer(batch, [1, 2, 3], latents=False).actions
 
     config = dict(type(find_preset(preset)[1].config)(**checkpoint.read_info(trained.folders[0]).config))
-    resumed = fit(preset, recordings, tmp_path / "resumed", steps=STEPS[preset], model=config, resume_from=trained.folders[0])
+    resumed = fit(
+        preset, recordings, tmp_path / "resumed", steps=STEPS[preset], model=config, resume_from=trained.folders[0]
+    )
     assert min(resumed.metrics) > STEPS[preset] - 10
     np.testing.assert_array_equal(actions(resumed.folders[0]), actions(trained.folders[1]))
     tuned = fit(preset, recordings, tmp_path / "tuned", steps=1, init_from=trained.folders[1])

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobs.models import Run
-from jobs.results import validation
+from jobs.results import comparison, validation
+from jobs.results.leaderboard import Row
 from webapp.templatetags.display import colour
 
 Chart = dict[str, Any]
@@ -45,6 +46,43 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
         key=lambda chart: -1 if "percent" in chart else order.index(chart["title"]) if chart["title"] in order else 9,
     )
     return {"charts": ordered, "live": live}
+
+
+def delay_charts(runs: Sequence[Run]) -> dict[str, Any]:
+    """The result against the delay: a chart per execution horizon, with a line per policy and way of playing it."""
+    lines: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        if run.status == Run.Status.SUCCEEDED and run.fingerprint:
+            (row,) = comparison.rows_of([run])
+            ways = [
+                f"{value}".replace("_", " ") if name == "mode" else f"{name} {value}"
+                for name, value in run.execution.items()
+                if name != "execute"
+            ]
+            title = f"{row.metric.capitalize()} on {run.benchmark}, executing {run.params.get('execute') or 'as usual'}"
+            lines[title][", ".join([run.policy, *ways])].append(row)
+    charts = [
+        {
+            "title": title,
+            "percent": True,
+            "xTitle": "delay, steps",
+            "series": [_delay_line(name, rows) for name, rows in named.items()],
+        }
+        for title, named in lines.items()
+    ]
+    return {"charts": charts, "live": any(run.active for run in runs)}
+
+
+def _delay_line(name: str, rows: list[Row]) -> dict[str, Any]:
+    rows = sorted(rows, key=lambda row: row.run.fingerprint["delay"])
+    return {
+        "name": name,
+        "colour": colour(rows[0].run),
+        "dash": "dot" if "mode" in rows[0].run.execution else None,
+        "x": [row.run.fingerprint["delay"] for row in rows],
+        "y": [row.value for row in rows],
+        "intervals": [row.interval for row in rows],
+    }
 
 
 def _metrics(run: Run) -> dict[str, list[tuple[int, float]]]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from episodes.recording import Recording
+from policies.correction.session import BASE_ACTION, RESIDUAL
 from policies.serving.openpi import PREFIX_Z
 
 _LATENT_ROWS = 32
@@ -14,8 +15,11 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
     info = recording.info
     if info.specs is None:
         return None
+    names, corrected = info.specs.action.names, {BASE_ACTION, RESIDUAL} <= set(info.streams)
+    parts = {"Base action": BASE_ACTION, "Residual": RESIDUAL} if corrected else {}
     plots = [
-        _plot("Actions", info.specs.action.names, recording.actions),
+        *(_plot(title, names, recording.stream(stream)[1]) for title, stream in parts.items()),
+        _plot("Executed action" if corrected else "Actions", names, recording.actions),
         _plot("State", info.specs.state.names, recording.states),
     ]
     if (rewards := recording.column("reward")) is not None:

@@ -12,6 +12,7 @@ from episodes.recording import Recording
 from episodes.specs import Specs
 from jobs import storage
 from jobs.claims import Claim
+from jobs.corrections import base_of
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.hosting import planner_of
@@ -86,9 +87,9 @@ class LatentsExecutor(Executor):
         if checkpoint is None or episode.run.checkpoint_id == checkpoint.pk:
             return list(zip(*recording.stream(PREFIX_Z), strict=True)) if episode.has_latents else []
         # A key mapping may bind another tool's model to other cameras in each benchmark. One server runs at a time.
-        if (seen_as := None if checkpoint.is_ours else recording.specs) not in self._planners:
+        if (seen_as := None if base_of(checkpoint).is_ours else recording.specs) not in self._planners:
             self._opened.close()
-            self._planners = {seen_as: self._opened.enter_context(planner_of(checkpoint, seen_as))}
+            self._planners = {seen_as: self._opened.enter_context(planner_of(base_of(checkpoint), seen_as))}
         model = self._planners[seen_as]
         if problems := spec_mismatches(model.specs, recording.specs):
             raise RunFailed(

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from episodes.specs import Specs
-from jobs import outputs
 from jobs.claims import Claim
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
-from jobs.executors.train import source_of
+from jobs.executors.trained import add_checkpoint, source_of
 from jobs.kinds.recipe_train import mapping_for
-from jobs.models import Checkpoint, Dataset, Output, Run
+from jobs.models import Dataset, Run
+from jobs.params import STEP_MARK
 from jobs.recipes import config, folders, statistics
 from jobs.recipes.parameters import own_values
 from jobs.recipes.schema import Recipe
-from policies.checkpoint import INFO_FILE
+from policies.checkpoint import write_info
 from policies.outside import WEIGHTS, OutsideInfo, Statistics
 from policies.profile import TrainingProfile
 from policies.samples import Mixture
@@ -43,25 +43,13 @@ class Registrar:
             raise RunFailed(f"Cannot take the checkpoint in {source}: {error}") from error
         found = {"step": step, "metrics": dict(metrics), "statistics": self._statistics(claim, folder / WEIGHTS)}
         info = self._draft.model_copy(update=found)
-        (folder / INFO_FILE).write_text(info.model_dump_json(indent=1), encoding="utf-8")
+        write_info(folder, info)
         if self._profile is not None:
             self._profile.save(folder)
-        with (
-            claim.storing(folder, f"-step-{step}{'-last' * (name == claim.item.run.params['name'])}") as (path, size),
-            claim.writing() as run,
-        ):
-            checkpoint = Checkpoint.objects.create(
-                name=name,
-                run=run,
-                dataset=self._dataset,
-                path=path,
-                bytes=size,
-                step=step,
-                validation_loss=metrics.get("validation_loss"),
-                colour=outputs.deliver(Output.CHECKPOINT, name, run).pk,
-                info=info.model_dump(mode="json"),
-            )
-            checkpoint.learnt_from.set([self._dataset] if self._dataset else [])
+        # The last step of a training that ended early has two names.
+        place = f"-step-{step}" if STEP_MARK in name else "-last"
+        with claim.storing(folder, place) as stored, claim.writing() as run:
+            add_checkpoint(run, name, stored, info, [self._dataset] if self._dataset else [])
         logger.info("Registered %s", name)
 
     def _statistics(self, claim: Claim, weights: Path) -> Statistics | None:

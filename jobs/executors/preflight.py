@@ -31,9 +31,9 @@ def run_preflight(
     env: EnvClient, stage: PolicyStage, tasks: Sequence[str], plan_for: Callable[[EpisodeKey], EpisodePlan]
 ) -> list[dict[str, Any]]:
     """The checks as plain data. The expert and `zero` see nothing, so they get none."""
-    if not isinstance(policy := stage.policy, RemotePolicy):
+    if not isinstance(policy := stage.base, RemotePolicy):
         return []
-    trained, checkpoint = policy.trained, stage.checkpoint
+    trained, checkpoint = policy.trained, stage.served
     profile = TrainingProfile.load(storage.local_path(checkpoint.path)) if checkpoint and checkpoint.path else None
     prompts = {
         task[wire.NAME]: task[wire.PROMPT] for task in env.tasks() if task[wire.NAME] in tasks and wire.PROMPT in task

@@ -33,6 +33,7 @@ from jobs.results import fingerprints
 from jobs.rollout.relay import Relay
 from policies.base import PolicyError, PolicyUnusable
 from policies.serving import behavior, listening
+from policies.serving.remote import RemotePolicy
 from policies.training import HostLost
 
 logger = logging.getLogger(__name__)
@@ -66,7 +67,8 @@ class RecipeEvaluateExecutor(Executor):
         with claim.writing():
             execution |= {"prompt": prompt} if self.run.params["prompt"] else {}
             Run.objects.filter(pk=self.run.pk).update(checkpoint=self._stage.checkpoint, execution=execution)
-        relay = Relay(self._stage.policy, key, prompt, folder, self.run.params["frame_stride"])
+        trained = base.trained if isinstance(base := self._stage.base, RemotePolicy) else None
+        relay = Relay(self._stage.policy, trained, key, prompt, folder, self.run.params["frame_stride"])
         self._play(claim, relay, key, output)
         if isinstance(relay.failure, PolicyUnusable):
             raise relay.failure

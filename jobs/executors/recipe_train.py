@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
 from episodes.specs import Specs
 from jobs import gangs, storage
@@ -21,11 +20,12 @@ from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.exporting import write_export
 from jobs.executors.outside import Registrar, draft_info
+from jobs.executors.trained import record_metrics
 from jobs.kinds.exporting import exported_specs
 from jobs.kinds.recipe_train import export_params
 from jobs.kinds.train import validation_params
 from jobs.launching import launch
-from jobs.models import Dataset, MetricPoint, Run, WorkItem
+from jobs.models import Dataset, Run, WorkItem
 from jobs.params import STEP_MARK
 from jobs.recipes import commands, config, folders
 from jobs.recipes.parameters import own_values
@@ -158,20 +158,9 @@ class RecipeTrainExecutor(Executor):
     def _record(self, claim: Claim, points: Mapping[tuple[int, str], float]) -> None:
         for name in {name for (_, name), value in points.items() if not math.isfinite(value)}:
             add_warning(claim, f"The trainer reported NaN or infinity for {name}.")
-        MetricPoint.objects.bulk_create(
-            [
-                MetricPoint(run=self.run, name=name, step=step, value=value)
-                for (step, name), value in points.items()
-                if math.isfinite(value)
-            ],
-            update_conflicts=True,
-            update_fields=["value"],
-            unique_fields=["run", "name", "step"],
-        )
-        if points and self._last_step:
-            progress = min(1, max(points)[0] / self._last_step)
-            pace = {} if self._timing else {"paced_from": progress, "paced_since": timezone.now()}
-            Run.objects.filter(pk=self.run.pk).update(progress=progress, **pace)
+        if finite := {place: value for place, value in points.items() if math.isfinite(value)}:
+            progress = min(1, max(finite)[0] / self._last_step) if self._last_step else None
+            record_metrics(claim, finite, progress, first=not self._timing)
             self._timing = True
 
     def _finished(self) -> dict[int, Path]:

@@ -16,10 +16,11 @@ from jobs.executors.preflight import run_preflight
 from jobs.executors.stage import PolicyStage, SimulatorStage
 from jobs.kinds import rollouts
 from jobs.kinds.collect import CollectParams
-from jobs.kinds.evaluate import EvaluateParams
+from jobs.kinds.evaluate import MEASURED, EvaluateParams
 from jobs.models import Benchmark, Run
 from jobs.params import EXPERT, ZERO
 from jobs.results import fingerprints
+from jobs.rollout.latency import measure_delay
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.base import Policy
 from policies.baselines import NoisyPolicy
@@ -145,7 +146,8 @@ class CollectExecutor(RolloutExecutor):
 class EvaluateExecutor(RolloutExecutor):
     def __init__(self, run: Run, scratch: Path) -> None:
         params = EvaluateParams.model_validate(run.params)
-        super().__init__(run, scratch, params, params.frame_stride or _VIDEO_STRIDES.get(params.policy), params.delay)
+        self._measuring, stride = params.delay == MEASURED, params.frame_stride or _VIDEO_STRIDES.get(params.policy)
+        super().__init__(run, scratch, params, stride, 0 if isinstance(params.delay, str) else params.delay)
         self._ignore_mismatch = params.ignore_mismatch
 
     def introduce(self, claim: Claim) -> None:
@@ -157,3 +159,19 @@ class EvaluateExecutor(RolloutExecutor):
         mismatches = [f"{check['name']}: {check['detail']}" for check in checks if check["verdict"] == "mismatch"]
         if mismatches and not self._ignore_mismatch:
             raise RunFailed("\n".join(["The preflight stopped this run.", *mismatches]))
+        if self._measuring:
+            self._delay = self._measured_delay(claim)
+            self.policy_stage.delay_by(self._delay)
+
+    def _measured_delay(self, claim: Claim) -> int:
+        """The first worker's measurement becomes the run's parameter, so that all episodes and any clone share it."""
+        plan = self.episode_plan(EpisodeKey(task=self.benchmark.tasks[0], split="train", seed=0, index=0))
+        seconds, steps = measure_delay(self.simulator_stage.client, self.policy_stage.base, plan)
+        with claim.writing() as run:
+            if run.params["delay"] != MEASURED:
+                return run.params["delay"]
+            Run.objects.filter(pk=run.pk).update(params=run.params | {"delay": steps})
+            add_warning(
+                claim, f"A plan took {1000 * seconds:.3g} ms, so the delay is {steps} step{'s' * (steps != 1)}."
+            )
+        return steps

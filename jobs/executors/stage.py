@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from jobs import installations
+from jobs import corrections, installations
 from jobs.errors import RunFailed
 from jobs.hosting import Hosted, usual_layout
 from jobs.kinds.playing import PlayerParams
@@ -13,6 +13,7 @@ from jobs.recipes.config import find_mapping
 from jobs.rollout.servers import ENV_SERVER, ServerProcess, start_env_server
 from policies.base import Policy
 from policies.baselines import ExpertPolicy, ZeroPolicy
+from policies.correction.session import CorrectedPolicy, Correction
 from policies.serving.link import NoGreeting
 from policies.serving.remote import Endpoint, RemotePolicy
 from simulators.client import REPLY_SECONDS, EnvClient
@@ -53,40 +54,56 @@ class PolicyStage:
     def __init__(self, params: PlayerParams, delay: int, benchmark_layout: str) -> None:
         self._params, self._schedule, self._benchmark_layout = params, params.schedule(delay), benchmark_layout
         self._usual_layout = usual_layout(params.protocol, benchmark_layout)
-        self._policy: Policy | None = None
+        self._base: Policy | None = None
         self.checkpoint: Checkpoint | None = None
+        self.served: Checkpoint | None = None  # a head's base, or else the checkpoint
         self._hosted: Hosted | None = None
+        self._correction: Correction | None = None
         if params.policy not in (EXPERT, ZERO) and not is_url(params.policy):
             self.checkpoint = Checkpoint.objects.filter(name=params.policy).first()
             if self.checkpoint is None:
                 raise RunFailed(f"The checkpoint '{params.policy}' has been deleted.")
-            self._hosted = Hosted(self.checkpoint)
+            self.served = corrections.base_of(self.checkpoint)
+            self._hosted = Hosted(self.served)
+            self._correction = corrections.correction_of(self.checkpoint, params)
 
     @property
     def policy(self) -> Policy:
-        if self.checkpoint and self._hosted and self._policy and not self._hosted.alive:
+        return CorrectedPolicy(self.base, self._correction) if self._correction else self.base
+
+    @property
+    def base(self) -> Policy:
+        """The policy without its head, if it has one."""
+        if self.served and self._hosted and self._base and not self._hosted.alive:
             self.close()
-            self._hosted = Hosted(self.checkpoint)
-        self._policy = self._policy or self._connect()
-        return self._policy
+            self._hosted = Hosted(self.served)
+        self._base = self._base or self._connect()
+        return self._base
 
     @property
     def execution(self) -> dict[str, Any]:
         """The settings that make this a row of its own: those that differ from the policy's defaults."""
-        policy, layout = self.policy, self._params.layout
+        policy, layout = self.base, self._params.layout
         if not isinstance(policy, RemotePolicy):
             return {}
-        settings = self._schedule.unusual(policy.usual_execute)
+        settings = self._schedule.unusual(policy.usual_execute) | self._params.unusual_correction()
         if layout and layout != self._usual_layout and not policy.names_its_keys:
             settings["layout"] = layout
         return settings
 
+    def delay_by(self, steps: int) -> None:
+        self._schedule = self._params.schedule(steps)
+        self._hang_up()
+
     def close(self) -> None:
         if self._hosted is not None:
             self._hosted.close()
-        if self._policy is not None:
-            self._policy.close()
-        self._policy = None
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._base is not None:
+            self._base.close()
+        self._base = None
 
     def _connect(self) -> Policy:
         params = self._params

@@ -8,15 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from django.db import transaction
-from django.utils import timezone
 
-from episodes.loading.survey import Source
-from jobs import gangs, outputs, storage
+from jobs import gangs, storage
 from jobs.claims import Claim
 from jobs.executors.base import Executor, add_warning
+from jobs.executors.trained import add_checkpoint, record_metrics, source_of
 from jobs.executors.wandb_mirror import WandbMirror
 from jobs.kinds.train import TrainParams, checkpoint_names
-from jobs.models import Checkpoint, Dataset, MetricPoint, Output, Run, WorkItem
+from jobs.models import Checkpoint, Dataset, Run, WorkItem
 from policies.checkpoint import read_info
 from policies.registry import find_preset
 from policies.training import TrainingJob
@@ -69,11 +68,6 @@ class TrainExecutor(Executor):
             logger.info("Training is done")
 
 
-def source_of(dataset: Dataset, weight: float) -> Source:
-    paths = dataset.ordered_episodes().values_list("path", flat=True)
-    return Source(dataset.name, [storage.local_path(path) for path in paths], weight)
-
-
 def _resume_point(run: Run) -> tuple[int, str]:
     """(step, path) of the unnamed checkpoint that is kept only to resume from, or (0, "")."""
     step, path = run.items.earliest("id").payload.get("resume_point", (0, ""))
@@ -109,15 +103,9 @@ class _Records:
         self._timing = False
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None:
-        progress = step / max(self._names)
-        with self._claim.writing() as run:
-            MetricPoint.objects.bulk_create(
-                MetricPoint(run=run, name=name, step=step, value=value) for name, value in metrics.items()
-            )
-            Run.objects.filter(pk=run.pk).update(progress=progress)
-            if not self._timing:  # loading and compiling say nothing about the time that remains
-                Run.objects.filter(pk=run.pk).update(paced_from=progress, paced_since=timezone.now())
-                self._timing = True
+        points = {(step, name): value for name, value in metrics.items()}
+        record_metrics(self._claim, points, step / max(self._names), first=not self._timing)
+        self._timing = True
         self._mirror.log(step, metrics)
 
     def warn(self, message: str) -> None:
@@ -133,17 +121,5 @@ class _Records:
             run.items.filter(status=WorkItem.Status.CLAIMED).update(attempts=1)
             if name is None:
                 return
-            checkpoint = Checkpoint.objects.create(
-                name=name,
-                run=run,
-                dataset=self._datasets[0],
-                parent=self._parent,
-                path=path,
-                bytes=size,
-                step=info.step,
-                validation_loss=info.metrics.get("validation_loss"),
-                colour=outputs.deliver(Output.CHECKPOINT, name, run).pk,
-                info=info.model_dump(mode="json"),
-            )
-            checkpoint.learnt_from.set([*self._datasets, *(self._parent.learnt_from.all() if self._parent else ())])
+            add_checkpoint(run, name, (path, size), info, self._datasets, self._parent)
         logger.info("Saved %s", name)

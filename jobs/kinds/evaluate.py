@@ -9,7 +9,9 @@ from jobs.errors import BadParameters, RunFailed
 from jobs.kinds import rollouts
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Run
-from jobs.params import NOT_A_FLAG, EpisodeCount, NewName, field, is_url
+from jobs.params import NOT_A_FLAG, ZERO, EpisodeCount, NewName, field, is_url
+
+MEASURED = "measured"
 
 
 class EvaluateParams(rollouts.RolloutParams):
@@ -20,8 +22,11 @@ class EvaluateParams(rollouts.RolloutParams):
         description="Leaderboards use test scenes. Choose between checkpoints on validation scenes.",
         advanced=True,
     )
-    delay: Annotated[int, Field(ge=0, le=1000), NOT_A_FLAG] = field(
-        0, title="Inference delay", description="Simulated steps until a new chunk takes over.", advanced=True
+    delay: Annotated[int, Field(ge=0, le=1000), NOT_A_FLAG] | Literal["measured"] = field(
+        0,
+        title="Inference delay",
+        description=f"Simulated steps until a new chunk takes over. Or '{MEASURED}', from the policy's latency.",
+        advanced=True,
     )
     label: NewName | None = field(
         None,
@@ -53,12 +58,14 @@ def plan(params: EvaluateParams) -> Plan:
     benchmark = benchmarks.find(params.benchmark)
     if params.label and not is_url(params.policy):
         raise BadParameters({"label": "Only a ws:// policy takes a label."})
+    if params.delay == MEASURED and params.policy == ZERO:
+        raise BadParameters({"delay": "'zero' plans nothing, so there is no latency to measure."})
     policy = params.label or params.policy
     verb = "Rematch" if params.rematch else "Evaluate" if params.split == "test" else "Validate"
     return Plan(
         title=f"{verb} {policy} on {benchmark.name}",
         params=params,
-        needs=rollouts.policy_needs(benchmark, params, params.delay),
+        needs=rollouts.policy_needs(benchmark, params, 1 if isinstance(params.delay, str) else params.delay),
         items=rollouts.episode_items(benchmark, params.split, params),
         fields=rollouts.run_fields(benchmark, policy, params.split),
     )

@@ -9,8 +9,8 @@ from jobs.errors import BadParameters
 from jobs.models import Checkpoint, Output
 from jobs.params import EXPERT, NOT_A_FLAG, ZERO, ChunkSteps, Line, Params, PolicyName, field, is_url
 from jobs.recipes.config import find_mapping
-from policies.chunking import USUAL_GROWTH, Mode, Schedule
-from policies.registry import presets
+from policies.chunking import GUIDED, RECEDING, USUAL_GROWTH, USUAL_GUIDANCE, Mode, Schedule
+from policies.registry import backends
 from policies.serving.clients import CLIENTS, ProtocolName
 
 POLICY_HELP = "expert, zero, the name of a checkpoint or server, or a ws:// address."
@@ -42,6 +42,24 @@ class PlayerParams(Params):
         description=f"Each newer chunk weighs exp(this) times more. Empty means {USUAL_GROWTH}; ACT uses -0.01.",
         advanced=True,
     )
+    guidance: Annotated[float, Field(gt=0, le=1000), NOT_A_FLAG] | None = field(
+        None,
+        title="Guidance",
+        description=f"The most that Real-Time Chunking steers. Empty means {USUAL_GUIDANCE:g}.",
+        advanced=True,
+    )
+    residual_scale: Annotated[float, Field(ge=0, le=10), NOT_A_FLAG] | None = field(
+        None,
+        title="Residual scale",
+        description="Of a correction head. Empty means 1; 0 plays just the base.",
+        advanced=True,
+    )
+    delta_clip: Annotated[float, Field(gt=0), NOT_A_FLAG] | None = field(
+        None,
+        title="Residual limit",
+        description="The most that a head may add to a value, before the scale.",
+        advanced=True,
+    )
     timeout: Annotated[float, Field(gt=0, le=3600), NOT_A_FLAG] = field(
         120, title="Reply deadline", description="Seconds that the policy may take for one reply.", advanced=True
     )
@@ -55,7 +73,14 @@ class PlayerParams(Params):
     )
 
     def schedule(self, delay: int = 0) -> Schedule:
-        return Schedule(self.mode, self.execute, delay, self.ensemble, self.chunk_length, self.growth)
+        return Schedule(self.mode, self.execute, delay, self.ensemble, self.chunk_length, self.growth, self.guidance)
+
+    def unusual_correction(self) -> dict[str, float]:
+        settings = {
+            "residual_scale": None if self.residual_scale == 1 else self.residual_scale,
+            "delta_clip": self.delta_clip,
+        }
+        return {name: value for name, value in settings.items() if value is not None}
 
 
 def policy_needs(params: PlayerParams, delay: int = 0) -> list[Output]:
@@ -70,14 +95,24 @@ def policy_needs(params: PlayerParams, delay: int = 0) -> list[Output]:
         find_mapping(params.layout)
     if params.policy == EXPERT and delay:
         raise BadParameters({"delay": "The expert plans no chunks, so it cannot be delayed."})
-    if params.policy in (EXPERT, ZERO):
-        return []
-    if is_url(params.policy):
-        _check_schedule(schedule, {"protocol": params.protocol})
-        return []
-    output = outputs.find(Output.CHECKPOINT, params.policy, field="policy", also_known=(EXPERT, ZERO))
-    _check_schedule(schedule, _chunk_settings(output))
-    return [output]
+    needs, known = [], {"protocol": params.protocol}
+    if params.policy not in (EXPERT, ZERO) and not is_url(params.policy):
+        needs = [outputs.find(Output.CHECKPOINT, params.policy, field="policy", also_known=(EXPERT, ZERO))]
+        known = chunk_settings(needs[0])
+    for name in ("residual_scale", "delta_clip"):
+        if getattr(params, name) is not None and not known.get("corrected"):
+            raise BadParameters({name: "Only a correction head takes this."})
+    if known.get("corrected") and params.mode != RECEDING:
+        raise BadParameters({"mode": f"A head corrects the rows of one untouched chunk, so it needs {RECEDING}."})
+    if params.mode == GUIDED and not (is_url(params.policy) or takes_guidance(known)):
+        raise BadParameters({"mode": f"Only Rollyard's flow policy has {GUIDED}."})
+    if params.policy not in (EXPERT, ZERO):
+        _check_schedule(schedule, known)
+    return needs
+
+
+def takes_guidance(known: dict[str, Any]) -> bool:
+    return known.get("backend") == "flow" and not known.get("corrected")
 
 
 def _check_schedule(schedule: Schedule, known: dict[str, Any]) -> None:
@@ -90,9 +125,16 @@ def _check_schedule(schedule: Schedule, known: dict[str, Any]) -> None:
         raise BadParameters({"delay": f"The delay must be at most execute, which is {execute}."})
 
 
-def _chunk_settings(output: Output) -> dict[str, Any]:
-    """The checkpoint's, or its preset's while it is being trained."""
-    if checkpoint := Checkpoint.objects.filter(name=output.name).first():
+def chunk_settings(output: Output) -> dict[str, Any]:
+    """The checkpoint's, or its preset's while it is being trained. A head has those of its base, and is `corrected`."""
+    checkpoint = Checkpoint.objects.filter(name=output.name).first()
+    params = output.run.params if output.run else {}
+    if output.run and output.run.kind == "correct":
+        base = Output.objects.filter(kind=Output.CHECKPOINT, name=params["policy"]).first()
+        return (chunk_settings(base) if base else {}) | {"corrected": True}
+    if checkpoint:
         return checkpoint.info
-    found = presets().get(output.run.params.get("preset", "")) if output.run else None
-    return found[1].config.model_dump() if found else {}
+    for backend, entry in backends.load_all()[0].items():
+        if preset := entry.presets.get(params.get("preset", "")):
+            return preset.config.model_dump() | {"backend": backend}
+    return {}

@@ -43,7 +43,7 @@ run_kinds: Registry[RunKind] = Registry(
     {
         **{
             name: f"jobs.kinds.{name}:KIND"
-            for name in ("collect", "train", "evaluate", "replay", "latents", "install", "register")
+            for name in ("collect", "train", "correct", "evaluate", "replay", "latents", "install", "register")
         },
         **{name: f"jobs.kinds.{name}ing:KIND" for name in ("import", "export")},
     },

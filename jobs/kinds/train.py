@@ -170,6 +170,8 @@ def _check_that_the_back_end_can(params: TrainParams, backend: BackendEntry, pre
 
 def _with_the_model_of(parent: Output, params: TrainParams) -> TrainParams:
     known = Checkpoint.objects.filter(name=parent.name).first()
+    if parent.run and parent.run.kind == "correct":
+        raise BadParameters({"init_from": f"{parent.name} is a correction head. Fine-tune its base."})
     if (known and not known.is_ours) or (parent.run and "recipe" in parent.run.params):
         raise BadParameters({"init_from": f"{parent.name} is another tool's model. Train it with that tool's recipe."})
     theirs = {name: parent.run.params.get(name) for name in ("preset", "state_encoding")} if parent.run else {}

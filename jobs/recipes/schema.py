@@ -18,7 +18,7 @@ EVALUATING_VALUES = {"task", "instance", "host", "port", "output"}
 _FORM_FIELDS = {
     *("recipe", "name", "path", "layout", "cameras", "validate_on", "validation_episodes", "results", "label"),
     *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "rematch"),
-    *("mode", "execute", "ensemble", "chunk_length", "growth"),
+    *("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip"),
 }
 
 Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]

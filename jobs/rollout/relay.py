@@ -14,7 +14,6 @@ from policies.base import Observation, Policy
 from policies.serving import behavior
 from policies.serving.layouts import LAYOUTS
 from policies.serving.mapping import value_at
-from policies.serving.remote import RemotePolicy
 
 _MAPPING = LAYOUTS["behavior"]
 
@@ -22,8 +21,11 @@ _MAPPING = LAYOUTS["behavior"]
 class Relay:
     """A conversation in BEHAVIOR's protocol. It offers no chunks, since the steps within one would go unseen."""
 
-    def __init__(self, policy: Policy, key: EpisodeKey, prompt: str, folder: Path, frame_stride: int) -> None:
+    def __init__(
+        self, policy: Policy, trained: Specs | None, key: EpisodeKey, prompt: str, folder: Path, frame_stride: int
+    ) -> None:
         self._policy, self._key, self._prompt, self._folder, self._stride = policy, key, prompt, folder, frame_stride
+        self._trained = trained
         self.recorder: Recorder | None = None
         self.specs: Specs | None = None
         self.failure: Exception | None = None
@@ -80,11 +82,9 @@ class Relay:
 
     def _as_the_policy_says(self, specs: Specs) -> Specs:
         """A policy trained on an import has its own names for head, left wrist and right wrist, in this order."""
-        if isinstance(self._policy, RemotePolicy) and self._policy.trained:
+        if self._trained:
             ours = {each.key: str(each.camera) for each in _MAPPING.cameras}
-            self._their_names = {
-                ours[each.key]: str(each.camera) for each in _MAPPING.fitted(self._policy.trained).cameras
-            }
+            self._their_names = {ours[each.key]: str(each.camera) for each in _MAPPING.fitted(self._trained).cameras}
         cameras = [
             each.model_copy(update={"name": self._their_names.get(each.name, each.name)}) for each in specs.cameras
         ]

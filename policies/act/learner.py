@@ -10,7 +10,7 @@ from torch import Tensor
 
 from episodes.loading.loader import Batch
 from policies.act.entry import ActConfig
-from policies.act.network import WEIGHTS, ChunkTransformer, best_device, read_tensors, tensors
+from policies.act.network import WEIGHTS, ChunkTransformer, best_device, load_weights, read_tensors, tensors
 from policies.imitation import Learner, imitate
 from policies.training import TrainingJob, TrainingObserver
 from policies.transforms import Transforms
@@ -20,6 +20,11 @@ _OPTIMISER = "optimiser.safetensors"
 
 def train(job: TrainingJob, observer: TrainingObserver) -> None:
     imitate(job, observer, "act", ActConfig, ActLearner)
+
+
+def warm_cosine(share: float) -> float:
+    """Of the peak learning rate: warms up over the first twentieth, and falls along a cosine to a twentieth."""
+    return min(1, 20 * share) * (0.05 + 0.475 * (1 + math.cos(math.pi * share)))
 
 
 class ActLearner(Learner):
@@ -43,9 +48,7 @@ class ActLearner(Learner):
         return total
 
     def learning_rate(self, step: int) -> float:
-        """Warms up over the first twentieth, and falls along a cosine to a twentieth."""
-        share = step / self._job.steps
-        return self._job.learning_rate * min(1, 20 * share) * (0.05 + 0.475 * (1 + math.cos(math.pi * share)))
+        return self._job.learning_rate * warm_cosine(step / self._job.steps)
 
     def validation_loss(self, batches: Sequence[Batch]) -> float:
         with torch.no_grad():
@@ -59,7 +62,7 @@ class ActLearner(Learner):
             save_file(flat, folder / _OPTIMISER)
 
     def resume(self, folder: Path) -> None:
-        self._network.load(read_tensors(folder / WEIGHTS))
+        load_weights(self._network, read_tensors(folder / WEIGHTS))
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in read_tensors(folder / _OPTIMISER).items():
             place, name = key.split("/")
@@ -69,7 +72,7 @@ class ActLearner(Learner):
     def start_from(self, folder: Path, their_transforms: Transforms) -> None:
         weights = read_tensors(folder / WEIGHTS)
         new_words = self._network.words.weight.detach().cpu()[their_transforms.tokenizer.size :]
-        self._network.load(weights | {"words.weight": torch.cat([weights["words.weight"], new_words])})
+        load_weights(self._network, weights | {"words.weight": torch.cat([weights["words.weight"], new_words])})
 
     def _loss(self, batch: Batch) -> Tensor:
         inputs = tensors(batch, self._device)

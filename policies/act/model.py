@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from policies.act.entry import ActConfig
-from policies.act.network import WEIGHTS, ChunkTransformer, best_device, read_tensors, tensors
+from policies.act.network import WEIGHTS, ChunkTransformer, best_device, load_weights, read_tensors, tensors
 from policies.base import Chunks, Model, Observations
 from policies.checkpoint import CheckpointInfo
 
@@ -16,7 +16,7 @@ class ActModel(Model):
         self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
         self._transforms, self._device = info.transforms, best_device()
         self._network = ChunkTransformer(ActConfig.model_validate(info.config), info.transforms)
-        self._network.load(read_tensors(folder / WEIGHTS))
+        load_weights(self._network, read_tensors(folder / WEIGHTS))
         self._network.to(self._device).eval()
 
     def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:

@@ -1,6 +1,6 @@
 """An encoder over cameras, state and prompt, and a decoder with one query for each step of the chunk."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -33,16 +33,23 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise CheckpointError(f"Cannot read {path}: {error}") from error
 
 
+def load_weights(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise CheckpointError(f"The weights do not fit the checkpoint's own config: {error}") from error
+
+
 class CameraStem(nn.Module):
     """A token per camera: where each feature is strongest. That needs fewer demonstrations than a flattened map."""
 
-    def __init__(self, config: ActConfig) -> None:
+    def __init__(self, channels: Sequence[int], width: int) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        for place, (before, after) in enumerate(pairwise((3, *config.channels))):
+        for place, (before, after) in enumerate(pairwise((3, *channels))):
             layers += [nn.Conv2d(before, after, 3, 2 if place < 2 else 1, 1), nn.GroupNorm(4, after), nn.ReLU()]
         self.convolutions = nn.Sequential(*layers[:-1])
-        self.project = nn.Linear(3 * config.channels[-1], config.width)
+        self.project = nn.Linear(3 * channels[-1], width)
 
     def forward(self, frames: Tensor) -> Tensor:
         """(batch, side, side, 3) uint8 → (batch, width)."""
@@ -56,7 +63,7 @@ class ChunkTransformer(nn.Module):
     def __init__(self, config: ActConfig, transforms: Transforms) -> None:
         super().__init__()
         width, cameras = config.width, len(transforms.cameras)
-        self.stems = nn.ModuleList(CameraStem(config) for _ in range(cameras))
+        self.stems = nn.ModuleList(CameraStem(config.channels, width) for _ in range(cameras))
         self.state = nn.Linear(len(transforms.state.q01) + 1, width)  # with a constant, for robots without a state
         self.words = nn.Embedding(transforms.tokenizer.size, width)
         nn.init.normal_(self.words.weight, std=0.2)  # as faint as the other tokens
@@ -86,9 +93,3 @@ class ChunkTransformer(nn.Module):
         for layer in self.decoder:
             steps = layer(steps, memory, memory_key_padding_mask=padding)
         return self.head(steps), prefix_z
-
-    def load(self, weights: Mapping[str, Tensor]) -> None:
-        try:
-            self.load_state_dict(weights)
-        except RuntimeError as error:
-            raise CheckpointError(f"The weights do not fit the checkpoint's own config: {error}") from error

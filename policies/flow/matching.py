@@ -6,6 +6,7 @@ A narrow network learns that faster than the velocity itself, which must carry t
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from policies.flow.attention import AttentionNetwork
@@ -37,15 +38,36 @@ def flow_loss(network: Network, batch: dict[str, jax.Array]) -> jax.Array:
     return jnp.mean((network.denoise(network.encode(batch), noisy, time) - clean) ** 2)
 
 
+def guide_weights(horizon: int, remaining: int, delay: int) -> np.ndarray:
+    """How much each row must agree with the previous chunk: wholly during the delay, then less, down to its end."""
+    closeness = np.clip((remaining - np.arange(horizon)) / (remaining - delay + 1), 0, 1)
+    return (closeness * np.expm1(closeness) / np.expm1(1)).astype(np.float32)
+
+
 def sample_chunks(
-    network: Network, inputs: dict[str, jax.Array], noise: jax.Array, steps: int
+    network: Network,
+    inputs: dict[str, jax.Array],
+    noise: jax.Array,
+    steps: int,
+    guide: dict[str, jax.Array] | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """Euler steps from noise (batch, horizon, size). Returns the normalised chunks and prefix_z."""
+    """Euler steps from noise (batch, horizon, size). Returns the normalised chunks and prefix_z.
+
+    A `guide` has a normalised `target` (horizon, size), its `weights` (horizon,) and the greatest `strength`.
+    """
     prefix = network.encode(inputs)
 
     def euler_step(done: jax.Array, chunks: jax.Array) -> jax.Array:
         time = 1 - done / steps
-        velocity = (chunks - network.denoise(prefix, chunks, jnp.full(chunks.shape[:2], time))) / time
-        return chunks - velocity / steps
+
+        def denoise(noisy: jax.Array) -> jax.Array:
+            return network.denoise(prefix, noisy, jnp.full(noisy.shape[:2], time))
+
+        if guide is None:
+            return chunks - (chunks - denoise(chunks)) / time / steps
+        clean, pull_back = jax.vjp(denoise, chunks)
+        (pull,) = pull_back(guide["weights"][:, None] * (guide["target"] - clean))
+        gain = jnp.minimum(guide["strength"], (time**2 + (1 - time) ** 2) / (time * (1 - time)))
+        return chunks + ((clean - chunks) / time + gain * pull) / steps
 
     return jax.lax.fori_loop(0, steps, euler_step, noise[:, None])[:, 0], prefix.z

@@ -27,6 +27,7 @@ class Advertisement(BaseModel):
     camera_keys: dict[str, str] | None = None
     mapping: KeyMapping | None = None  # where it is not Rollyard's own
     no_latents: str = ""  # why it cannot give prefix_z
+    takes_guide: bool = False
 
 
 class Client(ABC):
@@ -56,7 +57,8 @@ class Client(ABC):
         self.advertisement = None if offered is None else Advertisement.model_validate(offered)
 
     def _exchange(self, request: dict[str, Any], seen: Observation, noise_key: int) -> dict[str, Any]:
-        options = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True, openpi.STEP: seen.step}
+        options: dict[str, Any] = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True, openpi.STEP: seen.step}
+        options |= {openpi.GUIDE: vars(seen.guide)} if seen.guide else {}
         ours = {openpi.ROLLYARD: options} if self.advertisement else {}
         return self.link.ask(codec.encode(request | ours), codec.decode)
 

@@ -7,4 +7,4 @@ AUTHORIZATION, KEY_SCHEME = "Authorization", "Api-Key "
 
 # One field, in the server's greeting and in requests. Foreign servers never get it.
 ROLLYARD = "rollyard"
-NOISE_KEY, LATENTS, STEP = "noise_key", "latents", "step"
+NOISE_KEY, LATENTS, STEP, GUIDE = "noise_key", "latents", "step", "guide"

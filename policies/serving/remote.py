@@ -8,7 +8,7 @@ from functools import partial
 from episodes.keys import EpisodeKey
 from episodes.specs import Specs
 from policies.base import Chunk, Observation, Planner, Policy, PolicyUnusable, Session, blank_observation
-from policies.chunking import ChunkSession, Schedule
+from policies.chunking import GUIDED, ChunkSession, Schedule
 from policies.serving.clients import CLIENTS, Advertisement
 from policies.serving.layouts import OWN
 from policies.serving.link import Link
@@ -74,6 +74,8 @@ class RemotePolicy(Policy):
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         self._client.connect()
         mapping = self.mapping_for(specs)
+        if self._schedule.mode == GUIDED and not (self.advertisement and self.advertisement.takes_guide):
+            raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
 
         def plan(seen: Observation) -> Chunk:
             if seen.step == 0:

@@ -5,16 +5,17 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from websockets.sync.server import Server
 
-from policies.base import Chunk, Observation, Planner, PolicyUnusable, blank_observation
+from policies.base import Chunk, Guide, Observation, Planner, PolicyUnusable, blank_observation, checked_actions
 from policies.checkpoint import load_model
-from policies.chunking import ChunkSession, Schedule
+from policies.chunking import GUIDED, ChunkSession, Schedule
+from policies.correction.session import Correction
 from policies.serving import behavior, listening, openpi
 from policies.serving.clients import Advertisement
 from policies.serving.layouts import LAYOUTS, OWN
@@ -27,6 +28,7 @@ class Serving:
     schedule: Schedule = field(default_factory=Schedule)  # where the server keeps the chunks
     prompt: str | None = None  # for requests that have none
     api_key: str | None = field(default=None, repr=False)
+    correction: Correction | None = None
 
 
 class OpenPIConversation:
@@ -47,6 +49,7 @@ class OpenPIConversation:
             mapping=None if self._serving.mapping == OWN else mapping,
             horizon=planner.horizon,
             execute=planner.execute,
+            takes_guide=planner.takes_guide,
         )
         return {openpi.ROLLYARD: offer.model_dump(mode="json", exclude_defaults=True)}
 
@@ -54,8 +57,20 @@ class OpenPIConversation:
         began = time.perf_counter()
         step = (request.get(openpi.ROLLYARD) or {}).get(openpi.STEP, self._requests)
         self._requests += 1
-        chunk = self._plan(request, self._observation(self._mapping, request, step))
+        chunk = self._chunk(request, self._observation(self._mapping, request, step))
         return {openpi.ACTIONS: chunk.actions, **chunk.extras, openpi.POLICY_TIMING: listening.timing(began)}
+
+    def _chunk(self, request: dict[str, Any], seen: Observation) -> Chunk:
+        if (sent := (request.get(openpi.ROLLYARD) or {}).get(openpi.GUIDE)) is not None:
+            guide = Guide(
+                checked_actions(sent["remainder"], self._planner.specs.action.size),
+                int(sent["delay"]),
+                float(sent["strength"]),
+            )
+            if not 0 <= guide.delay <= len(guide.remainder) <= self._planner.horizon:
+                raise ValueError("a guide needs 0 ≤ delay ≤ its rows ≤ the horizon")
+            seen = replace(seen, guide=guide)
+        return self._plan(request, seen)
 
     def _observation(self, mapping: KeyMapping, request: dict[str, Any], step: int) -> Observation:
         prompt = request.get(openpi.PROMPT, self._serving.prompt)
@@ -65,17 +80,44 @@ class OpenPIConversation:
         return seen
 
     def _plan(self, request: dict[str, Any], seen: Observation) -> Chunk:
-        latents = bool((request.get(openpi.ROLLYARD) or {}).get(openpi.LATENTS))
+        latents = bool((request.get(openpi.ROLLYARD) or {}).get(openpi.LATENTS) or self._serving.correction)
         return self._planner.plan(seen, listening.noise_key(request), latents=latents)
 
 
-class BehaviorConversation(OpenPIConversation):
-    """Each observation is answered with one action, from a queue of its connection and environment."""
+class _PlayingConversation(OpenPIConversation):
+    """Keeps the chunks to itself, in a queue of its connection and environment."""
 
     def __init__(self, planner: Planner, serving: Serving) -> None:
         super().__init__(planner, serving)
         self._players: list[behavior.Player] = []
         self._request: dict[str, Any] = {}
+
+    def _player(self) -> behavior.Player:
+        specs, serving = self._planner.specs, self._serving
+
+        def plan(seen: Observation) -> Chunk:
+            return self._plan(self._request, seen)
+
+        session = ChunkSession(plan, specs.camera_names, specs.action, serving.schedule, self._planner.execute)
+        return behavior.Player(serving.correction.wrap(session) if serving.correction else session)
+
+
+class CorrectedConversation(_PlayingConversation):
+    """OpenPI's protocol for a head, which must see every step: each chunk has one row."""
+
+    def greeting(self) -> dict[str, Any]:
+        single = {"horizon": 1, "execute": 1, "takes_guide": False}
+        return {name: offer | single for name, offer in super().greeting().items()}
+
+    def _chunk(self, request: dict[str, Any], seen: Observation) -> Chunk:
+        self._request = request
+        if not self._players or seen.step == 0 or request.get(behavior.RESET):
+            self._players = [self._player()]
+        return Chunk(self._players[0].move(seen).action[None])
+
+
+class BehaviorConversation(_PlayingConversation):
+    """Each observation is answered with one action."""
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
         if behavior.RESET in request:
@@ -92,6 +134,7 @@ class BehaviorConversation(OpenPIConversation):
         ]
         moves = [[player.move(seen)] for player, seen in pairs]
         # The client replays a chunk blindly, so one is offered only if it ends before the next plan is due.
+        # A head leaves none queued, because it needs each step's observation.
         more = behavior.chunk_size(request) - 1
         for (player, seen), made in zip(pairs, moves, strict=True):
             made += [player.move(seen) for _ in range(more if more <= player.queued else 0)]
@@ -99,14 +142,6 @@ class BehaviorConversation(OpenPIConversation):
         actions = actions if batched else actions[0]
         reply = {behavior.ACTION: actions[..., 0, :]}
         return reply | {behavior.ACTION_CHUNK: actions} if len(moves[0]) > 1 else reply
-
-    def _player(self) -> behavior.Player:
-        specs, schedule = self._planner.specs, self._serving.schedule
-
-        def plan(seen: Observation) -> Chunk:
-            return self._plan(self._request, seen)
-
-        return behavior.Player(ChunkSession(plan, specs.camera_names, specs.action, schedule, self._planner.execute))
 
 
 PROTOCOLS = {"openpi": OpenPIConversation, "behavior": BehaviorConversation}
@@ -119,12 +154,15 @@ def open_server(planner: Planner, protocol: str, host: str, port: int, serving: 
         raise PolicyUnusable(f"The key mapping '{serving.mapping.name}' has no key for the camera {min(missing)}.")
     if problem := serving.schedule.problem(planner.horizon, planner.execute):
         raise PolicyUnusable(problem)
+    if serving.schedule.mode == GUIDED and not planner.takes_guide:
+        raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
+    talk = CorrectedConversation if serving.correction and protocol == "openpi" else PROTOCOLS[protocol]
     planner.plan(blank_observation(planner.specs), 0)
 
     @contextmanager
     def conversation() -> Iterator[OpenPIConversation]:
         with planner.for_one_client() as own:
-            yield PROTOCOLS[protocol](own, serving)
+            yield talk(own, serving)
 
     return listening.listen(conversation, host, port, serving.api_key)
 

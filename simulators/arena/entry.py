@@ -10,9 +10,13 @@ from simulators.registry import SimulatorEntry
 
 
 class ArenaConfig(Frozen):
-    cameras: tuple[Literal["front", "wrist"], ...] = Field(("front", "wrist"), min_length=1, max_length=2, title="Cameras")
+    cameras: tuple[Literal["front", "wrist"], ...] = Field(
+        ("front", "wrist"), min_length=1, max_length=2, title="Cameras"
+    )
     resolution: int = Field(128, ge=16, le=1024, title="Resolution", description="Pixels per side.")
-    quality: Literal["fast", "high"] = Field("fast", title="Render quality", description="High adds shadows and smooth edges.")
+    quality: Literal["fast", "high"] = Field(
+        "fast", title="Render quality", description="High adds shadows and smooth edges."
+    )
 
 
 ENTRY = SimulatorEntry(

@@ -37,7 +37,7 @@ function traces(series, chart, smoothing) {
   return drawn;
 }
 
-/** chart: {series: [{name, colour, x, y, intervals?, band?, best?, dash?}], log?, percent?, smooth?, rule?}. */
+/** chart: {series: [{name, colour, x, y, intervals?, band?, best?, dash?}], log?, percent?, smooth?, rule?, xTitle?}. */
 export function drawChart(node, chart, smoothing = 0) {
   const [muted, line, panel, text] = ["muted", "line", "panel", "text"].map((name) => resolveColour(`var(--${name})`));
   const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
@@ -56,7 +56,7 @@ export function drawChart(node, chart, smoothing = 0) {
     hoverlabel: { bgcolor: panel, bordercolor: line, font: { color: text } },
     showlegend: chart.series.length > 1,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    xaxis: { ...axis, rangemode: "tozero", title: { text: "step", standoff: 4, font: { size: 12 } } },
+    xaxis: { ...axis, rangemode: "tozero", title: { text: chart.xTitle ?? "step", standoff: 4, font: { size: 12 } } },
     yaxis: { ...axis, ...yaxis },
     shapes: chart.rule === undefined ? [] : [rule],
     uirevision: "kept", // a zoom survives new data

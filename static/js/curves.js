@@ -1,4 +1,4 @@
-// Training curves, kept up to date while their runs are live.
+// Training curves and delay sweeps, kept up to date while their runs are live.
 import { drawChart } from "./charts.js";
 import { element, fetchOk, getParam, setParam } from "./page.js";
 
@@ -10,7 +10,7 @@ let charts = [];
 
 function draw() {
   grid.querySelector(".empty")?.remove();
-  if (!charts.length) grid.append(element("div", { className: "empty" }, element("p", {}, "Curves appear once training has taken its first steps.")));
+  if (!charts.length) grid.append(element("div", { className: "empty" }, element("p", {}, root.dataset.empty ?? "Curves appear once training has taken its first steps.")));
   charts.forEach((chart, place) => {
     if (!nodes.has(chart.title)) {
       nodes.set(chart.title, element("div", { className: "chart" }));
@@ -18,7 +18,7 @@ function draw() {
     }
     nodes.get(chart.title).parentElement.style.order = place;
   });
-  for (const chart of charts) drawChart(nodes.get(chart.title), chart, Number(slider.value));
+  for (const chart of charts) drawChart(nodes.get(chart.title), chart, Number(slider?.value ?? 0));
 }
 
 async function refresh() {
@@ -32,8 +32,10 @@ async function refresh() {
   }
 }
 
-slider.value = getParam("smoothing") ?? slider.value;
-slider.addEventListener("input", draw);
-slider.addEventListener("change", () => setParam("smoothing", slider.value));
+if (slider) {
+  slider.value = getParam("smoothing") ?? slider.value;
+  slider.addEventListener("input", draw);
+  slider.addEventListener("change", () => setParam("smoothing", slider.value));
+}
 addEventListener("themechange", draw);
 refresh();

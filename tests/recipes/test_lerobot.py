@@ -51,7 +51,8 @@ def test_act_resumes_after_a_kill_and_every_checkpoint_is_registered(python):
 
 
 def test_a_policy_with_a_history_is_served_step_by_step_and_repeats(python):
-    options = "down_dims=[16,32] num_inference_steps=2 drop_n_last_frames=0 use_group_norm=true pretrained_backbone_weights=null"
+    options = "down_dims=[16,32] num_inference_steps=2 drop_n_last_frames=0"
+    options += " use_group_norm=true pretrained_backbone_weights=null"
     run = run_now("train", **SMALL, policy_type="diffusion", options=options, steps=5, name="diffusion")
     assert run.status == "succeeded", run.error
     first, again = played("diffusion"), played("diffusion")

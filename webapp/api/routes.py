@@ -12,7 +12,7 @@ from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import ConfigDict, TypeAdapter
 
-from jobs import benchmarks, launching, lifecycle, named_servers
+from jobs import benchmarks, delay_sweeps, launching, lifecycle, named_servers
 from jobs.errors import BadParameters, Refused
 from jobs.kinds.registry import run_kinds
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run
@@ -69,6 +69,10 @@ class RunIn(Schema):
 
     kind: str = Field(json_schema_extra={"examples": [*run_kinds.names()]})
     params: dict[str, Any] = Field(default_factory=dict, json_schema_extra=_params_schema())
+
+
+class DelaySweepIn(Schema, delay_sweeps.DelaySweepParams):
+    pass
 
 
 class ServerIn(Schema, named_servers.ServerParams):
@@ -151,6 +155,13 @@ def list_datasets(request: HttpRequest) -> QuerySet[Dataset]:
 @paginate(Page)
 def list_checkpoints(request: HttpRequest) -> QuerySet[Checkpoint]:
     return Checkpoint.objects.select_related("dataset").order_by("-pk")
+
+
+@api.post("delay-sweeps", response={201: list[RunOut], 422: Problem})
+def launch_delay_sweep(request: HttpRequest, body: DelaySweepIn) -> Status[list[Run]]:
+    return Status(
+        201, list(delay_sweeps.launch_delay_sweep(body.model_dump(), owner=member(request)).runs.order_by("pk"))
+    )
 
 
 @api.post("servers", response={201: schemas.CheckpointOut, 422: Problem})

@@ -128,7 +128,7 @@ def colour(subject: Checkpoint | Run) -> str:
         return series_colour(subject.checkpoint.colour)
     if subject.policy in (EXPERT, ZERO):
         return f"var(--series-{subject.policy})"
-    if subject.kind == "train":  # the colour that its last checkpoint has, or will have
+    if subject.trains:  # the colour that its last checkpoint has, or will have
         for output in subject.outputs.filter(name=subject.params["name"]):
             return series_colour(output.pk)
     return series_colour(zlib.crc32(subject.policy.encode()))

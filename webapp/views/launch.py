@@ -1,6 +1,7 @@
 """The forms that start runs."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
 
@@ -9,10 +10,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
-from jobs import demo, launching, lifecycle, sweeps
+from jobs import delay_sweeps, demo, launching, lifecycle, sweeps
 from jobs.errors import BadParameters
 from jobs.kinds.registry import kind_of, run_kinds
-from jobs.models import Run
+from jobs.models import Group, Run
 from jobs.recipes import config
 from webapp.access import member
 from webapp.forms import Form
@@ -79,14 +80,24 @@ def pipeline(request: HttpRequest) -> HttpResponse:
 
 @form_page
 def sweep(request: HttpRequest) -> HttpResponse:
-    form, errors = Form(sweeps.SweepParams), {}
+    description = "Evaluate every chosen policy on every chosen benchmark, on the same scenes."
+    return _sweep_page(request, Form(sweeps.SweepParams), sweeps.launch_sweep, description)
+
+
+@form_page
+def delay_sweep(request: HttpRequest) -> HttpResponse:
+    description = "Play the chosen policies as if inference took time, and plot their results against that delay."
+    return _sweep_page(request, Form(delay_sweeps.DelaySweepParams), delay_sweeps.launch_delay_sweep, description)
+
+
+def _sweep_page(request: HttpRequest, form: Form, launch: Callable[..., Group], description: str) -> HttpResponse:
+    errors = {}
     values = form.read(request.POST) if request.method == "POST" else form.initial(request.GET)
     if request.method == "POST":
         try:
-            return redirect("group", sweeps.launch_sweep(values, owner=member(request)).pk)
+            return redirect("group", launch(values, owner=member(request)).pk)
         except BadParameters as error:
             errors = error.errors
-    description = "Evaluate every chosen policy on every chosen benchmark, on the same scenes."
     return launch_page(request, "sweep", description, [form.section(values, errors)], errors)
 
 
@@ -100,6 +111,8 @@ def _menu_kinds() -> dict[str, str]:
 
 def _ways(kind: str) -> list[tuple[str, str]]:
     """(label, address) of each form that a tab has."""
+    if kind == "sweep":
+        return [("Over benchmarks", reverse("launch_sweep")), ("Over delays", reverse("launch_delay_sweep"))]
     if kind not in _RECIPE_SECTIONS:
         return []
     plain = reverse("launch", args=[kind])

@@ -1,6 +1,7 @@
 """Checkpoints and benchmarks."""
 
 from typing import Any
+from urllib.parse import urlencode
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -9,7 +10,7 @@ from django.views.decorators.http import require_safe
 from jobs import benchmarks
 from jobs.errors import BadParameters
 from jobs.models import Checkpoint
-from jobs.results import leaderboard
+from jobs.results import heads, leaderboard
 from simulators.registry import simulators
 from webapp.forms import Form, FormField
 from webapp.listings import BENCHMARKS, CHECKPOINTS, EPISODES, RUNS
@@ -40,6 +41,10 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
         "standings": standings,
         "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],
     }
+    if checkpoint.is_correction and checkpoint.parent:
+        source = checkpoint.dataset.run if checkpoint.dataset else None
+        both = {"policies": [checkpoint.name, checkpoint.parent.name], "benchmark": (source and source.benchmark) or ""}
+        context |= {"against_base": heads.duels_with_base(checkpoint), "both": urlencode(both, doseq=True)}
     return render(request, "library/checkpoint.html", context)
 
 

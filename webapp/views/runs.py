@@ -54,7 +54,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         context["list"] = EPISODES.context(request.GET, {"run": run.pk})
         context["has_latents"] = run.episodes.filter(has_latents=True).exists()
         context["row"] = comparison.rows_of([run])[0] if run.kind == "evaluate" and run.fingerprint else None
-    if run.kind in ("train", "register"):
+    if run.trains or run.kind == "register":
         context["candidates"] = validation.candidates(run)
         context["live"] = run.active or any(each.pending for each in context["candidates"])
     return render(request, "runs/run.html", context)
@@ -83,10 +83,17 @@ def group_page(request: HttpRequest, pk: int) -> HttpResponse:
         "counts": dict(Counter(run.status for run in runs)),
         "can_retry": any(lifecycle.retry_obstacle(run) is None for run in runs),
         "results": results,
+        "sweeps_delay": len({run.params.get("delay") for run in runs if run.kind == "evaluate"}) > 1,
         "comparable": 2 <= len(results) <= comparison.MOST_AT_ONCE and len({run.benchmark_id for run in results}) == 1,
         "benchmarks": dict.fromkeys(run.benchmark for run in results if run.split == "test"),
     }
     return render(request, "runs/group.html", context)
+
+
+@require_safe
+def group_charts(request: HttpRequest, pk: int) -> JsonResponse:
+    runs = get_object_or_404(Group, pk=pk).runs.filter(kind="evaluate").select_related("benchmark", "checkpoint")
+    return JsonResponse(figures.delay_charts(list(runs.order_by("pk"))))
 
 
 @require_POST
@@ -98,7 +105,7 @@ def group_action(request: HttpRequest, pk: int, action: str) -> HttpResponse:
 
 @require_safe
 def curves_page(request: HttpRequest) -> HttpResponse:
-    recent = list(Run.objects.filter(kind="train", archived=False).order_by("-pk")[:30])
+    recent = list(Run.objects.filter(kind__in=Run.TRAINING, archived=False).order_by("-pk")[:30])
     runs = _curve_runs(request) if "run" in request.GET else recent[:4]
     offered = sorted({*recent, *runs}, key=lambda run: -run.pk)
     return render(request, "runs/curves.html", {"runs": runs, "offered": offered})
@@ -113,4 +120,4 @@ def _curve_runs(request: HttpRequest) -> list[Run]:
     chosen = ids(request.GET.getlist("run"), "A run")
     if len(chosen) > _MAX_CURVES:
         raise BadRequest(f"At most {_MAX_CURVES} runs can be drawn together.")
-    return list(Run.objects.filter(pk__in=chosen, kind="train").order_by("pk"))
+    return list(Run.objects.filter(pk__in=chosen, kind__in=Run.TRAINING).order_by("pk"))

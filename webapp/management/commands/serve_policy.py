@@ -9,10 +9,10 @@ from episodes.keys import EpisodeKey
 from episodes.recording import Recording
 from episodes.registry import UnknownName
 from episodes.specs import Specs
-from jobs import benchmarks, hosting, storage
+from jobs import benchmarks, corrections, hosting, storage
 from jobs.errors import BadParameters, RunFailed
 from jobs.executors.stage import SimulatorStage
-from jobs.kinds.playing import PlayerParams
+from jobs.kinds.playing import PlayerParams, policy_needs
 from jobs.models import Checkpoint, Episode
 from jobs.params import EXPERT, ZERO, validate
 from jobs.recipes.config import find_mapping
@@ -27,7 +27,7 @@ from policies.serving.server import PROTOCOLS, Serving, open_server
 from webapp.management.arguments import port
 
 KEY_VARIABLE = "ROLLYARD_POLICY_KEY"
-_SCHEDULE = ("mode", "execute", "ensemble", "chunk_length", "growth")
+_SCHEDULE = ("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip")
 
 
 class Command(BaseCommand):
@@ -46,13 +46,16 @@ class Command(BaseCommand):
         )
         for name in _SCHEDULE:
             title = PlayerParams.model_fields[name].title
-            parser.add_argument(f"--{name.replace('_', '-')}", help=f"{title}, for the behavior protocol")
+            parser.add_argument(
+                f"--{name.replace('_', '-')}", help=f"{title}, for the behavior protocol or a correction head"
+            )
 
     def handle(self, *args: Any, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a recipe's server is stopped with us
         try:
-            serving = _serving(options)
-            with _planner(options["policy"], options["benchmark"]) as planner:
+            checkpoint = _checkpoint(options["policy"])
+            serving = _serving(options, checkpoint)
+            with _planner(checkpoint, options["benchmark"]) as planner:
                 announce_and_serve(open_server(planner, options["protocol"], options["host"], options["port"], serving))
         except (BadParameters, UnknownName, MappingError, PolicyUnusable) as error:
             raise CommandError(str(error), returncode=2) from error
@@ -62,26 +65,35 @@ class Command(BaseCommand):
             raise CommandError(f"Cannot listen on {options['host']}:{options['port']}: {error}") from error
 
 
-def _serving(options: dict[str, Any]) -> Serving:
-    given = {name: options[name] for name in _SCHEDULE if options[name] is not None}
-    if given and options["protocol"] == "openpi":
-        raise BadParameters({min(given): "In the openpi protocol the client gets whole chunks, so set this there."})
-    schedule = validate(PlayerParams, {"policy": ZERO, **given}).schedule()
-    if idle := schedule.idle_setting():
-        raise BadParameters(dict([idle]))
-    return Serving(find_mapping(options["layout"]), schedule, options["prompt"], os.environ.get(KEY_VARIABLE))
-
-
-def _planner(policy: str, benchmark: str | None) -> AbstractContextManager[Planner]:
+def _checkpoint(policy: str) -> Checkpoint | None:
+    """None for `zero`."""
     if policy == EXPERT:
         raise BadParameters({"policy": "The expert reads the simulator's own state, so only `serve_sim` can offer it."})
-    if policy == ZERO:
+    if (checkpoint := Checkpoint.objects.filter(name=policy).first()) or policy == ZERO:
+        return checkpoint
+    raise UnknownName("policy", policy, [ZERO, *Checkpoint.objects.values_list("name", flat=True)])
+
+
+def _serving(options: dict[str, Any], checkpoint: Checkpoint | None) -> Serving:
+    given = {name: options[name] for name in _SCHEDULE if options[name] is not None}
+    if given and options["protocol"] == "openpi" and not (checkpoint and checkpoint.is_correction):
+        raise BadParameters({min(given): "In the openpi protocol the client gets whole chunks, so set this there."})
+    policy_needs(params := validate(PlayerParams, {"policy": options["policy"], **given}))
+    correction = corrections.correction_of(checkpoint, params) if checkpoint else None
+    return Serving(
+        find_mapping(options["layout"]), params.schedule(), options["prompt"], os.environ.get(KEY_VARIABLE), correction
+    )
+
+
+def _planner(checkpoint: Checkpoint | None, benchmark: str | None) -> AbstractContextManager[Planner]:
+    if checkpoint is None:
         return nullcontext(ZeroPlanner(_specs_of(benchmark or "metaworld/reach")))
-    if not (checkpoint := Checkpoint.objects.filter(name=policy).first()):
-        raise UnknownName("policy", policy, [ZERO, *Checkpoint.objects.values_list("name", flat=True)])
-    if not (benchmark or checkpoint.info.get("specs")):
-        raise BadParameters({"benchmark": f"{policy} does not say which cameras and state it takes, so name one."})
-    return hosting.planner_of(checkpoint, _specs_of(benchmark) if benchmark and not checkpoint.is_ours else None)
+    served = corrections.base_of(checkpoint)
+    if benchmark and not served.is_ours:
+        return hosting.planner_of(served, _specs_of(benchmark))
+    if not checkpoint.info.get("specs"):
+        raise BadParameters({"benchmark": f"{checkpoint} does not say which cameras and state it takes, so name one."})
+    return hosting.planner_of(served, Specs.model_validate(checkpoint.info["specs"]))
 
 
 def _specs_of(benchmark_name: str) -> Specs:

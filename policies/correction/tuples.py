@@ -1,0 +1,148 @@
+"""A2C2's training data: (observation at t+k, the base's plan at t, k) → label at t+k minus row k of that plan."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from episodes.keys import EpisodeKey
+from episodes.loading.loader import Batch
+from episodes.loading.survey import sample_steps
+from episodes.recording import Recording
+from policies.base import Planner
+from policies.correction.info import CorrectionInfo
+from policies.correction.session import Plan, as_plan
+from policies.samples import observations
+from policies.serving.openpi import PREFIX_Z
+from policies.training import TrainingError
+from policies.transforms import INPUT_LIMIT, resize_with_padding
+
+
+def head_frames(frames: Sequence[np.ndarray], side: int) -> np.ndarray:
+    """(cameras, side, side, 3)."""
+    return np.array([resize_with_padding(frame, side) for frame in frames], np.uint8).reshape(-1, side, side, 3)
+
+
+def head_inputs(
+    info: CorrectionInfo, states: np.ndarray, images: np.ndarray, plans: Plan, offsets: np.ndarray
+) -> Batch:
+    """Every argument has a leading axis. Training and serving both come through here."""
+    return {
+        "state": np.clip(info.state.normalise(states), -INPUT_LIMIT, INPUT_LIMIT),
+        "images": images,
+        "chunk": np.clip(info.action.normalise(plans.chunk), -INPUT_LIMIT, INPUT_LIMIT),
+        "latent": plans.latent.astype(np.float32),
+        "mask": plans.mask,
+        "offset": offsets,
+    }
+
+
+def is_cached(file: Path) -> bool:
+    try:
+        with np.load(file, allow_pickle=False) as arrays:
+            return {"steps", *Plan._fields} <= set(arrays)
+    except (OSError, ValueError, EOFError, BadZipFile):  # absent or damaged: either way it is made again
+        return False
+
+
+def cache_plans(base: Planner, latent_width: int, recording: Recording, file: Path) -> None:
+    """Runs the base at every step that has its frames. The file appears whole or not at all."""
+    key = EpisodeKey(task=recording.info.content_hash, split="train", seed=0, index=0)
+    steps, plans = [], []
+    for seen in observations(recording, base.specs.camera_names):
+        chunk = base.plan(seen, key.noise_key(seen.step), latents=True)
+        steps.append(seen.step)
+        plans.append(as_plan(chunk.actions, chunk.extras.get(PREFIX_Z), base.horizon, latent_width))
+    columns = {name: np.stack([getattr(plan, name) for plan in plans]) for name in Plan._fields}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(
+        unfinished := file.with_name(f"{uuid.uuid4().hex}.partial.npz"), allow_pickle=False, steps=steps, **columns
+    )
+    unfinished.rename(file)
+
+
+@dataclass(frozen=True)
+class Planned:
+    recording: Path
+    plans: Path  # from `cache_plans`
+
+
+class Tuples:
+    """All tuples of some episodes. The large arrays lie in files, so the data may exceed the memory."""
+
+    def __init__(self, info: CorrectionInfo, episodes: Sequence[Planned], scratch: Path) -> None:
+        self._info, self._cameras = info, [info.specs.camera_names[place] for place in info.cameras]
+        scratch.mkdir(parents=True)
+        columns = {name: _Column(scratch / name) for name in ("state", "label", "images", "row_of", *Plan._fields)}
+        for episode in episodes:
+            for name, values in self._columns_of(episode, columns["state"].rows).items():
+                columns[name].add(values)
+        self._columns = {name: column.finish() for name, column in columns.items()}
+        self._plan_of, self._offset_of = np.nonzero(self._columns["row_of"] >= 0)
+        if not len(self):
+            raise TrainingError("The dataset has no step with frames, and so no tuple to learn from.")
+
+    def __len__(self) -> int:
+        return len(self._plan_of)
+
+    @property
+    def latents(self) -> np.ndarray:
+        return self._columns["latent"]
+
+    def batch(self, numbers: np.ndarray) -> Batch:
+        """`head_inputs`, and the normalised `target`."""
+        columns, plan_rows, offsets = self._columns, self._plan_of[numbers], self._offset_of[numbers]
+        rows, plans = columns["row_of"][plan_rows, offsets], Plan(*(columns[name][plan_rows] for name in Plan._fields))
+        target = (columns["label"][rows] - plans.chunk[np.arange(len(numbers)), offsets]) / self._info.action.half_span
+        inputs = head_inputs(self._info, columns["state"][rows], columns["images"][rows], plans, offsets)
+        return {**inputs, "target": target.astype(np.float32)}
+
+    def _columns_of(self, episode: Planned, first_row: int) -> Batch:
+        """`row_of` (plans, horizon) is the row of step t+k, or −1 past the end and where frames are lacking."""
+        recording, side = Recording(episode.recording), self._info.config.image_size
+        with np.load(episode.plans, allow_pickle=False) as cached:
+            plans = dict(cached)
+        steps = sample_steps(recording, self._cameras)
+        row_of_step = np.full(recording.info.steps + self._info.base.horizon, -1)
+        row_of_step[steps] = first_row + np.arange(len(steps))
+        row_of = row_of_step[np.add.outer(plans.pop("steps"), np.arange(self._info.base.horizon))]
+        frames = [head_frames(list(seen.images.values()), side) for seen in observations(recording, self._cameras)]
+        return plans | {
+            "row_of": np.where(plans["mask"], row_of, -1),
+            "state": recording.states[steps],
+            "label": recording.labels[steps],
+            "images": np.stack(frames),
+        }
+
+
+class _Column:
+    def __init__(self, file: Path) -> None:
+        self._file, self._like, self.rows = file, np.zeros(0), 0
+
+    def add(self, values: np.ndarray) -> None:
+        with self._file.open("ab") as opened:
+            opened.write(values.tobytes())
+        self._like, self.rows = values[:0], self.rows + len(values)
+
+    def finish(self) -> np.ndarray:
+        shape = (self.rows, *self._like.shape[1:])
+        return (
+            np.memmap(self._file, self._like.dtype, "r", shape=shape)
+            if all(shape)
+            else np.zeros(shape, self._like.dtype)
+        )
+
+
+@dataclass(frozen=True)
+class HeadJob:
+    info: CorrectionInfo
+    training: Tuples
+    held_out: Tuples | None
+    steps: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+    folder: Path
