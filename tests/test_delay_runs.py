@@ -14,7 +14,8 @@ from jobs.launching import launch
 from jobs.models import Checkpoint
 from policies.base import Observation
 from policies.checkpoint import load_model
-from tests.helpers import foreign_server, run_now, work
+from tests.helpers import foreign_server, run_now, serving, work
+from tests.test_protocols import talking
 
 TOY = {"benchmark": "toy/point", "episodes": 12}
 
@@ -87,6 +88,15 @@ def test_a_head_from_training_to_its_page(home, member):
     page = member.get(f"/checkpoints/{head.pk}/")
     assert [duel.pairing.pairs for duel in page.context["against_base"]] == [12]
     assert page.text.index("This head makes its base worse") < page.text.index("Validation loss")
+
+    with (
+        serving("serve_policy", "head", "--protocol=behavior", "--execute=2", "--residual-scale=10") as port,
+        talking(f"ws://127.0.0.1:{port}") as ask,
+    ):
+        request = {"observation/image": next(played.frames("front"))[1], "prompt": played.info.prompt}
+        request["rollyard"] = {"noise_key": played.info.key.noise_key(0)}
+        served = [ask(request | {"observation/state": state})["action"] for state in played.states[:2]]
+    np.testing.assert_allclose(np.clip(served, -1, 1), played.actions[:2], atol=1e-4)
 
     refused("residual_scale", "evaluate", policy="base", residual_scale=0.5, **TOY)
     refused("policy", "correct", policy="head", dataset="points")

@@ -16,6 +16,7 @@ from jobs.recipes import config, folders
 from jobs.recipes.parameters import params_model
 
 MAX_CHECKPOINTS = 1000
+_LAYOUT_HELP = "What the model expects, such as libero."
 
 
 class RegisterParams(Params):
@@ -32,9 +33,7 @@ class RegisterParams(Params):
         description="Optional. The preflight then compares live frames with it, and results on its scenes are flagged.",
         choices="dataset",
     )
-    layout: Line | None = field(
-        None, title="Key mapping", description="What the model expects, such as libero.", choices="layout"
-    )
+    layout: Line | None = field(None, title="Key mapping", description=_LAYOUT_HELP, choices="layout")
 
 
 def located(text: str, parameter: str) -> Path:
@@ -76,7 +75,10 @@ def finish(run: Run) -> dict[str, Any]:
 
 def kind(name: Any) -> RunKind:
     recipe = config.find(name, "serve")
-    params = params_model(RegisterParams, recipe, recipe.serving_parameters)
+    more = {}
+    if recipe.train and recipe.train.applies_mapping:  # its models differ in this, and a guess would quietly score 0
+        more["layout"] = (Line, field(title="Key mapping", description=_LAYOUT_HELP, choices="layout"))
+    params = params_model(RegisterParams, recipe, recipe.serving_parameters, **more)
     return replace(KIND, title=recipe.title, params=params)
 
 

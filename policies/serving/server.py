@@ -126,6 +126,8 @@ class BehaviorConversation(_PlayingConversation):
         self._request = request
         mapping = LAYOUTS["behavior"].fitted(self._planner.specs) if behavior.PROPRIO in request else self._mapping
         parts, batched = behavior.environments(request)
+        if len(parts) > 1 and self._planner.horizon == 1:
+            raise ValueError("this policy may remember its last observations, so give each environment a connection")
         self._players = self._players or [self._player() for _ in parts]
         if len(parts) != len(self._players):
             raise ValueError(f"the episode began with {len(self._players)} environments; reset to have {len(parts)}")

@@ -32,6 +32,7 @@ ENTRY = SimulatorEntry(
             "Four tasks that a small policy learns in minutes, with half the usual time to solve them.",
             max_steps=250,
         ),
+        "mt3": Suite(("reach", "push", "pick-place"), "Three tasks whose goal moves from scene to scene."),
         "mt10": Suite(MT10, "The ten tasks of Meta-World's MT10."),
         "mt50": Suite(tuple(INSTRUCTIONS), "All fifty Meta-World tasks."),
     },

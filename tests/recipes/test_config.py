@@ -19,6 +19,8 @@ def test_every_shipped_recipe_needs_only_an_interpreter_and_has_its_forms(record
     for name, recipe in loaded.recipes.items():
         for kind, section in [("train", recipe.train), ("register", recipe.serve), ("evaluate", recipe.evaluate)]:
             assert member.get(f"/launch/{kind}/?recipe={name}").status_code == (200 if section else 404)
+    with pytest.raises(BadParameters, match="layout: This is required"):
+        launch("register", {"recipe": "openpi", "path": "."})
     form = member.get("/launch/train/?recipe=openpi").text
     assert all(f'name="{name}"' in form for name in ("dataset", "layout", "base_weights", "lora", "fsdp_devices"))
 
