@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from episodes.recorder import Recorder
 from episodes.recording import EpisodeInfo, Recording
 from episodes.specs import Specs
 from policies.base import Chunk, Needs, Observation, Planner, PolicyUnusable
+from policies.checkpoint import write_info
 from policies.chunking import ChunkSession, Schedule
 from policies.correction.head import TorchHead
 from policies.correction.info import PRESETS, Base, CorrectionInfo
@@ -189,6 +191,24 @@ def test_behaviors_sizes_fit_and_padded_rows_change_nothing(preset):
     assert torch.equal(network(inputs), before)
     for name in ("state", "chunk", "latent", "offset", "images"):
         assert not torch.allclose(network(inputs | {name: inputs[name].flip(0)}), before), name
+
+
+def test_the_served_light_head_equals_the_trained_network_at_every_offset(tmp_path):
+    info, random = info_of(specs_of(), cameras=(0,), latent=3), np.random.default_rng(0)
+    torch.nn.init.normal_((network := HeadNetwork(info).eval()).out.weight)
+    write_info(tmp_path, info), save_file(network.state_dict(), tmp_path / "weights.safetensors")
+    head = TorchHead(tmp_path)
+    for offset in range(HORIZON):
+        state, frame = random.normal(0, 99, 2), random.integers(0, 256, (32, 32, 3), np.uint8)
+        plan = as_plan(random.normal(0, 99, (offset + 1, 2)), random.normal(size=3), HORIZON, 3)
+        inputs = {"state": state / 200, "chunk": plan.chunk / 200, "latent": plan.latent}
+        inputs = {name: np.float32(values) for name, values in inputs.items()} | {
+            "mask": plan.mask,
+            "offset": offset,
+            "images": frame[None],
+        }
+        expected = 200 * network({name: torch.tensor(values)[None] for name, values in inputs.items()})[0]
+        np.testing.assert_allclose(head.delta(state, [frame], plan, offset), expected.detach(), rtol=1e-3)
 
 
 def test_real_time_chunking_weighs_rows_as_published():

@@ -1,6 +1,7 @@
 """A trained head, ready to correct one step at a time."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from policies.act.network import WEIGHTS, load_weights, read_tensors
 from policies.correction.info import read_info
 from policies.correction.network import HeadNetwork
-from policies.correction.session import Plan
+from policies.correction.session import Plan, as_plan
 from policies.correction.tuples import head_frames, head_inputs
 
 
@@ -18,14 +19,28 @@ class TorchHead:
         # A step is too little work for a card or a second thread, and one thread rounds alike on every worker.
         torch.set_num_threads(1)
         self.info = read_info(folder)
-        self._network = HeadNetwork(self.info).eval()
-        load_weights(self._network, read_tensors(folder / WEIGHTS))
+        network = HeadNetwork(self.info).eval().requires_grad_(False)
+        load_weights(network, read_tensors(folder / WEIGHTS))
+        self._network: Callable[[dict[str, torch.Tensor]], torch.Tensor] = network
+        if self.info.config.architecture == "mlp":  # so small that Python's dispatch would take half of its time
+            specs, base = self.info.specs, self.info.base
+            plan = as_plan(
+                np.zeros((1, specs.action.size)), np.zeros(base.latent_width), base.horizon, base.latent_width
+            )
+            frames = [np.zeros((1, 1, 3), np.uint8)] * len(self.info.cameras)
+            example = self._inputs(np.zeros(specs.state.size), frames, plan, 0)
+            # Tracing is deprecated, but its successor needs a C compiler. It warns of sizes, which never change here.
+            with warnings.catch_warnings(action="ignore"):
+                self._network = torch.jit.freeze(torch.jit.trace(network, (example,), check_trace=False))
 
     def delta(self, state: np.ndarray, frames: Sequence[np.ndarray], plan: Plan, offset: int) -> np.ndarray:
-        images = head_frames(frames, self.info.config.image_size)
-        inputs = head_inputs(
-            self.info, state[None], images[None], Plan(*(part[None] for part in plan)), np.array([offset])
-        )
-        with torch.inference_mode():
-            delta = self._network({name: torch.tensor(values) for name, values in inputs.items()})
-        return delta[0].numpy() * self.info.action.half_span
+        # Optimising after the first calls would round later steps differently, and episodes would not repeat.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            return self._network(self._inputs(state, frames, plan, offset))[0].numpy() * self.info.action.half_span
+
+    def _inputs(
+        self, state: np.ndarray, frames: Sequence[np.ndarray], plan: Plan, offset: int
+    ) -> dict[str, torch.Tensor]:
+        images, plans = head_frames(frames, self.info.config.image_size)[None], Plan(*(part[None] for part in plan))
+        inputs = head_inputs(self.info, state[None], images, plans, np.array([offset]))
+        return {name: torch.from_numpy(values) for name, values in inputs.items()}

@@ -45,7 +45,7 @@ class HeadNetwork(nn.Module):
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         chunk, offset = inputs["chunk"] * inputs["mask"][..., None], inputs["offset"]
-        base_action = chunk[torch.arange(len(chunk), device=chunk.device), offset]
+        base_action = chunk.take_along_dim(offset[:, None, None], 1)[:, 0]
         share = offset[:, None] / self._horizon
         phase = [torch.sin(2 * math.pi * share), torch.cos(2 * math.pi * share), share]
         tokens = [self.now(torch.cat([inputs["state"], base_action, *phase], 1))]
