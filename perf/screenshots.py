@@ -1,6 +1,7 @@
 """Takes the pictures in `docs/images`: `python -m perf.screenshots --keep FOLDER`.
 
 It runs the demo in that home unless it is there already, and adds the few runs that the other pages need.
+`--delays` takes only those of docs/correction.md, in a home that `perf.correction conveyor` has left.
 """
 
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
-from perf.site import Site, home_argument, running
+from perf.site import Site, arguments_parser, running
 
 ROOT = Path(__file__).parent.parent
 BENCHMARK = "metaworld/demo"
@@ -67,12 +68,33 @@ def save_results(page: Page, runs: dict[str, int]) -> None:
     save(page, "report", 640)
 
 
+def save_delays(site: Site, page: Page) -> None:
+    page.goto("/checkpoints/")
+    page.get_by_role("link", name="belt-head").click()
+    head = page.url
+    page.get_by_role("link", name="Sweep the delay").click()
+    page.get_by_label("Also play flow policies").check()
+    page.get_by_label("Episodes per task").fill("30")
+    page.get_by_role("button", name="Launch").click()
+    site.wait()
+    page.reload()
+    save(page, "delays", 640)
+    page.goto(head)
+    save(page, "head", 760)
+
+
 def main() -> None:
     os.environ["PYTHONPATH"] = str(ROOT / "tests/plugin")  # the simulator with a planted fault
-    with running(home_argument(__doc__), "--demo") as site, sync_playwright() as playwright:
+    parser = arguments_parser(__doc__)
+    parser.add_argument("--delays", action="store_true")
+    args = parser.parse_args()
+    with running(args.keep, *["--demo"] * (not args.delays)) as site, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
         page = browser.new_page(base_url=site.address)
         page.goto(site.link)
+        if args.delays:
+            save_delays(site, page)
+            return
         site.wait()
         if "Train short" not in runs_by_title(site):
             add_runs(site, page)

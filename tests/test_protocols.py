@@ -16,6 +16,7 @@ from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 from episodes.keys import EpisodeKey
+from episodes.recording import Recording
 from episodes.specs import Specs
 from jobs.models import Checkpoint
 from jobs.rollout.loop import EpisodePlan, run_episode
@@ -145,6 +146,17 @@ def test_the_behavior_server_takes_both_forms_with_a_queue_per_connection_and_en
         talking(url) as ask,
     ):
         assert [ask(observation(step, False))["action"][0] for step in (10, 20, 60)] == [10, 15, 30]
+
+
+@pytest.mark.parametrize("protocol", ["behavior", "behavior_2026"])
+def test_our_behavior_client_and_server_play_as_the_openpi_pair_does(toy, tmp_path, protocol):
+    model, played = Echo(specs_of(["front"], 2)), []
+    for client, server in [("openpi", "openpi"), (protocol, "behavior")]:
+        with served(model, server) as url, closing(remote(url, protocol=client)) as policy:
+            for again in "ab":
+                assert episode(toy, policy, tmp_path / client / again).outcome == "failure"
+        played.append(Recording(tmp_path / client / "b").actions.tolist())
+    assert played == [[[0, 0], [0, 1], [0, 1], [0, 1], [0, 0]]] * 2
 
 
 @pytest.mark.parametrize(("protocol", "shape"), [("behavior", (2,)), ("behavior_2026", (1, 2))])

@@ -25,12 +25,12 @@ R1_PRO_ACTION = VectorSpec(
 
 def environments(request: dict[str, Any]) -> tuple[list[dict[str, Any]], bool]:
     """A request for each environment, and whether they came with the leading axis of the 2026 form."""
-    if np.ndim(request.get(PROPRIO, ())) != 2:
+    if np.ndim(state := request.get(PROPRIO, request.get(openpi.STATE, ()))) != 2:
         return [request], False
-    count = len(request[PROPRIO])
+    count = len(state)
     arrays = {key: value for key, value in request.items() if isinstance(value, np.ndarray) and value.ndim}
     if not count or any(len(value) != count for value in arrays.values()):
-        raise ValueError(f"{PROPRIO} has {count} rows, so every array needs a leading axis of that length, above 0")
+        raise ValueError(f"the state has {count} rows, so every array needs a leading axis of that length, above 0")
     return [request | {key: value[row] for key, value in arrays.items()} for row in range(count)], True
 
 
