@@ -10,6 +10,7 @@ from jobs.kinds import rollouts
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Run
 from jobs.params import NOT_A_FLAG, ZERO, EpisodeCount, NewName, field, is_url
+from policies.chunking import RECEDING
 
 MEASURED = "measured"
 
@@ -63,12 +64,18 @@ def plan(params: EvaluateParams) -> Plan:
     policy = params.label or params.policy
     verb = "Rematch" if params.rematch else "Evaluate" if params.split == "test" else "Validate"
     return Plan(
-        title=f"{verb} {policy} on {benchmark.name}",
+        title=", ".join([f"{verb} {policy} on {benchmark.name}", *_manner(params)])[:400],
         params=params,
         needs=rollouts.policy_needs(benchmark, params, 1 if isinstance(params.delay, str) else params.delay),
         items=rollouts.episode_items(benchmark, params.split, params),
         fields=rollouts.run_fields(benchmark, policy, params.split),
     )
+
+
+def _manner(params: EvaluateParams) -> list[str]:
+    """What tells the runs of a delay sweep apart."""
+    mode = [params.mode.replace("_", " ")] * (params.mode != RECEDING)
+    return mode + [f"{name} {value}" for name in ("execute", "delay") if (value := getattr(params, name))]
 
 
 def finish(run: Run) -> dict[str, Any]:
