@@ -47,6 +47,11 @@ def find(name: str) -> Benchmark:
     )
 
 
+def usual_layout_of(benchmark: Benchmark | None) -> str:
+    entry = simulators.load_all()[0].get(benchmark.simulator) if benchmark else None
+    return entry.layout if entry else "rollyard"
+
+
 def of_evaluator(recipe: str, tasks: Sequence[str]) -> Benchmark:
     """The record under which an outside evaluator's results on these tasks are ranked. It is made on first use."""
     tasks = sorted(tasks)

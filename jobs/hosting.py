@@ -6,8 +6,9 @@ from contextlib import closing, contextmanager
 
 from episodes.specs import Specs
 from jobs import storage
+from jobs.benchmarks import usual_layout_of
 from jobs.errors import BadParameters, RunFailed
-from jobs.models import Checkpoint
+from jobs.models import Benchmark, Checkpoint
 from jobs.recipes import commands, config
 from jobs.recipes.parameters import own_values
 from jobs.rollout.servers import ServerProcess, start_policy_server
@@ -43,7 +44,7 @@ class Hosted:
     def alive(self) -> bool:
         return self._process is None or self._process.alive
 
-    def endpoint(self, benchmark_layout: str = "rollyard") -> Endpoint:
+    def endpoint(self, benchmark_layout: str) -> Endpoint:
         """Waits until the server listens."""
         info = self._checkpoint.info
         mapping = info.get("mapping") or LAYOUTS[usual_layout(self._protocol, benchmark_layout)]
@@ -83,13 +84,15 @@ class Hosted:
 
 
 @contextmanager
-def planner_of(checkpoint: Checkpoint, specs: Specs | None = None) -> Iterator[Planner]:
-    """`specs` are of what it will see, and are needed only where the checkpoint does not know its own."""
+def planner_of(
+    checkpoint: Checkpoint, specs: Specs | None = None, benchmark: Benchmark | None = None
+) -> Iterator[Planner]:
+    """`specs` and `benchmark` are of what it will see. They matter where the checkpoint leaves that open."""
     if checkpoint.is_ours:
         yield load_model(storage.local_path(checkpoint.path))
         return
     with closing(Hosted(checkpoint)) as hosted:
-        endpoint = hosted.endpoint()
+        endpoint = hosted.endpoint(usual_layout_of(benchmark))
         if (seen := specs or endpoint.specs) is None:
             raise RunFailed(f"{checkpoint.name} does not say which cameras and state it takes.")
         with closing(RemotePlanner(endpoint, seen)) as planner:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from episodes.recording import Recording
-from jobs import storage
+from jobs import named_servers, storage
 from jobs.delay_sweeps import launch_delay_sweep
 from jobs.errors import BadParameters, Refused
 from jobs.housekeeping import Deletion
@@ -114,6 +114,8 @@ def test_a_server_is_a_base_while_it_stays_the_same_and_needs_latents_unless_tol
         assert run_now("correct", policy=url, dataset="points", steps=5, name="head").error == ""
         base = Checkpoint.objects.get(name="head").parent
         assert base.is_server and recordings(run_now("evaluate", policy="head", **TOY))[0].stream("residual")[1].any()
+        assert base.info["mapping"]["name"] == "rollyard"
+        refused("policy", "correct", policy=named_servers.register({"name": "open", "url": url}).name, dataset="points")
         latent["prefix_z"] = -np.arange(5.0)
         assert "was trained for another model" in run_now("evaluate", policy="head", **TOY).error
         latent.clear()

@@ -73,7 +73,7 @@ def actions(folder, recordings):
     [
         pytest.param("data-parallel", 2, 1, 1, 1, marks=pytest.mark.slow),
         ("intra-host FSDP", 2, 2, 2, 2),
-        ("cross-host FSDP", 4, 2, 4, 1),  # two groups of two hosts
+        pytest.param("cross-host FSDP", 4, 2, 4, 1, marks=pytest.mark.slow),  # two groups of two hosts
         pytest.param("pure FSDP", 2, 2, 0, 1, marks=pytest.mark.slow),
     ],
 )

@@ -90,7 +90,7 @@ def test_an_episode_never_inherits_actions(play):
 
 def test_two_sessions_at_once_keep_their_own_chunks(toy):
     specs = toy.reset({"task": "never", "seed": 0}).specs
-    seen = Observation(0, "", np.zeros(2), {})
+    seen = Observation(0, "", np.zeros(2), {"front": np.zeros((32, 32, 3), np.uint8)})
     with foreign_server(numbered_chunks(4)) as (url, _), closing(remote(url, execute=2, delay=1)) as policy:
         a, b = policy.session(key(), specs), policy.session(key(index=1), specs)
         played = [numbers(session.act(seen).actions) for session in (a, b, a, b)]

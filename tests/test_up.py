@@ -93,7 +93,7 @@ def test_a_taken_port_is_explained(own_home):
 
 def test_doctor_passes_here_and_names_each_fault_with_its_cure(own_home, tmp_path):
     healthy = rollyard("doctor", env=own_home)
-    assert (healthy.returncode, healthy.stdout.count("ok  ")) == (0, 6), healthy.stdout
+    assert (healthy.returncode, healthy.stdout.count("ok  ")) == (0, 7), healthy.stdout
     plugin = tmp_path / "broken-0.dist-info"
     plugin.mkdir()
     (plugin / "METADATA").write_text("Name: broken\nVersion: 0\n")

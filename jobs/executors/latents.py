@@ -89,7 +89,9 @@ class LatentsExecutor(Executor):
         # A key mapping may bind another tool's model to other cameras in each benchmark. One server runs at a time.
         if (seen_as := None if base_of(checkpoint).is_ours else recording.specs) not in self._planners:
             self._opened.close()
-            self._planners = {seen_as: self._opened.enter_context(planner_of(base_of(checkpoint), seen_as))}
+            self._planners = {
+                seen_as: self._opened.enter_context(planner_of(base_of(checkpoint), seen_as, episode.run.benchmark))
+            }
         model = self._planners[seen_as]
         if problems := spec_mismatches(model.specs, recording.specs):
             raise RunFailed(

@@ -104,9 +104,8 @@ class RolloutExecutor(Executor):
 
 
 def commit_episode(claim: Claim, info: EpisodeInfo, folder: Path, fingerprint: dict[str, Any] | None) -> None:
-    logger.info(
-        "%s: %s after %s steps%s", claim.item.key, info.outcome, info.steps, f". {info.error}" * bool(info.error)
-    )
+    scene = f"{info.task} #{info.key.index}" if info.key else info.task
+    logger.info("%s: %s after %s steps%s", scene, info.outcome, info.steps, f". {info.error}" * bool(info.error))
     with claim.storing(folder) as (path, size), claim.committing() as run:
         if fingerprint:
             _check_fingerprint(run, fingerprint)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from episodes.specs import Specs
-from jobs import named_servers, outputs
+from jobs import benchmarks, named_servers, outputs
 from jobs.errors import BadParameters
 from jobs.kinds import train
 from jobs.kinds.registry import Plan, RunKind
@@ -53,17 +53,21 @@ class CorrectParams(Params):
 def plan(params: CorrectParams) -> Plan:
     if params.policy in (EXPERT, ZERO):
         raise BadParameters({"policy": f"'{params.policy}' plans no chunks, so there is nothing to correct."})
+    data = outputs.find(Output.DATASET, params.dataset, field="dataset")
     if is_url(params.policy):  # a head must be able to name its base
-        server = {"name": outputs.unused_name(Output.CHECKPOINT, params.policy), "url": params.policy}
+        layout = benchmarks.usual_layout_of(data.run.benchmark if data.run else None)
+        server = {"name": outputs.unused_name(Output.CHECKPOINT, params.policy), "url": params.policy, "layout": layout}
         params = params.model_copy(update={"policy": named_servers.register(server).name})
     base = outputs.find(Output.CHECKPOINT, params.policy, field="policy")
-    needs = [base, outputs.find(Output.DATASET, params.dataset, field="dataset")]
     if base.run and base.run.kind == "correct":
         raise BadParameters({"policy": f"{params.policy} is corrected already. Correct its base."})
     known, dataset = (
         Checkpoint.objects.filter(name=params.policy).first(),
         Dataset.objects.filter(name=params.dataset).first(),
     )
+    if known and known.is_server and not known.info["mapping"]:
+        advice = "so it could see the dataset otherwise than a benchmark. Register it with one."
+        raise BadParameters({"policy": f"{known.name} has no key mapping of its own, {advice}"})
     if known and known.is_ours and dataset:
         trained = Specs.model_validate(known.info["specs"])
         params.camera_places(trained)
@@ -78,7 +82,7 @@ def plan(params: CorrectParams) -> Plan:
         title=f"Correct {params.policy} as {name}",
         params=params.model_copy(update={"name": name, **filled}),
         items={"correct": {}},
-        needs=needs,
+        needs=[base, data],
         makes=[(Output.CHECKPOINT, name)],
     )
 

@@ -90,7 +90,7 @@ def _planner(checkpoint: Checkpoint | None, benchmark: str | None) -> AbstractCo
         return nullcontext(ZeroPlanner(_specs_of(benchmark or "metaworld/reach")))
     served = corrections.base_of(checkpoint)
     if benchmark and not served.is_ours:
-        return hosting.planner_of(served, _specs_of(benchmark))
+        return hosting.planner_of(served, _specs_of(benchmark), benchmarks.find(benchmark))
     if not checkpoint.info.get("specs"):
         raise BadParameters({"benchmark": f"{checkpoint} does not say which cameras and state it takes, so name one."})
     return hosting.planner_of(served, Specs.model_validate(checkpoint.info["specs"]))
