@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 INFO_FILE = "episode.json"
 STEPS_FILE = "steps.parquet"
 POSTER_FILE = "poster.jpg"
+TRUTH = "truth."  # begins the names of the streams that hold the simulator's own facts
 
 Outcome = Literal["success", "failure", "error"]
 
@@ -49,6 +50,7 @@ class EpisodeInfo(BaseModel):
     format_version: int = FORMAT_VERSION
     task: str
     prompt: str = ""
+    prompts: dict[int, str] = {}  # step → the instruction that takes over there, in a task that changes it
     specs: Specs | None = None  # None only when the simulator failed to reset
     steps: int = 0  # executed actions; steps.parquet has one more row if the final observation is known
     outcome: Outcome | None = None
@@ -66,6 +68,10 @@ class EpisodeInfo(BaseModel):
     flaws: list[str] = []
     lossy_frames: bool = False  # the frames passed through a lossy codec before they came here
     source: dict[str, Any] = {}  # where an import came from, and how it was read
+
+    def prompt_at(self, step: int) -> str:
+        begun = [start for start in self.prompts if start <= step]
+        return self.prompts[max(begun)] if begun else self.prompt
 
 
 class Recording:

@@ -28,6 +28,7 @@ def sync_built_ins() -> None:
                 "tasks": list(suite.tasks),
                 "description": suite.description,
                 "max_steps": suite.max_steps,
+                "metric": suite.metric,
                 "built_in": True,
             }
             old = stored.get(name)
@@ -93,6 +94,8 @@ def define(simulator: str, values: Mapping[str, Any], config: Mapping[str, Any])
     with within("config"):
         checked = validate(entry.config, config)
     tasks = entry.tasks_of(checked) if entry.tasks_of else _chosen(definition.tasks, entry.tasks)
+    if entry.problem and (problem := entry.problem(list(dict.fromkeys(tasks)), checked)):
+        raise BadParameters({"tasks": problem})
     fields = definition.model_dump(exclude_none=True) | {"tasks": list(dict.fromkeys(tasks))}
     return Benchmark.objects.create(simulator=simulator, config=checked.model_dump(mode="json"), **fields)
 

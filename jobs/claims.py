@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, Min, QuerySet
 from django.utils import timezone
 
 from jobs import dispatch, lifecycle, storage
@@ -43,7 +43,8 @@ class Claim:
         with self.writing() as run:
             yield run
             (run.items if run.hosts > 1 else self._held()).update(status=_DONE)
-            remaining = run.items.filter(status__in=[_PENDING, _CLAIMED]).count()
+            _open_next_stage(run)
+            remaining = run.items.exclude(status=_DONE).count()
             Run.objects.filter(pk=run.pk).update(progress=1 - remaining / run.items.count())
             if not remaining:
                 _finish(run)
@@ -129,6 +130,12 @@ def release_silent() -> None:
     silent = WorkItem.objects.filter(status=_CLAIMED, heartbeat_at__lt=timezone.now() - SILENT_AFTER)
     if silent.exists():
         release(silent.all(), "Its worker stopped answering.")
+
+
+def _open_next_stage(run: Run) -> None:
+    if not run.items.filter(status__in=[_PENDING, _CLAIMED]).exists():
+        later = run.items.filter(status=WorkItem.Status.LATER)
+        later.filter(stage=later.aggregate(next=Min("stage"))["next"] or 0).update(status=_PENDING)
 
 
 def _finish(run: Run) -> None:

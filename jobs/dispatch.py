@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from itertools import islice
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
 from django.utils import timezone
 
 from jobs.models import Output, Run, Worker, WorkItem
@@ -26,6 +26,20 @@ def claimable() -> QuerySet[Run]:
     )
 
 
+def has_stages_to_come(run_id: int) -> bool:
+    return WorkItem.objects.filter(run_id=run_id, run__status__in=Run.ACTIVE, status=WorkItem.Status.LATER).exists()
+
+
+def should_make_way(run_id: int) -> bool:
+    """Of a worker's slot, between two items: whether to leave a training, since other work finds no free slot."""
+    waiting = claimable().filter(status=Run.Status.QUEUED, hosts=1).exclude(kind__in=Run.TRAINING)
+    return (
+        Run.objects.filter(pk=run_id, kind__in=Run.TRAINING, hosts=1).exists()
+        and waiting.exists()
+        and not any(len(worker.run_ids) < worker.slots for worker in Worker.online())
+    )
+
+
 def free_seats() -> int:
     return sum(worker.free_seats for worker in Worker.online())
 
@@ -38,13 +52,12 @@ def may_assemble(run_id: int) -> bool:
 
 
 def send_due(run_id: int | None = None, *, limit: int = 1) -> None:
-    """Sends a message for the oldest claimable runs that had none lately."""
+    """Sends a message for the oldest claimable runs that had none lately. Trainings come last."""
     due = claimable().filter(dispatch_after__lte=timezone.now())
     if run_id is not None:
         due = due.filter(pk=run_id)
-    startable = (
-        pk for pk, hosts in list(due.order_by("pk").values_list("pk", "hosts")) if hosts == 1 or may_assemble(pk)
-    )
+    in_turn = due.order_by(Case(When(kind__in=Run.TRAINING, then=1), default=0), "pk").values_list("pk", "hosts")
+    startable = (pk for pk, hosts in list(in_turn) if hosts == 1 or may_assemble(pk))
     for due_id in islice(startable, limit):
         if Run.objects.filter(pk=due_id, dispatch_after__lte=timezone.now()).update(
             dispatch_after=timezone.now() + RESEND_AFTER

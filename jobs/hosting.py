@@ -88,6 +88,8 @@ def planner_of(
     checkpoint: Checkpoint, specs: Specs | None = None, benchmark: Benchmark | None = None
 ) -> Iterator[Planner]:
     """`specs` and `benchmark` are of what it will see. They matter where the checkpoint leaves that open."""
+    if checkpoint.is_controller:
+        raise RunFailed(f"{checkpoint.name} is a controller: it plans no chunks. `serve_features` serves its model.")
     if checkpoint.is_ours:
         yield load_model(storage.local_path(checkpoint.path))
         return

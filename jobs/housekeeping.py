@@ -86,6 +86,7 @@ class Deletion:
                 raise Refused(f"Nothing was deleted: {dependent.record} {dependent.reason}.")
         paths = [storage.run_folder(run.pk) for run in self.runs]
         paths += [storage.plans_folder(checkpoint.pk) for checkpoint in self.checkpoints]
+        paths += [storage.features_folder(dataset.pk) for dataset in self.datasets]
         for records in (self.episodes, self.checkpoints, self.replays):
             paths += records.values_list("path", flat=True)
         for checkpoint in self.checkpoints:

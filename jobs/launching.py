@@ -47,7 +47,9 @@ def launch(
     run.needs.set([*plan.needs, *after])
     for output_kind, name in plan.makes:
         outputs.reserve(output_kind, name, run)
-    WorkItem.objects.bulk_create(WorkItem(run=run, key=key, payload=payload) for key, payload in plan.items.items())
+    WorkItem.objects.bulk_create(
+        _item(run, key, payload, plan.stages.get(key, 0)) for key, payload in plan.items.items()
+    )
     for follower_kind, follower_values in plan.followers:
         launch(follower_kind, follower_values, owner=owner, group=group, inline=inline)
     if inline:
@@ -55,6 +57,11 @@ def launch(
     else:
         transaction.on_commit(lambda: dispatch.send_due(run.pk))
     return run
+
+
+def _item(run: Run, key: str, payload: dict[str, Any], stage: int) -> WorkItem:
+    status = WorkItem.Status.LATER if stage else WorkItem.Status.PENDING
+    return WorkItem(run=run, key=key, payload=payload, stage=stage, status=status)
 
 
 @transaction.atomic

@@ -3,13 +3,13 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 
 from jobs import dispatch, storage
 from jobs.errors import Refused
 from jobs.kinds.registry import kind_of
-from jobs.models import Run, WorkItem
+from jobs.models import Episode, Run, WorkItem
 from jobs.params import validate
 
 
@@ -69,10 +69,12 @@ def retry(run: Run) -> None:
     if obstacle := retry_obstacle(run):
         raise Refused(obstacle)
     errors = run.episodes.filter(outcome="error")
+    if run.items.filter(stage__gt=0).exists():
+        errors = _reopen_stage(run, errors)
     paths = list(errors.values_list("path", flat=True))
-    run.items.filter(episode__outcome="error").update(status=WorkItem.Status.PENDING)
+    run.items.filter(episode__in=errors).update(status=WorkItem.Status.PENDING)
     errors.delete()
-    pending = run.items.exclude(status=WorkItem.Status.DONE).update(status=WorkItem.Status.PENDING, attempts=0)
+    pending = run.items.exclude(status=WorkItem.Status.DONE).update(attempts=0)
     Run.objects.filter(pk=run.pk).update(
         status=Run.Status.QUEUED,
         error="",
@@ -93,6 +95,15 @@ def retry(run: Run) -> None:
         dispatch.send_due(run.pk)
 
     transaction.on_commit(tidy_and_send)
+
+
+def _reopen_stage(run: Run, errors: QuerySet[Episode]) -> QuerySet[Episode]:
+    """The errors that no finished item has built on. Items of later stages wait for them again."""
+    done = run.items.filter(status=WorkItem.Status.DONE).aggregate(stage=Max("stage", default=0))["stage"]
+    errors = errors.filter(item__stage=done)
+    if errors.exists():
+        run.items.filter(stage__gt=done).update(status=WorkItem.Status.LATER)
+    return errors
 
 
 def cancel_all(runs: QuerySet[Run]) -> int:

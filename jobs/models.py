@@ -76,7 +76,7 @@ class Run(Record):
         CANCELLED = "cancelled"
 
     ACTIVE = (Status.QUEUED, Status.RUNNING)
-    TRAINING = ("train", "correct")  # the kinds that have curves, and end in a checkpoint
+    TRAINING = ("train", "correct", "reinforce")  # the kinds that have curves, and end in a checkpoint
 
     kind = models.CharField(max_length=40)
     title = models.CharField(max_length=400)
@@ -166,6 +166,7 @@ class Output(models.Model):
 
 class WorkItem(models.Model):
     class Status(models.TextChoices):
+        LATER = "later"  # until every item of the earlier stages is done
         PENDING = "pending"
         CLAIMED = "claimed"
         DONE = "done"
@@ -173,6 +174,7 @@ class WorkItem(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="items")
     key = models.CharField(max_length=300)
     payload = models.JSONField()
+    stage = models.PositiveIntegerField(default=0)
     status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
     attempts = models.PositiveIntegerField(default=0)
     claim = models.CharField(max_length=32, blank=True)  # a new token for each attempt
@@ -259,9 +261,9 @@ class DatasetMember(models.Model):
 
 
 class Checkpoint(Record):
-    """Ours, a head that corrects its parent, another tool's that a recipe serves, or a running server."""
+    """Ours, a head that corrects its parent, a controller, another tool's that a recipe serves, or a server."""
 
-    SERVER, CORRECTION = "server", "correction"
+    SERVER, CORRECTION, CONTROLLER = "server", "correction", "controller"
 
     name = models.CharField(max_length=200, unique=True)
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="checkpoints")
@@ -288,13 +290,17 @@ class Checkpoint(Record):
         return self.info.get("backend") == self.CORRECTION
 
     @property
+    def is_controller(self) -> bool:
+        return self.info.get("backend") == self.CONTROLLER
+
+    @property
     def recipe(self) -> str | None:
         return self.info.get("recipe")
 
     @property
     def is_ours(self) -> bool:
         """A whole model of one of our back ends."""
-        return not (self.is_server or self.is_correction or self.recipe)
+        return not (self.is_server or self.is_correction or self.is_controller or self.recipe)
 
 
 class Replay(models.Model):

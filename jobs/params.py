@@ -59,6 +59,18 @@ def _policy_or_address(policy: str) -> str:
     return policy
 
 
+def _feature_servers(text: str) -> str:
+    for address in addresses_in(text):
+        parts = urlsplit(address)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
+            raise ValueError("A feature server's address looks like http://host:8100")
+    return ",".join(addresses_in(text))
+
+
+def addresses_in(text: str | None) -> list[str]:
+    return list(dict.fromkeys(each.rstrip("/") for each in _printable(text or "").replace(",", " ").split()))
+
+
 def _listed(value: Any) -> Any:
     """A command line gives a list as 1,2,3."""
     return value.split(",") if isinstance(value, str) else [value] if isinstance(value, int) else value
@@ -105,6 +117,9 @@ Seed = Annotated[int, Field(ge=0, lt=2**31), NOT_A_FLAG]
 EpisodeCount = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
 StepLimit = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
 ChunkSteps = Annotated[int, Field(ge=1, le=1_000), NOT_A_FLAG]
+BatchSize = Annotated[int, Field(ge=1, le=8192), NOT_A_FLAG]
+LearningRate = Annotated[float, Field(gt=0, le=1), NOT_A_FLAG]
+FeatureServers = Annotated[Listed, AfterValidator(_feature_servers)] | None
 
 IdList = Annotated[
     list[Annotated[int, Field(ge=1, lt=2**63), NOT_A_FLAG]],

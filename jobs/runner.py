@@ -1,4 +1,4 @@
-"""A run's own subprocess: `python -m jobs.runner RUN HOLDER SCRATCH`. It dies with its supervisor."""
+"""A run's own subprocess: `python -m jobs.runner RUN HOLDER SCRATCH [--in-a-slot]`. It dies with its supervisor."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ def main() -> None:
 
     from jobs.executors.base import work_through  # models can be imported only after setup
 
-    work_through(run_id, holder, scratch)
+    work_through(run_id, holder, scratch, in_a_slot=sys.argv[4:] == ["--in-a-slot"])
 
 
 if __name__ == "__main__":

@@ -37,5 +37,10 @@ def plans_folder(checkpoint_id: int) -> str:
     return f"plans/{checkpoint_id}"
 
 
+def features_folder(dataset_id: int) -> str:
+    """What vision-language models made of its frames, kept for the next controller."""
+    return f"features/{dataset_id}"
+
+
 def run_folder(run_id: int) -> str:
     return f"runs/{run_id}"

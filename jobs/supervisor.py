@@ -37,15 +37,17 @@ def supervise(
     """
     shareable = WorkItem.objects.filter(run_id=run_id, run__hosts=1, run__serial=False)
     spare_work = shareable.filter(status=WorkItem.Status.PENDING)[1:]
-    if ask_for_help and spare_work.exists():
+    if ask_for_help and spare_work.exists() and not dispatch.should_make_way(run_id):
         dispatch.send(run_id)  # whoever takes this asks again, so the run spreads over all idle workers
     while not stopping.is_set() and (run := dispatch.claimable().filter(pk=run_id).first()):
+        if ask_for_help and dispatch.should_make_way(run_id):
+            return
         holder = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}"
         try:
             rank = gangs.assemble(run, holder, stopping, on_poll, ask_for_help) if run.hosts > 1 else None
             if run.hosts > 1 and rank is None:
                 return
-            status, last_line = _watch(run_id, holder, stopping, on_poll, rank)
+            status, last_line = _watch(run_id, holder, stopping, on_poll, rank, in_a_slot=ask_for_help)
         except BaseException:
             claims.release(claims.held_by(holder), "Its supervisor was interrupted.", count_attempt=False)
             raise
@@ -68,7 +70,13 @@ def _ever_claimed(holder: str) -> bool:
 
 
 def _watch(
-    run_id: int, holder: str, stopping: threading.Event, on_poll: Callable[[], None], rank: claims.Claim | None
+    run_id: int,
+    holder: str,
+    stopping: threading.Event,
+    on_poll: Callable[[], None],
+    rank: claims.Claim | None,
+    *,
+    in_a_slot: bool,
 ) -> tuple[int, str]:
     """Returns the process's exit status and its last line of output."""
     scratch_root = settings.ROLLYARD_HOME / "scratch"
@@ -76,7 +84,7 @@ def _watch(
     with (
         tempfile.TemporaryDirectory(dir=scratch_root) as scratch,
         subprocess.Popen(
-            [sys.executable, "-m", "jobs.runner", str(run_id), holder, scratch],
+            [sys.executable, "-m", "jobs.runner", str(run_id), holder, scratch, *["--in-a-slot"] * in_a_slot],
             stdin=subprocess.PIPE,  # never written to: its closing tells the child that we are gone
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

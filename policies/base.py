@@ -27,6 +27,7 @@ class Needs:
 
     cameras: tuple[str, ...] = ()
     expert_action: bool = False  # privileged
+    on_new_prompt: tuple[str, ...] = ()  # cameras to render as well if the prompt has changed
 
 
 @dataclass(frozen=True)

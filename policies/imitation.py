@@ -71,7 +71,7 @@ def imitate(
     transforms = _inherited(parent, data) if parent else data.fit_transforms(config.image_size, config.max_prompt_words)
     for warning in transforms.warnings(data.specs.state.names, data.specs.action.names):
         observer.warn(warning)
-    if any(len(prompt_words(each.prompt)) > transforms.tokenizer.length for each in data.episodes):
+    if any(len(prompt_words(prompt)) > transforms.tokenizer.length for prompt in data.prompts):
         observer.warn(
             f"The model reads only the first {transforms.tokenizer.length} words of a prompt; some have more."
         )
@@ -148,7 +148,7 @@ def _steps(
 
 def _inherited(parent: CheckpointInfo, data: Mixture) -> Transforms:
     """Its weights mean something only under its own statistics, so those stay. New words are added."""
-    tokenizer = parent.transforms.tokenizer.extended(each.prompt for each in data.episodes)
+    tokenizer = parent.transforms.tokenizer.extended(data.prompts)
     return parent.transforms.model_copy(update={"tokenizer": tokenizer})
 
 

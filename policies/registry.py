@@ -31,6 +31,7 @@ class BackendEntry:
     trainer: str  # module:function(TrainingJob, TrainingObserver)
     presets: Mapping[str, Preset]
     distributed: bool = False  # whether its trainer honours hosts and fsdp_devices
+    tuner: str | None = None  # for GRPO. module:function(folder, CheckpointInfo, Tuning) → see policies.reinforcement
 
 
 backends: Registry[BackendEntry] = Registry(

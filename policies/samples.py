@@ -28,7 +28,7 @@ def observations(recording: Recording, cameras: Sequence[str], which: slice = sl
     states = recording.states
     for step in steps:
         images = {camera: next(pixels for at, pixels in coming if at == step) for camera, coming in frames.items()}
-        yield Observation(step, recording.info.prompt, states[step], images)
+        yield Observation(step, recording.info.prompt_at(step), states[step], images)
 
 
 def encode(recording: Recording, transforms: Transforms, horizon: int, which: slice = slice(None)) -> Batch:
@@ -92,6 +92,7 @@ class Mixture:
         split = [hold_out(self._usable(source, warn)) for source in sources]
         self._training, self._held_out = [pair[0] for pair in split], [pair[1] for pair in split]
         self.episodes = [each for episodes in self._training for each in episodes]
+        self.prompts = {prompt for each in self.episodes for prompt in each.prompts}
         if not any(self._held_out):
             warn("The dataset has too few episodes to hold any out, so there is no validation loss.")
 
@@ -100,7 +101,7 @@ class Mixture:
         return Transforms(
             cameras=self.specs.camera_names,
             image_size=image_size,
-            tokenizer=Tokenizer.fit({each.prompt for each in self.episodes}, max_prompt_words),
+            tokenizer=Tokenizer.fit(self.prompts, max_prompt_words),
             state=QuantileScale.fit(states, weights),
             action=QuantileScale.fit(labels, weights),
         )

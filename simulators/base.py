@@ -57,6 +57,14 @@ class Simulator(ABC):
         Observing, with or without cameras, never changes what happens next.
         """
 
+    def prompt(self) -> str | None:
+        """What to do now, in a task whose instruction changes as it goes. None keeps the scene's."""
+        return None
+
+    def truth(self) -> dict[str, float]:
+        """Facts for the recording, such as the distance to the goal. No policy sees them. The names stay the same."""
+        return {}
+
     @property
     def arm_joints(self) -> int:
         """Above 0, it takes canonical commands."""

@@ -36,6 +36,8 @@ class Frame:
     done: bool
     success: bool
     score: float
+    prompt: str | None  # where it changes within an episode
+    truth: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -106,4 +108,6 @@ def _frame(reply: dict[str, Any], cameras: Sequence[str]) -> Frame:
         done=reply.get(wire.DONE, False),
         success=reply.get(wire.SUCCESS, False),
         score=reply.get(wire.SCORE, 0.0),
+        prompt=reply.get(wire.PROMPT),
+        truth=reply.get(wire.TRUTH, {}),
     )

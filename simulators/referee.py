@@ -107,6 +107,10 @@ class Referee:
 
     def _observe(self, request: Message, cameras: list[str]) -> Message:
         frame = {wire.OBS: self._simulator.observe(cameras), wire.CONTROL_DT: self.scene.specs["control_dt"]}
+        if (prompt := self._simulator.prompt()) is not None:
+            frame[wire.PROMPT] = prompt
+        if truth := self._simulator.truth():
+            frame[wire.TRUTH] = truth
         if request.get(wire.EXPERT):
             frame[wire.EXPERT_ACTION] = self._simulator.expert_action()
         return frame

@@ -18,6 +18,7 @@ class Suite:
     description: str = ""
     max_steps: int | None = None  # None keeps the simulator's own horizon
     config: Mapping[str, Any] = field(default_factory=dict)  # where it differs from the defaults
+    metric: str = "success"  # or "score"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class SimulatorEntry:
     tasks_of: Callable[[Any], list[str]] | None = None  # where the config names the tasks, and `tasks` is empty
     scenes_of: Callable[[Any], int] | None = None  # where a config has only its published scenes: how many
     one_client: bool = False  # an outside server that a second worker would disturb
+    problem: Callable[[list[str], Any], str | None] | None = None  # why these tasks and this config make no benchmark
 
     def has_expert_for(self, tasks: list[str]) -> bool:
         return self.has_expert if isinstance(self.has_expert, bool) else self.has_expert.issuperset(tasks)

@@ -11,7 +11,7 @@ SPEC, TOKEN, ACTION = "spec", "token", "action"
 OBS, META, ROBOT_META = "obs", "meta", "robot_meta"
 CONTROL_DT, DONE, SUCCESS = "control_dt", "done", "success"
 NAME, HORIZON_SECONDS = "name", "task_horizon_sec"  # of a task record
-PROMPT = "task"  # in META: the instruction
+PROMPT = "task"  # in META: the instruction; in a frame: the one that holds from here on
 SIM_STATE = "sim_state"  # in OBS: privileged
 
 # Rollyard's extensions to requests.
@@ -24,6 +24,7 @@ ACTIONS = "actions"  # in place of ACTION: several steps in one round trip
 FRAMES = "frames"  # the answer to ACTIONS: one frame per executed action
 EXPERT_ACTION = "expert_action"
 REWARD, GOAL_MET, SCORE = "reward", "goal_met", "score"
+TRUTH = "truth"  # name → number: recorded, and shown to no policy
 STATE = "state"  # in OBS
 SPECS, START_HASH, CONDITIONS = "specs", "start_hash", "conditions"  # in META
 

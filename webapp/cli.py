@@ -10,15 +10,16 @@ from django.db import DatabaseError
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
 
-  up            start web, broker and workers here
-  worker        start a worker
-  launch        start a run
-  link          print a sign-in link
-  token         print an API token
-  serve_policy  serve a checkpoint
-  install       install a simulator on this host
-  serve_sim     serve a simulator
-  doctor        check this installation
+  up              start web, broker and workers here
+  worker          start a worker
+  launch          start a run
+  link            print a sign-in link
+  token           print an API token
+  serve_policy    serve a checkpoint
+  serve_features  serve a vision-language model's hidden state
+  install         install a simulator on this host
+  serve_sim       serve a simulator
+  doctor          check this installation
 
 Django's own commands work too, such as changepassword and shell."""
 

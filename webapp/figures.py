@@ -12,23 +12,36 @@ from webapp.templatetags.display import colour
 Chart = dict[str, Any]
 
 _MAX_POINTS = 1000
-_TITLES = {"loss": "Training loss", "validation_loss": "Validation loss"}
+_TITLES = {  # in the order of the charts
+    "success": "Success while exploring",
+    "score": "Score while exploring",
+    "useful_groups": "Useful groups",
+    "kl": "KL from the reference policy",
+    "clip_fraction": "Clip fraction",
+    "first_ratio_error": "Ratio's distance from 1 before the update",
+    "loss": "Training loss",
+    "validation_loss": "Validation loss",
+}
+_SHARES = ("success", "score", "clip_fraction")
+_IMPLIED = ("dropped_groups", "transitions")
 
 
 def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
     """A chart per metric and per validation benchmark, with a line per run."""
     charts: dict[str, Chart] = {}
+    places: dict[str, int] = {}
     live = any(run.active for run in runs)
     for run in runs:
         line = {"name": run.params["name"], "colour": colour(run)}
-        candidates = validation.candidates(run)
+        candidates, unit = validation.candidates(run), "iteration" if run.kind == "reinforce" else "step"
         live = live or any(each.pending for each in candidates)
         for title, metric, points in validation.curves(candidates):
-            chart = charts.setdefault(title, {"title": title, "percent": metric == "success", "series": []})
+            title += ", by iteration" * (unit == "iteration")
+            chart = charts.setdefault(title, {"title": title, "percent": True, "xTitle": unit, "series": []})
             chart["series"].append(
                 {
                     **line,
-                    "x": [point.checkpoint.step for point in points],
+                    "x": [point.step for point in points],
                     "y": [point.value for point in points],
                     "intervals": [point.interval for point in points],
                     "best": next(place for place, point in enumerate(points) if point.best),
@@ -37,14 +50,11 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
         for name, values in _metrics(run).items():
             title = _TITLES.get(name, name.replace("_", " ").capitalize())
             chart = charts.setdefault(title, {"title": title, "log": name.endswith("loss"), "series": []})
-            chart["smooth"] = name in ("loss", "steps_per_second")
+            chart |= {"smooth": name in ("loss", "steps_per_second", "success", "score"), "xTitle": unit}
+            chart["percent"], places[title] = name in _SHARES, [*_TITLES, name].index(name)
             steps, numbers = zip(*values[:: -(-len(values) // _MAX_POINTS)], strict=True)
             chart["series"].append({**line, "x": steps, "y": numbers})
-    order = list(_TITLES.values())
-    ordered = sorted(
-        charts.values(),
-        key=lambda chart: -1 if "percent" in chart else order.index(chart["title"]) if chart["title"] in order else 9,
-    )
+    ordered = sorted(charts.values(), key=lambda chart: places.get(chart["title"], -1))
     return {"charts": ordered, "live": live}
 
 
@@ -87,6 +97,8 @@ def _delay_line(name: str, rows: list[Row]) -> dict[str, Any]:
 
 def _metrics(run: Run) -> dict[str, list[tuple[int, float]]]:
     found = defaultdict(list)
-    for name, step, value in run.metrics.order_by("name", "step").values_list("name", "step", "value"):
+    for name, step, value in (
+        run.metrics.exclude(name__in=_IMPLIED).order_by("name", "step").values_list("name", "step", "value")
+    ):
         found[name].append((step, value))
     return found

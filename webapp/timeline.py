@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from episodes.recording import Recording
+from episodes.recording import TRUTH, Recording
+from policies.controller.numpy_controller import HEADS
+from policies.controller.perception import STEPS_HELD
+from policies.controller.policy import BINS, CALL_MS, HISTORY
 from policies.correction.session import BASE_ACTION, RESIDUAL
-from policies.serving.openpi import PREFIX_Z
+from policies.serving.openpi import LOG_PROB, PREFIX_Z
 
 _LATENT_ROWS = 32
 
@@ -24,6 +27,9 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
     ]
     if (rewards := recording.column("reward")) is not None:
         plots.append(_plot("Reward", ["reward"], rewards[:, None]))
+    plots += _controller_plots(recording)
+    for name in (each for each in info.streams if each.startswith(TRUTH)):
+        plots.append(_plot(f"True {name.removeprefix(TRUTH)}", [""], recording.stream(name)[1][:, None]))
     goal_met = recording.column("goal_met")
     recorded = sorted({step for steps in info.frame_steps.values() for step in steps})
     return {
@@ -32,9 +38,33 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
         "frames": list(range(info.steps + 1)) if every_frame else recorded,
         "plots": [plot for plot in plots if plot["names"]],
         "replans": recording.stream("chunk")[0].tolist() if "chunk" in info.streams else [],
+        "asked": _asked(recording),
+        "prompts": sorted(info.prompts.items()),
         "goalMet": [] if goal_met is None else (np.flatnonzero(goal_met) + 1).tolist(),
         "latents": _latent_strip(*recording.stream(PREFIX_Z)) if PREFIX_Z in info.streams else None,
     }
+
+
+def _controller_plots(recording: Recording) -> list[dict[str, Any]]:
+    if BINS not in recording.info.streams:
+        return []
+    bins, log_prob, held, call, history = (
+        recording.stream(name)[1] for name in (BINS, LOG_PROB, STEPS_HELD, CALL_MS, HISTORY)
+    )
+    return [
+        _plot("Bins", HEADS, bins),
+        _plot("Log-probability", [""], log_prob[:, None]),
+        _plot("Steps held", [""], held[:, None]),
+        _plot("Call to the model", ["ms"], call[:, None]),
+        _plot("History, summed", ["yaw", "pitch"], history.reshape(len(history), -1, 2).sum(1)),
+    ]
+
+
+def _asked(recording: Recording) -> list[int]:
+    if STEPS_HELD not in recording.info.streams:
+        return []
+    steps, held = recording.stream(STEPS_HELD)
+    return steps[held == 0].tolist()
 
 
 def _plot(title: str, names: Any, values: np.ndarray) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def _write_demo(group: h5py.Group, contents: Contents, demo: Demo) -> None:
     group.attrs["num_samples"] = info.steps
     group.attrs["task"] = _storable(info.task)
     group["language"] = _storable(info.prompt)  # where KinDER's builders look for it
+    if info.prompts:
+        group["language_per_step"] = [_storable(info.prompt_at(step)) for step in range(info.steps)]
     group["actions"], group["dones"] = demo.actions, demo.is_last.astype(np.int64)
     if contents.has_rewards:
         group["rewards"] = demo.rewards

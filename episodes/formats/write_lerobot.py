@@ -84,13 +84,18 @@ class _Writer(ABC):
         """Completes the lists of episodes and tasks, and returns this version's own fields of info.json."""
 
     def add(self, demo: Demo) -> None:
-        task = demo.info.prompt or demo.info.task  # the text is all that tells LeRobot's tasks apart
-        columns = self._values(demo, self.tasks.setdefault(task, len(self.tasks)))
+        # The text is all that tells LeRobot's tasks apart.
+        tasks = [demo.info.prompt_at(step) or demo.info.task for step in range(demo.info.steps)]
+        columns = self._values(demo, [self.tasks.setdefault(task, len(self.tasks)) for task in tasks])
         for key, values in columns.items():
             self._vectors[key].add(values)
         statistics = {key: describe(values) for key, values in columns.items()} | self._encode(demo)
         table = pa.table({key: _to_arrow(values) for key, values in columns.items()})
-        self.store(table, {"episode_index": self.episodes, "tasks": [task], "length": len(table)}, statistics)
+        self.store(
+            table,
+            {"episode_index": self.episodes, "tasks": list(dict.fromkeys(tasks)), "length": len(table)},
+            statistics,
+        )
         self.episodes += 1
         self.rows += len(table)
 
@@ -139,7 +144,7 @@ class _Writer(ABC):
             self._pixels[key].absorb(pool)
         return {key: pool.describe() for key, pool in pools.items()}
 
-    def _values(self, demo: Demo, task_index: int) -> dict[str, np.ndarray]:
+    def _values(self, demo: Demo, task_indices: list[int]) -> dict[str, np.ndarray]:
         """Each column as (steps, width)."""
         steps = np.arange(demo.info.steps)
         known = {
@@ -152,7 +157,7 @@ class _Writer(ABC):
             "frame_index": steps,
             "episode_index": np.full_like(steps, self.episodes),
             "index": self.rows + steps,
-            "task_index": np.full_like(steps, task_index),
+            "task_index": np.array(task_indices, steps.dtype),
         }
         return {
             key: np.asarray(known[key], feature["dtype"]).reshape(len(steps), *feature["shape"])

@@ -95,7 +95,7 @@ def _steps(contents: Contents, demo: Demo, layout: Layout, quality: int | None) 
         "is_first": _tensor(np.arange(info.steps) == 0),
         "is_last": _tensor(demo.is_last),
         "is_terminal": _tensor(terminal),
-        "language_instruction": _text(info.prompt, info.steps),
+        "language_instruction": _text(*map(info.prompt_at, range(info.steps))),
     }
 
 
@@ -152,8 +152,8 @@ def _tensor(values: np.ndarray) -> _Leaf:
     return _node(kind, tensor={**_typed(values.shape[1:], values.dtype.name), "encoding": "none"}), values
 
 
-def _text(text: str, times: int = 1) -> _Leaf:
-    return _node("text_feature.Text", text={}), [text.encode()] * times
+def _text(*texts: str) -> _Leaf:
+    return _node("text_feature.Text", text={}), [text.encode() for text in texts]
 
 
 def _dataset_name(name: str) -> str:

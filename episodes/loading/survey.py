@@ -33,6 +33,7 @@ class Surveyed:
     states: np.ndarray  # evenly spaced rows, which stand for `steps` rows
     labels: np.ndarray
     steps: int
+    prompts: frozenset[str]  # all that held at some step
 
 
 def sample_steps(recording: Recording, cameras: Sequence[str]) -> list[int]:
@@ -67,6 +68,7 @@ def survey(source: Source, cameras: Sequence[str]) -> list[Surveyed]:
                 states[rows],
                 labels[rows],
                 info.steps,
+                frozenset({info.prompt_at(0), *info.prompts.values()}),
             )
         )
     return found

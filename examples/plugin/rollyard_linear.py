@@ -12,6 +12,7 @@ from policies.base import Chunks, Model, Observations
 from policies.checkpoint import CheckpointError, CheckpointInfo
 from policies.imitation import Learner, imitate
 from policies.registry import BackendEntry, ModelConfig, Preset
+from policies.reinforcement.contract import DifferentiableChunks, Tuning
 from policies.training import TrainingJob, TrainingObserver
 from policies.transforms import Transforms
 
@@ -25,6 +26,7 @@ class LinearConfig(ModelConfig):
 ENTRY = BackendEntry(
     loader="rollyard_linear:LinearModel",
     trainer="rollyard_linear:train",
+    tuner="rollyard_linear:LinearTuner",
     presets={
         "linear": Preset(
             "The example plug-in: a linear map.",
@@ -90,6 +92,25 @@ class LinearLearner(Learner):
 
     def _errors(self, batch: dict[str, np.ndarray]) -> np.ndarray:
         return np.tensordot(features(batch), self._weights, 1) - batch["actions"]
+
+
+class LinearTuner(DifferentiableChunks):
+    """Optional: with this, `reinforce` can tune the model."""
+
+    def __init__(self, folder: Path, info: CheckpointInfo, tuning: Tuning) -> None:
+        self._weights, self._rate = read_weights(folder), tuning.learning_rate
+
+    def means(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        return np.tensordot(features(inputs), self._weights, 1)
+
+    def ascend(self, inputs: dict[str, np.ndarray], direction: np.ndarray) -> None:
+        self._weights += self._rate * np.tensordot(features(inputs).T, direction, 1)
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / WEIGHTS, self._weights)
+
+    def resume(self, folder: Path) -> None:
+        self._weights = read_weights(folder)
 
 
 def train(job: TrainingJob, observer: TrainingObserver) -> None:

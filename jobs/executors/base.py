@@ -11,7 +11,7 @@ from pathlib import Path
 from django.db import DatabaseError, connection
 
 from episodes.recording import RecordingError
-from jobs import claims, lifecycle
+from jobs import claims, dispatch, lifecycle
 from jobs.claims import Claim
 from jobs.errors import BadParameters, ClaimLost, RunFailed
 from jobs.kinds.registry import kind_of
@@ -25,6 +25,8 @@ from simulators.client import SimulatorError, SimulatorLost
 from simulators.installation import InstallFailed
 
 logger = logging.getLogger(__name__)
+
+_STAGE_POLL_SECONDS = 0.2
 
 # These explain themselves; anything else is a crash, and its traceback goes to the log.
 _EXPLAINED = (
@@ -64,11 +66,11 @@ def add_warning(claim: Claim, message: str) -> None:
             Run.objects.filter(pk=run.pk).update(warnings=[*run.warnings, message])
 
 
-def work_through(run_id: int, holder: str, scratch: Path) -> None:
+def work_through(run_id: int, holder: str, scratch: Path, *, in_a_slot: bool = False) -> None:
     threading.Thread(target=_beat, args=(holder,), daemon=True).start()
     executor: Executor | None = None
     try:
-        for claim in _claims(run_id, holder):
+        for claim in _claims(run_id, holder, in_a_slot):
             try:
                 if executor is None:
                     run = Run.objects.get(pk=run_id)
@@ -88,12 +90,19 @@ def work_through(run_id: int, holder: str, scratch: Path) -> None:
             executor.close()
 
 
-def _claims(run_id: int, holder: str) -> Iterator[Claim]:
+def _claims(run_id: int, holder: str, in_a_slot: bool) -> Iterator[Claim]:
     if Run.objects.filter(pk=run_id, hosts__gt=1).exists():
         yield from filter(None, [claims.claim_of(holder)])  # a process can join a cluster only once
-    else:
-        while claim := claims.claim_next(run_id, holder):
+        return
+    while True:
+        if claim := claims.claim_next(run_id, holder):
             yield claim
+        elif dispatch.has_stages_to_come(run_id):
+            time.sleep(_STAGE_POLL_SECONDS)  # it stays warm for the next stage
+        else:
+            return
+        if in_a_slot and dispatch.should_make_way(run_id):
+            return
 
 
 def _fail(claim: Claim, message: str) -> None:

@@ -2,8 +2,7 @@
 
 import logging
 import pkgutil
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from episodes.loading.survey import Surveyed, pooled, survey
@@ -14,12 +13,12 @@ from jobs.claims import Claim
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.progress import Progress
-from jobs.executors.trained import add_checkpoint, record_metrics, source_of
+from jobs.executors.trained import OneCheckpoint, source_of
 from jobs.hosting import planner_of
 from jobs.kinds.correct import CorrectParams
 from jobs.models import Checkpoint, Dataset, Run
 from policies.base import Planner
-from policies.correction.info import PRESETS, Base, CorrectionInfo, read_info
+from policies.correction.info import PRESETS, Base, CorrectionInfo
 from policies.correction.tuples import HeadJob, Planned, Tuples, cache_plans, is_cached
 from policies.samples import fine_tuning_problem, hold_out
 from policies.transforms import QuantileScale
@@ -67,7 +66,8 @@ class CorrectExecutor(Executor):
             folder=scratch / "head",
         )
         logger.info("Training on %s tuples of %s episodes", f"{len(job.training):,}", f"{len(training):,}")
-        pkgutil.resolve_name("policies.correction.trainer:train")(job, _Records(claim, parent, dataset, job.steps))
+        records = OneCheckpoint(claim, CorrectionInfo, dataset, parent, job.steps, _SHARE_OF_BUILDING)
+        pkgutil.resolve_name("policies.correction.trainer:train")(job, records)
 
     def _cached_plans(
         self, claim: Claim, parent: Checkpoint, planner: Planner, base: Base, episodes: Sequence[Surveyed]
@@ -103,21 +103,3 @@ def _usable(claim: Claim, dataset: Dataset, specs: Specs) -> list[Surveyed]:
     if left_out := dataset.episode_count - len(usable):
         add_warning(claim, f"Episodes left out, for lacking frames or holding NaN or infinity: {left_out}.")
     return usable
-
-
-class _Records:
-    def __init__(self, claim: Claim, parent: Checkpoint, dataset: Dataset, steps: int) -> None:
-        self._claim, self._parent, self._dataset, self._steps = claim, parent, dataset, steps
-        self.warn, self._timing = partial(add_warning, claim), False
-
-    def progress(self, step: int, metrics: Mapping[str, float]) -> None:
-        share = _SHARE_OF_BUILDING + (1 - _SHARE_OF_BUILDING) * step / self._steps
-        record_metrics(
-            self._claim, {(step, name): value for name, value in metrics.items()}, share, first=not self._timing
-        )
-        self._timing = True
-
-    def saved(self, folder: Path) -> None:
-        info = read_info(folder)
-        with self._claim.storing(folder) as (path, size), self._claim.committing() as run:
-            add_checkpoint(run, run.params["name"], (path, size), info, [self._dataset], self._parent)

@@ -47,7 +47,7 @@ class LatentsExecutor(Executor):
             Episode.objects.filter(run__in=self.run.params["runs"], steps__gt=0).select_related("run").order_by("pk")
         )
         played = self._thinned(claim, played, MAX_PLAYED_STEPS, "runs'")
-        dataset = checkpoint.dataset if checkpoint else None
+        dataset = checkpoint.dataset if checkpoint and not checkpoint.is_controller else None
         training = list(dataset.ordered_episodes().select_related("run")) if dataset else []
         training = self._thinned(claim, training, MAX_TRAINING_STEPS, "training")
         episodes = [(episode, False) for episode in played] + [(episode, True) for episode in training]

@@ -17,6 +17,7 @@ from jobs.executors.stage import PolicyStage
 from jobs.rollout.loop import EpisodePlan
 from policies import preflight
 from policies.base import Observation, PolicyUnusable
+from policies.controller.policy import ControllerPolicy
 from policies.outside import Statistics
 from policies.profile import TrainingProfile
 from policies.serving.mapping import MappingError
@@ -31,7 +32,10 @@ def run_preflight(
     env: EnvClient, stage: PolicyStage, tasks: Sequence[str], plan_for: Callable[[EpisodeKey], EpisodePlan]
 ) -> list[dict[str, Any]]:
     """The checks as plain data. The expert and `zero` see nothing, so they get none."""
-    if not isinstance(policy := stage.base, RemotePolicy):
+    if isinstance(policy := stage.base, ControllerPolicy):
+        start = env.reset(plan_for(EpisodeKey(task=tasks[0], split="train", seed=0, index=0)).token())
+        return list(map(asdict, preflight.check_specs(policy.info.specs, start.specs)))
+    if not isinstance(policy, RemotePolicy):
         return []
     trained, checkpoint = policy.trained, stage.served
     profile = TrainingProfile.load(storage.local_path(checkpoint.path)) if checkpoint and checkpoint.path else None

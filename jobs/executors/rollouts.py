@@ -74,20 +74,16 @@ class RolloutExecutor(Executor):
         )
 
     def execute(self, claim: Claim) -> None:
-        key, folder = EpisodeKey.model_validate(claim.item.payload), self.scratch / claim.token
-        try:
-            if not self._introduced:
+        key = EpisodeKey.model_validate(claim.item.payload)
+        if not self._introduced:
+            try:
                 self.introduce(claim)
-                self._introduced = True
-            info = run_episode(self.simulator_stage.client, self.policy(), self.episode_plan(key), folder)
-        except SimulatorLost as error:
-            self.simulator_stage.close()
-            if not self._introduced or claim.item.attempts < MAX_ATTEMPTS:
+            except SimulatorLost:
+                self.simulator_stage.close()
                 raise
-            # One scene that kills the simulator must not cost the others.
-            cause = f"The simulator was lost in each of {MAX_ATTEMPTS} attempts. {error}"
-            folder = folder.with_suffix(".lost")
-            info = write_info(folder, EpisodeInfo(task=key.task, key=key, outcome="error", error=cause))
+            self._introduced = True
+        plan = self.episode_plan(key)
+        info, folder = play(claim, self.simulator_stage, self.policy(), plan, self.scratch / claim.token)
         if info.solved_at_reset:
             add_warning(
                 claim, f"Some {key.task} scenes start with the goal met. They count as failures for every policy."
@@ -103,9 +99,28 @@ class RolloutExecutor(Executor):
         self.policy_stage.close()
 
 
-def commit_episode(claim: Claim, info: EpisodeInfo, folder: Path, fingerprint: dict[str, Any] | None) -> None:
+def play(
+    claim: Claim, simulator: SimulatorStage, policy: Policy, plan: EpisodePlan, folder: Path
+) -> tuple[EpisodeInfo, Path]:
+    """The episode, and the folder that holds it."""
+    try:
+        return run_episode(simulator.client, policy, plan, folder), folder
+    except SimulatorLost as error:
+        simulator.close()
+        if claim.item.attempts < MAX_ATTEMPTS:
+            raise
+        # One scene that kills the simulator must not cost the others.
+        cause = f"The simulator was lost in each of {MAX_ATTEMPTS} attempts. {error}"
+        folder = folder.with_suffix(".lost")
+        return write_info(folder, EpisodeInfo(task=plan.key.task, key=plan.key, outcome="error", error=cause)), folder
+
+
+def commit_episode(
+    claim: Claim, info: EpisodeInfo, folder: Path, fingerprint: dict[str, Any] | None, *, quietly: bool = False
+) -> None:
     scene = f"{info.task} #{info.key.index}" if info.key else info.task
-    logger.info("%s: %s after %s steps%s", scene, info.outcome, info.steps, f". {info.error}" * bool(info.error))
+    if not quietly:
+        logger.info("%s: %s after %s steps%s", scene, info.outcome, info.steps, f". {info.error}" * bool(info.error))
     with claim.storing(folder) as (path, size), claim.committing() as run:
         if fingerprint:
             _check_fingerprint(run, fingerprint)
@@ -135,7 +150,7 @@ def _give_up_if_hopeless(run: Run) -> None:
 class CollectExecutor(RolloutExecutor):
     def __init__(self, run: Run, scratch: Path) -> None:
         params = CollectParams.model_validate(run.params)
-        super().__init__(run, scratch, params, params.frame_stride)
+        super().__init__(run, scratch, params, None if params.perceive_every else params.frame_stride)
         self._noise = params.noise
 
     def policy(self) -> Policy:

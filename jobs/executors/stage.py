@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from jobs import corrections, installations
+from jobs import controllers, corrections, installations
 from jobs.errors import RunFailed
 from jobs.hosting import Hosted, usual_layout
 from jobs.kinds.playing import PlayerParams
@@ -13,6 +13,8 @@ from jobs.recipes.config import find_mapping
 from jobs.rollout.servers import ENV_SERVER, ServerProcess, start_env_server
 from policies.base import Policy
 from policies.baselines import ExpertPolicy, ZeroPolicy
+from policies.controller.perception import Teacher
+from policies.controller.policy import ControllerPolicy
 from policies.correction.session import CorrectedPolicy, Correction
 from policies.serving.link import NoGreeting
 from policies.serving.remote import Endpoint, RemotePolicy
@@ -58,13 +60,17 @@ class PolicyStage:
         self.checkpoint: Checkpoint | None = None
         self.served: Checkpoint | None = None  # a head's base, or else the checkpoint
         self._hosted: Hosted | None = None
+        self._features: controllers.HostedFeatures | None = None
         self._correction: Correction | None = None
         if params.policy not in (EXPERT, ZERO) and not is_url(params.policy):
             self.checkpoint = Checkpoint.objects.filter(name=params.policy).first()
             if self.checkpoint is None:
                 raise RunFailed(f"The checkpoint '{params.policy}' has been deleted.")
             self.served = corrections.base_of(self.checkpoint)
-            self._hosted = Hosted(self.served)
+            if self.checkpoint.is_controller:
+                self._features = controllers.features_of(self.checkpoint, params.feature_servers)
+            else:
+                self._hosted = Hosted(self.served)
             self._correction = corrections.correction_of(self.checkpoint, params)
 
     @property
@@ -84,6 +90,8 @@ class PolicyStage:
     def execution(self) -> dict[str, Any]:
         """The settings that make this a row of its own: those that differ from the policy's defaults."""
         policy, layout = self.base, self._params.layout
+        if isinstance(policy, ControllerPolicy):
+            return policy.unusual()
         if not isinstance(policy, RemotePolicy):
             return {}
         settings = self._schedule.unusual(policy.usual_execute) | self._params.unusual_correction()
@@ -96,8 +104,9 @@ class PolicyStage:
         self._hang_up()
 
     def close(self) -> None:
-        if self._hosted is not None:
-            self._hosted.close()
+        for server in (self._hosted, self._features):
+            if server is not None:
+                server.close()
         self._hang_up()
 
     def _hang_up(self) -> None:
@@ -107,8 +116,12 @@ class PolicyStage:
 
     def _connect(self) -> Policy:
         params = self._params
-        if params.policy in (EXPERT, ZERO):
-            return ExpertPolicy() if params.policy == EXPERT else ZeroPolicy()
+        if params.policy == EXPERT:
+            return Teacher(ExpertPolicy(), params.perceive_every) if params.perceive_every else ExpertPolicy()
+        if params.policy == ZERO:
+            return ZeroPolicy()
+        if self.checkpoint and self._features:
+            return controllers.policy_of(self.checkpoint, self._features, params)
         if self._hosted:
             endpoint = self._hosted.endpoint(self._benchmark_layout)
         else:

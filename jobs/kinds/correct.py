@@ -1,20 +1,28 @@
 """`correct`: trains an A2C2 head, which corrects each action of a frozen base policy."""
 
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any, Literal
 
 from episodes.specs import Specs
 from jobs import benchmarks, named_servers, outputs
 from jobs.errors import BadParameters
-from jobs.kinds import train
+from jobs.kinds import playing, train
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Checkpoint, Dataset, Output
-from jobs.params import EXPERT, NOT_A_FLAG, ZERO, Line, NewName, Params, PolicyName, Seed, field, is_url
+from jobs.params import (
+    EXPERT,
+    ZERO,
+    BatchSize,
+    LearningRate,
+    Line,
+    NewName,
+    Params,
+    PolicyName,
+    Seed,
+    field,
+    is_url,
+)
 from policies.correction.info import PRESETS
 from policies.samples import fine_tuning_problem
-
-_PRESETS_OWN = "Leave empty for the preset's own."
 
 
 class CorrectParams(Params):
@@ -32,12 +40,12 @@ class CorrectParams(Params):
         description="What the head sees at every step, such as wrist. Needed if things move by themselves.",
     )
     latents: bool = field(True, title="Give the head the base's latent", advanced=True)
-    steps: train.TrainingSteps | None = field(None, title="Training steps", description=_PRESETS_OWN, advanced=True)
-    batch_size: Annotated[int, Field(ge=1, le=8192), NOT_A_FLAG] | None = field(
-        None, title="Batch size", description=_PRESETS_OWN, advanced=True
+    steps: train.TrainingSteps | None = field(
+        None, title="Training steps", description=train.PRESETS_OWN, advanced=True
     )
-    learning_rate: Annotated[float, Field(gt=0, le=1), NOT_A_FLAG] | None = field(
-        None, title="Peak learning rate", description=_PRESETS_OWN, advanced=True
+    batch_size: BatchSize | None = field(None, title="Batch size", description=train.PRESETS_OWN, advanced=True)
+    learning_rate: LearningRate | None = field(
+        None, title="Peak learning rate", description=train.PRESETS_OWN, advanced=True
     )
     seed: Seed = field(0, title="Seed", advanced=True)
 
@@ -61,6 +69,8 @@ def plan(params: CorrectParams) -> Plan:
     base = outputs.find(Output.CHECKPOINT, params.policy, field="policy")
     if base.run and base.run.kind == "correct":
         raise BadParameters({"policy": f"{params.policy} is corrected already. Correct its base."})
+    if playing.chunk_settings(base).get("backend") == Checkpoint.CONTROLLER:
+        raise BadParameters({"policy": f"{params.policy} plans no chunks, so there is nothing to correct."})
     known, dataset = (
         Checkpoint.objects.filter(name=params.policy).first(),
         Dataset.objects.filter(name=params.dataset).first(),

@@ -7,13 +7,23 @@ from pydantic import Field
 from jobs import outputs
 from jobs.errors import BadParameters
 from jobs.models import Checkpoint, Output
-from jobs.params import EXPERT, NOT_A_FLAG, ZERO, ChunkSteps, Line, Params, PolicyName, field, is_url
+from jobs.params import EXPERT, NOT_A_FLAG, ZERO, ChunkSteps, FeatureServers, Line, Params, PolicyName, field, is_url
 from jobs.recipes.config import find_mapping
 from policies.chunking import GUIDED, RECEDING, USUAL_GROWTH, USUAL_GUIDANCE, Mode, Schedule
 from policies.registry import backends
 from policies.serving.clients import CLIENTS, ProtocolName
 
 POLICY_HELP = "expert, zero, the name of a checkpoint or server, or a ws:// address."
+ONLY_CONTROLLERS = "Only a controller on a vision-language model takes this."
+
+
+def feature_servers_field() -> Any:
+    return field(
+        None,
+        title="Feature servers",
+        description="Addresses that share a controller's model, with commas between. Empty: each worker runs it.",
+        advanced=True,
+    )
 
 
 class PlayerParams(Params):
@@ -71,6 +81,16 @@ class PlayerParams(Params):
         choices="layout",
         advanced=True,
     )
+    perceive_every: ChunkSteps | None = field(
+        None,
+        title="Perceive every",
+        description="Steps between a controller's calls to its model. For the expert, it marks those frames.",
+        advanced=True,
+    )
+    wrong_name: bool = field(False, title="Tell a controller's model the wrong target, as a control", advanced=True)
+    record_features: bool = field(True, title="Record a controller's features", advanced=True)
+    record_reference: bool = field(False, title="Record the cloned controller's log-probabilities", advanced=True)
+    feature_servers: FeatureServers = feature_servers_field()
 
     def schedule(self, delay: int = 0) -> Schedule:
         return Schedule(self.mode, self.execute, delay, self.ensemble, self.chunk_length, self.growth, self.guidance)
@@ -99,6 +119,7 @@ def policy_needs(params: PlayerParams, delay: int = 0) -> list[Output]:
     if params.policy not in (EXPERT, ZERO) and not is_url(params.policy):
         needs = [outputs.find(Output.CHECKPOINT, params.policy, field="policy", also_known=(EXPERT, ZERO))]
         known = chunk_settings(needs[0])
+    _check_controller_settings(params, schedule, known.get("backend") == Checkpoint.CONTROLLER)
     for name in ("residual_scale", "delta_clip"):
         if getattr(params, name) is not None and not known.get("corrected"):
             raise BadParameters({name: "Only a correction head takes this."})
@@ -115,6 +136,16 @@ def takes_guidance(known: dict[str, Any]) -> bool:
     return known.get("backend") == "flow" and not known.get("corrected")
 
 
+def _check_controller_settings(params: PlayerParams, schedule: Schedule, is_controller: bool) -> None:
+    if is_controller:
+        for name in (*schedule.unusual(None), *["delay"] * bool(schedule.delay)):
+            raise BadParameters({name: "A controller acts step by step, and plans no chunks."})
+        return
+    for name in ("perceive_every", "wrong_name", "record_reference", "feature_servers"):
+        if getattr(params, name) and (name, params.policy) != ("perceive_every", EXPERT):
+            raise BadParameters({name: ONLY_CONTROLLERS})
+
+
 def _check_schedule(schedule: Schedule, known: dict[str, Any]) -> None:
     if CLIENTS[known.get("protocol", "openpi")].schedules_itself:
         for name in (*schedule.unusual(None), *["delay"] * bool(schedule.delay)):
@@ -123,6 +154,12 @@ def _check_schedule(schedule: Schedule, known: dict[str, Any]) -> None:
         raise BadParameters({"delay" if schedule.delay else "execute": problem})
     if (execute := schedule.steps_per_plan(2**31, None)) < schedule.delay:
         raise BadParameters({"delay": f"The delay must be at most execute, which is {execute}."})
+
+
+def reinforced_from(output: Output) -> Output | None:
+    if output.run and output.run.kind == "reinforce":
+        return Output.objects.filter(kind=Output.CHECKPOINT, name=output.run.params["policy"]).first()
+    return None
 
 
 def chunk_settings(output: Output) -> dict[str, Any]:
@@ -134,6 +171,10 @@ def chunk_settings(output: Output) -> dict[str, Any]:
         return (chunk_settings(base) if base else {}) | {"corrected": True}
     if checkpoint:
         return checkpoint.info
+    if start := reinforced_from(output):
+        return chunk_settings(start) | ({"adapter": True} if params["lora_rank"] else {})
+    if "vlm" in params:
+        return {"backend": Checkpoint.CONTROLLER}
     for backend, entry in backends.load_all()[0].items():
         if preset := entry.presets.get(params.get("preset", "")):
             return preset.config.model_dump() | {"backend": backend}

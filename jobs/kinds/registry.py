@@ -21,6 +21,7 @@ class Plan:
     makes: Sequence[tuple[str, str]] = ()  # (kind of output, name)
     fields: Mapping[str, Any] = field(default_factory=dict)  # of the Run
     followers: Sequence[tuple[str, dict[str, Any]]] = ()  # (kind, params) of runs to launch with it
+    stages: Mapping[str, int] = field(default_factory=dict)  # key → stage, where that is not 0
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,17 @@ run_kinds: Registry[RunKind] = Registry(
     {
         **{
             name: f"jobs.kinds.{name}:KIND"
-            for name in ("collect", "train", "correct", "evaluate", "replay", "latents", "install", "register")
+            for name in (
+                "collect",
+                "train",
+                "correct",
+                "reinforce",
+                "evaluate",
+                "replay",
+                "latents",
+                "install",
+                "register",
+            )
         },
         **{name: f"jobs.kinds.{name}ing:KIND" for name in ("import", "export")},
     },

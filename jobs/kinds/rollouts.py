@@ -54,12 +54,8 @@ class RolloutParams(playing.PlayerParams, _Where):
 
 def episode_items(benchmark: Benchmark, split: Split, params: RolloutParams) -> dict[str, dict[str, Any]]:
     """Task by task, because building a task's scene costs more than an episode of it."""
-    _check_scenes(benchmark, split, params)
-    total = params.episodes * len(benchmark.tasks)
-    if total > MAX_EPISODES_PER_RUN:
-        raise BadParameters(
-            {"episodes": f"That makes {total:,} episodes; a run takes at most {MAX_EPISODES_PER_RUN:,}."}
-        )
+    check_scenes(benchmark, split, params.seed, params.episodes)
+    check_total("episodes", params.episodes * len(benchmark.tasks))
     return {
         f"{task}/{index}": EpisodeKey(task=task, split=split, seed=params.seed, index=index).model_dump()
         for task in benchmark.tasks
@@ -82,7 +78,13 @@ def _simulator(benchmark: Benchmark) -> SimulatorEntry:
     return entry
 
 
-def _check_scenes(benchmark: Benchmark, split: Split, params: RolloutParams) -> None:
+def check_total(parameter: str, episodes: int) -> None:
+    if episodes > MAX_EPISODES_PER_RUN:
+        problem = f"That makes {episodes:,} episodes; a run takes at most {MAX_EPISODES_PER_RUN:,}."
+        raise BadParameters({parameter: problem})
+
+
+def check_scenes(benchmark: Benchmark, split: Split, seed: int = 0, episodes: int = 0) -> None:
     """Playing a published scene again under another name would count it twice."""
     if (entry := _simulator(benchmark)).scenes_of is None:
         return
@@ -91,9 +93,9 @@ def _check_scenes(benchmark: Benchmark, split: Split, params: RolloutParams) -> 
     only = f"{benchmark.name} has only its {scenes} published test scenes"
     if split != "test":
         raise BadParameters({"benchmark": f"{only}, and no {split} split."})
-    if params.seed:
+    if seed:
         raise BadParameters({"seed": f"{only}, so the seed must be 0."})
-    if params.episodes > scenes:
+    if episodes > scenes:
         raise BadParameters({"episodes": f"{only}."})
 
 

@@ -9,9 +9,22 @@ from episodes.registry import UnknownName
 from episodes.specs import Specs
 from jobs import benchmarks, outputs
 from jobs.errors import BadParameters
+from jobs.kinds import playing
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Checkpoint, Dataset, Output, Run
-from jobs.params import NOT_A_FLAG, STEP_MARK, EpisodeCount, Line, NewName, Params, Seed, Weights, field
+from jobs.params import (
+    NOT_A_FLAG,
+    STEP_MARK,
+    BatchSize,
+    EpisodeCount,
+    LearningRate,
+    Line,
+    NewName,
+    Params,
+    Seed,
+    Weights,
+    field,
+)
 from policies.layout import Layout
 from policies.registry import BackendEntry, Preset, find_preset
 from policies.samples import fine_tuning_problem, mixing_problem
@@ -33,7 +46,7 @@ BOOKKEEPING = (
 )
 
 TrainingSteps = Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG]
-_PRESETS_OWN = "Leave empty for the preset's own."
+PRESETS_OWN = "Leave empty for the preset's own."
 
 
 class TrainParams(Params):
@@ -41,7 +54,7 @@ class TrainParams(Params):
         title="Dataset", description="One that is still being collected works too.", choices="dataset"
     )
     preset: Line = field("tiny", title="Preset", choices="preset")
-    steps: TrainingSteps | None = field(None, title="Training steps", description=_PRESETS_OWN)
+    steps: TrainingSteps | None = field(None, title="Training steps", description=PRESETS_OWN)
     name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
     save_every: TrainingSteps | None = field(
         None, title="Save every", description="Steps between checkpoints, named like name@1000. Empty saves the last."
@@ -54,12 +67,8 @@ class TrainParams(Params):
     )
     validation_episodes: EpisodeCount = field(10, title="Validation episodes per task", advanced=True)
     seed: Seed = field(0, title="Seed", advanced=True)
-    batch_size: Annotated[int, Field(ge=1, le=8192), NOT_A_FLAG] | None = field(
-        None, title="Batch size", description=_PRESETS_OWN, advanced=True
-    )
-    learning_rate: Annotated[float, Field(gt=0, le=1), NOT_A_FLAG] | None = field(
-        None, title="Peak learning rate", description=_PRESETS_OWN, advanced=True
-    )
+    batch_size: BatchSize | None = field(None, title="Batch size", description=PRESETS_OWN, advanced=True)
+    learning_rate: LearningRate | None = field(None, title="Peak learning rate", description=PRESETS_OWN, advanced=True)
     state_encoding: Literal["continuous", "bins"] | None = field(
         None, title="State encoding", description="One continuous token, or a 256-bin token per value.", advanced=True
     )
@@ -110,12 +119,15 @@ class TrainParams(Params):
 
 
 def checkpoint_names(params: TrainParams) -> dict[int, str]:
-    """Step → name, for a planned run. The last checkpoint has the plain name."""
-    steps = params.steps or 0
-    earlier = range(params.save_every, steps, params.save_every) if params.save_every else range(0)
+    return names_by_step(str(params.name), params.steps or 0, params.save_every)
+
+
+def names_by_step(name: str, steps: int, every: int | None) -> dict[int, str]:
+    """The last checkpoint has the plain name."""
+    earlier = range(every, steps, every) if every else range(0)
     if len(earlier) >= MAX_CHECKPOINTS_PER_RUN:
         raise BadParameters({"save_every": f"A run saves at most {MAX_CHECKPOINTS_PER_RUN} checkpoints."})
-    return {**{step: f"{params.name}{STEP_MARK}{step}" for step in earlier}, steps: str(params.name)}
+    return {**{step: f"{name}{STEP_MARK}{step}" for step in earlier}, steps: name}
 
 
 def plan(params: TrainParams) -> Plan:
@@ -172,9 +184,14 @@ def _with_the_model_of(parent: Output, params: TrainParams) -> TrainParams:
     known = Checkpoint.objects.filter(name=parent.name).first()
     if parent.run and parent.run.kind == "correct":
         raise BadParameters({"init_from": f"{parent.name} is a correction head. Fine-tune its base."})
+    if playing.chunk_settings(parent).get("backend") == Checkpoint.CONTROLLER:
+        raise BadParameters({"init_from": f"{parent.name} is a controller. Reinforce it, or train a new one."})
+    if not known and (start := playing.reinforced_from(parent)):
+        return _with_the_model_of(start, params)
     if (known and not known.is_ours) or (parent.run and "recipe" in parent.run.params):
         raise BadParameters({"init_from": f"{parent.name} is another tool's model. Train it with that tool's recipe."})
-    theirs = {name: parent.run.params.get(name) for name in ("preset", "state_encoding")} if parent.run else {}
+    trained = known.info["lineage"].get("params") if known else parent.run and parent.run.params
+    theirs = {name: trained.get(name) for name in ("preset", "state_encoding")} if trained else {}
     for name, value in theirs.items():
         if getattr(params, name) not in (value, TrainParams.model_fields[name].default):
             raise BadParameters({name: f"A fine-tuning keeps the model of {parent.name}. Leave this out."})
@@ -221,5 +238,5 @@ KIND = RunKind(
     plan=plan,
     executor="jobs.executors.train:TrainExecutor",
     finish=finish,
-    variants={"recipe": "jobs.kinds.recipe_train:kind"},
+    variants={"recipe": "jobs.kinds.recipe_train:kind", "vlm": "jobs.kinds.controller_train:kind"},
 )

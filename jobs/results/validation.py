@@ -11,7 +11,7 @@ from jobs.results.statistics import Interval
 
 @dataclass
 class Point:
-    checkpoint: Checkpoint
+    step: int
     run: Run
     curve: str  # points of one curve were played alike, on the same scenes
     metric: str
@@ -23,12 +23,16 @@ class Point:
 @dataclass
 class Candidate:
     checkpoint: Checkpoint
+    step: int  # of this training
     points: list[Point] = field(default_factory=list)
     pending: list[Run] = field(default_factory=list)
 
 
 def candidates(training: Run) -> list[Candidate]:
-    found = {checkpoint.name: Candidate(checkpoint) for checkpoint in training.checkpoints.order_by("step")}
+    found = {each.name: Candidate(each, each.step) for each in training.checkpoints.order_by("step")}
+    if training.kind == "reinforce":
+        start = Checkpoint.objects.filter(name__in=training.needs.values("name"))
+        found = {each.name: Candidate(each, 0) for each in start} | found
     runs = Run.objects.filter(kind="evaluate", split="validation", archived=False, policy__in=found)
     by_benchmark = defaultdict(list)
     for run in runs.select_related("benchmark", "checkpoint").order_by("pk"):
@@ -47,11 +51,9 @@ def candidates(training: Run) -> list[Candidate]:
             points = []
             for row in rows:
                 value, interval = scenes.estimate((row.scenes[key] for key in shared or row.scenes), benchmark.metric)
-                points.append(
-                    Point(found[row.run.policy].checkpoint, row.run, curve, benchmark.metric, value or 0, interval)
-                )
+                points.append(Point(found[row.run.policy].step, row.run, curve, benchmark.metric, value or 0, interval))
                 found[row.run.policy].points.append(points[-1])
-            max(points, key=lambda point: (point.value, point.checkpoint.step)).best = True  # a tie goes to the later
+            max(points, key=lambda point: (point.value, point.step)).best = True  # a tie goes to the later
     return list(found.values())
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder, write_info
-from episodes.recording import EpisodeInfo
+from episodes.recording import TRUTH, EpisodeInfo
 from policies.base import Decision, Needs, Observation, Policy, PolicyError, PolicyUnusable
 from simulators import wire
 from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, Start
@@ -71,7 +71,7 @@ def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path)
     else:
         info.solved_at_reset = start.frame.goal_met
         info.outcome, info.score = "success" if last.success else "failure", last.score
-    info.metrics = rollout.metrics()
+    info.metrics, info.prompts = rollout.metrics(), rollout.prompts
     return rollout.recorder.finish(info)
 
 
@@ -79,13 +79,15 @@ class _Rollout:
     def __init__(self, env: EnvClient, policy: Policy, plan: EpisodePlan, start: Start, recorder: Recorder) -> None:
         self._env, self._policy, self._plan, self._start = env, policy, plan, start
         self.recorder = recorder
+        self.prompts: dict[int, str] = {}
         self._began = time.perf_counter()
         self._inference_seconds: list[float] = []
         self._executed: list[np.ndarray] = []
+        self._prompt = start.prompt
 
     def play(self) -> Frame:
         frame = self._start.frame
-        self.recorder.add_observation(frame.state, frame.sim_state)
+        self._record_observation(frame)
         # A goal that is met before the first action shows no skill: the scene is not played, and nobody wins it.
         if not frame.goal_met:
             session = self._policy.session(self._plan.key, self._start.specs)
@@ -95,12 +97,13 @@ class _Rollout:
             while not frame.done:
                 if self._plan.timeout and time.perf_counter() - self._began > self._plan.timeout:
                     raise PolicyError(f"The episode took more than its {self._plan.timeout:g} s")
-                decision = session.act(self._observation(frame, needs))
+                decision, prompt = session.act(self._observation(frame, needs)), self._prompt
                 needs = self._permitted(decision.needs)
                 frame = self._execute(decision, needs)
-        if unseen := [name for name in self._start.specs.camera_names if name not in frame.images]:
-            self.recorder.add_frames(self._env.observe(unseen).images)
-        return frame
+                if needs.on_new_prompt and self._prompt != prompt:
+                    needs = replace(needs, cameras=tuple(dict.fromkeys(needs.cameras + needs.on_new_prompt)))
+                    frame = self._with_frames(frame, needs.cameras)
+        return self._with_frames(frame, self._start.specs.camera_names)
 
     def metrics(self) -> dict[str, float]:
         metrics = {"wall_seconds": time.perf_counter() - self._began}
@@ -136,9 +139,22 @@ class _Rollout:
         self.recorder.add_action(
             action, label=label, reward=frame.reward, goal_met=frame.goal_met, chunk=chunk, offset=offset
         )
+        self._record_observation(frame)
+        self._executed.append(action)
+
+    def _record_observation(self, frame: Frame) -> None:
         self.recorder.add_observation(frame.state, frame.sim_state)
         self.recorder.add_frames(frame.images)
-        self._executed.append(action)
+        for name, value in frame.truth.items():
+            self.recorder.add_extra(TRUTH + name, np.array(value, np.float32))
+        if frame.prompt not in (None, self._prompt):
+            self._prompt = self.prompts[self.recorder.step] = str(frame.prompt)
+
+    def _with_frames(self, frame: Frame, cameras: tuple[str, ...]) -> Frame:
+        if unseen := [name for name in cameras if name not in frame.images]:
+            frame = replace(frame, images=frame.images | self._env.observe(unseen).images)
+            self.recorder.add_frames(frame.images)
+        return frame
 
     def _bounded(self, actions: np.ndarray) -> np.ndarray:
         """Clipped here and not in the simulator, so that the recording holds what was really executed."""
@@ -161,7 +177,7 @@ class _Rollout:
     def _observation(self, frame: Frame, needs: Needs) -> Observation:
         return Observation(
             step=self.recorder.step,
-            prompt=self._start.prompt,
+            prompt=self._prompt,
             state=frame.state,
             images={name: frame.images[name] for name in needs.cameras},
             sim_state=frame.sim_state if self._policy.privileged else None,

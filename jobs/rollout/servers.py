@@ -86,7 +86,7 @@ class ServerProcess:
             return None
         if not (line := output.readline().decode(errors="replace")):
             raise self._exited()
-        if not line.startswith("ws://"):
+        if not line.startswith(("ws://", "http://")):
             sys.stderr.write(line)
             return None
         self._relay_lines(output)

@@ -1,6 +1,5 @@
 """Trains the chunked transformer with an L1 loss."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,20 +10,14 @@ from torch import Tensor
 from episodes.loading.loader import Batch
 from policies.act.entry import ActConfig
 from policies.act.network import WEIGHTS, ChunkTransformer, best_device, load_weights, read_tensors, tensors
+from policies.act.optimising import descend, load_optimiser, save_optimiser, warm_cosine
 from policies.imitation import Learner, imitate
 from policies.training import TrainingJob, TrainingObserver
 from policies.transforms import Transforms
 
-_OPTIMISER = "optimiser.safetensors"
-
 
 def train(job: TrainingJob, observer: TrainingObserver) -> None:
     imitate(job, observer, "act", ActConfig, ActLearner)
-
-
-def warm_cosine(share: float) -> float:
-    """Of the peak learning rate: warms up over the first twentieth, and falls along a cosine to a twentieth."""
-    return min(1, 20 * share) * (0.05 + 0.475 * (1 + math.cos(math.pi * share)))
 
 
 class ActLearner(Learner):
@@ -43,8 +36,7 @@ class ActLearner(Learner):
             loss = self._loss({name: values[part::passes] for name, values in batch.items()}) / passes
             loss.backward()
             total += loss.detach()
-        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
-        self._optimiser.step()
+        descend(self._optimiser)
         return total
 
     def learning_rate(self, step: int) -> float:
@@ -57,17 +49,11 @@ class ActLearner(Learner):
     def save(self, folder: Path | None) -> None:
         if folder is not None:
             save_file(self._network.state_dict(), folder / WEIGHTS)
-            state = self._optimiser.state_dict()["state"]
-            flat = {f"{place}/{name}": value for place, moments in state.items() for name, value in moments.items()}
-            save_file(flat, folder / _OPTIMISER)
+            save_optimiser(self._optimiser, folder)
 
     def resume(self, folder: Path) -> None:
         load_weights(self._network, read_tensors(folder / WEIGHTS))
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in read_tensors(folder / _OPTIMISER).items():
-            place, name = key.split("/")
-            state.setdefault(int(place), {})[name] = value
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+        load_optimiser(self._optimiser, folder)
 
     def start_from(self, folder: Path, their_transforms: Transforms) -> None:
         weights = read_tensors(folder / WEIGHTS)

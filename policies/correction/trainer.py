@@ -1,21 +1,17 @@
 """Fits a head to the tuples, by mean squared error."""
 
-import math
-import time
-
 import numpy as np
 import torch
 from safetensors.torch import save_file
 
 from episodes.loading.loader import Batch
-from policies.act.learner import warm_cosine
 from policies.act.network import WEIGHTS, best_device, tensors
+from policies.act.optimising import fit
 from policies.checkpoint import write_info
 from policies.correction.network import HeadNetwork
 from policies.correction.tuples import HeadJob
-from policies.training import TrainingError, TrainingObserver
+from policies.training import TrainingObserver
 
-_POINTS_PER_CURVE, _POINTS_PER_VALIDATION = 100, 5
 _VALIDATION_TUPLES, _LATENTS_SURVEYED = 2048, 10_000
 
 
@@ -29,35 +25,20 @@ def train(job: HeadJob, observer: TrainingObserver) -> None:
             latents.mean(0),
             latents.std(0, correction=0).clamp(min=1e-3),
         )
-    optimiser = torch.optim.AdamW(network.to(device).parameters(), betas=(0.9, 0.95), weight_decay=0.05)
+    network.to(device)
     held_out = _validation_batches(job)
 
     def loss_of(batch: Batch) -> torch.Tensor:
         inputs = tensors(batch, device)
         return ((network(inputs) - inputs["target"]) ** 2).mean()
 
-    report_every, losses, since = max(1, job.steps // _POINTS_PER_CURVE), [], time.perf_counter()
-    for step in range(1, job.steps + 1):
-        optimiser.param_groups[0]["lr"] = job.learning_rate * warm_cosine(step / job.steps)
-        optimiser.zero_grad()
-        (loss := loss_of(job.training.batch(random.integers(len(job.training), size=job.batch_size)))).backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimiser.step()
-        losses.append(loss.item())
-        if step % report_every and step < job.steps:
-            continue
-        metrics = {"loss": float(np.mean(losses)), "steps_per_second": len(losses) / (time.perf_counter() - since)}
-        if not math.isfinite(metrics["loss"]):
-            raise TrainingError(f"The loss became {metrics['loss']} by step {step}. Try a lower learning rate.")
-        if held_out and (step == job.steps or step % (report_every * _POINTS_PER_VALIDATION) == 0):
-            with torch.no_grad():
-                network.eval()
-                metrics["validation_loss"] = float(np.mean([loss_of(batch).item() for batch in held_out]))
-                network.train()
-        observer.progress(step, metrics)
-        losses, since = [], time.perf_counter()
+    def next_loss() -> torch.Tensor:
+        return loss_of(job.training.batch(random.integers(len(job.training), size=job.batch_size)))
 
-    summary = {name: value for name, value in metrics.items() if name.endswith("loss")}
+    def validation_loss() -> float | None:
+        return float(np.mean([loss_of(batch).item() for batch in held_out])) if held_out else None
+
+    summary = fit(network, next_loss, validation_loss, job.steps, job.learning_rate, observer)
     if held_out:
         summary["base_loss"] = float(np.mean([batch["target"] ** 2 for batch in held_out]))
     parameters = sum(weights.numel() for weights in network.parameters())

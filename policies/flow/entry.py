@@ -23,6 +23,7 @@ ENTRY = BackendEntry(
     loader="policies.flow.model:FlowModel",
     trainer="policies.flow.trainer:train",
     distributed=True,
+    tuner="policies.flow.tuner:FlowTuner",
     presets={
         "tiny": Preset(
             "Convolutional stem and MLP expert on 64-pixel frames. Minutes on two CPU cores.",

@@ -40,8 +40,7 @@ def listen(open_conversation: Opener, host: str, port: int, api_key: str | None 
     def admit(connection: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
             return connection.respond(HTTPStatus.OK, "OK\n")
-        given = "".join(request.headers.get_all(openpi.AUTHORIZATION)).encode(errors="replace")
-        if api_key and not secrets.compare_digest(given, (openpi.KEY_SCHEME + api_key).encode()):
+        if not has_key("".join(request.headers.get_all(openpi.AUTHORIZATION)), api_key):
             return connection.respond(HTTPStatus.UNAUTHORIZED, "Send the header Authorization: Api-Key KEY.\n")
         return None
 
@@ -54,6 +53,11 @@ def listen(open_conversation: Opener, host: str, port: int, api_key: str | None 
         compression=None,
         ping_interval=None,
     )
+
+
+def has_key(authorization: str, api_key: str | None) -> bool:
+    given = authorization.encode(errors="replace")
+    return not api_key or secrets.compare_digest(given, (openpi.KEY_SCHEME + api_key).encode())
 
 
 def announce_and_serve(server: Server) -> None:

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from episodes.specs import Frozen
-from simulators.arena.tasks import INSTRUCTIONS
-from simulators.registry import SimulatorEntry
+from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
+from simulators.registry import SimulatorEntry, Suite
 
 
 class ArenaConfig(Frozen):
@@ -19,12 +19,29 @@ class ArenaConfig(Frozen):
     )
 
 
+def _problem(tasks: list[str], config: ArenaConfig) -> str | None:
+    if WAYPOINTS in tasks and len(tasks) > 1:
+        return f"{WAYPOINTS} has other actions than the rest, so it needs a benchmark of its own."
+    if WAYPOINTS in tasks and "wrist" in config.cameras:
+        return f"{WAYPOINTS} has only the front camera."
+    return None
+
+
 ENTRY = SimulatorEntry(
     title="Arena",
-    adapter="simulators.arena.adapter:Conveyor",
+    adapter="simulators.arena.adapter:Arena",
     config=ArenaConfig,
     tasks=INSTRUCTIONS,
-    description="A conveyor that changes speed without warning: a task in which reacting late costs.",
+    suites={
+        WAYPOINTS: Suite(
+            (WAYPOINTS,),
+            "In first person, visit three named objects in order. Ranked by the share of them reached.",
+            config={"cameras": ("front",)},
+            metric="score",
+        )
+    },
+    problem=_problem,
+    description="A conveyor that changes speed without warning, and a first-person search for named objects.",
     has_expert=True,
     replay_config={"resolution": 480, "quality": "high"},
 )

@@ -1,1 +1,2 @@
-INSTRUCTIONS = {"conveyor": "pick the block off the moving belt"}
+CONVEYOR, WAYPOINTS = "conveyor", "waypoints"
+INSTRUCTIONS = {CONVEYOR: "pick the block off the moving belt", WAYPOINTS: "visit the named objects in order"}

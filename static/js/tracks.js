@@ -43,6 +43,16 @@ function marksTrack(title, marks, colour, steps) {
   return { node: track(title, [], drawing(steps, [[marks.map((step) => `M${step} 0V1`).join(""), colour]]), false) };
 }
 
+function promptsTrack(prompts, steps) {
+  const spans = prompts.map(([start, text], place) => {
+    const span = element("span", { className: "title", title: text }, text);
+    span.style.width = `${(100 * ((prompts[place + 1]?.[0] ?? steps) - start)) / Math.max(steps, 1)}%`;
+    return span;
+  });
+  spans[0].style.marginLeft = `${(100 * prompts[0][0]) / Math.max(steps, 1)}%`;
+  return { node: track("Target", [], element("div", { className: "spans" }, ...spans), false) };
+}
+
 function latentTrack(latents, steps) {
   const canvas = element("canvas", { width: Math.min(Math.max(steps, 1), 4096), height: latents.columns[0].length });
   const paint = () => {
@@ -65,8 +75,10 @@ function latentTrack(latents, steps) {
 }
 
 /** Returns tracks as {node, update(step)?}. */
-export function buildTracks({ steps, plots, replans, goalMet, latents }) {
+export function buildTracks({ steps, plots, replans, asked, prompts, goalMet, latents }) {
   return [
+    prompts?.length && promptsTrack(prompts, steps),
+    asked?.length && marksTrack("Model asked", asked, "var(--muted)", steps),
     replans?.length && marksTrack("Replans", replans, "var(--muted)", steps),
     goalMet?.length && marksTrack("Goal met", goalMet, "var(--good)", steps),
     ...plots.map((plot) => linesTrack(plot, steps)),

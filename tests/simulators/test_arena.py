@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from simulators.arena.adapter import HORIZON, Conveyor
+from simulators.arena.conveyor import HORIZON, Conveyor
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from tests.helpers import foreign_server, remote
 from tests.simulators.serving import served
 
 OWN_HORIZONS = {"reach": 500, "Lift": 1000, "PickPlaceCan": 1000, "spatial-3": 220, "10-2": 520, "CartPole-v1": 500}
-OWN_HORIZONS |= {"Reacher-v5": 50, "push": 500, "conveyor": 80}
+OWN_HORIZONS |= {"Reacher-v5": 50, "push": 500, "conveyor": 80, "waypoints": 120}
 ELSEWHERE = [
     ("remote", "push", {"tasks": "push"}),
     ("robosuite", "Lift", {"resolution": 64}),
@@ -38,6 +38,7 @@ def case(simulator, task, config, *marks):
     params=[
         case("metaworld", "reach", {"resolution": 64}),
         case("arena", "conveyor", {"resolution": 64}),
+        case("arena", "waypoints", {"resolution": 64}),
         *(case(*each, pytest.mark.slow) for each in ELSEWHERE),
     ],
 )

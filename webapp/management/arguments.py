@@ -2,7 +2,9 @@
 
 import argparse
 import codecs
+import ipaddress
 import json
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,17 @@ def slot_count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 256:
         raise argparse.ArgumentTypeError(f"give a whole number from 1 to 256, not '{text}'")
     return int(text)
+
+
+def key_for(host: str, variable: str) -> str | None:
+    """The key in this environment variable. A server may go without one only on loopback."""
+    try:
+        local = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        local = host == "localhost"
+    if not (key := os.environ.get(variable)) and not local:
+        raise BadParameters({"host": f"Other machines could reach {host or 'every address'}, so set {variable} first."})
+    return key or None
 
 
 def read_params(path: Path) -> dict[str, Any]:

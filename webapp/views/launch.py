@@ -125,7 +125,7 @@ def _ways(kind: str) -> list[tuple[str, str]]:
             ("Running server", reverse("register_server")),
         ]
     if kind == "train":
-        return [("Rollyard's models", plain), *ways]
+        return [("Rollyard's models", plain), ("Controller on a VLM", f"{plain}?vlm="), *ways]
     return [("Rollyard's simulators", plain), *ways, ("Past BEHAVIOR results", f"{plain}?results=")]
 
 

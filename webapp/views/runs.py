@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest
+from django.db.models import Max
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
@@ -12,7 +13,7 @@ from django.views.decorators.http import require_POST, require_safe
 from jobs import dispatch, lifecycle
 from jobs.errors import Refused
 from jobs.kinds.registry import run_kinds
-from jobs.models import Group, Run, Worker
+from jobs.models import Episode, Group, Run, Worker
 from jobs.results import comparison, validation
 from webapp import figures
 from webapp.listings import EPISODES, RUNS
@@ -20,6 +21,7 @@ from webapp.queries import ids
 
 _LOG_LINES_SHOWN = 300
 _MAX_CURVES = 20
+_SAMPLES_SHOWN = 8
 
 
 @require_safe
@@ -45,6 +47,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "waiting": run.waiting_for(),
         "free_seats": dispatch.free_seats() if run.hosts > 1 and run.status == Run.Status.QUEUED else None,
         "dataset": run.datasets.first(),
+        "usual_benchmark": run.benchmark or (run.dataset and run.dataset.run and run.dataset.run.benchmark) or "",
         "checks": sorted(
             run.preflight, key=lambda check: ["mismatch", "suspect", "unchecked", "ok"].index(check["verdict"])
         ),
@@ -57,7 +60,20 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     if run.trains or run.kind == "register":
         context["candidates"] = validation.candidates(run)
         context["live"] = run.active or any(each.pending for each in context["candidates"])
+    if run.kind == "reinforce":
+        context["samples"] = _sample_groups(run)
     return render(request, "runs/run.html", context)
+
+
+def _sample_groups(run: Run) -> dict[int, list[Episode]]:
+    """Iteration → a group's episodes, for the first and the latest iteration that have been learnt from."""
+    learnt = run.metrics.aggregate(iterations=Max("step", default=0))["iterations"]
+    kept = run.episodes.filter(item__payload__iteration__lte=learnt).select_related("item").order_by("item_id")
+    return {
+        one.item.payload["iteration"]: list(kept.filter(task=one.task, index=one.index)[:_SAMPLES_SHOWN])
+        for one in (kept.first(), kept.last())
+        if one and one.item
+    }
 
 
 @require_POST

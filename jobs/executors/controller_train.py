@@ -1,0 +1,79 @@
+"""Encodes the frames that a teacher marked, share by share, and then clones the teacher."""
+
+import hashlib
+import logging
+import pkgutil
+from pathlib import Path
+
+from episodes.formats.exporting import with_cameras
+from episodes.loading.survey import survey
+from episodes.recording import Recording
+from episodes.specs import Specs
+from jobs import storage
+from jobs.claims import Claim
+from jobs.controllers import HostedFeatures
+from jobs.errors import RunFailed
+from jobs.executors.base import Executor
+from jobs.executors.trained import OneCheckpoint, source_of
+from jobs.kinds.controller_train import SHARES, ControllerParams
+from jobs.models import Dataset, Run
+from policies.controller import bins
+from policies.controller.info import ControllerConfig, ControllerInfo
+from policies.controller.lessons import CloningJob, cache_features, lessons, perceive_every
+from policies.samples import hold_out
+
+logger = logging.getLogger(__name__)
+
+
+class ControllerExecutor(Executor):
+    def __init__(self, run: Run, scratch: Path) -> None:
+        super().__init__(run, scratch)
+        self._params = ControllerParams.model_validate(run.params)
+        self._dataset, spec = Dataset.objects.get(name=self._params.dataset), self._params.spec()
+        specs = Specs.model_validate(self._dataset.specs)
+        if problem := bins.problem(specs):
+            raise RunFailed(problem)
+        self._specs, self._source = with_cameras(specs, specs.camera_names[:1]), source_of(self._dataset, 1)
+        self._features = HostedFeatures(spec, self._params.feature_servers)
+        # A folder or a server may hold another model tomorrow, so their features serve only this run.
+        lasting = not self._params.feature_servers and not Path(spec.vlm).is_dir()
+        kind = hashlib.sha256(spec.model_dump_json().encode()).hexdigest()[:16] if lasting else f"run-{run.pk}"
+        self._cache = storage.local_path(storage.features_folder(self._dataset.pk)) / kind
+
+    def execute(self, claim: Claim) -> None:
+        if "share" not in claim.item.payload:
+            self._clone(claim)
+            return
+        for folder in self._source.folders[claim.item.payload["share"] :: SHARES]:
+            cache_features(self._features, Recording(folder), self._specs.camera_names[0], self._file_of(folder))
+        with claim.committing():
+            Run.objects.filter(pk=self.run.pk).update(dataset=self._dataset)
+
+    def close(self) -> None:
+        self._features.close()
+
+    def _file_of(self, folder: Path) -> Path:
+        return self._cache / f"{folder.parent.name}-{folder.name}.npy"
+
+    def _clone(self, claim: Claim) -> None:
+        self._features.close()
+        with claim.writing():
+            self.run.metrics.all().delete()  # an earlier attempt's
+        training, held_out = hold_out(survey(self._source, self._specs.camera_names))
+        recordings, tables = [Recording(each.folder) for each in training], bins.tables(self._specs)
+        info = ControllerInfo(
+            config=ControllerConfig(**self._params.spec().model_dump(), perceive_every=perceive_every(recordings)),
+            specs=self._specs,
+            names=tuple(sorted({name for each in training for name in each.prompts})),
+            lineage={"run": self.run.pk, "params": self.run.params, "dataset_episodes": self._dataset.episode_count},
+        )
+        taught, tested = (
+            lessons({each.folder: self._file_of(each.folder) for each in chosen}, tables) if chosen else None
+            for chosen in (training, held_out)
+        )
+        assert taught is not None
+        logger.info("Training on %s steps, with %s features of %s values", len(taught.bins), *taught.features.shape)
+        settings = self._params.model_dump(include={"steps", "batch_size", "learning_rate", "seed"})
+        job = CloningJob(info, taught, tested, folder=self.scratch / claim.token, **settings)
+        records = OneCheckpoint(claim, ControllerInfo, self._dataset, None, job.steps, SHARES / (SHARES + 1))
+        pkgutil.resolve_name("policies.controller.cloning:train")(job, records)

@@ -1,0 +1,100 @@
+"""`train` with `vlm`: clones a teacher into a controller on that model's hidden state."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from episodes.specs import Specs
+from jobs import outputs
+from jobs.errors import BadParameters
+from jobs.kinds import playing, train
+from jobs.kinds.registry import Plan, RunKind
+from jobs.models import Dataset, Output
+from jobs.params import (
+    NOT_A_FLAG,
+    BatchSize,
+    FeatureServers,
+    LearningRate,
+    Line,
+    NewName,
+    Params,
+    PathText,
+    Seed,
+    field,
+)
+from policies.controller import bins
+from policies.controller.features import NAME_MARK, FeatureSpec, Pooling
+
+SHARES = 32  # in which the frames are encoded, by as many workers as are free
+
+
+class FeatureParams(Params):
+    vlm: PathText = field(
+        title="Vision-language model",
+        description="A Hugging Face image-text model, by name or folder, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
+    )
+    image_size: Annotated[int, Field(ge=16, le=2048), NOT_A_FLAG] = field(
+        256, title="Image size", description="Pixels per side, as the model gets a frame.", advanced=True
+    )
+    question: Line = field(
+        f"Is there a {NAME_MARK}?", title="Question", description=f"{NAME_MARK} stands for the target.", advanced=True
+    )
+    layer: Annotated[int, Field(ge=-1000, le=1000), NOT_A_FLAG] = field(
+        -1, title="Layer", description="Whose hidden state is the feature. -1 is the last.", advanced=True
+    )
+    pooling: Pooling = field(
+        "image",
+        title="Tokens in the feature",
+        description="The last one, the mean of all, or those of the image followed by the last.",
+        advanced=True,
+    )
+
+    def spec(self) -> FeatureSpec:
+        if NAME_MARK not in self.question:
+            raise BadParameters({"question": f"It must hold {NAME_MARK}, or the model never learns the target."})
+        return FeatureSpec(**self.model_dump(include=set(FeatureSpec.model_fields)))
+
+
+class _Data(Params):
+    dataset: Line = field(
+        title="Dataset", description="Collected from the expert with 'Perceive every' set.", choices="dataset"
+    )
+
+
+class ControllerParams(FeatureParams, _Data):
+    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    steps: train.TrainingSteps = field(3000, title="Training steps")
+    batch_size: BatchSize = field(128, title="Batch size", advanced=True)
+    learning_rate: LearningRate = field(1e-3, title="Peak learning rate", advanced=True)
+    feature_servers: FeatureServers = playing.feature_servers_field()
+    seed: Seed = field(0, title="Seed", advanced=True)
+
+
+def plan(params: ControllerParams) -> Plan:
+    params.spec()
+    data = outputs.find(Output.DATASET, params.dataset, field="dataset")
+    dataset = Dataset.objects.filter(name=params.dataset).first()
+    if dataset and (problem := bins.problem(Specs.model_validate(dataset.specs))):
+        raise BadParameters({"dataset": problem})
+    if data.run and data.run.kind == "collect" and not data.run.params.get("perceive_every"):
+        raise BadParameters({"dataset": f"'{data.name}' was collected without perceive_every, so it marks no frames."})
+    name = params.name or outputs.unused_name(Output.CHECKPOINT, f"controller-{params.dataset}")
+    return Plan(
+        title=f"Train {name}",
+        params=params.model_copy(update={"name": name}),
+        items={f"features {share + 1}": {"share": share} for share in range(SHARES)} | {"train": {}},
+        stages={"train": 1},
+        needs=[data],
+        makes=[(Output.CHECKPOINT, name)],
+    )
+
+
+def kind(_: object) -> RunKind:
+    return RunKind(
+        title="Train",
+        description="Clone a teacher into a small controller that acts on a frozen vision-language model's hidden state.",
+        params=ControllerParams,
+        plan=plan,
+        executor="jobs.executors.controller_train:ControllerExecutor",
+        finish=train.finish,
+    )

@@ -1,0 +1,73 @@
+"""What every torch trainer does with its optimiser."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from policies.act.network import read_tensors
+from policies.training import TrainingError, TrainingObserver
+
+_FILE = "optimiser.safetensors"
+_POINTS_PER_CURVE, _POINTS_PER_VALIDATION = 100, 5
+
+
+def warm_cosine(share: float) -> float:
+    """Of the peak learning rate: warms up over the first twentieth, and falls along a cosine to a twentieth."""
+    return min(1, 20 * share) * (0.05 + 0.475 * (1 + math.cos(math.pi * share)))
+
+
+def descend(optimiser: torch.optim.Optimizer) -> None:
+    """One step on the gradients at hand, clipped to a norm of 1."""
+    torch.nn.utils.clip_grad_norm_([each for group in optimiser.param_groups for each in group["params"]], 1.0)
+    optimiser.step()
+
+
+def fit(
+    network: torch.nn.Module,
+    next_loss: Callable[[], torch.Tensor],
+    validation_loss: Callable[[], float | None],
+    steps: int,
+    learning_rate: float,
+    observer: TrainingObserver,
+) -> dict[str, float]:
+    """A training that is too short to need resuming. Returns its last losses."""
+    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.95), weight_decay=0.05)
+    report_every, losses, since = max(1, steps // _POINTS_PER_CURVE), [], time.perf_counter()
+    for step in range(1, steps + 1):
+        optimiser.param_groups[0]["lr"] = learning_rate * warm_cosine(step / steps)
+        optimiser.zero_grad()
+        (loss := next_loss()).backward()
+        descend(optimiser)
+        losses.append(loss.item())
+        if step % report_every and step < steps:
+            continue
+        metrics = {"loss": sum(losses) / len(losses), "steps_per_second": len(losses) / (time.perf_counter() - since)}
+        if not math.isfinite(metrics["loss"]):
+            raise TrainingError(f"The loss became {metrics['loss']} by step {step}. Try a lower learning rate.")
+        if step == steps or step % (report_every * _POINTS_PER_VALIDATION) == 0:
+            with torch.no_grad():
+                network.eval()
+                if (held_out := validation_loss()) is not None:
+                    metrics["validation_loss"] = held_out
+                network.train()
+        observer.progress(step, metrics)
+        losses, since = [], time.perf_counter()
+    return {name: value for name, value in metrics.items() if name.endswith("loss")}
+
+
+def save_optimiser(optimiser: torch.optim.Optimizer, folder: Path) -> None:
+    state = optimiser.state_dict()["state"]
+    flat = {f"{place}/{name}": value for place, moments in state.items() for name, value in moments.items()}
+    save_file(flat, folder / _FILE)
+
+
+def load_optimiser(optimiser: torch.optim.Optimizer, folder: Path) -> None:
+    state: dict[int, dict[str, torch.Tensor]] = {}
+    for key, value in read_tensors(folder / _FILE).items():
+        place, name = key.split("/")
+        state.setdefault(int(place), {})[name] = value
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

@@ -1,0 +1,102 @@
+"""A Hugging Face image-text model as a source of features. It reads safetensors only, and no remote code."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+
+from policies.act.network import best_device
+from policies.base import PolicyUnusable
+from policies.controller.features import NAME_MARK, Features, FeatureSpec
+
+
+class Encoder:
+    def __init__(self, spec: FeatureSpec, adapter: Path | None = None) -> None:
+        transformers.logging.disable_progress_bar()
+        self.spec, self.device = spec, best_device()
+        dtype = torch.bfloat16 if self.device.type == "cuda" else torch.float32  # most CPUs only emulate bfloat16
+        try:
+            self._processor = transformers.AutoProcessor.from_pretrained(spec.vlm, trust_remote_code=False)
+            self._whole: Any = transformers.AutoModelForImageTextToText.from_pretrained(
+                spec.vlm, dtype=dtype, use_safetensors=True, trust_remote_code=False
+            )
+        except (OSError, ValueError, KeyError) as error:
+            raise PolicyUnusable(f"Cannot load '{spec.vlm}' as an image-text model: {error}") from error
+        self._whole.to(self.device).eval().requires_grad_(False)
+        self._model = self._whole.base_model  # without the vocabulary head, which no feature needs
+        layers = self._whole.config.get_text_config().num_hidden_layers
+        if not -layers - 1 <= spec.layer <= layers:
+            raise PolicyUnusable(f"'{spec.vlm}' has {layers} layers, and so no hidden state {spec.layer}.")
+        self._see_one_tile()
+        self.adapted: Any = None  # a PeftModel
+        if adapter:
+            from peft import PeftModel
+
+            self.adapted = PeftModel.from_pretrained(self._whole, adapter, is_trainable=True).eval()
+
+    def add_adapter(self, rank: int) -> None:
+        """On the language model's attention. It starts as no change at all."""
+        from peft import LoraConfig, get_peft_model
+
+        decoder = {id(module) for module in self._whole.get_decoder().modules()}
+        targets = [
+            name
+            for name, module in self._whole.named_modules()
+            if id(module) in decoder and isinstance(module, torch.nn.Linear) and "attn" in name
+        ]
+        self.adapted = get_peft_model(self._whole, LoraConfig(r=rank, lora_alpha=rank, target_modules=targets)).eval()
+
+    def ask(self, frame: np.ndarray, name: str) -> Features:
+        return self.ask_all([frame], [name])[0]
+
+    def ask_all(self, frames: Sequence[np.ndarray], names: Sequence[str]) -> list[Features]:
+        with torch.no_grad():
+            features = self.features(frames, names).cpu().numpy()
+            if self.adapted is None:
+                return [Features(each) for each in features]
+            with self.adapted.disable_adapter():
+                return list(map(Features, features, self.features(frames, names).cpu().numpy()))
+
+    def features(self, frames: Sequence[np.ndarray], names: Sequence[str]) -> Tensor:
+        """(batch, width) float32, rounded to bfloat16. Gradients pass through the rounding."""
+        side, spec = (self.spec.image_size,) * 2, self.spec
+        inputs = self._processor(
+            text=[self._text(name) for name in names],
+            images=[[Image.fromarray(frame).resize(side, Image.Resampling.BICUBIC)] for frame in frames],
+            padding=True,
+            padding_side="right",  # so that no token's position depends on the rest of its batch
+            return_tensors="pt",
+        ).to(self.device, self._whole.dtype)
+        states = self._model(**inputs, output_hidden_states=True, use_cache=False).hidden_states[spec.layer].float()
+        present = inputs["attention_mask"]
+        pooled = states[torch.arange(len(states)), present.sum(1) - 1]
+        if spec.pooling == "mean":
+            pooled = (states * present[..., None]).sum(1) / present.sum(1, keepdim=True)
+        elif spec.pooling == "image":
+            of_image = states[inputs["input_ids"] == self._whole.config.image_token_id].reshape(len(states), -1)
+            pooled = torch.cat([of_image, pooled], 1)
+        return pooled.bfloat16().float()
+
+    def _text(self, name: str) -> str:
+        for special in self._processor.tokenizer.get_added_vocab():  # a name is words, and never a control token
+            name = name.replace(special, " ")
+        content = [{"type": "image"}, {"type": "text", "text": self.spec.question.replace(NAME_MARK, name)}]
+        if self._processor.chat_template is None:
+            return f"{self._processor.image_token}{content[1]['text']}"
+        return self._processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+
+    def _see_one_tile(self) -> None:
+        """Models of the Idefics3 family, such as SmolVLM, would enlarge a frame and cut it into 17 tiles."""
+        images, config, side = self._processor.image_processor, self._whole.config, self.spec.image_size
+        if hasattr(images, "max_image_size") and hasattr(config, "scale_factor"):
+            cell = config.vision_config.patch_size * config.scale_factor
+            if side % cell:
+                raise PolicyUnusable(f"For '{self.spec.vlm}' the image size must be a multiple of {cell}.")
+            images.do_image_splitting = False
+            images.size = images.max_image_size = {"longest_edge": side}
+            self._processor.image_seq_len = (side // cell) ** 2

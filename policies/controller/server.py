@@ -1,0 +1,134 @@
+"""The feature server: `python -m policies.controller.server SPEC_AS_JSON [ADAPTER]`. See docs/protocols.md."""
+
+import hashlib
+import json
+import logging
+import pkgutil
+import queue
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from http import HTTPStatus
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import waitress
+from PIL import Image
+from pydantic import BaseModel, Field, ValidationError
+
+from policies.base import PolicyUnusable
+from policies.controller.features import Features, FeatureSpec, pack_bfloat16, unpack_frame
+from policies.correction.info import identity_of
+from policies.serving.listening import LOOPBACK, has_key
+
+logger = logging.getLogger(__name__)
+
+MAX_REQUEST_BYTES, MAX_PIXELS = 16 * 2**20, 2048 * 2048
+USUAL_BATCH, USUAL_CACHE = 16, 4096
+
+Encode = Callable[[Sequence[np.ndarray], Sequence[str]], list[Features]]
+
+
+class _Question(BaseModel):
+    frame: str  # a PNG or JPEG, in base64
+    name: Annotated[str, Field(min_length=1, max_length=500)]
+
+
+class Batcher:
+    """Encodes whatever has queued up while the model was busy, so a lone client never waits for company."""
+
+    def __init__(self, encode: Encode, batch_size: int, cache_size: int) -> None:
+        self._encode, self._batch_size, self._cache_size = encode, batch_size, cache_size
+        self._cache: OrderedDict[tuple[Any, ...], Future[Features]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._waiting: queue.SimpleQueue[tuple[np.ndarray, str, Future[Features]]] = queue.SimpleQueue()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def ask(self, frame: np.ndarray, name: str) -> Features:
+        key = (hashlib.sha256(frame.tobytes()).digest(), frame.shape, name)
+        with self._lock:
+            answer = self._cache.pop(key, None)
+            if answer is None or (answer.done() and answer.exception()):
+                self._waiting.put((frame, name, answer := Future()))
+            self._cache[key] = answer
+            if len(self._cache) > self._cache_size:
+                self._cache.popitem(last=False)
+        return answer.result()
+
+    def _work(self) -> None:
+        while True:
+            batch = [self._waiting.get()]
+            while len(batch) < self._batch_size and not self._waiting.empty():
+                batch.append(self._waiting.get())
+            frames, names, answers = zip(*batch, strict=True)
+            try:
+                for answer, features in zip(answers, self._encode(frames, names), strict=True):
+                    answer.set_result(features)
+            except Exception as error:
+                logger.exception("The model failed")
+                for answer in answers:
+                    answer.set_exception(error)
+
+
+def open_server(
+    encode: Encode,
+    info: dict[str, Any],
+    host: str = LOOPBACK,
+    port: int = 0,
+    api_key: str | None = None,
+    batch_size: int = USUAL_BATCH,
+    cache_size: int = USUAL_CACHE,
+) -> Any:
+    """A waitress server. Call `run` on it."""
+    batcher = Batcher(encode, batch_size, cache_size)
+
+    def answer(request: dict[str, Any]) -> tuple[HTTPStatus, dict[str, Any]]:
+        route = request["REQUEST_METHOD"], request["PATH_INFO"]
+        if route == ("GET", "/healthz"):
+            return HTTPStatus.OK, {}
+        if not has_key(request.get("HTTP_AUTHORIZATION", ""), api_key):
+            return HTTPStatus.UNAUTHORIZED, {"error": "Send the header Authorization: Api-Key KEY."}
+        if route == ("GET", "/info"):
+            return HTTPStatus.OK, info
+        if route != ("POST", "/feat"):
+            return HTTPStatus.NOT_FOUND, {"error": "There are POST /feat, GET /info and GET /healthz."}
+        try:
+            question = _Question.model_validate_json(request["wsgi.input"].read())
+            frame = unpack_frame(question.frame, MAX_PIXELS)
+        except ValidationError as error:
+            causes = [f"{'.'.join(map(str, each['loc'])) or 'body'}: {each['msg']}" for each in error.errors()]
+            return HTTPStatus.BAD_REQUEST, {"error": "; ".join(causes)}
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            return HTTPStatus.BAD_REQUEST, {"error": f"frame: cannot read it as a PNG or JPEG in base64: {error}"}
+        features = vars(batcher.ask(frame, question.name))
+        return HTTPStatus.OK, {name: pack_bfloat16(values) for name, values in features.items() if values is not None}
+
+    def application(request: dict[str, Any], start: Callable[..., Any]) -> Iterable[bytes]:
+        status, reply = answer(request)
+        start(f"{status.value} {status.phrase}", [("Content-Type", "application/json")])
+        return [json.dumps(reply).encode()]
+
+    threads = max(4, 2 * batch_size)
+    return waitress.create_server(
+        application, host=host, port=port, threads=threads, max_request_body_size=MAX_REQUEST_BYTES
+    )
+
+
+def serve(spec: FeatureSpec, adapter: Path | None, **settings: Any) -> None:
+    """Loads the model, prints the address, and serves until interrupted."""
+    encoder = pkgutil.resolve_name("policies.controller.encoder:Encoder")(spec, adapter)
+    width = len(encoder.ask(np.zeros((spec.image_size, spec.image_size, 3), np.uint8), "nothing").feat)
+    info = spec.model_dump() | {"adapter": identity_of(adapter) if adapter else "", "width": width}
+    server = open_server(encoder.ask_all, info, **settings)
+    print(f"http://{server.effective_host}:{server.effective_port}", flush=True)
+    server.run()
+
+
+if __name__ == "__main__":
+    try:
+        serve(FeatureSpec.model_validate_json(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None)
+    except PolicyUnusable as problem:
+        sys.exit(" ".join(str(problem).split()))

@@ -1,0 +1,88 @@
+"""The flow policy under GRPO. Each denoising step becomes a Gaussian around its Euler step, and the chain is stored.
+
+Scoring a stored chain again needs no sampling, so under unchanged weights it gives the same log-probability.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jax.scipy.stats import norm
+
+from policies.checkpoint import CheckpointInfo
+from policies.flow import weights
+from policies.flow.entry import FlowConfig
+from policies.flow.layers import Prefix
+from policies.flow.matching import Network, build_network
+from policies.reinforcement.contract import Rows, StochasticChunks, Tuning
+
+_OPTIMISER = "tuning_state"
+
+
+class FlowTuner(StochasticChunks):
+    """A draw is the chain (steps + 1, horizon, size), from the noise to the chunk."""
+
+    def __init__(self, folder: Path, info: CheckpointInfo, tuning: Tuning) -> None:
+        config = FlowConfig.model_validate(info.config)
+        self._shape = (config.denoising_steps + 1, info.horizon, info.specs.action.size)
+        graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, info.transforms, seed=0)))
+        self._params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes)))
+        optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(tuning.learning_rate))
+        self._moments = optimiser.init(self._params)
+        network = partial(nnx.merge, graph)
+
+        def score(params: Any, inputs: Any, chains: jax.Array) -> jax.Array:
+            return _chain_log_probs(network(params), inputs, chains, tuning.noise)
+
+        def ascend(params: Any, moments: Any, inputs: Any, chains: jax.Array, pull: jax.Array) -> tuple[Any, Any]:
+            gradients = jax.grad(lambda at: -jnp.sum(pull * score(at, inputs, chains)))(params)
+            changes, moments = optimiser.update(gradients, moments)
+            return optax.apply_updates(params, changes), moments
+
+        self._sample = jax.jit(lambda params, inputs, noise: _sample(network(params), inputs, noise, tuning.noise))
+        self._score, self._ascend = jax.jit(score), jax.jit(ascend)
+
+    def explore(self, inputs: Rows, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        noise = random.standard_normal((len(inputs["state"]), *self._shape), np.float32)
+        chains, log_probs = jax.device_get(self._sample(self._params, inputs, noise))
+        return chains[:, -1], chains, log_probs
+
+    def log_probs(self, inputs: Rows, draws: np.ndarray) -> np.ndarray:
+        return np.asarray(self._score(self._params, inputs, draws))
+
+    def ascend(self, inputs: Rows, draws: np.ndarray, weights: np.ndarray) -> None:
+        self._params, self._moments = self._ascend(self._params, self._moments, inputs, draws, weights)
+
+    def save(self, folder: Path) -> None:
+        weights.save_tree(folder / weights.PARAMS, jax.device_get(self._params))
+        weights.save_tree(folder / _OPTIMISER, jax.device_get(self._moments))
+
+    def resume(self, folder: Path) -> None:
+        self._params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, self._params))
+        self._moments = weights.restore_tree(folder / _OPTIMISER, self._moments)
+
+
+def _euler(network: Network, prefix: Prefix, noisy: jax.Array, done: jax.Array, steps: int) -> jax.Array:
+    """noisy (batch, n, horizon, size), each after `done` (n,) steps → the means of the steps that follow."""
+    time = 1 - done / steps
+    clean = network.denoise(prefix, noisy, jnp.broadcast_to(time, noisy.shape[:2]))
+    return noisy - (noisy - clean) / time[:, None, None] / steps
+
+
+def _sample(network: Network, inputs: Any, noise: jax.Array, deviation: float) -> tuple[jax.Array, jax.Array]:
+    prefix, steps, chain = network.encode(inputs), noise.shape[1] - 1, [noise[:, :1]]
+    for done in range(steps):
+        mean = _euler(network, prefix, chain[-1], jnp.array([done]), steps)
+        chain.append(mean + deviation * noise[:, done + 1, None])
+    return jnp.concatenate(chain, 1), norm.logpdf(deviation * noise[:, 1:], 0, deviation).sum((1, 3))
+
+
+def _chain_log_probs(network: Network, inputs: Any, chains: jax.Array, deviation: float) -> jax.Array:
+    steps = chains.shape[1] - 1
+    means = _euler(network, network.encode(inputs), chains[:, :-1], jnp.arange(steps), steps)
+    return norm.logpdf(chains[:, 1:], means, deviation).sum((1, 3))

@@ -1,0 +1,142 @@
+"""Waypoints: in first person, walk up to named objects in order, and look at each. The others are distractors."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from simulators import wire
+from simulators.arena.stage import ArenaTask, mujoco
+from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
+from simulators.arm import integration_state
+from simulators.base import Scene, Transition
+from simulators.scenes import hash_of
+
+OBJECTS = ("red ball", "blue box", "green barrel", "yellow egg", "purple pill")
+TARGETS = 3
+HORIZON, CONTROL_DT = 120, 0.1
+SPEED = 2.5  # m/s
+MOST_TURN, MOST_TILT, STEEPEST = 64.0, 16.0, 60.0  # degrees: yaw and pitch in a step, and pitch in all
+REACH, GAZE = 1.6, 25.0  # met: this many metres away on the floor, and this many degrees from the centre of view
+
+_SPREAD, _SPACING, _CLEARANCE = 3.0, 2.4, 1.1  # m: from the room's centre, between objects, and from the agent
+_HEIGHTS = (0.7, 1.9)  # m, of an object's centre; the eye is at 1.2
+_HALF_VIEW = 45.0  # degrees
+_SOLID = np.array([1, 0, 0, 0, 0, 0], np.uint8)  # the geom groups that hide a target
+
+
+class Waypoints(ArenaTask):
+    name, version = WAYPOINTS, "1"
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config | {"cameras": ["front"]})
+
+    def reset(self, token: dict[str, Any]) -> Scene:
+        random, data = np.random.default_rng(token[wire.SEED]), self._data
+        mujoco.mj_resetData(self._model, data)
+        places, start = _layout(random)
+        for name, place in zip(OBJECTS, places, strict=True):
+            data.mocap_pos[self._model.body(name).mocapid] = [*place, random.uniform(*_HEIGHTS)]
+        data.qpos[:] = start
+        self._yaw, self._pitch = random.uniform(-180, 180), random.uniform(-15, 15)
+        order = random.permutation(len(OBJECTS))[:TARGETS]
+        self._targets, self._visited = [OBJECTS[place] for place in order], 0
+        self._place_head()
+        while len(self._targets) > 1 and self._target_is_met():  # no skill, so no credit
+            self._targets.pop(0)
+        specs = {
+            "cameras": self._camera_specs(),
+            "state": {"names": ["pitch"]},
+            "action": {
+                "names": ["forward", "right", "yaw", "pitch"],
+                "low": [-1.0, -1.0, -MOST_TURN, -MOST_TILT],
+                "high": [1.0, 1.0, MOST_TURN, MOST_TILT],
+            },
+            "control_dt": CONTROL_DT,
+        }
+        start_hash = hash_of(integration_state(self._model, data), order)
+        return Scene(INSTRUCTIONS[WAYPOINTS], specs, HORIZON, start_hash, self._conditions())
+
+    def step(self, action: np.ndarray) -> Transition:
+        """Turns first and then walks. Yaw is positive to the right, and pitch upwards."""
+        limits = np.array([1, 1, MOST_TURN, MOST_TILT])
+        forward, right, turn, tilt = np.clip(action, -limits, limits)
+        self._yaw, self._pitch = self._yaw - turn, np.clip(self._pitch + tilt, -STEEPEST, STEEPEST)
+        velocity = (
+            SPEED * (forward - 1j * right) / max(1, np.hypot(forward, right)) * np.exp(1j * np.radians(self._yaw))
+        )
+        self._data.ctrl = [velocity.real, velocity.imag]
+        mujoco.mj_step(self._model, self._data, round(CONTROL_DT / self._model.opt.timestep))
+        self._place_head()
+        met = self._visited < len(self._targets) and self._target_is_met()
+        self._visited += met
+        share = self._visited / len(self._targets)
+        return Transition(share == 1, reward=met / len(self._targets), score=share)
+
+    def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
+        return {
+            wire.STATE: np.array([self._pitch], np.float32),
+            wire.SIM_STATE: np.append(integration_state(self._model, self._data), self._visited),
+            **{name: self._render(name) for name in cameras},
+        }
+
+    def prompt(self) -> str:
+        return self._targets[min(self._visited, len(self._targets) - 1)]
+
+    def truth(self) -> dict[str, float]:
+        """Of the target. Its bearing and elevation are in degrees from the centre of view."""
+        x, y, z = self._to_target()
+        distance = float(np.hypot(x, y))
+        return {
+            "visible": float(self._target_is_visible()),
+            "distance": distance,
+            "bearing": float((self._yaw - np.degrees(np.arctan2(y, x)) + 180) % 360 - 180),
+            "elevation": float(np.degrees(np.arctan2(z, distance)) - self._pitch),
+        }
+
+    def expert_action(self) -> np.ndarray:
+        """Circles to the right until it sees the target, and then walks up to it. It knows no more than is in view."""
+        truth = self.truth()
+        if not truth["visible"]:
+            return np.array([0, 1, 16, np.clip(-0.25 * self._pitch, -8, 8)], np.float32)
+        walking = truth["distance"] > REACH - 0.2
+        return np.array([walking, 0, 0.3 * truth["bearing"], 0.25 * truth["elevation"]], np.float32)
+
+    def _place_head(self) -> None:
+        yaw, pitch = np.radians([self._yaw, self._pitch]) / 2
+        head = self._model.body("head").mocapid[0]
+        self._data.mocap_pos[head] = self._model.body("agent").pos + np.append(self._data.qpos, 0)
+        turned, tilted = np.array([np.cos(yaw), 0, 0, np.sin(yaw)]), np.array([np.cos(pitch), 0, -np.sin(pitch), 0])
+        mujoco.mju_mulQuat(self._data.mocap_quat[head], turned, tilted)
+        mujoco.mj_forward(self._model, self._data)
+
+    def _to_target(self) -> np.ndarray:
+        return self._data.body(self.prompt()).xpos - self._data.body("head").xpos
+
+    def _in_view(self) -> np.ndarray:
+        """The target's place: ahead, to the left, and up."""
+        return self._to_target() @ self._data.body("head").xmat.reshape(3, 3)
+
+    def _target_is_met(self) -> bool:
+        ahead, *aside = self._in_view()
+        off_centre = np.degrees(np.arctan2(np.hypot(*aside), ahead))
+        return bool(np.hypot(*self._to_target()[:2]) <= REACH and off_centre <= GAZE)
+
+    def _target_is_visible(self) -> bool:
+        """Whether its centre is within the frame, with nothing in front of it."""
+        ahead, *aside = self._in_view()
+        if np.abs(aside).max() > ahead * np.tan(np.radians(_HALF_VIEW)):
+            return False
+        hit = np.zeros(1, np.int32)
+        mujoco.mj_ray(self._model, self._data, self._data.body("head").xpos, self._to_target(), _SOLID, 1, -1, hit)
+        return bool(self._model.geom_bodyid[hit[0]] == self._model.body(self.prompt()).id)
+
+
+def _layout(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Places on the floor for the objects, and for the agent."""
+    while True:
+        places, start = random.uniform(-_SPREAD, _SPREAD, (len(OBJECTS), 2)), random.uniform(-_SPREAD, _SPREAD, 2)
+        apart = all(np.linalg.norm(a - b) >= _SPACING for a, b in combinations(places, 2))
+        if apart and np.linalg.norm(places - start, axis=1).min() >= _CLEARANCE:
+            return places, start

@@ -1,0 +1,50 @@
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from jobs import controllers
+from jobs.errors import BadParameters
+from jobs.kinds.controller_train import FeatureParams
+from jobs.models import Checkpoint
+from jobs.params import validate
+from policies.base import PolicyUnusable
+from policies.controller import server
+from policies.controller.features import KEY_VARIABLE
+from policies.controller.info import ControllerInfo
+from policies.serving.listening import LOOPBACK
+from webapp.management.arguments import key_for, port, slot_count
+
+_SETTINGS = [name for name in FeatureParams.model_fields if name != "vlm"]
+
+
+class Command(BaseCommand):
+    help = f"Serves a vision-language model's hidden state. With {KEY_VARIABLE} set, clients need that key."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("model", help="a controller's checkpoint, or a Hugging Face model by name or folder")
+        parser.add_argument("--port", type=port, default=8100, help="0 picks a free port")
+        parser.add_argument("--host", default=LOOPBACK, help=f"any other needs {KEY_VARIABLE}")
+        parser.add_argument("--batch", type=slot_count, default=server.USUAL_BATCH, help="the most frames at once")
+        for name in _SETTINGS:
+            parser.add_argument(f"--{name.replace('_', '-')}", help=FeatureParams.model_fields[name].description)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        given = {name: options[name] for name in _SETTINGS if options[name] is not None}
+        checkpoint = Checkpoint.objects.filter(name=options["model"]).first()
+        try:
+            if checkpoint is None:
+                spec, adapter = validate(FeatureParams, {"vlm": options["model"], **given}).spec(), None
+            elif not checkpoint.is_controller or given:
+                raise BadParameters({"model": "A checkpoint must be a controller, and brings its own settings."})
+            else:
+                spec = ControllerInfo.model_validate(checkpoint.info).config.features
+                adapter = controllers.adapter_of(checkpoint)
+            key = key_for(options["host"], KEY_VARIABLE)
+            server.serve(
+                spec, adapter, host=options["host"], port=options["port"], api_key=key, batch_size=options["batch"]
+            )
+        except (BadParameters, PolicyUnusable) as error:
+            raise CommandError(str(error), returncode=2) from error
+        except OSError as error:
+            raise CommandError(f"Cannot listen on {options['host']}:{options['port']}: {error}") from error
