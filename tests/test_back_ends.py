@@ -11,14 +11,19 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from episodes.keys import EpisodeKey
 from episodes.recording import Recording
 from episodes.registry import Registry
 from jobs import storage
 from jobs.errors import BadParameters
 from jobs.launching import launch
+from jobs.rollout.loop import EpisodePlan, run_episode
 from policies import checkpoint
 from policies.base import Chunks, Observation, PolicyError
 from policies.registry import BackendEntry, backends, find_preset
+from policies.reinforcement import grpo
+from policies.reinforcement.chunks import ChunkActor
+from policies.reinforcement.contract import Tuning
 from tests.helpers import rollyard, run_now
 from tests.test_policy import evaluate
 from tests.training import Observer, demonstrations, job_for
@@ -109,6 +114,56 @@ def test_resuming_gives_the_same_weights_and_fine_tuning_starts_from_them(preset
     np.testing.assert_array_equal(actions(resumed.folders[0]), actions(trained.folders[1]))
     tuned = fit(preset, recordings, tmp_path / "tuned", steps=1, init_from=trained.folders[1])
     assert tuned.metrics[1]["loss"] < trained.metrics[min(trained.metrics)]["loss"] / 2
+
+
+def explored(actor, toy, folder, index, count, steps):
+    for sample in range(count):
+        key = EpisodeKey(task="never", split="train", seed=0, index=index, sample=sample)
+        run_episode(toy, actor, EpisodePlan(key, steps), folder / f"{index}-{sample}")
+        yield Recording(folder / f"{index}-{sample}")
+
+
+def test_under_grpo_the_ratio_starts_at_one_and_only_executed_actions_are_scored(trained, toy, tmp_path):
+    actor = ChunkActor(trained.folders[1], Tuning(1e-4, 0.3))
+    (recording,) = explored(actor, toy, tmp_path, 0, 1, steps=5)
+    rows, each_action = actor.transitions(recording), recording.stream("action_log_probs")[1]
+    assert rows["old_log_prob"] == pytest.approx(
+        [each_action[0, :2].sum(), each_action[1, :2].sum(), each_action[2, 0]]
+    )
+    np.testing.assert_allclose(actor.log_probs(rows), rows["old_log_prob"], atol=2e-4)
+    before, meddled = actor.log_probs(rows), rows["draw"].copy()
+    last = meddled[:, -1] if meddled.ndim == 4 else meddled
+    last[:, 2:] += 1
+    last[2, 1] += 1
+    np.testing.assert_array_equal(actor.log_probs(rows | {"draw": meddled}), before)
+    last[1, 1] += 1
+    assert (actor.log_probs(rows | {"draw": meddled}) != before).tolist() == [False, True, False]
+
+
+def test_grpo_moves_the_actions_to_what_is_rewarded_and_resumes_exactly(
+    preset, trained, toy, batch, tmp_path, monkeypatch
+):
+    """The demonstrations move right at first. Here, moving left is paid."""
+    monkeypatch.setattr(grpo, "step_rewards", lambda recording, _: -np.float64(recording.actions[:, 0]))
+    tuning = Tuning({"tiny": 3e-4, "act": 3e-4, "linear": 3e-3}[preset], 0.5)
+    actor, objective = ChunkActor(trained.folders[1], tuning), grpo.Objective(epochs=2, batch_size=16)
+    for index in range(12):
+        group = list(explored(actor, toy, tmp_path, index, 16, steps=1))
+        grpo.update(actor, [group], objective, np.random.default_rng(0))
+    (folder := tmp_path / "tuned").mkdir()
+    actor.save(folder)
+    shutil.copy(trained.folders[1] / "checkpoint.json", folder)
+    before, after = (
+        checkpoint.load_model(each).infer(batch, [1, 2, 3], latents=False).actions[:, 0].mean(0)
+        for each in (trained.folders[1], folder)
+    )
+    assert after[0] < before[0] - 0.3
+
+    (resumed := ChunkActor(trained.folders[1], tuning)).resume(folder)
+    rows = actor.transitions(group[0])
+    for each in (actor, resumed):
+        each.ascend(rows, np.ones(1))
+    np.testing.assert_array_equal(resumed.log_probs(rows), actor.log_probs(rows))
 
 
 def test_a_checkpoint_without_its_weights_refuses_to_load(trained, tmp_path):

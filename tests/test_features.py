@@ -103,7 +103,7 @@ def test_the_server_gives_base_only_with_an_adapter(tmp_path):
             if "lora_B" in name:
                 weights.data.fill_(0.3)
         _, adapted = post(url, question)
-    assert set(plain) == {"feat"} and adapted["base"] == plain["feat"] != adapted["feat"]
+    assert "base" not in plain and adapted["base"] == plain["feat"] != adapted["feat"]
     theirs = torch.frombuffer(bytearray(base64.b64decode(adapted["feat"])), dtype=torch.bfloat16).float()
     assert theirs.tolist() == encoder.ask(FRAMES[0], "ball").feat.tolist()
 

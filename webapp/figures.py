@@ -35,8 +35,8 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
         line = {"name": run.params["name"], "colour": colour(run)}
         candidates, unit = validation.candidates(run), "iteration" if run.kind == "reinforce" else "step"
         live = live or any(each.pending for each in candidates)
-        for title, metric, points in validation.curves(candidates):
-            title += ", by iteration" * (unit == "iteration")
+        for curve, _, points in validation.curves(candidates):
+            title = curve + ", by iteration" * (unit == "iteration")
             chart = charts.setdefault(title, {"title": title, "percent": True, "xTitle": unit, "series": []})
             chart["series"].append(
                 {

@@ -72,7 +72,9 @@ class ControllerExecutor(Executor):
             for chosen in (training, held_out)
         )
         assert taught is not None
-        logger.info("Training on %s steps, with %s features of %s values", len(taught.bins), *taught.features.shape)
+        logger.info(
+            "Training on %s steps, with %s features of %s × %s values", len(taught.bins), *taught.features.shape
+        )
         settings = self._params.model_dump(include={"steps", "batch_size", "learning_rate", "seed"})
         job = CloningJob(info, taught, tested, folder=self.scratch / claim.token, **settings)
         records = OneCheckpoint(claim, ControllerInfo, self._dataset, None, job.steps, SHARES / (SHARES + 1))

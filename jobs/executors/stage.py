@@ -92,6 +92,8 @@ class PolicyStage:
         policy, layout = self.base, self._params.layout
         if isinstance(policy, ControllerPolicy):
             return policy.unusual()
+        if isinstance(policy, Teacher):
+            return {"perceive_every": self._params.perceive_every}
         if not isinstance(policy, RemotePolicy):
             return {}
         settings = self._schedule.unusual(policy.usual_execute) | self._params.unusual_correction()
@@ -117,7 +119,7 @@ class PolicyStage:
     def _connect(self) -> Policy:
         params = self._params
         if params.policy == EXPERT:
-            return Teacher(ExpertPolicy(), params.perceive_every) if params.perceive_every else ExpertPolicy()
+            return Teacher(params.perceive_every) if params.perceive_every else ExpertPolicy()
         if params.policy == ZERO:
             return ZeroPolicy()
         if self.checkpoint and self._features:

@@ -39,13 +39,16 @@ class FeatureParams(Params):
     question: Line = field(
         f"Is there a {NAME_MARK}?", title="Question", description=f"{NAME_MARK} stands for the target.", advanced=True
     )
-    layer: Annotated[int, Field(ge=-1000, le=1000), NOT_A_FLAG] = field(
-        -1, title="Layer", description="Whose hidden state is the feature. -1 is the last.", advanced=True
+    layer: Annotated[int, Field(ge=-1000, le=1000), NOT_A_FLAG] | None = field(
+        None,
+        title="Layer",
+        description="Of the hidden state. -1 is the last, and empty is 70% of the way.",
+        advanced=True,
     )
     pooling: Pooling = field(
         "image",
         title="Tokens in the feature",
-        description="The last one, the mean of all, or those of the image followed by the last.",
+        description="The last one, the mean of all, or each of the image's and the mean of the question's.",
         advanced=True,
     )
 

@@ -15,7 +15,7 @@ from policies.base import Session
 from policies.checkpoint import read_as
 from policies.controller.features import FeatureSource
 from policies.controller.info import ADAPTER, REFERENCE, ControllerInfo, read_controller, read_reference
-from policies.controller.network import ControllerNetwork
+from policies.controller.network import WIDTH, ControllerNetwork
 from policies.controller.numpy_controller import FILE
 from policies.controller.perception import STEPS_HELD
 from policies.controller.policy import BINS, HISTORY, REFERENCE_LOG_PROBS, ControllerPolicy, Playing
@@ -32,7 +32,12 @@ class ControllerActor(Actor):
         self._info, self._features = read_as(ControllerInfo, folder), features
         self._network = ControllerNetwork(read_controller(folder / FILE))
         self._reference = read_reference(folder)
-        self._optimiser = torch.optim.Adam(self._network.parameters(), tuning.learning_rate)
+        # Adam moves every weight alike, so a layer with thousands of inputs needs shorter steps.
+        groups = [
+            {"params": [weights], "lr": tuning.learning_rate * WIDTH / max(WIDTH, weights.shape[-1])}
+            for weights in self._network.parameters()
+        ]
+        self._optimiser = torch.optim.Adam(groups, tuning.learning_rate)
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         playing = Playing(reference=self._reference)
@@ -113,4 +118,4 @@ class AdaptingActor(ControllerActor):
         return [take(rows, slice(start, start + _FRAMES_AT_ONCE)) for start in starts]
 
     def _features_of(self, rows: Rows) -> Tensor:
-        return self._encoder.features(list(rows["frame"]), rows["name"].tolist()).cpu()
+        return self._encoder.features(list(rows["frame"]), rows["name"].tolist()).flatten(1).cpu()

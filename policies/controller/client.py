@@ -43,10 +43,11 @@ class FeatureClient:
             try:
                 self._check(url)
                 reply = self._fetch(f"{url}/feat", body)
-                features = Features(*(unpack_bfloat16(reply[key]) for key in ("feat", "base") if key in reply))
+                base = unpack_bfloat16(reply["base"]) if "base" in reply else None
+                features = Features(unpack_bfloat16(reply["feat"]), base, int(reply.get("tokens", 1)))
                 if not np.isfinite(features.feat).all():
                     raise ValueError("its feature holds NaN or infinity")
-            except (OSError, HTTPException, ValueError, TypeError) as error:
+            except (OSError, HTTPException, ValueError, TypeError, KeyError) as error:
                 said = error.read(500).decode(errors="replace") if isinstance(error, HTTPError) else ""
                 causes.append(f"{url}: {error} {said}".strip())
                 logger.warning("The feature server failed at %s", causes[-1])

@@ -2,39 +2,73 @@
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from policies.act.optimising import fit
 from policies.checkpoint import write_info
 from policies.controller import bins
 from policies.controller.lessons import CloningJob, Lessons
 from policies.controller.network import ControllerNetwork, fresh
-from policies.controller.numpy_controller import FILE
+from policies.controller.numpy_controller import FILE, Controller
 from policies.training import TrainingObserver
 
+RANK = 16
 _FEATURE_DROPOUT = 0.3
+# A teacher mostly repeats its last action. With its true history always at hand, the student would copy and not look.
+_HISTORY_SWAPPED = 0.9
 _VALIDATION_STEPS = 4096
+
+
+class _Student(nn.Module):
+    """Trains the first layer as a product: a projection that the image's tokens share, then a weight for each token.
+
+    What a colour looks like is thus learnt once, and not for each place. The export multiplies it out.
+    """
+
+    def __init__(self, features: np.ndarray, tables: dict[str, np.ndarray], random: np.random.Generator) -> None:
+        super().__init__()
+        _, tokens, width = features.shape
+        self._mean, self._scale = torch.tensor(features.mean(0)), torch.tensor(features.std(0)).clamp(min=1e-3)
+        self._scale[:-1] = self._scale[:-1].square().mean(0).sqrt()
+        self.of_image, self.of_question = nn.Linear(width, RANK, False), nn.Linear(width, 4 * RANK, False)
+        self.rest = ControllerNetwork(fresh((tokens + 3) * RANK, tables, random))
+
+    def forward(self, features: Tensor, history: Tensor, chosen: Tensor) -> Tensor:
+        scaled = nn.functional.dropout((features - self._mean) / self._scale, _FEATURE_DROPOUT, self.training)
+        projected = torch.cat([self.of_image(scaled[:, :-1]).flatten(1), self.of_question(scaled[:, -1])], 1)
+        return self.rest(projected, history, chosen)
+
+    def exported(self) -> Controller:
+        arrays = self.rest.exported().arrays
+        projection = torch.block_diag(*[self.of_image.weight] * (len(self._mean) - 1), self.of_question.weight)
+        of_feature, of_history = np.split(arrays["w1"], [len(projection)], 1)
+        arrays["w1"] = np.hstack([of_feature @ projection.detach().numpy(), of_history])
+        scaling = {"feature_mean": self._mean.numpy().ravel(), "feature_scale": self._scale.numpy().ravel()}
+        return Controller(arrays | scaling)
 
 
 def train(job: CloningJob, observer: TrainingObserver) -> None:
     torch.manual_seed(job.seed)
     random, taught = np.random.default_rng(job.seed), job.training
-    network = ControllerNetwork(fresh(taught.features, bins.tables(job.info.specs), random))
+    student = _Student(taught.features, bins.tables(job.info.specs), random)
 
-    def loss_of(data: Lessons, steps: np.ndarray, dropout: float = 0.0) -> torch.Tensor:
-        inputs = (data.features[data.call[steps]], data.history[steps], data.bins[steps])
-        return -network(*map(torch.tensor, inputs), dropout).mean()
+    def loss_of(data: Lessons, steps: np.ndarray, histories: np.ndarray) -> Tensor:
+        inputs = (data.features[data.call[steps]], data.history[histories], data.bins[steps])
+        return -student(*map(torch.tensor, inputs)).mean()
 
-    def next_loss() -> torch.Tensor:
-        return loss_of(taught, random.integers(len(taught.bins), size=job.batch_size), _FEATURE_DROPOUT)
+    def next_loss() -> Tensor:
+        steps, others = random.integers(len(taught.bins), size=(2, job.batch_size))
+        return loss_of(taught, steps, np.where(random.random(len(steps)) < _HISTORY_SWAPPED, others, steps))
 
     def validation_loss() -> float | None:
         if job.held_out is None:
             return None
-        return loss_of(job.held_out, np.arange(len(job.held_out.bins))[:_VALIDATION_STEPS]).item()
+        steps = np.arange(len(job.held_out.bins))[:_VALIDATION_STEPS]
+        return loss_of(job.held_out, steps, steps).item()
 
-    losses = fit(network, next_loss, validation_loss, job.steps, job.learning_rate, observer)
+    losses = fit(student, next_loss, validation_loss, job.steps, job.learning_rate, observer)
     job.folder.mkdir(parents=True)
-    network.exported().save(job.folder / FILE)
-    parameters = sum(weights.numel() for weights in network.parameters())
+    (controller := student.exported()).save(job.folder / FILE)
+    parameters = sum(weights.numel() for weights in ControllerNetwork(controller).parameters())
     write_info(job.folder, job.info.model_copy(update={"step": job.steps, "parameters": parameters, "metrics": losses}))
     observer.saved(job.folder)

@@ -30,7 +30,9 @@ class Encoder:
         self._whole.to(self.device).eval().requires_grad_(False)
         self._model = self._whole.base_model  # without the vocabulary head, which no feature needs
         layers = self._whole.config.get_text_config().num_hidden_layers
-        if not -layers - 1 <= spec.layer <= layers:
+        # The last layers serve the next word. Earlier ones hold more of the scene.
+        self._layer = round(0.7 * layers) if spec.layer is None else spec.layer
+        if not -layers - 1 <= self._layer <= layers:
             raise PolicyUnusable(f"'{spec.vlm}' has {layers} layers, and so no hidden state {spec.layer}.")
         self._see_one_tile()
         self.adapted: Any = None  # a PeftModel
@@ -40,14 +42,15 @@ class Encoder:
             self.adapted = PeftModel.from_pretrained(self._whole, adapter, is_trainable=True).eval()
 
     def add_adapter(self, rank: int) -> None:
-        """On the language model's attention. It starts as no change at all."""
+        """On the language model's attention, up to the feature's layer. It starts as no change at all."""
         from peft import LoraConfig, get_peft_model
 
-        decoder = {id(module) for module in self._whole.get_decoder().modules()}
+        layers = self._whole.get_decoder().layers
+        before = {id(module) for module in layers[: self._layer % (len(layers) + 1)].modules()}
         targets = [
             name
             for name, module in self._whole.named_modules()
-            if id(module) in decoder and isinstance(module, torch.nn.Linear) and "attn" in name
+            if id(module) in before and isinstance(module, torch.nn.Linear) and "attn" in name
         ]
         self.adapted = get_peft_model(self._whole, LoraConfig(r=rank, lora_alpha=rank, target_modules=targets)).eval()
 
@@ -58,12 +61,13 @@ class Encoder:
         with torch.no_grad():
             features = self.features(frames, names).cpu().numpy()
             if self.adapted is None:
-                return [Features(each) for each in features]
+                return [Features(each.ravel(), None, len(each)) for each in features]
             with self.adapted.disable_adapter():
-                return list(map(Features, features, self.features(frames, names).cpu().numpy()))
+                bases = self.features(frames, names).cpu().numpy()
+        return [Features(each.ravel(), base.ravel(), len(each)) for each, base in zip(features, bases, strict=True)]
 
     def features(self, frames: Sequence[np.ndarray], names: Sequence[str]) -> Tensor:
-        """(batch, width) float32, rounded to bfloat16. Gradients pass through the rounding."""
+        """(batch, tokens, width) float32, rounded to bfloat16. Gradients pass through the rounding."""
         side, spec = (self.spec.image_size,) * 2, self.spec
         inputs = self._processor(
             text=[self._text(name) for name in names],
@@ -72,15 +76,17 @@ class Encoder:
             padding_side="right",  # so that no token's position depends on the rest of its batch
             return_tensors="pt",
         ).to(self.device, self._whole.dtype)
-        states = self._model(**inputs, output_hidden_states=True, use_cache=False).hidden_states[spec.layer].float()
-        present = inputs["attention_mask"]
-        pooled = states[torch.arange(len(states)), present.sum(1) - 1]
-        if spec.pooling == "mean":
-            pooled = (states * present[..., None]).sum(1) / present.sum(1, keepdim=True)
-        elif spec.pooling == "image":
-            of_image = states[inputs["input_ids"] == self._whole.config.image_token_id].reshape(len(states), -1)
-            pooled = torch.cat([of_image, pooled], 1)
-        return pooled.bfloat16().float()
+        states = self._model(**inputs, output_hidden_states=True, use_cache=False).hidden_states[self._layer].float()
+        present = inputs["attention_mask"].bool()
+        if spec.pooling == "last":
+            vectors = states[torch.arange(len(states)), present.sum(1) - 1, None]
+        elif spec.pooling == "mean":
+            vectors = _mean(states, present)
+        else:
+            of_image = inputs["input_ids"] == self._whole.config.image_token_id
+            question = present & (of_image.cumsum(1) == of_image.sum(1, keepdim=True)) & ~of_image
+            vectors = torch.cat([states[of_image].view(len(states), -1, states.shape[2]), _mean(states, question)], 1)
+        return vectors.bfloat16().float()
 
     def _text(self, name: str) -> str:
         for special in self._processor.tokenizer.get_added_vocab():  # a name is words, and never a control token
@@ -100,3 +106,7 @@ class Encoder:
             images.do_image_splitting = False
             images.size = images.max_image_size = {"longest_edge": side}
             self._processor.image_seq_len = (side // cell) ** 2
+
+
+def _mean(states: Tensor, chosen: Tensor) -> Tensor:
+    return (states * chosen[..., None]).sum(1, keepdim=True) / chosen.sum(1)[:, None, None]

@@ -22,7 +22,7 @@ class FeatureSpec(Frozen):
     vlm: str  # a name on the Hugging Face Hub, or a folder
     image_size: int
     question: str
-    layer: int
+    layer: int | None  # None is 70% of the way through
     pooling: Pooling
 
 
@@ -32,6 +32,7 @@ class Features:
 
     feat: np.ndarray
     base: np.ndarray | None = None  # without the adapter, where there is one
+    tokens: int = 1  # the hidden states that stand side by side in it
 
 
 class FeatureSource(Protocol):

@@ -18,7 +18,7 @@ from policies.training import TrainingError
 
 @dataclass(frozen=True)
 class Lessons:
-    features: np.ndarray  # (calls, width)
+    features: np.ndarray  # (calls, tokens, width)
     call: np.ndarray  # (steps,): the feature that is held
     history: np.ndarray  # (steps, 40), of the executed actions
     bins: np.ndarray  # (steps, 3), of the teacher's clean actions
@@ -51,14 +51,12 @@ def cache_features(source: FeatureSource, recording: Recording, camera: str, fil
     if file.exists():
         return
     asked, info = set(np.flatnonzero(steps_held(recording) == 0).tolist()), recording.info
-    features = [
-        source.ask(frame, info.prompt_at(step)).feat for step, frame in recording.frames(camera) if step in asked
-    ]
+    features = [source.ask(frame, info.prompt_at(step)) for step, frame in recording.frames(camera) if step in asked]
     if len(features) != len(asked):
         raise TrainingError(f"An episode of {info.task} lacks some of the frames that its teacher marked.")
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f"{uuid.uuid4().hex}.npy")
-    np.save(partial, features)
+    np.save(partial, [each.feat.reshape(each.tokens, -1) for each in features])
     partial.replace(file)
 
 

@@ -12,10 +12,10 @@ WIDTH = 256
 _LEARNT = ("w1", "b1", "w2", "b2", "w3", "b3")
 
 
-def fresh(features: np.ndarray, tables: Mapping[str, np.ndarray], random: np.random.Generator) -> Controller:
-    """Untrained, and scaled for these features (rows, width)."""
-    arrays = {"feature_mean": features.mean(0), "feature_scale": np.maximum(features.std(0), 1e-3), **tables}
-    sizes = (features.shape[1] + 2 * HISTORY_STEPS, WIDTH, WIDTH, sum(map(len, tables.values())))
+def fresh(width: int, tables: Mapping[str, np.ndarray], random: np.random.Generator) -> Controller:
+    """Untrained, for features of this width."""
+    arrays = {"feature_mean": np.zeros(width), "feature_scale": np.ones(width), **tables}
+    sizes = (width + 2 * HISTORY_STEPS, WIDTH, WIDTH, sum(map(len, tables.values())))
     for layer in (1, 2, 3):
         arrays[f"w{layer}"] = random.uniform(-1, 1, (sizes[layer], sizes[layer - 1])) / np.sqrt(sizes[layer - 1])
         arrays[f"b{layer}"] = np.zeros(sizes[layer])
@@ -29,10 +29,10 @@ class ControllerNetwork(nn.Module):
         self.weights = nn.ParameterDict({name: torch.tensor(self._arrays[name]) for name in _LEARNT})
         self.mean, self.scale = (nn.Buffer(torch.tensor(self._arrays[f"feature_{name}"])) for name in ("mean", "scale"))
 
-    def forward(self, features: Tensor, history: Tensor, bins: Tensor, dropout: float = 0.0) -> Tensor:
+    def forward(self, features: Tensor, history: Tensor, bins: Tensor) -> Tensor:
         """(batch,): the log-probability of the bins (batch, 3)."""
         weights = self.weights
-        values = torch.cat([nn.functional.dropout((features - self.mean) / self.scale, dropout), history], 1)
+        values = torch.cat([(features - self.mean) / self.scale, history], 1)
         for layer in "12":
             values = nn.functional.linear(values, weights[f"w{layer}"], weights[f"b{layer}"]).relu()
         heads = nn.functional.linear(values, weights["w3"], weights["b3"]).split(self._bins, 1)

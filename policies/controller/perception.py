@@ -1,12 +1,12 @@
 """When the model is asked for a feature. The teacher and the controller keep the same schedule."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from episodes.keys import EpisodeKey
 from episodes.specs import Specs
-from policies.base import Decision, Observation, Policy, Session
+from policies.base import Decision, Needs, Observation, Policy, PolicyError, Session
 
 STEPS_HELD = "steps_held"  # a stream: 0 at each step on which the model is asked
 
@@ -32,23 +32,31 @@ class Perception:
 
 
 class Teacher(Policy):
-    """Plays as its inner policy does, one action at a time, and has a frame rendered wherever a student would ask."""
+    """The expert, on the student's schedule: it looks where a student would ask, and holds its action in between.
 
-    def __init__(self, inner: Policy, perceive_every: int) -> None:
-        self._inner, self._every = inner, perceive_every
-        self.privileged, self.repeatable = inner.privileged, inner.repeatable
+    So each of its actions follows from the frame that the student's feature comes from.
+    """
+
+    privileged = True
+
+    def __init__(self, perceive_every: int) -> None:
+        self._every = perceive_every
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
-        return _TeacherSession(self._inner.session(key, specs), Perception(self._every), specs.camera_names)
+        return _TeacherSession(Perception(self._every), specs.camera_names)
 
 
 class _TeacherSession(Session):
-    def __init__(self, inner: Session, perception: Perception, cameras: tuple[str, ...]) -> None:
-        self._inner, self._perception, self._cameras = inner, perception, cameras
-        self.first_needs = replace(inner.first_needs, cameras=cameras)
+    def __init__(self, perception: Perception, cameras: tuple[str, ...]) -> None:
+        self._perception, self._cameras = perception, cameras
+        self._action: np.ndarray | None = None
+        self.first_needs = Needs(cameras, expert_action=True)
 
     def act(self, observation: Observation) -> Decision:
-        held, decision = self._perception.steps_held(observation.prompt), self._inner.act(observation)
+        if not (held := self._perception.steps_held(observation.prompt)):
+            self._action = observation.expert_action
+        if self._action is None:
+            raise PolicyError("The simulator sent no expert action")
         cameras = self._cameras if self._perception.asks_next else ()
-        needs = replace(decision.needs, cameras=cameras, on_new_prompt=self._cameras)
-        return replace(decision, needs=needs, extras={**decision.extras, STEPS_HELD: np.array(held, np.int32)})
+        needs = Needs(cameras, expert_action=True, on_new_prompt=self._cameras)
+        return Decision(self._action[None], needs, extras={STEPS_HELD: np.array(held, np.int32)})

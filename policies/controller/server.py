@@ -103,8 +103,9 @@ def open_server(
             return HTTPStatus.BAD_REQUEST, {"error": "; ".join(causes)}
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             return HTTPStatus.BAD_REQUEST, {"error": f"frame: cannot read it as a PNG or JPEG in base64: {error}"}
-        features = vars(batcher.ask(frame, question.name))
-        return HTTPStatus.OK, {name: pack_bfloat16(values) for name, values in features.items() if values is not None}
+        found = batcher.ask(frame, question.name)
+        base = {} if found.base is None else {"base": pack_bfloat16(found.base)}
+        return HTTPStatus.OK, {"feat": pack_bfloat16(found.feat), **base, "tokens": found.tokens}
 
     def application(request: dict[str, Any], start: Callable[..., Any]) -> Iterable[bytes]:
         status, reply = answer(request)

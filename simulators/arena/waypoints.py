@@ -16,13 +16,15 @@ from simulators.scenes import hash_of
 OBJECTS = ("red ball", "blue box", "green barrel", "yellow egg", "purple pill")
 TARGETS = 3
 HORIZON, CONTROL_DT = 120, 0.1
-SPEED = 2.5  # m/s
+SPEED = 3.0  # m/s
 MOST_TURN, MOST_TILT, STEEPEST = 64.0, 16.0, 60.0  # degrees: yaw and pitch in a step, and pitch in all
 REACH, GAZE = 1.6, 25.0  # met: this many metres away on the floor, and this many degrees from the centre of view
 
 _SPREAD, _SPACING, _CLEARANCE = 3.0, 2.4, 1.1  # m: from the room's centre, between objects, and from the agent
 _HEIGHTS = (0.7, 1.9)  # m, of an object's centre; the eye is at 1.2
 _HALF_VIEW = 45.0  # degrees
+_FLANK = 0.3  # m from an object's centre, and well within its outline
+_TURN_GAIN, _TILT_GAIN = 0.23, 0.15  # the expert's, per step
 _SOLID = np.array([1, 0, 0, 0, 0, 0], np.uint8)  # the geom groups that hide a target
 
 
@@ -96,12 +98,15 @@ class Waypoints(ArenaTask):
         }
 
     def expert_action(self) -> np.ndarray:
-        """Circles to the right until it sees the target, and then walks up to it. It knows no more than is in view."""
+        """Circles backwards until it sees the target, and then walks up to it. It knows no more than is in view.
+
+        It steers gently enough for its action to be held for several steps.
+        """
         truth = self.truth()
         if not truth["visible"]:
-            return np.array([0, 1, 16, np.clip(-0.25 * self._pitch, -8, 8)], np.float32)
+            return np.array([-1, -1, 12, -_TILT_GAIN * self._pitch], np.float32)
         walking = truth["distance"] > REACH - 0.2
-        return np.array([walking, 0, 0.3 * truth["bearing"], 0.25 * truth["elevation"]], np.float32)
+        return np.array([walking, 0, _TURN_GAIN * truth["bearing"], _TILT_GAIN * truth["elevation"]], np.float32)
 
     def _place_head(self) -> None:
         yaw, pitch = np.radians([self._yaw, self._pitch]) / 2
@@ -114,22 +119,27 @@ class Waypoints(ArenaTask):
     def _to_target(self) -> np.ndarray:
         return self._data.body(self.prompt()).xpos - self._data.body("head").xpos
 
-    def _in_view(self) -> np.ndarray:
-        """The target's place: ahead, to the left, and up."""
-        return self._to_target() @ self._data.body("head").xmat.reshape(3, 3)
+    def _in_view(self, offset: np.ndarray) -> np.ndarray:
+        """Ahead, to the left, and up."""
+        return offset @ self._data.body("head").xmat.reshape(3, 3)
 
     def _target_is_met(self) -> bool:
-        ahead, *aside = self._in_view()
+        ahead, *aside = self._in_view(self._to_target())
         off_centre = np.degrees(np.arctan2(np.hypot(*aside), ahead))
         return bool(np.hypot(*self._to_target()[:2]) <= REACH and off_centre <= GAZE)
 
     def _target_is_visible(self) -> bool:
-        """Whether its centre is within the frame, with nothing in front of it."""
-        ahead, *aside = self._in_view()
+        """Its centre, or either flank."""
+        offset = self._to_target()
+        flank = _FLANK * np.array([-offset[1], offset[0], 0]) / np.hypot(*offset[:2])
+        return any(self._sees(offset + side * flank) for side in (0, -1, 1))
+
+    def _sees(self, offset: np.ndarray) -> bool:
+        ahead, *aside = self._in_view(offset)
         if np.abs(aside).max() > ahead * np.tan(np.radians(_HALF_VIEW)):
             return False
         hit = np.zeros(1, np.int32)
-        mujoco.mj_ray(self._model, self._data, self._data.body("head").xpos, self._to_target(), _SOLID, 1, -1, hit)
+        mujoco.mj_ray(self._model, self._data, self._data.body("head").xpos, offset, _SOLID, 1, -1, hit)
         return bool(self._model.geom_bodyid[hit[0]] == self._model.body(self.prompt()).id)
 
 

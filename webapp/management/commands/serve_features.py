@@ -27,7 +27,9 @@ class Command(BaseCommand):
         parser.add_argument("--host", default=LOOPBACK, help=f"any other needs {KEY_VARIABLE}")
         parser.add_argument("--batch", type=slot_count, default=server.USUAL_BATCH, help="the most frames at once")
         for name in _SETTINGS:
-            parser.add_argument(f"--{name.replace('_', '-')}", help=FeatureParams.model_fields[name].description)
+            parser.add_argument(
+                f"--{name.replace('_', '-')}", help=str(FeatureParams.model_fields[name].description).replace("%", "%%")
+            )
 
     def handle(self, *args: Any, **options: Any) -> None:
         given = {name: options[name] for name in _SETTINGS if options[name] is not None}
