@@ -57,12 +57,24 @@ ensure_renderer() {
   export MUJOCO_GL=$backend
 }
 
+# The lab of three hosts needs root and these. Without them its tests are skipped, and say why.
+ensure_lab_programs() {
+  export ROLLYARD_LAB_PROGRAMS=${ROLLYARD_LAB_PROGRAMS:-$VENV/seaweedfs/bin}
+  if [ "$(id -u)" != 0 ]; then return; fi
+  command -v ip >/dev/null && command -v curl >/dev/null || install_packages iproute2 curl
+  compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || install_packages postgresql
+  if ! PATH=$ROLLYARD_LAB_PROGRAMS:$PATH command -v weed >/dev/null && command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$VENV/seaweedfs" --channel conda-forge seaweedfs >&2
+  fi
+}
+
 # The tests drive a real Redis, a real browser and OpenPI's own client.
 ensure_test_tools() {
   ensure_venv requirements-dev.txt
   ensure_renderer
   command -v redis-server >/dev/null || command -v valkey-server >/dev/null || install_packages redis-server
   command -v "${CHROMIUM:-chromium}" >/dev/null || install_packages chromium
+  ensure_lab_programs
   # These pin versions that conflict with ours, and the parts that the tests use need only what is already here.
   "$VENV/bin/python" -c 'from importlib.metadata import version; version("openpi-client"), version("positronic")' \
     2>/dev/null || "$VENV/bin/python" -m pip install --quiet --no-deps openpi-client==0.1.2 positronic==0.4.1 >&2

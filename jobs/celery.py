@@ -24,7 +24,9 @@ app.conf.update(
     task_ignore_result=True,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
-    broker_transport_options={} if _on_sqlite else {"max_retries": 1, "socket_connect_timeout": 3},
+    broker_transport_options={}
+    if _on_sqlite
+    else {"max_retries": 1, "socket_connect_timeout": 3, "socket_timeout": 10, "health_check_interval": 5},
     worker_enable_remote_control=False,  # cancelling goes through the database
     worker_hijack_root_logger=False,
     worker_prefetch_multiplier=1,
@@ -34,8 +36,13 @@ app.conf.update(
     task_acks_late=_on_sqlite,
 )
 
-if _on_sqlite:
-    # Two first connections at once would both try to create the tables.
-    with FileLock(settings.ROLLYARD_HOME / "broker.lock"), app.connection_for_write() as connection:
-        connection.default_channel.queue_declare(QUEUE)
-        connection.default_channel.queue_declare(QUEUE, passive=True)
+
+def declare(queue: str) -> None:
+    """On SQLite, two first connections at once would both try to create the tables and the queue."""
+    if _on_sqlite:
+        with FileLock(settings.ROLLYARD_HOME / "broker.lock"), app.connection_for_write() as connection:
+            connection.default_channel.queue_declare(queue)
+            connection.default_channel.queue_declare(queue, passive=True)
+
+
+declare(QUEUE)

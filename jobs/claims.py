@@ -7,18 +7,20 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import F, Min, QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 
-from jobs import dispatch, lifecycle, storage
-from jobs.errors import ClaimLost, RunFailed
+from jobs import database, dispatch, lifecycle, storage
+from jobs.errors import ClaimLost, RunFailed, StorageLost
 from jobs.kinds.registry import run_kinds
 from jobs.models import LogLine, Run, WorkItem
 
 MAX_ATTEMPTS = 3
-HEARTBEAT_SECONDS = 5.0
-SILENT_AFTER = timedelta(seconds=60)
+SILENT_AFTER = timedelta(seconds=settings.SILENT_SECONDS)  # by the database's clock, since hosts' clocks differ
+HEARTBEAT_SECONDS = min(5.0, settings.SILENT_SECONDS / 6)
 
 _PENDING, _CLAIMED, _DONE = WorkItem.Status.PENDING, WorkItem.Status.CLAIMED, WorkItem.Status.DONE
 
@@ -33,7 +35,7 @@ class Claim:
         """A transaction that opens only while the claim holds. The run's row is locked throughout."""
         with transaction.atomic():
             run = Run.objects.select_for_update().filter(pk=self.item.run_id).first()
-            if run is None or not self._held().update(heartbeat_at=timezone.now()):
+            if run is None or not self._held().update(heartbeat_at=Now()):
                 raise ClaimLost(f"{self.item.key} is no longer ours")
             yield run
 
@@ -52,9 +54,11 @@ class Claim:
     @contextmanager
     def storing(self, folder: Path, name: str = "") -> Iterator[tuple[str, int]]:
         """Moves a folder under this attempt's own prefix: (path, bytes). It is removed again if the block fails."""
-        path = f"{storage.run_folder(self.item.run_id)}/{self.item.pk}-{self.token[:12]}{name}"
+        path = f"{storage.run_folder(self.item.run_id)}/{self.item.attempt_name}{name}"
         try:
             yield path, storage.put_folder(folder, path)
+        except (*database.LOST, StorageLost):
+            raise  # the commit may have succeeded, so only jobs.orphans can tell whether the files are needed
         except Exception:
             storage.delete_folder(path)
             raise
@@ -77,12 +81,12 @@ def claim_next(run_id: int, holder: str) -> Claim | None:
         now, token = timezone.now(), uuid.uuid4().hex
         item = run.items.filter(status=_PENDING).earliest("id")
         won = WorkItem.objects.filter(pk=item.pk, status=_PENDING).update(
-            status=_CLAIMED, claim=token, holder=holder, heartbeat_at=now, attempts=F("attempts") + 1
+            status=_CLAIMED, claim=token, holder=holder, heartbeat_at=Now(), attempts=F("attempts") + 1
         )
         Run.objects.filter(pk=run_id, status=Run.Status.QUEUED).update(
             status=Run.Status.RUNNING, started_at=run.started_at or now, paced_from=F("progress"), paced_since=now
         )
-        item.attempts += 1
+        item.attempts, item.claim = item.attempts + 1, token
         return Claim(item, token) if won else None
 
 
@@ -97,7 +101,7 @@ def held_by(holder: str) -> QuerySet[WorkItem]:
 
 
 def heartbeat(holder: str) -> None:
-    held_by(holder).update(heartbeat_at=timezone.now())
+    held_by(holder).update(heartbeat_at=Now())
 
 
 @transaction.atomic
@@ -127,7 +131,7 @@ def release(items: QuerySet[WorkItem], cause: str, *, count_attempt: bool = True
 
 
 def release_silent() -> None:
-    silent = WorkItem.objects.filter(status=_CLAIMED, heartbeat_at__lt=timezone.now() - SILENT_AFTER)
+    silent = WorkItem.objects.filter(status=_CLAIMED, heartbeat_at__lt=Now() - SILENT_AFTER)
     if silent.exists():
         release(silent.all(), "Its worker stopped answering.")
 
@@ -144,4 +148,6 @@ def _finish(run: Run) -> None:
     except RunFailed as error:
         lifecycle.fail(run.pk, str(error), error.result)
     else:
-        Run.objects.filter(pk=run.pk).update(status=Run.Status.SUCCEEDED, result=result, finished_at=timezone.now())
+        Run.objects.filter(pk=run.pk).update(
+            status=Run.Status.SUCCEEDED, result=result, finished_at=timezone.now(), announce_at=timezone.now()
+        )

@@ -4,7 +4,7 @@ from episodes.recording import EpisodeInfo
 from jobs.models import Episode
 from policies.serving.openpi import PREFIX_Z
 
-_COPIED = {"task", "start_hash", "score", "error", "solved_at_reset", "steps", "content_hash", "flaws", "lossy_frames"}
+_COPIED = {"task", "start_hash", "score", "solved_at_reset", "steps", "content_hash", "flaws", "lossy_frames"}
 
 
 def episode_record(info: EpisodeInfo, **fields: object) -> Episode:
@@ -13,6 +13,7 @@ def episode_record(info: EpisodeInfo, **fields: object) -> Episode:
     summary = {
         **(info.key.model_dump() if info.key else {}),
         **info.model_dump(include=_COPIED),
+        "error": info.error.replace("\0", ""),  # a peer's words, and PostgreSQL stores no NUL
         "outcome": info.outcome or "",
         "frames": max(map(len, info.frame_steps.values()), default=0),
         "cameras": cameras,

@@ -32,5 +32,9 @@ class RunFailed(RuntimeError):
         self.result = result
 
 
+class StorageLost(RuntimeError):
+    """The bucket did not do as asked. Another attempt may work."""
+
+
 class ClaimLost(RuntimeError):
     """The work item is no longer ours: the run was stopped, or another worker took over."""

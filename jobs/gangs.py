@@ -10,28 +10,18 @@ from typing import Any
 from jobs import claims, dispatch
 from jobs.claims import Claim
 from jobs.errors import RunFailed
-from jobs.models import Run, Worker, WorkItem
+from jobs.models import Run, WorkItem
 from policies.training import Cluster
 
 ASSEMBLY_SECONDS = 30.0
 _POLL_SECONDS = 0.1
 
 
-def should_pass_on(worker: Worker, run: Run) -> bool:
-    """Of a worker that already has a rank of the run: whether to leave the next one to another worker."""
-    others = Worker.online().exclude(pk=worker.pk)
-    return worker.has_accelerator or any(each.free_seats and run.pk not in each.run_ids for each in others)
-
-
-def assemble(
-    run: Run, holder: str, stopping: threading.Event, on_poll: Callable[[], None], ask_for_help: bool
-) -> Claim | None:
+def assemble(run: Run, holder: str, stopping: threading.Event, on_poll: Callable[[], None]) -> Claim | None:
     """Claims a rank and waits until all are claimed. If they are not in time, all are handed back."""
     if not (claim := claims.claim_next(run.pk, holder)):
         return None
     unclaimed = run.items.filter(status=WorkItem.Status.PENDING)
-    if ask_for_help and unclaimed.exists():
-        dispatch.send(run.pk)
     deadline = time.monotonic() + ASSEMBLY_SECONDS
     while claim.held():
         if not unclaimed.exists():

@@ -13,9 +13,11 @@ from django.db import DatabaseError, connection
 from kombu import Connection
 
 from jobs.broker import SQLITE_SCHEME, broker_url
+from jobs.errors import Refused, StorageLost
 from jobs.home import prepare
 from jobs.kinds.registry import run_kinds
 from jobs.models import Worker
+from jobs.orphans import require_own_storage
 from jobs.recipes import commands, config
 from jobs.services import python_environment, redis_program
 from policies.registry import backends
@@ -66,22 +68,26 @@ def check_database() -> str:
     try:
         prepare()
         return f"{connection.display_name}, up to date; workers online: {Worker.online().count()}"
-    except (DatabaseError, ImproperlyConfigured) as error:
+    except (DatabaseError, ImproperlyConfigured, Refused, StorageLost) as error:
         raise Unhealthy(f"{error}\nCorrect or unset DATABASE_URL, and check that ROLLYARD_HOME is writable.") from error
 
 
 def check_storage() -> str:
     root = Path(settings.MEDIA_ROOT)
     try:
+        if settings.STORAGE_IS_SHARED:
+            require_own_storage()
         root.mkdir(exist_ok=True)
         with tempfile.TemporaryFile(dir=root) as probe:
             probe.write(b"probe")
     except OSError as error:
         raise Unhealthy(f"Cannot write to {root}: {error}\nMend its permissions, or move ROLLYARD_HOME.") from error
+    except (Refused, StorageLost, DatabaseError) as error:
+        raise Unhealthy(f"{error}\nCheck ROLLYARD_STORAGE, and for a bucket the AWS_* variables.") from error
     free = shutil.disk_usage(root).free
     if free < _LEAST_FREE_BYTES:
         raise Unhealthy(f"{root} has only {free / 2**20:.0f} MB free.\nDelete old runs, or move ROLLYARD_HOME.")
-    return f"{root}, {free / 2**30:.0f} GB free"
+    return f"{settings.STORAGE_URL or root}, {free / 2**30:.0f} GB free here"
 
 
 def check_plugins() -> str:

@@ -1,4 +1,7 @@
-"""Makes ROLLYARD_HOME ready for use, whether it is empty or from an earlier release."""
+"""Makes ROLLYARD_HOME and the database ready for use, whether they are empty or from an earlier release."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django.conf import settings
 from django.core.management import call_command
@@ -7,11 +10,33 @@ from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
 from jobs.benchmarks import sync_built_ins
+from jobs.errors import Refused
+from jobs.orphans import require_own_storage
+
+_LOCK_NUMBER = int.from_bytes(b"rollyard", "big")
 
 
 def prepare() -> None:
-    with FileLock(settings.ROLLYARD_HOME / "prepare.lock"):
+    with FileLock(settings.ROLLYARD_HOME / "prepare.lock"), _alone_among_hosts():
         executor = MigrationExecutor(connection)
+        if unknown := set(executor.loader.applied_migrations) - set(executor.loader.graph.nodes):
+            newest = max(name for _, name in unknown)
+            raise Refused(f"The database is from a newer Rollyard: it has the migration {newest}. Upgrade this host.")
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False)
         sync_built_ins()
+        if settings.STORAGE_IS_SHARED:
+            require_own_storage()
+
+
+@contextmanager
+def _alone_among_hosts() -> Iterator[None]:
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [_LOCK_NUMBER])
+    try:
+        yield
+    finally:
+        connection.close()  # which frees the lock

@@ -1,8 +1,10 @@
 """Gives every kind of checkpoint a server to talk to: our own, its recipe's, or the one that it stands for."""
 
+import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 from episodes.specs import Specs
 from jobs import storage
@@ -12,6 +14,7 @@ from jobs.models import Benchmark, Checkpoint
 from jobs.recipes import commands, config
 from jobs.recipes.parameters import own_values
 from jobs.rollout.servers import ServerProcess, start_policy_server
+from jobs.shared_servers import SharedServer
 from policies.base import Planner
 from policies.checkpoint import INFO_FILE, load_model
 from policies.outside import WEIGHTS, OutsideInfo
@@ -32,13 +35,20 @@ def usual_layout(protocol: str, of_benchmark: str) -> str:
 class Hosted:
     """Starts the server at once, and lets it load in the background."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, shared_by: int | None = None) -> None:
+        """`shared_by` is a run. Its processes share a server that is large or on a GPU, and so scarce."""
         self._checkpoint, self._protocol = checkpoint, checkpoint.info.get("protocol", "openpi")
-        self._process: ServerProcess | None = None
+        self._process: ServerProcess | SharedServer | None = None
+        if checkpoint.is_server:
+            return
+        start: Callable[[], ServerProcess] = partial(start_policy_server, storage.local_path(checkpoint.path))
         if checkpoint.recipe:
-            self._process = self._start_recipe_server(OutsideInfo.model_validate(checkpoint.info))
-        elif not checkpoint.is_server:
-            self._process = start_policy_server(storage.local_path(checkpoint.path))
+            start = self._recipe_server(OutsideInfo.model_validate(checkpoint.info))
+        scarce = checkpoint.recipe or os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._process = SharedServer(f"{shared_by} {checkpoint.path}", start) if shared_by and scarce else start()
+
+    def has_died(self) -> bool:
+        return self._process is not None and self._process.has_died()
 
     @property
     def alive(self) -> bool:
@@ -60,7 +70,7 @@ class Hosted:
         if self._process is not None:
             self._process.close()
 
-    def _start_recipe_server(self, info: OutsideInfo) -> ServerProcess:
+    def _recipe_server(self, info: OutsideInfo) -> Callable[[], ServerProcess]:
         try:
             recipe = config.find(info.recipe, "serve")
         except BadParameters as error:
@@ -73,7 +83,8 @@ class Hosted:
         arguments, environment, directory = commands.invocation(
             recipe, recipe.serve.command, own_values(recipe.serving_parameters, info.config) | ours
         )
-        return ServerProcess(
+        return partial(
+            ServerProcess,
             f"{recipe.title} server",
             arguments,
             environment=environment,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from jobs.models import Run
+from jobs.models import Run, Worker
 from simulators.installation import Installation
 from simulators.registry import simulators
 
@@ -20,8 +20,8 @@ def latest_install(simulator: str) -> Run | None:
 
 
 def is_usable(simulator: str) -> bool:
-    """Here, or asked for by somebody. A worker that lacks it then installs it by itself."""
-    if of(simulator).ready:
+    """Here, on a worker, or asked for by somebody."""
+    if of(simulator).ready or any(f"the simulator {simulator}" in each.offers for each in Worker.objects.all()):
         return True
     run = latest_install(simulator)
     return run is not None and (run.active or run.status == Run.Status.SUCCEEDED)

@@ -1,17 +1,32 @@
 """Turns a request into a queued run, or refuses it whole."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from pydantic import Field
 
 from episodes.registry import UnknownName
-from jobs import dispatch, outputs
+from jobs import abilities, dispatch, outputs, reach
 from jobs.errors import BadParameters, within
 from jobs.kinds.registry import kind_of
 from jobs.models import Group, Output, Run, WorkItem
-from jobs.params import validate
+from jobs.params import NOT_A_FLAG, Params, field, validate
+
+Priority = Literal["low", "normal", "high"]
+
+
+class Placement(Params):
+    """Every kind takes these. They decide where and when a run is done, and are not among its parameters."""
+
+    priority: Priority = field("normal", title="Priority", advanced=True)
+    gpus: Annotated[int, Field(ge=1, le=64), NOT_A_FLAG] | None = field(
+        None,
+        title="GPUs",
+        description="Waits for a worker with this many. Empty takes one if there is one.",
+        advanced=True,
+    )
 
 
 @transaction.atomic
@@ -32,18 +47,25 @@ def launch(
         run_kind = kind_of(kind, values)
     except UnknownName as error:
         raise BadParameters({"kind": str(error)}) from error
+    placed = {name: value for name, value in values.items() if name in Placement.model_fields}
+    placement, values = validate(Placement, placed), {name: values[name] for name in values if name not in placed}
+    reach.check(owner, run_kind.params, values)
     plan = run_kind.plan(validate(run_kind.params, values))
     if plan.followers and group is None:
-        group = Group.objects.create(name=plan.title)
+        group = Group.objects.create(name=plan.title[:200])
     run = Run.objects.create(
         kind=kind,
-        title=plan.title,
+        title=plan.title[:400],
         params=plan.params.model_dump(mode="json"),
         inputs=[str(output) for output in plan.needs],
         owner=owner,
         group=group,
+        priority=Run.PRIORITIES[placement.priority],
+        gpus=placement.gpus or 0,
         **plan.fields,
     )
+    run.requires = abilities.required(run, list(plan.needs))
+    run.save(update_fields=["requires"])
     run.needs.set([*plan.needs, *after])
     for output_kind, name in plan.makes:
         outputs.reserve(output_kind, name, run)
@@ -51,11 +73,13 @@ def launch(
         _item(run, key, payload, plan.stages.get(key, 0)) for key, payload in plan.items.items()
     )
     for follower_kind, follower_values in plan.followers:
-        launch(follower_kind, follower_values, owner=owner, group=group, inline=inline)
+        launch(
+            follower_kind, follower_values | {"priority": placement.priority}, owner=owner, group=group, inline=inline
+        )
     if inline:
         dispatch.hold_back([run.pk])
     else:
-        transaction.on_commit(lambda: dispatch.send_due(run.pk))
+        transaction.on_commit(lambda: dispatch.send(run.pk))
     return run
 
 

@@ -26,7 +26,7 @@ def fail(run_id: int, message: str, result: dict[str, Any] | None = None) -> Non
 def stop(run_id: int, status: str, message: str = "", **fields: Any) -> bool:
     """Ends an active run, voids its claims, and ends the runs that wait on what it will now never make."""
     ended = Run.objects.filter(pk=run_id, status__in=Run.ACTIVE).update(
-        status=status, error=message, finished_at=timezone.now(), **fields
+        status=status, error=message.replace("\0", ""), finished_at=timezone.now(), announce_at=timezone.now(), **fields
     )
     if not ended:
         return False
@@ -92,9 +92,9 @@ def retry(run: Run) -> None:
     def tidy_and_send() -> None:
         for path in paths:
             storage.delete_folder(path)
-        dispatch.send_due(run.pk)
+        dispatch.send(run.pk)
 
-    transaction.on_commit(tidy_and_send)
+    transaction.on_commit(tidy_and_send, robust=True)
 
 
 def _reopen_stage(run: Run, errors: QuerySet[Episode]) -> QuerySet[Episode]:

@@ -77,6 +77,7 @@ class Run(Record):
 
     ACTIVE = (Status.QUEUED, Status.RUNNING)
     TRAINING = ("train", "correct", "reinforce")  # the kinds that have curves, and end in a checkpoint
+    PRIORITIES: ClassVar = {"low": -1, "normal": 0, "high": 1}
 
     kind = models.CharField(max_length=40)
     title = models.CharField(max_length=400)
@@ -91,7 +92,11 @@ class Run(Record):
     needs: "models.ManyToManyField[Output, Any]" = models.ManyToManyField("Output", related_name="needed_by")
     inputs = models.JSONField(default=list)  # `needs` in words, which outlive their deletion
     stopped_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="stopped")
-    dispatch_after = models.DateTimeField(default=timezone.now)  # no message is sent for it before then
+    dispatch_after = models.DateTimeField(default=timezone.now)  # no worker takes it before then
+    priority = models.SmallIntegerField(default=0)
+    gpus = models.PositiveIntegerField(default=0)  # that each process must have; 0 takes one if there is one
+    requires = models.JSONField(default=list)  # of a worker: see jobs.abilities
+    announce_at = models.DateTimeField(null=True, db_index=True)  # when its end is next due at the webhook
 
     hosts = models.PositiveIntegerField(default=1)  # above 1, its items are ranks that must all run at once
     serial = models.BooleanField(default=False)  # one process at a time works on it
@@ -120,6 +125,10 @@ class Run(Record):
     @property
     def active(self) -> bool:
         return self.status in self.ACTIVE
+
+    @property
+    def priority_name(self) -> str:
+        return next(name for name, value in self.PRIORITIES.items() if value == self.priority)
 
     @property
     def trains(self) -> bool:
@@ -187,6 +196,11 @@ class WorkItem(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+    @property
+    def attempt_name(self) -> str:
+        """Begins the name of every folder that the present attempt stores."""
+        return f"{self.pk}-{self.claim[:12]}"
 
 
 class Episode(Labelled):
@@ -359,19 +373,42 @@ class MetricPoint(models.Model):
         return f"{self.name} at step {self.step}"
 
 
+class Allowance(models.Model):
+    """Something that members may have the server or a worker open: see jobs.reach."""
+
+    class Kind(models.TextChoices):
+        PATH = "path"
+        HOST = "host"
+        MODEL = "model"
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    pattern = models.CharField(max_length=1000)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.pattern}"
+
+
 class Worker(models.Model):
-    SILENT_AFTER = timedelta(seconds=20)
+    SILENT_AFTER, FORGOTTEN_AFTER = timedelta(seconds=20), timedelta(days=30)
 
     name = models.CharField(max_length=200, unique=True)
     slots = models.PositiveIntegerField()
     renderer = models.TextField(blank=True)
     has_accelerator = models.BooleanField(default=False)
+    gpus = models.JSONField(default=list)  # see jobs.hardware
+    memory_bytes = models.BigIntegerField(default=0)
+    offers = models.JSONField(default=list)  # see jobs.abilities
+    draining = models.BooleanField(default=False)
     run_ids = models.JSONField(default=list)  # one per busy slot
     started_at = models.DateTimeField(default=timezone.now)
     seen_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def offer_names(self) -> list[str]:
+        return [each.rpartition(" ")[2] for each in self.offers if not each.startswith("a ")]
 
     @property
     def free_seats(self) -> int:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from pydantic import AfterValidator, SecretStr
 
-from jobs import outputs
+from jobs import outputs, reach
 from jobs.models import Checkpoint, Output
 from jobs.params import Line, NewName, Params, PolicyName, field, is_url, validate
 from jobs.recipes.config import find_mapping
@@ -29,7 +30,7 @@ def _fits_a_header(key: SecretStr) -> SecretStr:
 class ServerParams(Params):
     name: NewName = field(title="Name", description="Its results share a row, so give each model a name of its own.")
     url: Annotated[PolicyName, AfterValidator(_an_address)] = field(
-        title="Address", description="As the workers reach it, such as ws://gpu-1:8000."
+        title="Address", description="As the workers reach it, such as ws://gpu-1:8000.", reaches="address"
     )
     protocol: ProtocolName = field("openpi", title="Protocol")
     layout: Line | None = field(
@@ -41,7 +42,8 @@ class ServerParams(Params):
 
 
 @transaction.atomic
-def register(values: Mapping[str, Any]) -> Checkpoint:
+def register(values: Mapping[str, Any], owner: User | None = None) -> Checkpoint:
+    reach.check(owner, ServerParams, values)
     params = validate(ServerParams, values)
     mapping = find_mapping(params.layout).model_dump(mode="json") if params.layout else None
     outputs.reserve(Output.CHECKPOINT, params.name, None)

@@ -141,10 +141,21 @@ Weights = Annotated[
 
 
 def field(
-    default: Any = ..., *, title: str, description: str = "", choices: str = "", advanced: bool = False, **bounds: Any
+    default: Any = ...,
+    *,
+    title: str,
+    description: str = "",
+    choices: str = "",
+    advanced: bool = False,
+    reaches: str = "",
+    **bounds: Any,
 ) -> Any:
-    """`choices` names the records that a form suggests; `advanced` folds the field away."""
-    hints = {"x-choices": choices, "x-advanced": advanced}
+    """`choices` names the records that a form suggests; `advanced` folds it away; jobs.reach checks `reaches`."""
+    hints = {
+        "x-choices": choices,
+        "x-advanced": advanced,
+        "x-reaches": reaches or "address" * (choices in ("policy", "checkpoint")),
+    }
     extra: dict[str, Any] = {name: hint for name, hint in hints.items() if hint}
     return Field(default, title=title, description=description, json_schema_extra=extra, **bounds)
 

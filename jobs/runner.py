@@ -1,4 +1,4 @@
-"""A run's own subprocess: `python -m jobs.runner RUN HOLDER SCRATCH [--in-a-slot]`. It dies with its supervisor."""
+"""A run's own subprocess: `python -m jobs.runner RUN HOLDER SCRATCH WORKER`. It dies with its supervisor."""
 
 import logging
 import os
@@ -9,6 +9,8 @@ import threading
 from pathlib import Path
 
 import django
+
+from jobs import database
 
 
 def _die_with_supervisor(scratch: Path) -> None:
@@ -28,7 +30,10 @@ def main() -> None:
 
     from jobs.executors.base import work_through  # models can be imported only after setup
 
-    work_through(run_id, holder, scratch, in_a_slot=sys.argv[4:] == ["--in-a-slot"])
+    try:
+        work_through(run_id, holder, scratch, sys.argv[4])
+    except database.LOST as error:
+        sys.exit(f"The database did not answer: {' '.join(str(error).split())}")
 
 
 if __name__ == "__main__":

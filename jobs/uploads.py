@@ -1,5 +1,6 @@
 """Uploaded files wait in storage, where every worker can read them, until an import has succeeded."""
 
+import os
 import re
 import secrets
 import shutil
@@ -15,6 +16,8 @@ from episodes.formats.unpack import is_zip, unpack
 from jobs import storage
 from jobs.models import Run
 
+_FOLDER = "uploads"
+_UPLOAD = re.compile(rf".*?/({_FOLDER}/[0-9a-f]{{16}})/(.+)")
 _KEPT_SECONDS = 7 * 24 * 3600  # for a retry of a failed import
 
 
@@ -40,27 +43,40 @@ def unpacked(archive: Path) -> Path:
 
 
 def holds(path: str) -> bool:
-    return storage.local_path("uploads") in Path(path).parents
+    return storage.working_path(_FOLDER).resolve() in Path(os.path.realpath(path)).parents
+
+
+def publish(path: str) -> None:
+    if holds(path) and (found := _UPLOAD.fullmatch(path)):
+        storage.publish(found[1])
+
+
+def from_elsewhere(path: str) -> re.Match[str] | None:
+    """An upload's path is the web host's. Any other is the same on every host."""
+    return None if os.path.lexists(path) or path != os.path.abspath(path) else _UPLOAD.fullmatch(path)
+
+
+def on_this_host(path: str) -> str:
+    found = from_elsewhere(path)
+    return str(storage.local_path(found[1]) / found[2]) if found else path
 
 
 def discard(path: str) -> None:
     """Removes the upload that `path` lies in, if any, unless an active run reads it."""
-    if holds(path):
-        root = storage.local_path("uploads")
-        folder = root / Path(path).relative_to(root).parts[0]
+    if found := _UPLOAD.fullmatch(path):
         readers = Run.objects.filter(kind="import", status__in=Run.ACTIVE)
-        if folder.exists() and not any(folder in Path(run.params["path"]).parents for run in readers):
-            shutil.rmtree(folder)
+        if not any(f"/{found[1]}/" in run.params["path"] for run in readers):
+            storage.delete_folder(found[1])
 
 
 @contextmanager
 def _new_folder() -> Iterator[Path]:
-    root = storage.local_path("uploads")
+    root = storage.working_path(_FOLDER)
     folder = root / secrets.token_hex(8)
     folder.mkdir(parents=True)
     for old in root.iterdir():
         if old.stat().st_mtime < time.time() - _KEPT_SECONDS:
-            discard(str(old))
+            discard(str(old / "any"))
     try:
         yield folder
     except BaseException:

@@ -4,87 +4,156 @@ import logging
 import os
 import socket
 import threading
-from collections import Counter
-from glob import glob
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import psutil
 from celery import signals
-from django.db import DatabaseError, connection
+from django.db import connection
 from django.utils import timezone
 
-from jobs import claims, dispatch, gangs
-from jobs.celery import app
+from jobs import abilities, claims, database, dispatch, hardware, orphans, scheduling, storage, webhook
+from jobs.celery import QUEUE, app, declare
+from jobs.hardware import Gpu
 from jobs.models import Run, Worker
-from jobs.supervisor import supervise
+from jobs.supervisor import Slot, supervise
 from simulators import gl
 
 logger = logging.getLogger(__name__)
 
-_SWEEP_SECONDS = 1.0
-_REPORT_EVERY_SWEEPS = 5
-_PASS_ON_SECONDS = 0.2
-_NAME = f"{socket.gethostname()}:{os.getpid()}"
+_SWEEP_SECONDS, _REPORT_SECONDS, _TIDY_SECONDS = 1.0, 5.0, 3600.0
+_NUDGE_AGAIN_SECONDS = 3.0  # if the last message has not arrived by then
+_SHUN_SECONDS = 30.0  # a run whose process cannot start here is left to the others for this long
 
-_stopping = threading.Event()
-_busy: Counter[int] = Counter()  # run id → slots
-_busy_lock = threading.Lock()
+
+class _ThisWorker:
+    def __init__(self) -> None:
+        self.name = ""
+        self.stopping = threading.Event()
+        self._lock = threading.RLock()
+        self._taken: list[tuple[Run, list[Gpu]]] = []  # one for each busy slot
+        self._shunned: dict[int, float] = {}
+        self._facts: dict[str, Any] = {}
+        self._nudged_at = 0.0
+
+    @property
+    def queue(self) -> str:
+        return f"{QUEUE}.{self.name}"
+
+    def begin(self, name: str, slots: int) -> None:
+        try:
+            gl.ensure_backend()  # once, for every run that this worker starts
+            renderer = os.environ["MUJOCO_GL"]
+        except gl.NoRenderer as error:
+            logger.warning("%s", error)
+            renderer = ""
+        self.name, gpus = name, hardware.find_gpus()
+        self._facts = {
+            "slots": slots,
+            "renderer": renderer,
+            "gpus": gpus,
+            "has_accelerator": bool(gpus) or hardware.has_accelerator(),
+            "memory_bytes": psutil.virtual_memory().total,
+            "started_at": timezone.now(),
+        }
+        self.survey()
+
+    def survey(self) -> None:
+        """Simulators and recipes come and go while it runs."""
+        self._facts["offers"] = abilities.offered(self._facts["renderer"])
+        self._report()
+
+    def work(self) -> None:
+        """Fills one slot, for as long as there is a run for it."""
+        self._nudged_at = 0
+        while not self.stopping.is_set() and (taken := database.patiently(self._take)):
+            run, cards = taken
+            try:
+                self.nudge()  # so that the run spreads over the other slots
+                slot = Slot(self.name, hardware.environment_for(cards))
+                if not supervise(run.pk, stopping=self.stopping, slot=slot):
+                    self._shunned[run.pk] = time.monotonic()
+            finally:
+                with self._lock:
+                    self._taken = [each for each in self._taken if each is not taken]
+                database.patiently(self._report)
+
+    def nudge(self) -> None:
+        """Makes up for lost messages, and for those that reached a worker that could not do the run."""
+        if time.monotonic() - self._nudged_at > _NUDGE_AGAIN_SECONDS and (run := self._next()):
+            self._nudged_at = time.monotonic()
+            dispatch.send(run.pk, self.queue)
+
+    def _next(self) -> Run | None:
+        shunned = [pk for pk, since in self._shunned.copy().items() if time.monotonic() - since < _SHUN_SECONDS]
+        with self._lock:
+            me = Worker.objects.filter(name=self.name).first() or self._report()
+            me.run_ids = [run.pk for run, _ in self._taken]
+            return scheduling.next_for(me, shunned)
+
+    def _take(self) -> tuple[Run, list[Gpu]] | None:
+        with self._lock:
+            if (run := self._next()) is None:
+                return None
+            taken = run, scheduling.cards_for(Worker(**self._facts), run, self._taken)
+            self._report(run.pk)
+            self._taken.append(taken)
+            return taken
+
+    def _report(self, *joining: int) -> Worker:
+        with self._lock:
+            now = {"run_ids": sorted([*joining, *(run.pk for run, _ in self._taken)]), "seen_at": timezone.now()}
+            return Worker.objects.update_or_create(name=self.name, defaults=self._facts | now)[0]
+
+    def repeat(self, seconds: float, chore: Callable[[], object]) -> threading.Thread:
+        def loop() -> None:
+            while not self.stopping.wait(seconds):
+                try:
+                    chore()
+                except database.LOST as error:
+                    database.reconnect(error)
+                except Exception:
+                    logger.exception("A chore of the worker failed; it will be tried again")
+
+        (thread := threading.Thread(target=loop, daemon=True)).start()
+        return thread
+
+
+_worker = _ThisWorker()
 
 
 @app.task(name=dispatch.TASK_NAME)
 def supervise_run(run_id: int) -> None:
-    if _stopping.is_set() or not (run := dispatch.claimable().filter(pk=run_id).first()):
-        return
-    with _busy_lock:
-        if run.hosts > 1 and not _takes_a_rank(run):
-            return
-        _busy[run_id] += 1
+    """The message only wakes a slot. The database says which run comes first, and it may be another by now."""
     try:
-        _report()
-        supervise(run_id, stopping=_stopping, ask_for_help=True)
+        _worker.work()
     finally:
-        with _busy_lock:
-            _busy[run_id] -= 1
-        _report()
-    dispatch.send_due(limit=100)  # those that were waiting for this run
+        connection.close()
 
 
-def _takes_a_rank(run: Run) -> bool:
-    """If not, but the run is assembling, the message is passed on."""
-    if not dispatch.may_assemble(run.pk):
-        return False
-    me = Worker.objects.get(name=_NAME)
-    if (_busy[run.pk] and gangs.should_pass_on(me, run)) or (me.has_accelerator and not me.free_seats):
-        threading.Timer(_PASS_ON_SECONDS, dispatch.send, [run.pk]).start()
-        return False
-    return True
+def _tidy() -> None:
+    orphans.collect()
+    Worker.objects.filter(seen_at__lt=timezone.now() - Worker.FORGOTTEN_AFTER).delete()
+    if not Worker.objects.get(name=_worker.name).run_ids:  # a training reads its copies for days
+        storage.trim_copies()
 
 
-def _report() -> None:
-    with _busy_lock:
-        Worker.objects.filter(name=_NAME).update(run_ids=sorted(_busy.elements()), seen_at=timezone.now())
-
-
-def _has_accelerator() -> bool:
-    """By its device files, since a worker must not load JAX."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == "" or os.environ.get("JAX_PLATFORMS") == "cpu"
-    return not hidden and any(glob(pattern) for pattern in ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/accel[0-9]*"))
-
-
-def run_worker(slots: int) -> None:
+def run_worker(slots: int, name: str | None = None) -> None:
     """Works until SIGTERM or Ctrl-C, then hands its unfinished items back."""
-    try:
-        gl.ensure_backend()  # once, for every run that this worker starts
-        renderer = os.environ["MUJOCO_GL"]
-    except gl.NoRenderer as error:
-        logger.warning("%s", error)
-        renderer = ""
-    fields = {"slots": slots, "renderer": renderer, "has_accelerator": _has_accelerator(), "run_ids": []}
-    Worker.objects.update_or_create(name=_NAME, defaults=fields)
-    signals.worker_shutting_down.connect(lambda **_: _stopping.set(), weak=False)
-    sweeper = threading.Thread(target=_sweep, args=(slots,), daemon=True)
-    sweeper.start()
+    _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots)
+    declare(_worker.queue)
+    signals.worker_shutting_down.connect(lambda **_: _worker.stopping.set(), weak=False)
+    every = partial(_worker.repeat, _SWEEP_SECONDS)
+    reporter = _worker.repeat(_REPORT_SECONDS, _worker.survey)
+    for chore in (claims.release_silent, _worker.nudge, webhook.announce_due):
+        every(chore)
+    _worker.repeat(_TIDY_SECONDS, _tidy)
     try:
         app.Worker(
-            hostname=_NAME,
+            hostname=_worker.name,
+            queues=[QUEUE, _worker.queue],
             pool="threads",
             concurrency=slots,
             quiet=True,
@@ -94,24 +163,6 @@ def run_worker(slots: int) -> None:
             without_heartbeat=True,
         ).start()
     finally:
-        _stopping.set()
-        sweeper.join()
-        Worker.objects.filter(name=_NAME).delete()
-
-
-def _sweep(slots: int) -> None:
-    """Makes up for dead workers and lost messages: while a slot is idle, no claimable run stays unannounced."""
-    sweeps = 0
-    while not _stopping.wait(_SWEEP_SECONDS):
-        sweeps += 1
-        try:
-            if sweeps % _REPORT_EVERY_SWEEPS == 0:
-                _report()
-            claims.release_silent()
-            with _busy_lock:
-                idle = slots - _busy.total()
-            if idle:
-                dispatch.send_due(limit=idle)
-        except DatabaseError:
-            logger.exception("The database did not answer; trying again")
-            connection.close()
+        _worker.stopping.set()
+        reporter.join()
+        Worker.objects.filter(name=_worker.name).delete()

@@ -32,7 +32,7 @@ def waypoints(site: Site) -> dict[str, bool]:
     benchmark = "arena/waypoints"
     make(site, "collect", "tour", benchmark=benchmark, episodes=140, perceive_every=6, noise=0.05)
     make(site, "train", "walker", dataset="tour", vlm=VLM)
-    settings = {"iterations": 6, "groups": 4, "group_size": 4, "max_steps": 48, "validation_episodes": 0}
+    settings = {"iterations": 5, "groups": 4, "group_size": 4, "max_steps": 48, "validation_episodes": 0}
     make(site, "reinforce", "walker-grpo", policy="walker", benchmark=benchmark, **settings)
     cloned, misled, tuned = (
         site.launch("evaluate", policy=name, benchmark=benchmark, episodes=100, wrong_name=wrong)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from websockets.exceptions import WebSocketException
-from websockets.sync.client import connect
 
 from episodes import codec
 from episodes.specs import Specs
 from simulators import wire
+from simulators.connecting import open_env
 
 REPLY_SECONDS = 300.0
 
@@ -54,8 +54,7 @@ class EnvClient:
         """`timeout` is the seconds that any one reply may take."""
         self.url, self._timeout = url, timeout
         try:
-            opening = connect(url, max_size=None, compression=None, proxy=None, ping_interval=None)
-            self._socket = opening.__enter__()  # it outlives this call, and `close` ends it
+            self._socket = open_env(url)
         except (OSError, WebSocketException) as error:
             raise SimulatorLost(f"Cannot reach the simulator at {url}: {error}") from error
 

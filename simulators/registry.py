@@ -40,6 +40,7 @@ class SimulatorEntry:
     scenes_of: Callable[[Any], int] | None = None  # where a config has only its published scenes: how many
     one_client: bool = False  # an outside server that a second worker would disturb
     problem: Callable[[list[str], Any], str | None] | None = None  # why these tasks and this config make no benchmark
+    renders: bool = True  # whether a worker needs a working MuJoCo renderer for it
 
     def has_expert_for(self, tasks: list[str]) -> bool:
         return self.has_expert if isinstance(self.has_expert, bool) else self.has_expert.issuperset(tasks)

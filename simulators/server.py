@@ -8,14 +8,17 @@ import asyncio
 import errno
 import json
 import logging
+import os
 import pkgutil
 from collections.abc import Callable
 from contextlib import closing
+from http import HTTPStatus
 
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
 
-from episodes import codec
+from episodes import codec, keyed
 from simulators import wire
 from simulators.base import Simulator
 from simulators.referee import Referee
@@ -41,7 +44,14 @@ async def serve_simulator(build: Callable[[], Simulator], host: str, port: int) 
             except ConnectionClosed as error:
                 logger.info("A client left without closing: %s", error)
 
-    async with serve(talk, host, port, max_size=MAX_REQUEST_BYTES, compression=None, ping_interval=None) as server:
+    def admit(connection: ServerConnection, request: Request) -> Response | None:
+        if keyed.has_key("".join(request.headers.get_all(keyed.HEADER)), os.environ.get(wire.KEY_VARIABLE)):
+            return None
+        return connection.respond(HTTPStatus.UNAUTHORIZED, f"{keyed.ADVICE}\n")
+
+    async with serve(
+        talk, host, port, process_request=admit, max_size=MAX_REQUEST_BYTES, compression=None, ping_interval=None
+    ) as server:
         print(f"ws://{host}:{next(iter(server.sockets)).getsockname()[1]}", flush=True)
         await server.serve_forever()
 
@@ -61,6 +71,8 @@ def main() -> None:
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=0, help="0 picks a free port")
     args = parser.parse_args()
+    if not keyed.is_loopback(args.host) and not os.environ.get(wire.KEY_VARIABLE):
+        parser.error(f"other machines could reach {args.host}, so set {wire.KEY_VARIABLE} first")
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s env server: %(message)s")
     adapter = pkgutil.resolve_name(args.adapter)
     try:

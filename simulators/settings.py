@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -11,6 +11,11 @@ Control = Annotated[
     Literal["native", "cartesian", "cartesian_delta", "joint_pos", "joint_vel"],
     Field(title="Actions", description="The simulator's own action space, or one of the canonical arm commands."),
 ]
+
+
+def reaches(what: str) -> dict[str, Any]:
+    """For `json_schema_extra`: the field names a `path`, an `address` or a `module`, or is `code`. See jobs.reach."""
+    return {"x-reaches": what}
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:

@@ -3,6 +3,8 @@
 The base is Positronic's env-server protocol; a client that knows only that one can drive our server.
 """
 
+KEY_VARIABLE = "ROLLYARD_ENV_KEY"  # the API key that a server demands and a client sends
+
 CMD = "cmd"
 TASKS, RESET, STEP, CLOSE = "tasks", "reset", "step", "close"
 OK, ERROR = "ok", "error"

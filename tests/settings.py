@@ -12,8 +12,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.parent), s
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["ROLLYARD_HOME"] + "/jax"
 os.environ["OMP_NUM_THREADS"] = "1"  # the test processes already fill the cores
 os.environ["LP_NUM_THREADS"] = "0"
-os.environ.pop("DATABASE_URL", None)
-os.environ.pop("CELERY_BROKER_URL", None)
+for variable in ("DATABASE_URL", "CELERY_BROKER_URL", "ROLLYARD_STORAGE", "ROLLYARD_URL", "ROLLYARD_WEBHOOK_URL"):
+    os.environ.pop(variable, None)
+if server := os.environ.get("ROLLYARD_TEST_POSTGRESQL"):
+    os.environ["DATABASE_URL"] = f"{server}/test_{os.getpid()}"
 
 from webapp.settings import *  # noqa: E402, F403
 from webapp.settings import DATABASES  # noqa: E402

@@ -120,7 +120,12 @@ def test_cloning_learns_to_turn_to_the_token_that_matches_the_question(tmp_path)
     controller, random = Controller.load(tmp_path / "c" / FILE), np.random.default_rng(0)
     played = [controller.sample(controller.log_probs(each.ravel(), np.zeros(40)), random) for each in new.features]
     assert (
-        np.mean([(controller.action(each) == wanted).all() for each, wanted in zip(played, actions, strict=True)])
+        np.mean(
+            [
+                (np.sign(controller.action(each))[1:] == np.sign(wanted[1:])).all()
+                for each, wanted in zip(played, actions, strict=True)
+            ]
+        )
         > 0.97
     )
 

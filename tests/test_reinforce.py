@@ -5,10 +5,10 @@ import pytest
 from django.urls import reverse
 
 from episodes.recording import Recording
-from jobs import claims, dispatch, lifecycle, storage
+from jobs import claims, lifecycle, storage
 from jobs.errors import BadParameters
 from jobs.launching import launch
-from jobs.models import Checkpoint, Run, Worker, WorkItem
+from jobs.models import Checkpoint, Run, WorkItem
 from policies.act.network import WEIGHTS
 from tests.helpers import run_now, run_processes, wait_until, work, workers
 
@@ -96,15 +96,6 @@ def test_an_update_waits_for_all_its_episodes_also_after_a_retry(staged):
     lifecycle.retry(staged)
     assert staged.episodes.count() == 1, "an error that has been learnt past stays"
     assert set(staged.items.filter(status=WorkItem.Status.PENDING).values_list("stage", flat=True)) == {2}
-
-
-def test_it_makes_way_for_an_evaluation_that_finds_no_free_slot(staged):
-    worker = Worker.objects.create(name="busy", slots=2, run_ids=[staged.pk] * 2)
-    assert not dispatch.should_make_way(staged.pk)
-    evaluation = launch("evaluate", {"policy": "zero", "benchmark": "toy/point"})
-    assert dispatch.should_make_way(staged.pk) and not dispatch.should_make_way(evaluation.pk)
-    Worker.objects.filter(pk=worker.pk).update(slots=3)
-    assert not dispatch.should_make_way(staged.pk)
 
 
 def test_the_start_and_each_checkpoint_are_validated(records):

@@ -1,17 +1,19 @@
-"""Who gets in. Every route needs a session or an API token unless it is marked `login_not_required`."""
+"""Who gets in, and to what. Every route needs a session or an API token unless it is marked `login_not_required`."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.contrib.auth.models import User
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
-from django.core.exceptions import ValidationError
-from django.core.management import CommandError
+from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.urls import reverse
 
-from webapp.models import ApiToken
+from jobs.errors import BadParameters
+from webapp.models import ApiToken, Role
+
+View = TypeVar("View", bound=Callable[..., Any])
 
 # Plotly writes inline styles.
 _POLICY = (
@@ -33,29 +35,63 @@ def sign_in_path(user: User) -> str:
     return reverse("sign_in_by_link", args=[user.pk, SignInLinks().make_token(user)])
 
 
-def member_named(name: str) -> User:
-    """For commands: creates the member if needed, with no password."""
-    if user := User.objects.filter(username=name).first():
-        return user
-    try:
-        User._meta.get_field("username").clean(name, None)
-    except ValidationError as error:
-        raise CommandError(f"user: {' '.join(error.messages)}", returncode=2) from error
-    return User.objects.create_user(name)
+def member_named(name: str, role: str | None = None) -> User:
+    """Creates the account if needed, with no password. A new one is a member's, except for `admin`."""
+    if (user := User.objects.filter(username=name).first()) is None:
+        try:
+            User._meta.get_field("username").clean(name, None)
+        except ValidationError as error:
+            raise BadParameters({"user": " ".join(error.messages)}) from error
+        user = User.objects.create_user(name, is_superuser=name == "admin")
+    if role:
+        Role(role).give(user)
+    return user
 
 
 def member(request: HttpRequest) -> User:
     return cast(User, request.user)
 
 
+def needs(role: Role) -> Callable[[View], View]:
+    """For every method. An unmarked view can be read by a viewer, and posted to by a member."""
+
+    def mark(view: View) -> View:
+        view.least_role = role  # type: ignore[attr-defined]
+        return view
+
+    return mark
+
+
+def require(request: HttpRequest, role: Role) -> None:
+    if not (has := Role.of(member(request))).includes(role):
+        raise PermissionDenied(f"This needs the role {role}, and yours is {has}. An administrator can change that.")
+
+
+def role_context(request: HttpRequest) -> dict[str, Any]:
+    user = getattr(request, "user", None)
+    return {"role": Role.of(user) if user and user.is_authenticated else None}
+
+
 class SignInRequired(LoginRequiredMiddleware):
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        if "\0" in request.path or any("\0" in value for _, values in request.GET.lists() for value in values):
+            raise BadRequest("The address holds a NUL character.")  # which PostgreSQL cannot even compare
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             if (user := ApiToken.owner_of(token.strip())) is None:
                 return _unauthorised("This API token is not valid.")
             request.user = user
             request._dont_enforce_csrf_checks = True  # type: ignore[attr-defined]  # no browser sends it by itself
+        return None
+
+    def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *arguments: Any) -> Any:
+        if (refusal := super().process_view(request, view_func, *arguments)) is not None:
+            return refusal
+        if getattr(view_func, "login_required", True):
+            reading = request.method in ("GET", "HEAD", "OPTIONS")
+            require(request, getattr(view_func, "least_role", Role.VIEWER if reading else Role.MEMBER))
+        if not request.path.startswith("/api/") and any("\0" in "".join(values) for _, values in request.POST.lists()):
+            raise BadRequest("The form holds a NUL character.")
         return None
 
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:

@@ -8,10 +8,16 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 from django.db import DatabaseError
 
+from jobs.errors import BadParameters, Refused, StorageLost
+
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
 
   up              start web, broker and workers here
+  web             start the web process alone
   worker          start a worker
+  drain           let a worker finish, and take no more
+  allow           let members use a path, host or model
+  tidy            delete stored files that no record refers to
   launch          start a run
   link            print a sign-in link
   token           print an API token
@@ -33,6 +39,16 @@ def main() -> None:
         return
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     try:
+        _run()
+    except BadParameters as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except (Refused, StorageLost) as error:
+        raise SystemExit(str(error)) from error
+
+
+def _run() -> None:
+    try:
         django.setup()
         if sys.argv[1] not in _WITHOUT_PREPARATION:
             from jobs.home import prepare  # models can be imported only after setup
@@ -43,7 +59,9 @@ def main() -> None:
             f"Cannot use the home folder: {error}\nSet ROLLYARD_HOME to a folder that you can write."
         ) from error
     except (DatabaseError, ImproperlyConfigured) as error:
-        advice = "Correct or unset DATABASE_URL. PostgreSQL needs: pip install 'psycopg[binary]'"
+        if str(error).startswith("ROLLYARD_"):
+            raise SystemExit(str(error)) from error
+        advice = "Correct or unset DATABASE_URL."
         if not os.environ.get("DATABASE_URL"):
             advice = "It is rollyard.sqlite3 in ROLLYARD_HOME."
         raise SystemExit(f"Cannot open the database: {str(error).strip()}\n{advice}") from error

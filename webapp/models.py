@@ -1,25 +1,52 @@
-"""API tokens. Only a hash is stored, so a copy of the database lets nobody in."""
+"""Roles, API tokens and failed sign-ins."""
 
 import hashlib
 import secrets
+from datetime import timedelta
 
 from django.conf import settings
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
 from django.db import models
+from django.utils import timezone
+
+
+class Role(models.TextChoices):
+    """An administrator is Django's superuser, and a viewer is in the group of that name."""
+
+    VIEWER = "viewer"
+    MEMBER = "member"
+    ADMINISTRATOR = "administrator"
+
+    @classmethod
+    def of(cls, user: User) -> "Role":
+        if user.is_superuser:
+            return cls.ADMINISTRATOR
+        return cls.VIEWER if user.groups.filter(name=cls.VIEWER).exists() else cls.MEMBER
+
+    def includes(self, other: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(other)
+
+    def give(self, user: User) -> None:
+        user.groups.set([Group.objects.get_or_create(name=self)[0]] if self == Role.VIEWER else [])
+        user.is_superuser = self == Role.ADMINISTRATOR
+        user.save(update_fields=["is_superuser"])
 
 
 class ApiToken(models.Model):
+    """Only a hash is stored, so a copy of the database holds no token."""
+
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="api_tokens")
     digest = models.CharField(max_length=64, unique=True)
+    label = models.CharField(max_length=100, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
         return f"Token {self.pk}"
 
     @classmethod
-    def issue(cls, user: User) -> str:
+    def issue(cls, user: User, label: str = "") -> str:
         token = f"ry_{secrets.token_urlsafe(32)}"
-        cls.objects.create(user=user, digest=_digest(token))
+        cls.objects.create(user=user, digest=_digest(token), label=label[:100])
         return token
 
     @classmethod
@@ -27,5 +54,32 @@ class ApiToken(models.Model):
         return User.objects.filter(api_tokens__digest=_digest(token), is_active=True).first()
 
 
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+class SignInAttempt(models.Model):
+    """Recorded before the password is checked, so that guesses sent at once all count. A right one is deleted."""
+
+    WINDOW = timedelta(minutes=15)
+    MOST_PER_NAME, MOST_PER_ADDRESS = 10, 50
+
+    name = models.CharField(max_length=64, db_index=True)  # a digest: people type passwords there too
+    address = models.CharField(max_length=100, db_index=True)
+    at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"Sign-in attempt from {self.address}"
+
+    @classmethod
+    def begin(cls, name: str, address: str) -> "SignInAttempt | None":
+        """None if there have been too many."""
+        cls.objects.filter(at__lt=timezone.now() - cls.WINDOW).delete()
+        attempt = cls.objects.create(name=_digest(name), address=address[:100])
+        if (
+            cls.objects.filter(name=attempt.name).count() > cls.MOST_PER_NAME
+            or cls.objects.filter(address=attempt.address).count() > cls.MOST_PER_ADDRESS
+        ):
+            attempt.delete()
+            return None
+        return attempt
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

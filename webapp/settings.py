@@ -7,6 +7,7 @@ import re
 import secrets
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
@@ -30,6 +31,13 @@ def _secret_key() -> str:
         return path.read_text()
 
 
+def _matching(variable: str, pattern: str, expected: str) -> str:
+    """Empty if it is not set. The value may be a secret, so no error shows it."""
+    if (text := os.environ.get(variable, "").strip()) and not re.fullmatch(pattern, text):
+        raise ImproperlyConfigured(f"{variable} should be {expected}.")
+    return text
+
+
 def _gigabytes(variable: str, default: str) -> int:
     text = os.environ.get(variable) or default
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
@@ -39,9 +47,28 @@ def _gigabytes(variable: str, default: str) -> int:
 
 IMPORT_LIMIT_BYTES = _gigabytes("ROLLYARD_IMPORT_LIMIT_GB", "50")  # of an upload, and of what a zip unpacks to
 
-SECRET_KEY = _secret_key()
+CACHE_LIMIT_BYTES = _gigabytes("ROLLYARD_CACHE_GB", "50")  # of this host's copies from a bucket
+# Without a heartbeat for this long, a worker loses its claims.
+SILENT_SECONDS = int(_matching("ROLLYARD_SILENT_SECONDS", r"[3-9]|[1-9][0-9]{1,4}", "a whole number from 3") or 60)
+WEBHOOK_URL = _matching("ROLLYARD_WEBHOOK_URL", r"https?://\S+", "an http:// or https:// address")
+WEBHOOK_SECRET = os.environ.get("ROLLYARD_WEBHOOK_SECRET", "")
+
+SECRET_KEY = _matching("ROLLYARD_SECRET_KEY", r".{50,}", "at least 50 random characters") or _secret_key()
 DEBUG = False
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+PUBLIC_URL = _matching("ROLLYARD_URL", r"https?://[\w.-]+(:[0-9]{1,5})?/?", "like https://rollyard.example.org").rstrip(
+    "/"
+)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, [urlsplit(PUBLIC_URL).hostname])]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+BEHIND_TLS = PUBLIC_URL.startswith("https://")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = BEHIND_TLS
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = BEHIND_TLS
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 * BEHIND_TLS
+SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
+AUTH_PASSWORD_VALIDATORS: list[dict[str, Any]] = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -76,6 +103,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "webapp.access.role_context",
             ],
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
@@ -103,9 +131,21 @@ if _database_url := os.environ.get("DATABASE_URL"):
         DATABASES["default"] = dj_database_url.parse(_database_url)
     except ValueError as error:
         raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host/name") from error
+if DATABASES["default"]["ENGINE"].endswith("postgresql"):
+    DATABASES["default"]["OPTIONS"] = {
+        # A host that is cut off must neither wait for ever, nor keep a run's row locked.
+        "connect_timeout": 10,
+        "keepalives_idle": 10,
+        "tcp_user_timeout": 1000 * SILENT_SECONDS,
+        "options": f"-c tcp_keepalives_idle=5 -c tcp_keepalives_interval=2 -c tcp_user_timeout={1000 * SILENT_SECONDS}",
+        **DATABASES["default"].get("OPTIONS", {}),
+    }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-MEDIA_ROOT = ROLLYARD_HOME / "storage"
+_storage = _matching("ROLLYARD_STORAGE", r"s3://[\w.-]+(/[\w.-]+)*/?|[/~].*", "a full path, or s3://bucket/prefix")
+STORAGE_IS_SHARED = bool(_storage)
+STORAGE_URL = _storage.rstrip("/") if _storage.startswith("s3://") else ""
+MEDIA_ROOT = Path(_storage).expanduser().resolve() if _storage and not STORAGE_URL else ROLLYARD_HOME / "storage"
 MEDIA_URL = "/storage/"  # no route: files are served by views that check the sign-in
 STATIC_URL = "/static/"
 _plotly = importlib.util.find_spec("plotly")  # its wheel holds plotly.js, so no CDN is needed
@@ -119,7 +159,7 @@ LOGIN_REDIRECT_URL = "home"
 LOGOUT_REDIRECT_URL = "sign_in"
 PASSWORD_RESET_TIMEOUT = 24 * 3600  # also how long a sign-in link lasts
 # Browsers share cookies between ports, so two homes on one host need different names.
-_home_tag = hashlib.sha256(str(ROLLYARD_HOME).encode()).hexdigest()[:8]
+_home_tag = hashlib.sha256((PUBLIC_URL or str(ROLLYARD_HOME)).encode()).hexdigest()[:8]
 SESSION_COOKIE_NAME = f"rollyard_{_home_tag}"
 CSRF_COOKIE_NAME = f"rollyard_csrf_{_home_tag}"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"

@@ -2,7 +2,9 @@ from django.contrib.auth import views as auth
 from django.urls import path, register_converter
 from django.urls.converters import IntConverter
 
+from webapp.access import needs
 from webapp.api.routes import api
+from webapp.models import Role
 from webapp.views import (
     accounts,
     bulk,
@@ -17,6 +19,7 @@ from webapp.views import (
     launch,
     leaderboards,
     library,
+    people,
     problems,
     recipes,
     reports,
@@ -32,15 +35,19 @@ class IdConverter(IntConverter):
 register_converter(IdConverter, "id")
 
 handler400, handler404, handler500 = problems.bad_request, problems.not_found, problems.server_error
+handler403 = problems.forbidden
 
 urlpatterns = [
     path("", home.overview, name="home"),
     path("healthz", accounts.health, name="health"),
-    path("sign-in/", auth.LoginView.as_view(template_name="sign_in.html"), name="sign_in"),
+    path("sign-in/", accounts.SignIn.as_view(), name="sign_in"),
     path("sign-in/<id:pk>/<str:code>/", accounts.sign_in_by_link, name="sign_in_by_link"),
-    path("sign-out/", auth.LogoutView.as_view(), name="sign_out"),
+    path("sign-out/", needs(Role.VIEWER)(auth.LogoutView.as_view()), name="sign_out"),
     path("api/v1/", api.urls),
     path("workers/", home.workers, name="workers"),
+    path("workers/<id:pk>/drain/", home.drain, name="drain"),
+    path("account/", people.account, name="account"),
+    path("access/", people.access, name="access"),
     path("bulk/<str:name>/", bulk.act, name="bulk"),
     path("runs/<id:pk>/export.zip", exporting.export_download, name="export_download"),
     path("launch/", launch.pipeline, name="launch_pipeline"),
@@ -55,6 +62,7 @@ urlpatterns = [
     path("runs/<id:pk>/", runs.run_page, name="run"),
     path("runs/<id:pk>/cancel/", runs.run_action, {"action": "cancel"}, name="run_cancel"),
     path("runs/<id:pk>/retry/", runs.run_action, {"action": "retry"}, name="run_retry"),
+    path("runs/<id:pk>/priority/", runs.run_priority, name="run_priority"),
     path("runs/<id:pk>/download", files.run_download, name="run_download"),
     path("groups/<id:pk>/", runs.group_page, name="group"),
     path("groups/<id:pk>/charts", runs.group_charts, name="group_charts"),

@@ -8,16 +8,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
-from django.db import DatabaseError, connection
+from django.db import DatabaseError
 
 from episodes.recording import RecordingError
-from jobs import claims, dispatch, lifecycle
+from jobs import claims, database, dispatch, lifecycle, reach, scheduling
 from jobs.claims import Claim
-from jobs.errors import BadParameters, ClaimLost, RunFailed
+from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost
 from jobs.kinds.registry import kind_of
 from jobs.models import Run
-from jobs.rollout.loop import TimeoutTooShort
-from jobs.rollout.servers import ServerFailed
+from jobs.rollout.loop import TimeoutTooShort, is_disk_full
+from jobs.rollout.servers import ServerFailed, ServerLost
 from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
 from policies.training import HostLost, TrainingError
@@ -66,23 +66,36 @@ def add_warning(claim: Claim, message: str) -> None:
             Run.objects.filter(pk=run.pk).update(warnings=[*run.warnings, message])
 
 
-def work_through(run_id: int, holder: str, scratch: Path, *, in_a_slot: bool = False) -> None:
+def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> None:
+    """A lost database ends the process, and its supervisor hands back what it held."""
     threading.Thread(target=_beat, args=(holder,), daemon=True).start()
     executor: Executor | None = None
     try:
-        for claim in _claims(run_id, holder, in_a_slot):
+        for claim in _claims(run_id, holder, worker):
             try:
                 if executor is None:
                     run = Run.objects.get(pk=run_id)
-                    executor = pkgutil.resolve_name(kind_of(run.kind, run.params).executor)(run, scratch)
+                    kind = kind_of(run.kind, run.params)
+                    reach.check(run.owner, kind.params, run.params, only_paths=True)  # a link may have changed since
+                    executor = pkgutil.resolve_name(kind.executor)(run, scratch)
                 executor.execute(claim)
             except ClaimLost as error:
                 logger.info("Dropped the work: %s", error)
-            except (SimulatorLost, HostLost) as error:
-                claim.release(f"{error}.")
+            except database.LOST:
+                raise
+            except (SimulatorLost, HostLost, ServerLost, StorageLost) as error:
+                claim.release(f"{str(error).rstrip('.')}.")
+                if isinstance(error, ServerLost) and executor is not None:
+                    executor.close()
+                    executor = None
             except _EXPLAINED as error:
                 _fail(claim, str(error))
             except Exception as error:
+                if is_disk_full(error):
+                    _fail(
+                        claim, f"The disk is full on {holder.rpartition('/')[0]}: {error}. Free some space, then retry."
+                    )
+                    continue
                 logger.exception("The run crashed on %s", claim.item.key)
                 _fail(claim, f"{type(error).__name__}: {error}. The log has the traceback.")
     finally:
@@ -90,7 +103,7 @@ def work_through(run_id: int, holder: str, scratch: Path, *, in_a_slot: bool = F
             executor.close()
 
 
-def _claims(run_id: int, holder: str, in_a_slot: bool) -> Iterator[Claim]:
+def _claims(run_id: int, holder: str, worker: str) -> Iterator[Claim]:
     if Run.objects.filter(pk=run_id, hosts__gt=1).exists():
         yield from filter(None, [claims.claim_of(holder)])  # a process can join a cluster only once
         return
@@ -101,7 +114,7 @@ def _claims(run_id: int, holder: str, in_a_slot: bool) -> Iterator[Claim]:
             time.sleep(_STAGE_POLL_SECONDS)  # it stays warm for the next stage
         else:
             return
-        if in_a_slot and dispatch.should_make_way(run_id):
+        if worker and scheduling.should_make_way(run_id, worker):
             return
 
 
@@ -118,6 +131,5 @@ def _beat(holder: str) -> None:
         time.sleep(claims.HEARTBEAT_SECONDS)
         try:
             claims.heartbeat(holder)
-        except DatabaseError:
-            logger.exception("Could not record a heartbeat; trying again")
-            connection.close()
+        except DatabaseError as error:
+            database.reconnect(error)

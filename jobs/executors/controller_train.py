@@ -38,22 +38,26 @@ class ControllerExecutor(Executor):
         # A folder or a server may hold another model tomorrow, so their features serve only this run.
         lasting = not self._params.feature_servers and not Path(spec.vlm).is_dir()
         kind = hashlib.sha256(spec.model_dump_json().encode()).hexdigest()[:16] if lasting else f"run-{run.pk}"
-        self._cache = storage.local_path(storage.features_folder(self._dataset.pk)) / kind
+        self._cache = f"{storage.features_folder(self._dataset.pk)}/{kind}"
 
     def execute(self, claim: Claim) -> None:
         if "share" not in claim.item.payload:
             self._clone(claim)
             return
         for folder in self._source.folders[claim.item.payload["share"] :: SHARES]:
-            cache_features(self._features, Recording(folder), self._specs.camera_names[0], self._file_of(folder))
+            if not storage.local_file(path := self._path_of(folder)).exists():
+                cache_features(
+                    self._features, Recording(folder), self._specs.camera_names[0], storage.working_path(path)
+                )
+                storage.publish(path)
         with claim.committing():
             Run.objects.filter(pk=self.run.pk).update(dataset=self._dataset)
 
     def close(self) -> None:
         self._features.close()
 
-    def _file_of(self, folder: Path) -> Path:
-        return self._cache / f"{folder.parent.name}-{folder.name}.npy"
+    def _path_of(self, folder: Path) -> str:
+        return f"{self._cache}/{folder.parent.name}-{folder.name}.npy"
 
     def _clone(self, claim: Claim) -> None:
         self._features.close()
@@ -68,7 +72,9 @@ class ControllerExecutor(Executor):
             lineage={"run": self.run.pk, "params": self.run.params, "dataset_episodes": self._dataset.episode_count},
         )
         taught, tested = (
-            lessons({each.folder: self._file_of(each.folder) for each in chosen}, tables) if chosen else None
+            lessons({each.folder: storage.local_file(self._path_of(each.folder)) for each in chosen}, tables)
+            if chosen
+            else None
             for chosen in (training, held_out)
         )
         assert taught is not None

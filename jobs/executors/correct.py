@@ -74,7 +74,7 @@ class CorrectExecutor(Executor):
     ) -> dict[Path, Path]:
         """Recording → its plans. A server may serve another model tomorrow, so its plans serve only this run."""
         kind = f"run-{self.run.pk}" if parent.is_server else f"latents-{base.latent_width}"
-        folder = storage.local_path(storage.plans_folder(parent.pk)) / kind
+        folder = storage.working_path(storage.plans_folder(parent.pk)) / kind
         files = {each.folder: folder / f"{each.folder.parent.name}-{each.folder.name}.npz" for each in episodes}
         missing = [recording for recording, file in files.items() if not is_cached(file)]
         logger.info("Running %s on %s episodes; %s are cached", parent.name, len(missing), len(files) - len(missing))

@@ -31,7 +31,7 @@ class ExportExecutor(Executor):
         written, result = write_export(claim, ExportParams.model_validate(self.run.params), folder)
         with claim.storing(folder) as (path, size), claim.committing():
             stored = {
-                "path": str(storage.local_path(path) / written.relative_to(folder)),
+                "path": storage.address(str(path / written.relative_to(folder))),
                 "folder": path,
                 "bytes": size,
             }

@@ -68,13 +68,13 @@ class ImportExecutor(Executor):
 
 def _read(params: ImportParams, work: Path, warnings: Warnings) -> tuple[str, int, Imported]:
     """(format, roughly how many episodes, the episodes)."""
-    path = params.path
+    path = uploads.on_this_host(params.path)
     if not path.startswith(HUB):
         if not Path(path).exists():
             raise SourceError(f"This worker sees no {path}.")
         if is_zip(Path(path)):
-            path = str(work / "unpacked" / Path(path).name)
-            unpack(Path(params.path), Path(path), settings.IMPORT_LIMIT_BYTES)
+            archive, path = Path(path), str(work / "unpacked" / Path(path).name)
+            unpack(archive, Path(path), settings.IMPORT_LIMIT_BYTES)
     source = open_source(path, work / "downloads", warnings, params.format, params.splits)
     corrections = params.corrections
     if isinstance(source, list):

@@ -55,7 +55,7 @@ class RecipeTrainExecutor(Executor):
         assert recipe.train is not None and recipe.checkpoints is not None
         self._training, self._rules = recipe.train, recipe.checkpoints
         self._work_path = f"{storage.run_folder(run.pk)}/work"
-        self._work = storage.local_path(self._work_path)
+        self._work = storage.working_path(self._work_path)
         self._export = export_params(recipe.train.dataset, run.params) if recipe.train.dataset else None
         self._dataset = Dataset.objects.get(name=run.params["dataset"]) if self._export else None
         specs = None

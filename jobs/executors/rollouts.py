@@ -22,7 +22,8 @@ from jobs.params import EXPERT, ZERO
 from jobs.results import fingerprints
 from jobs.rollout.latency import measure_delay
 from jobs.rollout.loop import EpisodePlan, run_episode
-from policies.base import Policy
+from jobs.rollout.servers import ServerLost
+from policies.base import Policy, PolicyError, PolicyUnusable
 from policies.baselines import NoisyPolicy
 from simulators import wire
 from simulators.client import SimulatorLost
@@ -43,7 +44,7 @@ class RolloutExecutor(Executor):
         self._params, self._frame_stride, self._delay = params, frame_stride, delay
         self.benchmark = Benchmark.objects.get(runs=run)
         simulator = self.benchmark.simulator
-        self.policy_stage = PolicyStage(params, delay, simulators.get(simulator).layout)
+        self.policy_stage = PolicyStage(params, delay, simulators.get(simulator).layout, run.pk)
         self.simulator_stage = SimulatorStage(simulator, self.benchmark.config, params.simulator_timeout)
         self._introduced = False
         self._suite_conditions: dict[str, Any] = {}
@@ -74,6 +75,14 @@ class RolloutExecutor(Executor):
         )
 
     def execute(self, claim: Claim) -> None:
+        try:
+            self._execute(claim)
+        except (PolicyError, PolicyUnusable) as error:
+            if self.policy_stage.server_has_died():
+                raise ServerLost(f"The policy server died. {error}") from error
+            raise
+
+    def _execute(self, claim: Claim) -> None:
         key = EpisodeKey.model_validate(claim.item.payload)
         if not self._introduced:
             try:
@@ -84,6 +93,8 @@ class RolloutExecutor(Executor):
             self._introduced = True
         plan = self.episode_plan(key)
         info, folder = play(claim, self.simulator_stage, self.policy(), plan, self.scratch / claim.token)
+        if info.outcome == "error" and claim.item.attempts < MAX_ATTEMPTS and self.policy_stage.server_has_died():
+            raise ServerLost(f"The policy server died. {info.error}")
         if info.solved_at_reset:
             add_warning(
                 claim, f"Some {key.task} scenes start with the goal met. They count as failures for every policy."

@@ -23,7 +23,7 @@ from simulators.registry import simulators
 
 
 class SimulatorStage:
-    """Starts the env server at once, and again after `close`. A host that lacks the simulator installs it first."""
+    """Starts the env server at once, and again after `close`. An inline run installs a missing simulator first."""
 
     def __init__(self, simulator: str, config: dict[str, object], timeout: float = REPLY_SECONDS) -> None:
         installation = installations.of(simulator)
@@ -53,7 +53,8 @@ class SimulatorStage:
 class PolicyStage:
     """A checkpoint gets a policy server of its own, which is started again if it dies."""
 
-    def __init__(self, params: PlayerParams, delay: int, benchmark_layout: str) -> None:
+    def __init__(self, params: PlayerParams, delay: int, benchmark_layout: str, run_id: int | None = None) -> None:
+        self._run_id = run_id
         self._params, self._schedule, self._benchmark_layout = params, params.schedule(delay), benchmark_layout
         self._usual_layout = usual_layout(params.protocol, benchmark_layout)
         self._base: Policy | None = None
@@ -70,7 +71,7 @@ class PolicyStage:
             if self.checkpoint.is_controller:
                 self._features = controllers.features_of(self.checkpoint, params.feature_servers)
             else:
-                self._hosted = Hosted(self.served)
+                self._hosted = Hosted(self.served, self._run_id)
             self._correction = corrections.correction_of(self.checkpoint, params)
 
     @property
@@ -82,7 +83,7 @@ class PolicyStage:
         """The policy without its head, if it has one."""
         if self.served and self._hosted and self._base and not self._hosted.alive:
             self.close()
-            self._hosted = Hosted(self.served)
+            self._hosted = Hosted(self.served, self._run_id)
         self._base = self._base or self._connect()
         return self._base
 
@@ -101,15 +102,18 @@ class PolicyStage:
             settings["layout"] = layout
         return settings
 
+    def server_has_died(self) -> bool:
+        return self._hosted is not None and self._hosted.has_died()
+
     def delay_by(self, steps: int) -> None:
         self._schedule = self._params.schedule(steps)
         self._hang_up()
 
     def close(self) -> None:
+        self._hang_up()
         for server in (self._hosted, self._features):
             if server is not None:
                 server.close()
-        self._hang_up()
 
     def _hang_up(self) -> None:
         if self._base is not None:

@@ -32,6 +32,7 @@ class FeatureParams(Params):
     vlm: PathText = field(
         title="Vision-language model",
         description="A Hugging Face image-text model, by name or folder, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
+        reaches="model",
     )
     image_size: Annotated[int, Field(ge=16, le=2048), NOT_A_FLAG] = field(
         256, title="Image size", description="Pixels per side, as the model gets a frame.", advanced=True
@@ -66,8 +67,8 @@ class _Data(Params):
 
 class ControllerParams(FeatureParams, _Data):
     name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
-    steps: train.TrainingSteps = field(3000, title="Training steps")
-    batch_size: BatchSize = field(128, title="Batch size", advanced=True)
+    steps: train.TrainingSteps = field(1500, title="Training steps")
+    batch_size: BatchSize = field(64, title="Batch size", advanced=True)
     learning_rate: LearningRate = field(1e-3, title="Peak learning rate", advanced=True)
     feature_servers: FeatureServers = playing.feature_servers_field()
     seed: Seed = field(0, title="Seed", advanced=True)
@@ -95,7 +96,7 @@ def plan(params: ControllerParams) -> Plan:
 def kind(_: object) -> RunKind:
     return RunKind(
         title="Train",
-        description="Clone a teacher into a small controller that acts on a frozen vision-language model's hidden state.",
+        description="Clone a teacher into a small controller on a frozen vision-language model's hidden state.",
         params=ControllerParams,
         plan=plan,
         executor="jobs.executors.controller_train:ControllerExecutor",

@@ -2,14 +2,13 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from episodes.formats.export_layouts import Layout
 from episodes.formats.lerobot_files import HUB
-from jobs import outputs
+from jobs import outputs, uploads
 from jobs.errors import BadParameters
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Output, Run
@@ -26,6 +25,7 @@ class ImportParams(Params):
     path: PathText = field(
         title="Path or Hugging Face id",
         description="A file, folder or zip on the server, or a LeRobot dataset such as lerobot/pusht.",
+        reaches="dataset",
     )
     name: NewName | None = field(None, title="Dataset name", description="Leave empty to have one chosen.")
     format: Literal["hdf5", "rlds", "lerobot", "rollyard"] | None = field(
@@ -53,14 +53,24 @@ class ImportParams(Params):
         return self.model_dump(exclude={"path", "name", "format", "rlds_layout"}, exclude_none=True)
 
 
+def hub_id(text: str) -> str | None:
+    """None for what names a path on the server."""
+    path, hub = os.path.abspath(os.path.expanduser(text)), _HUB_ID.fullmatch(text)
+    if not hub or os.path.exists(path):
+        return None
+    return (
+        hub["id"]
+        if hub["named"] or not (os.path.isdir(os.path.dirname(path)) or text.lower().endswith(_FILE_ENDINGS))
+        else None
+    )
+
+
 def locate(text: str) -> str:
     """An absolute path that exists, or hf://owner/name."""
-    path = Path(os.path.abspath(os.path.expanduser(text)))
-    if os.path.isfile(path) or os.path.isdir(path):
-        return str(path)
-    hub = _HUB_ID.fullmatch(text)
-    if hub and (hub["named"] or not (os.path.isdir(path.parent) or text.lower().endswith(_FILE_ENDINGS))):
-        return HUB + hub["id"]
+    if name := hub_id(text):
+        return HUB + name
+    if os.path.isfile(path := os.path.abspath(os.path.expanduser(text))) or os.path.isdir(path):
+        return path
     raise BadParameters({"path": f"There is no file or folder {path} on the server."})
 
 
@@ -75,6 +85,7 @@ def plan(params: ImportParams) -> Plan:
     path = locate(params.path)
     if path.startswith(HUB) and params.format not in (None, "lerobot"):
         raise BadParameters({"format": "Only LeRobot datasets come from Hugging Face."})
+    uploads.publish(path)
     name = params.name or suggested_name(path)
     return Plan(
         title=f"Import {name}",

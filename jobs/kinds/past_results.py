@@ -14,7 +14,9 @@ from jobs.recipes import behavior_results
 
 class PastResultsParams(Params):
     results: PathText = field(
-        title="Folder", description="On the server: the evaluator's output, with json/ or metrics/, and videos/."
+        title="Folder",
+        description="On the server: the evaluator's output, with json/ or metrics/, and videos/.",
+        reaches="path",
     )
     policy: Line = field(title="Policy", description="A checkpoint, or any name for what played.", choices="checkpoint")
 

@@ -22,6 +22,7 @@ def feature_servers_field() -> Any:
         None,
         title="Feature servers",
         description="Addresses that share a controller's model, with commas between. Empty: each worker runs it.",
+        reaches="addresses",
         advanced=True,
     )
 

@@ -22,7 +22,9 @@ _LAYOUT_HELP = "What the model expects, such as libero."
 class RegisterParams(Params):
     recipe: Line = field(title="Recipe", description="The one that can serve these checkpoints.")
     path: PathText = field(
-        title="Folder", description="An experiment with all its steps, or one checkpoint, on the server."
+        title="Folder",
+        description="An experiment with all its steps, or one checkpoint, on the server.",
+        reaches="path",
     )
     name: NewName | None = field(
         None, title="Checkpoint name", description="Of the last step. Earlier ones are named like name@1000."

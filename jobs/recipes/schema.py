@@ -19,7 +19,16 @@ _FORM_FIELDS = {
     *("recipe", "name", "path", "layout", "cameras", "validate_on", "validation_episodes", "results", "label"),
     *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "rematch"),
     *("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip"),
-    *("perceive_every", "wrong_name", "record_features", "record_reference", "feature_servers", "vlm"),
+    *(
+        "perceive_every",
+        "wrong_name",
+        "record_features",
+        "record_reference",
+        "feature_servers",
+        "vlm",
+        "priority",
+        "gpus",
+    ),
 }
 
 Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]

@@ -1,6 +1,8 @@
 """The one episode loop, shared by every kind of run that rolls out."""
 
+import errno
 import logging
+import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder, write_info
 from episodes.recording import TRUTH, EpisodeInfo
+from jobs.rollout.servers import ServerFailed, ServerLost
 from policies.base import Decision, Needs, Observation, Policy, PolicyError, PolicyUnusable
 from simulators import wire
 from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, Start
@@ -41,11 +44,19 @@ class EpisodePlan:
         }
 
 
+def is_disk_full(error: BaseException | None) -> bool:
+    """Libraries wrap it in errors of their own."""
+    if error is None:
+        return False
+    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or os.strerror(errno.ENOSPC) in str(error)
+    return full or is_disk_full(error.__cause__)
+
+
 def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path) -> EpisodeInfo:
     """Plays one episode and records it in `folder`.
 
     A fault that ends only this episode gives the outcome `error`, with all that happened before it recorded.
-    SimulatorLost and PolicyUnusable say nothing about the episode, and are raised.
+    SimulatorLost, PolicyUnusable and a full disk say nothing about the episode, and are raised.
     """
     info = EpisodeInfo(task=plan.key.task, key=plan.key, reset_token=plan.token())
     try:
@@ -61,11 +72,13 @@ def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path)
     rollout = _Rollout(env, policy, plan, start, Recorder(folder, start.specs))
     try:
         last = rollout.play()
-    except (SimulatorLost, PolicyUnusable):
+    except (SimulatorLost, ServerLost, ServerFailed, PolicyUnusable):
         raise
     except (PolicyError, SimulatorError) as error:
         info.outcome, info.error = "error", str(error)
     except Exception as error:
+        if is_disk_full(error):
+            raise
         logger.exception("Episode %s of %s raised", plan.key.index, plan.key.task)
         info.outcome, info.error = "error", f"{type(error).__name__}: {error}"
     else:

@@ -4,16 +4,18 @@ import json
 import logging
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import IO, Any, cast
+from urllib.parse import urlsplit
 
 from policies.serving.listening import LOOPBACK
 
@@ -30,6 +32,21 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THRE
 
 class ServerFailed(RuntimeError):
     pass
+
+
+class ServerLost(ServerFailed):
+    """It was killed, which says nothing against another attempt."""
+
+
+def answers(url: str) -> bool:
+    """Asks over HTTP, because servers log a bare connection as an error. Any answer will do."""
+    try:
+        with closing(HTTPConnection(urlsplit(url).netloc, timeout=5)) as probe:
+            probe.request("GET", "/healthz")
+            probe.getresponse()
+    except (OSError, HTTPException):
+        return False
+    return True
 
 
 class ServerProcess:
@@ -76,6 +93,12 @@ class ServerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def has_died(self) -> bool:
+        """After a lost connection. A killed process closes its sockets a moment before it ends."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_POLL_SECONDS)
+        return not self.alive
+
     def close(self) -> None:
         self._process.kill()  # it holds nothing worth saving, and may be hung
         self._process.wait()
@@ -93,23 +116,19 @@ class ServerProcess:
         return line.strip()
 
     def _answering(self, port: int) -> str | None:
-        """Asks over HTTP, because servers log a bare connection as an error. Any answer will do."""
         if not self.alive:
             raise self._exited()
-        try:
-            with closing(HTTPConnection(LOOPBACK, port, timeout=5)) as probe:
-                probe.request("GET", "/healthz")
-                probe.getresponse()
-        except (OSError, HTTPException):
-            time.sleep(_POLL_SECONDS)
-            return None
-        return f"ws://{LOOPBACK}:{port}"
+        if answers(url := f"ws://{LOOPBACK}:{port}"):
+            return url
+        time.sleep(_POLL_SECONDS)
+        return None
 
     def _exited(self) -> ServerFailed:
         status = self._process.wait()
         self._relay.join(2)
         cause = "\n".join(self._last_lines) or "It printed nothing."
-        return ServerFailed(f"The {self._title} exited with status {status} while starting.\n{cause}")
+        kind = ServerLost if status in (-signal.SIGKILL, -signal.SIGTERM) else ServerFailed
+        return kind(f"The {self._title} exited with status {status} while starting.\n{cause}")
 
     def _relay_lines(self, pipe: IO[bytes]) -> threading.Thread:
         def relay() -> None:
@@ -130,7 +149,10 @@ class ServerProcess:
 def start_env_server(
     adapter: str, config: Mapping[str, Any], server: Sequence[str] = (sys.executable, "-m", ENV_SERVER)
 ) -> ServerProcess:
-    return ServerProcess("simulator", [*server, adapter, "--config", json.dumps(config)])
+    environment = {**_ONE_THREAD, **os.environ}
+    if "MUJOCO_EGL_DEVICE_ID" in environment:  # robosuite demands that the two agree, though they count differently
+        environment.pop("CUDA_VISIBLE_DEVICES", None)
+    return ServerProcess("simulator", [*server, adapter, "--config", json.dumps(config)], environment=environment)
 
 
 def start_policy_server(checkpoint: Path) -> ServerProcess:

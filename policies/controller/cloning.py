@@ -12,10 +12,11 @@ from policies.controller.network import ControllerNetwork, fresh
 from policies.controller.numpy_controller import FILE, Controller
 from policies.training import TrainingObserver
 
-RANK = 16
-_FEATURE_DROPOUT = 0.3
+RANK = 32
+_FEATURE_DROPOUT = 0.6
 # A teacher mostly repeats its last action. With its true history always at hand, the student would copy and not look.
 _HISTORY_SWAPPED = 0.9
+_BLUR = 0.8  # in bins: a camera action also counts for its neighbours
 _VALIDATION_STEPS = 4096
 
 
@@ -33,10 +34,10 @@ class _Student(nn.Module):
         self.of_image, self.of_question = nn.Linear(width, RANK, False), nn.Linear(width, 4 * RANK, False)
         self.rest = ControllerNetwork(fresh((tokens + 3) * RANK, tables, random))
 
-    def forward(self, features: Tensor, history: Tensor, chosen: Tensor) -> Tensor:
+    def forward(self, features: Tensor, history: Tensor) -> list[Tensor]:
         scaled = nn.functional.dropout((features - self._mean) / self._scale, _FEATURE_DROPOUT, self.training)
         projected = torch.cat([self.of_image(scaled[:, :-1]).flatten(1), self.of_question(scaled[:, -1])], 1)
-        return self.rest(projected, history, chosen)
+        return self.rest.heads(projected, history)
 
     def exported(self) -> Controller:
         arrays = self.rest.exported().arrays
@@ -47,24 +48,37 @@ class _Student(nn.Module):
         return Controller(arrays | scaling)
 
 
+def _batch(data: Lessons, steps: np.ndarray, histories: np.ndarray, tables: dict[str, np.ndarray]) -> list[Tensor]:
+    """Features, histories, and for each head the share that each of its bins should get."""
+    batch = [torch.tensor(data.features[data.call[steps]]), torch.tensor(data.history[histories])]
+    for chosen, (head, table) in zip(data.bins[steps].T, tables.items(), strict=True):
+        apart = torch.arange(len(table)) - torch.tensor(chosen[:, None])
+        batch.append((apart == 0).float() if head == "move" else (-((apart / _BLUR) ** 2) / 2).softmax(1))
+    return batch
+
+
 def train(job: CloningJob, observer: TrainingObserver) -> None:
     torch.manual_seed(job.seed)
     random, taught = np.random.default_rng(job.seed), job.training
-    student = _Student(taught.features, bins.tables(job.info.specs), random)
+    student = _Student(taught.features, tables := bins.tables(job.info.specs), random)
 
-    def loss_of(data: Lessons, steps: np.ndarray, histories: np.ndarray) -> Tensor:
-        inputs = (data.features[data.call[steps]], data.history[histories], data.bins[steps])
-        return -student(*map(torch.tensor, inputs)).mean()
+    def loss_of(features: Tensor, history: Tensor, *wanted: Tensor) -> Tensor:
+        return (
+            -torch.cat([head * shares for head, shares in zip(student(features, history), wanted, strict=True)], 1)
+            .sum(1)
+            .mean()
+        )
 
     def next_loss() -> Tensor:
         steps, others = random.integers(len(taught.bins), size=(2, job.batch_size))
-        return loss_of(taught, steps, np.where(random.random(len(steps)) < _HISTORY_SWAPPED, others, steps))
+        histories = np.where(random.random(len(steps)) < _HISTORY_SWAPPED, others, steps)
+        return loss_of(*_batch(taught, steps, histories, tables))
 
     def validation_loss() -> float | None:
         if job.held_out is None:
             return None
         steps = np.arange(len(job.held_out.bins))[:_VALIDATION_STEPS]
-        return loss_of(job.held_out, steps, steps).item()
+        return loss_of(*_batch(job.held_out, steps, steps, tables)).item()
 
     losses = fit(student, next_loss, validation_loss, job.steps, job.learning_rate, observer)
     job.folder.mkdir(parents=True)

@@ -47,9 +47,7 @@ def perceive_every(recordings: Sequence[Recording]) -> int:
 
 
 def cache_features(source: FeatureSource, recording: Recording, camera: str, file: Path) -> None:
-    """The file appears whole or not at all. One that exists is kept."""
-    if file.exists():
-        return
+    """The file appears whole or not at all."""
     asked, info = set(np.flatnonzero(steps_held(recording) == 0).tolist()), recording.info
     features = [source.ask(frame, info.prompt_at(step)) for step, frame in recording.frames(camera) if step in asked]
     if len(features) != len(asked):

@@ -31,13 +31,17 @@ class ControllerNetwork(nn.Module):
 
     def forward(self, features: Tensor, history: Tensor, bins: Tensor) -> Tensor:
         """(batch,): the log-probability of the bins (batch, 3)."""
+        chosen = [head.gather(1, bins[:, place, None]) for place, head in enumerate(self.heads(features, history))]
+        return torch.cat(chosen, 1).sum(1)
+
+    def heads(self, features: Tensor, history: Tensor) -> list[Tensor]:
+        """The log-probabilities of each head's bins."""
         weights = self.weights
         values = torch.cat([(features - self.mean) / self.scale, history], 1)
         for layer in "12":
             values = nn.functional.linear(values, weights[f"w{layer}"], weights[f"b{layer}"]).relu()
         heads = nn.functional.linear(values, weights["w3"], weights["b3"]).split(self._bins, 1)
-        chosen = [head.log_softmax(1).gather(1, bins[:, place, None]) for place, head in enumerate(heads)]
-        return torch.cat(chosen, 1).sum(1)
+        return [head.log_softmax(1) for head in heads]
 
     def load(self, controller: Controller) -> None:
         self.weights.load_state_dict({name: torch.tensor(controller.arrays[name]) for name in _LEARNT})

@@ -19,10 +19,11 @@ import waitress
 from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
+from episodes import keyed
 from policies.base import PolicyUnusable
 from policies.controller.features import Features, FeatureSpec, pack_bfloat16, unpack_frame
 from policies.correction.info import identity_of
-from policies.serving.listening import LOOPBACK, has_key
+from policies.serving.listening import LOOPBACK
 
 logger = logging.getLogger(__name__)
 
@@ -89,8 +90,8 @@ def open_server(
         route = request["REQUEST_METHOD"], request["PATH_INFO"]
         if route == ("GET", "/healthz"):
             return HTTPStatus.OK, {}
-        if not has_key(request.get("HTTP_AUTHORIZATION", ""), api_key):
-            return HTTPStatus.UNAUTHORIZED, {"error": "Send the header Authorization: Api-Key KEY."}
+        if not keyed.has_key(request.get("HTTP_AUTHORIZATION", ""), api_key):
+            return HTTPStatus.UNAUTHORIZED, {"error": keyed.ADVICE}
         if route == ("GET", "/info"):
             return HTTPStatus.OK, info
         if route != ("POST", "/feat"):

@@ -1,4 +1,4 @@
-"""The flow policy under GRPO. Each denoising step becomes a Gaussian around its Euler step, and the chain is stored.
+"""The flow policy under GRPO. As in Flow-SDE, each denoising step becomes a Gaussian, and the chain is stored.
 
 Scoring a stored chain again needs no sampling, so under unchanged weights it gives the same log-probability.
 """
@@ -67,22 +67,32 @@ class FlowTuner(StochasticChunks):
         self._moments = weights.restore_tree(folder / _OPTIMISER, self._moments)
 
 
-def _euler(network: Network, prefix: Prefix, noisy: jax.Array, done: jax.Array, steps: int) -> jax.Array:
-    """noisy (batch, n, horizon, size), each after `done` (n,) steps → the means of the steps that follow."""
+def _step(
+    network: Network, prefix: Prefix, noisy: jax.Array, done: jax.Array, steps: int, last_deviation: float
+) -> tuple[jax.Array, jax.Array]:
+    """noisy (batch, n, horizon, size), each after `done` (n,) steps → mean and deviation of the steps that follow.
+
+    The diffusion σ² ∝ t / (1 − t) comes with the drift that keeps the flow's own distribution at every time.
+    """
     time = 1 - done / steps
     clean = network.denoise(prefix, noisy, jnp.broadcast_to(time, noisy.shape[:2]))
-    return noisy - (noisy - clean) / time[:, None, None] / steps
+    time = time[:, None, None]
+    velocity = (noisy - clean) / time
+    variance = last_deviation**2 * max(steps - 1, 1) * time / jnp.maximum(1 - time, 1 / steps)  # σ² × the step
+    mean = noisy - velocity / steps - variance * (noisy + (1 - time) * velocity) / (2 * time)
+    return mean, jnp.sqrt(variance)
 
 
-def _sample(network: Network, inputs: Any, noise: jax.Array, deviation: float) -> tuple[jax.Array, jax.Array]:
-    prefix, steps, chain = network.encode(inputs), noise.shape[1] - 1, [noise[:, :1]]
+def _sample(network: Network, inputs: Any, noise: jax.Array, last_deviation: float) -> tuple[jax.Array, jax.Array]:
+    prefix, steps, chain, log_probs = network.encode(inputs), noise.shape[1] - 1, [noise[:, :1]], []
     for done in range(steps):
-        mean = _euler(network, prefix, chain[-1], jnp.array([done]), steps)
+        mean, deviation = _step(network, prefix, chain[-1], jnp.array([done]), steps, last_deviation)
         chain.append(mean + deviation * noise[:, done + 1, None])
-    return jnp.concatenate(chain, 1), norm.logpdf(deviation * noise[:, 1:], 0, deviation).sum((1, 3))
+        log_probs.append(norm.logpdf(chain[-1], mean, deviation))
+    return jnp.concatenate(chain, 1), jnp.concatenate(log_probs, 1).sum((1, 3))
 
 
-def _chain_log_probs(network: Network, inputs: Any, chains: jax.Array, deviation: float) -> jax.Array:
+def _chain_log_probs(network: Network, inputs: Any, chains: jax.Array, last_deviation: float) -> jax.Array:
     steps = chains.shape[1] - 1
-    means = _euler(network, network.encode(inputs), chains[:, :-1], jnp.arange(steps), steps)
-    return norm.logpdf(chains[:, 1:], means, deviation).sum((1, 3))
+    means, deviations = _step(network, network.encode(inputs), chains[:, :-1], jnp.arange(steps), steps, last_deviation)
+    return norm.logpdf(chains[:, 1:], means, deviations).sum((1, 3))

@@ -11,9 +11,9 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 from websockets.uri import parse_uri
 
+from episodes import keyed
 from episodes.codec import CodecError
 from policies.base import PolicyError, PolicyUnusable
-from policies.serving import openpi
 
 CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 64 * 2**20
@@ -45,7 +45,7 @@ class Link:
             self._socket = connect(
                 self.url,
                 sock=stream,
-                additional_headers={openpi.AUTHORIZATION: openpi.KEY_SCHEME + self.api_key} if self.api_key else None,
+                additional_headers={keyed.HEADER: keyed.SCHEME + self.api_key} if self.api_key else None,
                 open_timeout=patience,
                 close_timeout=1,
                 ping_interval=None,

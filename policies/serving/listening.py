@@ -13,7 +13,7 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
-from episodes import codec
+from episodes import codec, keyed
 from policies.serving import openpi
 
 logger = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ def listen(open_conversation: Opener, host: str, port: int, api_key: str | None 
     def admit(connection: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
             return connection.respond(HTTPStatus.OK, "OK\n")
-        if not has_key("".join(request.headers.get_all(openpi.AUTHORIZATION)), api_key):
-            return connection.respond(HTTPStatus.UNAUTHORIZED, "Send the header Authorization: Api-Key KEY.\n")
+        if not keyed.has_key("".join(request.headers.get_all(keyed.HEADER)), api_key):
+            return connection.respond(HTTPStatus.UNAUTHORIZED, f"{keyed.ADVICE}\n")
         return None
 
     return serve(
@@ -53,11 +53,6 @@ def listen(open_conversation: Opener, host: str, port: int, api_key: str | None 
         compression=None,
         ping_interval=None,
     )
-
-
-def has_key(authorization: str, api_key: str | None) -> bool:
-    given = authorization.encode(errors="replace")
-    return not api_key or secrets.compare_digest(given, (openpi.KEY_SCHEME + api_key).encode())
 
 
 def announce_and_serve(server: Server) -> None:

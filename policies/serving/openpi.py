@@ -3,7 +3,6 @@
 STATE, PROMPT, ACTIONS = "observation/state", "prompt", "actions"
 SERVER_TIMING, POLICY_TIMING, INFER_MS = "server_timing", "policy_timing", "infer_ms"
 PREFIX_Z, LOG_PROB = "prefix_z", "log_prob"
-AUTHORIZATION, KEY_SCHEME = "Authorization", "Api-Key "
 
 # One field, in the server's greeting and in requests. Foreign servers never get it.
 ROLLYARD = "rollyard"

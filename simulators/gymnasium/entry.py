@@ -7,12 +7,14 @@ from pydantic import Field
 
 from episodes.specs import Frozen
 from simulators.registry import SimulatorEntry, Suite
-from simulators.settings import JsonMap, matching
+from simulators.settings import JsonMap, matching, reaches
 
 
 class GymnasiumConfig(Frozen):
     env_id: Annotated[str, matching(r"([\w.]+:)?[\w./-]{1,100}", "an id such as Pendulum-v1")] = Field(
-        title="Environment id", description="Such as Pendulum-v1, or package:Name-v0."
+        title="Environment id",
+        description="Such as Pendulum-v1, or package:Name-v0.",
+        json_schema_extra=reaches("module"),
     )
     success: Literal["return", "terminated", "info"] = Field(
         "return",
@@ -20,7 +22,9 @@ class GymnasiumConfig(Frozen):
         description="The final return reaches the threshold; the episode terminates; or its info says is_success.",
     )
     threshold: float | None = Field(None, title="Return threshold", description="Leave empty for the registered one.")
-    options: JsonMap = Field("{}", title="Options", description="Arguments of gymnasium.make, as JSON.")
+    options: JsonMap = Field(
+        "{}", title="Options", description="Arguments of gymnasium.make, as JSON.", json_schema_extra=reaches("code")
+    )
 
 
 ENTRY = SimulatorEntry(

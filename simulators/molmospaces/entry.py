@@ -8,10 +8,15 @@ from pydantic import Field, ValidationInfo, field_validator
 from episodes.specs import Frozen
 from simulators.molmospaces import benchmark
 from simulators.registry import SimulatorEntry
+from simulators.settings import reaches
 
 
 class MolmoConfig(Frozen):
-    folder: str = Field(title="Benchmark folder", description="Its full path, the same on the server and the workers.")
+    folder: str = Field(
+        title="Benchmark folder",
+        description="Its full path, the same on the server and the workers.",
+        json_schema_extra=reaches("path"),
+    )
     episodes: str = Field("", title="Episodes", description="Such as 0-49, 60. Leave empty for all.")
     exterior: Literal[
         "first_found", "droid_shoulder_light_randomization", "randomized_zed2_analogue_1", "exo_camera_1"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from websockets.exceptions import WebSocketException
-from websockets.sync.client import connect
 
 from episodes import codec
 from simulators import commands, scenes, wire
 from simulators.base import Scene, Simulator, Transition
+from simulators.connecting import open_env
 from simulators.scenes import listed
 
 
@@ -20,8 +20,7 @@ class Remote(Simulator):
     def __init__(self, config: dict[str, Any]) -> None:
         self._config, self._control = config, config["control"]
         try:
-            opening = connect(config["url"], max_size=None, compression=None, proxy=None, ping_interval=None)
-            self._socket = opening.__enter__()
+            self._socket = open_env(config["url"])
         except (OSError, WebSocketException) as error:
             raise SystemExit(f"Cannot reach the env server at {config['url']}: {error}") from error
         found = self._ask({wire.CMD: wire.TASKS, wire.SPEC: json.loads(config["spec"])})[wire.TASKS]

@@ -7,12 +7,12 @@ from pydantic import Field
 from episodes.specs import Frozen
 from simulators.registry import SimulatorEntry
 from simulators.scenes import listed
-from simulators.settings import Control, JsonMap, matching
+from simulators.settings import Control, JsonMap, matching, reaches
 
 
 class RemoteConfig(Frozen):
     url: Annotated[str, matching(r"wss?://\S{1,500}", "a ws:// or wss:// address")] = Field(
-        title="Address", description="Such as ws://host:8002."
+        title="Address", description="Such as ws://host:8002.", json_schema_extra=reaches("address")
     )
     tasks: Annotated[str, matching(r".*[^,\s].*", "at least one name")] = Field(
         title="Tasks", description="The server's names, with commas between them."
@@ -35,4 +35,5 @@ ENTRY = SimulatorEntry(
     description="Any simulator that is already served on the env wire, Positronic's included, by its ws:// address.",
     tasks_of=lambda config: listed(config.tasks),
     one_client=True,
+    renders=False,
 )

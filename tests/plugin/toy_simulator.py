@@ -103,4 +103,5 @@ ENTRY = SimulatorEntry(
     tasks={name: f"do {name}" for name in TASKS},
     suites={"pair": Suite(("point", "point-too"))},
     has_expert=True,
+    renders=False,
 )

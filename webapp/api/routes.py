@@ -15,7 +15,7 @@ from pydantic import ConfigDict, TypeAdapter
 from jobs import benchmarks, delay_sweeps, launching, lifecycle, named_servers
 from jobs.errors import BadParameters, Refused
 from jobs.kinds.registry import run_kinds
-from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run
+from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run, Worker
 from jobs.results import comparison, leaderboard
 from webapp.access import member
 from webapp.api import schemas
@@ -75,6 +75,10 @@ class DelaySweepIn(Schema, delay_sweeps.DelaySweepParams):
     pass
 
 
+class PriorityIn(Schema):
+    priority: launching.Priority
+
+
 class ServerIn(Schema, named_servers.ServerParams):
     pass
 
@@ -105,6 +109,18 @@ def cancel_run(request: HttpRequest, run_id: Id) -> Run:
 def retry_run(request: HttpRequest, run_id: Id) -> Run:
     lifecycle.retry(get_run(request, run_id))
     return get_run(request, run_id)
+
+
+@api.post("runs/{int:run_id}/priority", response={200: RunOut, 422: Problem})
+def set_priority(request: HttpRequest, run_id: Id, body: PriorityIn) -> Run:
+    Run.objects.filter(pk=run_id).update(priority=Run.PRIORITIES[body.priority])
+    return get_run(request, run_id)
+
+
+@api.get("workers", response=list[schemas.WorkerOut])
+@paginate(Page)
+def list_workers(request: HttpRequest) -> QuerySet[Worker]:
+    return Worker.online().order_by("name")
 
 
 @api.post("runs/{int:run_id}/clone", response={201: RunOut, 422: Problem})
@@ -166,7 +182,7 @@ def launch_delay_sweep(request: HttpRequest, body: DelaySweepIn) -> Status[list[
 
 @api.post("servers", response={201: schemas.CheckpointOut, 422: Problem})
 def register_server(request: HttpRequest, body: ServerIn) -> Status[Checkpoint]:
-    return Status(201, named_servers.register(body.model_dump()))
+    return Status(201, named_servers.register(body.model_dump(), member(request)))
 
 
 @api.get("benchmarks", response=list[schemas.BenchmarkOut])

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from django.urls import reverse
 from ninja import Field, Schema
 
+from jobs import scheduling
 from jobs.models import Checkpoint, Episode, Run
 from jobs.results import scenes
 from jobs.results.leaderboard import Row
@@ -14,6 +15,17 @@ from jobs.results.leaderboard import Row
 class Problem(Schema):
     detail: str
     errors: dict[str, str] = Field(default_factory=dict, description="Field → what is wrong with it.")
+
+
+class WorkerOut(Schema):
+    name: str
+    slots: int
+    run_ids: list[int]
+    gpus: list[dict[str, Any]]
+    memory_bytes: int
+    renderer: str
+    offers: list[str]
+    draining: bool
 
 
 class RunOut(Schema):
@@ -28,6 +40,8 @@ class RunOut(Schema):
     progress: float
     seconds_remaining: float | None
     waiting_for: list[str]
+    queued_for: str | None = Field(description="What a queued run lacks, beyond the inputs in waiting_for.")
+    priority: str
     group_id: int | None
     fingerprint: dict[str, Any]
     repeatable: bool
@@ -40,6 +54,14 @@ class RunOut(Schema):
     @staticmethod
     def resolve_error(run: Run) -> str | None:
         return run.error or None
+
+    @staticmethod
+    def resolve_queued_for(run: Run) -> str | None:
+        return scheduling.queued_for(run)
+
+    @staticmethod
+    def resolve_priority(run: Run) -> str:
+        return run.priority_name
 
     @staticmethod
     def resolve_waiting_for(run: Run) -> list[str]:

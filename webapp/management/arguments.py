@@ -2,9 +2,9 @@
 
 import argparse
 import codecs
-import ipaddress
 import json
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 from django.core.management.base import DjangoHelpFormatter
 
+from episodes.keyed import is_loopback
 from jobs.errors import BadParameters
 
 
@@ -31,13 +32,15 @@ def slot_count(text: str) -> int:
     return int(text)
 
 
+def worker_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.:-]{1,100}", text, re.ASCII):
+        raise argparse.ArgumentTypeError("use up to 100 letters, digits, dots, colons and dashes")
+    return text
+
+
 def key_for(host: str, variable: str) -> str | None:
     """The key in this environment variable. A server may go without one only on loopback."""
-    try:
-        local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        local = host == "localhost"
-    if not (key := os.environ.get(variable)) and not local:
+    if not (key := os.environ.get(variable)) and not is_loopback(host):
         raise BadParameters({"host": f"Other machines could reach {host or 'every address'}, so set {variable} first."})
     return key or None
 

@@ -10,6 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
+from jobs import scheduling
 from jobs.models import Benchmark, Checkpoint, Record, Run
 from jobs.params import EXPERT, ZERO
 from jobs.results import fingerprints
@@ -173,6 +174,11 @@ def nav_link(context: Any, route: str, label: str, *also: str) -> str:
     url, path = reverse(route), context["request"].path
     here = path == url if url == "/" else path.startswith((url, *also))
     return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if here else "false", label)
+
+
+@register.filter
+def queued_for(run: Run) -> str:
+    return scheduling.queued_for(run) or ""
 
 
 @register.simple_tag

@@ -18,18 +18,23 @@ from jobs.housekeeping import Deletion
 from jobs.kinds.latents import existing_map
 from jobs.labels import add_tags, remove_tags, set_labels
 from jobs.models import Record
-from webapp.access import member
+from webapp.access import member, needs, require
 from webapp.listings import BY_NAME
+from webapp.models import Role
 from webapp.queries import ids
 
 Records = QuerySet[Any]
 Action = Callable[[HttpRequest, Records], HttpResponse | str]  # a page, or a message to go back with
 
 _MOST_IDS = 2000
+_ONLY_READING = ("compare", "curves", "download")
 
 
+@needs(Role.VIEWER)
 @require_POST
 def act(request: HttpRequest, name: str) -> HttpResponse:
+    if request.POST.get("action") not in _ONLY_READING:
+        require(request, Role.MEMBER)
     action = _ACTIONS.get(name, {}).get(request.POST.get("action", ""))
     if action is None:
         raise Http404("This list has no such action.")

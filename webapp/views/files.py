@@ -26,8 +26,8 @@ def replay_video(request: HttpRequest, pk: int, camera: str) -> HttpResponseBase
 
 @require_safe
 def episode_poster(request: HttpRequest, pk: int) -> HttpResponseBase:
-    folder = storage.local_path(get_object_or_404(Episode, pk=pk).path)
-    return serve_file(request, folder / recording.POSTER_FILE, "image/jpeg")
+    folder = get_object_or_404(Episode, pk=pk).path
+    return serve_file(request, storage.local_file(f"{folder}/{recording.POSTER_FILE}"), "image/jpeg")
 
 
 @require_safe
@@ -65,4 +65,4 @@ def checkpoint_download(request: HttpRequest, pk: int) -> HttpResponseBase:
 def _video(request: HttpRequest, path: str, camera: str, cameras: list[str]) -> HttpResponseBase:
     if camera not in cameras:
         raise Http404(f"There is no video of the camera '{camera}'.")
-    return serve_file(request, storage.local_path(path) / recording.video_file(camera), "video/mp4")
+    return serve_file(request, storage.local_file(f"{path}/{recording.video_file(camera)}"), "video/mp4")

@@ -8,8 +8,9 @@ from django.views.decorators.http import require_POST, require_safe
 from jobs.demo import queue_demo
 from jobs.models import Episode, Run, Worker
 from jobs.results import leaderboard
-from webapp.access import member
+from webapp.access import member, needs
 from webapp.listings import RUNS
+from webapp.models import Role
 
 
 @require_safe
@@ -46,10 +47,22 @@ def start_demo(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def workers(request: HttpRequest) -> HttpResponse:
-    active = list(RUNS.records().filter(status__in=Run.ACTIVE).prefetch_related("tags").order_by("-status", "pk")[:200])
+    active = list(
+        RUNS.records()
+        .filter(status__in=Run.ACTIVE)
+        .prefetch_related("tags")
+        .order_by("-status", "-priority", "pk")[:200]
+    )
     by_id = {run.pk: run for run in active}
     online = [
         {"worker": worker, "runs": [by_id[pk] for pk in worker.run_ids if pk in by_id]}
         for worker in Worker.online().order_by("name")
     ]
     return render(request, "workers.html", {"online": online, "runs": active, "live": True})
+
+
+@needs(Role.ADMINISTRATOR)
+@require_POST
+def drain(request: HttpRequest, pk: int) -> HttpResponse:
+    Worker.objects.filter(pk=pk).update(draining=request.POST.get("action") == "drain")
+    return redirect("workers")

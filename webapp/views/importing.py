@@ -18,7 +18,7 @@ from episodes.formats.key_choice import NO_PROMPT_KEY, ChoiceError
 from episodes.formats.lerobot_files import HUB
 from episodes.formats.sources import Source, SourceError, Warnings
 from episodes.formats.unpack import is_zip
-from jobs import launching, lifecycle, uploads
+from jobs import launching, lifecycle, reach, uploads
 from jobs.errors import BadParameters
 from jobs.kinds.importing import KIND, ImportParams, locate, suggested_name
 from jobs.models import Run
@@ -42,7 +42,7 @@ def choose_source(request: HttpRequest) -> HttpResponse:
     upload = request.FILES.get("file")
     if request.method == "POST" or original:
         try:
-            path = str(uploads.receive(upload.name or "", upload.chunks())) if upload else _located(values)
+            path = str(uploads.receive(upload.name or "", upload.chunks())) if upload else _located(request, values)
             return redirect(f"{reverse('import_preview')}?{urlencode(values | {'path': path}, doseq=True)}")
         except BadParameters as error:
             errors = error.errors
@@ -57,6 +57,7 @@ def preview(request: HttpRequest) -> HttpResponse:
     with tempfile.TemporaryDirectory() as downloads:
         try:
             params, warnings = validate(ImportParams, where), Warnings()
+            reach.check(member(request), ImportParams, where)
             where["path"] = path = locate(params.path)
             source = open_source(path, Path(downloads), warnings, params.format)
             seen = previews.of_recordings(source) if isinstance(source, list) else previews.of_source(source)
@@ -100,9 +101,10 @@ def preview(request: HttpRequest) -> HttpResponse:
     return render(request, "launch/import_preview.html", context, status=422 if errors else 200)
 
 
-def _located(values: Mapping[str, Any]) -> str:
+def _located(request: HttpRequest, values: Mapping[str, Any]) -> str:
     if "path" not in values:
         raise BadParameters({"path": "Choose a file to upload, or give a path or an id."})
+    reach.check(member(request), ImportParams, values)
     path = locate(validate(ImportParams, values).path)
     return str(uploads.unpacked(Path(path))) if is_zip(Path(path)) else path
 

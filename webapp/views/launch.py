@@ -15,13 +15,16 @@ from jobs.errors import BadParameters
 from jobs.kinds.registry import kind_of, run_kinds
 from jobs.models import Group, Run
 from jobs.recipes import config
-from webapp.access import member
+from webapp.access import View, member, needs
 from webapp.forms import Form
+from webapp.models import Role
 from webapp.queries import whole_number
 
-form_page = require_http_methods(["GET", "HEAD", "POST"])
-
 _RECIPE_SECTIONS = {"train": "train", "evaluate": "evaluate", "register": "serve"}
+
+
+def form_page(view: View) -> View:
+    return needs(Role.MEMBER)(require_http_methods(["GET", "HEAD", "POST"])(view))
 
 
 @form_page
@@ -40,9 +43,9 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
         cloned = lifecycle.cloned_params(original) if original else {}
     except BadParameters as error:
         raise Http404(" ".join(error.errors.values())) from error
-    form, errors = Form(run_kind.params), {}
+    form, placement, errors = Form(run_kind.params), Form(launching.Placement), {}
     if request.method == "POST":
-        values = variant | form.read(request.POST)
+        values = variant | form.read(request.POST) | placement.read(request.POST)
         try:
             return redirect("run", launching.launch(kind, values, owner=member(request)).pk)
         except BadParameters as error:
@@ -50,7 +53,9 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
     else:
         values = cloned | form.initial(request.GET)
     query = urlencode({name: value if name == "recipe" else "" for name, value in variant.items()})
-    return launch_page(request, kind, run_kind.description, [form.section(values, errors)], errors, query=query)
+    section = form.section(values, errors)
+    section["advanced"] += placement.fields(values, errors)
+    return launch_page(request, kind, run_kind.description, [section], errors, query=query)
 
 
 @form_page

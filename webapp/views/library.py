@@ -7,11 +7,12 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_safe
 
-from jobs import benchmarks
-from jobs.errors import BadParameters
+from jobs import benchmarks, reach
+from jobs.errors import BadParameters, within
 from jobs.models import Checkpoint
 from jobs.results import heads, leaderboard
 from simulators.registry import simulators
+from webapp.access import member
 from webapp.forms import Form, FormField
 from webapp.listings import BENCHMARKS, CHECKPOINTS, EPISODES, RUNS
 from webapp.views.launch import form_page
@@ -65,6 +66,8 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
     if request.method == "POST":
         values, config = rules.read(request.POST) | {"tasks": request.POST.getlist("tasks")}, view.read(request.POST)
         try:
+            with within("config"):
+                reach.check(member(request), entry.config, config)
             return redirect("leaderboard", benchmarks.define(simulator, values, config).pk)
         except BadParameters as error:
             errors = error.errors

@@ -10,6 +10,10 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     return _problem(request, 400, "This request makes no sense", str(exception))
 
 
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return _problem(request, 403, "Not allowed", str(exception))
+
+
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     detail = "Nothing lives at this address." if isinstance(exception, Resolver404) else str(exception)
     if detail.endswith("matches the given query."):

@@ -7,6 +7,7 @@ from django.views.decorators.http import require_safe
 from jobs import named_servers
 from jobs.errors import BadParameters
 from jobs.recipes import config
+from webapp.access import member
 from webapp.forms import Form
 from webapp.views.launch import form_page, launch_page
 
@@ -31,7 +32,7 @@ def register_server(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         values = form.read(request.POST)
         try:
-            return redirect("checkpoint", named_servers.register(values).pk)
+            return redirect("checkpoint", named_servers.register(values, member(request)).pk)
         except BadParameters as error:
             errors = error.errors
     description = "Give a running policy server a name. It is then evaluated and ranked like a checkpoint."

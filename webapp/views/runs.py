@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs import dispatch, lifecycle
+from jobs import lifecycle
 from jobs.errors import Refused
 from jobs.kinds.registry import run_kinds
 from jobs.models import Episode, Group, Run, Worker
@@ -45,7 +45,6 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "log": log[:_LOG_LINES_SHOWN],
         "log_is_cut": len(log) > _LOG_LINES_SHOWN,
         "waiting": run.waiting_for(),
-        "free_seats": dispatch.free_seats() if run.hosts > 1 and run.status == Run.Status.QUEUED else None,
         "dataset": run.datasets.first(),
         "usual_benchmark": run.benchmark or (run.dataset and run.dataset.run and run.dataset.run.benchmark) or "",
         "checks": sorted(
@@ -83,6 +82,14 @@ def run_action(request: HttpRequest, pk: int, action: str) -> HttpResponse:
         (lifecycle.cancel if action == "cancel" else lifecycle.retry)(run)
     except Refused as error:
         messages.error(request, str(error))
+    return redirect("run", pk)
+
+
+@require_POST
+def run_priority(request: HttpRequest, pk: int) -> HttpResponse:
+    if (priority := Run.PRIORITIES.get(request.POST.get("priority", ""))) is None:
+        raise BadRequest(f"The priority is one of: {', '.join(Run.PRIORITIES)}.")
+    Run.objects.filter(pk=pk).update(priority=priority)
     return redirect("run", pk)
 
 

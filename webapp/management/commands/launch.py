@@ -9,7 +9,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import connection
 
-from jobs import claims, dispatch, launching, lifecycle
+from jobs import claims, dispatch, launching, lifecycle, scheduling
 from jobs.errors import BadParameters
 from jobs.kinds.registry import run_kinds
 from jobs.models import Run, Worker
@@ -44,7 +44,8 @@ class Command(BaseCommand):
         except BadParameters as error:
             raise CommandError(str(error), returncode=2) from error
         self._reported_at, self._last_report, self._log_cursor = 0.0, "", 0
-        if options["inline"]:
+        self._inline = options["inline"]
+        if self._inline:
             self._work_here(run)
         elif not Worker.online().exists():
             self._say(f"Run {run.pk} is queued, but no worker is online. Start `rollyard up`, or launch with --inline.")
@@ -93,8 +94,8 @@ class Command(BaseCommand):
             self._say(f"  {line.text}")
             self._log_cursor = line.pk
         waiting = "".join(f", waiting for the {output}" for output in run.waiting_for())
-        if run.hosts > 1 and run.status == Run.Status.QUEUED and not waiting:
-            waiting = f", waiting for {run.hosts} workers to be free at once"
+        if not self._inline and (lacking := scheduling.queued_for(run)):
+            waiting = f", waiting for {lacking}"
         report = f"Run {run.pk}: {run.status}, {run.progress:.0%}{waiting}"
         if report != self._last_report:
             left = run.seconds_remaining
@@ -131,5 +132,6 @@ def _kinds_help() -> str:
         for key, field in kind.params.model_fields.items():
             default = "required" if field.is_required() else json.dumps(field.default)
             lines.append(f"  {key:<20} {default:<11} {field.title}. {field.description or ''}")
-    lines.append("\nWith recipe=NAME, train, register and evaluate take that recipe's parameters: see docs/recipes.md.")
+    lines.append("\nEvery kind also takes priority=low|normal|high, and gpus=N.")
+    lines.append("With recipe=NAME, train, register and evaluate take that recipe's parameters: see docs/recipes.md.")
     return "\n".join(lines).replace("%", "%%")

@@ -1,10 +1,12 @@
 from typing import Any
 
+from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 
 from policies.serving.listening import LOOPBACK
 from webapp.access import member_named, sign_in_path
 from webapp.management.arguments import port
+from webapp.models import Role
 
 
 class Command(BaseCommand):
@@ -12,7 +14,9 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("user", nargs="?", default="admin")
+        parser.add_argument("--role", choices=Role.values, help="gives the user this role")
         parser.add_argument("--port", type=port, default=8000, help="the port that `rollyard up` listens on")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.stdout.write(f"http://{LOOPBACK}:{options['port']}{sign_in_path(member_named(options['user']))}")
+        site = settings.PUBLIC_URL or f"http://{LOOPBACK}:{options['port']}"
+        self.stdout.write(site + sign_in_path(member_named(options["user"], options["role"])))

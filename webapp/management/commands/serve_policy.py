@@ -1,4 +1,3 @@
-import os
 import signal
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
@@ -24,7 +23,7 @@ from policies.checkpoint import CheckpointError
 from policies.serving.listening import LOOPBACK, announce_and_serve
 from policies.serving.mapping import MappingError
 from policies.serving.server import PROTOCOLS, Serving, open_server
-from webapp.management.arguments import port
+from webapp.management.arguments import key_for, port
 
 KEY_VARIABLE = "ROLLYARD_POLICY_KEY"
 _SCHEDULE = ("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip")
@@ -38,7 +37,7 @@ class Command(BaseCommand):
         parser.add_argument("policy")
         parser.add_argument("--protocol", choices=PROTOCOLS, default="openpi")
         parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help=f"set {KEY_VARIABLE} before you open it")
+        parser.add_argument("--host", default=LOOPBACK, help=f"any other needs {KEY_VARIABLE}")
         parser.add_argument("--layout", default="rollyard", help="the key mapping that clients use")
         parser.add_argument("--prompt", help="for requests that have none, such as those of BEHAVIOR's evaluator")
         parser.add_argument(
@@ -81,7 +80,11 @@ def _serving(options: dict[str, Any], checkpoint: Checkpoint | None) -> Serving:
     policy_needs(params := validate(PlayerParams, {"policy": options["policy"], **given}))
     correction = corrections.correction_of(checkpoint, params) if checkpoint else None
     return Serving(
-        find_mapping(options["layout"]), params.schedule(), options["prompt"], os.environ.get(KEY_VARIABLE), correction
+        find_mapping(options["layout"]),
+        params.schedule(),
+        options["prompt"],
+        key_for(options["host"], KEY_VARIABLE),
+        correction,
     )
 
 

@@ -11,8 +11,9 @@ from jobs.params import validate
 from jobs.rollout.servers import ENV_SERVER
 from jobs.services import python_environment
 from policies.serving.listening import LOOPBACK
+from simulators import wire
 from simulators.registry import simulators
-from webapp.management.arguments import port
+from webapp.management.arguments import key_for, port
 
 
 class Command(BaseCommand):
@@ -22,13 +23,14 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("simulator")
         parser.add_argument("--port", type=port, default=8001, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help="the server checks no key, so open it with care")
+        parser.add_argument("--host", default=LOOPBACK, help=f"any other needs {wire.KEY_VARIABLE}")
         parser.add_argument("--config", type=json.loads, default={}, help='JSON, such as {"resolution": 128}')
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             entry = simulators.get(options["simulator"])
             config = validate(entry.config, options["config"])
+            key_for(options["host"], wire.KEY_VARIABLE)
         except (UnknownName, BadParameters) as error:
             raise CommandError(str(error), returncode=2) from error
         if not (installation := installations.of(options["simulator"])).ready:

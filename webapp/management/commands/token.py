@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 
 from webapp.access import member_named
-from webapp.models import ApiToken
+from webapp.models import ApiToken, Role
 
 
 class Command(BaseCommand):
@@ -12,6 +12,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("user")
+        parser.add_argument("--role", choices=Role.values, help="gives the user this role")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.stdout.write(ApiToken.issue(member_named(options["user"])))
+        self.stdout.write(ApiToken.issue(member_named(options["user"], options["role"])))

@@ -6,9 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
-from django.core.wsgi import get_wsgi_application
 from filelock import FileLock, Timeout
-from waitress import create_server
 
 from jobs.demo import queue_demo
 from jobs.services import ServiceFailed, child_process, local_broker
@@ -16,8 +14,7 @@ from policies.serving.listening import LOOPBACK
 from webapp.access import member_named, sign_in_path
 from webapp.management.arguments import port, slot_count
 from webapp.management.commands.worker import default_slots
-
-_WEB_THREADS = 12
+from webapp.serving import web_server
 
 
 class Command(BaseCommand):
@@ -41,16 +38,7 @@ class Command(BaseCommand):
             raise CommandError(str(error)) from error
 
     def _serve(self, services: ExitStack, stopping: threading.Event, options: dict[str, Any]) -> None:
-        try:
-            web = create_server(
-                get_wsgi_application(),
-                host=LOOPBACK,
-                port=options["port"],
-                threads=_WEB_THREADS,
-                max_request_body_size=settings.IMPORT_LIMIT_BYTES + 2**20,  # and the rest of the form
-            )
-        except OSError as error:
-            raise CommandError(f"Cannot listen on port {options['port']}: {error}. Try another --port.") from error
+        web = web_server(LOOPBACK, options["port"])
         broker, broker_process = services.enter_context(local_broker())
         command = [sys.executable, "-m", "webapp.cli", "worker", "--slots", str(options["slots"])]
         children = {"worker": services.enter_context(child_process(command)), "broker": broker_process}
@@ -61,9 +49,8 @@ class Command(BaseCommand):
         self._say(f"Its records and files are in {settings.ROLLYARD_HOME}.")
         if options["demo"]:
             self._say("The demo is queued." if queue_demo(admin) else "This home already has the demo.")
-        self._say(
-            f"\n  Sign in: http://{LOOPBACK}:{web.effective_port}{sign_in_path(admin)}\n\nCtrl-C stops everything."
-        )
+        site = settings.PUBLIC_URL or f"http://{LOOPBACK}:{web.effective_port}"
+        self._say(f"\n  Sign in: {site}{sign_in_path(admin)}\n\nCtrl-C stops everything.")
         while not stopping.wait(0.5):
             for name, child in children.items():
                 if child is not None and child.poll() is not None:

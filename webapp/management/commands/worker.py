@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from webapp.management.arguments import slot_count
+from webapp.management.arguments import slot_count, worker_name
 
 
 def default_slots() -> int:
@@ -17,8 +17,9 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--slots", type=slot_count, default=default_slots(), help="run processes at once")
+        parser.add_argument("--name", type=worker_name, help="unique among the workers; the default is HOST:PID")
 
     def handle(self, *args: Any, **options: Any) -> None:
         from jobs.worker import run_worker  # importing it fixes the broker, which `up` has yet to start
 
-        run_worker(options["slots"])
+        run_worker(options["slots"], options["name"])

@@ -1,0 +1,120 @@
+"""An S3 bucket, and this host's copies of what it has read. Endpoint and keys come from the AWS_* variables."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from jobs.errors import StorageLost
+
+_FILES_AT_ONCE = 8
+_IN_USE_SECONDS = 3600  # a copy that was opened this lately may still be read
+
+
+class Bucket:
+    def __init__(self, url: str, copies: Path) -> None:
+        self._url, self._copies = url, copies
+        self._name, _, prefix = url.removeprefix("s3://").partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
+        config = Config(
+            connect_timeout=5,
+            read_timeout=30,
+            retries={"mode": "standard", "max_attempts": 4},
+            max_pool_connections=10 * _FILES_AT_ONCE,
+            # Many S3-compatible servers do not know the newer checksums.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        with self._explained():
+            self._client = boto3.client("s3", config=config)
+
+    def upload(self, source: Path, path: str) -> None:
+        def one(file: Path) -> None:
+            self._client.upload_file(str(file), self._name, f"{self._prefix}{path / file.relative_to(source)}")
+
+        self._each(one, [file for file in (source, *source.rglob("*")) if file.is_file()])
+
+    def copy_of_folder(self, path: str) -> Path:
+        return self._copy(path, lambda: self._keys(f"{path}/"))
+
+    def copy_of_file(self, path: str) -> Path:
+        return self._copy(path, lambda: [key for key in self._keys(path) if key == path])
+
+    def folders_in(self, path: str) -> list[str]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._name, Prefix=f"{self._prefix}{path}/", Delimiter="/"
+        )
+        with self._explained():
+            return [PurePosixPath(each["Prefix"]).name for page in pages for each in page.get("CommonPrefixes", ())]
+
+    def delete(self, path: str) -> None:
+        self._each(
+            lambda key: self._client.delete_object(Bucket=self._name, Key=self._prefix + key), self._keys(f"{path}/")
+        )
+
+    def trim(self, limit: int) -> None:
+        """Deletes the copies that have gone unused for longest, until the rest fit."""
+        held = []
+        for entry in self._copies.glob("*"):
+            with suppress(FileNotFoundError):  # another process has just finished or trimmed it
+                held.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.rglob("*")), entry))
+        total = sum(size for _, size, _ in held)
+        for used, size, entry in sorted(held):
+            if total > limit and used < time.time() - _IN_USE_SECONDS:
+                with tempfile.TemporaryDirectory(dir=self._copies) as bin_, suppress(FileNotFoundError):
+                    entry.rename(Path(bin_) / "copy")  # at once, so that nobody finds half of it
+                total -= size
+
+    def _copy(self, path: str, find_keys: Callable[[], list[str]]) -> Path:
+        """It appears whole or not at all. If nothing is stored there, nothing appears."""
+        entry = self._copies / hashlib.sha256(path.encode()).hexdigest()[:32]
+        if entry.exists():
+            os.utime(entry)
+        elif keys := find_keys():
+            self._copies.mkdir(parents=True, exist_ok=True)
+            arriving = Path(tempfile.mkdtemp(dir=self._copies))
+
+            def one(key: str) -> None:
+                if ".." in PurePosixPath(key).parts:
+                    raise StorageLost(f"{self._url} holds the key {key}, which leads out of its folder")
+                (arriving / key).parent.mkdir(parents=True, exist_ok=True)
+                self._client.download_file(self._name, self._prefix + key, str(arriving / key))
+
+            try:
+                self._each(one, keys)
+                arriving.rename(entry)
+            except OSError:
+                if not entry.exists():  # else another process was quicker
+                    raise
+            finally:
+                shutil.rmtree(arriving, ignore_errors=True)
+        return entry / path
+
+    def _keys(self, beginning: str) -> list[str]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._name, Prefix=self._prefix + beginning
+        )
+        with self._explained():
+            keys = [each["Key"].removeprefix(self._prefix) for page in pages for each in page.get("Contents", ())]
+        return [key for key in keys if not key.endswith("/")]
+
+    def _each(self, work: Callable[..., object], items: Iterable[object]) -> None:
+        with self._explained(), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            list(pool.map(work, items))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (Boto3Error, BotoCoreError, ClientError) as error:
+            raise StorageLost(f"The storage at {self._url} failed: {error}") from error

@@ -1,0 +1,33 @@
+"""Outlasting a database that restarts, or is out of reach for a while."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.db import InterfaceError, OperationalError, connection
+
+logger = logging.getLogger(__name__)
+
+LOST = (OperationalError, InterfaceError)
+_PATIENCE_SECONDS = 120.0
+
+Result = TypeVar("Result")
+
+
+def reconnect(error: Exception) -> None:
+    logger.warning("The database did not answer: %s", " ".join(str(error).split()))
+    connection.close()
+
+
+def patiently(work: Callable[[], Result]) -> Result:
+    """For work that does no harm if it is done twice: a commit can succeed and its answer be lost."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return work()
+        except LOST as error:
+            if time.monotonic() > deadline:
+                raise
+            reconnect(error)
+            time.sleep(0.5)

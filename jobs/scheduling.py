@@ -1,0 +1,122 @@
+"""Which run a worker's idle slot takes, when a busy one makes way, and what a queued run is waiting for."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from django.db.models import Case, QuerySet, When
+from django.utils import timezone
+
+from jobs import abilities, dispatch
+from jobs.hardware import Gpu
+from jobs.models import Run, Worker, WorkItem
+
+# These hold their slot from start to end. Other runs can give it up between two items.
+_UNYIELDING = ("train", "correct")
+
+
+def lacking(worker: Worker, run: Run) -> list[str]:
+    gpus = [f"{run.gpus} GPU{'s' * (run.gpus != 1)}"] if run.gpus > len(worker.gpus) else []
+    return [*gpus, *(each for each in run.requires if each not in worker.offers)]
+
+
+def in_turn(runs: QuerySet[Run]) -> QuerySet[Run]:
+    """By priority, then trainings last, then the oldest."""
+    return runs.order_by("-priority", Case(When(kind__in=Run.TRAINING, then=1), default=0), "pk")
+
+
+def next_for(worker: Worker, passing_over: Sequence[int] = ()) -> Run | None:
+    if worker.draining or len(worker.run_ids) >= worker.slots:
+        return None
+    others = list(Worker.online().exclude(pk=worker.pk))
+    attending = Counter(pk for each in (worker, *others) for pk in each.run_ids)
+    for run in in_turn(_due().exclude(pk__in=passing_over)):
+        if _may_start(worker, run) and attending[run.pk] < _places(run) and _takes_its_turn(worker, run, others):
+            return run
+    return None
+
+
+def cards_for(worker: Worker, run: Run, taken: Sequence[tuple[Run, Sequence[Gpu]]]) -> list[Gpu]:
+    """The least used, and for a training none that another training has. `taken` is of the worker's busy slots."""
+    load = Counter(card["index"] for _, cards in taken for card in cards)
+    training = {card["index"] for other, cards in taken if other.kind in _UNYIELDING for card in cards}
+    in_order = sorted(worker.gpus, key=lambda card: (card["index"] in training, load[card["index"]]))
+    return in_order[: _cards_wanted(worker, run)]
+
+
+def should_make_way(run_id: int, worker_name: str) -> bool:
+    """Between two items: whether the worker is being drained, or a run that goes first finds no free slot."""
+    worker, run = Worker.objects.filter(name=worker_name).first(), Run.objects.filter(pk=run_id).first()
+    if worker is None or run is None or worker.draining:
+        return worker is not None
+    for waiting in in_turn(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
+        if (waiting.priority, not waiting.trains) > (run.priority, not run.trains) and _may_start(worker, waiting):
+            able = [each for each in Worker.online() if waiting.pk in each.run_ids or _has_room(each, waiting)]
+            if not able:
+                return True
+    return False
+
+
+def queued_for(run: Run) -> str | None:
+    """What a queued run is waiting for, once its inputs exist."""
+    if run.status != Run.Status.QUEUED or run.waiting_for():
+        return None
+    workers = list(Worker.online())
+    if not (active := [each for each in workers if not each.draining]):
+        return "a worker that is not being drained" if workers else "a worker to come online"
+    if missing := min((lacking(each, run) for each in active), key=len):
+        return f"a worker with {' and '.join(missing)}"
+    if run.hosts > 1:
+        return f"{run.hosts} workers to be free at once"
+    return "a free slot for training" if run.kind in _UNYIELDING else "a free slot"
+
+
+def _due() -> QuerySet[Run]:
+    return dispatch.claimable().filter(dispatch_after__lte=timezone.now())
+
+
+def _places(run: Run) -> int:
+    """How many processes can be kept busy."""
+    return 1 if run.serial else run.items.filter(status__in=[WorkItem.Status.PENDING, WorkItem.Status.CLAIMED]).count()
+
+
+def _has_room(worker: Worker, run: Run) -> bool:
+    return not worker.draining and len(worker.run_ids) < worker.slots and _may_start(worker, run)
+
+
+def _may_start(worker: Worker, run: Run) -> bool:
+    """Trainings leave a slot to the rest, and have their cards to themselves."""
+    if lacking(worker, run):
+        return False
+    if run.kind == "install" and (wanted := abilities.simulator(run.params["simulator"])) in worker.offers:
+        return all(wanted in each.offers or each.draining for each in Worker.online())  # else it is for one of those
+    if run.kind not in _UNYIELDING or run.items.filter(stage__gt=0).exists():
+        return True
+    kinds = Run.objects.filter(kind__in=_UNYIELDING).in_bulk(worker.run_ids)
+    trainings = [kinds[pk] for pk in worker.run_ids if pk in kinds]
+    if sum(_cards_wanted(worker, each) for each in (run, *trainings)) > len(worker.gpus):
+        return False
+    return run.hosts > 1 or len(trainings) < max(1, worker.slots - 1)
+
+
+def _cards_wanted(worker: Worker, run: Run) -> int:
+    sharded = run.hosts > 1 or run.params.get("fsdp_devices", 1) != 1
+    return run.gpus or min(len(worker.gpus), len(worker.gpus) if sharded else 1)
+
+
+def _takes_its_turn(worker: Worker, run: Run, others: Sequence[Worker]) -> bool:
+    """Ranks spread over the workers before one takes two. One run assembles at a time, so that two never hold half
+    of the workers each."""
+    if run.hosts == 1:
+        return True
+    if not worker.free_seats:
+        return False
+    if run.pk in worker.run_ids and any(_seats(each, run) and run.pk not in each.run_ids for each in others):
+        return False
+    gangs = list(in_turn(dispatch.claimable().filter(hosts__gt=1)))
+    assembling = [each for each in gangs if each.status == Run.Status.RUNNING or each.pk in worker.run_ids]
+    able = [each for each in gangs if each.hosts <= sum(_seats(one, each) for one in (worker, *others))]
+    return run in (assembling or able)[:1]
+
+
+def _seats(worker: Worker, run: Run) -> int:
+    return 0 if worker.draining or lacking(worker, run) else worker.free_seats

@@ -1,0 +1,33 @@
+"""Opens the env wire. It needs only websockets."""
+
+import os
+import socket
+
+from websockets.sync.client import ClientConnection, connect
+from websockets.uri import parse_uri
+
+from episodes import keyed
+from simulators import wire
+
+_CONNECT_SECONDS = 10
+_MAX_REPLY_BYTES = 2**30
+
+
+def open_env(url: str) -> ClientConnection:
+    """Raises OSError or WebSocketException. With a socket of our own, no redirect or proxy can lead elsewhere."""
+    place, key = parse_uri(url), os.environ.get(wire.KEY_VARIABLE)
+    stream = socket.create_connection((place.host, place.port), _CONNECT_SECONDS)
+    stream.settimeout(None)
+    stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    headers = {keyed.HEADER: keyed.SCHEME + key} if key else None
+    try:
+        return connect(
+            url,
+            sock=stream,
+            additional_headers=headers,
+            max_size=_MAX_REPLY_BYTES,
+            compression=None,
+            ping_interval=None,
+        ).__enter__()  # it outlives this call
+    except ValueError as error:
+        raise ConnectionError(error) from error

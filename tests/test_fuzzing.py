@@ -1,0 +1,146 @@
+"""Generated input, for the API, the wire decoders and the dataset readers. Each must refuse in its own words."""
+
+import os
+import shutil
+from contextlib import closing, suppress
+
+import msgpack
+import numpy as np
+import pytest
+import schemathesis
+from django.core import signals
+from django.core.wsgi import get_wsgi_application
+from django.db import close_old_connections
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.errors import Unsatisfiable
+from schemathesis.checks import not_a_server_error
+from toy_simulator import Toy
+
+from episodes import codec
+from episodes.formats import key_choice
+from episodes.formats.detect import open_source
+from episodes.formats.exporting import Demo, recorded_frames, survey
+from episodes.formats.importing import Converter, copy_recordings
+from episodes.formats.sources import SourceError, Warnings
+from episodes.formats.write_hdf5 import write_hdf5
+from episodes.formats.write_lerobot import write_lerobot
+from episodes.formats.write_rlds import write_rlds
+from jobs.launching import launch
+from policies.base import PolicyError, checked_actions
+from simulators import server
+from simulators.referee import Referee
+from tests.training import numbered
+from webapp.access import member_named
+from webapp.api.routes import api
+from webapp.models import ApiToken
+
+ROUNDS = int(os.environ.get("ROLLYARD_FUZZ_ROUNDS", "1"))  # more for a longer hunt
+PATIENT = {"suppress_health_check": list(HealthCheck), "phases": [Phase.generate]}
+WORDS = [
+    "cmd",
+    "reset",
+    "step",
+    "observe",
+    "token",
+    "task",
+    "point",
+    "seed",
+    "action",
+    "actions",
+    "render",
+    "max_steps",
+]
+MARKS = [b"__ndarray__", b"__npgeneric__", b"data", b"dtype", b"shape"]
+DTYPES = ["<f4", "|u1", "O", "V8", "<U0", "S0", "<U9", "M8[s]", "(2,2)f4", "f4,f4", "<i8", "?", "T", ""]
+LEAVES = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.binary(max_size=16)
+ARRAYS = st.fixed_dictionaries(
+    {b"dtype": st.sampled_from(DTYPES), b"data": LEAVES, b"shape": st.lists(st.integers(-2, 2**40), max_size=3)},
+    optional=dict.fromkeys(MARKS[:2], st.just(True)),
+)
+VALUES = st.recursive(
+    LEAVES | ARRAYS | st.sampled_from(WORDS),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(WORDS + MARKS), inner, max_size=4),
+    max_leaves=8,
+)
+FRAMES = st.binary(max_size=40) | st.dictionaries(st.sampled_from(WORDS), VALUES, max_size=4).map(msgpack.packb)
+
+
+@settings(max_examples=300 * ROUNDS, **PATIENT)
+@given(FRAMES | st.integers(1, 100_000).map(lambda depth: b"\x81\xa1a" * depth + b"\x00"))
+def test_any_frame_is_decoded_or_refused_and_the_env_server_always_answers(frame):
+    with suppress(codec.CodecError):
+        for value in codec.decode(frame).values():
+            with suppress(PolicyError):
+                assert np.isfinite(checked_actions(value, 2)).all()
+    referee = Referee(Toy({"height": 8, "width": 8}))
+    referee.answer({"cmd": "reset", "token": {"task": "point", "seed": 0}})
+    assert isinstance(codec.decode(server._reply(referee, frame)), dict)
+
+
+@pytest.fixture(scope="module", params=["hdf5", "rlds", "v2.1", "v3.0", "rollyard"])
+def sound(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp("sound")
+    recordings = [numbered(root / "rollyard", number, 3) for number in range(2)]
+    contents = survey("data", recordings[0].specs, recordings, print)
+    demos = (Demo.of(each, recorded_frames(each, ["front"]), labels=False) for each in recordings)
+    if request.param == "hdf5":
+        write_hdf5(root / "hdf5", contents, demos)
+    elif request.param == "rlds":
+        write_rlds(root / "rlds", contents, demos, layout="generic", quality=None)
+    elif request.param != "rollyard":
+        write_lerobot(root / request.param, contents, demos, version=request.param, crf=None)
+    assert imported(root / request.param, root / "out") == 2
+    return root / request.param
+
+
+def imported(path, work):
+    source = open_source(str(path), work / "downloads", warnings := Warnings())
+    if isinstance(source, list):
+        return len(list(copy_recordings(source, work, warnings)))
+    with closing(Converter(source, key_choice.choose(source, {}), "data").convert(work)) as episodes:
+        return len(list(episodes))
+
+
+@settings(max_examples=25 * ROUNDS, **PATIENT)
+@given(st.integers(0, 2**32))
+def test_a_damaged_dataset_is_imported_or_refused(sound, tmp_path_factory, seed):
+    work, random = tmp_path_factory.mktemp("damaged"), np.random.default_rng(seed)
+    files = sorted(each for each in shutil.copytree(sound, work / "data").rglob("*") if each.is_file())
+    file = files[random.integers(len(files))]
+    data, place = bytearray(file.read_bytes()), int(random.integers(max(1, file.stat().st_size)))
+    patch = [b"", b"\xff" * 8, b"\x00" * 8, b"9" * 12, b"-", b"null", random.bytes(1)][random.integers(7)]
+    data[place : place + len(patch) if patch else None] = patch
+    file.write_bytes(data)
+    with suppress(SourceError):
+        assert imported(work / "data", work / "out") <= 4
+    shutil.rmtree(work)
+
+
+@pytest.fixture
+def schema(records, monkeypatch):
+    """As a member of a deployment, who can name no path or host. Runs are only queued."""
+    monkeypatch.setattr("jobs.dispatch.send", lambda *_: None)
+    for signal in (signals.request_started, signals.request_finished):
+        signal.disconnect(close_old_connections)
+    launch("evaluate", {"policy": "zero", "benchmark": "toy/point"}, inline=True)
+    loaded = schemathesis.openapi.from_dict(dict(api.get_openapi_schema(path_prefix="/api/v1/")))
+    loaded.app = get_wsgi_application()
+    yield loaded
+    for signal in (signals.request_started, signals.request_finished):
+        signal.connect(close_old_connections)
+
+
+def test_schemathesis_finds_no_server_error(schema):
+    headers, statuses = {"Authorization": f"Bearer {ApiToken.issue(member_named('ada'))}"}, set()
+    for operation in (each.ok() for each in schema.get_all_operations()):
+        cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode])
+
+        @settings(max_examples=(30 if operation.body else 6) * ROUNDS, **PATIENT)
+        @given(cases)
+        def probe(case):
+            statuses.add(case.call_and_validate(headers=headers, checks=[not_a_server_error]).status_code)
+
+        with suppress(Unsatisfiable):
+            probe()
+    assert {200, 404, 422} <= statuses and 401 not in statuses

@@ -1,0 +1,39 @@
+import signal
+import threading
+import time
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from episodes.keyed import is_loopback
+from jobs import storage
+from policies.serving.listening import LOOPBACK
+from webapp.management.arguments import port
+from webapp.serving import web_server
+
+_TRIM_SECONDS = 600
+
+
+class Command(BaseCommand):
+    help = "Starts the web process alone, for a deployment with workers on other hosts."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
+        parser.add_argument("--host", default=LOOPBACK, help="any other needs ROLLYARD_URL")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if not is_loopback(options["host"]) and not settings.PUBLIC_URL:
+            raise CommandError("Set ROLLYARD_URL to the address that people will open.", returncode=2)
+        server = web_server(options["host"], options["port"])
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        threading.Thread(target=_trim_copies, daemon=True).start()
+        self.stdout.write(f"http://{server.effective_host}:{server.effective_port}")
+        self.stdout.flush()
+        server.run()
+
+
+def _trim_copies() -> None:
+    while True:
+        time.sleep(_TRIM_SECONDS)
+        storage.trim_copies()

@@ -1,0 +1,26 @@
+"""The WSGI server of `rollyard up` and `rollyard web`."""
+
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+from django.core.wsgi import get_wsgi_application
+from waitress import create_server
+
+_THREADS = 12
+
+
+def web_server(host: str, port: int) -> Any:
+    # Behind TLS there is a proxy, and only it may be able to reach us.
+    proxy = {"trusted_proxy": "*", "trusted_proxy_headers": {"x-forwarded-for", "x-forwarded-proto"}}
+    try:
+        return create_server(
+            get_wsgi_application(),
+            host=host,
+            port=port,
+            threads=_THREADS,
+            max_request_body_size=settings.IMPORT_LIMIT_BYTES + 2**20,  # and the rest of the form
+            **proxy if settings.BEHIND_TLS else {},
+        )
+    except OSError as error:
+        raise CommandError(f"Cannot listen on port {port}: {error}. Try another --port.") from error
