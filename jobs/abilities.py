@@ -40,6 +40,8 @@ def required(run: Run, needs: list[Output]) -> list[str]:
         found += [_backend(name) for name, each in backends.load_all()[0].items() if each is entry]
     if run.kind == "correct":
         found.append("torch")
+    if run.kind == "latents" and run.checkpoint and not run.checkpoint.is_controller:
+        found += _to_play(run.checkpoint.info, params)
     for output in needs:
         if output.kind == Output.CHECKPOINT:
             found += _to_play(playing.chunk_settings(output), params)

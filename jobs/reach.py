@@ -65,6 +65,8 @@ def _path_problem(text: str) -> str | None:
     """The same answer whether or not the path exists."""
     if "\0" in text:
         return "Control characters are not allowed."
+    if ".." in Path(text).parts:  # after a link, readers disagree on where it leads
+        return "Members may not use a path with '..' in it."
     roots = [Path(os.path.realpath(each)) for each in _patterns(Allowance.Kind.PATH)]
     path = Path(os.path.realpath(os.path.abspath(os.path.expanduser(text))))
     own = [settings.ROLLYARD_HOME, Path(settings.MEDIA_ROOT).resolve()]  # keys, and files that members uploaded
@@ -108,12 +110,17 @@ def _address_problem(*texts: str) -> str | None:
             return "Leave credentials out of the address: every member can read it."
         local = host in _LOOPBACK and not settings.PUBLIC_URL
         matches = (
-            fnmatchcase(host, each["six"] or each["name"]) and fnmatchcase(str(port), each["port"] or "*")
+            _host_matches(host, each["six"] or each["name"]) and fnmatchcase(str(port), each["port"] or "*")
             for each in filter(None, patterns)
         )
         if not local and not any(matches):
             return _refusal(f"the host {host}:{port}", Allowance.Kind.HOST)
     return None
+
+
+def _host_matches(host: str, pattern: str) -> bool:
+    """A star stays within one label, or gpu-* would admit gpu-1.anywhere.example."""
+    return pattern == "*" or (host.count(".") == pattern.count(".") and fnmatchcase(host, pattern))
 
 
 def _model_problem(text: str) -> str | None:

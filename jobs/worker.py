@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _SWEEP_SECONDS, _REPORT_SECONDS, _TIDY_SECONDS = 1.0, 5.0, 3600.0
 _NUDGE_AGAIN_SECONDS = 3.0  # if the last message has not arrived by then
+_PAUSE_SECONDS = 0.1  # between two runs, so that one that is given up at once cannot spin the slot
 _SHUN_SECONDS = 30.0  # a run whose process cannot start here is left to the others for this long
 
 
@@ -79,6 +80,7 @@ class _ThisWorker:
                 with self._lock:
                     self._taken = [each for each in self._taken if each is not taken]
                 database.patiently(self._report)
+            self.stopping.wait(_PAUSE_SECONDS)
 
     def nudge(self) -> None:
         """Makes up for lost messages, and for those that reached a worker that could not do the run."""

@@ -73,7 +73,8 @@ class Lab:
         }
 
     def on(self, host: str, *command: str) -> list[str]:
-        named = ["unshare", "--uts", "sh", "-c", f'hostname {host} && exec "$@"', "sh"]
+        hidden = "".join(f"mount -t tmpfs none {self.folder / other} && " for other in HOSTS if other != host)
+        named = ["unshare", "--uts", "--mount", "sh", "-c", f'{hidden}hostname {host} && exec "$@"', "sh"]
         return ["ip", "netns", "exec", f"{self._prefix}-{host}", *named, *command]
 
     def rollyard(self, host: str, *arguments: str) -> str:
@@ -140,6 +141,7 @@ class Lab:
 
     def build(self, undo: ExitStack) -> None:
         for host in HOSTS:
+            (self.folder / host).mkdir()
             subprocess.run(["ip", "netns", "add", name := f"{self._prefix}-{host}"], check=True)
             undo.callback(self._remove, name)
             self._ip(host, "link", "set", "lo", "up")

@@ -31,6 +31,7 @@ def refused(field, kind, **params):
     assert list(refusal.value.errors) == [field]
 
 
+@pytest.mark.slow
 def test_a_head_from_training_to_its_page(home, member):
     run_now("collect", benchmark="toy/point", episodes=12, frame_stride=1, name="points")
     training = launch("train", {"dataset": "points", "steps": 30, "batch_size": 16, "name": "base"}, inline=True)

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from perf import faults
-from perf.lab import lab, lacking, until
+from perf.lab import lab, lacking
 
 pytestmark = pytest.mark.xdist_group("lab")
 
@@ -53,12 +53,11 @@ def test_collect_train_and_evaluate_cross_the_hosts(site):
     wanting = site.launch("evaluate", policy="zero", benchmark="toy/point", gpus=2)
     assert site.api(f"runs/{wanting}")["queued_for"] == "a worker with 2 GPUs"
     site.api(f"runs/{wanting}/cancel", {})
-    site.sql("UPDATE jobs_worker SET draining = false")
 
 
 def test_one_fault_of_each_kind_loses_and_doubles_nothing(site):
+    site.sql("UPDATE jobs_worker SET draining = false")
     if not site.api("checkpoints")["count"]:
         faults.prepare(site)
-    until(lambda: not any(each["draining"] for each in site.api("workers")["items"]), 1)
     findings = faults.campaign(site, faults.shuffled(len(faults.FAULTS), seed=1), seed=1, episodes=30)
     assert findings.problems == [] and set(findings.injected) == set(faults.FAULTS)

@@ -71,8 +71,8 @@ def actions(folder, recordings):
 @pytest.mark.parametrize(
     ("mode", "hosts", "devices", "group", "accumulate"),
     [
-        pytest.param("data-parallel", 2, 1, 1, 1, marks=pytest.mark.slow),
-        ("intra-host FSDP", 2, 2, 2, 2),
+        ("data-parallel", 2, 1, 1, 1),
+        pytest.param("intra-host FSDP", 2, 2, 2, 2, marks=pytest.mark.slow),
         pytest.param("cross-host FSDP", 4, 2, 4, 1, marks=pytest.mark.slow),  # two groups of two hosts
         pytest.param("pure FSDP", 2, 2, 0, 1, marks=pytest.mark.slow),
     ],

@@ -70,6 +70,7 @@ def test_tiny_learns_from_pixels(tiny, toy, tmp_path):
     assert tiny.metrics[500]["validation_loss"] < tiny.metrics[1]["validation_loss"] / 4
 
 
+@pytest.mark.slow
 def test_the_attention_preset_learns_from_pixels_with_binned_state(recordings, toy, tmp_path):
     trained = fit(recordings, tmp_path, "small", steps=700, model={"state_encoding": "bins", "execute": 2})
     assert successes(evaluate(trained.folders[0], toy, tmp_path)) >= 17

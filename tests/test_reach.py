@@ -87,6 +87,7 @@ def test_hosts_must_be_allowed_wherever_an_address_is_taken(ada, client, setting
     assert launch("evaluate", EVALUATION | {"policy": "ws://127.0.0.1:9"}, owner=ada, inline=True)
     settings.PUBLIC_URL = "https://lab.test"
     reach.allow("host", "gpu-*.lab.test:8000")
+    reach.allow("host", "gpu-*")
     assert launch("evaluate", EVALUATION | {"policy": "ws://GPU-1.lab.test:8000/a"}, owner=ada, inline=True)
     client.force_login(ada)
     for host in (

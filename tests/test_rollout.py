@@ -193,6 +193,7 @@ def test_a_late_reply_never_answers_the_next_episode(play):
         assert numbers(play(policy).actions)[0] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_server_that_blocks_for_45_seconds_is_waited_for(play):
     pauses = iter([45])
 

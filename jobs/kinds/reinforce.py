@@ -32,7 +32,7 @@ Count = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
 CountOrNone = Annotated[int, Field(ge=0, le=10_000), NOT_A_FLAG]
 
 _FIRST_SCENE = 10_000  # beyond any that `collect` plays: a policy has learnt those by heart
-_FOR_CHUNKS = {"learning_rate": 5e-5, "kl": 0.0, "noise": 0.3}
+_FOR_CHUNKS = {"learning_rate": 5e-5, "kl": 0.0, "noise": 0.15}
 _FOR_CONTROLLERS = {"learning_rate": 1e-4, "kl": 0.02}
 
 
@@ -86,7 +86,7 @@ class ReinforceParams(Params):
         advanced=True,
     )
     clip: Annotated[float, Field(gt=0, lt=1), NOT_A_FLAG] = field(0.2, title="Clip range", advanced=True)
-    epochs: Annotated[int, Field(ge=1, le=100), NOT_A_FLAG] = field(3, title="Epochs per update", advanced=True)
+    epochs: Annotated[int, Field(ge=1, le=100), NOT_A_FLAG] = field(2, title="Epochs per update", advanced=True)
     batch_size: BatchSize = field(256, title="Transitions per minibatch", advanced=True)
     keep_groups: CountOrNone = field(
         1,

@@ -21,7 +21,8 @@ from policies.flow.layers import Prefix
 from policies.flow.matching import Network, build_network
 from policies.reinforcement.contract import Rows, StochasticChunks, Tuning
 
-_OPTIMISER = "tuning_state"
+_STATE = "tuning_state"  # raw weights and optimiser, to resume
+_WARM_UP_STEPS = 20  # Adam's first steps are its longest
 
 
 class FlowTuner(StochasticChunks):
@@ -31,40 +32,46 @@ class FlowTuner(StochasticChunks):
         config = FlowConfig.model_validate(info.config)
         self._shape = (config.denoising_steps + 1, info.horizon, info.specs.action.size)
         graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, info.transforms, seed=0)))
-        self._params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes)))
-        optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(tuning.learning_rate))
-        self._moments = optimiser.init(self._params)
+        params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes)))
+        rate = optax.linear_schedule(tuning.learning_rate / _WARM_UP_STEPS, tuning.learning_rate, _WARM_UP_STEPS)
+        optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate))
+        self._state = {"params": params, "average": params, "moments": optimiser.init(params), "steps": jnp.zeros(())}
         network = partial(nnx.merge, graph)
 
         def score(params: Any, inputs: Any, chains: jax.Array) -> jax.Array:
             return _chain_log_probs(network(params), inputs, chains, tuning.noise)
 
-        def ascend(params: Any, moments: Any, inputs: Any, chains: jax.Array, pull: jax.Array) -> tuple[Any, Any]:
-            gradients = jax.grad(lambda at: -jnp.sum(pull * score(at, inputs, chains)))(params)
-            changes, moments = optimiser.update(gradients, moments)
-            return optax.apply_updates(params, changes), moments
+        def ascend(state: dict[str, Any], inputs: Any, chains: jax.Array, pull: jax.Array) -> dict[str, Any]:
+            gradients = jax.grad(lambda at: -jnp.sum(pull * score(at, inputs, chains)))(state["params"])
+            changes, moments = optimiser.update(gradients, state["moments"])
+            params = optax.apply_updates(state["params"], changes)
+            # Updates are mostly noise, which averaging cancels. Step n weighs about n², so the start fades.
+            average = optax.incremental_update(params, state["average"], 3 / (state["steps"] + 3))
+            return {"params": params, "average": average, "moments": moments, "steps": state["steps"] + 1}
 
         self._sample = jax.jit(lambda params, inputs, noise: _sample(network(params), inputs, noise, tuning.noise))
         self._score, self._ascend = jax.jit(score), jax.jit(ascend)
 
     def explore(self, inputs: Rows, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         noise = random.standard_normal((len(inputs["state"]), *self._shape), np.float32)
-        chains, log_probs = jax.device_get(self._sample(self._params, inputs, noise))
+        chains, log_probs = jax.device_get(self._sample(self._state["params"], inputs, noise))
         return chains[:, -1], chains, log_probs
 
     def log_probs(self, inputs: Rows, draws: np.ndarray) -> np.ndarray:
-        return np.asarray(self._score(self._params, inputs, draws))
+        return np.asarray(self._score(self._state["params"], inputs, draws))
 
     def ascend(self, inputs: Rows, draws: np.ndarray, weights: np.ndarray) -> None:
-        self._params, self._moments = self._ascend(self._params, self._moments, inputs, draws, weights)
+        self._state = self._ascend(self._state, inputs, draws, weights)
 
     def save(self, folder: Path) -> None:
-        weights.save_tree(folder / weights.PARAMS, jax.device_get(self._params))
-        weights.save_tree(folder / _OPTIMISER, jax.device_get(self._moments))
+        state = jax.device_get(self._state)
+        weights.save_tree(folder / weights.PARAMS, state.pop("average"))
+        weights.save_tree(folder / _STATE, state)
 
     def resume(self, folder: Path) -> None:
-        self._params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, self._params))
-        self._moments = weights.restore_tree(folder / _OPTIMISER, self._moments)
+        like = dict(self._state)
+        average = weights.restore_tree(folder / weights.PARAMS, like.pop("average"))
+        self._state = jax.device_put({**weights.restore_tree(folder / _STATE, like), "average": average})
 
 
 def _step(

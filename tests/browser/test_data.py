@@ -12,6 +12,7 @@ from tests.import_fixtures import hdf5
 pytestmark = pytest.mark.xdist_group("browser")
 
 
+@pytest.mark.slow
 def test_upload_correct_inspect_split_export_and_train_on_two_workers(page, tmp_path):
     written = hdf5(tmp_path / "cups.hdf5", cameras=["front_image", "side_image"], demos=range(5))
     page.goto("/datasets/")

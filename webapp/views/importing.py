@@ -27,13 +27,13 @@ from webapp import previews
 from webapp.access import member
 from webapp.forms import Form
 from webapp.queries import whole_number
-from webapp.views.launch import form_page, tabs
+from webapp.views.launch import members_form, tabs
 
 _WHERE = Form(ImportParams, leave_out=[name for name in ImportParams.model_fields if name not in ("path", "format")])
 _KEY_FIELDS = ("cameras", "state", "action", "splits")
 
 
-@form_page
+@members_form
 def choose_source(request: HttpRequest) -> HttpResponse:
     values, errors = _WHERE.read(request.POST or request.GET), {}
     if original := request.GET.get("clone"):
@@ -51,7 +51,7 @@ def choose_source(request: HttpRequest) -> HttpResponse:
     return _source_page(request, values, errors)
 
 
-@form_page
+@members_form
 def preview(request: HttpRequest) -> HttpResponse:
     where = _WHERE.read(request.GET)
     with tempfile.TemporaryDirectory() as downloads:

@@ -23,11 +23,14 @@ from webapp.queries import whole_number
 _RECIPE_SECTIONS = {"train": "train", "evaluate": "evaluate", "register": "serve"}
 
 
-def form_page(view: View) -> View:
-    return needs(Role.MEMBER)(require_http_methods(["GET", "HEAD", "POST"])(view))
+form_page = require_http_methods(["GET", "HEAD", "POST"])
 
 
-@form_page
+def members_form(view: View) -> View:
+    return needs(Role.MEMBER)(form_page(view))
+
+
+@members_form
 def single(request: HttpRequest, kind: str) -> HttpResponse:
     if kind not in _menu_kinds():
         raise Http404(f"There is no form for '{kind}'.")
@@ -58,7 +61,7 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
     return launch_page(request, kind, run_kind.description, [section], errors, query=query)
 
 
-@form_page
+@members_form
 def pipeline(request: HttpRequest) -> HttpResponse:
     forms = {
         "collect": Form(run_kinds.get("collect").params, "collect."),
@@ -83,13 +86,13 @@ def pipeline(request: HttpRequest) -> HttpResponse:
     return launch_page(request, "pipeline", description, sections, errors)
 
 
-@form_page
+@members_form
 def sweep(request: HttpRequest) -> HttpResponse:
     description = "Evaluate every chosen policy on every chosen benchmark, on the same scenes."
     return _sweep_page(request, Form(sweeps.SweepParams), sweeps.launch_sweep, description)
 
 
-@form_page
+@members_form
 def delay_sweep(request: HttpRequest) -> HttpResponse:
     description = "Play the chosen policies as if inference took time, and plot their results against that delay."
     return _sweep_page(request, Form(delay_sweeps.DelaySweepParams), delay_sweeps.launch_delay_sweep, description)

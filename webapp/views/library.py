@@ -15,7 +15,7 @@ from simulators.registry import simulators
 from webapp.access import member
 from webapp.forms import Form, FormField
 from webapp.listings import BENCHMARKS, CHECKPOINTS, EPISODES, RUNS
-from webapp.views.launch import form_page
+from webapp.views.launch import members_form
 
 
 @require_safe
@@ -54,7 +54,7 @@ def benchmark_list(request: HttpRequest) -> HttpResponse:
     return render(request, "library/benchmarks.html", {"list": BENCHMARKS.context(request.GET)})
 
 
-@form_page
+@members_form
 def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
     entry = simulators.load_all()[0].get(simulator)
     if entry is None:

@@ -9,7 +9,7 @@ from jobs.errors import BadParameters
 from jobs.recipes import config
 from webapp.access import member
 from webapp.forms import Form
-from webapp.views.launch import form_page, launch_page
+from webapp.views.launch import launch_page, members_form
 
 
 @require_safe
@@ -26,7 +26,7 @@ def recipe_list(request: HttpRequest) -> HttpResponse:
     return render(request, "library/recipes.html", context)
 
 
-@form_page
+@members_form
 def register_server(request: HttpRequest) -> HttpResponse:
     form, errors, values = Form(named_servers.ServerParams), {}, {}
     if request.method == "POST":
