@@ -67,7 +67,7 @@ def features_of(checkpoint: Checkpoint, servers: str | None) -> HostedFeatures:
 def policy_of(checkpoint: Checkpoint, features: HostedFeatures, params: PlayerParams) -> ControllerPolicy:
     folder = storage.local_path(checkpoint.path)
     reference = read_reference(folder) if params.record_reference else None
-    playing = Playing(params.perceive_every, params.wrong_name, params.record_features, reference)
+    playing = Playing(params.perceive_every, params.wrong_name, not params.omit_features, reference)
     return ControllerPolicy(read_as(ControllerInfo, folder), read_controller(folder / FILE), features, playing)
 
 

@@ -105,7 +105,7 @@ def _address_problem(*texts: str) -> str | None:
             parts = urlsplit(address)
             host, port = parts.hostname or "", parts.port or (443 if parts.scheme in ("wss", "https") else 80)
         except ValueError as error:
-            return f"This is no address: {error}."
+            return f"{error}."
         if "@" in parts.netloc or "\\" in parts.netloc:
             return "Leave credentials out of the address: every member can read it."
         local = host in _LOOPBACK and not settings.PUBLIC_URL

@@ -15,6 +15,7 @@ from webapp.models import ApiToken, Role
 
 View = TypeVar("View", bound=Callable[..., Any])
 
+_NAME_THE_FIELD = ("/api/", "/launch/")  # these refuse a NUL by themselves
 # Plotly writes inline styles.
 _POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -90,7 +91,7 @@ class SignInRequired(LoginRequiredMiddleware):
         if getattr(view_func, "login_required", True):
             reading = request.method in ("GET", "HEAD", "OPTIONS")
             require(request, getattr(view_func, "least_role", Role.VIEWER if reading else Role.MEMBER))
-        if not request.path.startswith("/api/") and any("\0" in "".join(values) for _, values in request.POST.lists()):
+        if not request.path.startswith(_NAME_THE_FIELD) and any("\0" in "".join(values) for _, values in request.POST.lists()):
             raise BadRequest("The form holds a NUL character.")
         return None
 

@@ -89,7 +89,7 @@ class PlayerParams(Params):
         advanced=True,
     )
     wrong_name: bool = field(False, title="Tell a controller's model the wrong target, as a control", advanced=True)
-    record_features: bool = field(True, title="Record a controller's features", advanced=True)
+    omit_features: bool = field(False, title="Leave a controller's features out of the recording", advanced=True)
     record_reference: bool = field(False, title="Record the cloned controller's log-probabilities", advanced=True)
     feature_servers: FeatureServers = feature_servers_field()
 
@@ -142,7 +142,7 @@ def _check_controller_settings(params: PlayerParams, schedule: Schedule, is_cont
         for name in (*schedule.unusual(None), *["delay"] * bool(schedule.delay)):
             raise BadParameters({name: "A controller acts step by step, and plans no chunks."})
         return
-    for name in ("perceive_every", "wrong_name", "record_reference", "feature_servers"):
+    for name in ("perceive_every", "wrong_name", "omit_features", "record_reference", "feature_servers"):
         if getattr(params, name) and (name, params.policy) != ("perceive_every", EXPERT):
             raise BadParameters({name: ONLY_CONTROLLERS})
 

@@ -22,7 +22,7 @@ _FORM_FIELDS = {
     *(
         "perceive_every",
         "wrong_name",
-        "record_features",
+        "omit_features",
         "record_reference",
         "feature_servers",
         "vlm",
