@@ -24,6 +24,7 @@ from policies.registry import BackendEntry, backends, find_preset
 from policies.reinforcement import grpo
 from policies.reinforcement.chunks import ChunkActor
 from policies.reinforcement.contract import Tuning
+from policies.samples import observations
 from tests.helpers import rollyard, run_now
 from tests.test_policy import evaluate
 from tests.training import Observer, demonstrations, job_for
@@ -138,6 +139,14 @@ def test_under_grpo_the_ratio_starts_at_one_and_only_executed_actions_are_scored
     np.testing.assert_array_equal(actor.log_probs(rows | {"draw": meddled}), before)
     last[1, 1] += 1
     assert (actor.log_probs(rows | {"draw": meddled}) != before).tolist() == [False, True, False]
+
+
+def test_exploring_adds_about_the_noise_that_was_asked_for(trained, recordings):
+    info = checkpoint.read_info(trained.folders[1])
+    seen = info.transforms.inputs(next(observations(recordings[0], ["front"])))
+    inputs = {name: np.repeat(values[None], 200, 0) for name, values in seen.items()}
+    chunks = ChunkActor(trained.folders[1], Tuning(1e-4, 1.0))._model.explore(inputs, np.random.default_rng(0))[0]
+    assert chunks.std(0).mean() == pytest.approx(1.0, abs=0.1)
 
 
 def test_grpo_moves_the_actions_to_what_is_rewarded_and_resumes_exactly(

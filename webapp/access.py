@@ -91,7 +91,9 @@ class SignInRequired(LoginRequiredMiddleware):
         if getattr(view_func, "login_required", True):
             reading = request.method in ("GET", "HEAD", "OPTIONS")
             require(request, getattr(view_func, "least_role", Role.VIEWER if reading else Role.MEMBER))
-        if not request.path.startswith(_NAME_THE_FIELD) and any("\0" in "".join(values) for _, values in request.POST.lists()):
+        if not request.path.startswith(_NAME_THE_FIELD) and any(
+            "\0" in "".join(values) for _, values in request.POST.lists()
+        ):
             raise BadRequest("The form holds a NUL character.")
         return None
 

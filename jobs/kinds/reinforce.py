@@ -9,7 +9,7 @@ from jobs import benchmarks, outputs
 from jobs.errors import BadParameters
 from jobs.kinds import playing, rollouts, train
 from jobs.kinds.registry import Plan, RunKind
-from jobs.models import Checkpoint, Output, Run
+from jobs.models import Benchmark, Checkpoint, Output, Run
 from jobs.params import (
     EXPERT,
     NOT_A_FLAG,
@@ -46,7 +46,7 @@ class ReinforceParams(Params):
     max_steps: StepLimit | None = field(
         None,
         title="Step limit while exploring",
-        description="About twice a success's length saves most of the time. Evaluations keep the benchmark's own.",
+        description="About 1.5 times a success's length saves most of the time. Evaluations keep the benchmark's own.",
     )
     save_every: Count | None = field(
         None,
@@ -180,12 +180,14 @@ def _items(params: ReinforceParams, tasks: list[str]) -> tuple[dict[str, dict[st
 
 
 def finish(run: Run) -> dict[str, Any]:
-    success = run.metrics.filter(name="success").order_by("step").values_list("value", flat=True)
+    metric = Benchmark.objects.get(runs=run).metric
+    values = run.metrics.filter(name=metric).order_by("step").values_list("value", flat=True)
     return {
         "checkpoint": run.params["name"],
         "iterations": run.params["iterations"],
-        "first_success": success.first(),
-        "last_success": success.last(),
+        "metric": metric,  # while exploring, in the first and the last iteration
+        "first": values.first(),
+        "last": values.last(),
         **{
             name: round(sum(run.metrics.filter(name=name).values_list("value", flat=True)))
             for name in ("useful_groups", "dropped_groups", "errors")

@@ -1,4 +1,4 @@
-"""The flow policy under GRPO. As in Flow-SDE, each denoising step becomes a Gaussian, and the chain is stored.
+"""The flow policy under GRPO. Each denoising step becomes a Gaussian, and the chain is stored.
 
 Scoring a stored chain again needs no sampling, so under unchanged weights it gives the same log-probability.
 """
@@ -79,15 +79,15 @@ def _step(
 ) -> tuple[jax.Array, jax.Array]:
     """noisy (batch, n, horizon, size), each after `done` (n,) steps → mean and deviation of the steps that follow.
 
-    The diffusion σ² ∝ t / (1 − t) comes with the drift that keeps the flow's own distribution at every time.
+    A step swaps part of the noise that it estimates for fresh noise, so each time keeps the noise level that the
+    network was trained on. With none fresh it is the Euler step. The last has no noise left, and only adds.
     """
     time = 1 - done / steps
     clean = network.denoise(prefix, noisy, jnp.broadcast_to(time, noisy.shape[:2]))
-    time = time[:, None, None]
-    velocity = (noisy - clean) / time
-    variance = last_deviation**2 * max(steps - 1, 1) * time / jnp.maximum(1 - time, 1 / steps)  # σ² × the step
-    mean = noisy - velocity / steps - variance * (noisy + (1 - time) * velocity) / (2 * time)
-    return mean, jnp.sqrt(variance)
+    time, later = time[:, None, None], time[:, None, None] - 1 / steps
+    fresh = jnp.where(done[:, None, None] == steps - 1, last_deviation, later * min(1, steps * last_deviation))
+    kept = jnp.sqrt(jnp.maximum(later**2 - fresh**2, 0))
+    return (1 - later) * clean + kept * (noisy - (1 - time) * clean) / time, fresh
 
 
 def _sample(network: Network, inputs: Any, noise: jax.Array, last_deviation: float) -> tuple[jax.Array, jax.Array]:
