@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 _TICKS_PER_SECOND = 90_000
 _KEYFRAME_SECONDS = 1.0
@@ -70,11 +71,23 @@ class VideoWriter:
             self._file.mux(packet)
 
 
+def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
+    # The format is named because FFmpeg would otherwise follow a playlist to other files.
+    file = av.open(str(path), format="mp4")
+    if not file.streams.video or file.streams.video[0].codec_context is None:
+        file.close()
+        raise ValueError("it holds no video in a known codec")
+    return file, file.streams.video[0]
+
+
 def read_frames(path: Path, from_seconds: float = 0.0) -> Generator[np.ndarray, None, None]:
-    with av.open(str(path)) as file:
-        file.streams.video[0].codec_context.thread_count = 1
+    file, stream = open_video(path)
+    with file:
+        stream.codec_context.thread_count = 1
         if from_seconds > 0:
             file.seek(int(from_seconds * av.time_base))  # to the keyframe before
-        for frame in file.decode(video=0):
+        for frame in file.decode(stream):
+            if frame.time is None:
+                raise ValueError("a frame has no time")
             if frame.time >= from_seconds:
                 yield frame.to_ndarray(format="rgb24")

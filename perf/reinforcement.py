@@ -11,16 +11,16 @@ VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 def pick_place(site: Site) -> dict[str, bool]:
     benchmark = "metaworld/pick-place"
-    make(site, "collect", "pp30", benchmark=benchmark, episodes=30)
-    make(site, "train", "pp30", dataset="pp30", steps=2500)
+    make(site, "collect", "pp100", benchmark=benchmark, episodes=100)
+    make(site, "train", "start", dataset="pp100", steps=340)
     site.wait()
     began = site.seconds
-    settings = {"iterations": 60, "group_size": 6, "max_steps": 80, "validation_episodes": 0}
-    make(site, "reinforce", "pp30-grpo", policy="pp30", benchmark=benchmark, **settings)
+    settings = {"iterations": 80, "groups": 24, "group_size": 6, "max_steps": 72, "validation_episodes": 0}
+    make(site, "reinforce", "start-grpo", policy="start", benchmark=benchmark, **settings)
     site.wait()
     minutes = (site.seconds - began) / 60
     after, before = (
-        site.launch("evaluate", policy=name, benchmark=benchmark, episodes=200) for name in ("pp30-grpo", "pp30")
+        site.launch("evaluate", policy=name, benchmark=benchmark, episodes=200) for name in ("start-grpo", "start")
     )
     site.wait()
     points, _ = gain(site, f"After {minutes:.0f} minutes of GRPO, and before", after, before)

@@ -117,6 +117,13 @@ def test_a_damaged_dataset_is_imported_or_refused(sound, tmp_path_factory, seed)
     shutil.rmtree(work)
 
 
+def test_a_video_in_an_unknown_codec_is_refused(tmp_path):
+    video = numbered(tmp_path / "data", 0, 3).folder / "frames/front.mp4"
+    video.write_bytes(video.read_bytes().replace(b"avc1", b"zzzz"))
+    with pytest.raises(SourceError, match="no video in a known codec"):
+        imported(tmp_path / "data", tmp_path / "out")
+
+
 @pytest.fixture
 def schema(records, monkeypatch):
     """As a member of a deployment, who can name no path or host. Runs are only queued."""

@@ -7,17 +7,14 @@ import av
 import numpy as np
 
 from episodes.formats.sources import Frames
+from episodes.video import open_video
 
 _EXACT_PIXEL_FORMATS = ("gbrp", "rgb24", "bgr0", "bgr24")
 
 
 class Video:
     def __init__(self, path: Path) -> None:
-        # The format is named because FFmpeg would otherwise follow a playlist to other files.
-        self._file = av.open(str(path), format="mp4")
-        if not self._file.streams.video:
-            raise ValueError("it holds no video")
-        self._stream = self._file.streams.video[0]
+        self._file, self._stream = open_video(path)
         self._stream.codec_context.options = {"err_detect": "explode"}  # or damage is painted over
         entries = self._stream.index_entries
         if len(entries) and entries[-1].pos + entries[-1].size > path.stat().st_size:
@@ -43,6 +40,8 @@ class Video:
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         for frame in self._file.decode(self._stream):
+            if frame.time is None:
+                raise ValueError("a frame has no time")
             if frame.is_corrupt:
                 raise ValueError(f"the frame at {frame.time:.2f} s is damaged")
             yield frame
