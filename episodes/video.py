@@ -1,6 +1,8 @@
 """Video files: lossless for training, H.264 for browsers."""
 
+from collections import deque
 from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,6 +12,10 @@ from av.container import InputContainer
 
 _TICKS_PER_SECOND = 90_000
 _KEYFRAME_SECONDS = 1.0
+_FRAMES_AHEAD = 4  # per file
+
+# Encodes while the simulator steps. One thread keeps each file's frames in order.
+_encoder = ThreadPoolExecutor(1, "encode")
 
 
 class VideoWriter:
@@ -21,6 +27,7 @@ class VideoWriter:
         self._next_keyframe = 0.0
         self._durations: dict[int, int] = {}
         self._held: av.VideoFrame | None = None
+        self._encoding: deque[Future[None]] = deque()
         self._file = av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"})
         rate = max(1, round(1 / control_dt))
         if lossless:
@@ -56,17 +63,23 @@ class VideoWriter:
     def close(self) -> None:
         if self._held is not None:
             self._encode_held(until=(self._held.pts or 0) + round(self._control_dt * _TICKS_PER_SECOND))
-            self._write(self._stream.encode())
+            self._wait(leaving=0)
+            self._encode(None)
         self._file.close()
 
     def _encode_held(self, until: int) -> None:
         """A frame waits for the next one, which tells how long it lasts."""
         if self._held is not None and self._held.pts is not None:
             self._durations[self._held.pts] = until - self._held.pts
-            self._write(self._stream.encode(self._held))
+            self._encoding.append(_encoder.submit(self._encode, self._held))
+            self._wait(leaving=_FRAMES_AHEAD)
 
-    def _write(self, packets: list[av.Packet]) -> None:
-        for packet in packets:
+    def _wait(self, leaving: int) -> None:
+        while len(self._encoding) > leaving:
+            self._encoding.popleft().result()
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(frame):
             packet.duration = self._durations.pop(packet.pts or 0)
             self._file.mux(packet)
 

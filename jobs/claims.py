@@ -9,7 +9,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Min, QuerySet
+from django.db.models import Count, F, Min, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -45,10 +45,11 @@ class Claim:
         with self.writing() as run:
             yield run
             (run.items if run.hosts > 1 else self._held()).update(status=_DONE)
-            _open_next_stage(run)
-            remaining = run.items.exclude(status=_DONE).count()
-            Run.objects.filter(pk=run.pk).update(progress=1 - remaining / run.items.count())
-            if not remaining:
+            counts = dict(run.items.values_list("status").annotate(items=Count("*")).order_by())
+            if not (counts.get(_PENDING) or counts.get(_CLAIMED)):
+                _open_next_stage(run)
+            Run.objects.filter(pk=run.pk).update(progress=counts.get(_DONE, 0) / sum(counts.values()))
+            if counts.keys() == {_DONE}:
                 _finish(run)
 
     @contextmanager
@@ -137,9 +138,8 @@ def release_silent() -> None:
 
 
 def _open_next_stage(run: Run) -> None:
-    if not run.items.filter(status__in=[_PENDING, _CLAIMED]).exists():
-        later = run.items.filter(status=WorkItem.Status.LATER)
-        later.filter(stage=later.aggregate(next=Min("stage"))["next"] or 0).update(status=_PENDING)
+    later = run.items.filter(status=WorkItem.Status.LATER)
+    later.filter(stage=later.aggregate(next=Min("stage"))["next"] or 0).update(status=_PENDING)
 
 
 def _finish(run: Run) -> None:

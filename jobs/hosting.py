@@ -35,16 +35,16 @@ def usual_layout(protocol: str, of_benchmark: str) -> str:
 class Hosted:
     """Starts the server at once, and lets it load in the background."""
 
-    def __init__(self, checkpoint: Checkpoint, shared_by: int | None = None) -> None:
-        """`shared_by` is a run. Its processes share a server that is large or on a GPU, and so scarce."""
+    def __init__(self, checkpoint: Checkpoint, shared_by: int | None = None, batch: int = 1) -> None:
+        """`shared_by` is a run. Its processes share a server that batches, or is large or on a GPU."""
         self._checkpoint, self._protocol = checkpoint, checkpoint.info.get("protocol", "openpi")
         self._process: ServerProcess | SharedServer | None = None
         if checkpoint.is_server:
             return
-        start: Callable[[], ServerProcess] = partial(start_policy_server, storage.local_path(checkpoint.path))
+        start: Callable[[], ServerProcess] = partial(start_policy_server, storage.local_path(checkpoint.path), batch)
         if checkpoint.recipe:
             start = self._recipe_server(OutsideInfo.model_validate(checkpoint.info))
-        scarce = checkpoint.recipe or os.environ.get("CUDA_VISIBLE_DEVICES")
+        scarce = batch > 1 or checkpoint.recipe or os.environ.get("CUDA_VISIBLE_DEVICES")
         self._process = SharedServer(f"{shared_by} {checkpoint.path}", start) if shared_by and scarce else start()
 
     def has_died(self) -> bool:

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from django.conf import settings
 from django.db import models
+from django.db.models import F, Q
+from django.db.models.lookups import IsNull
 from django.utils import timezone
 
 
@@ -119,6 +121,17 @@ class Run(Record):
     repeatable = models.BooleanField(default=True)
     preflight = models.JSONField(default=list)
 
+    class Meta:
+        # A run's row is wide, with its preflight's pictures. These answer lists and leaderboards without reading it.
+        indexes: ClassVar = [
+            models.Index(
+                fields=["kind", "split", "archived", "benchmark", "status", "checkpoint", "finished_at", "id"],
+                name="run_standing",
+            ),
+            models.Index(fields=["archived", "kind", "status", "benchmark", "policy"], name="run_filters"),
+            models.Index(fields=["policy"], name="run_policy"),
+        ]
+
     def __str__(self) -> str:
         return f"Run {self.pk}"
 
@@ -203,6 +216,9 @@ class WorkItem(models.Model):
         return f"{self.pk}-{self.claim[:12]}"
 
 
+_GRID_ORDER = (F("run").desc(), F("item"), F("id"))
+
+
 class Episode(Labelled):
     """A summary of one recording, which is the source of all these values."""
 
@@ -233,7 +249,29 @@ class Episode(Labelled):
     lossy_frames = models.BooleanField(default=False)
 
     class Meta:
-        indexes: ClassVar = [models.Index(fields=["run", "task", "index"]), models.Index(fields=["run", "outcome"])]
+        indexes: ClassVar = [
+            models.Index(fields=["run", "task", "index"]),
+            models.Index(fields=["run", "outcome"]),
+            models.Index(fields=["start_hash", "id"], name="episode_start"),
+            # One for each way to filter or sort the grid, so that no page reads more rows than it shows.
+            *(
+                models.Index(*first, *_GRID_ORDER, name=f"episode_by_{name}")
+                for name, first in {
+                    "run": [],
+                    "task": [F("task")],
+                    "split": [F("split")],
+                    "outcome": [F("outcome")],
+                    "steps": [F("steps")],
+                    "steps_down": [F("steps").desc()],
+                    "score": [IsNull(F("score"), True), F("score")],
+                    "score_down": [IsNull(F("score"), True), F("score").desc()],
+                }.items()
+            ),
+            *(
+                models.Index(fields=["id"], condition=Q(**{f"{name}__gt": ""}), name=f"episode_{name}")
+                for name in ("error", "notes")
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.task} #{self.index}"
@@ -328,6 +366,22 @@ class Replay(models.Model):
 
     def __str__(self) -> str:
         return f"Replay of episode {self.episode_id}"
+
+
+class Ranking(models.Model):
+    """What jobs.results.standings has worked out. Deleting one loses nothing."""
+
+    benchmark = models.ForeignKey(Benchmark, models.CASCADE, related_name="+")
+    split = models.CharField(max_length=10)
+    stamp = models.CharField(max_length=64)  # of the runs behind it
+    boards = models.TextField()  # JSON that is only read whole, which is quicker as text
+    by_task = models.TextField()
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["benchmark", "split"], name="one_ranking_per_split")]
+
+    def __str__(self) -> str:
+        return f"Ranking of benchmark {self.benchmark_id} on {self.split} scenes"
 
 
 class Report(Record):

@@ -56,11 +56,11 @@ def should_make_way(run_id: int, worker_name: str) -> bool:
     return False
 
 
-def queued_for(run: Run) -> str | None:
+def queued_for(run: Run, workers: QuerySet[Worker] | None = None) -> str | None:
     """What a queued run is waiting for, once its inputs exist."""
     if run.status != Run.Status.QUEUED or run.waiting_for():
         return None
-    workers = list(Worker.online())
+    workers = Worker.online() if workers is None else workers
     if not (active := [each for each in workers if not each.draining]):
         return "a worker that is not being drained" if workers else "a worker to come online"
     if missing := min((lacking(each, run) for each in active), key=len):

@@ -1,6 +1,5 @@
 """Launches many evaluations as one group: a sweep, a leaderboard's missing cells, or a rematch on fresh scenes."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,13 +12,10 @@ from jobs.errors import BadParameters, Refused
 from jobs.launching import launch
 from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
 from jobs.params import EXPERT, ZERO, EpisodeCount, Line, Params, PolicyName, Seed, StepLimit, field, validate
-from jobs.results.leaderboard import Board, is_rematch
+from jobs.results.standings import Board, covers
 from simulators.registry import simulators
 
 MAX_RUNS_PER_GROUP = 500
-
-# An evaluation's parameters that say which scenes are played and how; the others say who plays.
-_SCENE_PARAMS = ("benchmark", "episodes", "seed", "max_steps", "split", "delay")
 
 
 class SweepParams(Params):
@@ -64,36 +60,32 @@ def launch_evaluations(name: str, cells: Sequence[Mapping[str, Any]], owner: Use
     return group
 
 
-def missing_cells(benchmark: Benchmark, board: Board, checkpoints: Sequence[Checkpoint]) -> list[MissingCell]:
-    """Evaluations that give the baselines, the checkpoints and the board's own rows all scenes of its usual seed."""
-    finished = [run for row in board.rows for run in row.runs if run.status == Run.Status.SUCCEEDED]
-    simulator = simulators.load_all()[0].get(benchmark.simulator)
-    if not finished or simulator is None:  # its results outlive a plug-in, but nothing more can be played
+def missing_cells(benchmark: Benchmark, board: Board, checkpoint_names: Sequence[str]) -> list[MissingCell]:
+    """Evaluations that give the baselines and the checkpoints all scenes of the board's usual seed."""
+    scenes, simulator = board.usual_scenes, simulators.load_all()[0].get(benchmark.simulator)
+    if scenes is None or simulator is None:  # its results outlive a plug-in, but nothing more can be played
         return []
-    seeds = Counter(run.params["seed"] for run in finished)
-    model = max(finished, key=lambda run: (seeds[run.params["seed"]], run.params["episodes"]))
-    scenes = {name: model.params[name] for name in _SCENE_PARAMS}
-    underway = [run for run in benchmark.runs.filter(kind="evaluate", status__in=Run.ACTIVE) if not is_rematch(run)]
-    present = {run.policy for run in (*finished, *underway) if _covers(run, model) and _same_rules(run, model)}
+    present = {row.policy for row in board.rows if row.has_usual_scenes} | {
+        run.policy
+        for run in board.underway
+        if covers(run, scenes) and all(run.params[name] == scenes[name] for name in ("max_steps", "delay"))
+    }
     with_expert = simulator.has_expert_for(benchmark.tasks) and not scenes["delay"]
-    own_rows = [row.checkpoint for row in board.rows if row.checkpoint]
-    wanted = [*[EXPERT] * with_expert, ZERO, *(checkpoint.name for checkpoint in (*own_rows, *checkpoints))]
-    return [
-        MissingCell(policy, {**scenes, "policy": policy}) for policy in dict.fromkeys(wanted) if policy not in present
-    ]
+    wanted = dict.fromkeys([*[EXPERT] * with_expert, ZERO, *checkpoint_names])
+    return [MissingCell(policy, {**scenes, "policy": policy}) for policy in wanted if policy not in present]
 
 
-def checkpoints_for(benchmark: Benchmark) -> list[Checkpoint]:
-    """The last checkpoint of each training whose data had one of the benchmark's tasks."""
-    return [
-        checkpoint
-        for checkpoint in Checkpoint.objects.filter(archived=False)
-        .select_related("run")
-        .prefetch_related("learnt_from")
-        .order_by("-pk")[:200]
-        if any(dataset.task_counts.keys() & set(benchmark.tasks) for dataset in checkpoint.learnt_from.all())
-        if checkpoint.run is None or checkpoint.run.params.get("name") == checkpoint.name
+def checkpoints_for(benchmark: Benchmark) -> list[str]:
+    """The last checkpoint of each recent training whose data had one of the benchmark's tasks."""
+    recent = Checkpoint.objects.filter(archived=False).order_by("-pk")[:200]
+    known = Checkpoint.objects.filter(pk__in=recent.values("pk")).order_by("-pk")
+    found = known.values_list("name", "run", "run__params__name", "learnt_from__task_counts")
+    fitting = [
+        name
+        for name, run, last, tasks in found
+        if (tasks or {}).keys() & set(benchmark.tasks) and (run is None or str(last) == name)
     ]
+    return list(dict.fromkeys(fitting))
 
 
 def launch_rematch(runs: Sequence[Run], episodes: int, owner: User | None) -> Group:
@@ -110,12 +102,3 @@ def launch_rematch(runs: Sequence[Run], episodes: int, owner: User | None) -> Gr
         return launch_evaluations(f"Rematch of {runs[0].policy[:90]} and {runs[1].policy[:90]}", cells, owner)
     except BadParameters as error:
         raise Refused(f"The rematch cannot be launched. {error}") from error
-
-
-def _covers(run: Run, model: Run) -> bool:
-    return run.params["seed"] == model.params["seed"] and run.params["episodes"] >= model.params["episodes"]
-
-
-def _same_rules(run: Run, model: Run) -> bool:
-    """A finished run is on the board, so its fingerprint has already said so."""
-    return not run.active or all(run.params[name] == model.params[name] for name in ("max_steps", "split", "delay"))

@@ -15,7 +15,7 @@ def pick_place(site: Site) -> dict[str, bool]:
     make(site, "train", "start", dataset="pp100", steps=340)
     site.wait()
     began = site.seconds
-    settings = {"iterations": 80, "groups": 24, "group_size": 6, "max_steps": 72, "validation_episodes": 0}
+    settings = {"iterations": 80, "groups": 32, "group_size": 4, "epochs": 1, "max_steps": 64, "validation_episodes": 0}
     make(site, "reinforce", "start-grpo", policy="start", benchmark=benchmark, **settings)
     site.wait()
     minutes = (site.seconds - began) / 60

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -51,6 +51,11 @@ class Site:
                 return
             time.sleep(2)
 
+    def wait_for_workers(self, count: int) -> None:
+        while self.get("workers")["count"] < count:
+            time.sleep(0.5)
+        time.sleep(2)  # a worker reports before it listens
+
     def print_board(self, benchmark: str) -> list[dict[str, Any]]:
         rows = self.get(f"leaderboard?benchmark={benchmark}")["groups"][0]["rows"]
         for row in rows:
@@ -71,12 +76,12 @@ def home_argument(description: str | None) -> str | None:
 
 
 @contextmanager
-def running(home: str | None, *arguments: str) -> Iterator[Site]:
+def running(home: str | None, *arguments: str, before: Sequence[str] = ()) -> Iterator[Site]:
     """The clock starts when `rollyard up` is started."""
     with tempfile.TemporaryDirectory() as scratch:
         environment = {**os.environ, "ROLLYARD_HOME": home or scratch}
         began = time.monotonic()
-        command = [*ROLLYARD, "up", "--port", "0", *arguments]
+        command = [*before, *ROLLYARD, "up", "--port", "0", *arguments]
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
             try:
                 links = (re.search(r"http://[\d.:]+/sign-in/\S+", line) for line in server.stdout or ())

@@ -97,6 +97,7 @@ class Planner(ABC):
     execute: int  # how many actions of a chunk to execute unless the user says otherwise
     takes_guide = False
     repeatable = True  # whether a plan is a pure function of its arguments
+    batch = 1  # the most requests that it computes together
 
     @abstractmethod
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
@@ -129,20 +130,33 @@ class Model(Planner):
         """Each row is a pure function of its observation and key. Without `latents`, they may be left out."""
 
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
-        images = {camera: pixels[None] for camera, pixels in observation.images.items()}
-        batch = Observations(images=images, state=observation.state[None], prompt=[observation.prompt])
-        if observation.guide is None:
-            chunks = self.infer(batch, [noise_key], latents=latents)
-        else:
-            chunks = self._infer_guided(batch, [noise_key], observation.guide)
-        if (shape := np.shape(chunks.actions)) != (expected := (1, self.horizon, self.specs.action.size)):
-            raise PolicyError(f"The back end's actions have shape {shape}, not {expected}")
-        offered = {PREFIX_Z: chunks.latents, LOG_PROB: chunks.log_probs} if latents else {}
-        extras = {name: checked_numbers(values[0], name) for name, values in offered.items() if values is not None}
-        return Chunk(checked_numbers(chunks.actions[0], ACTIONS), extras)
+        return plan_rows(self, [observation], [noise_key], latents=latents)[0]
 
     def _infer_guided(self, observations: Observations, noise_keys: Sequence[int], guide: Guide) -> Chunks:
         raise PolicyError("This back end has no Real-Time Chunking")
+
+
+def plan_rows(model: Model, seen: Sequence[Observation], noise_keys: Sequence[int], *, latents: bool) -> list[Chunk]:
+    """In one call of the model. Their frames must be of one size, and one that has a guide must come alone."""
+    batch = Observations(
+        images={camera: np.stack([each.images[camera] for each in seen]) for camera in seen[0].images},
+        state=np.stack([each.state for each in seen]),
+        prompt=[each.prompt for each in seen],
+    )
+    if seen[0].guide is None:
+        chunks = model.infer(batch, list(noise_keys), latents=latents)
+    else:
+        chunks = model._infer_guided(batch, noise_keys, seen[0].guide)
+    if (shape := np.shape(chunks.actions)) != (expected := (len(seen), model.horizon, model.specs.action.size)):
+        raise PolicyError(f"The back end's actions have shape {shape}, not {expected}")
+    offered = {PREFIX_Z: chunks.latents, LOG_PROB: chunks.log_probs} if latents else {}
+    return [
+        Chunk(
+            checked_numbers(chunks.actions[row], ACTIONS),
+            {name: checked_numbers(values[row], name) for name, values in offered.items() if values is not None},
+        )
+        for row in range(len(seen))
+    ]
 
 
 def blank_observation(specs: Specs) -> Observation:

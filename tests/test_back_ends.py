@@ -141,6 +141,12 @@ def test_under_grpo_the_ratio_starts_at_one_and_only_executed_actions_are_scored
     assert (actor.log_probs(rows | {"draw": meddled}) != before).tolist() == [False, True, False]
 
 
+def test_twins_of_a_group_explore_in_opposite_directions(trained, toy, tmp_path):
+    group = list(explored(ChunkActor(trained.folders[1], Tuning(1e-4, 1.0)), toy, tmp_path, 0, 4, steps=1))
+    first, twin, third, its_twin = (each.stream("draw")[1].ravel()[-32:] for each in group)
+    assert np.abs(first + twin - third - its_twin).mean() < 0.3 * np.abs(first - third).mean()
+
+
 def test_exploring_adds_about_the_noise_that_was_asked_for(trained, recordings):
     info = checkpoint.read_info(trained.folders[1])
     seen = info.transforms.inputs(next(observations(recordings[0], ["front"])))

@@ -1,9 +1,11 @@
 """The objective, against autograd and against values worked out by hand."""
 
+import jax.numpy as jnp
 import numpy as np
 import torch
 from scipy import stats
 
+from policies.flow.whitening import whitened
 from policies.reinforcement import grpo
 from policies.reinforcement.contract import DifferentiableChunks
 from policies.reinforcement.gaussian import GaussianChunks
@@ -63,3 +65,17 @@ def test_the_gaussian_wrapper_gives_true_densities_and_their_gradient():
         torch.distributions.Normal(means, 0.2).log_prob(torch.tensor(draws)).sum(-1) * torch.tensor(weights)
     ).sum().backward()
     np.testing.assert_allclose(inner.direction, means.grad, atol=1e-4)
+
+
+def test_whitening_follows_a_faint_steady_gradient_beside_a_loud_random_one():
+    """Both inputs reach every row of the matrix, so scaling weight by weight, as Adam does, cannot part them."""
+    random, optimiser = np.random.default_rng(0), whitened(lambda _: 0.01)
+    loud, faint = np.array([1.0, 1, 1, 1]), np.array([1.0, -1, 1, -1])
+    weights = {"matrix": jnp.zeros((4, 1)), "bias": jnp.zeros(1)}
+    state, moved = optimiser.init(weights), np.zeros(4)
+    for _ in range(60):
+        gradient = 0.2 * random.normal() * loud + 0.002 * faint
+        changes, state = optimiser.update({"matrix": jnp.array(gradient[:, None]), "bias": jnp.ones(1) / 99}, state)
+        assert np.sqrt(np.mean(changes["matrix"] ** 2)) <= 0.01001 and changes["bias"] == 0
+        moved += changes["matrix"][:, 0]
+    assert moved @ faint / 4 < -0.3 * 60 * 0.01  # plain steps of this length would make a fiftieth of the way

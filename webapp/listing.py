@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from django.core.paginator import Paginator
-from django.db.models import F, Q, QuerySet
+from django.db.models import Exists, F, OrderBy, OuterRef, Q, QuerySet
+from django.db.models.lookups import IsNull
 from django.http import QueryDict
 
 from jobs.models import Record, Tag
+from webapp.paging import page_of
 from webapp.queries import ids
 
 Options = Iterable[tuple[object, str]]  # (value, label)
@@ -23,6 +24,12 @@ class Filter:
     lookup: str
     options: Callable[[QuerySet[Any]], Options] | None = None  # from the unfiltered list; None hides the control
     by_id: bool = False  # takes one id or several
+    of_all: Callable[[], Iterable[str]] | None = None  # the options of the whole table, where reading it takes too long
+
+    def offered(self, records: QuerySet[Any], *, whole: bool) -> list[tuple[str, str]]:
+        if whole and self.of_all:
+            return [(value, value) for value in self.of_all() if value]
+        return [(str(value), label) for value, label in self.options(records)] if self.options else []
 
 
 def choices(*values: str) -> Callable[[QuerySet[Any]], Options]:
@@ -35,9 +42,13 @@ def distinct(column: str) -> Callable[[QuerySet[Any]], Options]:
     ]
 
 
+def containing(*columns: str) -> Callable[[str], Q]:
+    return lambda word: reduce(operator.or_, (Q(**{f"{column}__icontains": word}) for column in (*columns, "notes")))
+
+
 def _tags_in_use(records: QuerySet[Any]) -> Options:
-    used = Tag.objects.filter(**{f"{records.model._meta.model_name}__isnull": False})
-    return [(name, name) for name in used.order_by("name").values_list("name", flat=True).distinct()]
+    used = Tag.objects.filter(Exists(records.model.tags.through.objects.filter(tag=OuterRef("pk"))))
+    return [(name, name) for name in used.order_by("name").values_list("name", flat=True)]
 
 
 _TAG = Filter("tag", "Tag", "tags__name", _tags_in_use)
@@ -47,7 +58,7 @@ _TAG = Filter("tag", "Tag", "tags__name", _tags_in_use)
 class Listing:
     name: str  # of the records, in the plural; also their place in the URL of bulk actions
     records: Callable[[], QuerySet[Any]]
-    search: Sequence[str]
+    search: Callable[[str], Q]  # for one word
     sorts: Mapping[str, str]  # name in the URL → column
     default_order: Sequence[str] = ("-pk",)
     filters: Sequence[Filter] = field(default_factory=tuple)
@@ -62,16 +73,16 @@ class Listing:
         if self.archivable:
             records = records.filter(archived=bool(query.get("archived")))
         for word in query.get("q", "").replace("\0", "").split()[:10]:
-            matches = (Q(**{f"{column}__icontains": word}) for column in (*self.search, "notes"))
-            records = records.filter(reduce(operator.or_, matches))
+            records = records.filter(self.search(word))
         for each in (*self.filters, _TAG):
             if values := [value.replace("\0", "") for value in query.getlist(each.name) if value]:
                 records = records.filter(**{f"{each.lookup}__in": ids(values, each.label) if each.by_id else values})
         sort = query.get("sort", "")
         if column := self.sorts.get(sort.removeprefix("-")):
-            # A missing value is not a small one: it goes last in both directions.
-            order = F(column).desc(nulls_last=True) if sort.startswith("-") else F(column).asc(nulls_last=True)
-            return records.order_by(order, *self.default_order)
+            # A missing value is not a small one: it goes last in both directions. Indexes match this spelling.
+            may_lack = any(each.name == column and each.null for each in records.model._meta.fields)
+            order = [*[IsNull(F(column), True)] * may_lack, OrderBy(F(column), descending=sort.startswith("-"))]
+            return records.order_by(*order, *self.default_order)
         return records.order_by(*self.default_order)
 
     def chosen(self, query: QueryDict) -> QuerySet[Any]:
@@ -90,7 +101,7 @@ class Listing:
             {"name": each.name, "label": each.label, "options": options, "value": query.get(each.name, "")}
             for each in (*self.filters, _TAG)
             if each.options and each.name not in fixed
-            for options in [[(str(value), label) for value, label in each.options(everything)]]
+            for options in [each.offered(everything, whole=not fixed)]
             if len(options) > 1 or (options and (each is _TAG or query.get(each.name)))  # else it could narrow nothing
         ]
         hidden = [each.name for each in self.filters if not each.options and each.name not in fixed]
@@ -98,9 +109,7 @@ class Listing:
             merged.pop(name, None)
         return {
             "name": self.name,
-            "page": Paginator(self.filtered(merged).prefetch_related("tags"), self.page_size).get_page(
-                query.get("page")
-            ),
+            "page": page_of(self.filtered(merged).prefetch_related("tags"), query.get("page"), self.page_size),
             "controls": controls,
             "kept": [(name, value) for name in ("sort", *hidden) for value in query.getlist(name)],
             "narrowed": any(

@@ -2,14 +2,18 @@
 
 from django.db.models import BooleanField, Count, ExpressionWrapper, Q
 
-from jobs import installations
+from jobs import episode_index, installations
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run
-from webapp.listing import Filter, Listing, choices, distinct
+from webapp.listing import Filter, Listing, choices, containing, distinct
 
 RUNS = Listing(
     "runs",
-    lambda: Run.objects.select_related("checkpoint", "group", "benchmark").prefetch_related("needs"),
-    search=("title", "error", "group__name"),
+    lambda: (
+        Run.objects.select_related("checkpoint", "group", "benchmark")
+        .defer("preflight", "checkpoint__info")
+        .prefetch_related("needs")
+    ),
+    search=containing("title", "error", "group__name"),
     sorts={"id": "pk", "title": "title", "status": "status", "created": "created_at"},
     filters=(
         Filter("kind", "Kind", "kind", distinct("kind")),
@@ -22,15 +26,15 @@ RUNS = Listing(
 
 EPISODES = Listing(
     "episodes",
-    lambda: Episode.objects.select_related("run__checkpoint"),
-    search=("task", "error", "run__policy"),
+    lambda: Episode.objects.select_related("run__checkpoint").defer("run__preflight", "run__checkpoint__info"),
+    search=episode_index.matching,
     sorts={"steps": "steps", "score": "score", "created": "pk"},
     default_order=("-run_id", "item_id", "pk"),
     filters=(
         Filter("outcome", "Outcome", "outcome", choices("success", "failure", "error")),
-        Filter("task", "Task", "task", distinct("task")),
-        Filter("policy", "Policy", "run__policy", distinct("run__policy")),
-        Filter("split", "Split", "split", distinct("split")),
+        Filter("task", "Task", "task", distinct("task"), of_all=lambda: episode_index.values_of("task")),
+        Filter("policy", "Policy", "run__policy", distinct("run__policy"), of_all=episode_index.policies),
+        Filter("split", "Split", "split", distinct("split"), of_all=lambda: episode_index.values_of("split")),
         Filter("run", "Run", "run", by_id=True),
         Filter("dataset", "Dataset", "datasets", by_id=True),
     ),
@@ -40,7 +44,7 @@ EPISODES = Listing(
 DATASETS = Listing(
     "datasets",
     Dataset.objects.all,
-    search=("name", "origin"),
+    search=containing("name", "origin"),
     sorts={"name": "name", "episodes": "episode_count", "steps": "step_count", "created": "created_at"},
     filters=(Filter("benchmark", "Benchmark", "run__benchmark__name", distinct("run__benchmark__name")),),
 )
@@ -48,7 +52,7 @@ DATASETS = Listing(
 CHECKPOINTS = Listing(
     "checkpoints",
     lambda: Checkpoint.objects.select_related("dataset"),
-    search=("name", "dataset__name"),
+    search=containing("name", "dataset__name"),
     sorts={"name": "name", "step": "step", "loss": "validation_loss", "size": "bytes", "created": "created_at"},
     filters=(
         Filter("dataset", "Dataset", "dataset__name", distinct("dataset__name")),
@@ -65,7 +69,7 @@ BENCHMARKS = Listing(
             ~Q(simulator__in=installations.usable()) & ~Q(config__has_key="evaluator"), BooleanField()
         ),
     ),
-    search=("name", "description"),
+    search=containing("name", "description"),
     sorts={"name": "name", "evaluations": "evaluations"},
     default_order=("-evaluations", "built_in", "absent", "single_task", "name"),
     filters=(
@@ -78,7 +82,7 @@ BENCHMARKS = Listing(
 REPORTS = Listing(
     "reports",
     lambda: Report.objects.annotate(run_count=Count("entries")),
-    search=("name",),
+    search=containing("name"),
     sorts={"name": "name", "runs": "run_count", "created": "created_at"},
 )
 

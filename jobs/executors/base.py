@@ -27,6 +27,7 @@ from simulators.installation import InstallFailed
 logger = logging.getLogger(__name__)
 
 _STAGE_POLL_SECONDS = 0.2
+_QUICK_TO_RANK = 30  # runs of one benchmark
 
 # These explain themselves; anything else is a crash, and its traceback goes to the log.
 _EXPLAINED = (
@@ -101,6 +102,16 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
     finally:
         if executor is not None:
             executor.close()
+    _rank_ahead(run_id)
+
+
+def _rank_ahead(run_id: int) -> None:
+    """Spares the next reader of a large leaderboard the wait."""
+    run = Run.objects.filter(pk=run_id, kind="evaluate").exclude(status__in=Run.ACTIVE).first()
+    if run and run.benchmark and run.benchmark.runs.count() > _QUICK_TO_RANK:
+        from jobs.results import standings  # SciPy would delay every run's start
+
+        standings.boards(run.benchmark, run.split)
 
 
 def _claims(run_id: int, holder: str, worker: str) -> Iterator[Claim]:

@@ -38,13 +38,19 @@ _ERRORS_BEFORE_GIVING_UP = 10
 
 class RolloutExecutor(Executor):
     def __init__(
-        self, run: Run, scratch: Path, params: rollouts.RolloutParams, frame_stride: int | None, delay: int = 0
+        self,
+        run: Run,
+        scratch: Path,
+        params: rollouts.RolloutParams,
+        frame_stride: int | None,
+        delay: int = 0,
+        batch: int = 1,
     ) -> None:
         super().__init__(run, scratch)
         self._params, self._frame_stride, self._delay = params, frame_stride, delay
         self.benchmark = Benchmark.objects.get(runs=run)
         simulator = self.benchmark.simulator
-        self.policy_stage = PolicyStage(params, delay, simulators.get(simulator).layout, run.pk)
+        self.policy_stage = PolicyStage(params, delay, simulators.get(simulator).layout, run.pk, batch)
         self.simulator_stage = SimulatorStage(simulator, self.benchmark.config, params.simulator_timeout)
         self._introduced = False
         self._suite_conditions: dict[str, Any] = {}
@@ -172,7 +178,9 @@ class EvaluateExecutor(RolloutExecutor):
     def __init__(self, run: Run, scratch: Path) -> None:
         params = EvaluateParams.model_validate(run.params)
         self._measuring, stride = params.delay == MEASURED, params.frame_stride or _VIDEO_STRIDES.get(params.policy)
-        super().__init__(run, scratch, params, stride, 0 if isinstance(params.delay, str) else params.delay)
+        super().__init__(
+            run, scratch, params, stride, 0 if isinstance(params.delay, str) else params.delay, params.batch or 1
+        )
         self._ignore_mismatch = params.ignore_mismatch
 
     def introduce(self, claim: Claim) -> None:

@@ -53,8 +53,10 @@ class SimulatorStage:
 class PolicyStage:
     """A checkpoint gets a policy server of its own, which is started again if it dies."""
 
-    def __init__(self, params: PlayerParams, delay: int, benchmark_layout: str, run_id: int | None = None) -> None:
-        self._run_id = run_id
+    def __init__(
+        self, params: PlayerParams, delay: int, benchmark_layout: str, run_id: int | None = None, batch: int = 1
+    ) -> None:
+        self._host = partial(Hosted, shared_by=run_id, batch=batch)
         self._params, self._schedule, self._benchmark_layout = params, params.schedule(delay), benchmark_layout
         self._usual_layout = usual_layout(params.protocol, benchmark_layout)
         self._base: Policy | None = None
@@ -71,7 +73,7 @@ class PolicyStage:
             if self.checkpoint.is_controller:
                 self._features = controllers.features_of(self.checkpoint, params.feature_servers)
             else:
-                self._hosted = Hosted(self.served, self._run_id)
+                self._hosted = self._host(self.served)
             self._correction = corrections.correction_of(self.checkpoint, params)
 
     @property
@@ -83,7 +85,7 @@ class PolicyStage:
         """The policy without its head, if it has one."""
         if self.served and self._hosted and self._base and not self._hosted.alive:
             self.close()
-            self._hosted = Hosted(self.served, self._run_id)
+            self._hosted = self._host(self.served)
         self._base = self._base or self._connect()
         return self._base
 
@@ -98,6 +100,8 @@ class PolicyStage:
         if not isinstance(policy, RemotePolicy):
             return {}
         settings = self._schedule.unusual(policy.usual_execute) | self._params.unusual_correction()
+        if policy.batch > 1:
+            settings["batch"] = policy.batch
         if layout and layout != self._usual_layout and not policy.names_its_keys:
             settings["layout"] = layout
         return settings

@@ -6,11 +6,13 @@ from pydantic import Field
 
 from jobs import benchmarks
 from jobs.errors import BadParameters, RunFailed
-from jobs.kinds import rollouts
+from jobs.kinds import playing, rollouts
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Run
 from jobs.params import NOT_A_FLAG, ZERO, EpisodeCount, NewName, field, is_url
 from policies.chunking import RECEDING
+from policies.registry import backends
+from policies.serving.batching import MOST_AT_ONCE
 
 MEASURED = "measured"
 
@@ -41,6 +43,12 @@ class EvaluateParams(rollouts.RolloutParams):
         description="Also render every so many steps. Leave empty to record just what the policy sees.",
         advanced=True,
     )
+    batch: Annotated[int, Field(ge=1, le=MOST_AT_ONCE), NOT_A_FLAG] | None = field(
+        None,
+        title="Batch inference",
+        description="The most of a worker's slots to plan for at once. Quicker on a GPU, but not exactly repeatable.",
+        advanced=True,
+    )
     ignore_mismatch: bool = field(
         False,
         title="Play even if the preflight finds a mismatch",
@@ -61,12 +69,15 @@ def plan(params: EvaluateParams) -> Plan:
         raise BadParameters({"label": "Only a ws:// policy takes a label."})
     if params.delay == MEASURED and params.policy == ZERO:
         raise BadParameters({"delay": "'zero' plans nothing, so there is no latency to measure."})
+    needs = rollouts.policy_needs(benchmark, params, 1 if isinstance(params.delay, str) else params.delay)
+    if (params.batch or 1) > 1 and not (needs and playing.chunk_settings(needs[0]).get("backend") in backends.names()):
+        raise BadParameters({"batch": "Only a checkpoint of one of Rollyard's back ends can be batched."})
     policy = params.label or params.policy
     verb = "Rematch" if params.rematch else "Evaluate" if params.split == "test" else "Validate"
     return Plan(
         title=", ".join([f"{verb} {policy} on {benchmark.name}", *_manner(params)])[:400],
         params=params,
-        needs=rollouts.policy_needs(benchmark, params, 1 if isinstance(params.delay, str) else params.delay),
+        needs=needs,
         items=rollouts.episode_items(benchmark, params.split, params),
         fields=rollouts.run_fields(benchmark, policy, params.split),
     )
@@ -75,7 +86,7 @@ def plan(params: EvaluateParams) -> Plan:
 def _manner(params: EvaluateParams) -> list[str]:
     """What tells the runs of a delay sweep apart."""
     mode = [params.mode.replace("_", " ")] * (params.mode != RECEDING)
-    return mode + [f"{name} {value}" for name in ("execute", "delay") if (value := getattr(params, name))]
+    return mode + [f"{name} {value}" for name in ("execute", "delay", "batch") if (value := getattr(params, name))]
 
 
 def finish(run: Run) -> dict[str, Any]:

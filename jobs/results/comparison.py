@@ -66,8 +66,7 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
         if unlike := fingerprints.differences(run.fingerprint, runs[0].fingerprint):
             raise Refused(f"Run {run.pk} was not played like run {runs[0].pk}: it has {'; '.join(unlike)}.")
     metric = runs[0].benchmark.metric if runs[0].benchmark else scenes.SUCCESS
-    by_run = scenes.load_by_run(run.pk for run in runs)
-    return [Row([run], by_run[run.pk], metric) for run in runs]
+    return leaderboard.rows_alone(runs, [metric] * len(runs))
 
 
 def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
@@ -76,7 +75,7 @@ def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
     if len({leaderboard.row_key(run) for run in runs}) < len(runs) or runs[0].benchmark is None:
         return alone
     wanted = {(leaderboard.row_key(run), fingerprints.digest(run.fingerprint)) for run in runs}
-    counted = leaderboard.counted_runs(runs[0].benchmark, runs[0].split)
+    counted = leaderboard.counted_runs(runs[0].benchmark, runs[0].split, [run.policy for run in runs])
     kin = [run for run in counted if (leaderboard.row_key(run), fingerprints.digest(run.fingerprint)) in wanted]
     pooled = leaderboard.make_rows(kin, alone[0].metric)
     return [next((row for row in pooled if own.run in row.runs), own) for own in alone]

@@ -31,7 +31,7 @@ def _couples(head: Checkpoint) -> Iterator[tuple[Row, Row]]:
         benchmark = Benchmark.objects.get(pk=pk)
         runs = [
             run
-            for run in leaderboard.counted_runs(benchmark, split)
+            for run in leaderboard.counted_runs(benchmark, split, [head.name, head.parent.name if head.parent else ""])
             if run.checkpoint_id in (head.pk, head.parent_id) and run.checkpoint_id
         ]
         for alike in leaderboard.by_fingerprint(runs):

@@ -1,4 +1,4 @@
-"""Leaderboards: one board per benchmark and fingerprint, derived from episodes."""
+"""The rows of a leaderboard and their ranks, derived from episodes."""
 
 import json
 import statistics as descriptive
@@ -6,15 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
-from typing import Any
+from typing import Protocol
+
+from django.db.models import QuerySet
 
 from jobs.models import Benchmark, Checkpoint, Run
 from jobs.params import EXPERT, ZERO, is_url
-from jobs.results import fingerprints, leaks, scenes, statistics
+from jobs.results import fingerprints, leaks, round_robin, scenes
 from jobs.results.scenes import Result, Scenes
+from jobs.results.statistics import Interval
 
 _ROLES = {EXPERT: "ceiling", ZERO: "floor"}
+
+TaskFigures = dict[str, tuple[float | None, Interval | None, int]]  # task → value, interval, scenes
 
 
 @dataclass(eq=False)
@@ -37,6 +41,18 @@ class Row:
         return self.runs[0]
 
     @property
+    def run_ids(self) -> list[int]:
+        return [run.pk for run in self.runs]
+
+    @property
+    def policy(self) -> str:
+        return self.run.policy
+
+    @property
+    def checkpoint_id(self) -> int | None:
+        return self.run.checkpoint_id
+
+    @property
     def checkpoint(self) -> Checkpoint | None:
         return self.run.checkpoint
 
@@ -56,6 +72,22 @@ class Row:
     def outcomes(self) -> Counter[str]:
         return Counter(result.outcome for result in self.scenes.values())
 
+    @property
+    def scene_count(self) -> int:
+        return len(self.scenes)
+
+    @property
+    def successes(self) -> int:
+        return self.outcomes["success"]
+
+    @property
+    def errors(self) -> int:
+        return self.outcomes["error"]
+
+    @property
+    def repeatable(self) -> bool:
+        return all(run.repeatable for run in self.runs)
+
     @cached_property
     def by_task(self) -> dict[str, list[Result]]:
         grouped: dict[str, list[Result]] = {task: [] for task in self.tasks}
@@ -63,16 +95,23 @@ class Row:
             grouped.setdefault(task, []).append(result)
         return grouped
 
+    @cached_property
+    def task_figures(self) -> TaskFigures:
+        return {task: (*scenes.estimate(results, self.metric), len(results)) for task, results in self.by_task.items()}
+
+    @property
+    def unfinished(self) -> bool:
+        return self.run.status != Run.Status.SUCCEEDED
+
     @property
     def partial(self) -> bool:
         """A pooled rate weighs tasks by their counts, so it compares only where those are equal."""
-        unequal = len({len(results) for results in self.by_task.values()}) != 1
-        return unequal or self.run.status != Run.Status.SUCCEEDED
+        return self.unfinished or len({len(results) for results in self.by_task.values()}) != 1
 
     @property
-    def run_with_errors(self) -> Run:
-        """The run to retry. An error that stands is the latest result of its scene."""
-        return next((run for run in reversed(self.runs) if run.result.get("errors")), self.run)
+    def run_to_retry(self) -> int:
+        """An error that stands is the latest result of its scene."""
+        return next((run for run in reversed(self.runs) if run.result.get("errors")), self.run).pk
 
     @cached_property
     def scenes_trained_on(self) -> int:
@@ -95,16 +134,13 @@ class Row:
         return _median(result.inference_ms for result in self.scenes.values())
 
 
-@dataclass
-class Board:
-    fingerprint: dict[str, Any]
-    metric: str
-    rows: list[Row]
-    differences: list[str] = field(default_factory=list)  # from the benchmark's first board
+class _Placed(Protocol):
+    rank: int | None
+    value: float | None
 
-    @property
-    def digest(self) -> str:
-        return fingerprints.digest(self.fingerprint)
+
+def by_rank(row: _Placed) -> tuple[float, ...]:
+    return row.rank is None, row.rank or 0, row.value is None, -(row.value or 0)
 
 
 def row_name(run: Run) -> str:
@@ -123,11 +159,25 @@ def is_rematch(run: Run) -> bool:
     return bool(run.params.get("rematch"))
 
 
-def counted_runs(benchmark: Benchmark, split: str = "test") -> list[Run]:
-    """Without rematches: adding scenes because a test stayed open would inflate its error rate."""
-    runs = benchmark.runs.filter(kind="evaluate", split=split, archived=False).exclude(fingerprint={})
-    runs = runs.exclude(checkpoint__archived=True).select_related("checkpoint").order_by("pk")
-    return [run for run in runs if not is_rematch(run)]
+def evaluations(split: str) -> QuerySet[Run]:
+    shelved = Checkpoint.objects.filter(archived=True)
+    return Run.objects.filter(kind="evaluate", split=split, archived=False).exclude(checkpoint__in=shelved)
+
+
+def counted(runs: QuerySet[Run]) -> dict[int, Run]:
+    """By id, without rematches: adding scenes because a test stayed open would inflate its error rate."""
+    light = runs.select_related("checkpoint").defer("preflight", "checkpoint__info").order_by("pk")
+    return {run.pk: run for run in light if not is_rematch(run)}
+
+
+def counted_runs(benchmark: Benchmark, split: str, policies: Iterable[str]) -> list[Run]:
+    runs = counted(evaluations(split).filter(benchmark=benchmark, policy__in=policies))
+    return [run for run in runs.values() if run.fingerprint]
+
+
+def rows_alone(runs: Sequence[Run], metrics: Sequence[str]) -> list[Row]:
+    by_run = scenes.load_by_run(run.pk for run in runs)
+    return [Row([run], by_run[run.pk], metric) for run, metric in zip(runs, metrics, strict=True)]
 
 
 def make_rows(runs: Sequence[Run], metric: str) -> list[Row]:
@@ -148,32 +198,16 @@ def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
     return sorted(grouped.values(), key=lambda group: -len({row_key(run) for run in group}))
 
 
-def boards(benchmark: Benchmark, split: str = "test") -> list[Board]:
-    found: list[Board] = []
-    for runs in by_fingerprint(counted_runs(benchmark, split)):
-        board = Board(runs[0].fingerprint, benchmark.metric, rank(make_rows(runs, benchmark.metric)))
-        if found:
-            board.differences = fingerprints.differences(board.fingerprint, found[0].fingerprint)
-        found.append(board)
-    return found
-
-
 def rank(rows: Sequence[Row]) -> list[Row]:
     """Rank is 1 plus the number of rows that are significantly better, under Holm's correction over all pairs."""
     whole = [row for row in rows if not row.partial]
     ranked = set_aside_unpaired(whole)
-    couples = list(combinations(ranked, 2))
-    pairings = [scenes.pair_up(a.scenes, b.scenes, a.metric) for a, b in couples]
-    for (a, b), pairing, judgement in zip(couples, pairings, scenes.judge(pairings), strict=True):
-        if judgement.p_value < statistics.ALPHA:
-            winner, loser = (a, b) if pairing.leader > 0 else (b, a)
-            loser.beaten_by.append(winner.name)
-        elif judgement.spared:
-            (a if judgement.spared > 0 else b).spared_by_errors = True
-    for row in ranked:
+    verdicts, names = round_robin.judge([row.scenes for row in ranked], rows[0].metric), [row.name for row in ranked]
+    for row, beaten, spared in zip(ranked, *verdicts, strict=True):
+        row.beaten_by, row.spared_by_errors = [names[place] for place in beaten.nonzero()[0].tolist()], bool(spared)
         # Crashing must not rank better than failing. Such a row's wins still count against the others.
-        row.rank = None if row.spared_by_errors else 1 + len(row.beaten_by)
-    return sorted(rows, key=lambda row: (row.rank is None, row.rank or 0, row.value is None, -(row.value or 0)))
+        row.rank = None if spared else 1 + len(row.beaten_by)
+    return sorted(rows, key=by_rank)
 
 
 def set_aside_unpaired(rows: Sequence[Row]) -> list[Row]:

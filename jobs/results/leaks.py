@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from jobs.models import Checkpoint, Dataset, Episode, Run
+from jobs.models import Checkpoint, Dataset, DatasetMember, Episode, Run
 from jobs.results.scenes import SceneKey, load_by_run
 
 # Where evidence is kept once its records are deleted: in a checkpoint's info, and in an evaluation's result.
@@ -29,6 +29,15 @@ def trained_on(runs: Sequence[Run], scenes: Collection[SceneKey]) -> int:
     if checkpoint is None:
         return len({tuple(key) for run in runs for key in _kept(run.result, "trained_on")}.intersection(scenes))
     return len(_learnt(checkpoint, scenes))
+
+
+def exposed(checkpoint_ids: Collection[int], split: str) -> set[int]:
+    """Those that learnt from any scene of the split. For the others, `trained_on` need not be asked."""
+    learners = Checkpoint.objects.filter(pk__in=checkpoint_ids).values_list("pk", "dataset", "learnt_from")
+    datasets = {(pk, dataset) for pk, *both in learners for dataset in both if dataset}
+    members = DatasetMember.objects.filter(dataset__in={dataset for _, dataset in datasets}, episode__split=split)
+    tainted = set(members.values_list("dataset", flat=True).distinct())
+    return {pk for pk, dataset in datasets if dataset in tainted}
 
 
 def passed_over(runs: Sequence[Run], scenes: Collection[SceneKey], reported: Collection[str]) -> list[str]:

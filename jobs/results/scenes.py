@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,11 @@ Scenes = Mapping[SceneKey, Result]
 def load_by_run(run_ids: Iterable[int]) -> dict[int, dict[SceneKey, Result]]:
     found: dict[int, dict[SceneKey, Result]] = defaultdict(dict)
     episodes = Episode.objects.filter(run_id__in=list(run_ids), sample=0).order_by()
-    for run_id, task, split, seed, index, *result in episodes.values_list(
-        "run_id", "task", "split", "seed", "index", *Result._fields
-    ):
-        found[run_id][task, split, seed, index] = Result._make(result)
+    columns = episodes.values_list("run_id", "task", "split", "seed", "index", *Result._fields)
+    once = dict[Any, Any]().setdefault  # rows repeat each other's keys and hashes, which would double the memory
+    for run_id, task, split, seed, index, pk, outcome, score, steps, start, *rest in columns.iterator(5000):
+        key = task, split, seed, index
+        found[run_id][once(key, key)] = Result(pk, once(outcome, outcome), score, steps, once(start, start), *rest)
     return found
 
 
@@ -88,21 +89,25 @@ class Pairing:
         return len(self.keys)
 
 
-def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
-    """An error counts against its own policy and never as the rival's win.
+def stronger_case(differences: np.ndarray, error_a: np.ndarray, error_b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The differences to test, and their leader: 1 for A, −1 for B, 0 for neither. Scenes are on the last axis.
 
-    So the case for A counts A's errors as losses, and takes nothing from B's. Likewise for B. At most one case
-    can be positive, and that one is tested.
+    An error counts against its own policy and never as the rival's win. So the case for A counts A's errors as
+    losses, and takes nothing from B's. Likewise for B. At most one case can be positive.
     """
+    for_a = np.where(error_b, np.minimum(differences, 0), differences)
+    for_b = np.where(error_a, np.minimum(-differences, 0), -differences)
+    sum_a, sum_b = for_a.sum(-1), for_b.sum(-1)
+    return np.where((sum_a >= sum_b)[..., None], for_a, for_b), np.where(sum_a > 0, 1, -1 * (sum_b > 0))
+
+
+def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
     keys = [key for key in a if key in b and _same_start(a[key], b[key])]
     if not keys:
         return Pairing([], [], [], 0, 0, None, None, 0.0, 0.0, 0, 1.0, 1.0)
     differences = np.array([a[key].value(metric) - b[key].value(metric) for key in keys])
     error_a, error_b = (np.array([side[key].outcome == "error" for key in keys]) for side in (a, b))
-    case_for_a = np.where(error_b, np.minimum(differences, 0), differences)
-    case_for_b = np.where(error_a, np.minimum(-differences, 0), -differences)
-    leader = 1 if case_for_a.sum() > 0 else -1 if case_for_b.sum() > 0 else 0
-    case = max(case_for_a, case_for_b, key=np.sum)
+    case, leader = stronger_case(differences, error_a, error_b)
     p_value = _test(case, metric) if leader else 1.0
     if metric == SUCCESS:
         interval = statistics.paired_rate_interval(
@@ -112,15 +117,15 @@ def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
         interval = statistics.paired_score_interval(differences)
     return Pairing(
         keys=keys,
-        won_by_a=[key for key, gain in zip(keys, case_for_a, strict=True) if gain > 0],
-        won_by_b=[key for key, gain in zip(keys, case_for_b, strict=True) if gain > 0],
+        won_by_a=[key for key, gain in zip(keys, differences * ~error_b, strict=True) if gain > 0],
+        won_by_b=[key for key, gain in zip(keys, -differences * ~error_a, strict=True) if gain > 0],
         errors_a=int(error_a.sum()),
         errors_b=int(error_b.sum()),
         difference=float(differences.mean()),
         interval=interval,
         lead=max(0.0, float(case.mean())),
         mean_square=float(np.mean(case**2)),
-        leader=leader,
+        leader=int(leader),
         p_value=p_value,
         p_value_if_errors_failed=_test(differences, metric) if error_a.any() or error_b.any() else p_value,
     )
@@ -134,13 +139,18 @@ class Judgement(NamedTuple):
 def judge(pairings: Sequence[Pairing]) -> list[Judgement]:
     """Corrects over the pairings that have scenes."""
     tested = {place: pairing for place, pairing in enumerate(pairings) if pairing.pairs}
-    adjusted = statistics.holm([pairing.p_value for pairing in tested.values()])
-    if_failed = statistics.holm([pairing.p_value_if_errors_failed for pairing in tested.values()])
+    both = np.reshape([(each.p_value, each.p_value_if_errors_failed) for each in tested.values()], (-1, 2))
     found = [Judgement(1.0, 0)] * len(pairings)
-    for (place, pairing), p_value, harsher in zip(tested.items(), adjusted, if_failed, strict=True):
-        hinges = harsher < statistics.ALPHA <= p_value and pairing.p_value_if_errors_failed < pairing.p_value
-        found[place] = Judgement(p_value, (1 if (pairing.difference or 0) < 0 else -1) if hinges else 0)
+    for (place, pairing), p_value, hinges in zip(tested.items(), *corrected(*both.T), strict=True):
+        found[place] = Judgement(float(p_value), (1 if (pairing.difference or 0) < 0 else -1) if hinges else 0)
     return found
+
+
+def corrected(p_values: np.ndarray, if_failed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The p-values after Holm's correction, and where a pair stays open only because errors are no failures."""
+    adjusted = statistics.holm(p_values)
+    settled_if_failed = statistics.holm(if_failed) < statistics.ALPHA
+    return adjusted, settled_if_failed & (adjusted >= statistics.ALPHA) & (if_failed < p_values)
 
 
 def largest_sharing(played: Sequence[Scenes]) -> list[int]:

@@ -14,6 +14,7 @@ Interval = tuple[float, float]
 _Z = float(special.ndtri(1 - ALPHA / 2))
 _EXACT_UP_TO = 16  # differences; 2¹⁶ sign patterns
 _RESAMPLES = 10_000
+LEAST_UNBOUNDED = min(2 / 2**_EXACT_UP_TO, 1 / (1 + _RESAMPLES))  # of the p-values that `sign_flip_bound` leaves open
 
 
 def wilson(successes: int, trials: int) -> Interval:
@@ -53,7 +54,21 @@ def paired_rate_interval(only_a: int, only_b: int, pairs: int) -> Interval:
 
 def mcnemar(only_a: int, only_b: int) -> float:
     """Exact and two-sided."""
-    return min(1.0, 2 * float(special.bdtr(min(only_a, only_b), only_a + only_b, 0.5))) if only_a + only_b else 1.0
+    return float(mcnemars(np.array(only_a), np.array(only_b)))
+
+
+def mcnemars(only_a: np.ndarray, only_b: np.ndarray) -> np.ndarray:
+    return np.minimum(1.0, 2 * special.bdtr(np.minimum(only_a, only_b), only_a + only_b, 0.5))
+
+
+def sign_flip_bound(differences: np.ndarray) -> np.ndarray:
+    """Along the last axis, the p-values of `sign_flip_test` that need no counting of patterns, and NaN for the rest.
+
+    Hoeffding's bound is a valid p-value too, and reaches below what resampling can resolve.
+    """
+    observed, squares = np.abs(differences.sum(-1)) * (1 - 1e-9), (differences**2).sum(-1)
+    bound = 2 * np.exp(-(observed**2) / (2 * np.maximum(squares, np.finfo(float).tiny)))
+    return np.where((np.count_nonzero(differences, -1) > _EXACT_UP_TO) & (bound < 1 / _RESAMPLES), bound, np.nan)
 
 
 def sign_flip_test(differences: np.ndarray) -> float:
@@ -63,9 +78,7 @@ def sign_flip_test(differences: np.ndarray) -> float:
     if len(sizes) <= _EXACT_UP_TO:
         signs = 1 - 2 * (np.arange(2 ** len(sizes))[:, None] >> np.arange(len(sizes)) & 1)
         return float(np.mean(np.abs(signs @ sizes) >= observed))
-    # Hoeffding's bound is a valid p-value too, and reaches below what resampling can resolve.
-    bound = 2 * math.exp(-(observed**2) / (2 * float(sizes @ sizes)))
-    if bound < 1 / _RESAMPLES:
+    if not math.isnan(bound := float(sign_flip_bound(differences))):
         return bound
     random, sums = np.random.default_rng(0), np.zeros(_RESAMPLES)
     for block in np.array_split(sizes, -(-len(sizes) // 256)):
@@ -73,11 +86,11 @@ def sign_flip_test(differences: np.ndarray) -> float:
     return (1 + int(np.sum(np.abs(sums) >= observed))) / (1 + _RESAMPLES)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
     """Adjusted p-values, in the order given."""
-    adjusted, floor = [1.0] * len(p_values), 0.0
-    for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[position] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[position]))
+    values = np.asarray(p_values, float)
+    order, adjusted = np.argsort(values), np.empty(len(values))
+    adjusted[order] = np.maximum.accumulate(np.minimum(1, np.arange(len(values), 0, -1) * values[order]))
     return adjusted
 
 

@@ -27,7 +27,7 @@ _NOTICE_SECONDS, _POLL_SECONDS = 30.0, 0.2
 
 # Workers already fill the cores, so a thread pool inside each server would only fight the others.
 # One thread also makes a CPU policy's arithmetic the same on every worker.
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0", "PJRT_NPROC": "1"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0", "PJRT_NPROC": "1"}
 
 
 class ServerFailed(RuntimeError):
@@ -73,7 +73,7 @@ class ServerProcess:
             stderr=subprocess.STDOUT if port else subprocess.PIPE,
             bufsize=0,
             cwd=directory,
-            env=environment or {**_ONE_THREAD, **os.environ},
+            env=environment or {**ONE_THREAD, **os.environ},
         )
         self._relay = self._relay_lines(cast(IO[bytes], self._process.stdout if port else self._process.stderr))
 
@@ -149,11 +149,12 @@ class ServerProcess:
 def start_env_server(
     adapter: str, config: Mapping[str, Any], server: Sequence[str] = (sys.executable, "-m", ENV_SERVER)
 ) -> ServerProcess:
-    environment = {**_ONE_THREAD, **os.environ}
+    environment = {**ONE_THREAD, **os.environ}
     if "MUJOCO_EGL_DEVICE_ID" in environment:  # robosuite demands that the two agree, though they count differently
         environment.pop("CUDA_VISIBLE_DEVICES", None)
     return ServerProcess("simulator", [*server, adapter, "--config", json.dumps(config)], environment=environment)
 
 
-def start_policy_server(checkpoint: Path) -> ServerProcess:
-    return ServerProcess("policy server", [sys.executable, "-m", "policies.serving.server", str(checkpoint)])
+def start_policy_server(checkpoint: Path, batch: int = 1) -> ServerProcess:
+    command = [sys.executable, "-m", "policies.serving.server", str(checkpoint), "--batch", str(batch)]
+    return ServerProcess("policy server", command)

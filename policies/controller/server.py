@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import logging
 import pkgutil
-import queue
 import sys
 import threading
 from collections import OrderedDict
@@ -23,9 +21,8 @@ from episodes import keyed
 from policies.base import PolicyUnusable
 from policies.controller.features import Features, FeatureSpec, pack_bfloat16, unpack_frame
 from policies.correction.info import identity_of
+from policies.serving.batching import Coalescer
 from policies.serving.listening import LOOPBACK
-
-logger = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES, MAX_PIXELS = 16 * 2**20, 2048 * 2048
 USUAL_BATCH, USUAL_CACHE = 16, 4096
@@ -39,39 +36,25 @@ class _Question(BaseModel):
 
 
 class Batcher:
-    """Encodes whatever has queued up while the model was busy, so a lone client never waits for company."""
+    """Encodes in batches, and remembers the latest answers."""
 
     def __init__(self, encode: Encode, batch_size: int, cache_size: int) -> None:
-        self._encode, self._batch_size, self._cache_size = encode, batch_size, cache_size
+        self._cache_size, self._lock = cache_size, threading.Lock()
         self._cache: OrderedDict[tuple[Any, ...], Future[Features]] = OrderedDict()
-        self._lock = threading.Lock()
-        self._waiting: queue.SimpleQueue[tuple[np.ndarray, str, Future[Features]]] = queue.SimpleQueue()
-        threading.Thread(target=self._work, daemon=True).start()
+        self._coalescer = Coalescer[tuple[np.ndarray, str], Features](
+            lambda asked: encode([frame for frame, _ in asked], [name for _, name in asked]), batch_size
+        )
 
     def ask(self, frame: np.ndarray, name: str) -> Features:
         key = (hashlib.sha256(frame.tobytes()).digest(), frame.shape, name)
         with self._lock:
             answer = self._cache.pop(key, None)
             if answer is None or (answer.done() and answer.exception()):
-                self._waiting.put((frame, name, answer := Future()))
+                answer = self._coalescer.submit((frame, name))
             self._cache[key] = answer
             if len(self._cache) > self._cache_size:
                 self._cache.popitem(last=False)
         return answer.result()
-
-    def _work(self) -> None:
-        while True:
-            batch = [self._waiting.get()]
-            while len(batch) < self._batch_size and not self._waiting.empty():
-                batch.append(self._waiting.get())
-            frames, names, answers = zip(*batch, strict=True)
-            try:
-                for answer, features in zip(answers, self._encode(frames, names), strict=True):
-                    answer.set_result(features)
-            except Exception as error:
-                logger.exception("The model failed")
-                for answer in answers:
-                    answer.set_exception(error)
 
 
 def open_server(

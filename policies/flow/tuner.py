@@ -19,10 +19,11 @@ from policies.flow import weights
 from policies.flow.entry import FlowConfig
 from policies.flow.layers import Prefix
 from policies.flow.matching import Network, build_network
+from policies.flow.whitening import whitened
 from policies.reinforcement.contract import Rows, StochasticChunks, Tuning
 
 _STATE = "tuning_state"  # raw weights and optimiser, to resume
-_WARM_UP_STEPS = 20  # Adam's first steps are its longest
+_WARM_UP_STEPS = 10  # before momentum has built up, steps are at their longest
 
 
 class FlowTuner(StochasticChunks):
@@ -34,7 +35,7 @@ class FlowTuner(StochasticChunks):
         graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, info.transforms, seed=0)))
         params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes)))
         rate = optax.linear_schedule(tuning.learning_rate / _WARM_UP_STEPS, tuning.learning_rate, _WARM_UP_STEPS)
-        optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate))
+        optimiser = whitened(rate)
         self._state = {"params": params, "average": params, "moments": optimiser.init(params), "steps": jnp.zeros(())}
         network = partial(nnx.merge, graph)
 

@@ -3,6 +3,7 @@
 import pkgutil
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,13 @@ DRAW, ACTION_LOG_PROBS = "draw", "action_log_probs"  # streams, with a value for
 _EXECUTED = "executed"  # (rows, horizon) bool
 
 
+class _Mirrored(np.random.Generator):
+    """Every second episode of a group gets the opposite of its twin's noise, which cancels much of their luck."""
+
+    def standard_normal(self, *args: Any, **kwargs: Any) -> Any:
+        return -super().standard_normal(*args, **kwargs)
+
+
 class ChunkActor(Actor):
     def __init__(self, folder: Path, tuning: Tuning) -> None:
         self._folder, self._tuning, self._info = folder, tuning, read_info(folder)
@@ -31,10 +39,11 @@ class ChunkActor(Actor):
         info = self._info
         if problems := spec_mismatches(info.specs, specs):
             raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
+        twin = key.model_copy(update={"sample": key.sample - key.sample % 2})
 
         def plan(seen: Observation) -> Chunk:
             inputs = {name: values[None] for name, values in info.transforms.inputs(seen).items()}
-            random = np.random.default_rng(key.noise_key(seen.step))
+            random = (_Mirrored if key.sample % 2 else np.random.Generator)(np.random.PCG64(twin.noise_key(seen.step)))
             chunk, draw, log_probs = (each[0] for each in self._model.explore(inputs, random))
             actions = checked_numbers(info.transforms.action.restore(chunk), "actions")
             return Chunk(actions, {DRAW: draw, ACTION_LOG_PROBS: log_probs})

@@ -28,6 +28,7 @@ class Advertisement(BaseModel):
     mapping: KeyMapping | None = None  # where it is not Rollyard's own
     no_latents: str = ""  # why it cannot give prefix_z
     takes_guide: bool = False
+    batch: PositiveInt = 1  # above 1, results vary in their last bits with who else is asking
 
 
 class Client(ABC):

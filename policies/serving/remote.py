@@ -34,7 +34,8 @@ class RemotePolicy(Policy):
         self._endpoint, self._schedule = endpoint, schedule or Schedule()
         self._client = CLIENTS[endpoint.protocol](Link(endpoint.url, timeout, endpoint.api_key, known_alive))
         self._client.connect()
-        self.repeatable = self.advertisement is not None
+        self.batch = self.advertisement.batch if self.advertisement else 1
+        self.repeatable = self.advertisement is not None and self.batch == 1
 
     @property
     def advertisement(self) -> Advertisement | None:
@@ -105,7 +106,7 @@ class RemotePlanner(Planner):
         self._ask = partial(self._policy.ask, mapping, specs.action.size)
         self.horizon = horizon or len(self._ask(blank_observation(self.specs), 0).actions)
         self.execute = self._policy.usual_execute or self.horizon
-        self.repeatable = self._policy.repeatable
+        self.repeatable, self.batch = self._policy.advertisement is not None, self._policy.batch
         self._again = partial(RemotePlanner, endpoint, specs, self.horizon)
 
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:

@@ -17,6 +17,7 @@ from policies.checkpoint import load_model
 from policies.chunking import GUIDED, ChunkSession, Schedule
 from policies.correction.session import Correction
 from policies.serving import behavior, listening, openpi
+from policies.serving.batching import BatchedPlanner
 from policies.serving.clients import Advertisement
 from policies.serving.layouts import LAYOUTS, OWN
 from policies.serving.mapping import KeyMapping
@@ -50,6 +51,7 @@ class OpenPIConversation:
             horizon=planner.horizon,
             execute=planner.execute,
             takes_guide=planner.takes_guide,
+            batch=planner.batch,
         )
         return {openpi.ROLLYARD: offer.model_dump(mode="json", exclude_defaults=True)}
 
@@ -173,9 +175,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Serves a checkpoint folder in the OpenPI protocol, on loopback.")
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--port", type=int, default=0, help="0 picks a free port")
+    parser.add_argument("--batch", type=int, default=1, help="the most requests to compute together")
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s policy server: %(message)s")
-    listening.announce_and_serve(open_server(load_model(args.checkpoint), "openpi", listening.LOOPBACK, args.port))
+    model = load_model(args.checkpoint)
+    planner = BatchedPlanner(model, args.batch) if args.batch > 1 else model
+    listening.announce_and_serve(open_server(planner, "openpi", listening.LOOPBACK, args.port))
 
 
 if __name__ == "__main__":

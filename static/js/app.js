@@ -1,5 +1,5 @@
 // What every page does: selection, filters, previews, shortcuts and live updates.
-import { isTyping, setParam } from "./page.js";
+import { getParam, isTyping, setParam } from "./page.js";
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const TICKS = "input[type=checkbox]:is([name=selected], [data-selects])";
@@ -12,8 +12,8 @@ function showSelection() {
     // "All that match" would act on a row that has just been unticked.
     if (everything && ticked.length < all(TICKS).length) everything.checked = false;
     bar.hidden = !ticked.length;
-    const count = everything?.checked ? Number(everything.dataset.total) : ticked.length;
-    bar.querySelector("[data-selection-count]").textContent = `${count.toLocaleString("en")} selected`;
+    const count = everything?.checked ? everything.dataset.total : ticked.length;
+    bar.querySelector("[data-selection-count]").textContent = `${count} selected`;
   }
   for (const box of all("[data-select-all]")) {
     box.checked = ticked.length > 0 && ticked.length === all(TICKS).length;
@@ -32,7 +32,13 @@ addEventListener("change", ({ target }) => {
     all(TICKS).forEach((box) => (box.checked = target.checked));
   }
   if (target.matches(`${TICKS}, [data-select-all], [name=everything]`)) {
-    setParam("selected", showSelection().map((box) => box.value).join(","));
+    const selected = showSelection().map((box) => box.value).join(",");
+    setParam("selected", selected);
+    for (const link of all("a[data-keeps-selection]")) {
+      const query = new URLSearchParams(link.search);
+      query.set("selected", selected);
+      link.search = query;
+    }
   } else if (target.form?.matches("[data-submit-on-change]") && target.type !== "search") {
     target.form.requestSubmit();
   }
@@ -41,6 +47,7 @@ addEventListener("change", ({ target }) => {
 // Empty filters stay out of the address.
 addEventListener("formdata", ({ target, formData }) => {
   if (target.role !== "search") return;
+  if ("keepsSelection" in target.dataset) formData.set("selected", getParam("selected") ?? "");
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 }, true);
 

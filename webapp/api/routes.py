@@ -16,7 +16,7 @@ from jobs import benchmarks, delay_sweeps, launching, lifecycle, named_servers
 from jobs.errors import BadParameters, Refused
 from jobs.kinds.registry import run_kinds
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run, Worker
-from jobs.results import comparison, leaderboard
+from jobs.results import comparison, standings
 from webapp.access import member
 from webapp.api import schemas
 from webapp.api.schemas import Problem, RunOut
@@ -198,9 +198,9 @@ def get_leaderboard(request: HttpRequest, benchmark: str) -> dict[str, Any]:
         {
             "fingerprint": board.fingerprint,
             "differences": board.differences,
-            "rows": [schemas.RowOut.fields_of(row) for row in board.rows],
+            "rows": [schemas.RowOut.fields_of(row) for row in standings.with_runs(board.rows)],
         }
-        for board in leaderboard.boards(found)
+        for board in standings.boards(found, by_task=True)
     ]
     return {"benchmark": found.name, "metric": found.metric, "groups": groups}
 

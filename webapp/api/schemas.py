@@ -6,10 +6,9 @@ from typing import Any, Literal
 from django.urls import reverse
 from ninja import Field, Schema
 
-from jobs import scheduling
 from jobs.models import Checkpoint, Episode, Run
-from jobs.results import scenes
-from jobs.results.leaderboard import Row
+from jobs.results.standings import Standing
+from webapp.templatetags.display import queued_for
 
 
 class Problem(Schema):
@@ -56,8 +55,8 @@ class RunOut(Schema):
         return run.error or None
 
     @staticmethod
-    def resolve_queued_for(run: Run) -> str | None:
-        return scheduling.queued_for(run)
+    def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:
+        return queued_for(context or {}, run) or None
 
     @staticmethod
     def resolve_priority(run: Run) -> str:
@@ -178,20 +177,15 @@ class RowOut(Schema):
     inference_ms: float | None
 
     @classmethod
-    def fields_of(cls, row: Row) -> dict[str, Any]:
-        shared = ("rank", "partial", "value", "interval", "steps_to_success", "action_change", "inference_ms")
-        return {
-            **{name: getattr(row, name) for name in shared},
-            "policy": row.run.policy,
+    def fields_of(cls, row: Standing) -> dict[str, Any]:
+        own = {
             "execution": row.run.execution,
             "privileged": row.run.privileged,
-            "repeatable": all(run.repeatable for run in row.runs),
-            "runs": [run.pk for run in row.runs],
-            "episodes": len(row.scenes),
-            "successes": row.outcomes["success"],
-            "errors": row.outcomes["error"],
-            "tasks": {task: scenes.estimate(results, row.metric)[0] for task, results in row.by_task.items()},
+            "runs": row.run_ids,
+            "episodes": row.scene_count,
+            "tasks": {task: value for task, (value, _, _) in row.task_figures.items()},
         }
+        return {name: own[name] if name in own else getattr(row, name) for name in cls.model_fields}
 
 
 class BoardOut(Schema):

@@ -3,7 +3,9 @@
 import shlex
 import zlib
 from datetime import datetime
+from functools import cache
 from typing import Any
+from urllib.parse import quote
 
 from django import template
 from django.urls import reverse
@@ -11,7 +13,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from jobs import scheduling
-from jobs.models import Benchmark, Checkpoint, Record, Run
+from jobs.models import Benchmark, Checkpoint, Record, Run, Worker
 from jobs.params import EXPERT, ZERO
 from jobs.results import fingerprints
 
@@ -158,6 +160,23 @@ def interval_bar(value: float | None, interval: tuple[float, float] | None, pain
     return format_html('<span class="interval" style="{}" aria-hidden="true"></span>', style)
 
 
+@register.simple_tag
+def task_cell(task: str, row: Any, value: float | None, interval: tuple[float, float] | None, scenes: int) -> str:
+    """Of a heat map. A tag, because a page may have a thousand."""
+    span = " to ".join(in_metric(end, row.metric) for end in interval or ())
+    return format_html(
+        '<td{}><a href="{}?task={}{}&amp;sort=score" title="{} scenes{}">{}</a></td>',
+        "" if value is None else format_html(' style="--heat:{}"', f"{value:.2f}"),
+        *(_episodes_url(), quote(task, safe=""), "".join(f"&run={pk}" for pk in row.run_ids)),
+        *(scenes, span and f", {span} at 95%", in_metric(value, row.metric)),
+    )
+
+
+@cache
+def _episodes_url() -> str:
+    return reverse("episodes")
+
+
 @register.simple_tag(takes_context=True)
 def sort_link(context: Any, column: str, label: str) -> str:
     query = context["request"].GET.copy()
@@ -176,9 +195,11 @@ def nav_link(context: Any, route: str, label: str, *also: str) -> str:
     return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if here else "false", label)
 
 
-@register.filter
-def queued_for(run: Run) -> str:
-    return scheduling.queued_for(run) or ""
+@register.simple_tag(takes_context=True)
+def queued_for(context: Any, run: Run) -> str:
+    kept = vars(request) if (request := context.get("request")) else {}
+    workers = kept.setdefault("online_workers", Worker.online())  # read once for all rows
+    return scheduling.queued_for(run, workers) or ""
 
 
 @register.simple_tag

@@ -12,15 +12,15 @@ from django.views.decorators.http import require_safe
 from episodes.recording import Recording, RecordingError
 from jobs import storage, sweeps
 from jobs.errors import Refused
-from jobs.models import Benchmark, Checkpoint, Episode, Replay, Run
-from jobs.results import comparison, leaderboard
+from jobs.models import Checkpoint, Episode, Replay, Run
+from jobs.results import comparison, leaderboard, standings
 from jobs.results.leaderboard import Row
 from jobs.results.scenes import SceneKey
 from webapp.access import member
 from webapp.queries import ids, whole_number
 from webapp.views.episodes import videos_of
 from webapp.views.launch import form_page
-from webapp.views.leaderboards import heat_map, sorted_rows
+from webapp.views.leaderboards import evaluated, heat_map, page_of, with_selected
 
 _SPLITS = ("test", "validation")
 
@@ -99,22 +99,24 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     if checkpoint_ids and not 2 <= len(checkpoints) <= comparison.MOST_AT_ONCE:
         messages.error(request, f"Choose two to four checkpoints to compare, not {len(checkpoints)}.")
         checkpoints = []
+    selected, wanted = ids(request.GET.getlist("selected"), "The selection"), {each.pk for each in checkpoints}
     offers: list[dict[str, Any]] = []
-    for benchmark in Benchmark.objects.filter(archived=False, runs__kind="evaluate").distinct().order_by("name"):
-        for split, board in [(name, each) for name in _SPLITS for each in leaderboard.boards(benchmark, name)]:
-            ticked = list(
-                {row.checkpoint: row for row in reversed(board.rows) if row.checkpoint in checkpoints}.values()
-            )
-            if len(board.rows) >= 2 and len(ticked) == len(checkpoints):
-                rows = sorted_rows(board, request.GET.get("sort", ""))
-                offers.append(
-                    {"benchmark": benchmark, "split": split, "board": board, "rows": rows, "ticked": ticked[::-1]}
-                )
+    for split in _SPLITS:
+        for benchmark, boards in standings.boards_of(evaluated(split), split).items():
+            for board in boards:
+                best = {row.checkpoint_id: row for row in reversed(board.rows) if row.checkpoint_id in wanted}
+                ticked, page = [row.run_ids[0] for row in reversed(best.values())], page_of(board, request.GET)
+                if len(board.rows) >= 2 and len(ticked) == len(wanted) and (page or ticked):
+                    rows = with_selected(board, page, [*ticked, *selected])
+                    offer = {"benchmark": benchmark, "split": split, "board": board, "page": page}
+                    offers.append(offer | {"rows": rows, "ticked": ticked})
     if checkpoints and len(offers) == 1:
-        return redirect(reverse("compare", query=[("run", row.run.pk) for row in offers[0]["ticked"]]))
+        return redirect(reverse("compare", query=[("run", pk) for pk in offers[0]["ticked"]]))
+    offers.sort(key=lambda offer: offer["benchmark"].name)
+    standings.with_runs([row for offer in offers for row in offer["rows"]])
     sweep = reverse("launch_sweep", query=[("policies", checkpoint.name) for checkpoint in checkpoints])
-    selected = ids(request.GET.getlist("selected"), "The selection")
     context = {"offers": offers, "checkpoints": checkpoints, "sweep": sweep, "selected": selected}
+    context["searchable"] = "q" in request.GET or any(offer["page"].has_other_pages() for offer in offers)
     return render(request, "results/choose.html", context)
 
 

@@ -7,7 +7,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from jobs.demo import queue_demo
 from jobs.models import Episode, Run, Worker
-from jobs.results import leaderboard
+from jobs.results import standings
 from webapp.access import member, needs
 from webapp.listings import RUNS
 from webapp.models import Role
@@ -18,14 +18,14 @@ def overview(request: HttpRequest) -> HttpResponse:
     runs = RUNS.records().filter(archived=False).prefetch_related("tags")
     active = list(runs.filter(status__in=Run.ACTIVE).order_by("-status", "pk")[:8])
     latest = runs.filter(kind="evaluate", split="test").exclude(fingerprint={}).order_by("-pk").first()
-    boards = leaderboard.boards(latest.benchmark) if latest else []
+    boards = standings.boards(latest.benchmark) if latest else []
     context = {
         "runs": active + list(runs.exclude(status__in=Run.ACTIVE).order_by("-pk")[: 8 - len(active)]),
         "live": bool(active),
         "no_workers": bool(active) and not Worker.online().exists(),
         "episodes": _latest_episodes(),
         "benchmark": latest and latest.benchmark,
-        "board": boards[0] if boards else None,
+        "best": standings.with_runs(boards[0].rows[:6]) if boards else [],
     }
     return render(request, "overview.html", context)
 

@@ -4,20 +4,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.core.paginator import Page, Paginator
+from django.db.models import Exists, OuterRef
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 
 from jobs import sweeps
 from jobs.errors import BadParameters
 from jobs.models import Benchmark, Run
 from jobs.recipes import config
-from jobs.results import leaderboard, scenes
-from jobs.results.leaderboard import Board, Row
+from jobs.results import standings
+from jobs.results.leaderboard import Row
+from jobs.results.standings import Board, Standing
 from simulators.registry import simulators
 from webapp.access import member
 from webapp.queries import ids
 from webapp.views.launch import form_page
 
+ROWS_PER_PAGE = 25
 _SORTS = ("value", "steps_to_success", "action_change", "inference_ms")
 _MOST_COLUMNS = 12
 
@@ -25,22 +29,25 @@ _MOST_COLUMNS = 12
 @form_page
 def matrix(request: HttpRequest) -> HttpResponse:
     """Policies × benchmarks, each benchmark by its main board."""
-    tested = Benchmark.objects.filter(archived=False, runs__kind="evaluate", runs__split="test").distinct()
-    columns = [
-        (benchmark, found[0]) for benchmark in tested.order_by("name") if (found := leaderboard.boards(benchmark))
-    ]
+    columns = [(benchmark, found[0]) for benchmark, found in standings.boards_of(evaluated("test")).items() if found]
     columns = sorted(columns, key=lambda column: -len(column[1].rows))
     shown, others = columns[:_MOST_COLUMNS], columns[_MOST_COLUMNS:]
-    policies = {leaderboard.row_key(row.run): row for _, board in shown for row in board.rows}
-    checkpoints = [row.checkpoint for row in policies.values() if row.checkpoint]
+    policies = {row.key: row for _, board in shown for row in board.rows}
+    page = _page(list(policies.values()), request.GET)
+    checkpoints = [row.policy for row in page if row.checkpoint_id]
     missing = [cell for benchmark, board in shown for cell in sweeps.missing_cells(benchmark, board, checkpoints)]
     if request.method == "POST":
         return _fill(request, missing, "Missing cells of the leaderboards")
-    by_column = [{leaderboard.row_key(row.run): row for row in board.rows} for _, board in shown]
+    by_column = [(benchmark, {row.key: row for row in board.rows}) for benchmark, board in shown]
     context = {
         "benchmarks": [benchmark for benchmark, _ in shown],
         "others": [benchmark for benchmark, _ in others],
-        "lines": [{"row": row, "cells": [column.get(key) for column in by_column]} for key, row in policies.items()],
+        "lines": [
+            {"row": row, "cells": [(benchmark.pk, column.get(row.key)) for benchmark, column in by_column]}
+            for row in standings.with_runs(page)
+        ],
+        "page": page,
+        "searchable": len(policies) > ROWS_PER_PAGE or "q" in request.GET,
         "missing": missing,
         "live": Run.objects.filter(kind="evaluate", status__in=Run.ACTIVE).exists(),
     }
@@ -50,9 +57,15 @@ def matrix(request: HttpRequest) -> HttpResponse:
 @form_page
 def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
     benchmark = get_object_or_404(Benchmark, pk=pk)
-    boards = leaderboard.boards(benchmark)
+    boards, selected = standings.boards(benchmark, by_task=True), ids(request.GET.getlist("selected"), "The selection")
     checkpoints = sweeps.checkpoints_for(benchmark)
-    missing = {board.digest: sweeps.missing_cells(benchmark, board, checkpoints) for board in boards}
+    pages = [page_of(board, request.GET) for board in boards]
+    missing = {
+        board.digest: sweeps.missing_cells(
+            benchmark, board, [*(row.policy for row in page if row.checkpoint_id), *checkpoints]
+        )
+        for board, page in zip(boards, pages, strict=True)
+    }
     if request.method == "POST":
         cells = [
             cell
@@ -63,49 +76,61 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
     underway = benchmark.runs.filter(kind="evaluate", split="test", status__in=Run.ACTIVE).count()
     context = {
         "benchmark": benchmark,
-        "boards": [_presented(board, request.GET.get("sort", ""), missing[board.digest]) for board in boards],
+        "boards": [
+            {"board": board, "page": page, "rows": rows, "heat_map": heat_map(rows), "missing": missing[board.digest]}
+            for board, page in zip(boards, pages, strict=True)
+            for rows in [standings.with_runs(with_selected(board, page, selected))]
+        ],
+        "searchable": any(len(board.rows) > ROWS_PER_PAGE for board in boards) or "q" in request.GET,
         "underway": underway,
         "live": bool(underway),
         "playable": benchmark.simulator in simulators.load_all()[0],
         "has_recipe": benchmark.has_own_evaluator and benchmark.simulator in config.load().recipes,
-        "selected": ids(request.GET.getlist("selected"), "The selection"),
+        "selected": selected,
     }
     return render(request, "results/leaderboard.html", context)
 
 
-def heat_map(rows: Sequence[Row]) -> list[dict[str, Any]]:
+def evaluated(split: str) -> list[Benchmark]:
+    runs = Run.objects.filter(kind="evaluate", split=split, archived=False, benchmark=OuterRef("pk"))
+    return list(Benchmark.objects.filter(Exists(runs), archived=False).order_by("name"))
+
+
+def heat_map(rows: Sequence[Row | Standing]) -> list[dict[str, Any]]:
     """A line per task and a cell per row, for templates/results/heat_map.html."""
-    lines = []
-    for task in rows[0].tasks:
-        cells = []
-        for row in rows:
-            results = row.by_task[task]
-            value, interval = scenes.estimate(results, row.metric)
-            cells.append({"row": row, "value": value, "interval": interval, "scenes": len(results)})
-        lines.append({"task": task, "cells": cells})
-    return lines
+    return [
+        {"task": task, "cells": [(row, *row.task_figures[task]) for row in rows]}
+        for task in (rows[0].run.fingerprint.get("tasks", []) if rows else ())
+    ]
 
 
-def sorted_rows(board: Board, sort: str) -> list[Row]:
-    """By a column of templates/results/ranking.html, or else by rank. What is missing goes last."""
-    rows = board.rows
+def page_of(board: Board, query: QueryDict) -> "Page[Standing]":
+    """Sorted by a column of templates/results/ranking.html, or else by rank. What is missing goes last."""
+    rows, sort = board.rows, query.get("sort", "")
     if (column := sort.removeprefix("-")) in _SORTS:
         sign = -1 if sort.startswith("-") else 1
         rows = sorted(rows, key=lambda row: (getattr(row, column) is None, sign * (getattr(row, column) or 0)))
-    return rows
+    return _page(rows, query)
 
 
-def _presented(board: Board, sort: str, missing: list[sweeps.MissingCell]) -> dict[str, Any]:
-    rows = sorted_rows(board, sort)
-    return {"board": board, "rows": rows, "heat_map": heat_map(rows), "missing": missing}
+def with_selected(board: Board, page: "Page[Standing]", run_ids: Sequence[int]) -> list[Standing]:
+    """Ticked rows stay in sight on other pages, so that any two can be compared."""
+    shown = {row.key for row in page}
+    return [*(row for row in board.rows if row.run_ids[0] in run_ids and row.key not in shown), *page]
+
+
+def _page(rows: Sequence[Standing], query: QueryDict) -> "Page[Standing]":
+    for word in query.get("q", "").casefold().split():
+        rows = [row for row in rows if word in row.name.casefold()]
+    return Paginator(rows, ROWS_PER_PAGE).get_page(query.get("page"))
 
 
 def _fill(request: HttpRequest, cells: Sequence[sweeps.MissingCell], name: str) -> HttpResponse:
     if not cells:
         messages.info(request, "Nothing was launched: no missing cell was chosen.")
-        return redirect(request.path)
+        return redirect(request.get_full_path())
     try:
         return redirect("group", sweeps.launch_evaluations(name, [cell.params for cell in cells], member(request)).pk)
     except BadParameters as error:
         messages.error(request, f"Nothing was launched. {error}")
-        return redirect(request.path)
+        return redirect(request.get_full_path())

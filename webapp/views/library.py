@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 from jobs import benchmarks, reach
 from jobs.errors import BadParameters, within
 from jobs.models import Checkpoint
-from jobs.results import heads, leaderboard
+from jobs.results import heads, standings
 from simulators.registry import simulators
 from webapp.access import member
 from webapp.forms import Form, FormField
@@ -28,18 +28,18 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     checkpoint = get_object_or_404(Checkpoint, pk=pk)
     runs = list(RUNS.records().filter(checkpoint=checkpoint, archived=False).prefetch_related("tags").order_by("-pk"))
     tested = {run.benchmark: None for run in runs if run.kind == "evaluate" and run.split == "test" and run.benchmark}
-    standings = [
+    placings = [
         {"benchmark": benchmark, "board": board, "row": row}
-        for benchmark in tested
-        for board in leaderboard.boards(benchmark)
+        for benchmark, boards in standings.boards_of(tested).items()
+        for board in boards
         for row in board.rows
-        if row.checkpoint == checkpoint
+        if row.checkpoint_id == checkpoint.pk
     ]
     context = {
         "checkpoint": checkpoint,
         "runs": runs,
         "other_data": [dataset for dataset in checkpoint.learnt_from.all() if dataset != checkpoint.dataset],
-        "standings": standings,
+        "standings": placings,
         "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],
     }
     if checkpoint.is_correction and checkpoint.parent:

@@ -33,7 +33,7 @@ def run_list(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def run_page(request: HttpRequest, pk: int) -> HttpResponse:
-    run = get_object_or_404(RUNS.records(), pk=pk)
+    run = get_object_or_404(RUNS.records().defer(None), pk=pk)
     kind = run_kinds.load_all()[0].get(run.kind)
     log = list(run.log.order_by("-pk")[: _LOG_LINES_SHOWN + 1])
     context: dict[str, Any] = {

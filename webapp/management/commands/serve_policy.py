@@ -20,10 +20,11 @@ from jobs.rollout.servers import ServerFailed
 from policies.base import Planner, PolicyError, PolicyUnusable
 from policies.baselines import ZeroPlanner
 from policies.checkpoint import CheckpointError
+from policies.serving.batching import BatchedPlanner
 from policies.serving.listening import LOOPBACK, announce_and_serve
 from policies.serving.mapping import MappingError
 from policies.serving.server import PROTOCOLS, Serving, open_server
-from webapp.management.arguments import key_for, port
+from webapp.management.arguments import key_for, port, slot_count
 
 KEY_VARIABLE = "ROLLYARD_POLICY_KEY"
 _SCHEDULE = ("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip")
@@ -43,6 +44,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--benchmark", help="whose specs to use, for `zero` or a checkpoint that does not know its own"
         )
+        parser.add_argument("--batch", type=slot_count, default=1, help="the most requests to compute together")
         for name in _SCHEDULE:
             title = PlayerParams.model_fields[name].title
             parser.add_argument(
@@ -54,7 +56,8 @@ class Command(BaseCommand):
         try:
             checkpoint = _checkpoint(options["policy"])
             serving = _serving(options, checkpoint)
-            with _planner(checkpoint, options["benchmark"]) as planner:
+            with _planner(checkpoint, options["benchmark"]) as model:
+                planner = BatchedPlanner(model, options["batch"]) if options["batch"] > 1 else model
                 announce_and_serve(open_server(planner, options["protocol"], options["host"], options["port"], serving))
         except (BadParameters, UnknownName, MappingError, PolicyUnusable) as error:
             raise CommandError(str(error), returncode=2) from error

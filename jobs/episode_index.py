@@ -1,0 +1,40 @@
+"""Questions about all episodes that are answered from indexes, without reading a million rows."""
+
+from typing import Literal
+
+from django.db import connection
+from django.db.models import Exists, OuterRef, Q
+
+from jobs.models import Episode, Run
+
+_FEW = 2000  # ids that are spelt out, because PostgreSQL uses no index for a subquery under OR
+
+
+def values_of(column: Literal["task", "split"]) -> list[str]:
+    """Each once, in order. It hops from value to value, where DISTINCT would read the whole index."""
+    table = Episode._meta.db_table
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"WITH RECURSIVE found(value) AS (SELECT min({column}) FROM {table} UNION ALL "
+            f"SELECT (SELECT min({column}) FROM {table} WHERE {column} > value) FROM found WHERE value IS NOT NULL) "
+            "SELECT value FROM found WHERE value IS NOT NULL"
+        )
+        return [value for (value,) in cursor.fetchall()]
+
+
+def policies() -> list[str]:
+    played = Run.objects.filter(Exists(Episode.objects.filter(run=OuterRef("pk"))))
+    return list(played.order_by("policy").values_list("policy", flat=True).distinct())
+
+
+def matching(word: str) -> Q:
+    """Episodes with this word in their task, their policy, their error or their notes."""
+    found = Q(task__in=[task for task in values_of("task") if word.casefold() in task.casefold()])
+    found |= Q(run__in=list(Run.objects.filter(policy__icontains=word).values_list("pk", flat=True)))
+    for column in ("error", "notes"):
+        written = Episode.objects.filter(**{f"{column}__gt": "", f"{column}__icontains": word}).values_list(
+            "pk", flat=True
+        )
+        few = list(written[: _FEW + 1])
+        found |= Q(pk__in=few if len(few) <= _FEW else written)
+    return found

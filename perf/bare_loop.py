@@ -1,0 +1,47 @@
+"""The baseline of perf.rollouts: physics, renders and inference in one process, with nothing recorded or sent."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from episodes.keys import EpisodeKey
+from simulators.metaworld.adapter import MetaWorld
+
+TASK = "pick-place"
+CAMERAS = ["corner", "wrist"]
+
+
+def main() -> None:
+    """With a checkpoint and a count, prints each episode's steps and end time. With neither, takes one expert step."""
+    simulator = MetaWorld({"cameras": CAMERAS, "resolution": 224, "quality": "fast"})
+    if not sys.argv[1:]:
+        simulator.reset({"task": TASK, "seed": 0})
+        simulator.observe(CAMERAS)
+        simulator.step(simulator.expert_action())
+        print(json.dumps([[1, time.time()]]))
+        return simulator.close()
+
+    from policies.base import Observation
+    from policies.checkpoint import load_model
+
+    model, played = load_model(Path(sys.argv[1])), []
+    for index in range(int(sys.argv[2])):
+        key = EpisodeKey(task=TASK, split="test", seed=0, index=index)
+        scene, steps, won = simulator.reset({"task": TASK, "seed": key.scene_seed()}), 0, False
+        while not won and steps < (scene.horizon or 0):
+            if (offset := steps % model.execute) == 0:
+                seen = simulator.observe(CAMERAS)
+                observation = Observation(steps, scene.prompt, seen["state"], {name: seen[name] for name in CAMERAS})
+                actions = np.clip(model.plan(observation, key.noise_key(steps)).actions, -1, 1)
+            won, steps = simulator.step(actions[offset]).goal_met, steps + 1
+        simulator.observe(CAMERAS)  # a recording ends with the last frame
+        played.append([steps, time.time()])
+    print(json.dumps(played))
+    return simulator.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Pages of lists that may be too long to count."""
+
+from functools import cached_property
+from typing import Any
+
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+
+MOST_COUNTED = 10_000  # and as many again each time the reader has paged that far
+
+
+class _BoundedPaginator(Paginator):  # type: ignore[type-arg]
+    def __init__(self, records: QuerySet[Any], size: int, bound: int) -> None:
+        super().__init__(records, size)
+        self._records, self._bound = records, bound
+
+    @cached_property
+    def count(self) -> int:  # type: ignore[override]
+        return self._records.order_by().values("pk")[: self._bound + 1].count()
+
+    @property
+    def cut_short(self) -> bool:
+        return self.count > self._bound
+
+    @property
+    def total(self) -> str:
+        return f"over {self._bound:,}" if self.cut_short else f"{self.count:,}"
+
+
+def page_of(records: QuerySet[Any], number: str | None, size: int) -> "Page[Any]":
+    """A number that is none gives the first page, and one that is too high the last."""
+    before = (int(number[:12]) - 1) * size if number and number.isdecimal() else 0
+    return _BoundedPaginator(records, size, MOST_COUNTED * (1 + max(0, before + size) // MOST_COUNTED)).get_page(number)
