@@ -3,7 +3,7 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -112,11 +112,11 @@ class Recorder:
 
     def finish(self, info: EpisodeInfo) -> EpisodeInfo:
         """Writes the remaining files, and returns `info` completed with what was recorded."""
-        for writers in self._writers.values():
-            for writer in writers:
-                writer.close()
-        self._write_tables()
-        self._write_poster()
+        with ExitStack() as videos:
+            for writer in chain(*self._writers.values()):
+                videos.enter_context(closing(writer)).end()
+            self._write_tables()
+            self._write_poster()
         states, actions, labels = (np.array(self._columns[name], np.float32) for name in ("state", "action", "label"))
         recorded = {
             "specs": self._specs,

@@ -59,12 +59,18 @@ class VideoWriter:
             self._next_keyframe = seconds + _KEYFRAME_SECONDS
         self._encode_held(until=frame.pts)
         self._held = frame
+        self._wait(leaving=_FRAMES_AHEAD)
 
-    def close(self) -> None:
+    def end(self) -> None:
+        """Takes no more frames, and lets the encoder finish while the caller does something else."""
         if self._held is not None:
             self._encode_held(until=(self._held.pts or 0) + round(self._control_dt * _TICKS_PER_SECOND))
-            self._wait(leaving=0)
-            self._encode(None)
+            self._encoding.append(_encoder.submit(self._encode, None))
+            self._held = None
+
+    def close(self) -> None:
+        self.end()
+        self._wait(leaving=0)
         self._file.close()
 
     def _encode_held(self, until: int) -> None:
@@ -72,7 +78,6 @@ class VideoWriter:
         if self._held is not None and self._held.pts is not None:
             self._durations[self._held.pts] = until - self._held.pts
             self._encoding.append(_encoder.submit(self._encode, self._held))
-            self._wait(leaving=_FRAMES_AHEAD)
 
     def _wait(self, leaving: int) -> None:
         while len(self._encoding) > leaving:

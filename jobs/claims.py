@@ -77,16 +77,18 @@ class Claim:
 def claim_next(run_id: int, holder: str) -> Claim | None:
     with transaction.atomic():
         run = Run.objects.select_for_update().filter(pk=run_id).first()
-        if run is None or not dispatch.claimable().filter(pk=run_id).exists():
+        item = run.items.filter(status=_PENDING).order_by("id").first() if run and run.active else None
+        under_way = run and run.status == Run.Status.RUNNING and not run.serial  # so it waits for nothing
+        if not run or not item or not (under_way or dispatch.claimable().filter(pk=run_id).exists()):
             return None
         now, token = timezone.now(), uuid.uuid4().hex
-        item = run.items.filter(status=_PENDING).earliest("id")
         won = WorkItem.objects.filter(pk=item.pk, status=_PENDING).update(
             status=_CLAIMED, claim=token, holder=holder, heartbeat_at=Now(), attempts=F("attempts") + 1
         )
-        Run.objects.filter(pk=run_id, status=Run.Status.QUEUED).update(
-            status=Run.Status.RUNNING, started_at=run.started_at or now, paced_from=F("progress"), paced_since=now
-        )
+        if run.status == Run.Status.QUEUED:
+            Run.objects.filter(pk=run_id).update(
+                status=Run.Status.RUNNING, started_at=run.started_at or now, paced_from=F("progress"), paced_since=now
+            )
         item.attempts, item.claim = item.attempts + 1, token
         return Claim(item, token) if won else None
 

@@ -125,10 +125,10 @@ class Run(Record):
         # A run's row is wide, with its preflight's pictures. These answer lists and leaderboards without reading it.
         indexes: ClassVar = [
             models.Index(
-                fields=["kind", "split", "archived", "benchmark", "status", "checkpoint", "finished_at", "id"],
+                fields=["benchmark", "kind", "split", "archived", "status", "checkpoint", "finished_at", "id"],
                 name="run_standing",
             ),
-            models.Index(fields=["archived", "kind", "status", "benchmark", "policy"], name="run_filters"),
+            models.Index(fields=["kind"], name="run_kind"),
             models.Index(fields=["policy"], name="run_policy"),
         ]
 

@@ -21,6 +21,7 @@ from django.conf import settings
 from jobs import claims, database, dispatch, gangs, lifecycle, scheduling
 from jobs.database import patiently
 from jobs.models import LogLine, Run, WorkItem
+from jobs.rollout.servers import KEEP_BUFFERS
 from jobs.services import python_environment
 
 _POLL_SECONDS = 0.25
@@ -136,6 +137,7 @@ def _environment() -> dict[str, str]:
         "JAX_COMPILATION_CACHE_DIR": str(settings.ROLLYARD_HOME / "cache" / "jax"),
         "OMP_WAIT_POLICY": "PASSIVE",  # torch's idle threads would spin, and starve the other slots
         "PYTHONUNBUFFERED": "1",
+        **KEEP_BUFFERS,
         **python_environment(),
     }
 

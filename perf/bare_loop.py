@@ -15,7 +15,7 @@ CAMERAS = ["corner", "wrist"]
 
 
 def main() -> None:
-    """With a checkpoint and a count, prints each episode's steps and end time. With neither, takes one expert step."""
+    """With a checkpoint, a count and a seed, prints each episode's steps and end time. Without, takes one step."""
     simulator = MetaWorld({"cameras": CAMERAS, "resolution": 224, "quality": "fast"})
     if not sys.argv[1:]:
         simulator.reset({"task": TASK, "seed": 0})
@@ -29,7 +29,7 @@ def main() -> None:
 
     model, played = load_model(Path(sys.argv[1])), []
     for index in range(int(sys.argv[2])):
-        key = EpisodeKey(task=TASK, split="test", seed=0, index=index)
+        key = EpisodeKey(task=TASK, split="test", seed=int(sys.argv[3]), index=index)
         scene, steps, won = simulator.reset({"task": TASK, "seed": key.scene_seed()}), 0, False
         while not won and steps < (scene.horizon or 0):
             if (offset := steps % model.execute) == 0:

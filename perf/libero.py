@@ -16,7 +16,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jobs.rollout.servers import ONE_THREAD, answers
+from jobs.rollout.servers import KEEP_BUFFERS, ONE_THREAD, answers
 from perf.idle_model import CHUNK
 from perf.lab import ROOT, until
 from perf.offline import cores, pinned
@@ -78,7 +78,8 @@ def main() -> None:
         cache = Path(os.environ.get("ROLLYARD_SIMULATORS") or scratch)
         (libero := Installation("libero", ENTRY, cache)).ensure()
         python = baseline_python(libero)
-        common = os.environ | ONE_THREAD | {"PYOPENGL_PLATFORM": os.environ["MUJOCO_GL"], "HF_HUB_OFFLINE": "1"}
+        common = os.environ | ONE_THREAD | KEEP_BUFFERS
+        common |= {"PYOPENGL_PLATFORM": os.environ["MUJOCO_GL"], "HF_HUB_OFFLINE": "1"}
 
         environment = common | {"ROLLYARD_HOME": scratch, "ROLLYARD_SIMULATORS": str(cache), "PYTHONPATH": str(ROOT)}
         definition = {"name": "spatial", "tasks": ENTRY.suites["spatial"].tasks[: args.tasks]}

@@ -17,26 +17,31 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from jobs.rollout.servers import ONE_THREAD
+from jobs.rollout.servers import KEEP_BUFFERS, ONE_THREAD
 from perf.correction import make
 from perf.offline import cores, pinned
 from perf.site import ROLLYARD, Site, arguments_parser, exit_by, running
 from simulators import gl
 
-BENCHMARK, POLICY, EPISODES, LAUNCHES = "metaworld/pick-place", "picker", 50, 5
+BENCHMARK, POLICY, EPISODES, ROUNDS, LAUNCHES = "metaworld/pick-place", "picker", 100, 5, 5
 
 Played = Sequence[Sequence[float]]  # (steps, the time of its end) for each episode
 
 
-def pace(played: Played) -> float:
-    """Steps a second, from the end of the first episode on."""
-    _, *later = ordered = sorted(played, key=lambda each: each[1])
-    return sum(steps for steps, _ in later) / (ordered[-1][1] - ordered[0][1])
+def pace(*rounds: Played) -> float:
+    """Steps a second, from the end of each round's first episode on."""
+    ordered = [sorted(played, key=lambda each: each[1]) for played in rounds]
+    steps = sum(steps for played in ordered for steps, _ in played[1:])
+    return steps / sum(played[-1][1] - played[0][1] for played in ordered)
+
+
+def lengths(*rounds: Played) -> list[float]:
+    return [steps for played in rounds for steps, _ in played]
 
 
 def bare(on: Sequence[int], *arguments: object) -> Played:
     command = [*pinned(*on), sys.executable, "-m", "perf.bare_loop", *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, env=os.environ | ONE_THREAD))
+    return json.loads(subprocess.check_output(command, env=os.environ | ONE_THREAD | KEEP_BUFFERS))
 
 
 def read(home: str, query: str, *values: object) -> list[Any]:
@@ -74,15 +79,15 @@ def train(home: str) -> Path:
 def overhead(home: str) -> dict[str, bool]:
     checkpoint, targets = train(home), {}
     for on in (cores()[:2], cores()[:1]):
+        ours, theirs = [], []
         with site_on(home, on) as site:
-            ours = evaluate(site, home, policy=POLICY, episodes=EPISODES)
-        theirs = bare(on, checkpoint, EPISODES)
-        share = pace(ours) / pace(theirs)
-        print(
-            f"On {len(on)} core(s): {pace(ours):.0f} steps/s, the bare loop {pace(theirs):.0f}: {share:.0%}", flush=True
-        )
+            for seed in range(ROUNDS):  # in turns, because a virtual machine's speed drifts
+                ours.append(evaluate(site, home, policy=POLICY, episodes=EPISODES // ROUNDS, seed=seed))
+                theirs.append(bare(on, checkpoint, EPISODES // ROUNDS, seed))
+        share, each = pace(*ours) / pace(*theirs), [f"{pace(a) / pace(b):.0%}" for a, b in zip(ours, theirs, strict=True)]
+        print(f"On {len(on)} core(s): {pace(*ours):.0f} steps/s, the bare loop {pace(*theirs):.0f}: {share:.0%}", each)
         targets[f"85% on {len(on)} core(s)"] = share >= 0.85
-        targets[f"the same episodes on {len(on)} core(s)"] = [each[0] for each in ours] == [each[0] for each in theirs]
+        targets[f"the same episodes on {len(on)} core(s)"] = lengths(*ours) == lengths(*theirs)
     return targets
 
 
@@ -90,15 +95,14 @@ def workers(home: str) -> dict[str, bool]:
     """Each worker has a core of its own, as a host would."""
     train(home)
     with site_on(home, cores()[:1]) as site, ExitStack() as undo:
-        one = evaluate(site, home, policy=POLICY, episodes=2 * EPISODES)
+        one = evaluate(site, home, policy=POLICY, episodes=EPISODES)
         command = [*pinned(cores()[1]), *ROLLYARD, "worker", "--slots", "1"]
         second = undo.enter_context(subprocess.Popen(command, env=os.environ | {"ROLLYARD_HOME": home}))
         undo.callback(second.terminate)
         site.wait_for_workers(2)
-        two = evaluate(site, home, policy=POLICY, episodes=2 * EPISODES)
+        two = evaluate(site, home, policy=POLICY, episodes=EPISODES)
     print(f"Two workers make {pace(two):.0f} steps/s, and one {pace(one):.0f}: {pace(two) / pace(one):.2f}×")
-    same = [each[0] for each in one] == [each[0] for each in two]
-    return {"1.8×": pace(two) >= 1.8 * pace(one), "the same episodes": same}
+    return {"1.8×": pace(two) >= 1.8 * pace(one), "the same episodes": lengths(one) == lengths(two)}
 
 
 def launch(home: str) -> dict[str, bool]:

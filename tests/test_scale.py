@@ -108,6 +108,13 @@ def test_a_worker_ranks_a_long_board_when_its_run_ends(home):
     assert Ranking.objects.get().stamp == stamp
 
 
+def test_a_large_board_is_ranked_outside_the_process_that_asks(home, monkeypatch):
+    evaluation("a", "S" * 10), evaluation("b", "F" * 10)
+    monkeypatch.setattr(standings, "_FEW_EPISODES", 19)
+    monkeypatch.delattr(standings, "_work_out")
+    assert shown() == [("a", 1, 10), ("b", 2, 0)]
+
+
 def test_a_long_board_has_pages_and_a_search_and_keeps_what_is_ticked(records, member):
     runs = [evaluation(f"policy-{number}", "S" * number + "F" * (30 - number)) for number in range(30)]
     board = f"/leaderboards/{runs[0].benchmark_id}/"

@@ -18,6 +18,12 @@ class _BoundedPaginator(Paginator):  # type: ignore[type-arg]
     def count(self) -> int:  # type: ignore[override]
         return self._records.order_by().values("pk")[: self._bound + 1].count()
 
+    def _get_page(self, records: QuerySet[Any], *args: Any) -> "Page[Any]":
+        """Ids first: sorting them takes an index alone, where whole rows would all be read and joined."""
+        chosen = list(records.values_list("pk", flat=True))
+        by_id = self._records.order_by().in_bulk(chosen)
+        return Page([by_id[pk] for pk in chosen if pk in by_id], *args)
+
     @property
     def cut_short(self) -> bool:
         return self.count > self._bound

@@ -1,13 +1,27 @@
 """The WSGI server of `rollyard up` and `rollyard web`."""
 
+import ctypes
+import gc
+import sys
 from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
 from django.core.wsgi import get_wsgi_application
+from django.urls import reverse
 from waitress import create_server
 
 _THREADS = 12
+_M_ARENA_MAX = -8  # of glibc's mallopt
+
+
+def _application() -> Any:
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)  # or each thread keeps the memory of the largest page that it has made
+    application = get_wsgi_application()
+    reverse("home")  # imports every view
+    gc.freeze()  # a full collection would walk all those modules, in the middle of some request
+    return application
 
 
 def web_server(host: str, port: int) -> Any:
@@ -15,7 +29,7 @@ def web_server(host: str, port: int) -> Any:
     proxy = {"trusted_proxy": "*", "trusted_proxy_headers": {"x-forwarded-for", "x-forwarded-proto"}}
     try:
         return create_server(
-            get_wsgi_application(),
+            _application(),
             host=host,
             port=port,
             threads=_THREADS,

@@ -111,7 +111,7 @@ def _rank_ahead(run_id: int) -> None:
     if run and run.benchmark and run.benchmark.runs.count() > _QUICK_TO_RANK:
         from jobs.results import standings  # SciPy would delay every run's start
 
-        standings.boards(run.benchmark, run.split)
+        standings.store(run.benchmark, run.split)
 
 
 def _claims(run_id: int, holder: str, worker: str) -> Iterator[Claim]:

@@ -6,23 +6,31 @@ So nothing that changes a run need know of it. Rows of active runs are never sto
 
 import hashlib
 import json
+import subprocess
+import sys
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from django.db.models import CharField, QuerySet
+from django.db.models import CharField
 from django.db.models.functions import Cast
 
-from jobs.models import Benchmark, Ranking, Run
+from jobs.models import Benchmark, Episode, Ranking, Run
 from jobs.results import fingerprints, leaderboard, leaks
 from jobs.results.leaderboard import Row, TaskFigures
 from jobs.results.statistics import Interval
+from jobs.services import python_environment
 
 _RULES = 1  # raise it whenever a figure or a rank is worked out differently
 _RIVALS_NAMED = 5
+_FEW_RUNS, _FEW_EPISODES = 200, 20_000
 # An evaluation's parameters that say which scenes are played and how; the others say who plays.
 _SCENE_PARAMS = ("benchmark", "episodes", "seed", "max_steps", "split", "delay")
+
+_State = tuple[Any, ...]  # begins with the id of its run
+_reranking = threading.Lock()
 
 
 @dataclass(slots=True)
@@ -85,21 +93,24 @@ def boards_of(
     benchmarks: Iterable[Benchmark], split: str = "test", *, by_task: bool = False
 ) -> dict[Benchmark, list[Board]]:
     by_id = {benchmark.pk: benchmark for benchmark in benchmarks}
-    evaluations = leaderboard.evaluations(split).filter(benchmark__in=by_id)
-    states = _states(evaluations)
+    finished, active_ids = _states(by_id, split)
     stored = Ranking.objects.filter(benchmark__in=by_id, split=split).defer(*["by_task"] * (not by_task))
     rankings = {each.benchmark_id: each for each in stored}
-    active = leaderboard.counted(evaluations.filter(status__in=Run.ACTIVE))
-    live = _live_rows(active, by_id, split)
-    found = {}
+    active = list(leaderboard.counted(Run.objects.filter(pk__in=active_ids)).values())
+    live, found = _live_rows(active, by_id, split), {}
     for pk, benchmark in by_id.items():
-        finished = [state for state in states[pk] if state[0] not in active]
-        stamp = hashlib.sha256(repr((_RULES, _STORED, benchmark.metric, finished)).encode()).hexdigest()
-        if finished and (pk not in rankings or rankings[pk].stamp != stamp):
-            rankings[pk] = _work_out(benchmark, split, [state[0] for state in finished], stamp)
-        kept = _unpack(rankings[pk], benchmark.metric, by_task) if finished else []
-        found[benchmark] = _merged(kept, live[pk], [run for run in active.values() if run.benchmark_id == pk])
+        if finished[pk] and (pk not in rankings or rankings[pk].stamp != _stamp(benchmark, finished[pk])):
+            rankings[pk] = _renewed(benchmark, split, finished[pk])
+        kept = _unpack(rankings[pk], benchmark.metric, by_task) if finished[pk] else []
+        found[benchmark] = _merged(kept, live[pk], [run for run in active if run.benchmark_id == pk])
     return found
+
+
+def store(benchmark: Benchmark, split: str) -> None:
+    """Works the boards out in this process, unless they are up to date."""
+    states = _states([benchmark.pk], split)[0][benchmark.pk]
+    if not Ranking.objects.filter(benchmark=benchmark, split=split, stamp=_stamp(benchmark, states)).exists():
+        _work_out(benchmark, split, states)
 
 
 def with_runs(rows: Sequence[Standing]) -> list[Standing]:
@@ -116,17 +127,43 @@ def covers(run: Run, scenes: dict[str, Any]) -> bool:
     return run.params["seed"] == scenes["seed"] and run.params["episodes"] >= scenes["episodes"]
 
 
-def _states(evaluations: QuerySet[Run]) -> dict[int, list[tuple[Any, ...]]]:
-    """By benchmark, all that can change about its runs. Episodes change only before `finished_at` does."""
-    found = defaultdict(list)
+def _states(benchmark_ids: Iterable[int], split: str) -> tuple[dict[int, list[_State]], list[int]]:
+    """By benchmark, all that can change about its finished runs, whose episodes change only before `finished_at` does.
+
+    And the ids of the active runs.
+    """
+    finished, active = defaultdict(list), []
     ended = Cast("finished_at", CharField())  # parsing ten thousand times would take longer than the query
-    for state in sorted(evaluations.values_list("pk", "benchmark_id", "status", "checkpoint_id", ended)):
-        found[state[1]].append(state)
-    return found
+    runs = leaderboard.evaluations(split).filter(benchmark__in=benchmark_ids)
+    for state in sorted(runs.values_list("pk", "benchmark_id", "status", "checkpoint_id", ended)):
+        if state[2] in Run.ACTIVE:
+            active.append(state[0])
+        else:
+            finished[state[1]].append(state)
+    return finished, active
 
 
-def _work_out(benchmark: Benchmark, split: str, run_ids: list[int], stamp: str) -> Ranking:
-    runs = [run for run in leaderboard.counted(Run.objects.filter(pk__in=run_ids)).values() if run.fingerprint]
+def _stamp(benchmark: Benchmark, states: list[_State]) -> str:
+    return hashlib.sha256(json.dumps([_RULES, _STORED, benchmark.metric, states]).encode()).hexdigest()
+
+
+def _renewed(benchmark: Benchmark, split: str, states: list[_State]) -> Ranking:
+    """A large board would hold up every other request for seconds, and leave the web process 100 MB larger."""
+    episodes = Episode.objects.filter(run__in=[state[0] for state in states])
+    current = Ranking.objects.filter(benchmark=benchmark, split=split)
+    if len(states) <= _FEW_RUNS and not episodes[_FEW_EPISODES:].exists():
+        _work_out(benchmark, split, states)
+        return current.get()
+    with _reranking:
+        if not current.filter(stamp=_stamp(benchmark, states)).exists():  # another request may have seen to it
+            command = [sys.executable, "-m", "jobs.results.rerank", str(benchmark.pk), split]
+            subprocess.run(command, env=python_environment(), check=True)
+    return current.get()
+
+
+def _work_out(benchmark: Benchmark, split: str, states: list[_State]) -> None:
+    counted = leaderboard.counted(Run.objects.filter(pk__in=[state[0] for state in states]))
+    runs, stamp = [run for run in counted.values() if run.fingerprint], _stamp(benchmark, states)
     packed, by_task = [], dict[int, TaskFigures]()
     for alike in leaderboard.by_fingerprint(runs):
         rows, usual = leaderboard.rank(leaderboard.make_rows(alike, benchmark.metric)), _usual_scenes(alike)
@@ -140,7 +177,6 @@ def _work_out(benchmark: Benchmark, split: str, run_ids: list[int], stamp: str) 
     Ranking.objects.bulk_create(
         [ranking], update_conflicts=True, update_fields=changing, unique_fields=["benchmark", "split"]
     )
-    return ranking
 
 
 def _usual_scenes(runs: Sequence[Run]) -> dict[str, Any] | None:
@@ -180,9 +216,9 @@ def _unpack(ranking: Ranking, metric: str, by_task: bool) -> list[Board]:
 
 
 def _live_rows(
-    active: dict[int, Run], benchmarks: dict[int, Benchmark], split: str
+    active: Sequence[Run], benchmarks: dict[int, Benchmark], split: str
 ) -> dict[int, list[tuple[Run, Standing]]]:
-    begun = [run for run in active.values() if run.fingerprint]
+    begun = [run for run in active if run.fingerprint]
     rows = leaderboard.rows_alone(begun, [benchmarks[run.benchmark_id or 0].metric for run in begun])
     found = defaultdict(list)
     for run, standing in zip(begun, _standings(rows, split, None), strict=True):

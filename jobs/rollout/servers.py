@@ -28,6 +28,8 @@ _NOTICE_SECONDS, _POLL_SECONDS = 30.0, 0.2
 # Workers already fill the cores, so a thread pool inside each server would only fight the others.
 # One thread also makes a CPU policy's arithmetic the same on every worker.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0", "PJRT_NPROC": "1"}
+# glibc would hand each frame's buffers back to the system, and fault them in again for the next.
+KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(4 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(16 * 2**20)}
 
 
 class ServerFailed(RuntimeError):
