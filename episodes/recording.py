@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +16,6 @@ from pydantic import BaseModel, ValidationError
 
 from episodes.keys import EpisodeKey
 from episodes.specs import Specs, StreamName
-from episodes.video import read_frames
 
 FORMAT_VERSION = 1
 INFO_FILE = "episode.json"
@@ -132,6 +130,10 @@ class Recording:
 
     def frames(self, camera: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """(step, pixels), exactly as they were rendered, from step `start` and before step `stop`."""
+        import av  # the web process reads no frames, and saves 16 MB without it
+
+        from episodes.video import read_frames
+
         every = self.info.frame_steps.get(camera, [])
         if steps := every[bisect_left(every, start) : None if stop is None else bisect_left(every, stop)]:
             path = self.folder / frames_file(camera)

@@ -3,10 +3,12 @@
 from typing import Literal
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Case, Exists, OuterRef, Q, When
+from django.db.models.lookups import Exact
 
 from jobs.models import Episode, Run
 
+_BROAD = 0.25  # of the tasks
 _FEW = 2000  # ids that are spelt out, because PostgreSQL uses no index for a subquery under OR
 
 
@@ -29,12 +31,17 @@ def policies() -> list[str]:
 
 def matching(word: str) -> Q:
     """Episodes with this word in their task, their policy, their error or their notes."""
-    found = Q(task__in=[task for task in values_of("task") if word.casefold() in task.casefold()])
-    found |= Q(run__in=list(Run.objects.filter(policy__icontains=word).values_list("pk", flat=True)))
+    every_task = values_of("task")
+    tasks = [task for task in every_task if word.casefold() in task.casefold()]
+    runs = list(Run.objects.filter(policy__icontains=word).values_list("pk", flat=True))
+    found = Q(task__in=tasks) | Q(run__in=runs)
     for column in ("error", "notes"):
         written = Episode.objects.filter(**{f"{column}__gt": "", f"{column}__icontains": word}).values_list(
             "pk", flat=True
         )
         few = list(written[: _FEW + 1])
         found |= Q(pk__in=few if len(few) <= _FEW else written)
+    if len(tasks) > _BROAD * len(every_task):
+        # Hidden from the planner, which would gather and sort every match where the newest rows soon fill a page.
+        return Q(Exact(Case(When(found, then=1), default=0), 1))
     return found

@@ -216,7 +216,13 @@ class WorkItem(models.Model):
         return f"{self.pk}-{self.claim[:12]}"
 
 
-_GRID_ORDER = (F("run").desc(), F("item"), F("id"))
+_GRID_INDEXES: dict[str, list[Any]] = {
+    "run": [],
+    **{name: [F(name)] for name in ("task", "split", "outcome", "steps")},
+    "steps_down": [F("steps").desc()],
+    "score": [IsNull(F("score"), True), F("score")],
+    "score_down": [IsNull(F("score"), True), F("score").desc()],
+}
 
 
 class Episode(Labelled):
@@ -255,17 +261,8 @@ class Episode(Labelled):
             models.Index(fields=["start_hash", "id"], name="episode_start"),
             # One for each way to filter or sort the grid, so that no page reads more rows than it shows.
             *(
-                models.Index(*first, *_GRID_ORDER, name=f"episode_by_{name}")
-                for name, first in {
-                    "run": [],
-                    "task": [F("task")],
-                    "split": [F("split")],
-                    "outcome": [F("outcome")],
-                    "steps": [F("steps")],
-                    "steps_down": [F("steps").desc()],
-                    "score": [IsNull(F("score"), True), F("score")],
-                    "score_down": [IsNull(F("score"), True), F("score").desc()],
-                }.items()
+                models.Index(*first, F("run").desc(), F("item"), F("id"), name=f"episode_by_{name}")
+                for name, first in _GRID_INDEXES.items()
             ),
             *(
                 models.Index(fields=["id"], condition=Q(**{f"{name}__gt": ""}), name=f"episode_{name}")

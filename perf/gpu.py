@@ -11,13 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from episodes.recording import Recording
 from jobs import hardware
+from jobs.rollout.servers import start_policy_server
 from perf import offline
 
-FRAMES, STEPS, CLIENTS = 100, 40, 16
+FRAMES, STEPS = 100, 40
 
 
 def render() -> None:
@@ -49,9 +51,7 @@ def train_and_serve(preset: str, scratch: Path) -> None:
         train(offline.job_for(preset, source, scratch / precision, STEPS, bfloat16=precision == "bfloat16"), observer)
         pace = statistics.median(observer.paces[5:])
         print(f"`{preset}` trains at {pace:.1f} steps/s in {precision} on {device}, to a loss of {observer.loss:.3f}")
-    for batch in (1, CLIENTS):
-        rate, wait = offline.serving_figures(observer.checkpoint, Recording(source.folders[0]), batch, CLIENTS)
-        print(f"With --batch {batch}: {rate:.0f} plans/s for {CLIENTS} clients, and {wait:.1f} ms for a lone one")
+    offline.compare_batching(preset, partial(start_policy_server, observer.checkpoint), Recording(source.folders[0]))
 
 
 def main() -> None:

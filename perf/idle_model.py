@@ -15,7 +15,7 @@ CHUNK = 8
 
 def plan(first: bool) -> dict[str, Any]:
     print(int(first), time.time(), flush=True)
-    return {"actions": np.tile(np.float32([0, 0, 0, 0, 0, 0, -1]), (CHUNK, 1))}
+    return {"actions": np.tile(np.array([0, 0, 0, 0, 0, 0, -1], np.float32), (CHUNK, 1))}
 
 
 def serve_for_rollyard(port: int) -> None:

@@ -1,11 +1,10 @@
 """Measures a latent map of 100,000 steps in Chromium, and the download of a 5 GB run: `python -m perf.large_run`.
 
-The baselines are a map of 1,000 steps, and reading the same files from disk.
+The baselines are a map of 1,000 steps, and reading the same files from the cache.
 """
 
 import os
 import shutil
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -18,6 +17,9 @@ from perf import web
 from perf.site import exit_by, home_argument
 
 EPISODES, FILE_BYTES = 1000, 5_000_000
+_NOTE_THE_PAINTING = """new MutationObserver(
+  () => requestAnimationFrame(() => setTimeout(() => (window.paintedAt = performance.now())))
+).observe(document, { subtree: true, attributeFilter: ["data-drawn"] })"""
 
 
 def evaluation() -> int:
@@ -65,8 +67,8 @@ def latent_map(source: int, episodes: int) -> int:
     ).pk
 
 
-def seconds_to_draw(site: web.Web, run: int) -> float:
-    """From asking for the page until the frame after drawing, in a browser with an empty cache. The median of five."""
+def seconds_to_draw(site: web.Web, run: int) -> list[float]:
+    """Until the map is painted, and until the chart below it is. Medians of five, each with an empty cache."""
     seconds = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
@@ -75,13 +77,13 @@ def seconds_to_draw(site: web.Web, run: int) -> float:
             page.context.add_cookies(
                 [{"name": site.cookie[0], "value": site.cookie[1], "url": f"http://{site.address}"}]
             )
+            page.add_init_script(_NOTE_THE_PAINTING)
             began = time.perf_counter()
             page.goto(f"http://{site.address}/latents/{run}/", wait_until="commit")
-            page.wait_for_selector("[data-drawn]", state="attached")
-            page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-            seconds.append(time.perf_counter() - began)
+            page.wait_for_selector("[data-novelty] svg", state="attached")
+            seconds.append((page.evaluate("window.paintedAt") / 1000, time.perf_counter() - began))
             page.close()
-    return statistics.median(seconds)
+    return np.median(seconds, 0).tolist()
 
 
 def download(site: web.Web, run: int, folder: Path) -> float:
@@ -94,7 +96,7 @@ def download(site: web.Web, run: int, folder: Path) -> float:
     whole, began = time.perf_counter() - began, time.perf_counter()
     on_disk = sum(len(file.read_bytes()) for file in folder.glob("*/*.mp4"))
     print(f"{size / 1e9:.2f} GB begin after {first:.2f} s and end after {whole:.0f} s", end="; ")
-    print(f"reading the {on_disk / 1e9:.2f} GB takes {time.perf_counter() - began:.0f} s")
+    print(f"reading the {on_disk / 1e9:.2f} GB takes {time.perf_counter() - began:.1f} s")
     return first
 
 
@@ -106,8 +108,9 @@ def main() -> None:
         with web.serving() as site:
             site.milliseconds("/")
             first, downloading = download(site, run, Path(home, "storage/large")), site.peak_megabytes
-            small, large = (seconds_to_draw(site, each) for each in maps)
+            (small, _), (large, chart) = (seconds_to_draw(site, each) for each in maps)
             print(f"100,000 steps are drawn after {large:.2f} s, and 1,000 after {small:.2f} s")
+            print(f"The chart below the large map follows after {chart:.2f} s")
             megabytes = site.peak_megabytes
             print(f"The web process's peak is {downloading:.0f} MB after the download, and {megabytes:.0f} MB in all")
     exit_by({"drawn in under 2 s": large < 2, "begins within 1 s": first < 1, "under 200 MB": megabytes < 200})

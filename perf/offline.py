@@ -2,11 +2,12 @@
 
 import os
 import statistics
-import threading
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from episodes.keys import EpisodeKey
 from episodes.loading.survey import Source
 from episodes.recording import Recording
 from jobs.rollout.loop import EpisodePlan, run_episode
-from jobs.rollout.servers import start_env_server, start_policy_server
+from jobs.rollout.servers import ServerProcess, start_env_server
 from policies.baselines import ExpertPolicy
 from policies.flow.entry import ENTRY as FLOW
 from policies.samples import observations
@@ -24,7 +25,7 @@ from simulators.client import EnvClient
 from simulators.metaworld.entry import ENTRY as META_WORLD
 from simulators.metaworld.entry import MetaWorldConfig
 
-TASK = "pick-place"
+TASK, CLIENTS = "pick-place", 16
 
 
 def demonstrations(folder: Path, count: int) -> Source:
@@ -70,34 +71,44 @@ class Observer:
         self.checkpoint = folder
 
 
-def serving_figures(checkpoint: Path, recording: Recording, batch: int, clients: int) -> tuple[float, float]:
-    """Plans a second for that many clients at once, and the median milliseconds for a lone one."""
-    seen = next(observations(recording, recording.specs.camera_names))
-    with closing(start_policy_server(checkpoint, batch)) as server:
-        planners = [RemotePlanner(Endpoint(server.url), recording.specs) for _ in range(clients)]
-        enough = threading.Event()
+def compare_batching(title: str, start: Callable[[int], ServerProcess], recording: Recording) -> tuple[float, float]:
+    """How many times as many plans batching makes, and the share that it adds to a lone client's wait.
 
-        def ask(planner: RemotePlanner) -> list[float]:
-            seconds = []
-            while not enough.is_set():
-                began = time.perf_counter()
-                planner.plan(seen, 0)
-                seconds.append(time.perf_counter() - began)
-            return seconds
+    `start` takes the batch size. Both servers share one core, and are asked in turns from the others.
+    """
+    seen, mine = next(observations(recording, recording.specs.camera_names)), cores()
 
-        def together(asking: list[RemotePlanner], seconds: float) -> tuple[float, float]:
-            enough.clear()
+    def waits_of(planner: RemotePlanner, until: float) -> list[float]:
+        seconds = []
+        while (began := time.perf_counter()) < until:
+            planner.plan(seen, 0)
+            seconds.append(time.perf_counter() - began)
+        return seconds
+
+    plans, seconds = dict.fromkeys((1, CLIENTS), 0), dict.fromkeys((1, CLIENTS), 0.0)
+    lone: dict[int, list[float]] = defaultdict(list)
+    with ExitStack() as opened, ThreadPoolExecutor(CLIENTS) as threads:
+        opened.callback(os.sched_setaffinity, 0, mine)
+        os.sched_setaffinity(0, mine[:1])
+        servers = {batch: opened.enter_context(closing(start(batch))) for batch in plans}
+        os.sched_setaffinity(0, mine[1:] or mine)
+        crowds = {
+            batch: [
+                opened.enter_context(closing(RemotePlanner(Endpoint(server.url), recording.specs)))
+                for _ in range(CLIENTS)
+            ]
+            for batch, server in servers.items()
+        }
+        for batch, crowd in [*crowds.items()] * 3:
             began = time.perf_counter()
-            threading.Timer(seconds, enough.set).start()
-            with ThreadPoolExecutor(len(asking)) as threads:
-                waits = [wait for each in threads.map(ask, asking) for wait in each]
-            return len(waits) / (time.perf_counter() - began), 1000 * statistics.median(waits)
-
-        try:
-            return together(planners, 6)[0], together(planners[:1], 3)[1]
-        finally:
-            for planner in planners:
-                planner.close()
+            plans[batch] += sum(map(len, threads.map(partial(waits_of, until=began + 2), crowd)))
+            seconds[batch] += time.perf_counter() - began
+            lone[batch] += waits_of(crowd[0], time.perf_counter() + 1)
+    plain, batched = (plans[batch] / seconds[batch] for batch in plans)
+    plain_wait, wait = (1000 * statistics.median(lone[batch]) for batch in plans)
+    print(f"{title}, {CLIENTS} clients: {batched:.0f} plans/s in batches, {plain:.0f} without: {batched / plain:.1f}×")
+    print(f"{title}, a lone client: {wait:.1f} ms with batching on, {plain_wait:.1f} ms with it off", flush=True)
+    return batched / plain, wait / plain_wait - 1
 
 
 def cores() -> list[int]:

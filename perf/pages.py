@@ -33,6 +33,7 @@ def pages() -> dict[str, str]:
         "episodes, tagged": "/episodes/?tag=odd",
         "episodes, sorted": "/episodes/?sort=-score&page=20",
         "episodes, searched": "/episodes/?q=door",
+        "episodes, searched for a letter": "/episodes/?q=o",
         "episodes, searched for a rare word": "/episodes/?q=timed",
         "datasets": "/datasets/",
         "checkpoints": "/checkpoints/",
@@ -69,7 +70,7 @@ def measure(checkpoints: int) -> tuple[dict[str, tuple[float, float, int]], floa
         Ranking.objects.filter(benchmark__name="suite-0").delete()
         began = time.perf_counter()
         site.milliseconds(paths["leaderboard"])
-        print(f"Ranking {checkpoints:,} rows afresh, in the web process, takes {time.perf_counter() - began:.1f} s")
+        print(f"Ranking {checkpoints:,} rows afresh, for a reader, takes {time.perf_counter() - began:.1f} s")
         return found, site.peak_megabytes
 
 

@@ -84,7 +84,10 @@ def overhead(home: str) -> dict[str, bool]:
             for seed in range(ROUNDS):  # in turns, because a virtual machine's speed drifts
                 ours.append(evaluate(site, home, policy=POLICY, episodes=EPISODES // ROUNDS, seed=seed))
                 theirs.append(bare(on, checkpoint, EPISODES // ROUNDS, seed))
-        share, each = pace(*ours) / pace(*theirs), [f"{pace(a) / pace(b):.0%}" for a, b in zip(ours, theirs, strict=True)]
+        share, each = (
+            pace(*ours) / pace(*theirs),
+            [f"{pace(a) / pace(b):.0%}" for a, b in zip(ours, theirs, strict=True)],
+        )
         print(f"On {len(on)} core(s): {pace(*ours):.0f} steps/s, the bare loop {pace(*theirs):.0f}: {share:.0%}", each)
         targets[f"85% on {len(on)} core(s)"] = share >= 0.85
         targets[f"the same episodes on {len(on)} core(s)"] = lengths(*ours) == lengths(*theirs)

@@ -9,13 +9,13 @@ from django.db.models import QuerySet
 MOST_COUNTED = 10_000  # and as many again each time the reader has paged that far
 
 
-class _BoundedPaginator(Paginator):  # type: ignore[type-arg]
+class _BoundedPaginator(Paginator):
     def __init__(self, records: QuerySet[Any], size: int, bound: int) -> None:
         super().__init__(records, size)
         self._records, self._bound = records, bound
 
     @cached_property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         return self._records.order_by().values("pk")[: self._bound + 1].count()
 
     def _get_page(self, records: QuerySet[Any], *args: Any) -> "Page[Any]":

@@ -7,12 +7,19 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
+from django.core.signals import request_finished
 from django.core.wsgi import get_wsgi_application
 from django.urls import reverse
 from waitress import create_server
 
 _THREADS = 12
+_OBJECTS_WORTH_COLLECTING = 10_000
 _M_ARENA_MAX = -8  # of glibc's mallopt
+
+
+def _collect(**_: Any) -> None:
+    if gc.get_count()[0] > _OBJECTS_WORTH_COLLECTING:
+        gc.collect()
 
 
 def _application() -> Any:
@@ -20,7 +27,10 @@ def _application() -> Any:
         mallopt(_M_ARENA_MAX, 1)  # or each thread keeps the memory of the largest page that it has made
     application = get_wsgi_application()
     reverse("home")  # imports every view
-    gc.freeze()  # a full collection would walk all those modules, in the middle of some request
+    # Collections belong between requests: within one they double a large page's time, and free none of its rows.
+    gc.freeze()
+    gc.set_threshold(20 * _OBJECTS_WORTH_COLLECTING)
+    request_finished.connect(_collect)
     return application
 
 
@@ -33,6 +43,7 @@ def web_server(host: str, port: int) -> Any:
             host=host,
             port=port,
             threads=_THREADS,
+            outbuf_high_watermark=2 * 2**20,  # what a download may run ahead of its client
             max_request_body_size=settings.IMPORT_LIMIT_BYTES + 2**20,  # and the rest of the form
             **proxy if settings.BEHIND_TLS else {},
         )

@@ -12,7 +12,6 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
 
-import av
 import numpy as np
 import pyarrow as pa
 from PIL import Image
@@ -26,7 +25,7 @@ _NAMED_EXAMPLES = 3
 
 # What the libraries raise on a damaged file, and what indexing raises on metadata of the wrong shape.
 _DAMAGE = (
-    *(OSError, ValueError, EOFError, RuntimeError, ArithmeticError, zlib.error, pa.ArrowException, av.FFmpegError),
+    *(OSError, ValueError, EOFError, RuntimeError, ArithmeticError, zlib.error, pa.ArrowException),
     *(LookupError, TypeError, AttributeError, Image.DecompressionBombError, SyntaxError),
 )
 
@@ -37,9 +36,11 @@ class SourceError(Exception):
 
 @contextmanager
 def reading(name: object) -> Iterator[None]:
+    import av  # the web process needs it only to preview an import
+
     try:
         yield
-    except _DAMAGE as error:
+    except (*_DAMAGE, av.FFmpegError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
         raise SourceError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
 

@@ -3,9 +3,11 @@
 import logging
 import queue
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from policies.base import Chunk, Model, Observation, Planner, PolicyUnusable, blank_observation, plan_rows
@@ -13,6 +15,7 @@ from policies.base import Chunk, Model, Observation, Planner, PolicyUnusable, bl
 logger = logging.getLogger(__name__)
 
 MOST_AT_ONCE = 256
+_PATIENCE = 0.3  # of the time that the last batch took, and counted from its end
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
@@ -20,7 +23,11 @@ _Request = tuple[Observation, int, bool]  # with its noise key, and whether it w
 
 
 class Coalescer(Generic[Question, Answer]):
-    """Takes whatever has queued up while the model was busy, so a lone client never waits for company."""
+    """Takes whatever has queued up while the model was busy.
+
+    Clients that ask again at once would split into two crowds that take turns. So it waits a moment for as many as it
+    has just seen, which for a lone client is no wait at all.
+    """
 
     def __init__(self, answer_all: Callable[[Sequence[Question]], Sequence[Answer]], batch_size: int) -> None:
         self._answer_all, self._batch_size = answer_all, batch_size
@@ -33,25 +40,31 @@ class Coalescer(Generic[Question, Answer]):
         return answer
 
     def _work(self) -> None:
+        expected, deadline = 1, 0.0
         while True:
             batch = [self._waiting.get()]
-            while len(batch) < self._batch_size and not self._waiting.empty():
-                batch.append(self._waiting.get())
-            self._settle(batch)
+            with suppress(queue.Empty):
+                while len(batch) < self._batch_size:
+                    patience = max(0, deadline - time.monotonic()) if len(batch) < expected else 0
+                    batch.append(self._waiting.get(timeout=patience))
+            began = time.monotonic()
+            outcomes = self._outcomes([question for question, _ in batch])
+            expected, ended = len(batch) + self._waiting.qsize(), time.monotonic()
+            deadline = ended + _PATIENCE * (ended - began)
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
 
-    def _settle(self, batch: Sequence[tuple[Question, Future[Answer]]]) -> None:
+    def _outcomes(self, questions: Sequence[Question]) -> list[Answer | Exception]:
         try:
-            answered = list(zip(batch, self._answer_all([question for question, _ in batch]), strict=True))
+            return [answer for _, answer in zip(questions, self._answer_all(questions), strict=True)]
         except Exception as error:
-            if len(batch) == 1:
-                batch[0][1].set_exception(error)
-                return
-            logger.warning("A batch of %s failed, so each is tried alone", len(batch), exc_info=True)
-            for one in batch:
-                self._settle([one])
-        else:
-            for (_, future), answer in answered:
-                future.set_result(answer)
+            if len(questions) == 1:
+                return [error]
+            logger.warning("A batch of %s failed, so each is tried alone", len(questions), exc_info=True)
+        return [self._outcomes([question])[0] for question in questions]
 
 
 class BatchedPlanner(Planner):

@@ -56,7 +56,7 @@ function drawMap() {
 
 function drawNovelty() {
   const node = root.querySelector("[data-novelty]");
-  if (!node || !data.episodes[0]?.novelty) return;
+  if (!node || !window.Plotly || !data.episodes[0]?.novelty) return;
   const series = groups().map(({ episodes, ...style }) => {
     const byStep = new Map();
     for (const { steps, novelty } of episodes) {
@@ -128,3 +128,7 @@ const linked = data.episodes.find((episode) => episode.id === Number(getParam("e
 if (linked) choose({ episode: linked, place: Math.max(linked.steps.findLastIndex((step) => step <= Number(getParam("step"))), 0) });
 else draw();
 root.dataset.drawn = "";
+// Plotly takes a second to load, so it comes after the map has been painted.
+if (root.querySelector("[data-novelty]")) {
+  requestAnimationFrame(() => setTimeout(() => document.head.append(element("script", { src: root.dataset.plotly, onload: drawNovelty }))));
+}

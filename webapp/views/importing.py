@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from django.conf import settings
@@ -13,7 +13,6 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from episodes.formats import key_choice
-from episodes.formats.detect import open_source
 from episodes.formats.key_choice import NO_PROMPT_KEY, ChoiceError
 from episodes.formats.lerobot_files import HUB
 from episodes.formats.sources import Source, SourceError, Warnings
@@ -23,11 +22,13 @@ from jobs.errors import BadParameters
 from jobs.kinds.importing import KIND, ImportParams, locate, suggested_name
 from jobs.models import Run
 from jobs.params import validate
-from webapp import previews
 from webapp.access import member
 from webapp.forms import Form
 from webapp.queries import whole_number
 from webapp.views.launch import members_form, tabs
+
+if TYPE_CHECKING:
+    from webapp.previews import Vector
 
 _WHERE = Form(ImportParams, leave_out=[name for name in ImportParams.model_fields if name not in ("path", "format")])
 _KEY_FIELDS = ("cameras", "state", "action", "splits")
@@ -53,6 +54,9 @@ def choose_source(request: HttpRequest) -> HttpResponse:
 
 @members_form
 def preview(request: HttpRequest) -> HttpResponse:
+    from episodes.formats.detect import open_source  # the readers take 30 MB, which most web processes never need
+    from webapp import previews
+
     where = _WHERE.read(request.GET)
     with tempfile.TemporaryDirectory() as downloads:
         try:
@@ -144,7 +148,7 @@ def _check(source: Source | list[Path], params: ImportParams) -> None:
             raise BadParameters({error.field: str(error)}) from error
 
 
-def _chosen_first(vectors: list[previews.Vector], values: Mapping[str, Any]) -> list[previews.Vector]:
+def _chosen_first(vectors: list["Vector"], values: Mapping[str, Any]) -> list["Vector"]:
     """A browser submits ticks in the page's order, which is thus the order in which keys are joined."""
     chosen = [*values.get("action", ()), *values.get("state", ())]
     return sorted(vectors, key=lambda vector: chosen.index(vector.key) if vector.key in chosen else len(chosen))
