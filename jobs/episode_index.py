@@ -33,15 +33,16 @@ def matching(word: str) -> Q:
     """Episodes with this word in their task, their policy, their error or their notes."""
     every_task = values_of("task")
     tasks = [task for task in every_task if word.casefold() in task.casefold()]
-    runs = list(Run.objects.filter(policy__icontains=word).values_list("pk", flat=True))
-    found = Q(task__in=tasks) | Q(run__in=runs)
+    runs = Run.objects.filter(policy__icontains=word).values_list("pk", flat=True)
+    broad = len(tasks) > _BROAD * len(every_task)
+    found = Q(task__in=tasks) | Q(run__in=runs if broad else list(runs))
     for column in ("error", "notes"):
         written = Episode.objects.filter(**{f"{column}__gt": "", f"{column}__icontains": word}).values_list(
             "pk", flat=True
         )
         few = list(written[: _FEW + 1])
         found |= Q(pk__in=few if len(few) <= _FEW else written)
-    if len(tasks) > _BROAD * len(every_task):
+    if broad:
         # Hidden from the planner, which would gather and sort every match where the newest rows soon fill a page.
         return Q(Exact(Case(When(found, then=1), default=0), 1))
     return found

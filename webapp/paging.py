@@ -18,11 +18,13 @@ class _BoundedPaginator(Paginator):
     def count(self) -> int:
         return self._records.order_by().values("pk")[: self._bound + 1].count()
 
-    def _get_page(self, records: QuerySet[Any], *args: Any) -> "Page[Any]":
+    def page(self, number: int | str) -> "Page[Any]":
         """Ids first: sorting them takes an index alone, where whole rows would all be read and joined."""
-        chosen = list(records.values_list("pk", flat=True))
+        number, ids = self.validate_number(number), self._records.values_list("pk", flat=True)
+        # Given a limit, PostgreSQL walks the whole order in the hope of meeting the few matches early.
+        chosen = list((ids if self.cut_short else list(ids))[(number - 1) * self.per_page : number * self.per_page])
         by_id = self._records.order_by().in_bulk(chosen)
-        return Page([by_id[pk] for pk in chosen if pk in by_id], *args)
+        return Page([by_id[pk] for pk in chosen if pk in by_id], number, self)
 
     @property
     def cut_short(self) -> bool:
