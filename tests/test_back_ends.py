@@ -160,7 +160,7 @@ def test_grpo_moves_the_actions_to_what_is_rewarded_and_resumes_exactly(
 ):
     """The demonstrations move right at first. Here, moving left is paid."""
     monkeypatch.setattr(grpo, "step_rewards", lambda recording, _: -np.float64(recording.actions[:, 0]))
-    tuning = Tuning({"tiny": 3e-4, "act": 3e-4, "linear": 3e-3}[preset], 0.5)
+    tuning = Tuning({"tiny": 5e-4, "act": 3e-4, "linear": 3e-3}[preset], 0.5)
     actor, objective = ChunkActor(trained.folders[1], tuning), grpo.Objective(epochs=2, batch_size=16)
     for index in range(12):
         group = list(explored(actor, toy, tmp_path, index, 16, steps=1))

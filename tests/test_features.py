@@ -119,10 +119,12 @@ def test_questions_that_wait_share_a_batch_and_a_repeated_one_is_not_encoded_aga
     batcher = server.Batcher(slow, batch_size=4, cache_size=100)
     with ThreadPoolExecutor(6) as pool:
         asked = [pool.submit(batcher.ask, FRAMES[0], "ball")]
-        wait_until(lambda: batches)
-        asked += [pool.submit(batcher.ask, frame, "ball") for frame in FRAMES[1:]]
-        wait_until(lambda: batcher._waiting.qsize() == 5)
-        busy.set()
+        try:
+            wait_until(lambda: batches)
+            asked += [pool.submit(batcher.ask, frame, "ball") for frame in FRAMES[1:]]
+            wait_until(lambda: batcher._coalescer._waiting.qsize() == 5)
+        finally:
+            busy.set()  # or a failure would hang the pool
     assert [each.result().feat.tolist() for each in asked] == FRAMES[:, 0, 0].tolist()
     batcher.ask(FRAMES[2], "ball")
     assert batches == [1, 4, 1]
