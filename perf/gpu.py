@@ -20,6 +20,12 @@ from jobs.rollout.servers import start_policy_server
 from perf import offline
 
 FRAMES, STEPS = 100, 40
+_IN_SOFTWARE = {
+    "__EGL_VENDOR_LIBRARY_FILENAMES": "/usr/share/glvnd/egl_vendor.d/50_mesa.json",
+    "LIBGL_ALWAYS_SOFTWARE": "1",
+    "MUJOCO_EGL_DEVICE_ID": "0",
+    "LP_NUM_THREADS": "0",
+}
 
 
 def render() -> None:
@@ -64,9 +70,8 @@ def main() -> None:
     cards = [] if args.cpu else hardware.find_gpus()[:1]
     if not cards and not args.cpu:
         parser.error("this host has no NVIDIA GPU")
-    in_software = {"MUJOCO_GL": "osmesa", "PYOPENGL_PLATFORM": "osmesa", "LP_NUM_THREADS": "0"}
     os.environ |= {**hardware.environment_for(cards), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    for settings in ({}, in_software):
+    for settings in ({}, _IN_SOFTWARE):
         subprocess.run([sys.executable, "-m", "perf.gpu", "--render"], env=os.environ | settings, check=True)
     with tempfile.TemporaryDirectory() as scratch:
         return train_and_serve("tiny" if args.cpu else "base", Path(scratch))
