@@ -2,14 +2,16 @@
 
 import ctypes
 import os
+import queue
 import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from django.conf import settings
@@ -25,6 +27,18 @@ Process = subprocess.Popen[bytes]
 
 class ServiceFailed(RuntimeError):
     pass
+
+
+def handler_that_sets(event: threading.Event) -> Callable[..., None]:
+    """For signals. Setting it in the handler would wait for ever on a lock that the interrupted code holds."""
+    signalled: queue.SimpleQueue[None] = queue.SimpleQueue()  # its `put` is reentrant
+
+    def relay() -> None:
+        signalled.get()
+        event.set()
+
+    threading.Thread(target=relay, daemon=True).start()
+    return lambda *_, **__: signalled.put(None)
 
 
 def python_environment() -> dict[str, str]:

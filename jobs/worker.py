@@ -18,6 +18,7 @@ from jobs import abilities, claims, database, dispatch, hardware, orphans, sched
 from jobs.celery import QUEUE, app, declare
 from jobs.hardware import Gpu
 from jobs.models import Run, Worker
+from jobs.services import handler_that_sets
 from jobs.supervisor import Slot, supervise
 from simulators import gl
 
@@ -146,7 +147,7 @@ def run_worker(slots: int, name: str | None = None) -> None:
     """Works until SIGTERM or Ctrl-C, then hands its unfinished items back."""
     _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots)
     declare(_worker.queue)
-    signals.worker_shutting_down.connect(lambda **_: _worker.stopping.set(), weak=False)
+    signals.worker_shutting_down.connect(handler_that_sets(_worker.stopping), weak=False)
     every = partial(_worker.repeat, _SWEEP_SECONDS)
     reporter = _worker.repeat(_REPORT_SECONDS, _worker.survey)
     for chore in (claims.release_silent, _worker.nudge, webhook.announce_due):

@@ -84,6 +84,21 @@ def test_nothing_outlives_a_killed_up_and_neither_web_nor_worker_loads_a_framewo
     wait_until(lambda: not alive(processes), 30)
 
 
+def test_a_storm_of_signals_cannot_deadlock_a_process_that_waits_to_be_stopped():
+    script = """
+import signal, threading
+from jobs.services import handler_that_sets
+stopping = threading.Event()
+signal.signal(signal.SIGALRM, handler_that_sets(stopping))
+signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
+for _ in range(500_000):
+    stopping.wait(0)
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(stopping.wait(30))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True, timeout=60) == "True\n"
+
+
 def test_a_taken_port_is_explained(own_home):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = rollyard("up", "--port", str(taken.getsockname()[1]), env=own_home)

@@ -13,6 +13,7 @@ from jobs import claims, dispatch, launching, lifecycle, scheduling
 from jobs.errors import BadParameters
 from jobs.kinds.registry import run_kinds
 from jobs.models import Run, Worker
+from jobs.services import handler_that_sets
 from jobs.supervisor import supervise
 from webapp.api.schemas import RunOut
 from webapp.management.arguments import VerbatimHelp, read_params
@@ -65,7 +66,7 @@ class Command(BaseCommand):
         runs = list(run.group.runs.order_by("pk")) if run.group else [run]
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stopping.set())
+            signal.signal(number, handler_that_sets(stopping))
         for current in runs:
 
             def tick(current: Run = current) -> None:

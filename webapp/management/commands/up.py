@@ -9,7 +9,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from filelock import FileLock, Timeout
 
 from jobs.demo import queue_demo
-from jobs.services import ServiceFailed, child_process, local_broker
+from jobs.services import ServiceFailed, child_process, handler_that_sets, local_broker
 from policies.serving.listening import LOOPBACK
 from webapp.access import member_named, sign_in_path
 from webapp.management.arguments import port, slot_count
@@ -28,7 +28,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda *_: stopping.set())
+            signal.signal(number, handler_that_sets(stopping))
         try:
             with FileLock(settings.ROLLYARD_HOME / "up.lock", timeout=0), ExitStack() as services:
                 self._serve(services, stopping, options)
