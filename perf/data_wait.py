@@ -11,10 +11,12 @@ from contextlib import closing
 from itertools import repeat
 from pathlib import Path
 
+import numpy as np
+
 from episodes.loading.loader import Batch
 from perf import offline
 from perf.site import exit_by
-from policies.flow.entry import FlowConfig
+from policies.flow.entry import ENTRY, FlowConfig
 from policies.flow.learner import FlowLearner
 from policies.flow.mesh import Devices
 from policies.samples import Mixture
@@ -29,22 +31,30 @@ def measure(title: str, job: TrainingJob) -> float:
     transforms = data.fit_transforms(config.image_size, config.max_prompt_words)
     learner = FlowLearner(job, config, transforms, Devices(job))
 
-    def timed(batches: Iterator[Batch]) -> tuple[float, float]:
-        steps, stepping, began = 0, 0.0, time.perf_counter()
-        for batch in batches:
-            steps, at = steps + 1, time.perf_counter()
-            float(learner.update(batch, steps))  # waits for the device, so that no wait hides behind its work
-            stepping += time.perf_counter() - at
-        seconds = time.perf_counter() - began
-        return 1000 * seconds / steps, 1 - stepping / seconds
+    def timed(batches: Iterator[Batch]) -> np.ndarray:
+        """(steps, 2): the ms of waiting, and of the whole step."""
+        spans, began = [], time.perf_counter()
+        for step, batch in enumerate(batches, start=1):
+            arrived = time.perf_counter()
+            float(learner.update(batch, step))  # waits for the device, so that no wait hides behind its work
+            ended = time.perf_counter()
+            spans.append((arrived - began, ended - began))
+            began = ended
+        return 1000 * np.array(spans)
 
     with closing(data.loader(job, transforms, config.horizon)) as loader:
         batches = loader.batches(0, job.steps)
         float(learner.update(first := next(batches), 1))  # compiles
-        loading, waiting = timed(batches)
-    bare, _ = timed(repeat(first, job.steps // 3))
-    print(f"{title}: {loading:.1f} ms a step, {waiting:.1%} of it waiting; {bare:.1f} ms with no loading", flush=True)
-    return waiting
+        spans = timed(batches)
+    one_pass = sum(each.samples for each in data.episodes) // job.batch_size
+    waiting, early, later = (np.divide(*part.sum(axis=0)) for part in (spans, spans[:one_pass], spans[one_pass:]))
+    print(
+        f"{title}: {spans[:, 1].mean():.1f} ms a step, {waiting:.1%} of it waiting: {early:.1%} in the first "
+        f"{one_pass} of {job.steps} steps, and {later:.1%} after; "
+        f"{timed(repeat(first, job.steps // 3))[:, 1].mean():.1f} ms with no loading",
+        flush=True,
+    )
+    return float(waiting)
 
 
 def main() -> None:
@@ -54,7 +64,9 @@ def main() -> None:
         cases = {
             "tiny": offline.job_for("tiny", source, scratch, 1000),
             "tiny, augmented": offline.job_for("tiny", source, scratch, 300, augment=True),
-            "tiny, with a buffer for half the data": offline.job_for("tiny", source, scratch, 300, buffer_bytes=2**25),
+            "tiny, with a buffer for half the data": offline.job_for(
+                "tiny", source, scratch, ENTRY.presets["tiny"].steps, buffer_bytes=2**25
+            ),
             "small, with a buffer for half the data": offline.job_for(
                 "small", source, scratch, 150, buffer_bytes=2**25
             ),

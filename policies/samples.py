@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 
@@ -115,15 +116,20 @@ class Mixture:
             return {**batch, "images": np.stack(list(map(augment, batch["images"], randoms)))}
 
         adjust = augmented if self.augments(job) else None
-        return self._loader(self._training, job, transforms, horizon, job.seed, job.buffer_bytes, adjust)
+        scratch = job.scratch if self._meets_samples_again(job) else None
+        return self._loader(self._training, job, transforms, horizon, job.seed, job.buffer_bytes, adjust, scratch)
 
     def validation_batches(self, job: TrainingJob, transforms: Transforms, horizon: int) -> list[Batch]:
         """This host's part of a few batches, which are the same for every seed."""
         samples = sum(each.samples for episodes in self._held_out for each in episodes)
         if not samples:
             return []
-        with closing(self._loader(self._held_out, job, transforms, horizon, 0, job.buffer_bytes // 4, None)) as loader:
+        with closing(self._loader(self._held_out, job, transforms, horizon, 0, job.buffer_bytes // 4)) as loader:
             return list(loader.batches(0, min(_MAX_VALIDATION_BATCHES, -(-samples // job.batch_size))))
+
+    def _meets_samples_again(self, job: TrainingJob) -> bool:
+        draws = job.steps * job.batch_size * np.divide(self._weights, sum(self._weights))
+        return bool(np.any(draws > [sum(each.samples for each in episodes) for episodes in self._training]))
 
     def _usable(self, source: Source, warn: Callable[[str], None]) -> list[Surveyed]:
         found = survey(source, self.specs.camera_names)
@@ -144,7 +150,8 @@ class Mixture:
         horizon: int,
         seed: int,
         buffer_bytes: int,
-        adjust: Callable[[Batch, int, range], Batch] | None,
+        adjust: Callable[[Batch, int, range], Batch] | None = None,
+        scratch: Path | None = None,
     ) -> Loader:
         weights = [weight for weight, episodes in zip(self._weights, datasets, strict=True) if episodes]
         datasets = [episodes for episodes in datasets if episodes]
@@ -156,7 +163,7 @@ class Mixture:
         sample_bytes = sum(values.nbytes for values in decode(Clip(0, 0, 0, 1)).values())
         counts = [[each.samples for each in episodes] for episodes in datasets]
         order = Order(counts, weights, job.batch_size, seed, buffer_bytes // sample_bytes)
-        return Loader(order, decode, host=job.cluster.rank, hosts=job.cluster.hosts, adjust=adjust)
+        return Loader(order, decode, host=job.cluster.rank, hosts=job.cluster.hosts, adjust=adjust, scratch=scratch)
 
 
 def _common_specs(specs: dict[str, Specs], trained: Specs | None, warn: Callable[[str], None]) -> Specs:

@@ -1,10 +1,13 @@
 """The loader, on recordings whose every value names its episode and step."""
 
+import resource
+import shutil
 import threading
 import weakref
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,6 +100,42 @@ def test_data_far_larger_than_the_buffer_are_never_held_whole():
 
     assert len(set(flat(drawn([[320] * 100], [1], 16, 2000, buffer=2048, decode=decode, threads=1)))) == 32_000
     assert max(most) <= 1.5 * 2048  # a batch that is being put together may keep a clip of the last window
+
+
+def three_passes(**options):
+    """The batches, and how often each of 20 clips was decoded. The buffer holds a tenth of them."""
+    decoded = []
+
+    def decode(clip):
+        decoded.append(clip)
+        return ids(clip) | {"no camera": np.zeros((clip.length, 0, 3), np.uint8)}
+
+    return drawn([[64] * 10], [1], 1, 3 * 640, buffer=64, decode=decode, threads=1, **options), Counter(decoded)
+
+
+def test_what_does_not_fit_in_memory_is_decoded_once_and_leaves_no_file(tmp_path):
+    (plain, often), (spilt, once) = three_passes(), three_passes(scratch=tmp_path)
+    assert spilt == plain and list(once.values()) == [1] * 20 and min(often.values()) > 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_half_of_the_disk_stays_free(tmp_path, monkeypatch, caplog):
+    free = iter(range(10**6, 0, -(10**5)))  # as if each clip took a tenth
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=next(free)))
+    found, decoded = three_passes(scratch=tmp_path)
+    assert found == three_passes()[0] and list(decoded.values()).count(1) == 4
+    assert caplog.text.count("more than half of the free space") == 1
+
+
+def test_a_write_that_fails_midway_costs_only_time(tmp_path, caplog):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, usual[1]))  # a clip takes 768 bytes
+    try:
+        found, decoded = three_passes(scratch=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert found == three_passes()[0] and list(decoded.values()).count(1) == 2
+    assert "File too large" in caplog.text
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
 from episodes.loading.order import Clip, Order, Shard
+from episodes.loading.spill import Spill
 
 Batch = dict[str, np.ndarray]
 
@@ -31,8 +33,12 @@ class Loader:
         hosts: int = 1,
         threads: int | None = None,
         adjust: Callable[[Batch, int, range], Batch] | None = None,
+        scratch: Path | None = None,
     ) -> None:
-        """`decode` gives a row per sample of a clip. `adjust` gets each batch with its number and its slots."""
+        """`decode` gives a row per sample of a clip. `adjust` gets each batch with its number and its slots.
+
+        With a `scratch` folder, what does not fit in memory is kept there for the next pass.
+        """
         per_host, left_over = divmod(order.batch_size, hosts)
         if left_over:
             raise ValueError(f"A batch of {order.batch_size} cannot be split over {hosts} hosts")
@@ -43,6 +49,7 @@ class Loader:
         self._assembler = ThreadPoolExecutor(1, "assemble")
         self._windows: dict[Shard, int] = {}
         self._held: dict[Shard, dict[Clip, Future[Batch]]] = {}
+        self._spill = Spill(scratch) if scratch and not order.all_fits else None
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
         """This host's part of the batches with these numbers."""
@@ -58,6 +65,8 @@ class Loader:
         self._assembler.shutdown(cancel_futures=True)
         self._decoders.shutdown(cancel_futures=True)
         self._held.clear()
+        if self._spill:
+            self._spill.close()
 
     def _assemble(self, number: int) -> Batch:
         wanted, moved_on = [], []
@@ -81,5 +90,12 @@ class Loader:
 
     def _request(self, shard: Shard, clip: Clip) -> Future[Batch]:
         if clip not in self._held[shard]:
-            self._held[shard][clip] = self._decoders.submit(self._decode, clip)
+            self._held[shard][clip] = self._decoders.submit(self._load, clip)
         return self._held[shard][clip]
+
+    def _load(self, clip: Clip) -> Batch:
+        if self._spill is None:
+            return self._decode(clip)
+        if (rows := self._spill.get(clip)) is None:
+            self._spill.put(clip, rows := self._decode(clip))
+        return rows

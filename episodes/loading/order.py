@@ -83,14 +83,14 @@ class Order:
         shares = np.divide(weights, np.sum(weights))
         self._turns, self._earlier_turns = _mixing_pattern(shares)
         self._phases = np.random.default_rng([seed, 2]).integers(_MIXING_PERIOD, size=lanes).tolist()
-        all_fits = sum(map(sum, counts)) <= buffer_samples
+        self.all_fits = sum(map(sum, counts)) <= buffer_samples
         self._shards = []
         for dataset, (episodes, share) in enumerate(zip(counts, shares, strict=True)):
             # Half of the buffer is being read while the other half is decoded.
             window = max(1, int(buffer_samples / 2 * share / lanes / CLIP_SAMPLES))
             self._shards.append(
                 [
-                    Shard(clips, len(clips) if all_fits else window, (seed, 3, dataset, lane))
+                    Shard(clips, len(clips) if self.all_fits else window, (seed, 3, dataset, lane))
                     for lane, clips in enumerate(_cut(dataset, episodes, lanes, seed))
                 ]
             )
