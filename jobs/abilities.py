@@ -17,7 +17,7 @@ _PACKAGES = {"flow": "jax", "act": "torch", Checkpoint.CORRECTION: "torch"}  # t
 def offered(renderer: str) -> list[str]:
     found = [package for package in ("jax", "torch", TRANSFORMERS) if importlib.util.find_spec(package)]
     found += [RENDERER] * bool(renderer)
-    found += [simulator(name) for name in simulators.load_all()[0] if installations.of(name).ready]
+    found += [installations.as_offer(name) for name in simulators.load_all()[0] if installations.of(name).ready]
     found += [f"the back end {name}" for name in backends.load_all()[0] if name not in _PACKAGES]
     recipes = config.load().recipes.values()
     return found + [f"the recipe {recipe.name}" for recipe in recipes if not commands.host_problem(recipe)]
@@ -32,7 +32,10 @@ def required(run: Run, needs: list[Output]) -> list[str]:
         benchmarks = list(Benchmark.objects.filter(runs__episodes__in=params["episodes"]).distinct())
     for benchmark in benchmarks:
         if not benchmark.has_own_evaluator:
-            found += [simulator(benchmark.simulator), *[RENDERER] * simulators.get(benchmark.simulator).renders]
+            found += [
+                installations.as_offer(benchmark.simulator),
+                *[RENDERER] * simulators.get(benchmark.simulator).renders,
+            ]
     if run.kind == "train" and "vlm" in params:
         found += ["torch", *[TRANSFORMERS] * (not params["feature_servers"])]
     elif run.kind == "train" and not recipe:
@@ -55,10 +58,6 @@ def _to_play(known: dict[str, Any], params: dict[str, Any]) -> list[str]:
     if backend == Checkpoint.CONTROLLER:
         return ["torch", *[TRANSFORMERS] * (not params.get("feature_servers"))]
     return found if backend in (None, Checkpoint.SERVER) else [*found, _backend(str(backend))]
-
-
-def simulator(name: str) -> str:
-    return f"the simulator {name}"
 
 
 def _backend(name: str) -> str:

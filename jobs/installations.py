@@ -19,9 +19,14 @@ def latest_install(simulator: str) -> Run | None:
     return Run.objects.filter(kind="install", params__simulator=simulator).order_by("pk").last()
 
 
+def as_offer(simulator: str) -> str:
+    """How a worker lists it among its offers."""
+    return f"the simulator {simulator}"
+
+
 def is_usable(simulator: str) -> bool:
     """Here, on a worker, or asked for by somebody."""
-    if of(simulator).ready or any(f"the simulator {simulator}" in each.offers for each in Worker.objects.all()):
+    if of(simulator).ready or any(as_offer(simulator) in each.offers for each in Worker.objects.all()):
         return True
     run = latest_install(simulator)
     return run is not None and (run.active or run.status == Run.Status.SUCCEEDED)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db.models import Case, QuerySet, When
 from django.utils import timezone
 
-from jobs import abilities, dispatch
+from jobs import dispatch, installations
 from jobs.hardware import Gpu
 from jobs.models import Run, Worker, WorkItem
 
@@ -87,7 +87,7 @@ def _may_start(worker: Worker, run: Run) -> bool:
     """Trainings leave a slot to the rest, and have their cards to themselves."""
     if lacking(worker, run):
         return False
-    if run.kind == "install" and (wanted := abilities.simulator(run.params["simulator"])) in worker.offers:
+    if run.kind == "install" and (wanted := installations.as_offer(run.params["simulator"])) in worker.offers:
         return all(wanted in each.offers or each.draining for each in Worker.online())  # else it is for one of those
     if run.kind not in _UNYIELDING or run.items.filter(stage__gt=0).exists():
         return True

@@ -32,6 +32,7 @@ class BackendEntry:
     presets: Mapping[str, Preset]
     distributed: bool = False  # whether its trainer honours hosts and fsdp_devices
     tuner: str | None = None  # for GRPO. module:function(folder, CheckpointInfo, Tuning) → see policies.reinforcement
+    tuning_rate: float = 5e-5  # GRPO's default learning rate
 
 
 backends: Registry[BackendEntry] = Registry(

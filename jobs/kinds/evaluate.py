@@ -12,7 +12,7 @@ from jobs.models import Run
 from jobs.params import NOT_A_FLAG, ZERO, EpisodeCount, NewName, field, is_url
 from policies.chunking import RECEDING
 from policies.registry import backends
-from policies.serving.batching import MOST_AT_ONCE
+from policies.serving.batching import MOST_AT_ONCE, NOT_BATCHABLE
 
 MEASURED = "measured"
 
@@ -66,12 +66,12 @@ class EvaluateParams(rollouts.RolloutParams):
 def plan(params: EvaluateParams) -> Plan:
     benchmark = benchmarks.find(params.benchmark)
     if params.label and not is_url(params.policy):
-        raise BadParameters({"label": "Only a ws:// policy takes a label."})
+        raise BadParameters({"label": playing.ONLY_ADDRESSES})
     if params.delay == MEASURED and params.policy == ZERO:
         raise BadParameters({"delay": "'zero' plans nothing, so there is no latency to measure."})
     needs = rollouts.policy_needs(benchmark, params, 1 if isinstance(params.delay, str) else params.delay)
     if (params.batch or 1) > 1 and not (needs and playing.chunk_settings(needs[0]).get("backend") in backends.names()):
-        raise BadParameters({"batch": "Only a checkpoint of one of Rollyard's back ends can be batched."})
+        raise BadParameters({"batch": NOT_BATCHABLE})
     policy = params.label or params.policy
     verb = "Rematch" if params.rematch else "Evaluate" if params.split == "test" else "Validate"
     return Plan(

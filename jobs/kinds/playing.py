@@ -14,6 +14,7 @@ from policies.registry import backends
 from policies.serving.clients import CLIENTS, ProtocolName
 
 POLICY_HELP = "expert, zero, the name of a checkpoint or server, or a ws:// address."
+ONLY_ADDRESSES = "Only a ws:// policy takes a label."
 ONLY_CONTROLLERS = "Only a controller on a vision-language model takes this."
 
 

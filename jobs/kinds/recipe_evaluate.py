@@ -40,7 +40,7 @@ def plan(recipe: Recipe, params: RecipeEvaluateParams) -> Plan:
     if params.policy == EXPERT:
         raise BadParameters({"policy": f"{recipe.title} has no scripted expert."})
     if params.label and not is_url(params.policy):
-        raise BadParameters({"label": "Only a ws:// policy takes a label."})
+        raise BadParameters({"label": playing.ONLY_ADDRESSES})
     tasks, policy = task_names(params.tasks), params.label or params.policy
     if params.prompt and len(tasks) > 1:
         raise BadParameters({"prompt": "One prompt cannot serve several tasks."})

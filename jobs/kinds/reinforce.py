@@ -32,8 +32,7 @@ Count = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
 CountOrNone = Annotated[int, Field(ge=0, le=10_000), NOT_A_FLAG]
 
 _FIRST_SCENE = 10_000  # beyond any that `collect` plays: a policy has learnt those by heart
-_FOR_CHUNKS = {"learning_rate": 5e-5, "kl": 0.0, "noise": 0.2}
-_FOR_FLOW = _FOR_CHUNKS | {"learning_rate": 5e-4}  # its optimiser bears far longer steps
+_FOR_CHUNKS = {"kl": 0.0, "noise": 0.2}
 _FOR_CONTROLLERS = {"learning_rate": 1e-4, "kl": 0.02}
 
 
@@ -76,9 +75,7 @@ class ReinforceParams(Params):
     learning_rate: LearningRate | None = field(
         None,
         title="Learning rate",
-        description="Empty means {:g} for the flow policy, {:g} for a controller, and else {:g}.".format(
-            *(each["learning_rate"] for each in (_FOR_FLOW, _FOR_CONTROLLERS, _FOR_CHUNKS))
-        ),
+        description=f"Empty means its back end's own, or {_FOR_CONTROLLERS['learning_rate']:g} for a controller.",
         advanced=True,
     )
     kl: Annotated[float, Field(ge=0, le=100), NOT_A_FLAG] | None = field(
@@ -161,7 +158,7 @@ def _defaults(params: ReinforceParams, known: dict[str, Any]) -> dict[str, Any]:
         able = ", ".join(name for name, each in backends.load_all()[0].items() if each.tuner)
         cause = "offers neither log-probabilities nor gradients"
         raise BadParameters({"policy": f"{params.policy} {cause}. Controllers do, and these back ends: {able}."})
-    return dict(_FOR_FLOW if known["backend"] == "flow" else _FOR_CHUNKS)
+    return _FOR_CHUNKS | {"learning_rate": entry.tuning_rate}
 
 
 def _items(params: ReinforceParams, tasks: list[str]) -> tuple[dict[str, dict[str, Any]], dict[str, int]]:

@@ -164,15 +164,15 @@ def evaluations(split: str) -> QuerySet[Run]:
     return Run.objects.filter(kind="evaluate", split=split, archived=False).exclude(checkpoint__in=shelved)
 
 
-def counted(runs: QuerySet[Run]) -> dict[int, Run]:
-    """By id, without rematches: adding scenes because a test stayed open would inflate its error rate."""
+def counted(runs: QuerySet[Run]) -> list[Run]:
+    """Without rematches: adding scenes because a test stayed open would inflate its error rate."""
     light = runs.select_related("checkpoint").defer("preflight", "checkpoint__info").order_by("pk")
-    return {run.pk: run for run in light if not is_rematch(run)}
+    return [run for run in light if not is_rematch(run)]
 
 
 def counted_runs(benchmark: Benchmark, split: str, policies: Iterable[str]) -> list[Run]:
     runs = counted(evaluations(split).filter(benchmark=benchmark, policy__in=policies))
-    return [run for run in runs.values() if run.fingerprint]
+    return [run for run in runs if run.fingerprint]
 
 
 def rows_alone(runs: Sequence[Run], metrics: Sequence[str]) -> list[Row]:

@@ -96,7 +96,7 @@ def boards_of(
     finished, active_ids = _states(by_id, split)
     stored = Ranking.objects.filter(benchmark__in=by_id, split=split).defer(*["by_task"] * (not by_task))
     rankings = {each.benchmark_id: each for each in stored}
-    active = list(leaderboard.counted(Run.objects.filter(pk__in=active_ids)).values())
+    active = leaderboard.counted(Run.objects.filter(pk__in=active_ids))
     live, found = _live_rows(active, by_id, split), {}
     for pk, benchmark in by_id.items():
         if finished[pk] and (pk not in rankings or rankings[pk].stamp != _stamp(benchmark, finished[pk])):
@@ -163,7 +163,7 @@ def _renewed(benchmark: Benchmark, split: str, states: list[_State]) -> Ranking:
 
 def _work_out(benchmark: Benchmark, split: str, states: list[_State]) -> None:
     counted = leaderboard.counted(Run.objects.filter(pk__in=[state[0] for state in states]))
-    runs, stamp = [run for run in counted.values() if run.fingerprint], _stamp(benchmark, states)
+    runs, stamp = [run for run in counted if run.fingerprint], _stamp(benchmark, states)
     packed, by_task = [], dict[int, TaskFigures]()
     for alike in leaderboard.by_fingerprint(runs):
         rows, usual = leaderboard.rank(leaderboard.make_rows(alike, benchmark.metric)), _usual_scenes(alike)
@@ -189,14 +189,14 @@ def _usual_scenes(runs: Sequence[Run]) -> dict[str, Any] | None:
 
 
 def _standings(rows: Sequence[Row], split: str, usual: dict[str, Any] | None) -> list[Standing]:
-    exposed, found = leaks.exposed({row.checkpoint_id for row in rows if row.checkpoint_id}, split), []
+    exposed, found = {None, *leaks.exposed({row.checkpoint_id for row in rows if row.checkpoint_id}, split)}, []
     for row in rows:
         succeeded = [run for run in row.runs if run.status == Run.Status.SUCCEEDED]
         own: dict[str, Any] = {
             "key": repr(leaderboard.row_key(row.run)),
             "beaten_by": row.beaten_by[:_RIVALS_NAMED],
             "has_usual_scenes": usual is not None and any(covers(run, usual) for run in succeeded),
-            "scenes_trained_on": row.scenes_trained_on if row.checkpoint_id in {None, *exposed} else 0,
+            "scenes_trained_on": row.scenes_trained_on if row.checkpoint_id in exposed else 0,
         }
         found.append(Standing(*(own[name] if name in own else getattr(row, name) for name in _STORED)))
         found[-1].task_figures = row.task_figures

@@ -24,6 +24,7 @@ ENTRY = BackendEntry(
     trainer="policies.flow.trainer:train",
     distributed=True,
     tuner="policies.flow.tuner:FlowTuner",
+    tuning_rate=5e-4,  # its whitened optimiser bears far longer steps than Adam
     presets={
         "tiny": Preset(
             "Convolutional stem and MLP expert on 64-pixel frames. Minutes on two CPU cores.",

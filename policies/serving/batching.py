@@ -15,6 +15,7 @@ from policies.base import Chunk, Model, Observation, Planner, PolicyUnusable, bl
 logger = logging.getLogger(__name__)
 
 MOST_AT_ONCE = 256
+NOT_BATCHABLE = "Only a checkpoint of one of Rollyard's back ends can be batched."
 _PATIENCE = 0.3  # of the time that the last batch took, and counted from its end
 
 Question = TypeVar("Question")
@@ -72,7 +73,7 @@ class BatchedPlanner(Planner):
 
     def __init__(self, model: Planner, batch: int) -> None:
         if not isinstance(model, Model):
-            raise PolicyUnusable("Only a checkpoint of one of Rollyard's back ends can be batched.")
+            raise PolicyUnusable(NOT_BATCHABLE)
         self.specs, self.horizon, self.execute = model.specs, model.horizon, model.execute
         self.takes_guide, self.batch = model.takes_guide, batch
         self._model, self._coalescer = model, Coalescer(self._plan_all, batch)

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from tests.helpers import rollyard
+
 pytestmark = pytest.mark.xdist_group("browser")
 
 
@@ -157,6 +159,17 @@ def test_filtered_episodes_become_a_dataset_that_can_be_tagged_archived_and_dele
     expect(page.locator("main")).to_contain_text(re.compile(r"frees [\d.]+\sMB"))
     expect(page.locator("li", has_text="Checkpoint reacher <b> was trained on this")).to_contain_text("blocks")
     expect(page.get_by_role("button", name="Delete for good")).to_have_count(0)
+
+
+def test_a_viewer_is_offered_only_what_it_may_do(page, site, loop):
+    page.context.clear_cookies()
+    page.goto(re.search(r"/sign-in/\S+", rollyard("link", "onlooker", "--role", "viewer", env=site.env).stdout)[0])
+    for name, offered in {"runs": ["Compare", "Curves"], "episodes": ["Download"], "checkpoints": ["Compare"]}.items():
+        page.goto(f"/{name}/")
+        page.locator("input[form=bulk]").first.check()
+        expect(page.locator("#bulk button:visible")).to_have_text(offered)
+    page.goto("/account/")
+    expect(page.get_by_role("button", name="Create a token")).to_be_visible()
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 390)])

@@ -113,7 +113,8 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     if checkpoints and len(offers) == 1:
         return redirect(reverse("compare", query=[("run", pk) for pk in offers[0]["ticked"]]))
     offers.sort(key=lambda offer: offer["benchmark"].name)
-    standings.with_runs([row for offer in offers for row in offer["rows"]])
+    present = {id(row) for row in standings.with_runs([row for offer in offers for row in offer["rows"]])}
+    offers = [offer | {"rows": [row for row in offer["rows"] if id(row) in present]} for offer in offers]
     sweep = reverse("launch_sweep", query=[("policies", checkpoint.name) for checkpoint in checkpoints])
     context = {"offers": offers, "checkpoints": checkpoints, "sweep": sweep, "selected": selected}
     context["searchable"] = "q" in request.GET or any(offer["page"].has_other_pages() for offer in offers)
