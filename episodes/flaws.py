@@ -23,7 +23,7 @@ class StillnessWatch:
 
     def see(self, pixels: np.ndarray) -> None:
         stride = max(1, min(pixels.shape[:2]) // 64)
-        sparse = pixels[::stride, ::stride].astype(np.int16)
+        sparse = pixels.transpose(2, 0, 1)[:, ::stride, ::stride].astype(np.int16, order="C")  # long rows copy faster
         changed = self._reference is None or bool(np.abs(sparse - self._reference).max() > _STILL_GREY_LEVELS)
         if changed:
             self._reference = sparse

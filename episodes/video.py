@@ -12,7 +12,9 @@ from av.container import InputContainer
 
 _TICKS_PER_SECOND = 90_000
 _KEYFRAME_SECONDS = 1.0
-_FRAMES_AHEAD = 4  # per file
+# Frames go to the encoder in bursts. One at a time, each would find the CPU's caches filled by the renderer.
+_BURST_FRAMES, _BURST_BYTES = 8, 2**22
+_BURSTS_AHEAD = 2  # per file
 
 # Encodes while the simulator steps. One thread keeps each file's frames in order.
 _encoder = ThreadPoolExecutor(1, "encode")
@@ -27,6 +29,8 @@ class VideoWriter:
         self._next_keyframe = 0.0
         self._durations: dict[int, int] = {}
         self._held: av.VideoFrame | None = None
+        self._burst: list[av.VideoFrame | None] = []  # None flushes the encoder
+        self._burst_size = min(_BURST_FRAMES, max(1, _BURST_BYTES // (3 * height * width)))
         self._encoding: deque[Future[None]] = deque()
         self._file = av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"})
         rate = max(1, round(1 / control_dt))
@@ -37,7 +41,7 @@ class VideoWriter:
             self._padding = (0, 0)
         else:
             # No B-frames: with uneven frame times they shift the first frame off zero.
-            options = {"crf": "17", "preset": "superfast", "bf": "0", "forced-idr": "1"}
+            options = {"crf": "17", "preset": "ultrafast", "bf": "0", "forced-idr": "1"}
             self._stream = self._file.add_stream("libx264", rate=rate, options=options)
             self._stream.pix_fmt = "yuv420p"
             # The RGB conversion uses BT.601; untagged, browsers guess BT.709 and shift the colours.
@@ -51,21 +55,24 @@ class VideoWriter:
     def add(self, step: int, pixels: np.ndarray) -> None:
         if any(self._padding):
             pixels = np.pad(pixels, ((0, self._padding[0]), (0, self._padding[1]), (0, 0)), "edge")
-        frame = av.VideoFrame.from_ndarray(np.array(pixels, order="C"), format="rgb24")
+        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")  # a copy, so the caller may reuse its buffer
         seconds = step * self._control_dt
         frame.pts = round(seconds * _TICKS_PER_SECOND)
         if seconds >= self._next_keyframe:
             frame.pict_type = av.video.frame.PictureType.I
             self._next_keyframe = seconds + _KEYFRAME_SECONDS
-        self._encode_held(until=frame.pts)
+        self._queue_held(until=frame.pts)
         self._held = frame
-        self._wait(leaving=_FRAMES_AHEAD)
+        if len(self._burst) >= self._burst_size:
+            self._submit()
+            self._wait(leaving=_BURSTS_AHEAD)
 
     def end(self) -> None:
         """Takes no more frames, and lets the encoder finish while the caller does something else."""
         if self._held is not None:
-            self._encode_held(until=(self._held.pts or 0) + round(self._control_dt * _TICKS_PER_SECOND))
-            self._encoding.append(_encoder.submit(self._encode, None))
+            self._queue_held(until=(self._held.pts or 0) + round(self._control_dt * _TICKS_PER_SECOND))
+            self._burst.append(None)
+            self._submit()
             self._held = None
 
     def close(self) -> None:
@@ -73,20 +80,25 @@ class VideoWriter:
         self._wait(leaving=0)
         self._file.close()
 
-    def _encode_held(self, until: int) -> None:
+    def _queue_held(self, until: int) -> None:
         """A frame waits for the next one, which tells how long it lasts."""
         if self._held is not None and self._held.pts is not None:
             self._durations[self._held.pts] = until - self._held.pts
-            self._encoding.append(_encoder.submit(self._encode, self._held))
+            self._burst.append(self._held)
+
+    def _submit(self) -> None:
+        self._encoding.append(_encoder.submit(self._encode, self._burst))
+        self._burst = []
 
     def _wait(self, leaving: int) -> None:
         while len(self._encoding) > leaving:
             self._encoding.popleft().result()
 
-    def _encode(self, frame: av.VideoFrame | None) -> None:
-        for packet in self._stream.encode(frame):
-            packet.duration = self._durations.pop(packet.pts or 0)
-            self._file.mux(packet)
+    def _encode(self, frames: list[av.VideoFrame | None]) -> None:
+        for frame in frames:
+            for packet in self._stream.encode(frame):
+                packet.duration = self._durations.pop(packet.pts or 0)
+                self._file.mux(packet)
 
 
 def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:

@@ -48,6 +48,8 @@ def should_make_way(run_id: int, worker_name: str) -> bool:
     worker, run = Worker.objects.filter(name=worker_name).first(), Run.objects.filter(pk=run_id).first()
     if worker is None or run is None or worker.draining:
         return worker is not None
+    if not Run.objects.filter(status=Run.Status.QUEUED).exists():  # far cheaper than asking which of them are due
+        return False
     for waiting in in_turn(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
         if (waiting.priority, not waiting.trains) > (run.priority, not run.trains) and _may_start(worker, waiting):
             able = [each for each in Worker.online() if waiting.pk in each.run_ids or _has_room(each, waiting)]

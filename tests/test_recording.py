@@ -10,6 +10,7 @@ from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder
 from episodes.recording import EpisodeInfo, Recording, RecordingError
 from episodes.specs import Specs
+from episodes.video import VideoWriter, read_frames
 
 
 def record(folder, frames, steps, dt=0.05):
@@ -62,6 +63,16 @@ def test_sparse_frames_come_back_exactly(tmp_path, shape):
     assert list(stored) == [0, 4, 5, 70]
     for step, pixels in frames.items():
         np.testing.assert_array_equal(stored[step], pixels)
+
+
+@pytest.mark.parametrize("count", [1, 8, 9, 10, 17, 45])
+def test_frames_drawn_into_one_buffer_all_come_back_in_order(tmp_path, count):
+    writer, buffer = VideoWriter(tmp_path / "v.mp4", 24, 32, 0.05, lossless=True), noise(0)[::-1, ::-1]
+    for step in range(count):
+        buffer[:] = noise(step)
+        writer.add(step, buffer)
+    writer.close()
+    np.testing.assert_array_equal(list(read_frames(tmp_path / "v.mp4")), [noise(step) for step in range(count)])
 
 
 @pytest.mark.parametrize(("shape", "shown"), [((95, 127), [0]), ((95, 127), [0, 8, 40, 41, 90]), ((1, 1), [0, 1])])
