@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,8 +31,13 @@ class Site:
 
     def fetch(self, path: str, body: Any = None) -> bytes:
         data = None if body is None else json.dumps(body).encode()
-        with self._opener.open(urllib.request.Request(self.address + path, data, self._headers), timeout=60) as reply:
-            return reply.read()
+        request = urllib.request.Request(self.address + path, data, self._headers)
+        try:
+            with self._opener.open(request, timeout=60) as reply:
+                return reply.read()
+        except urllib.error.HTTPError as error:
+            error.add_note(error.read().decode(errors="replace")[:1000])
+            raise
 
     def get(self, path: str) -> Any:
         return json.loads(self.fetch(f"/api/v1/{path}"))
@@ -86,7 +92,8 @@ def running(home: str | None, *arguments: str, before: Sequence[str] = ()) -> It
             try:
                 links = (re.search(r"http://[\d.:]+/sign-in/\S+", line) for line in server.stdout or ())
                 link = next(found for found in links if found)[0]
-                token = subprocess.check_output([*ROLLYARD, "token", "perf"], env=environment, text=True).strip()
+                asking = [*ROLLYARD, "token", "perf", "--role", "administrator"]  # members may name no model or path
+                token = subprocess.check_output(asking, env=environment, text=True).strip()
                 yield Site(link, token, began)
             finally:
                 server.send_signal(signal.SIGINT)

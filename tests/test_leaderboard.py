@@ -171,6 +171,12 @@ def test_the_verdict(member, counts, verdict):
     assert member.get("/compare/", {"run": [run.pk for run in runs]}).context["verdict"] == verdict
 
 
+def test_two_runs_of_one_policy_are_compared_under_their_numbers(member):
+    first, second = (evaluation("a", won(count)).pk for count in (50, 10))
+    page = member.get("/compare/", {"run": [first, second]})
+    assert page.context["verdict"].startswith(f"a (run {first}) is better than a (run {second})")
+
+
 def test_compare_takes_checkpoints_and_shows_how_they_differ_and_where(member):
     a, b = checkpoint("a", seed=1), checkpoint("b", seed=2, step=200)
     evaluation(a, "SSFE"), evaluation(b, "SFSS")

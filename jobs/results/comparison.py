@@ -66,7 +66,11 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
         if unlike := fingerprints.differences(run.fingerprint, runs[0].fingerprint):
             raise Refused(f"Run {run.pk} was not played like run {runs[0].pk}: it has {'; '.join(unlike)}.")
     metric = runs[0].benchmark.metric if runs[0].benchmark else scenes.SUCCESS
-    return leaderboard.rows_alone(runs, [metric] * len(runs))
+    rows = leaderboard.rows_alone(runs, [metric] * len(runs))
+    names = [row.name for row in rows]
+    for row in rows:
+        row.numbered = names.count(row.name) > 1
+    return rows
 
 
 def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:

@@ -32,6 +32,7 @@ class Row:
     beaten_by: list[str] = field(default_factory=list)
     spared_by_errors: bool = False  # it would rank lower had its errors been failures
     unpaired: bool = False  # it is outside the largest set of rows that all share scenes
+    numbered: bool = False  # another row beside it has the same policy and settings
 
     def __post_init__(self) -> None:
         self.value, self.interval = scenes.estimate(self.scenes.values(), self.metric)
@@ -58,7 +59,7 @@ class Row:
 
     @property
     def name(self) -> str:
-        return row_name(self.run)
+        return row_name(self.run, numbered=self.numbered)
 
     @property
     def role(self) -> str:
@@ -143,9 +144,9 @@ def by_rank(row: _Placed) -> tuple[float, ...]:
     return row.rank is None, row.rank or 0, row.value is None, -(row.value or 0)
 
 
-def row_name(run: Run) -> str:
+def row_name(run: Run, *, numbered: bool = False) -> str:
     settings = [f"{name} {value}" for name, value in run.execution.items()]
-    if is_url(run.policy):
+    if numbered or is_url(run.policy):
         settings.append(f"run {run.pk}")
     return f"{run.policy} ({', '.join(settings)})" if settings else run.policy
 
