@@ -89,6 +89,13 @@ def test_each_mode_matches_one_process(recordings, alone, tmp_path, mode, hosts,
     np.testing.assert_allclose(trained, actions(alone.folders[-1], recordings), atol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("hosts", "group"), [(2, 1), (4, 2)])
+def test_a_rank_that_takes_a_minute_longer_to_compile_is_waited_for(recordings, alone, tmp_path, hosts, group):
+    for metrics, _ in on_hosts(recordings, tmp_path, hosts, 1, fsdp_devices=group, last_rank_late_by=60):
+        np.testing.assert_allclose(losses(metrics), losses(alone.metrics), rtol=0, atol=1e-4)
+
+
 def test_resuming_gives_the_same_losses_and_weights(recordings, alone, tmp_path):
     resumed = fit(recordings, tmp_path, steps=STEPS, resume_from=alone.folders[0])
     assert (list(resumed.metrics), losses(resumed.metrics, 5)) == ([5, 6, 7, 8], losses(alone.metrics, 5))

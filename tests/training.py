@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -75,10 +76,19 @@ def numbered(folder, number, steps, *, task="task", cameras=("front",), state_si
     return Recording(folder / str(number))
 
 
+def delay_the_learner(seconds):
+    from policies.flow import trainer
+
+    build = trainer.FlowLearner
+    trainer.FlowLearner = lambda *arguments: time.sleep(seconds) or build(*arguments)
+
+
 if __name__ == "__main__":
     logging.getLogger("policies").addHandler(logging.StreamHandler())
     logging.getLogger("policies").setLevel(logging.INFO)
     given = json.loads(sys.argv[1])
+    if (late := given.pop("last_rank_late_by", 0)) and given["cluster"][1] == given["cluster"][0] - 1:
+        delay_the_learner(late)
     data = [Recording(Path(folder)) for folder in given.pop("folders")]
     done = fit(data, Path(given.pop("scratch")), cluster=Cluster(*given.pop("cluster")), **given)
     print(json.dumps(done.metrics))

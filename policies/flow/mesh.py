@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
@@ -55,6 +56,22 @@ class Devices:
         self._mesh = Mesh(np.reshape(devices, (-1, self.layout.group)), _AXES)
         self.everywhere = NamedSharding(self._mesh, PartitionSpec())
         self.by_sample = NamedSharding(self._mesh, PartitionSpec(_AXES))
+        if self.layout.hosts > 1:
+            self._connect()
+
+    def _connect(self) -> None:
+        """Sums along each axis and along both, while the hosts are still in step.
+
+        Gloo gives a group 30 s to meet at its first collective, and one host may load or compile for much longer
+        than another.
+        """
+        ones = jax.make_array_from_callback((self._mesh.size,), self.by_sample, lambda _: np.ones(1, np.float32))
+        spread = self.by_sample.spec
+        for axes in (*_AXES, _AXES):
+            total = jax.shard_map(
+                partial(jax.lax.psum, axis_name=axes), mesh=self._mesh, in_specs=spread, out_specs=spread
+            )
+            jax.jit(total)(ones).block_until_ready()
 
     def sharding_of(self, array: jax.ShapeDtypeStruct) -> NamedSharding:
         """Splits the longest axis that the FSDP group divides."""
