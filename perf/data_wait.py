@@ -64,7 +64,8 @@ def main() -> None:
         cases = {
             "tiny": offline.job_for("tiny", source, scratch, 1000),
             "tiny, augmented": offline.job_for("tiny", source, scratch, 300, augment=True),
-            "tiny, with a buffer for half the data": offline.job_for(
+            "tiny, with a buffer for half the data": offline.job_for("tiny", source, scratch, 300, buffer_bytes=2**25),
+            "the same, for all of the preset's steps": offline.job_for(
                 "tiny", source, scratch, ENTRY.presets["tiny"].steps, buffer_bytes=2**25
             ),
             "small, with a buffer for half the data": offline.job_for(
