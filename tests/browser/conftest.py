@@ -5,7 +5,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Locator, expect, sync_playwright
 
 from tests.helpers import Site
 
@@ -19,9 +19,20 @@ def site(tmp_path_factory):
         yield site
 
 
+def then_wait_for_the_page(click):
+    """Playwright's click returns when the next page starts to arrive: its body may be empty and its scripts unrun."""
+
+    def patient_click(locator, **options):
+        click(locator, **options)
+        locator.page.wait_for_load_state()
+
+    return patient_click
+
+
 @pytest.fixture(scope="package")
 def signed_in(site):
-    with sync_playwright() as playwright:
+    with sync_playwright() as playwright, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Locator, "click", then_wait_for_the_page(Locator.click))
         browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
         context = browser.new_context(base_url=site.url, viewport={"width": 1280, "height": 800})
         context.new_page().goto(site.link)
@@ -35,6 +46,12 @@ def open_page(site, signed_in):
     context = browser.new_context(base_url=site.url, storage_state=cookies, viewport={"width": 1280, "height": 800})
     context.grant_permissions(["clipboard-read", "clipboard-write"])
     page, problems = context.new_page(), []
+    if latency := int(os.environ.get("BROWSER_LATENCY_MS", "0")):
+        network = context.new_cdp_session(page)
+        network.send("Network.enable")
+        network.send("Network.setCacheDisabled", {"cacheDisabled": True})
+        unlimited = {"offline": False, "downloadThroughput": -1, "uploadThroughput": -1}
+        network.send("Network.emulateNetworkConditions", {"latency": latency, **unlimited})
     # The browser itself logs the 422 with which a form refuses bad input.
     page.on("console", lambda line: line.type == "error" and "422" not in line.text and problems.append(line.text))
     page.on("pageerror", lambda error: problems.append(str(error)))

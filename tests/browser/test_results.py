@@ -130,12 +130,14 @@ def test_a_clean_run_raises_nothing_and_an_unseen_prompt_is_only_shown(page, sit
 def test_filtered_episodes_become_a_dataset_that_can_be_tagged_archived_and_deleted(page, loop):
     page.goto("/episodes/")
     page.get_by_role("searchbox").fill("reach")
-    page.get_by_label("Policy").select_option("expert")
-    page.get_by_label("Split").select_option("test")
+    for label, value in (("Policy", "expert"), ("Split", "test")):
+        with page.expect_navigation():
+            page.get_by_label(label).select_option(value)
     expect(page.locator(".card")).to_have_count(8)
     page.get_by_label("Select all on this page").check()
     page.get_by_label("Dataset name").fill("chosen")
-    page.get_by_label("Dataset name").press("Enter")
+    with page.expect_navigation():
+        page.get_by_label("Dataset name").press("Enter")
     expect(page.locator("h1")).to_have_text("chosen")
     expect(page.locator(".card")).to_have_count(8)
 
@@ -143,7 +145,8 @@ def test_filtered_episodes_become_a_dataset_that_can_be_tagged_archived_and_dele
     page.get_by_label("Select chosen").check()
     page.get_by_label("Tags").fill("spare")
     page.get_by_role("button", name="Add").click()
-    page.get_by_label("Tag", exact=True).select_option("spare")
+    with page.expect_navigation():
+        page.get_by_label("Tag", exact=True).select_option("spare")
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_label("Select chosen").check()
     page.get_by_role("button", name="Archive…").click()
