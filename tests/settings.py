@@ -9,7 +9,10 @@ from pathlib import Path
 os.environ["ROLLYARD_HOME"] = tempfile.mkdtemp(prefix="rollyard-test-")
 atexit.register(shutil.rmtree, os.environ["ROLLYARD_HOME"], ignore_errors=True)
 os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.parent), str(Path(__file__).parent / "plugin")])
-os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["ROLLYARD_HOME"] + "/jax"
+# pytest's main process gets here first, so its workers share what they compile. Most of it is small.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.environ["ROLLYARD_HOME"] + "/jax")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of subprocesses compiles our source anew
 os.environ["OMP_NUM_THREADS"] = "1"  # the test processes already fill the cores
 os.environ["LP_NUM_THREADS"] = "0"
 for variable in ("DATABASE_URL", "CELERY_BROKER_URL", "ROLLYARD_STORAGE", "ROLLYARD_URL", "ROLLYARD_WEBHOOK_URL"):

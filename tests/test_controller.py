@@ -184,6 +184,7 @@ def test_grpo_teaches_the_controller_what_is_rewarded_and_the_penalty_holds_it_b
     assert forward_after_training(0) > 0.7 and forward_after_training(30) < 0.55
 
 
+@pytest.mark.slow
 def test_from_the_teacher_to_a_reinforced_adapter(home, member, tmp_path):
     vlm, short = tiny_vlms.idefics(tmp_path), {"benchmark": "arena/waypoints", "max_steps": 6}
     taught = run_now("collect", benchmark="arena/waypoints", episodes=3, perceive_every=5, name="tour")

@@ -103,6 +103,7 @@ def test_resuming_gives_the_same_losses_and_weights(recordings, alone, tmp_path)
     assert read_info(alone.folders[0]).samples_seen == 4 * 16
 
 
+@pytest.mark.slow
 def test_bfloat16_changes_the_rounding_and_little_else(recordings, alone, tmp_path):
     halved = fit(recordings, tmp_path, steps=STEPS, bfloat16=True)
     assert 1e-6 < np.abs(np.subtract(losses(halved.metrics), losses(alone.metrics))).max() < 0.01
@@ -110,6 +111,7 @@ def test_bfloat16_changes_the_rounding_and_little_else(recordings, alone, tmp_pa
 
 
 @pytest.mark.parametrize("lacking", [{"cameras": []}, {"state_size": 0}])
+@pytest.mark.slow
 def test_data_without_cameras_or_without_state_train(tmp_path, lacking):
     trained = fit([numbered(tmp_path, number, 20, **lacking) for number in range(2)], tmp_path, steps=30)
     assert trained.metrics[30]["loss"] < trained.metrics[1]["loss"]

@@ -73,7 +73,9 @@ def test_the_wire_gives_the_native_states_frames_and_verdict(task):
     assert frame.success
 
 
-@pytest.mark.parametrize("task", ENTRY.tasks)
+@pytest.mark.parametrize(
+    "task", [pytest.param(task, marks=() if f"{task}-v3" in MT10_V3 else pytest.mark.slow) for task in ENTRY.tasks]
+)
 def test_an_episode_does_not_depend_on_the_one_before(task):
     def play(seed):
         scene = simulator.reset({"task": task, "seed": seed})

@@ -93,9 +93,9 @@ def test_the_paired_interval_covers_94_percent_on_average():
     ("metric", "policies", "size", "rate", "errors"),
     [
         ("success", 2, 80, 0.5, 0),
-        ("success", 2, 400, 0.7, 0),
-        ("success", 2, 200, 0.97, 0),
-        ("success", 5, 200, 0.6, 0),
+        pytest.param("success", 2, 400, 0.7, 0, marks=pytest.mark.slow),
+        pytest.param("success", 2, 200, 0.97, 0, marks=pytest.mark.slow),
+        pytest.param("success", 5, 200, 0.6, 0, marks=pytest.mark.slow),
         ("success", 2, 200, 0.6, 0.2),
         ("score", 3, 10, 0.5, 0),
     ],

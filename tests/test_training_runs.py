@@ -69,6 +69,7 @@ def test_no_rank_starts_until_all_can(monkeypatch):
     assert run.log.filter(text__contains="Fewer than 2 workers").exists()
 
 
+@pytest.mark.slow
 def test_a_mixture_and_its_fine_tune_keep_their_lineage():
     dataset("more", make([9] * 3, SMALL)), dataset("new", make([7] * 3, SMALL))
     short = {"steps": 4, "batch_size": 4}
@@ -99,6 +100,7 @@ def test_what_cannot_train_is_refused_before_it_is_queued(params, field, cause):
     assert not Run.objects.filter(kind="train").exists()
 
 
+@pytest.mark.slow
 def test_metrics_reach_wandb(home, monkeypatch):
     """Offline, where W&B's own client writes the log that it would send."""
     from wandb.proto.wandb_internal_pb2 import HistoryItem

@@ -99,7 +99,12 @@ def test_the_latent_map_of_several_runs(page, loop):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("flip", "flipped upside down"), ("bgr", "BGR"), ("scaled", "scaled by 100")]
+    ("fault", "cause"),
+    [
+        ("flip", "flipped upside down"),
+        pytest.param("bgr", "BGR", marks=pytest.mark.slow),
+        pytest.param("scaled", "scaled by 100", marks=pytest.mark.slow),
+    ],
 )
 def test_the_preflight_stops_a_planted_fault_and_names_it(page, loop, fault, cause):
     page.goto("/benchmarks/")
