@@ -1,5 +1,6 @@
 """A run's own subprocess: `python -m jobs.runner RUN HOLDER SCRATCH WORKER`. It dies with its supervisor."""
 
+import gc
 import logging
 import os
 import shutil
@@ -22,6 +23,7 @@ def _die_with_supervisor(scratch: Path) -> None:
 def main() -> None:
     run_id, holder, scratch = int(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
     threading.Thread(target=_die_with_supervisor, args=(scratch,), daemon=True).start()
+    gc.disable()  # imports make no garbage, and searching them for some takes a fifth of a short run's time
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     logging.basicConfig(level=logging.WARNING, format="%(message)s", force=True)
@@ -30,6 +32,8 @@ def main() -> None:
 
     from jobs.executors.base import work_through  # models can be imported only after setup
 
+    gc.freeze()
+    gc.enable()
     try:
         work_through(run_id, holder, scratch, sys.argv[4])
     except database.LOST as error:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import closing
@@ -15,6 +16,10 @@ from simulators.client import EnvClient
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 gl.ensure_backend()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection searches all of JAX, torch and Django
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ from tests.test_policy import evaluate
 from tests.training import Observer, demonstrations, job_for
 
 pytestmark = pytest.mark.xdist_group("back ends")
-STEPS = {"tiny": 500, "act": 900, "linear": 500}
+STEPS = {"tiny": 500, "act": 200, "linear": 500}  # too few for `act` to solve the task
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +85,11 @@ def batch(recordings):
     return {"images": {"front": frames}, "state": np.zeros((3, 2), np.float32), "prompt": ["do point", "", "new words"]}
 
 
-def test_it_learns_to_find_the_goal_in_the_picture(trained, toy, tmp_path):
-    played = list(evaluate(trained.folders[1], toy, tmp_path))
+@pytest.mark.parametrize("preset", ["tiny", pytest.param("act", marks=pytest.mark.slow), "linear"], indirect=True)
+def test_it_learns_to_find_the_goal_in_the_picture(preset, trained, recordings, toy, tmp_path):
+    if preset == "act":
+        trained = fit(preset, recordings, tmp_path / "longer", steps=900, model={"execute": 2})
+    played = list(evaluate(trained.folders[-1], toy, tmp_path))
     assert sum(each.info.outcome == "success" for each in played) >= 15
     assert "prefix_z" in played[0].info.streams
 
@@ -175,9 +178,10 @@ def test_grpo_moves_the_actions_to_what_is_rewarded_and_resumes_exactly(
     assert after[0] < before[0] - 0.3
 
     (resumed := ChunkActor(trained.folders[1], tuning)).resume(folder)
-    rows = actor.transitions(group[0])
+    # As many rows as in a minibatch, which is compiled already.
+    rows = {name: np.repeat(values, objective.batch_size, 0) for name, values in actor.transitions(group[0]).items()}
     for each in (actor, resumed):
-        each.ascend(rows, np.ones(1))
+        each.ascend(rows, np.full(objective.batch_size, 1 / objective.batch_size))
     np.testing.assert_array_equal(resumed.log_probs(rows), actor.log_probs(rows))
 
 

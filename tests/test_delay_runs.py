@@ -108,6 +108,7 @@ def test_a_head_from_training_to_its_page(home, member):
     assert "was trained for another model" in run_now("evaluate", policy="head", **TOY).error
 
 
+@pytest.mark.slow
 def test_a_server_is_a_base_while_it_stays_the_same_and_needs_latents_unless_told(home):
     run_now("collect", benchmark="toy/point", episodes=3, name="points")
     latent = {"prefix_z": np.arange(5.0)}

@@ -68,13 +68,14 @@ def actions(folder, recordings):
     return load_model(folder).plan(seen, 0).actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "hosts", "devices", "group", "accumulate"),
     [
         ("data-parallel", 2, 1, 1, 1),
-        pytest.param("intra-host FSDP", 2, 2, 2, 2, marks=pytest.mark.slow),
-        pytest.param("cross-host FSDP", 4, 2, 4, 1, marks=pytest.mark.slow),  # two groups of two hosts
-        pytest.param("pure FSDP", 2, 2, 0, 1, marks=pytest.mark.slow),
+        ("intra-host FSDP", 2, 2, 2, 2),
+        ("cross-host FSDP", 4, 2, 4, 1),  # two groups of two hosts
+        ("pure FSDP", 2, 2, 0, 1),
     ],
 )
 def test_each_mode_matches_one_process(recordings, alone, tmp_path, mode, hosts, devices, group, accumulate):

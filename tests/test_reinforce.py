@@ -29,6 +29,7 @@ def curve(run, name):
     return list(run.metrics.filter(name=name).order_by("step").values_list("value", flat=True))
 
 
+@pytest.mark.slow
 def test_two_workers_and_a_kill_give_the_weights_of_one_undisturbed_worker(home, member):
     pending_start()
     for run in Run.objects.order_by("pk"):

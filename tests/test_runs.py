@@ -240,6 +240,7 @@ def test_a_worker_that_fell_silent_can_write_nothing_more():
     assert work(run).episodes.count() == 1  # a duplicate message changes nothing
 
 
+@pytest.mark.slow
 def test_a_pipeline_waits_then_keeps_its_lineage_and_resumes_its_training():
     train = {"steps": 400, "save_every": 100, "batch_size": 4, "name": "policy"}
     group = launch_pipeline({"benchmark": "toy/pair", "episodes": 4, "name": "data"}, train, {"episodes": 2})

@@ -33,7 +33,8 @@ def then_wait_for_the_page(click):
 def signed_in(site):
     with sync_playwright() as playwright, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Locator, "click", then_wait_for_the_page(Locator.click))
-        browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
+        program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])  # emulating one is slow
         context = browser.new_context(base_url=site.url, viewport={"width": 1280, "height": 800})
         context.new_page().goto(site.link)
         yield browser, context.storage_state()

@@ -143,6 +143,7 @@ def test_the_viewers_keys_plots_links_and_notes(page, site, loop):
         expect(page.locator("h1")).to_contain_text(f"reach #{index}")
 
 
+@pytest.mark.slow
 def test_replays_for_one_episode_and_for_a_selection(page, site):
     run = site.launch(
         "evaluate", policy="expert", benchmark="metaworld/reach", episodes=3, max_steps=3, split="validation"
@@ -164,6 +165,7 @@ def test_replays_for_one_episode_and_for_a_selection(page, site):
     expect(page.locator(".card")).to_have_count(2, timeout=120_000)
 
 
+@pytest.mark.slow
 def test_training_curves_validation_and_overlay(page, site, loop):
     page.goto(f"/runs/{loop.training}/")
     expect(page.get_by_role("heading", name="Validation success on metaworld/reach")).to_be_visible()
