@@ -138,8 +138,8 @@ def test_the_viewers_keys_plots_links_and_notes(page, site, loop):
     page.goto(f"/runs/{loop.zero}/?outcome=failure")
     page.locator(".card > a").first.click()
     for key, index in (("n", failures[1]), ("p", failures[0])):
-        with page.expect_navigation():
-            page.keyboard.press(key)
+        page.wait_for_load_state()
+        page.keyboard.press(key)
         expect(page.locator("h1")).to_contain_text(f"reach #{index}")
 
 
@@ -179,8 +179,7 @@ def test_training_curves_validation_and_overlay(page, site, loop):
     expect(page.get_by_role("heading", name="Training loss")).to_be_visible(timeout=200_000)  # with no reload
     site.ended(second)
     page.get_by_role("link", name="Overlay other runs").click()
-    with page.expect_navigation():
-        page.get_by_label("reacher <b>").check()
+    page.get_by_label("reacher <b>").check()
     loss = page.locator(".panel", has_text="Training loss").locator(".js-plotly-plot")
     expect(loss.locator(".legendtext")).to_have_text(["reacher <b>", "second"])
     raw = [point["value"] for point in site.api(f"runs/{second}/metrics?name=loss")["items"]]

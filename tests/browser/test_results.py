@@ -136,13 +136,12 @@ def test_filtered_episodes_become_a_dataset_that_can_be_tagged_archived_and_dele
     page.goto("/episodes/")
     page.get_by_role("searchbox").fill("reach")
     for label, value in (("Policy", "expert"), ("Split", "test")):
-        with page.expect_navigation():
-            page.get_by_label(label).select_option(value)
+        page.get_by_label(label).select_option(value)
+        page.wait_for_url(re.compile(f"={value}"))
     expect(page.locator(".card")).to_have_count(8)
     page.get_by_label("Select all on this page").check()
     page.get_by_label("Dataset name").fill("chosen")
-    with page.expect_navigation():
-        page.get_by_label("Dataset name").press("Enter")
+    page.get_by_label("Dataset name").press("Enter")
     expect(page.locator("h1")).to_have_text("chosen")
     expect(page.locator(".card")).to_have_count(8)
 
@@ -150,8 +149,8 @@ def test_filtered_episodes_become_a_dataset_that_can_be_tagged_archived_and_dele
     page.get_by_label("Select chosen").check()
     page.get_by_label("Tags").fill("spare")
     page.get_by_role("button", name="Add").click()
-    with page.expect_navigation():
-        page.get_by_label("Tag", exact=True).select_option("spare")
+    page.get_by_label("Tag", exact=True).select_option("spare")
+    page.wait_for_url(re.compile("tag=spare"))
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_label("Select chosen").check()
     page.get_by_role("button", name="Archive…").click()
