@@ -23,7 +23,7 @@ def _die_with_supervisor(scratch: Path) -> None:
 def main() -> None:
     run_id, holder, scratch = int(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
     threading.Thread(target=_die_with_supervisor, args=(scratch,), daemon=True).start()
-    gc.disable()  # imports make no garbage, and searching them for some takes a fifth of a short run's time
+    gc.disable()  # imports make little garbage, and searching for it takes a fifth of their time
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     logging.basicConfig(level=logging.WARNING, format="%(message)s", force=True)
