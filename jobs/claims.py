@@ -13,7 +13,7 @@ from django.db.models import Count, F, Min, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from jobs import database, dispatch, lifecycle, storage
+from jobs import backlog, database, dispatch, lifecycle, storage
 from jobs.errors import ClaimLost, RunFailed, StorageLost
 from jobs.kinds.registry import run_kinds
 from jobs.models import LogLine, Run, WorkItem
@@ -48,7 +48,8 @@ class Claim:
             counts = dict(run.items.values_list("status").annotate(items=Count("*")).order_by())
             if not (counts.get(_PENDING) or counts.get(_CLAIMED)):
                 _open_next_stage(run)
-            Run.objects.filter(pk=run.pk).update(progress=counts.get(_DONE, 0) / sum(counts.values()))
+            total = sum(counts.values()) + backlog.unwritten(run)
+            Run.objects.filter(pk=run.pk).update(progress=counts.get(_DONE, 0) / total)
             if counts.keys() == {_DONE}:
                 _finish(run)
 
@@ -81,6 +82,7 @@ def claim_next(run_id: int, holder: str) -> Claim | None:
         under_way = run and run.status == Run.Status.RUNNING and not run.serial  # so it waits for nothing
         if not run or not item or not (under_way or dispatch.claimable().filter(pk=run_id).exists()):
             return None
+        backlog.top_up(run)
         now, token = timezone.now(), uuid.uuid4().hex
         won = WorkItem.objects.filter(pk=item.pk, status=_PENDING).update(
             status=_CLAIMED, claim=token, holder=holder, heartbeat_at=Now(), attempts=F("attempts") + 1

@@ -8,7 +8,7 @@ from django.db import transaction
 from pydantic import Field
 
 from episodes.registry import UnknownName
-from jobs import abilities, dispatch, outputs, reach
+from jobs import abilities, backlog, dispatch, outputs, reach
 from jobs.errors import BadParameters, within
 from jobs.kinds.registry import kind_of
 from jobs.models import Group, Output, Run, WorkItem
@@ -69,9 +69,12 @@ def launch(
     run.needs.set([*plan.needs, *after])
     for output_kind, name in plan.makes:
         outputs.reserve(output_kind, name, run)
-    WorkItem.objects.bulk_create(
-        _item(run, key, payload, plan.stages.get(key, 0)) for key, payload in plan.items.items()
-    )
+    if isinstance(plan.items, backlog.EpisodeGrid):
+        backlog.begin(run, plan.items)
+    else:
+        WorkItem.objects.bulk_create(
+            _item(run, key, payload, plan.stages.get(key, 0)) for key, payload in plan.items.items()
+        )
     for follower_kind, follower_values in plan.followers:
         launch(
             follower_kind, follower_values | {"priority": placement.priority}, owner=owner, group=group, inline=inline

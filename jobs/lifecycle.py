@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from jobs import dispatch, storage
+from jobs import backlog, dispatch, storage
 from jobs.errors import Refused
 from jobs.kinds.registry import kind_of
 from jobs.models import Episode, Run, WorkItem
@@ -80,7 +80,7 @@ def retry(run: Run) -> None:
         error="",
         result={},
         stopped_by=None,
-        progress=1 - pending / run.items.count(),
+        progress=(run.items.count() - pending) / (run.items.count() + backlog.unwritten(run)),
         started_at=None,
         finished_at=None,
         dispatch_after=timezone.now(),

@@ -13,6 +13,7 @@ from webapp.views import (
     episodes,
     exporting,
     files,
+    health,
     home,
     importing,
     latents,
@@ -39,7 +40,7 @@ handler403 = problems.forbidden
 
 urlpatterns = [
     path("", home.overview, name="home"),
-    path("healthz", accounts.health, name="health"),
+    path("healthz", health.health, name="health"),
     path("sign-in/", accounts.SignIn.as_view(), name="sign_in"),
     path("sign-in/<id:pk>/<str:code>/", accounts.sign_in_by_link, name="sign_in_by_link"),
     path("sign-out/", needs(Role.VIEWER)(auth.LogoutView.as_view()), name="sign_out"),

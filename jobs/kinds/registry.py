@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from episodes.registry import Registry
+from jobs.backlog import EpisodeGrid
 from jobs.models import Output, Run
 from jobs.params import Params
 
@@ -16,7 +17,7 @@ class Plan:
 
     title: str
     params: Params  # with defaults such as the name filled in
-    items: Mapping[str, dict[str, Any]]  # key → payload, in the order to work on them
+    items: Mapping[str, dict[str, Any]] | EpisodeGrid  # key → payload, in the order to work on them
     needs: Sequence[Output] = ()
     makes: Sequence[tuple[str, str]] = ()  # (kind of output, name)
     fields: Mapping[str, Any] = field(default_factory=dict)  # of the Run

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from django.db.models import Count, Q, Sum
 from pydantic import Field
 
-from episodes.keys import EpisodeKey, Split
+from episodes.keys import Split
 from jobs import installations
+from jobs.backlog import EpisodeGrid
 from jobs.errors import BadParameters, within
 from jobs.kinds import playing
 from jobs.models import Benchmark, Output, Run
@@ -52,15 +53,10 @@ class RolloutParams(playing.PlayerParams, _Where):
     )
 
 
-def episode_items(benchmark: Benchmark, split: Split, params: RolloutParams) -> dict[str, dict[str, Any]]:
-    """Task by task, because building a task's scene costs more than an episode of it."""
+def episode_items(benchmark: Benchmark, split: Split, params: RolloutParams) -> EpisodeGrid:
     check_scenes(benchmark, split, params.seed, params.episodes)
     check_total("episodes", params.episodes * len(benchmark.tasks))
-    return {
-        f"{task}/{index}": EpisodeKey(task=task, split=split, seed=params.seed, index=index).model_dump()
-        for task in benchmark.tasks
-        for index in range(params.episodes)
-    }
+    return EpisodeGrid(benchmark.tasks, split, params.seed, params.episodes)
 
 
 def run_fields(benchmark: Benchmark, policy: str, split: Split) -> dict[str, Any]:

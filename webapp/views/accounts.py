@@ -8,10 +8,9 @@ from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView
-from django.db import connection
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_GET, require_safe
+from django.views.decorators.http import require_GET
 
 from webapp.access import SignInLinks
 from webapp.models import SignInAttempt
@@ -38,11 +37,3 @@ def sign_in_by_link(request: HttpRequest, pk: int, code: str) -> HttpResponse:
     elif not request.user.is_authenticated:
         return render(request, "sign_in.html", {"stale_link": True}, status=403)
     return redirect("home")
-
-
-@login_not_required
-@require_safe
-def health(request: HttpRequest) -> HttpResponse:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT 1")
-    return HttpResponse("OK\n", content_type="text/plain")

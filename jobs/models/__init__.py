@@ -1,0 +1,35 @@
+"""The records."""
+
+from jobs.models.benchmarks import Benchmark
+from jobs.models.checkpoints import Checkpoint
+from jobs.models.datasets import Dataset, DatasetMember
+from jobs.models.episodes import Episode, Replay
+from jobs.models.records import Labelled, Record, Tag
+from jobs.models.results import Ranking, Report, ReportEntry
+from jobs.models.runs import Group, LogLine, MetricPoint, Output, Run, WorkItem
+from jobs.models.servers import ServerLease
+from jobs.models.site import Allowance, Worker
+
+__all__ = [
+    "Allowance",
+    "Benchmark",
+    "Checkpoint",
+    "Dataset",
+    "DatasetMember",
+    "Episode",
+    "Group",
+    "Labelled",
+    "LogLine",
+    "MetricPoint",
+    "Output",
+    "Ranking",
+    "Record",
+    "Replay",
+    "Report",
+    "ReportEntry",
+    "Run",
+    "ServerLease",
+    "Tag",
+    "WorkItem",
+    "Worker",
+]

@@ -1,0 +1,27 @@
+"""Benchmarks."""
+
+from django.db import models
+
+from jobs.models.records import Record
+
+
+class Benchmark(Record):
+    """Fixes what is evaluated and how it is seen and judged."""
+
+    name = models.CharField(max_length=200, unique=True)
+    description = models.TextField(blank=True)
+    simulator = models.CharField(max_length=100)
+    config = models.JSONField()  # of the simulator
+    tasks = models.JSONField()
+    max_steps = models.PositiveIntegerField(null=True)  # None keeps the simulator's horizon
+    success_rule = models.CharField(max_length=10, default="ever")
+    metric = models.CharField(max_length=10, default="success")
+    built_in = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def has_own_evaluator(self) -> bool:
+        """Then `simulator` names that evaluator's recipe."""
+        return "evaluator" in self.config

@@ -1,0 +1,46 @@
+"""Cached leaderboards, and reports."""
+
+from typing import ClassVar
+
+from django.db import models
+
+from jobs.models.benchmarks import Benchmark
+from jobs.models.records import Record
+from jobs.models.runs import Run
+
+
+class Ranking(models.Model):
+    """What jobs.results.standings has worked out. Deleting one loses nothing."""
+
+    benchmark = models.ForeignKey(Benchmark, models.CASCADE, related_name="+")
+    split = models.CharField(max_length=10)
+    stamp = models.CharField(max_length=64)  # of the runs behind it
+    boards = models.TextField()  # JSON that is only read whole, which is quicker as text
+    by_task = models.TextField()
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["benchmark", "split"], name="one_ranking_per_split")]
+
+    def __str__(self) -> str:
+        return f"Ranking of benchmark {self.benchmark_id} on {self.split} scenes"
+
+
+class Report(Record):
+    """A table of results that pins its runs: they cannot be deleted or changed while it exists."""
+
+    name = models.CharField(max_length=200)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ReportEntry(models.Model):
+    report = models.ForeignKey(Report, models.CASCADE, related_name="entries")
+    run = models.ForeignKey(Run, models.PROTECT, related_name="report_entries")
+    method = models.CharField(max_length=200)  # the row that the run belongs to
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["report", "run"], name="one_entry_per_run")]
+
+    def __str__(self) -> str:
+        return f"Run {self.run_id} as {self.method}"

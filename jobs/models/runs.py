@@ -1,0 +1,196 @@
+"""Runs and their work. Changes of a run's state go through jobs.lifecycle and jobs.claims."""
+
+from typing import Any, ClassVar
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from jobs.models.benchmarks import Benchmark
+from jobs.models.records import Record
+
+
+class Group(models.Model):
+    """Runs that were launched together."""
+
+    name = models.CharField(max_length=200)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Run(Record):
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    ACTIVE = (Status.QUEUED, Status.RUNNING)
+    TRAINING = ("train", "correct", "reinforce")  # the kinds that have curves, and end in a checkpoint
+    PRIORITIES: ClassVar = {"low": -1, "normal": 0, "high": 1}
+
+    kind = models.CharField(max_length=40)
+    title = models.CharField(max_length=400)
+    params = models.JSONField()
+    status = models.CharField(max_length=10, choices=Status, default=Status.QUEUED, db_index=True)
+    result = models.JSONField(default=dict)
+    error = models.TextField(blank=True)
+    warnings = models.JSONField(default=list)
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    group = models.ForeignKey(Group, models.SET_NULL, null=True, related_name="runs")
+
+    needs: "models.ManyToManyField[Output, Any]" = models.ManyToManyField("Output", related_name="needed_by")
+    inputs = models.JSONField(default=list)  # `needs` in words, which outlive their deletion
+    stopped_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="stopped")
+    dispatch_after = models.DateTimeField(default=timezone.now)  # no worker takes it before then
+    priority = models.SmallIntegerField(default=0)
+    gpus = models.PositiveIntegerField(default=0)  # that each process must have; 0 takes one if there is one
+    requires = models.JSONField(default=list)  # of a worker: see jobs.abilities
+    announce_at = models.DateTimeField(null=True, db_index=True)  # when its end is next due at the webhook
+
+    hosts = models.PositiveIntegerField(default=1)  # above 1, its items are ranks that must all run at once
+    serial = models.BooleanField(default=False)  # one process at a time works on it
+    backlog = models.JSONField(default=dict)  # work that has no items yet: see jobs.backlog
+    progress = models.FloatField(default=0)  # 0 to 1
+    paced_from = models.FloatField(default=0)  # the progress and the moment from which its pace is measured
+    paced_since = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    benchmark = models.ForeignKey(Benchmark, models.PROTECT, null=True, related_name="runs")
+    dataset = models.ForeignKey("Dataset", models.SET_NULL, null=True, related_name="used_by")
+    checkpoint = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="used_by")
+
+    # Runs that roll out. Equal policy, execution and fingerprint make one row of a leaderboard.
+    policy = models.CharField(max_length=300, blank=True)
+    execution = models.JSONField(default=dict)
+    split = models.CharField(max_length=10, blank=True)
+    fingerprint = models.JSONField(default=dict)
+    privileged = models.BooleanField(default=False)
+    repeatable = models.BooleanField(default=True)
+    preflight = models.JSONField(default=list)
+    waived = models.JSONField(default=list)  # names of the preflight's checks that found a mismatch, and were overruled
+    platforms = models.JSONField(default=list)  # each kind of device and renderer that it ran on; empty if unknown
+    superseded = models.BooleanField(default=False)  # a member has put a later run that disagrees in its place
+    server_address = models.CharField(max_length=300, blank=True)  # of its external policy server, normalised
+    server_metadata = models.JSONField(null=True)  # what that server first said of itself
+    connections = models.PositiveIntegerField(null=True)  # episodes that the server may get at once; None is any number
+
+    class Meta:
+        # A run's row is wide, with its preflight's pictures. These answer lists and leaderboards without reading it.
+        indexes: ClassVar = [
+            models.Index(
+                fields=["benchmark", "kind", "split", "archived", "status", "checkpoint", "finished_at", "id"],
+                name="run_standing",
+            ),
+            models.Index(fields=["kind"], name="run_kind"),
+            models.Index(fields=["policy"], name="run_policy"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Run {self.pk}"
+
+    @property
+    def active(self) -> bool:
+        return self.status in self.ACTIVE
+
+    @property
+    def priority_name(self) -> str:
+        return next(name for name, value in self.PRIORITIES.items() if value == self.priority)
+
+    @property
+    def trains(self) -> bool:
+        return self.kind in self.TRAINING
+
+    @property
+    def seconds_taken(self) -> float | None:
+        if self.started_at is None:
+            return None
+        return ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
+
+    @property
+    def seconds_remaining(self) -> float | None:
+        gained, seconds = self.progress - self.paced_from, (timezone.now() - self.paced_since).total_seconds()
+        if self.status != self.Status.RUNNING or gained <= 0 or seconds < 3:
+            return None
+        return seconds * (1 - self.progress) / gained
+
+    def waiting_for(self) -> list["Output"]:
+        return [output for output in self.needs.all() if not output.ready] if self.active else []
+
+    def deleted_inputs(self) -> list[str]:
+        """What it was launched on and is gone. A namesake may exist by now, but is something else."""
+        present = {str(output) for output in self.needs.all()}
+        return [name for name in self.inputs if name not in present]
+
+
+class Output(models.Model):
+    """The name of a dataset or checkpoint. It is reserved at launch, so that other runs can wait for it."""
+
+    DATASET, CHECKPOINT = "dataset", "checkpoint"
+
+    kind = models.CharField(max_length=20)
+    name = models.CharField(max_length=200)
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="outputs")
+    ready = models.BooleanField(default=False)
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["kind", "name"], name="one_output_per_name")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class WorkItem(models.Model):
+    class Status(models.TextChoices):
+        LATER = "later"  # until every item of the earlier stages is done
+        PENDING = "pending"
+        CLAIMED = "claimed"
+        DONE = "done"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="items")
+    key = models.CharField(max_length=300)
+    payload = models.JSONField()
+    stage = models.PositiveIntegerField(default=0)
+    status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
+    attempts = models.PositiveIntegerField(default=0)
+    claim = models.CharField(max_length=32, blank=True)  # a new token for each attempt
+    holder = models.CharField(max_length=200, blank=True)  # the process that claimed it
+    heartbeat_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["run", "key"], name="one_item_per_key")]
+        indexes: ClassVar = [models.Index(fields=["run", "status", "id"]), models.Index(fields=["status"])]
+
+    def __str__(self) -> str:
+        return self.key
+
+    @property
+    def attempt_name(self) -> str:
+        """Begins the name of every folder that the present attempt stores."""
+        return f"{self.pk}-{self.claim[:12]}"
+
+
+class LogLine(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="log")
+    created_at = models.DateTimeField(default=timezone.now)
+    text = models.TextField()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class MetricPoint(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="metrics")
+    name = models.CharField(max_length=100)
+    step = models.BigIntegerField()
+    value = models.FloatField()
+
+    class Meta:
+        constraints: ClassVar = [models.UniqueConstraint(fields=["run", "name", "step"], name="one_value_per_step")]
+
+    def __str__(self) -> str:
+        return f"{self.name} at step {self.step}"

@@ -1,0 +1,58 @@
+"""The allowlist and the workers."""
+
+from datetime import timedelta
+
+from django.db import models
+from django.utils import timezone
+
+from jobs.models.runs import Run
+
+
+class Allowance(models.Model):
+    """Something that members may have the server or a worker open: see jobs.reach."""
+
+    class Kind(models.TextChoices):
+        PATH = "path"
+        HOST = "host"
+        MODEL = "model"
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    pattern = models.CharField(max_length=1000)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.pattern}"
+
+
+class Worker(models.Model):
+    SILENT_AFTER, FORGOTTEN_AFTER = timedelta(seconds=20), timedelta(days=30)
+
+    name = models.CharField(max_length=200, unique=True)
+    slots = models.PositiveIntegerField()
+    renderer = models.TextField(blank=True)
+    has_accelerator = models.BooleanField(default=False)
+    gpus = models.JSONField(default=list)  # see jobs.hardware
+    memory_bytes = models.BigIntegerField(default=0)
+    offers = models.JSONField(default=list)  # see jobs.abilities
+    draining = models.BooleanField(default=False)
+    run_ids = models.JSONField(default=list)  # one per busy slot
+    started_at = models.DateTimeField(default=timezone.now)
+    seen_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def offer_names(self) -> list[str]:
+        return [each.rpartition(" ")[2] for each in self.offers if not each.startswith("a ")]
+
+    @property
+    def free_seats(self) -> int:
+        """How many ranks it could start now. A rank takes every accelerator that it sees."""
+        idle = self.slots - len(self.run_ids)
+        if not self.has_accelerator:
+            return idle
+        return int(idle > 0 and not Run.objects.filter(pk__in=self.run_ids, kind__in=Run.TRAINING).exists())
+
+    @classmethod
+    def online(cls) -> models.QuerySet["Worker"]:
+        return cls.objects.filter(seen_at__gte=timezone.now() - cls.SILENT_AFTER)
