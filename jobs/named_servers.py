@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from pydantic import AfterValidator, SecretStr
+from pydantic import AfterValidator, Field, SecretStr
 
 from jobs import outputs, reach
 from jobs.models import Checkpoint, Output
-from jobs.params import Line, NewName, Params, PolicyName, field, is_url, validate
+from jobs.params import NOT_A_FLAG, Line, NewName, Params, PolicyName, field, is_url, validate
 from jobs.recipes.config import find_mapping
 from policies.serving.clients import ProtocolName
 
@@ -39,6 +39,12 @@ class ServerParams(Params):
     api_key: Annotated[SecretStr, AfterValidator(_fits_a_header)] | None = field(
         None, title="API key", description="Optional. It is sent only to this address, and never shown again."
     )
+    connections: Annotated[int, Field(ge=1, le=1000), NOT_A_FLAG] | None = field(
+        None,
+        title="Connections",
+        description="How many episodes it may get at once, if it keeps no state between requests. "
+        "Empty gives an external server one at a time.",
+    )
 
 
 @transaction.atomic
@@ -47,17 +53,20 @@ def register(values: Mapping[str, Any], owner: User | None = None) -> Checkpoint
     params = validate(ServerParams, values)
     mapping = find_mapping(params.layout).model_dump(mode="json") if params.layout else None
     outputs.reserve(Output.CHECKPOINT, params.name, None)
-    return Checkpoint.objects.create(
+    server = Checkpoint(
         name=params.name,
         bytes=0,
         step=0,
         colour=outputs.deliver(Output.CHECKPOINT, params.name, None).pk,
-        api_key=params.api_key.get_secret_value() if params.api_key else "",
         info={
             "backend": Checkpoint.SERVER,
             "protocol": params.protocol,
             "mapping": mapping,
+            "connections": params.connections,
             "config": params.model_dump(include={"url", "protocol", "layout"}),
             "lineage": {},
         },
     )
+    server.api_key = params.api_key.get_secret_value() if params.api_key else ""
+    server.save()
+    return server

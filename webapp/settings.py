@@ -19,16 +19,16 @@ _ASSETS = BASE_DIR / "webapp" if (BASE_DIR / "webapp" / "templates").is_dir() el
 
 ROLLYARD_HOME = Path(os.environ.get("ROLLYARD_HOME") or "~/.rollyard").expanduser().resolve()
 ROLLYARD_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
+SECRET_KEY_FILE = ROLLYARD_HOME / "secret_key"
 
 
 def _secret_key() -> str:
-    path = ROLLYARD_HOME / "secret_key"
     with FileLock(ROLLYARD_HOME / "secret_key.lock"):
-        if not path.exists():
-            path.touch(mode=0o600)
-        if not path.read_text():
-            path.write_text(secrets.token_urlsafe(50))
-        return path.read_text()
+        if not SECRET_KEY_FILE.exists():
+            SECRET_KEY_FILE.touch(mode=0o600)
+        if not SECRET_KEY_FILE.read_text():
+            SECRET_KEY_FILE.write_text(secrets.token_urlsafe(50))
+        return SECRET_KEY_FILE.read_text()
 
 
 def _matching(variable: str, pattern: str, expected: str) -> str:
@@ -62,8 +62,9 @@ ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, [urlsplit(PUBL
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 BEHIND_TLS = PUBLIC_URL.startswith("https://")
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = BEHIND_TLS
-SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = BEHIND_TLS
-SECURE_HSTS_SECONDS = 365 * 24 * 3600 * BEHIND_TLS
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if BEHIND_TLS else 0
+# These ask for HSTS on subdomains and for preloading, which would bind a lab's other sites and is hard to undo.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
 AUTH_PASSWORD_VALIDATORS: list[dict[str, Any]] = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},

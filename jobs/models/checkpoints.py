@@ -1,7 +1,11 @@
 """Checkpoints, and the servers that stand in for them."""
 
+import socket
+
 from django.db import models
 
+from jobs import encryption
+from jobs.errors import RunFailed
 from jobs.models.datasets import Dataset
 from jobs.models.records import Record
 from jobs.models.runs import Run
@@ -23,10 +27,29 @@ class Checkpoint(Record):
     validation_loss = models.FloatField(null=True)
     colour = models.PositiveIntegerField()  # its place in the charts' palette
     info = models.JSONField()  # a copy of its checkpoint.json
-    api_key = models.TextField(blank=True)  # a server's; never shown, logged or put in a download
+    encrypted_api_key = models.TextField(blank=True)  # a server's, after the name of the host that encrypted it
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def api_key(self) -> str:
+        """Never shown, logged or put in a download."""
+        if not self.encrypted_api_key:
+            return ""
+        host, _, encrypted = self.encrypted_api_key.rpartition(" ")
+        try:
+            return encryption.decrypt(encrypted, "api-key")
+        except encryption.Undecryptable as error:
+            raise RunFailed(
+                f"The API key of {self.name} was encrypted on {host} with a secret that {socket.gethostname()} lacks. "
+                "Set ROLLYARD_SECRET_KEY on every host to that secret (if it was not set, it is in the file "
+                "secret_key in that host's home). If the secret is lost, edit the server and enter its key again."
+            ) from error
+
+    @api_key.setter
+    def api_key(self, key: str) -> None:
+        self.encrypted_api_key = f"{socket.gethostname()} {encryption.encrypt(key, 'api-key')}" if key else ""
 
     @property
     def is_server(self) -> bool:
