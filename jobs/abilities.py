@@ -3,9 +3,13 @@
 import importlib.util
 from typing import Any
 
-from jobs import installations
+from django.db.models import F, Min, Q
+
+from episodes.recording import Recording
+from jobs import installations, storage
 from jobs.kinds import playing
-from jobs.models import Benchmark, Checkpoint, Output, Run
+from jobs.kinds.registry import run_kinds
+from jobs.models import Benchmark, Checkpoint, Episode, Output, Run
 from jobs.recipes import commands, config
 from policies.registry import backends, presets
 from simulators.registry import simulators
@@ -27,15 +31,10 @@ def required(run: Run, needs: list[Output]) -> list[str]:
     params, found = run.params, []
     if recipe := params.get("recipe"):
         found.append(f"the recipe {recipe}")
-    benchmarks = [run.benchmark] if run.benchmark else []
-    if run.kind == "replay":
-        benchmarks = list(Benchmark.objects.filter(runs__episodes__in=params["episodes"]).distinct())
-    for benchmark in benchmarks:
-        if not benchmark.has_own_evaluator:
-            found += [
-                installations.as_offer(benchmark.simulator),
-                *[RENDERER] * simulators.get(benchmark.simulator).renders,
-            ]
+    for name in sorted(_simulators(run, needs)):
+        found.append(installations.as_offer(name))
+        if (entry := simulators.load_all()[0].get(name)) is None or entry.renders:
+            found.append(RENDERER)
     if run.kind == "train" and "vlm" in params:
         found += ["torch", *[TRANSFORMERS] * (not params["feature_servers"])]
     elif run.kind == "train" and not recipe:
@@ -43,12 +42,33 @@ def required(run: Run, needs: list[Output]) -> list[str]:
         found += [_backend(name) for name, each in backends.load_all()[0].items() if each is entry]
     if run.kind == "correct":
         found.append("torch")
-    if run.kind == "latents" and run.checkpoint and not run.checkpoint.is_controller:
-        found += _to_play(run.checkpoint.info, params)
     for output in needs:
         if output.kind == Output.CHECKPOINT:
             found += _to_play(playing.chunk_settings(output), params)
     return list(dict.fromkeys(found))
+
+
+def renew_for_users_of(maker: Run) -> None:
+    """What a dataset takes to replay is known only once it exists."""
+    for run in Run.objects.filter(status__in=Run.ACTIVE, needs__run=maker, needs_frames=True):
+        Run.objects.filter(pk=run.pk).update(requires=required(run, list(run.needs.all())))
+
+
+def _simulators(run: Run, needs: list[Output]) -> set[str]:
+    """Those that it rolls out or replays episodes in."""
+    kind, replayed = run_kinds.get(run.kind), Episode.objects.none()
+    if kind.replays and kind.reads:
+        replayed = kind.reads(run)
+    elif run.needs_frames:
+        datasets = [output.name for output in needs if output.kind == Output.DATASET]
+        replayed = Episode.objects.filter(datasets__name__in=datasets, frames__lt=F("steps"))
+    benchmarks = Benchmark.objects.filter(Q(pk=run.benchmark_id) | Q(pk__in=replayed.values("run__benchmark")))
+    found = {each.simulator for each in benchmarks if not each.has_own_evaluator}
+    if run.needs_frames:  # an imported download names its simulator only in its recordings
+        for path in replayed.filter(run__benchmark=None).values("run").annotate(one=Min("path")).values_list("one"):
+            found.add(Recording(storage.local_path(path[0])).info.conditions.get("simulator"))
+        return found & set(installations.usable())  # else no worker could, and the run is to fail and say why
+    return found
 
 
 def _to_play(known: dict[str, Any], params: dict[str, Any]) -> list[str]:

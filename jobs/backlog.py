@@ -11,8 +11,8 @@ from typing import Any
 from episodes.keys import EpisodeKey, Split
 from jobs.models import Run, WorkItem
 
-AT_LAUNCH = 100  # items of each run, and a sweep has up to 500 runs
-_AT_ONCE = 500
+_AT_LAUNCH = 20  # items of each run, and a sweep has up to 500 runs
+_LEAST_PENDING, _AT_ONCE = 200, 500
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class EpisodeGrid:
 
 def begin(run: Run, grid: EpisodeGrid) -> None:
     run.backlog = {"grid": asdict(grid), "written": 0}
-    _write(run, AT_LAUNCH)
+    _write(run, _AT_LAUNCH)
 
 
 def top_up(run: Run) -> None:
     """With the run's row locked. It keeps enough items pending for every slot to find one."""
-    if run.backlog and not run.items.filter(status=WorkItem.Status.PENDING)[AT_LAUNCH:].exists():
+    if run.backlog and not run.items.filter(status=WorkItem.Status.PENDING)[_LEAST_PENDING:].exists():
         _write(run, _AT_ONCE)
 
 

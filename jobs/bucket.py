@@ -57,10 +57,22 @@ class Bucket:
         with self._explained():
             return [PurePosixPath(each["Prefix"]).name for page in pages for each in page.get("CommonPrefixes", ())]
 
+    def sizes_in(self, path: str) -> dict[str, int]:
+        """Key → bytes."""
+        return self._sizes(f"{path}/")
+
+    def move(self, source: str, target: str) -> None:
+        """Nothing is deleted until all is copied, and then only what was copied."""
+
+        def copy(key: str) -> None:
+            original = {"Bucket": self._name, "Key": self._prefix + key}
+            self._client.copy(original, self._name, f"{self._prefix}{target}{key.removeprefix(source)}")
+
+        self._each(copy, keys := self._keys(f"{source}/"))
+        self._delete(keys)
+
     def delete(self, path: str) -> None:
-        self._each(
-            lambda key: self._client.delete_object(Bucket=self._name, Key=self._prefix + key), self._keys(f"{path}/")
-        )
+        self._delete(self._keys(f"{path}/"))
 
     def trim(self, limit: int) -> None:
         """Deletes the copies that have gone unused for longest, until the rest fit."""
@@ -100,13 +112,19 @@ class Bucket:
                 shutil.rmtree(arriving, ignore_errors=True)
         return entry / path
 
+    def _delete(self, keys: list[str]) -> None:
+        self._each(lambda key: self._client.delete_object(Bucket=self._name, Key=self._prefix + key), keys)
+
     def _keys(self, beginning: str) -> list[str]:
+        return list(self._sizes(beginning))
+
+    def _sizes(self, beginning: str) -> dict[str, int]:
         pages = self._client.get_paginator("list_objects_v2").paginate(
             Bucket=self._name, Prefix=self._prefix + beginning
         )
         with self._explained():
-            keys = [each["Key"].removeprefix(self._prefix) for page in pages for each in page.get("Contents", ())]
-        return [key for key in keys if not key.endswith("/")]
+            found = [each for page in pages for each in page.get("Contents", ()) if not each["Key"].endswith("/")]
+        return {each["Key"].removeprefix(self._prefix): each["Size"] for each in found}
 
     def _each(self, work: Callable[..., object], items: Iterable[object]) -> None:
         with self._explained(), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,10 +13,10 @@ from django.db.models import Count, F, Min, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from jobs import backlog, database, dispatch, lifecycle, storage
+from jobs import abilities, artifacts, backlog, database, dispatch, lifecycle, storage
 from jobs.errors import ClaimLost, RunFailed, StorageLost
 from jobs.kinds.registry import run_kinds
-from jobs.models import LogLine, Run, WorkItem
+from jobs.models import Artifact, Episode, LogLine, Replay, Run, WorkItem
 
 MAX_ATTEMPTS = 3
 SILENT_AFTER = timedelta(seconds=settings.SILENT_SECONDS)  # by the database's clock, since hosts' clocks differ
@@ -29,6 +29,7 @@ _PENDING, _CLAIMED, _DONE = WorkItem.Status.PENDING, WorkItem.Status.CLAIMED, Wo
 class Claim:
     item: WorkItem
     token: str
+    _stored: list[Artifact] = field(default_factory=list, compare=False)  # by the `storing` blocks that are open
 
     @contextmanager
     def writing(self) -> Iterator[Run]:
@@ -37,13 +38,15 @@ class Claim:
             run = Run.objects.select_for_update().filter(pk=self.item.run_id).first()
             if run is None or not self._held().update(heartbeat_at=Now()):
                 raise ClaimLost(f"{self.item.key} is no longer ours")
+            Artifact.objects.bulk_create(self._stored, 500, ignore_conflicts=True)
             yield run
 
     @contextmanager
     def committing(self) -> Iterator[Run]:
         """Like `writing`, and then the item is done, or all ranks are. The last commit finishes the run."""
         with self.writing() as run:
-            yield run
+            with _replacing_error(self.item):
+                yield run
             (run.items if run.hosts > 1 else self._held()).update(status=_DONE)
             counts = dict(run.items.values_list("status").annotate(items=Count("*")).order_by())
             if not (counts.get(_PENDING) or counts.get(_CLAIMED)):
@@ -54,16 +57,31 @@ class Claim:
                 _finish(run)
 
     @contextmanager
-    def storing(self, folder: Path, name: str = "") -> Iterator[tuple[str, int]]:
-        """Moves a folder under this attempt's own prefix: (path, bytes). It is removed again if the block fails."""
-        path = f"{storage.run_folder(self.item.run_id)}/{self.item.attempt_name}{name}"
+    def storing(self, folder: Path, name: str = "", *, in_parts: bool = False) -> Iterator[tuple[str, int]]:
+        """Moves a folder under this attempt's own prefix: (path, bytes). The block's transaction records it.
+
+        With `in_parts`, each folder within it is an artifact of its own, which can be deleted alone.
+        """
+        run_id = self.item.run_id
+        path = f"{storage.run_folder(run_id)}/{self.item.attempt_name}{name}"
+        parts = {f"{path}/{each.name}": each for each in folder.iterdir()} if in_parts else {path: folder}
+        stored = [Artifact(run_id=run_id, path=place, bytes=storage.bytes_in(each)) for place, each in parts.items()]
+        recorded = Artifact.objects.filter(path=stored[0].path)
         try:
-            yield path, storage.put_folder(folder, path)
+            storage.put_folder(folder, path)
+            self._stored.extend(stored)
+            yield path, sum(each.bytes for each in stored)
+            if not recorded.exists():
+                with self.writing():
+                    pass
         except (*database.LOST, StorageLost):
-            raise  # the commit may have succeeded, so only jobs.orphans can tell whether the files are needed
+            raise  # the commit may have succeeded. If it has not, tidying sets the files aside
         except Exception:
-            storage.delete_folder(path)
+            if not recorded.exists():
+                storage.delete_folder(path)
             raise
+        finally:
+            self._stored[:] = [each for each in self._stored if each.path not in parts]
 
     def held(self) -> bool:
         return self._held().exists()
@@ -141,6 +159,22 @@ def release_silent() -> None:
         release(silent.all(), "Its worker stopped answering.")
 
 
+@contextmanager
+def _replacing_error(item: WorkItem) -> Iterator[None]:
+    """An episode that is retried stays until its successor is committed, which takes over its notes and tags."""
+    if (old := Episode.objects.filter(item=item).first()) is None:
+        yield
+        return
+    tags = list(old.tags.all())
+    artifacts.discard_paths([old.path, *Replay.objects.filter(episode=old).values_list("path", flat=True)])
+    old.delete()
+    yield
+    for new in Episode.objects.filter(item=item):
+        new.notes = old.notes
+        new.save(update_fields=["notes"])
+        new.tags.set(tags)
+
+
 def _open_next_stage(run: Run) -> None:
     later = run.items.filter(status=WorkItem.Status.LATER)
     later.filter(stage=later.aggregate(next=Min("stage"))["next"] or 0).update(status=_PENDING)
@@ -155,3 +189,4 @@ def _finish(run: Run) -> None:
         Run.objects.filter(pk=run.pk).update(
             status=Run.Status.SUCCEEDED, result=result, finished_at=timezone.now(), announce_at=timezone.now()
         )
+        abilities.renew_for_users_of(run)

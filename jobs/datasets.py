@@ -16,19 +16,36 @@ from jobs.params import NewName, Params, validate
 
 def create_dataset(name: str, episodes: Sequence[Episode], *, run: Run | None = None, origin: str = "") -> Dataset:
     """The name must be reserved, and the episodes must share their specs."""
-    dataset = Dataset.objects.create(
-        name=name,
-        run=run,
-        origin=origin,
-        specs=Recording(storage.local_path(episodes[0].path)).specs.model_dump(mode="json"),
-        episode_count=len(episodes),
-        step_count=sum(episode.steps for episode in episodes),
-        task_counts=Counter(episode.task for episode in episodes),
-    )
+    dataset = _filled(Dataset(name=name, run=run, origin=origin), episodes)
+    outputs.deliver(Output.DATASET, name, run)
+    return dataset
+
+
+def dataset_of_run(run: Run, episodes: Sequence[Episode]) -> Dataset:
+    """After a Retry of its errors, a run has more episodes. A dataset that was used stays, and gets a successor."""
+    if (earlier := run.datasets.order_by("pk").last()) is None:
+        return create_dataset(run.params["name"], episodes, run=run)
+    if earlier.episode_count == len(episodes):
+        return earlier
+    (output,) = outputs.lock(Output.objects.filter(kind=Output.DATASET, name=earlier.name))
+    if not (output.needed_by.exists() or earlier.taught.exists() or earlier.versions.exists()):
+        earlier.members.all().delete()
+        return _filled(earlier, episodes)
+    outputs.reserve(Output.DATASET, name := outputs.unused_name(Output.DATASET, run.params["name"]), run)
+    dataset = create_dataset(name, episodes, run=run, origin=f"{earlier.name} with the episodes that were retried.")
+    dataset.parents.set([earlier])
+    return dataset
+
+
+def _filled(dataset: Dataset, episodes: Sequence[Episode]) -> Dataset:
+    dataset.specs = Recording(storage.local_path(episodes[0].path)).specs.model_dump(mode="json")
+    dataset.episode_count, dataset.step_count = len(episodes), sum(episode.steps for episode in episodes)
+    dataset.task_counts, dataset.summary = Counter(episode.task for episode in episodes), None
+    contents = ["specs", "episode_count", "step_count", "task_counts", "summary"]
+    dataset.save(update_fields=contents if dataset.pk else None)
     DatasetMember.objects.bulk_create(
         DatasetMember(dataset=dataset, episode=episode, position=position) for position, episode in enumerate(episodes)
     )
-    outputs.deliver(Output.DATASET, name, run)
     return dataset
 
 

@@ -17,7 +17,7 @@ from jobs.errors import Refused, StorageLost
 from jobs.home import prepare
 from jobs.kinds.registry import run_kinds
 from jobs.models import Worker
-from jobs.orphans import require_own_storage
+from jobs.ownership import require_own_storage
 from jobs.recipes import commands, config
 from jobs.services import python_environment, redis_program
 from policies.registry import backends
@@ -75,8 +75,7 @@ def check_database() -> str:
 def check_storage() -> str:
     root = Path(settings.MEDIA_ROOT)
     try:
-        if settings.STORAGE_IS_SHARED:
-            require_own_storage()
+        require_own_storage()
         root.mkdir(exist_ok=True)
         with tempfile.TemporaryFile(dir=root) as probe:
             probe.write(b"probe")

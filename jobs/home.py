@@ -9,24 +9,30 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
+from jobs import ownership, set_aside, tidying
 from jobs.benchmarks import sync_built_ins
 from jobs.errors import Refused
-from jobs.orphans import require_own_storage
 
 _LOCK_NUMBER = int.from_bytes(b"rollyard", "big")
 
 
-def prepare() -> None:
+def prepare(*, adopt: bool = False) -> list[str]:
+    """Refuses a storage that is another database's. Told to `adopt` it, returns the paths that it sets aside."""
     with FileLock(settings.ROLLYARD_HOME / "prepare.lock"), _alone_among_hosts():
         executor = MigrationExecutor(connection)
         if unknown := set(executor.loader.applied_migrations) - set(executor.loader.graph.nodes):
             newest = max(name for _, name in unknown)
             raise Refused(f"The database is from a newer Rollyard: it has the migration {newest}. Upgrade this host.")
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        if upgrading := executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False)
         sync_built_ins()
-        if settings.STORAGE_IS_SHARED:
-            require_own_storage()
+        moved = ownership.adopt() if adopt else []
+        ownership.require_own_storage()
+        ownership.skip_stored_run_ids()
+        set_aside.bring_back_known()
+        if upgrading:
+            tidying.unlink_weights()
+    return moved
 
 
 @contextmanager

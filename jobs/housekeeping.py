@@ -3,13 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from django.db import transaction
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from jobs import storage
+from jobs import artifacts, outputs, readers, storage
 from jobs.errors import Refused
-from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Group, Output, Record, Replay, Report, Run
+from jobs.kinds.registry import run_kinds
+from jobs.models import (
+    Artifact,
+    Benchmark,
+    Checkpoint,
+    Dataset,
+    DatasetMember,
+    Episode,
+    Group,
+    Output,
+    Record,
+    Replay,
+    Report,
+    Run,
+)
 from jobs.results import leaks
 
 
@@ -20,22 +35,40 @@ class Dependent:
     blocks: bool  # False: it stays, and the deletion goes ahead
 
 
+def _by_id(records: QuerySet[Any]) -> QuerySet[Any]:
+    """SQLite cannot parse queries that nest much deeper than those below."""
+    return records.model._default_manager.filter(pk__in=set(records.values_list("pk", flat=True)))
+
+
 class Deletion:
-    """Deleting a run also deletes what it made. Deleting a dataset also deletes the episodes collected for it."""
+    """Deleting a run also deletes what it made. Collected and imported episodes go with their last dataset."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         def chosen(model: type[Record]) -> list[int]:
             return [record.pk for record in records if isinstance(record, model)]
 
+        self._chosen = records
         self.runs = Run.objects.filter(pk__in=chosen(Run))
         self.reports = Report.objects.filter(pk__in=chosen(Report))
         self.benchmarks = Benchmark.objects.filter(pk__in=chosen(Benchmark))
-        self.datasets = Dataset.objects.filter(Q(pk__in=chosen(Dataset)) | Q(run__in=self.runs))
-        self.checkpoints = Checkpoint.objects.filter(Q(pk__in=chosen(Checkpoint)) | Q(run__in=self.runs))
+        self.datasets = _by_id(Dataset.objects.filter(Q(pk__in=chosen(Dataset)) | Q(run__in=self.runs)))
+        self.checkpoints = _by_id(Checkpoint.objects.filter(Q(pk__in=chosen(Checkpoint)) | Q(run__in=self.runs)))
         self._kept_datasets = Dataset.objects.exclude(pk__in=self.datasets)
-        collected = Episode.objects.filter(run__datasets__in=self.datasets).exclude(datasets__in=self._kept_datasets)
-        self.episodes = Episode.objects.filter(Q(run__in=self.runs) | Q(pk__in=collected))
+        self._held = Episode.objects.filter(
+            pk__in=DatasetMember.objects.filter(dataset__in=self.datasets).values("episode")
+        )
+        makers = [name for name, kind in run_kinds.load_all()[0].items() if kind.makes_dataset]
+        emptied = Run.objects.filter(
+            Q(datasets__in=self.datasets)
+            | Q(pk__in=self._held.values("run"), kind__in=makers, status=Run.Status.SUCCEEDED)
+        ).exclude(datasets__in=self._kept_datasets)
+        kept_members = DatasetMember.objects.filter(episode=OuterRef("pk")).exclude(dataset__in=self.datasets)
+        self.episodes = Episode.objects.filter(Q(run__in=self.runs) | Q(~Exists(kept_members), run__in=_by_id(emptied)))
         self.replays = Replay.objects.filter(Q(run__in=self.runs) | Q(episode__in=self.episodes))
+        stored = Q(run__in=self.runs)
+        for records in (self.episodes, self.checkpoints, self.replays):
+            stored |= Q(path__in=records.values("path"))
+        self._artifacts = Artifact.kept().filter(stored)
 
     @cached_property
     def records(self) -> list[Record]:
@@ -49,17 +82,24 @@ class Deletion:
         kept_checkpoints = Checkpoint.objects.exclude(pk__in=self.checkpoints)
         children = kept_checkpoints.filter(parent__in=self.checkpoints)
         learnt = Q(dataset__in=self.datasets) | Q(learnt_from__in=self.datasets)
+        reading, showing = self._readers(), readers.showing().exclude(pk__in=self.runs)
         kinds: list[tuple[QuerySet, str, bool]] = [
             (self.runs.filter(status__in=Run.ACTIVE), "is still active: cancel it first", True),
             (self.benchmarks.filter(built_in=True), "is built in: archive it to hide it", True),
-            (active.filter(needs__in=self._outputs()), "is active and needs this", True),
+            (active.filter(self._needed() | Q(pk__in=reading)), "is active and needs this", True),
+            (active.filter(datasets__in=self.datasets), "is still adding to this", True),
+            (
+                showing.filter(Q(pk__in=reading) | Q(checkpoint__in=self.checkpoints)),
+                "shows this: delete it first",
+                True,
+            ),
             (active.filter(checkpoints__in=self.checkpoints), "may still resume from this", True),
             (Report.objects.filter(pinned).exclude(pk__in=self.reports), "pins this", True),
             (self._kept_datasets.filter(episodes__run__in=self.runs), "holds episodes of this", True),
             (kept_checkpoints.filter(learnt), "was trained on this", True),
             (others.filter(benchmark__in=self.benchmarks), "was played on this", True),
             (
-                others.filter(checkpoint__in=self.checkpoints).exclude(status__in=Run.ACTIVE),
+                others.filter(checkpoint__in=self.checkpoints).exclude(status__in=Run.ACTIVE).exclude(pk__in=showing),
                 "used this checkpoint: its results stay, but cannot be repeated",
                 False,
             ),
@@ -75,20 +115,33 @@ class Deletion:
 
     @cached_property
     def bytes_freed(self) -> int:
-        stored = (self.episodes, self.checkpoints, self.replays)
-        in_records = sum(records.aggregate(total=Sum("bytes", default=0))["total"] for records in stored)
-        return in_records + sum(result.get("bytes", 0) for result in self.runs.values_list("result", flat=True))
+        return artifacts.total_bytes(self._artifacts)
+
+    @cached_property
+    def episodes_staying(self) -> int:
+        """Those of the deleted datasets that another dataset holds, or that are a run's results."""
+        return self._held.exclude(pk__in=self.episodes).count()
 
     @transaction.atomic
     def carry_out(self) -> None:
+        """Locks what is to go, so that nobody retries, tags or launches on it meanwhile, and then looks again."""
+        for records in (self.runs, self.datasets, self.checkpoints, self.benchmarks, self.reports, self.episodes):
+            list(records.select_for_update().order_by("pk").values_list("pk"))
+        outputs.lock(self._outputs())
+        Deletion(self._chosen)._delete()
+
+    def _delete(self) -> None:
         for dependent in self.dependents:
             if dependent.blocks:
                 raise Refused(f"Nothing was deleted: {dependent.record} {dependent.reason}.")
-        paths = [storage.run_folder(run.pk) for run in self.runs]
-        paths += [storage.plans_folder(checkpoint.pk) for checkpoint in self.checkpoints]
-        paths += [storage.features_folder(dataset.pk) for dataset in self.datasets]
-        for records in (self.episodes, self.checkpoints, self.replays):
-            paths += records.values_list("path", flat=True)
+        artifacts.discard(self._artifacts)
+        artifacts.discard_working_folders(
+            [
+                *map(storage.work_folder, self.runs.values_list("pk", flat=True)),
+                *map(storage.plans_folder, self.checkpoints.values_list("pk", flat=True)),
+                *map(storage.features_folder, self.datasets.values_list("pk", flat=True)),
+            ]
+        )
         for checkpoint in self.checkpoints:
             # Its name is free again, and a namesake's results must not join these on a leaderboard.
             checkpoint.used_by.update(policy=f"{checkpoint.name} (deleted #{checkpoint.pk})")
@@ -111,11 +164,17 @@ class Deletion:
                     model._default_manager.filter(pk__in=ids[start : start + 500]).delete()
         Group.objects.filter(runs=None).delete()
 
-        def delete_files() -> None:
-            for path in paths:
-                storage.delete_folder(path)
+    def _needed(self) -> Q:
+        """Of the runs that were launched on any of this."""
+        return (
+            Q(needs__in=self._outputs())
+            | Q(checkpoint__in=self.checkpoints)
+            | Q(params__validate_on__in=list(self.benchmarks.values_list("name", flat=True)))
+        )
 
-        transaction.on_commit(delete_files)
+    def _readers(self) -> list[int]:
+        found = [run.pk for run, read in readers.of_episodes() if read.filter(pk__in=self.episodes).exists()]
+        return found + [run.pk for run, read in readers.of_files() if read.filter(pk__in=self._artifacts).exists()]
 
     def _outputs(self) -> QuerySet[Output]:
         return Output.objects.filter(

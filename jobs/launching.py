@@ -8,8 +8,8 @@ from django.db import transaction
 from pydantic import Field
 
 from episodes.registry import UnknownName
-from jobs import abilities, backlog, dispatch, outputs, reach
-from jobs.errors import BadParameters, within
+from jobs import abilities, backlog, dispatch, lifecycle, outputs, reach
+from jobs.errors import BadParameters, Refused, within
 from jobs.kinds.registry import kind_of
 from jobs.models import Group, Output, Run, WorkItem
 from jobs.params import NOT_A_FLAG, Params, field, validate
@@ -51,6 +51,8 @@ def launch(
     placement, values = validate(Placement, placed), {name: values[name] for name in values if name not in placed}
     reach.check(owner, run_kind.params, values)
     plan = run_kind.plan(validate(run_kind.params, values))
+    if gone := {*plan.needs} - {*outputs.lock(plan.needs)}:
+        raise BadParameters({output.kind: f"The {output} has just been deleted." for output in gone})
     if plan.followers and group is None:
         group = Group.objects.create(name=plan.title[:200])
     run = Run.objects.create(
@@ -84,6 +86,13 @@ def launch(
     else:
         transaction.on_commit(lambda: dispatch.send(run.pk))
     return run
+
+
+def clone(run: Run, owner: User | None) -> Run:
+    """The same run again, and so not on a namesake of what it was launched on."""
+    if lost := lifecycle.lost_input(run):
+        raise Refused(lost)
+    return launch(run.kind, lifecycle.cloned_params(run), owner=owner)
 
 
 def _item(run: Run, key: str, payload: dict[str, Any], stage: int) -> WorkItem:

@@ -6,10 +6,10 @@ from django.db import transaction
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from jobs import backlog, dispatch, storage
+from jobs import backlog, dispatch, outputs
 from jobs.errors import Refused
-from jobs.kinds.registry import kind_of
-from jobs.models import Episode, Run, WorkItem
+from jobs.kinds.registry import kind_of, run_kinds
+from jobs.models import Episode, Output, Run, WorkItem
 from jobs.params import validate
 
 
@@ -44,12 +44,13 @@ def retry_obstacle(run: Run) -> str | None:
     """Why the run cannot be retried now, or None if it can."""
     if run.active:
         return f"Run {run.pk} is still {run.status}."
-    if run.status == Run.Status.SUCCEEDED and (run.kind != "evaluate" or not run.result.get("errors")):
+    kind = run_kinds.load_all()[0].get(run.kind)
+    if run.status == Run.Status.SUCCEEDED and not (kind and kind.retries_errors and run.result.get("errors")):
         return f"Run {run.pk} succeeded, so there is nothing to retry. Clone it to run it again."
     if run.report_entries.exists():
         return f"A report pins run {run.pk}, so its episodes must stay as they are. Clone it instead."
-    for name in run.deleted_inputs():
-        return f"Run {run.pk} was launched on the {name}, which has been deleted."
+    if lost := lost_input(run):
+        return lost
     for output in run.needs.filter(ready=False).exclude(run__status__in=Run.ACTIVE):
         return f"Run {run.pk} needs the {output}, which was never finished. Retry run {output.run_id} first."
     if (
@@ -58,22 +59,34 @@ def retry_obstacle(run: Run) -> str | None:
     ):
         return f"Run {run.pk} did all its work, and would end the same way. Clone it and change its settings."
     if run.params.get("name") and not run.outputs.filter(name=run.params["name"]).exists():
-        return f"Another run has taken the name '{run.params['name']}'. Clone this run with a new name."
+        return f"'{run.params['name']}' has been deleted, or another run has taken its name. Clone this run instead."
+    return None
+
+
+def lost_input(run: Run) -> str | None:
+    """Says so, if something that the run was launched on is gone."""
+    for name in run.deleted_inputs():
+        kind, _, bare_name = name.partition(" ")
+        if Output.objects.filter(kind=kind, name=bare_name).exists():
+            return (
+                f"Run {run.pk} was launched on the {name}, which has been deleted or was never finished. "
+                f"The {kind} that has this name now is another one. To use that, launch a new run."
+            )
+        return f"Run {run.pk} was launched on the {name}, which has been deleted."
     return None
 
 
 @transaction.atomic
 def retry(run: Run) -> None:
-    """Takes the run up where it stopped. Episodes that ended in an error are played again."""
+    """Takes the run up where it stopped. An episode that ended in an error stays until it has been replaced."""
     run = Run.objects.select_for_update().get(pk=run.pk)
+    outputs.lock([*run.needs.all(), *run.outputs.all()])
     if obstacle := retry_obstacle(run):
         raise Refused(obstacle)
     errors = run.episodes.filter(outcome="error")
     if run.items.filter(stage__gt=0).exists():
         errors = _reopen_stage(run, errors)
-    paths = list(errors.values_list("path", flat=True))
     run.items.filter(episode__in=errors).update(status=WorkItem.Status.PENDING)
-    errors.delete()
     pending = run.items.exclude(status=WorkItem.Status.DONE).update(attempts=0)
     Run.objects.filter(pk=run.pk).update(
         status=Run.Status.QUEUED,
@@ -81,6 +94,7 @@ def retry(run: Run) -> None:
         result={},
         stopped_by=None,
         progress=(run.items.count() - pending) / (run.items.count() + backlog.unwritten(run)),
+        earlier_seconds=run.seconds_taken or 0,
         started_at=None,
         finished_at=None,
         dispatch_after=timezone.now(),
@@ -88,13 +102,7 @@ def retry(run: Run) -> None:
     for waiting in run.stopped.all():
         if retry_obstacle(waiting) is None:
             retry(waiting)
-
-    def tidy_and_send() -> None:
-        for path in paths:
-            storage.delete_folder(path)
-        dispatch.send(run.pk)
-
-    transaction.on_commit(tidy_and_send, robust=True)
+    transaction.on_commit(lambda: dispatch.send(run.pk), robust=True)
 
 
 def _reopen_stage(run: Run, errors: QuerySet[Episode]) -> QuerySet[Episode]:

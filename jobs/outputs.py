@@ -1,6 +1,7 @@
 """Names of datasets and checkpoints: finding, reserving and delivering them."""
 
 import re
+from collections.abc import Iterable
 from itertools import count
 
 from django.db import transaction
@@ -42,16 +43,22 @@ def require_free_steps(name: str) -> None:
 
 @transaction.atomic
 def reserve(kind: str, name: str, run: Run | None) -> Output:
-    """A name that a stopped run never delivered is free again."""
+    """A name that a stopped run never delivered is free again. Runs that waited for it do not get the namesake."""
     # The lock makes the second of two launches wait, and then see the first.
     output, created = Output.objects.select_for_update().get_or_create(kind=kind, name=name, defaults={"run": run})
     if not created:
         if available(kind).filter(name=name).exists():
             raise BadParameters({"name": f"There is already a {kind} named '{name}'. Choose another name."})
-        output.run = run
-        output.save()
+        output.delete()
+        return reserve(kind, name, run)
     return output
 
 
+def lock(wanted: Iterable[Output]) -> list[Output]:
+    """Until the transaction ends, nobody else can delete these or take their names. Returns those that still exist."""
+    return list(Output.objects.select_for_update().filter(pk__in=[each.pk for each in wanted]).order_by("pk"))
+
+
 def deliver(kind: str, name: str, run: Run | None) -> Output:
+    Output.objects.filter(kind=kind, name=name, ready=False).exclude(run=run).delete()  # a stopped run's
     return Output.objects.update_or_create(kind=kind, name=name, defaults={"ready": True, "run": run})[0]

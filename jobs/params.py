@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from episodes.recording import MAX_STEPS
 from jobs.errors import BadParameters
 
 EXPERT, ZERO = "expert", "zero"
@@ -115,7 +116,7 @@ NewName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_on
 PolicyName = Annotated[Line, AfterValidator(_policy_or_address)]
 Seed = Annotated[int, Field(ge=0, lt=2**31), NOT_A_FLAG]
 EpisodeCount = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
-StepLimit = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
+StepLimit = Annotated[int, Field(ge=1, le=MAX_STEPS), NOT_A_FLAG]
 ChunkSteps = Annotated[int, Field(ge=1, le=1_000), NOT_A_FLAG]
 BatchSize = Annotated[int, Field(ge=1, le=8192), NOT_A_FLAG]
 LearningRate = Annotated[float, Field(gt=0, le=1), NOT_A_FLAG]

@@ -14,7 +14,7 @@ from celery import signals
 from django.db import connection
 from django.utils import timezone
 
-from jobs import abilities, claims, database, dispatch, hardware, orphans, scheduling, storage, webhook
+from jobs import abilities, claims, database, dispatch, hardware, scheduling, storage, tidying, webhook
 from jobs.celery import QUEUE, app, declare
 from jobs.hardware import Gpu
 from jobs.models import Run, Worker
@@ -137,7 +137,7 @@ def supervise_run(run_id: int) -> None:
 
 
 def _tidy() -> None:
-    orphans.collect()
+    tidying.tidy()
     Worker.objects.filter(seen_at__lt=timezone.now() - Worker.FORGOTTEN_AFTER).delete()
     if not Worker.objects.get(name=_worker.name).run_ids:  # a training reads its copies for days
         storage.trim_copies()

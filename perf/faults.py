@@ -145,7 +145,7 @@ def campaign(site: Lab, plan: Sequence[str], seed: int, episodes: int) -> Findin
                     site.start(each)
             time.sleep(0.2)
         until(site.database_answers)
-        findings.orphans += len(site.rollyard("web", "tidy").split())
+        findings.orphans += len(site.rollyard("web", "tidy").splitlines())
         findings.episodes += len(found := recorded(site, run))
         if found != expected:
             findings.problems.append(
@@ -172,7 +172,7 @@ def main() -> None:
         prepare(site)
         findings = campaign(site, shuffled(args.faults, args.seed), args.seed, episodes=80)
     print(f"{findings.injected.total()} faults in {time.monotonic() - began:.0f} s: {dict(findings.injected)}")
-    print(f"{findings.runs} runs, {findings.episodes} episodes, {findings.orphans} orphaned folders collected")
+    print(f"{findings.runs} runs, {findings.episodes} episodes, {findings.orphans} leftover folders tidied")
     print(
         f"{len(findings.failures)} times a run failed and was retried:",
         *findings.failures,

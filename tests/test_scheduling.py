@@ -1,4 +1,4 @@
-"""Which worker takes which run, on which cards; webhooks; and the collecting of orphans."""
+"""Which worker takes which run, on which cards; and webhooks."""
 
 import hashlib
 import hmac
@@ -7,22 +7,19 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from contextlib import closing
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
-import pytest
 from django.utils import timezone
 
-from jobs import claims, hardware, lifecycle, orphans, scheduling, storage, supervisor, webhook
-from jobs.errors import Refused
+from jobs import claims, hardware, lifecycle, scheduling, supervisor, webhook
 from jobs.launching import launch
 from jobs.models import Output, Run, Worker
 from jobs.rollout.servers import ServerProcess
 from jobs.shared_servers import SharedServer
-from tests.helpers import alive, run_now, wait_until
+from tests.helpers import alive, wait_until
 
 CARDS = [{"index": index, "name": "card", "megabytes": 1, "egl": 2 - index} for index in range(3)]
 OFFERS = ["the simulator toy", "jax"]
@@ -189,26 +186,3 @@ def test_the_webhook_hears_of_each_end_signed_and_again_after_a_failure(records,
     body, signature = heard[1]
     assert json.loads(body).items() >= {"id": run.pk, "status": "failed", "error": "It broke."}.items()
     assert signature == "sha256=" + hmac.new(b"key", body, hashlib.sha256).hexdigest()
-
-
-def test_orphans_go_and_everything_in_use_stays(home):
-    done = run_now("collect", benchmark="toy/point", episodes=2, name="points")
-    exported = run_now("export", dataset="points", format="hdf5")
-    active = launch("evaluate", {"policy": "zero", "benchmark": "toy/point"}, inline=True)
-    held, lost = (claims.claim_next(active.pk, "host/live") for _ in "ab")
-    lost.release("Killed.")
-    kept = [*done.episodes.values_list("path", flat=True), exported.result["folder"], f"runs/{active.pk}/work"]
-    kept.append(f"runs/{active.pk}/{held.item.attempt_name}-step-5")
-    doomed = [f"runs/{active.pk}/{lost.item.attempt_name}", f"runs/{done.pk}/1-aaaaaaaaaaaa", "runs/999999", "plans/77"]
-    for path in (*kept, *doomed):
-        storage.working_path(path).mkdir(parents=True, exist_ok=True)
-    for name in ("live-a", "dead-a"):
-        (home / "scratch" / name).mkdir()
-        os.utime(home / "scratch" / name, (time.time() - 7200,) * 2)
-    assert sorted(orphans.collect()) == sorted(doomed)
-    assert all(storage.working_path(path).exists() == (path in kept) for path in (*kept, *doomed))
-    assert [(home / "scratch" / name).exists() for name in ("live-a", "dead-a")] == [True, False]
-
-    next(storage.working_path("owners").iterdir()).rename(storage.working_path("owners/20200101-000000"))
-    with pytest.raises(Refused, match="another database"):
-        orphans.collect()

@@ -17,7 +17,7 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   worker          start a worker
   drain           let a worker finish, and take no more
   allow           let members use a path, host or model
-  tidy            delete stored files that no record refers to
+  tidy            set aside stored files that no record refers to
   launch          start a run
   link            print a sign-in link
   token           print an API token
@@ -29,8 +29,9 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
 
 Django's own commands work too, such as changepassword and shell."""
 
-# These look at or change the schema themselves, or must be able to report that the database is out of reach.
-_WITHOUT_PREPARATION = {"doctor", "help", "makemigrations", "migrate", "showmigrations", "sqlmigrate"}
+# These look at or change the schema themselves, must be able to report that the database is out of reach,
+# or prepare the home in their own way.
+_WITHOUT_PREPARATION = {"doctor", "help", "makemigrations", "migrate", "showmigrations", "sqlmigrate", "tidy"}
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from episodes.formats.key_choice import Choice
 from episodes.formats.read_rollyard import copy_recording, read_recording
 from episodes.formats.sources import Orientation, Source, SourceEpisode, SourceError, Warnings
 from episodes.recorder import Recorder
-from episodes.recording import EpisodeInfo
+from episodes.recording import MAX_STEPS, EpisodeInfo
 from episodes.specs import CameraSpec, Specs
 
 Imported = Iterator[tuple[Path, EpisodeInfo]]
@@ -40,6 +40,7 @@ def copy_recordings(folders: Sequence[Path], target: Path, warnings: Warnings) -
         elif original.info.specs != (specs := specs or original.info.specs):
             warnings.about(folder.name, "Left out, for other cameras, state, actions or rate than the first episode's")
         else:
+            _require_length(folder.name, original.info.steps)
             yield target / f"{number:06}", copy_recording(original, target / f"{number:06}")
 
 
@@ -91,6 +92,7 @@ class Converter:
         steps = min(map(len, (*actions, *states)))
         if not steps:
             raise _LeftOut("having no steps")
+        _require_length(episode.label, steps)
         if any(len(part) > steps for part in actions) or any(len(part) > steps + 1 for part in states):
             self._warnings.about(episode.label, "Cut to the shortest of its keys, which differ in length")
         rows = steps + 1 if states and all(len(part) > steps for part in states) else steps
@@ -136,6 +138,11 @@ class Converter:
             lossy_frames=episode.lossy,
             source={"format": self._source.title, "episode": episode.label, **asdict(self._choice)},
         )
+
+
+def _require_length(label: str, steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise SourceError(f"{label} has {steps:,} steps, and an episode may have at most {MAX_STEPS:,}. Split it.")
 
 
 def _per_step(episode: SourceEpisode, key: str, rows: int) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from episodes.formats.lerobot_files import HUB
 from episodes.formats.sources import SourceError, Warnings
 from episodes.formats.unpack import is_zip, unpack
 from episodes.recording import EpisodeInfo
-from jobs import uploads
+from jobs import storage, uploads
 from jobs.claims import Claim
 from jobs.datasets import create_dataset
 from jobs.episode_records import episode_record
@@ -21,6 +21,7 @@ from jobs.errors import RunFailed
 from jobs.executors.base import Executor
 from jobs.executors.progress import Progress
 from jobs.kinds.importing import ImportParams
+from jobs.kinds.rollouts import MAX_EPISODES_PER_RUN
 from jobs.models import Episode, Run
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class ImportExecutor(Executor):
             raise RunFailed(str(error)) from error
         if not episodes:
             raise RunFailed(" ".join(["No episode could be imported.", *warnings.sentences()]))
-        with claim.storing(work / "recordings") as (path, _), claim.committing():
+        with claim.storing(work / "recordings", in_parts=True) as (path, _), claim.committing():
             for episode in episodes:
                 episode.path = f"{path}/{episode.path}"
             dataset = create_dataset(str(params.name), Episode.objects.bulk_create(episodes, 500), run=self.run)
@@ -56,9 +57,10 @@ class ImportExecutor(Executor):
         uploads.discard(params.path)
 
     def _record(self, folder: Path, info: EpisodeInfo, index: int) -> Episode:
-        size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+        if index >= MAX_EPISODES_PER_RUN:
+            raise SourceError(f"The source has more than {MAX_EPISODES_PER_RUN:,} episodes. Import it in parts.")
         place = info.key.index if info.key else index
-        episode = episode_record(info, run=self.run, path=folder.name, bytes=size, index=place)
+        episode = episode_record(info, run=self.run, path=folder.name, bytes=storage.bytes_in(folder), index=place)
         try:  # a download's episode.json may have been edited
             episode.clean_fields(exclude=["run", *(name for name, value in vars(episode).items() if not value), "item"])
         except ValidationError as error:

@@ -46,6 +46,8 @@ class LatentsExecutor(Executor):
         played = list(
             Episode.objects.filter(run__in=self.run.params["runs"], steps__gt=0).select_related("run").order_by("pk")
         )
+        if gone := set(self.run.params["runs"]) - {episode.run_id for episode in played}:
+            raise RunFailed(f"The episodes of run {min(gone)} have been deleted.")
         played = self._thinned(claim, played, MAX_PLAYED_STEPS, "runs'")
         dataset = checkpoint.dataset if checkpoint and not checkpoint.is_controller else None
         training = list(dataset.ordered_episodes().select_related("run")) if dataset else []

@@ -1,7 +1,6 @@
 """Registers another tool's checkpoints: those of a finished experiment, and those of a training under way."""
 
 import logging
-import shutil
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -39,7 +38,7 @@ class Registrar:
         folder = self._scratch / f"{claim.token}-{step}"
         try:
             folders.take_weights(self._rules, source, folder / WEIGHTS)
-        except (OSError, shutil.Error) as error:
+        except OSError as error:
             raise RunFailed(f"Cannot take the checkpoint in {source}: {error}") from error
         found = {"step": step, "metrics": dict(metrics), "statistics": self._statistics(claim, folder / WEIGHTS)}
         info = self._draft.model_copy(update=found)

@@ -7,14 +7,11 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from django.db import transaction
-
 from episodes.specs import Specs
-from jobs import gangs, storage
+from jobs import artifacts, gangs, storage
 from jobs.claims import Claim
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
@@ -54,7 +51,7 @@ class RecipeTrainExecutor(Executor):
         self._recipe = recipe = config.find(run.params["recipe"], "train")
         assert recipe.train is not None and recipe.checkpoints is not None
         self._training, self._rules = recipe.train, recipe.checkpoints
-        self._work_path = f"{storage.run_folder(run.pk)}/work"
+        self._work_path = storage.work_folder(run.pk)
         self._work = storage.working_path(self._work_path)
         self._export = export_params(recipe.train.dataset, run.params) if recipe.train.dataset else None
         self._dataset = Dataset.objects.get(name=run.params["dataset"]) if self._export else None
@@ -103,7 +100,7 @@ class RecipeTrainExecutor(Executor):
         if not self.run.checkpoints.filter(name=self.run.params["name"]).exists():
             self._register(claim, self.run.params["name"], max(found), found[max(found)])
         with claim.committing():
-            transaction.on_commit(partial(storage.delete_folder, self._work_path), robust=True)
+            artifacts.discard_working_folders([self._work_path])
 
     def _prepare(self, claim: Claim) -> None:
         if problem := commands.host_problem(self._recipe):

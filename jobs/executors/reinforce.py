@@ -5,15 +5,13 @@ import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from django.db import transaction
 
 from episodes.keys import EpisodeKey
 from episodes.recording import Recording
-from jobs import controllers, storage
+from jobs import artifacts, controllers, readers, storage
 from jobs.claims import Claim
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
@@ -106,8 +104,7 @@ class ReinforceExecutor(Executor):
             spent = _discard(list(groups.values()), params.keep_groups)
             if iteration > 1 and iteration - 1 not in names:
                 spent.append(self._state_path(iteration - 1))
-            for path in spent:
-                transaction.on_commit(partial(storage.delete_folder, path), robust=True)
+            artifacts.discard_paths(spent)
         self._updates = iteration
         logger.info(
             "Iteration %s: %.0f%% of %s episodes succeeded; %s of %s groups were useful",
@@ -153,11 +150,13 @@ def _warn(claim: Claim, metrics: dict[str, float]) -> None:
 def _discard(groups: list[list[Episode]], keep: int) -> list[str]:
     """Deletes the records of all but `keep` groups, mixed ones first, and returns their paths.
 
-    Errors stay, and so does what somebody has tagged, annotated, replayed or put in a dataset.
+    Errors stay, and so does what somebody has tagged, annotated, replayed, mapped or put in a dataset.
     """
     groups = sorted(groups, key=lambda group: len({(each.outcome, each.score) for each in group}) == 1)
     spare = Episode.objects.filter(pk__in=[each.pk for group in groups[keep:] for each in group])
     spare = spare.filter(memberships=None, tags=None, replay=None, notes="").exclude(outcome="error")
+    for _, read in readers.of_episodes():
+        spare = spare.exclude(pk__in=read)
     paths = list(spare.values_list("path", flat=True))
     spare.delete()
     return paths

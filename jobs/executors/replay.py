@@ -5,7 +5,7 @@ from pathlib import Path
 
 from episodes.recording import Recording, video_file
 from episodes.video import VideoWriter
-from jobs import storage
+from jobs import artifacts, storage
 from jobs.claims import Claim
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor
@@ -25,11 +25,13 @@ class ReplayExecutor(Executor):
     _benchmark: Benchmark | None = None
 
     def execute(self, claim: Claim) -> None:
-        wanted = Episode.objects.filter(pk=claim.item.payload["episode"], replay=None)
+        if not (wanted := Episode.objects.filter(pk=claim.item.payload["episode"])).exists():
+            raise RunFailed(f"Episode {claim.item.payload['episode']} has been deleted.")
+        wanted = wanted.filter(replay=None)
         episode = wanted.select_related("run__benchmark").first()
         if episode is None or episode.run.benchmark is None:
             with claim.committing():
-                logger.info("%s has been deleted or has its replay by now", claim.item.key)
+                logger.info("%s has its replay by now", claim.item.key)
             return
         folder = self.scratch / claim.token
         try:
@@ -42,6 +44,8 @@ class ReplayExecutor(Executor):
         with claim.storing(folder) as (path, size), claim.committing() as run:
             if wanted.exists():
                 Replay.objects.create(episode=episode, run=run, path=path, bytes=size, cameras=cameras)
+            else:  # another run was quicker
+                artifacts.discard_paths([path])
         logger.info("Replayed %s: all %s states match the recording", episode, episode.steps + 1)
 
     def close(self) -> None:

@@ -7,9 +7,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from django.db import transaction
-
-from jobs import gangs, storage
+from jobs import artifacts, gangs, storage
 from jobs.claims import Claim
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.trained import add_checkpoint, record_metrics, source_of
@@ -115,7 +113,7 @@ class _Records:
         info = read_info(folder)
         name = self._names.get(info.step)
         with self._claim.storing(folder, f"-step-{info.step}") as (path, size), self._claim.writing() as run:
-            transaction.on_commit(partial(storage.delete_folder, _resume_point(run)[1]), robust=True)
+            artifacts.discard_paths([_resume_point(run)[1]])
             gangs.note(self._claim, resume_point=(0, "") if name else (info.step, path))
             # Only crashes with no progress between them count towards giving up.
             run.items.filter(status=WorkItem.Status.CLAIMED).update(attempts=1)

@@ -109,4 +109,5 @@ KIND = RunKind(
     plan=plan,
     executor="jobs.executors.importing:ImportExecutor",
     finish=finish,
+    makes_dataset=True,
 )

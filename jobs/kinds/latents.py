@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from django.db.models import Q, QuerySet
+
 from jobs.errors import BadParameters
 from jobs.kinds.registry import Plan, RunKind
-from jobs.models import Run
+from jobs.models import DatasetMember, Episode, Output, Run
 from jobs.params import IdList, Params, field
 
 
@@ -38,7 +40,15 @@ def plan(params: LatentsParams) -> Plan:
         if len({run.policy for run in runs}) > 1:
             raise BadParameters({"runs": "Different servers' latents share no space. Add a run of a checkpoint."})
     title = f"Map the latents of run{'s' * (len(runs) > 1)} {', '.join(map(str, params.runs))}"
-    return Plan(title=title, params=params, items={"map": {}}, fields={"checkpoint": checkpoint})
+    encodes = checkpoint is not None and not checkpoint.is_controller  # a controller's latents are all recorded
+    needs = list(Output.objects.filter(kind=Output.CHECKPOINT, name=checkpoint.name)) if checkpoint and encodes else []
+    return Plan(title=title, params=params, items={"map": {}}, needs=needs, fields={"checkpoint": checkpoint})
+
+
+def episodes_of(run: Run) -> QuerySet[Episode]:
+    """Those of its runs, and the training data beside them."""
+    training = DatasetMember.objects.filter(dataset__checkpoints__used_by=run).values("episode")
+    return Episode.objects.filter(Q(run__in=run.params["runs"]) | Q(pk__in=training))
 
 
 def finish(run: Run) -> dict[str, Any]:
@@ -54,4 +64,6 @@ KIND = RunKind(
     executor="jobs.executors.latents:LatentsExecutor",
     finish=finish,
     in_menu=False,
+    reads=episodes_of,
+    shows_inputs=True,
 )

@@ -8,7 +8,7 @@ from episodes.specs import Specs
 from jobs import outputs
 from jobs.errors import BadParameters
 from jobs.kinds import train
-from jobs.kinds.exporting import ExportParams, exported_specs
+from jobs.kinds.exporting import NO_CAMERAS, ExportParams, exported_specs
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Dataset, Output
 from jobs.params import Line, NewName, Params, field, validate
@@ -52,10 +52,11 @@ def mapping_for(recipe: Recipe, params: Mapping[str, Any], specs: Specs | None) 
 
 def plan(recipe: Recipe, params: Params) -> Plan:
     values = params.model_dump()
-    needs, specs = [], None
+    needs, specs, needs_frames = [], None, False
     if recipe.train and recipe.train.dataset:
         needs.append(outputs.find(Output.DATASET, values["dataset"], field="dataset"))
         export = export_params(recipe.train.dataset, values)
+        needs_frames = export.cameras != NO_CAMERAS
         if dataset := Dataset.objects.filter(name=values["dataset"]).first():
             specs, _ = exported_specs(export, Specs.model_validate(dataset.specs))
     mapping_for(recipe, values, specs)
@@ -68,7 +69,7 @@ def plan(recipe: Recipe, params: Params) -> Plan:
         items=train.rank_items(hosts),
         needs=needs,
         makes=[(Output.CHECKPOINT, name)],
-        fields={"hosts": hosts},
+        fields={"hosts": hosts, "needs_frames": needs_frames},
         followers=[("evaluate", validation)] if validation else [],
     )
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.db.models import QuerySet
+
 from episodes.registry import Registry
 from jobs.backlog import EpisodeGrid
-from jobs.models import Output, Run
+from jobs.models import Episode, Output, Run
 from jobs.params import Params
 
 
@@ -34,6 +36,11 @@ class RunKind:
     executor: str  # module:Class, a jobs.executors.base.Executor
     finish: Callable[[Run], dict[str, Any]]  # runs in the last commit and returns the result; may raise RunFailed
     in_menu: bool = True  # False for kinds that pages launch by themselves
+    retries_errors: bool = False  # a run that succeeded can be retried, to replace the episodes that ended in an error
+    makes_dataset: bool = False  # its episodes exist for that dataset, and go when no dataset holds them
+    reads: Callable[[Run], QuerySet[Episode]] | None = None  # other runs' episodes, which must stay while it is active
+    replays: bool = False  # it renders what it reads again, in its simulator
+    shows_inputs: bool = False  # its result shows what it read, so that must stay while the run exists
     # parameter → module:function(its value) → the RunKind that takes over when that parameter is given
     variants: Mapping[str, str] = field(default_factory=dict)
 

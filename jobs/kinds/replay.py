@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from django.db.models import QuerySet
+
 from jobs.errors import BadParameters
 from jobs.kinds.registry import Plan, RunKind
 from jobs.models import Episode, Run, WorkItem
@@ -43,6 +45,10 @@ def plan(params: ReplayParams) -> Plan:
     )
 
 
+def episodes_of(run: Run) -> QuerySet[Episode]:
+    return Episode.objects.filter(pk__in=run.params["episodes"], replay=None)
+
+
 def finish(run: Run) -> dict[str, Any]:
     return {"replays": run.replays.count()}
 
@@ -55,4 +61,6 @@ KIND = RunKind(
     executor="jobs.executors.replay:ReplayExecutor",
     finish=finish,
     in_menu=False,
+    reads=episodes_of,
+    replays=True,
 )

@@ -1,5 +1,6 @@
 """The records."""
 
+from jobs.models.artifacts import Artifact
 from jobs.models.benchmarks import Benchmark
 from jobs.models.checkpoints import Checkpoint
 from jobs.models.datasets import Dataset, DatasetMember
@@ -12,6 +13,7 @@ from jobs.models.site import Allowance, Worker
 
 __all__ = [
     "Allowance",
+    "Artifact",
     "Benchmark",
     "Checkpoint",
     "Dataset",

@@ -48,6 +48,7 @@ class Run(Record):
     dispatch_after = models.DateTimeField(default=timezone.now)  # no worker takes it before then
     priority = models.SmallIntegerField(default=0)
     gpus = models.PositiveIntegerField(default=0)  # that each process must have; 0 takes one if there is one
+    needs_frames = models.BooleanField(default=False)  # at every step of its datasets, which may take replays
     requires = models.JSONField(default=list)  # of a worker: see jobs.abilities
     announce_at = models.DateTimeField(null=True, db_index=True)  # when its end is next due at the webhook
 
@@ -59,6 +60,7 @@ class Run(Record):
     paced_since = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+    earlier_seconds = models.FloatField(default=0)  # that it took before its latest Retry
 
     benchmark = models.ForeignKey(Benchmark, models.PROTECT, null=True, related_name="runs")
     dataset = models.ForeignKey("Dataset", models.SET_NULL, null=True, related_name="used_by")
@@ -108,8 +110,8 @@ class Run(Record):
     @property
     def seconds_taken(self) -> float | None:
         if self.started_at is None:
-            return None
-        return ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
+            return self.earlier_seconds or None
+        return self.earlier_seconds + ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
 
     @property
     def seconds_remaining(self) -> float | None:
@@ -128,7 +130,7 @@ class Run(Record):
 
 
 class Output(models.Model):
-    """The name of a dataset or checkpoint. It is reserved at launch, so that other runs can wait for it."""
+    """One dataset or checkpoint, from the launch that reserves its name. A namesake is another row."""
 
     DATASET, CHECKPOINT = "dataset", "checkpoint"
 

@@ -1,9 +1,10 @@
 """Finds the finished checkpoints in another tool's experiment folder, and takes their weights."""
 
 import os
-import shutil
+from collections.abc import Collection
 from pathlib import Path
 
+from jobs import storage
 from jobs.recipes.schema import Checkpoints
 
 
@@ -25,18 +26,21 @@ def registrable(rules: Checkpoints, folder: Path) -> dict[int, Path]:
 
 
 def take_weights(rules: Checkpoints, source: Path, target: Path) -> None:
-    """Hard links cost no time or space, and outlive a trainer's tidying. Across file systems it copies."""
+    """A copy, since a link would change beneath its results whenever the source is written in place."""
+    before = _versions(source, rules.leave_out)
+    storage.copy_files(source, target, rules.leave_out)
+    if _versions(source, rules.leave_out) != before:
+        raise OSError("its files changed while they were copied. Wait until the trainer has saved it, then retry")
 
-    def link_or_copy(file: str, copy: str) -> None:
-        try:
-            os.link(os.path.realpath(file), copy)
-        except OSError:
-            shutil.copyfile(file, copy)
 
-    def left_out(folder: str, names: list[str]) -> tuple[str, ...]:
-        return rules.leave_out if Path(folder) == source else ()
-
-    shutil.copytree(source, target, ignore=left_out, copy_function=link_or_copy)
+def _versions(folder: Path, leaving_out: Collection[str] = ()) -> dict[Path, tuple[int, int]]:
+    """File → (bytes, when it was last written)."""
+    found = {}
+    for entry in folder.iterdir():
+        if entry.name not in leaving_out:
+            status = entry.stat()
+            found |= _versions(entry) if entry.is_dir() else {entry: (status.st_size, status.st_mtime_ns)}
+    return found
 
 
 def _step(rules: Checkpoints, folder: Path) -> int | None:

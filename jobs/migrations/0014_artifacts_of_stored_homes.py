@@ -1,0 +1,61 @@
+"""Gives every folder that a stored home refers to its Artifact, and unbinds runs from namesakes of their inputs."""
+
+import json
+import re
+from itertools import islice
+from pathlib import Path
+
+from django.conf import settings
+from django.db import migrations
+from django.db.models import F, TextField
+from django.db.models.functions import Cast
+
+
+def _attempt_folders(run_id, value):
+    """Whatever key a kind has kept them under."""
+    return set(re.findall(rf'runs/{run_id}/[0-9]+-[0-9a-f]{{12}}[^/"]*', json.dumps(value, ensure_ascii=False)))
+
+
+def _bytes_here(path):
+    """0 where the storage is a bucket: a migration must not depend on reaching it."""
+    return sum(file.stat().st_size for file in Path(settings.MEDIA_ROOT, path).rglob("*") if file.is_file())
+
+
+def _stored(apps):
+    """(run, path, bytes). Of two with one path, the first counts."""
+    for name in ("Episode", "Checkpoint", "Replay"):
+        yield from apps.get_model("jobs", name).objects.exclude(path="").values_list("run_id", "path", "bytes").iterator()
+    for run_id, result in apps.get_model("jobs", "Run").objects.values_list("pk", "result").iterator():
+        for path in (paths := _attempt_folders(run_id, result)):
+            stated = result.get("bytes") if len(paths) == 1 else None
+            yield run_id, path, stated if isinstance(stated, int) else _bytes_here(path)
+    items = apps.get_model("jobs", "WorkItem").objects.annotate(text=Cast("payload", TextField()))
+    for run_id, payload in items.filter(text__contains="runs/").values_list("run_id", "payload").iterator():
+        for path in _attempt_folders(run_id, payload):
+            yield run_id, path, _bytes_here(path)
+
+
+def record_artifacts(apps, schema_editor):
+    Artifact = apps.get_model("jobs", "Artifact")
+    rows = (Artifact(run_id=run_id, path=path, bytes=size) for run_id, path, size in _stored(apps))
+    while batch := list(islice(rows, 5000)):
+        Artifact.objects.bulk_create(batch, ignore_conflicts=True)
+
+
+def unbind_from_namesakes(apps, schema_editor):
+    """A name's row was handed to whoever took the name next. What was made after a run's launch is not its input."""
+    stopped = apps.get_model("jobs", "Run").needs.through.objects.filter(run__status__in=["failed", "cancelled"])
+    stopped.filter(output__run__gt=F("run")).delete()
+    for need in stopped.filter(output__run=None).select_related("run", "output"):
+        records = apps.get_model("jobs", need.output.kind).objects
+        if records.filter(name=need.output.name, created_at__gt=need.run.created_at).exists():
+            need.delete()
+
+
+class Migration(migrations.Migration):
+    dependencies = [("jobs", "0013_artifacts")]
+
+    operations = [
+        migrations.RunPython(record_artifacts, migrations.RunPython.noop),
+        migrations.RunPython(unbind_from_namesakes, migrations.RunPython.noop),
+    ]

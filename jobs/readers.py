@@ -1,0 +1,36 @@
+"""The runs that read what other runs have stored, beyond the datasets and checkpoints that they name."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+
+from jobs import storage
+from jobs.kinds.registry import run_kinds
+from jobs.models import Artifact, Episode, Run
+
+
+def showing() -> QuerySet[Run]:
+    """Finished runs whose result shows what they read."""
+    kinds = [name for name, kind in run_kinds.load_all()[0].items() if kind.shows_inputs]
+    return Run.objects.filter(kind__in=kinds, status=Run.Status.SUCCEEDED)
+
+
+def of_episodes() -> Iterator[tuple[Run, QuerySet[Episode]]]:
+    """(run, the episodes that it cannot do without)."""
+    reads = {name: kind.reads for name, kind in run_kinds.load_all()[0].items() if kind.reads}
+    for run in Run.objects.filter(Q(status__in=Run.ACTIVE) | Q(pk__in=showing()), kind__in=reads):
+        yield run, reads[run.kind](run)
+
+
+def of_files() -> Iterator[tuple[Run, QuerySet[Artifact]]]:
+    """Active runs that were given a path in the storage, such as an import of an export, and what lies there."""
+    root = Path(settings.MEDIA_ROOT).resolve()
+    for run in Run.objects.filter(status__in=Run.ACTIVE).defer("preflight"):
+        for text in run.params.values():
+            if isinstance(text, str) and os.path.isabs(text) and (real := Path(text).resolve()).is_relative_to(root):
+                path = real.relative_to(root)
+                around = Q(path__in=[path, *path.parents]) | Q(path__startswith=f"{path}/")
+                yield run, Artifact.objects.filter(around, run_id=storage.run_number(str(path)))

@@ -1,0 +1,46 @@
+"""Keeps the storage in step with the records. Workers do this every hour, and it is safe at any time."""
+
+import shutil
+import time
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from jobs import artifacts, set_aside, storage
+from jobs.models import Checkpoint, WorkItem
+from jobs.ownership import require_own_storage
+
+_SCRATCH_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Tidied:
+    """Paths in storage."""
+
+    deleted: list[str]
+    set_aside: list[str]
+    brought_back: list[str]
+
+
+def tidy() -> Tidied:
+    require_own_storage()
+    brought_back = set_aside.bring_back_known()
+    tidied = Tidied(artifacts.purge(), set_aside.move_unknown(), brought_back)
+    _collect_scratch()
+    unlink_weights()
+    return tidied
+
+
+def unlink_weights() -> None:
+    """Stored homes hold registered weights as hard links, which change when their source is written in place."""
+    for path in Checkpoint.objects.filter(info__has_key="recipe").values_list("path", flat=True):
+        storage.replace_hard_links(path)
+
+
+def _collect_scratch() -> None:
+    """A process's scratch folder outlives it only if its worker was killed with it."""
+    holders = WorkItem.objects.filter(status=WorkItem.Status.CLAIMED).values_list("holder", flat=True)
+    busy = {holder.rpartition("/")[2] for holder in holders}
+    for folder in (settings.ROLLYARD_HOME / "scratch").glob("*-*"):
+        if folder.name.partition("-")[0] not in busy and folder.stat().st_mtime < time.time() - _SCRATCH_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)
