@@ -1,4 +1,4 @@
-"""Roles, API tokens and failed sign-ins."""
+"""Roles, API tokens, cancelled links, failed sign-ins, and the forms that have been sent."""
 
 import hashlib
 import secrets
@@ -54,6 +54,16 @@ class ApiToken(models.Model):
         return User.objects.filter(api_tokens__digest=_digest(token), is_active=True).first()
 
 
+class LinkCancellation(models.Model):
+    """A sign-in link's code covers how many of these its user has, so each voids all earlier links."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="link_cancellations")
+    at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"Links cancelled at {self.at}"
+
+
 class SignInAttempt(models.Model):
     """Recorded before the password is checked, so that guesses sent at once all count. A right one is deleted."""
 
@@ -79,6 +89,24 @@ class SignInAttempt(models.Model):
             attempt.delete()
             return None
         return attempt
+
+
+class Submission(models.Model):
+    """A form whose work is done, and the answer to give if it arrives again. See webapp.submissions."""
+
+    KEPT_FOR = timedelta(days=1)
+
+    key = models.CharField(max_length=64, unique=True)
+    destination = models.CharField(max_length=64, blank=True, db_index=True)  # a digest of the browser and redirect
+    answer = models.TextField()  # encrypted
+    at = models.DateTimeField(auto_now=True, db_index=True)
+
+    def __str__(self) -> str:
+        return f"Submission {self.pk}"
+
+    @classmethod
+    def recent(cls) -> models.QuerySet["Submission"]:
+        return cls.objects.filter(at__gte=timezone.now() - cls.KEPT_FOR)
 
 
 def _digest(text: str) -> str:
