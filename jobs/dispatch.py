@@ -7,6 +7,7 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from jobs import server_turns
 from jobs.models import Output, Run, WorkItem
 
 logger = logging.getLogger(__name__)
@@ -17,12 +18,21 @@ _HELD_FOR = timedelta(seconds=15)
 
 def claimable() -> QuerySet[Run]:
     """Active runs that wait for nothing and have work left."""
+    return ready().exclude(server_turns.without_room())
+
+
+def ready() -> QuerySet[Run]:
+    """Those that are claimable, and those that wait only for their turn at a policy server."""
     return Run.objects.filter(
         Exists(WorkItem.objects.filter(run=OuterRef("pk"), status=WorkItem.Status.PENDING)),
         ~Exists(Output.objects.filter(needed_by=OuterRef("pk"), ready=False)),
         Q(serial=False) | ~Exists(WorkItem.objects.filter(run=OuterRef("pk"), status=WorkItem.Status.CLAIMED)),
         status__in=Run.ACTIVE,
     )
+
+
+def awaits_its_turn(run_id: int) -> bool:
+    return ready().filter(server_turns.without_room(), pk=run_id).exists()
 
 
 def has_stages_to_come(run_id: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db.models import Case, QuerySet, When
 from django.utils import timezone
 
-from jobs import dispatch, installations
+from jobs import dispatch, installations, server_turns
 from jobs.hardware import Gpu
 from jobs.models import Run, Worker, WorkItem
 
@@ -30,7 +30,8 @@ def next_for(worker: Worker, passing_over: Sequence[int] = ()) -> Run | None:
     others = list(Worker.online().exclude(pk=worker.pk))
     attending = Counter(pk for each in (worker, *others) for pk in each.run_ids)
     for run in in_turn(_due().exclude(pk__in=passing_over)):
-        if _may_start(worker, run) and attending[run.pk] < _places(run) and _takes_its_turn(worker, run, others):
+        has_place = attending[run.pk] < _places(run) and _server_has_place(run, attending)
+        if has_place and _may_start(worker, run) and _takes_its_turn(worker, run, others):
             return run
     return None
 
@@ -44,10 +45,12 @@ def cards_for(worker: Worker, run: Run, taken: Sequence[tuple[Run, Sequence[Gpu]
 
 
 def should_make_way(run_id: int, worker_name: str) -> bool:
-    """Between two items: whether the worker is being drained, or a run that goes first finds no free slot."""
+    """Between two items: whether the worker is being drained, or a run that goes first lacks a slot or our server."""
     worker, run = Worker.objects.filter(name=worker_name).first(), Run.objects.filter(pk=run_id).first()
     if worker is None or run is None or worker.draining:
         return worker is not None
+    if _holds_up_a_more_urgent_run(run):
+        return True
     if not Run.objects.filter(status=Run.Status.QUEUED).exists():  # far cheaper than asking which of them are due
         return False
     for waiting in in_turn(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
@@ -59,14 +62,18 @@ def should_make_way(run_id: int, worker_name: str) -> bool:
 
 
 def queued_for(run: Run, workers: QuerySet[Worker] | None = None) -> str | None:
-    """What a queued run is waiting for, once its inputs exist."""
-    if run.status != Run.Status.QUEUED or run.waiting_for():
+    """What a queued run is waiting for, once its inputs exist. A run that has begun may wait for its server too."""
+    if run.status != Run.Status.QUEUED:
+        return server_turns.awaited(run)
+    if run.waiting_for():
         return None
     workers = Worker.online() if workers is None else workers
     if not (active := [each for each in workers if not each.draining]):
         return "a worker that is not being drained" if workers else "a worker to come online"
     if missing := min((lacking(each, run) for each in active), key=len):
         return f"a worker with {' and '.join(missing)}"
+    if turn := server_turns.awaited(run):
+        return turn
     if run.hosts > 1:
         return f"{run.hosts} workers to be free at once"
     return "a free slot for training" if run.kind in _UNYIELDING else "a free slot"
@@ -79,6 +86,30 @@ def _due() -> QuerySet[Run]:
 def _places(run: Run) -> int:
     """How many processes can be kept busy."""
     return 1 if run.serial else run.items.filter(status__in=[WorkItem.Status.PENDING, WorkItem.Status.CLAIMED]).count()
+
+
+def _server_has_place(run: Run, attending: Counter[int]) -> bool:
+    """Also counts the processes that are still starting, and so have not yet taken their turn."""
+    if run.connections is None:
+        return True
+    sharing = _sharing_its_server(run).filter(pk__in=attending) if run.server_address else [run]
+    limits = {each.pk: each.connections or 1 for each in (run, *sharing)}
+    return sum(attending[pk] for pk in limits) < min(limits.values())
+
+
+def _holds_up_a_more_urgent_run(run: Run) -> bool:
+    if run.connections is None or not run.server_address:
+        return False
+    urgent = _sharing_its_server(run).filter(priority__gt=run.priority, dispatch_after__lte=timezone.now())
+    return any(
+        server_turns.awaited(waiting)
+        and any(not each.draining and _may_start(each, waiting) for each in Worker.online())
+        for waiting in urgent & dispatch.ready()
+    )
+
+
+def _sharing_its_server(run: Run) -> QuerySet[Run]:
+    return Run.objects.filter(server_address=run.server_address, connections__isnull=False)
 
 
 def _has_room(worker: Worker, run: Run) -> bool:

@@ -17,7 +17,7 @@ from jobs.executors.stage import PolicyStage, SimulatorStage
 from jobs.kinds import rollouts
 from jobs.kinds.collect import CollectParams
 from jobs.kinds.evaluate import MEASURED, EvaluateParams
-from jobs.models import Benchmark, Run
+from jobs.models import Benchmark, Run, WorkItem
 from jobs.params import EXPERT, ZERO
 from jobs.results import fingerprints
 from jobs.rollout.latency import measure_delay
@@ -157,11 +157,12 @@ def _check_fingerprint(run: Run, fingerprint: dict[str, Any]) -> None:
 
 
 def _give_up_if_hopeless(run: Run) -> None:
-    counts = rollouts.tally(run)
-    tasks_tried = run.episodes.values("task").distinct()  # one broken task says nothing of the others
+    tried = run.episodes.filter(item__status=WorkItem.Status.DONE)  # the others are errors that Retry will replace
+    counts = rollouts.tally_of(tried)
+    tasks_tried = tried.values("task").distinct()  # one broken task says nothing of the others
     hopeless = counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP
     if hopeless and tasks_tried.count() >= min(2, len(Benchmark.objects.get(runs=run).tasks)):
-        lifecycle.fail(run.pk, rollouts.only_errors(run), counts)
+        lifecycle.fail(run.pk, rollouts.only_errors(run), rollouts.tally(run))
 
 
 class CollectExecutor(RolloutExecutor):

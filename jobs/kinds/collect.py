@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jobs import benchmarks, outputs
-from jobs.datasets import create_dataset
+from jobs.datasets import dataset_of_run
 from jobs.errors import RunFailed
 from jobs.kinds import playing, rollouts
 from jobs.kinds.registry import Plan, RunKind
@@ -50,7 +50,7 @@ def finish(run: Run) -> dict[str, Any]:
     episodes = list(run.episodes.filter(outcome__in=outcomes, steps__gt=0).order_by("item_id"))
     if not episodes:
         raise RunFailed(f"None of the {counts['episodes']} episodes can be kept: {counts['successes']} succeeded.")
-    dataset = create_dataset(run.params["name"], episodes, run=run)
+    dataset = dataset_of_run(run, episodes)
     return {
         "dataset": dataset.name,
         "episodes": dataset.episode_count,
@@ -68,4 +68,6 @@ KIND = RunKind(
     plan=plan,
     executor="jobs.executors.rollouts:CollectExecutor",
     finish=finish,
+    retries_errors=True,
+    makes_dataset=True,
 )

@@ -103,5 +103,6 @@ KIND = RunKind(
     plan=plan,
     executor="jobs.executors.rollouts:EvaluateExecutor",
     finish=finish,
+    retries_errors=True,
     variants={"recipe": "jobs.kinds.recipe_evaluate:kind", "results": "jobs.kinds.past_results:kind"},
 )

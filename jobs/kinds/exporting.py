@@ -109,7 +109,7 @@ def plan(params: ExportParams) -> Plan:
         params=params,
         items={"export": {}},
         needs=[output],
-        fields={"dataset": dataset},
+        fields={"dataset": dataset, "needs_frames": params.cameras != NO_CAMERAS},
     )
 
 

@@ -67,4 +67,5 @@ def kind(name: Any) -> RunKind:
         plan=partial(plan, recipe),
         executor="jobs.executors.recipe_evaluate:RecipeEvaluateExecutor",
         finish=evaluate.finish,
+        retries_errors=True,
     )

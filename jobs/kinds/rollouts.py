@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from django.db.models import Count, Q, Sum
+from django.db.models import Count, Q, QuerySet, Sum
 from pydantic import Field
 
 from episodes.keys import Split
@@ -10,7 +10,7 @@ from jobs import installations
 from jobs.backlog import EpisodeGrid
 from jobs.errors import BadParameters, within
 from jobs.kinds import playing
-from jobs.models import Benchmark, Output, Run
+from jobs.models import Benchmark, Episode, Output, Run
 from jobs.params import (
     EXPERT,
     NOT_A_FLAG,
@@ -102,7 +102,11 @@ def policy_needs(benchmark: Benchmark, params: RolloutParams, delay: int = 0) ->
 
 
 def tally(run: Run) -> dict[str, int]:
-    return run.episodes.aggregate(
+    return tally_of(run.episodes.all())
+
+
+def tally_of(episodes: QuerySet[Episode]) -> dict[str, int]:
+    return episodes.aggregate(
         episodes=Count("id"),
         successes=Count("id", filter=Q(outcome="success")),
         failures=Count("id", filter=Q(outcome="failure")),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from episodes.specs import Frozen
 from policies.serving.clients import ProtocolName
@@ -17,7 +17,7 @@ EVALUATING_VALUES = {"task", "instance", "host", "port", "output"}
 # The fields that Rollyard itself puts on a recipe's forms.
 _FORM_FIELDS = {
     *("recipe", "name", "path", "layout", "cameras", "validate_on", "validation_episodes", "results", "label"),
-    *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "rematch"),
+    *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "connections", "rematch"),
     *("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip"),
     *(
         "perceive_every",
@@ -108,6 +108,7 @@ class Serving(Frozen):
     command: Command
     protocol: ProtocolName = "openpi"
     startup_seconds: PositiveFloat = 900
+    connections: PositiveInt | None = None  # episodes at once, for a server that keeps no state between requests
 
 
 class Evaluating(Frozen):
@@ -126,6 +127,7 @@ class Recipe(Frozen):
     python: str
     directory: str | None = None
     environment: dict[str, str] = {}
+    pass_environment: tuple[str, ...] = ()  # more of the worker's variables to pass on; `*` is a wildcard
     mapping: str = "rollyard"
     parameters: dict[Identifier, Parameter] = {}
     train: Training | None = None
