@@ -12,6 +12,8 @@ from jobs.kinds.registry import kind_of, run_kinds
 from jobs.models import Episode, Output, Run, WorkItem
 from jobs.params import validate
 
+_LONGEST_ERROR = 2000
+
 
 def cancel(run: Run) -> None:
     if not stop(run.pk, Run.Status.CANCELLED):
@@ -26,7 +28,7 @@ def fail(run_id: int, message: str, result: dict[str, Any] | None = None) -> Non
 def stop(run_id: int, status: str, message: str = "", **fields: Any) -> bool:
     """Ends an active run, voids its claims, and ends the runs that wait on what it will now never make."""
     ended = Run.objects.filter(pk=run_id, status__in=Run.ACTIVE).update(
-        status=status, error=message.replace("\0", ""), finished_at=timezone.now(), announce_at=timezone.now(), **fields
+        status=status, error=_shortened(message), finished_at=timezone.now(), announce_at=timezone.now(), **fields
     )
     if not ended:
         return False
@@ -38,6 +40,12 @@ def stop(run_id: int, status: str, message: str = "", **fields: Any) -> bool:
         reason = f"It was waiting for run {run_id}, which {verb}. Retrying that run retries this one too."
         stop(waiting.pk, status, reason, stopped_by_id=run_id)
     return True
+
+
+def _shortened(message: str) -> str:
+    """Keeps both ends, because a message begins with what failed and ends with its cause."""
+    message, half = message.replace("\0", ""), _LONGEST_ERROR // 2 - 2
+    return message if len(message) <= _LONGEST_ERROR else f"{message[:half]} … {message[-half:]}"
 
 
 def retry_obstacle(run: Run) -> str | None:
@@ -127,6 +135,12 @@ def retry_all(runs: QuerySet[Run]) -> int:
         if retry_obstacle(run) is None:
             retry(run)
     return Run.objects.filter(pk__in=[run.pk for run in stopped], status__in=Run.ACTIVE).count()
+
+
+def retry_obstacles(runs: QuerySet[Run]) -> list[str]:
+    """Why each of these that has failed or was cancelled cannot be retried."""
+    stopped = runs.filter(status__in=[Run.Status.FAILED, Run.Status.CANCELLED]).order_by("pk")
+    return [obstacle for run in stopped if (obstacle := retry_obstacle(run))]
 
 
 def cloned_params(run: Run) -> dict[str, Any]:

@@ -153,7 +153,7 @@ def delete_if_empty(path: str) -> None:
     try:
         working_path(path).rmdir()
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.ENOTDIR):
             raise
 
 

@@ -11,7 +11,7 @@ import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +70,11 @@ def workers(run, count=1):
 
 def run_processes():
     """The runs' own processes, then their servers."""
-    runners = [child for child in alive(psutil.Process().children()) if "jobs.runner" in child.cmdline()]
+    runners = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "jobs.runner" in child.cmdline():
+                runners.append(child)
     return [*runners, *(server for runner in runners for server in runner.children(recursive=True))]
 
 

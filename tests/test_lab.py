@@ -55,6 +55,22 @@ def test_collect_train_and_evaluate_cross_the_hosts(site):
     site.api(f"runs/{wanting}/cancel", {})
 
 
+def test_a_bucket_sets_aside_what_the_database_forgets_and_gives_it_back(site):
+    site.sql("UPDATE jobs_worker SET draining = false")
+    run = site.ended(site.launch("evaluate", policy="expert", benchmark="toy/point", episodes=1))
+    site.sql(f"CREATE TABLE forgotten AS SELECT * FROM jobs_artifact WHERE run_id = {run['id']}")
+    site.sql(f"DELETE FROM jobs_artifact WHERE run_id = {run['id']}")
+    (path,) = site.sql("SELECT path FROM forgotten")
+    assert site.rollyard("web", "tidy") == f"Set aside {path}"
+    assert site.rollyard("worker-1", "tidy") == ""
+    site.sql("INSERT INTO jobs_artifact SELECT * FROM forgotten")
+    site.rollyard("worker-2", "token", "anybody")
+    assert any(
+        name.endswith("steps.parquet")
+        for name in zipfile.ZipFile(io.BytesIO(site.fetch(run["download_url"]))).namelist()
+    )
+
+
 def test_one_fault_of_each_kind_loses_and_doubles_nothing(site):
     site.sql("UPDATE jobs_worker SET draining = false")
     if not site.api("checkpoints")["count"]:

@@ -1,9 +1,7 @@
 """tests/stored_home was written by the first version that had it. Never write it again: add a migration."""
 
-import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +10,8 @@ from episodes.recording import Recording
 from policies.checkpoint import load_model
 from policies.samples import observations
 from tests.helpers import rollyard
+from tests.stored_homes import STORED, unpack
 
-STORED = Path(__file__).parent / "stored_home"
 WALK = """
 from django.test import Client
 client = Client(headers={"Host": "localhost"})
@@ -27,9 +25,7 @@ print(len(pages), {(response := client.get(page)).status_code for page in pages}
 
 @pytest.fixture
 def old_home(own_home):
-    home = Path(shutil.copytree(STORED, own_home["ROLLYARD_HOME"]))
-    with closing(sqlite3.connect(home / "rollyard.sqlite3")) as database:
-        database.executescript((STORED / "records.sql").read_text())
+    unpack(STORED, own_home["ROLLYARD_HOME"])
     return own_home
 
 

@@ -148,6 +148,8 @@ def test_an_experiment_is_registered_whole_and_its_statistics_reach_the_prefligh
     (folder / "step_11").mkdir()
     run = run_now("register", recipe="tool", path=str(folder), gain=2)
     assert (run.status, names(run), run.warnings) == ("succeeded", ["exp@9", "exp"], [])
+    with (folder / "step_9/mean.txt").open("r+") as source:  # in place, as a trainer may write it
+        source.write("0.55")
     played = run_now("evaluate", policy="exp@9", benchmark="toy/point", episodes=1)
     np.testing.assert_allclose(Recording(storage.local_path(played.episodes.get().path)).actions[0], [0.18, 0])
     checks = {each["name"]: each for each in played.preflight}
@@ -157,7 +159,7 @@ def test_an_experiment_is_registered_whole_and_its_statistics_reach_the_prefligh
     one = run_now("register", recipe="tool", path=str(folder / "step_9"), dataset="points", name="linked")
     assert [(each.step, each.dataset.name) for each in one.checkpoints.all()] == [(9, "points")]
     Deletion([run, one]).carry_out()
-    assert (folder / "step_9/mean.txt").read_text() == "0.09 0"
+    assert (folder / "step_9/mean.txt").read_text() == "0.55 0"
     for path, cause in [(tmp_path, "no checkpoint with done in it"), (tmp_path / "none", "There is no folder")]:
         with pytest.raises(BadParameters, match=cause):
             launch("register", {"recipe": "tool", "path": str(path)})

@@ -1,0 +1,129 @@
+"""What is stored stays until a record says that it may go."""
+
+import io
+import os
+import time
+import zipfile
+
+import pytest
+from django.conf import settings
+from django.core.management import call_command
+
+from jobs import claims, storage
+from jobs.housekeeping import Deletion
+from jobs.launching import launch
+from jobs.models import Run
+from tests.helpers import run_now
+from tests.stored_homes import contents
+
+pytestmark = pytest.mark.postgresql
+
+
+def put(*paths):
+    for path in paths:
+        (folder := settings.MEDIA_ROOT / path).mkdir(parents=True, exist_ok=True)
+        (folder / "file").write_text(path)
+
+
+def present(*paths):
+    return [path for path in paths if (settings.MEDIA_ROOT / path / "file").exists()]
+
+
+def claimed():
+    run = launch("evaluate", {"policy": "zero", "benchmark": "toy/point", "episodes": 2}, inline=True)
+    return run, claims.claim_next(run.pk, "host/live")
+
+
+def finished_folder(tmp_path):
+    (tmp_path / "made/deep").mkdir(parents=True)
+    (tmp_path / "made/file").write_text("top")
+    (tmp_path / "made/deep/weights").write_text("deep")
+    return tmp_path / "made"
+
+
+@pytest.fixture
+def administrator(client, django_user_model):
+    client.force_login(django_user_model.objects.create_superuser("root"))
+    return client
+
+
+def test_unknown_folders_are_set_aside_and_everything_in_use_stays(home):
+    call_command("tidy")
+    active, held = claimed()
+    (lost := claims.claim_next(active.pk, "host/dead")).release("Killed.")
+    kept = [f"runs/{active.pk}/work", f"runs/{active.pk}/{held.item.attempt_name}-step-5"]
+    kept += ["plans/77", "features/77", "uploads/0123456789abcdef"]
+    unknown = [f"runs/{active.pk}/{lost.item.attempt_name}", "runs/999999/1-aaaaaaaaaaaa"]
+    put(*kept, *unknown)
+    for name in ("live-a", "dead-a"):
+        (home / "scratch" / name).mkdir(parents=True, exist_ok=True)
+        os.utime(home / "scratch" / name, (time.time() - 7200,) * 2)
+    for _ in "twice":
+        call_command("tidy")
+    assert present(*kept, *unknown) == kept
+    assert contents(settings.MEDIA_ROOT / "set-aside") == {f"{path}/file": path.encode() for path in unknown}
+    assert [(home / "scratch" / name).exists() for name in ("live-a", "dead-a")] == [True, False]
+    assert launch("evaluate", active.params, inline=True).pk == 1_000_000
+
+
+def test_a_kind_keeps_its_files_under_any_key(home, tmp_path):
+    run, claim = claimed()
+    with claim.storing(finished_folder(tmp_path)) as (path, _), claim.committing():
+        Run.objects.filter(pk=run.pk).update(result={"my_figure": path}, status="succeeded")
+    call_command("tidy")
+    assert present(path) == [path]
+    assert Deletion([run]).bytes_freed == len("top" + "deep")
+    Deletion([run]).carry_out()
+    assert not (settings.MEDIA_ROOT / f"runs/{run.pk}").exists()
+
+
+def test_files_are_on_the_disk_before_their_commit_and_go_with_a_failed_one(home, tmp_path, monkeypatch):
+    flushed = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
+    _, claim = claimed()
+    with pytest.raises(ZeroDivisionError), claim.storing(finished_folder(tmp_path)) as (path, _), claim.committing():
+        stored = settings.MEDIA_ROOT / path
+        assert flushed >= {each.stat().st_ino for each in (stored.parent, stored, *stored.rglob("*"))}
+        raise ZeroDivisionError
+    assert not stored.exists()
+
+
+def test_an_error_after_a_commit_costs_no_committed_file(home, tmp_path):
+    _, claim = claimed()
+    with pytest.raises(ZeroDivisionError), claim.storing(finished_folder(tmp_path)) as (path, _):
+        with claim.committing():
+            pass
+        raise ZeroDivisionError
+    assert present(path) == [path]
+
+
+def test_a_deletion_that_was_cut_short_is_finished_and_spares_what_it_never_knew(home, monkeypatch):
+    run = run_now("collect", benchmark="toy/point", episodes=1, name="points")
+    call_command("tidy")
+    put(stranger := f"runs/{run.pk}/9-aaaaaaaaaaaa", f"runs/{run.pk}/work")
+    with monkeypatch.context() as crash:
+        crash.setattr(storage, "delete_folder", lambda path: 1 / 0)
+        Deletion([run]).carry_out()
+    call_command("tidy")
+    assert [name for name in contents(settings.MEDIA_ROOT) if "runs/" in name] == [f"set-aside/{stranger}/file"]
+
+
+def test_an_administrator_sees_downloads_restores_and_deletes_what_is_set_aside(home, administrator):
+    call_command("tidy")
+    put(wanted := "runs/41/1-aaaaaaaaaaaa", "runs/42/2-bbbbbbbbbbbb")
+    page = administrator.post("/storage/tidy/", follow=True)
+    assert [(pile.run_id, pile.bytes) for pile in page.context["piles"]] == [(42, len(wanted)), (41, len(wanted))]
+    download = zipfile.ZipFile(io.BytesIO(b"".join(administrator.get("/storage/41/download").streaming_content)))
+    assert download.read(f"{wanted}/file") == wanted.encode()
+
+    administrator.post("/storage/41/", {"action": "restore"})
+    administrator.post("/storage/42/", {"action": "delete"})
+    page = administrator.post("/storage/tidy/", follow=True)
+    assert [name for name in contents(settings.MEDIA_ROOT) if "runs/" in name] == [f"{wanted}/file"]
+    assert (page.context["piles"], [each["run_id"] for each in page.context["restored"]]) == ([], [41])
+    administrator.post("/storage/41/", {"action": "delete-restored"})
+    assert not present(wanted)
+
+
+def test_the_storage_page_is_for_administrators(home, member):
+    assert {member.get("/storage/").status_code, member.post("/storage/1/", {"action": "delete"}).status_code} == {403}
