@@ -109,5 +109,6 @@ def test_a_released_home_gets_a_row_for_each_folder_whatever_refers_to_it(own_ho
     assert contents(folder / "storage/runs") == stored
     on_disk = {f"runs/{each.parent.name}/{each.name}": each for each in folder.glob("storage/runs/*/*")}
     sizes = {path: sum(map(len, contents(each).values())) for path, each in on_disk.items()}
+    sizes["runs/2/4-960d95d65979-step-3"] = 369847  # as its record says: the fixture lacks its optimiser
     assert dict(rows(folder, "SELECT path, bytes FROM jobs_artifact")) == sizes
     assert rows(folder, "SELECT run_id FROM jobs_run_needs ORDER BY run_id") == [(3,), (4,), (5,)]

@@ -21,7 +21,7 @@ def flaky():
     spoils = [0]
 
     def answer(request):
-        if spoils[0] and not any(request["state"]):
+        if spoils[0] and not any(request["observation/state"]):
             spoils[0] -= 1
             return "out of memory"
         return constant([0.1, 0.1])(request)

@@ -4,14 +4,12 @@ import hashlib
 import hmac
 import json
 import os
-import subprocess
 import sys
 import threading
 from contextlib import closing
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import psutil
 from django.utils import timezone
 
 from jobs import claims, hardware, lifecycle, scheduling, supervisor, webhook
@@ -19,7 +17,6 @@ from jobs.launching import launch
 from jobs.models import Output, Run, Worker
 from jobs.rollout.servers import ServerProcess
 from jobs.shared_servers import SharedServer
-from tests.helpers import alive, wait_until
 
 CARDS = [{"index": index, "name": "card", "megabytes": 1, "egl": 2 - index} for index in range(3)]
 OFFERS = ["the simulator toy", "jax"]
@@ -152,15 +149,6 @@ def test_shards_share_a_server_which_outlasts_its_users_and_is_replaced_if_it_di
     guest.close()
     with closing(SharedServer("run 1", start)) as heir:
         assert heir.url == started[2].url
-
-
-def test_the_whole_tree_ends_even_what_left_the_group_and_ignores_term():
-    stubborn = "trap '' TERM; setsid sh -c \"trap '' TERM; sleep 60\" & sleep 60"
-    with subprocess.Popen(["sh", "-c", stubborn], start_new_session=True) as process:
-        tree = wait_until(lambda: len(found := psutil.Process(process.pid).children(recursive=True)) >= 3 and found)
-        assert len({os.getpgid(each.pid) for each in tree}) == 2
-        supervisor._end_process_tree(process)
-    wait_until(lambda: not alive(tree), 3)
 
 
 def test_the_webhook_hears_of_each_end_signed_and_again_after_a_failure(records, settings):

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from episodes.specs import Specs
 from jobs import artifacts, gangs, storage
 from jobs.claims import Claim
@@ -78,6 +80,22 @@ class RecipeTrainExecutor(Executor):
 
     def execute(self, claim: Claim) -> None:
         leading = claim.item.payload["rank"] == 0
+        self._work.mkdir(parents=True, exist_ok=True)
+        # An attempt that has lost its claim may still be ending its trainer.
+        with FileLock(self._work / f"rank-{claim.item.payload['rank']}.lock"):
+            self._train(claim, leading)
+        if not leading:
+            gangs.wait_for_the_end(claim)
+            return
+        if not (found := self._finished()):
+            raise RunFailed(f"{self._recipe.title} ended without leaving a checkpoint in {self._output}.")
+        self._register_new(claim, before=max(found))
+        if not self.run.checkpoints.filter(name=self.run.params["name"]).exists():
+            self._register(claim, self.run.params["name"], max(found), found[max(found)])
+        with claim.committing():
+            artifacts.discard_working_folders([self._work_path])
+
+    def _train(self, claim: Claim, leading: bool) -> None:
         if leading:
             self._prepare(claim)
         cluster = gangs.meet(claim)  # the others wait here
@@ -91,23 +109,12 @@ class RecipeTrainExecutor(Executor):
         }
         command = (latest and self._training.resume) or self._training.command
         self._run(claim, self._recipe.title, command, watching=leading, together=cluster.hosts > 1)
-        if not leading:
-            gangs.wait_for_the_end(claim)
-            return
-        if not (found := self._finished()):
-            raise RunFailed(f"{self._recipe.title} ended without leaving a checkpoint in {self._output}.")
-        self._register_new(claim, before=max(found))
-        if not self.run.checkpoints.filter(name=self.run.params["name"]).exists():
-            self._register(claim, self.run.params["name"], max(found), found[max(found)])
-        with claim.committing():
-            artifacts.discard_working_folders([self._work_path])
 
     def _prepare(self, claim: Claim) -> None:
         if problem := commands.host_problem(self._recipe):
             raise RunFailed(problem)
         with claim.writing():
             Run.objects.filter(pk=self.run.pk).update(dataset=self._dataset)
-        self._work.mkdir(parents=True, exist_ok=True)
         if not (done := self._work / "prepared").exists():
             self._values["job"].write_text(self._draft.model_dump_json(indent=1), encoding="utf-8")
             if self._export and not (target := self._values["dataset"]).exists():
