@@ -13,7 +13,7 @@ from django.db.models import Count, F, Min, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from jobs import abilities, artifacts, backlog, database, dispatch, lifecycle, storage
+from jobs import abilities, artifacts, backlog, database, dispatch, lifecycle, server_turns, storage
 from jobs.errors import ClaimLost, RunFailed, StorageLost
 from jobs.kinds.registry import run_kinds
 from jobs.models import Artifact, Episode, LogLine, Replay, Run, WorkItem
@@ -98,7 +98,9 @@ def claim_next(run_id: int, holder: str) -> Claim | None:
         run = Run.objects.select_for_update().filter(pk=run_id).first()
         item = run.items.filter(status=_PENDING).order_by("id").first() if run and run.active else None
         under_way = run and run.status == Run.Status.RUNNING and not run.serial  # so it waits for nothing
-        if not run or not item or not (under_way or dispatch.claimable().filter(pk=run_id).exists()):
+        if not run or not item or not (under_way or dispatch.ready().filter(pk=run_id).exists()):
+            return None
+        if not server_turns.take(run, holder):
             return None
         backlog.top_up(run)
         now, token = timezone.now(), uuid.uuid4().hex
@@ -125,6 +127,7 @@ def held_by(holder: str) -> QuerySet[WorkItem]:
 
 def heartbeat(holder: str) -> None:
     held_by(holder).update(heartbeat_at=Now())
+    server_turns.renew(holder)
 
 
 @transaction.atomic
@@ -141,6 +144,7 @@ def release(items: QuerySet[WorkItem], cause: str, *, count_attempt: bool = True
         if run is None or not same_claim.update(status=_PENDING, claim="", attempts=attempts):
             continue
         released += 1
+        server_turns.leave(item.holder)
         if run.hosts > 1:
             run.items.filter(status=_CLAIMED).update(status=_PENDING, claim="", attempts=attempts)
         if attempts >= MAX_ATTEMPTS:

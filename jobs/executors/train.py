@@ -73,7 +73,11 @@ def _resume_point(run: Run) -> tuple[int, str]:
 
 
 def _latest_state(run: Run) -> tuple[int, str]:
-    return max([_resume_point(run), *run.checkpoints.values_list("step", "path")])
+    """A backup that was taken while the training ran may lack its resume point."""
+    step, path = _resume_point(run)
+    return max(
+        [(step, path) if step and storage.exists(path) else (0, ""), *run.checkpoints.values_list("step", "path")]
+    )
 
 
 class _Silent:
