@@ -5,6 +5,7 @@ import pkgutil
 import numpy as np
 
 from jobs import storage
+from jobs.external_servers import RelayedServer, ServerUse
 from jobs.hosting import planner_of
 from jobs.kinds.playing import PlayerParams
 from jobs.models import Checkpoint
@@ -22,7 +23,7 @@ def identity(base: Checkpoint) -> str:
 
 def probe(planner: Planner) -> np.ndarray | None:
     """The latent of a blank observation, if it gives latents."""
-    latent = planner.plan(blank_observation(planner.specs), 0, latents=True).extras.get(PREFIX_Z)
+    latent = planner.plan_episode(lambda: [blank_observation(planner.specs)], int)[0].extras.get(PREFIX_Z)
     return None if latent is None else latent.ravel()
 
 
@@ -35,7 +36,9 @@ def base_of(checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint.parent
 
 
-def correction_of(checkpoint: Checkpoint, params: PlayerParams) -> Correction | None:
+def correction_of(
+    checkpoint: Checkpoint, params: PlayerParams, use: ServerUse | RelayedServer | None = None
+) -> Correction | None:
     """Raises PolicyUnusable if its base is no longer what it was."""
     if not checkpoint.is_correction:
         return None
@@ -43,7 +46,7 @@ def correction_of(checkpoint: Checkpoint, params: PlayerParams) -> Correction | 
     head = pkgutil.resolve_name("policies.correction.head:TorchHead")(storage.local_path(checkpoint.path))
     same = identity(base) == head.info.base.identity
     if same and len(known := np.array(head.info.base.probe)):
-        with planner_of(base, head.info.specs) as planner:
+        with planner_of(base, head.info.specs, use=use) as planner:
             now = probe(planner)
         same = (
             now is not None

@@ -2,6 +2,7 @@
 
 from episodes.recording import EpisodeInfo
 from jobs.models import Episode
+from policies.action_checks import OUT_OF_BOUNDS
 from policies.serving.openpi import PREFIX_Z
 
 _COPIED = {"task", "start_hash", "score", "solved_at_reset", "steps", "content_hash", "flaws", "lossy_frames"}
@@ -20,5 +21,6 @@ def episode_record(info: EpisodeInfo, **fields: object) -> Episode:
         "has_latents": PREFIX_Z in info.streams,
         "inference_ms": info.metrics.get("inference_ms"),
         "action_change": info.metrics.get("action_change"),
+        "out_of_bounds": int(min(info.steps, max(0, info.metrics.get(OUT_OF_BOUNDS, 0)))),  # an import may say anything
     }
     return Episode(**summary | fields)

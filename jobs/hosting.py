@@ -10,6 +10,8 @@ from episodes.specs import Specs
 from jobs import storage
 from jobs.benchmarks import usual_layout_of
 from jobs.errors import BadParameters, RunFailed
+from jobs.external_servers import RelayedServer, ServerUse
+from jobs.kinds.playing import ExternalServer
 from jobs.models import Benchmark, Checkpoint
 from jobs.recipes import commands, config
 from jobs.recipes.parameters import own_values
@@ -57,6 +59,7 @@ class Hosted:
     def endpoint(self, benchmark_layout: str) -> Endpoint:
         """Waits until the server listens."""
         info = self._checkpoint.info
+        server = ExternalServer.behind(info)
         mapping = info.get("mapping") or LAYOUTS[usual_layout(self._protocol, benchmark_layout)]
         return Endpoint(
             self._process.url if self._process else info["config"]["url"],
@@ -64,6 +67,8 @@ class Hosted:
             KeyMapping.model_validate(mapping),
             Specs.model_validate(info["specs"]) if info.get("specs") else None,
             self._checkpoint.api_key,
+            stateless=bool(server and (server.connections or 1) > 1),
+            has_died=self.has_died,
         )
 
     def close(self) -> None:
@@ -96,9 +101,15 @@ class Hosted:
 
 @contextmanager
 def planner_of(
-    checkpoint: Checkpoint, specs: Specs | None = None, benchmark: Benchmark | None = None
+    checkpoint: Checkpoint,
+    specs: Specs | None = None,
+    benchmark: Benchmark | None = None,
+    use: ServerUse | RelayedServer | None = None,
 ) -> Iterator[Planner]:
-    """`specs` and `benchmark` are of what it will see. They matter where the checkpoint leaves that open."""
+    """`specs` and `benchmark` are of what it will see. They matter where the checkpoint leaves that open.
+
+    `use` is the caller's turn at the checkpoint's external server, if it has one.
+    """
     if checkpoint.is_controller:
         raise RunFailed(f"{checkpoint.name} is a controller: it plans no chunks. `serve_features` serves its model.")
     if checkpoint.is_ours:
@@ -108,5 +119,5 @@ def planner_of(
         endpoint = hosted.endpoint(usual_layout_of(benchmark))
         if (seen := specs or endpoint.specs) is None:
             raise RunFailed(f"{checkpoint.name} does not say which cameras and state it takes.")
-        with closing(RemotePlanner(endpoint, seen)) as planner:
+        with closing(RemotePlanner(use.watched(endpoint) if use else endpoint, seen)) as planner:
             yield planner

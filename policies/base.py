@@ -1,7 +1,7 @@
 """The Policy and Session contracts. A Policy holds what is shared; a Session holds one episode."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
@@ -12,9 +12,16 @@ from episodes.keys import EpisodeKey
 from episodes.specs import Specs
 from policies.serving.openpi import ACTIONS, LOG_PROB, PREFIX_Z
 
+MAX_ACTION_HORIZON = 1000
+STARTS_PER_EPISODE = 3  # when the connection to its server keeps being lost
+
 
 class PolicyError(RuntimeError):
     """This episode cannot go on, and counts as an error. The next one may work."""
+
+
+class ConnectionLost(PolicyError):
+    """The server went away in mid-episode, and with it whatever it remembered. The episode may start again."""
 
 
 class PolicyUnusable(RuntimeError):
@@ -49,6 +56,7 @@ class Observation:
     expert_action: np.ndarray | None = None
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # what an outside evaluator sends beyond these
     guide: Guide | None = None
+    step_limit: int | None = None  # of the episode, where it is known
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,9 @@ class Policy(ABC):
     @abstractmethod
     def session(self, key: EpisodeKey, specs: Specs) -> Session: ...
 
+    def end_episode(self) -> None:  # noqa: B027 (optional)
+        """After a session's last action. Raises PolicyError if its actions turn out not to be trustworthy."""
+
     def close(self) -> None:  # noqa: B027 (optional)
         """Frees connections and the like."""
 
@@ -98,10 +109,17 @@ class Planner(ABC):
     takes_guide = False
     repeatable = True  # whether a plan is a pure function of its arguments
     batch = 1  # the most requests that it computes together
+    may_keep_state = False  # from one observation to the next, so that two episodes must not be interleaved
 
     @abstractmethod
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         """`latents` adds extras and changes no action."""
+
+    def plan_episode(
+        self, observations: Callable[[], Iterable[Observation]], noise_key: Callable[[int], int]
+    ) -> dict[int, Chunk]:
+        """Step → its chunk with latents, for a recorded episode. `observations` may be called again, to start over."""
+        return {seen.step: self.plan(seen, noise_key(seen.step), latents=True) for seen in observations()}
 
     def for_one_client(self) -> AbstractContextManager["Planner"]:
         return nullcontext(self)

@@ -69,6 +69,9 @@ class NoisyPolicy(Policy):
         half_range = np.subtract(bounds.high, bounds.low) / 2 if bounds.low and bounds.high else np.ones(bounds.size)
         return _NoisySession(self._inner.session(key, specs), key, self._deviation * half_range)
 
+    def end_episode(self) -> None:
+        self._inner.end_episode()
+
     def close(self) -> None:
         self._inner.close()
 

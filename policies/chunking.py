@@ -9,12 +9,23 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from episodes.specs import VectorSpec
-from policies.base import Chunk, Decision, Guide, Needs, Observation, PolicyError, PolicyUnusable, Session
+from policies.base import (
+    MAX_ACTION_HORIZON,
+    Chunk,
+    Decision,
+    Guide,
+    Needs,
+    Observation,
+    PolicyError,
+    PolicyUnusable,
+    Session,
+)
 
 RECEDING, ENSEMBLE, COMBINED = "receding_horizon", "temporal_ensemble", "receding_temporal"
 GUIDED = "real_time_chunking"
 USUAL_GROWTH, USUAL_GUIDANCE = 0.005, 5.0
 _USUAL_COMBINED_CHUNKS = 3
+_LONGEST_EPISODE = 100_000
 
 
 def respelt(mode: Any) -> Any:
@@ -120,10 +131,15 @@ class ChunkSession(Session):
             raise PolicyError(f"The policy's chunk has {horizon} actions, after chunks of {self._horizon}")
         if problem := schedule.problem(horizon, self._usual_execute):
             raise PolicyUnusable(problem)
+        steps = schedule.steps_per_plan(horizon, self._usual_execute)
+        if horizon > MAX_ACTION_HORIZON:
+            # Millions of actions would be kept, blended and recorded. The copy lets go of the reply.
+            limit = observation.step_limit or _LONGEST_EPISODE
+            chunk, steps = replace(chunk, actions=chunk.actions[:limit].copy()), min(steps, limit - now)
         self._live = [each for each in self._live if each.start + len(each.actions) > now]
         self._live.append(_Planned(self._count, now, chunk.actions[: schedule.rows(horizon)]))
         self._count, self._horizon = self._count + 1, horizon
-        self._step += schedule.steps_per_plan(horizon, self._usual_execute)
+        self._step += steps
         actions, origins = zip(*map(self._action_at, range(now, self._step)), strict=True)
         extras = {**chunk.extras, "chunk": chunk.actions}
         return Decision(np.stack(actions), self.first_needs, origins, extras=extras, inference_seconds=seconds)

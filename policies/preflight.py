@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from episodes.specs import Specs
 from policies.base import Observation
+from policies.checks import Check, Verdict
 from policies.outside import Statistics
 from policies.profile import TrainingProfile
 from policies.transforms import MIN_SPAN, prompt_words, resize_with_padding
-
-Verdict = Literal["ok", "suspect", "mismatch", "unchecked"]
 
 # A frame is compared with training frames after each way of undoing a common mistake.
 _ORIENTATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -33,13 +31,6 @@ _GREY_LEVELS_OF_NOISE = 1.0
 _GREY_LEVELS_OF_ANOTHER_SCENE = 25.0
 # How far a first state may lie outside all training states, in widths of their range.
 _FAR_OUTSIDE, _OUTSIDE = 1.0, 0.1
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    verdict: Verdict
-    detail: str
 
 
 @dataclass(frozen=True)

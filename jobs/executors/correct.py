@@ -14,6 +14,7 @@ from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.progress import Progress
 from jobs.executors.trained import OneCheckpoint, source_of
+from jobs.external_servers import use_of
 from jobs.hosting import planner_of
 from jobs.kinds.correct import CorrectParams
 from jobs.models import Checkpoint, Dataset, Run
@@ -36,7 +37,7 @@ class CorrectExecutor(Executor):
             Run.objects.filter(pk=self.run.pk).update(dataset=dataset)
             self.run.metrics.all().delete()  # an earlier attempt's
         data_specs = Specs.model_validate(dataset.specs)
-        with planner_of(parent, data_specs) as planner:
+        with planner_of(parent, data_specs, use=use_of(claim, parent)) as planner:
             if problem := fine_tuning_problem(planner.specs, dataset.name, data_specs):
                 raise RunFailed(problem)
             base, cameras = _described(parent, planner, params.latents), params.camera_places(planner.specs)

@@ -1,8 +1,9 @@
-"""Runs the preflight before an evaluation's first episode, and keeps its findings on the run."""
+"""Runs the preflight before a rollout's first episode, and keeps its findings on the run."""
 
 import base64
 import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,10 +16,12 @@ from episodes.specs import Specs
 from jobs import storage
 from jobs.executors.stage import PolicyStage
 from jobs.rollout.loop import EpisodePlan
-from policies import preflight
-from policies.base import Observation, PolicyUnusable
+from policies import action_checks, preflight
+from policies.action_checks import commanded_joints
+from policies.base import Observation, PolicyError, PolicyUnusable
+from policies.checks import ACTION_RANGE, Check
 from policies.controller.policy import ControllerPolicy
-from policies.outside import Statistics
+from policies.outside import Spread, Statistics
 from policies.profile import TrainingProfile
 from policies.serving.mapping import MappingError
 from policies.serving.remote import RemotePolicy
@@ -49,12 +52,13 @@ def run_preflight(
         for task in reversed(
             sorted(tasks, key=lambda task: prompts.get(task) not in seen)[: _SCENES if profile else 1]
         ):
-            start = env.reset(plan_for(EpisodeKey(task=task, split="train", seed=0, index=0)).token())
+            key = EpisodeKey(task=task, split="train", seed=0, index=0)
+            start = env.reset(plan_for(key).token())
             frame = env.observe(start.specs.camera_names)
             starts.insert(0, Observation(0, start.prompt, frame.state, frame.images))
     except SimulatorError as error:
-        return [asdict(preflight.Check("All", "unchecked", str(error)))]
-    live, used = start.specs, trained
+        return [asdict(Check("All", "unchecked", str(error)))]
+    live, used, first = start.specs, trained, starts[0]
     if trained and not policy.names_its_keys:
         live, starts, used = _under_trained_names(policy, trained, live, starts)
     checks, pairs = preflight.check_data(
@@ -65,14 +69,39 @@ def run_preflight(
         for camera, pair in pairs.items()
     }
     every_check = [*checks, *preflight.check_specs(used, live)]
-    if not trained and checkpoint and (statistics := checkpoint.info.get("statistics")):
-        known = {check.name: check for check in preflight.check_statistics(Statistics(**statistics), live, starts)}
-        every_check = [known.get(check.name, check) for check in every_check]
+    statistics = Statistics(**(checkpoint and checkpoint.info.get("statistics")) or {})
+    better = [] if trained else preflight.check_statistics(statistics, live, starts)
+    with suppress(MappingError):  # the checks of cameras and sizes, or else the first episode, say why
+        better += policy.check_requests(start.specs)
+    if len(commanded_joints(live)) > 1 and not (policy.names_its_keys or _cannot_run(policy, start.specs)):
+        better.append(_probe_joint_targets(policy, key, start.specs, first, statistics.action))
+    elif statistics.action:
+        better.append(action_checks.check_statistics(statistics.action, live.action))
+    every_check = list({check.name: check for check in (*every_check, *better)}.values())
     if policy.advertisement and policy.advertisement.no_latents:
-        every_check.append(
-            preflight.Check("Latents", "unchecked", f"None are recorded. {policy.advertisement.no_latents}")
-        )
+        every_check.append(Check("Latents", "unchecked", f"None are recorded. {policy.advertisement.no_latents}"))
     return [asdict(check) | pictures.get(check.name, {}) for check in every_check]
+
+
+def _probe_joint_targets(
+    policy: RemotePolicy, key: EpisodeKey, specs: Specs, first: Observation, trained: Spread | None
+) -> Check:
+    """Asks for one chunk, as an episode of its own."""
+    try:
+        decision = policy.session(key, specs).act(replace(first, step_limit=1))
+        policy.end_episode()
+    except PolicyError as error:
+        return Check(ACTION_RANGE, "unchecked", str(error))
+    return action_checks.check_joint_targets(specs, first.state, decision.actions[0], trained)
+
+
+def _cannot_run(policy: RemotePolicy, specs: Specs) -> bool:
+    """Then other checks say why."""
+    try:
+        policy.mapping_for(specs)
+    except PolicyUnusable:
+        return True
+    return False
 
 
 def _under_trained_names(

@@ -7,7 +7,7 @@ from typing import Any
 from episodes.keys import EpisodeKey
 from episodes.recorder import write_info
 from episodes.recording import EpisodeInfo
-from jobs import lifecycle
+from jobs import lifecycle, platforms
 from jobs.claims import MAX_ATTEMPTS, Claim
 from jobs.episode_records import episode_record
 from jobs.errors import RunFailed
@@ -25,6 +25,7 @@ from jobs.rollout.loop import EpisodePlan, run_episode
 from jobs.rollout.servers import ServerLost
 from policies.base import Policy, PolicyError, PolicyUnusable
 from policies.baselines import NoisyPolicy
+from policies.checks import Waiver
 from simulators import wire
 from simulators.client import SimulatorLost
 from simulators.registry import simulators
@@ -51,6 +52,8 @@ class RolloutExecutor(Executor):
         self.benchmark = Benchmark.objects.get(runs=run)
         simulator = self.benchmark.simulator
         self.policy_stage = PolicyStage(params, delay, simulators.get(simulator).layout, run.pk, batch)
+        self._platform = platforms.describe(renders=simulators.get(simulator).renders)
+        self._waiver = Waiver.of(params.ignore_mismatch)
         self.simulator_stage = SimulatorStage(simulator, self.benchmark.config, params.simulator_timeout)
         self._introduced = False
         self._suite_conditions: dict[str, Any] = {}
@@ -60,6 +63,7 @@ class RolloutExecutor(Executor):
 
     def introduce(self, claim: Claim) -> None:
         """Runs once per process, before its first episode."""
+        self.policy_stage.prepare(claim, self._waiver)
         policy = self.policy()
         if not (self._params.max_steps or self.benchmark.max_steps):
             horizons = {task[wire.NAME]: task.get(wire.HORIZON) for task in self.simulator_stage.client.tasks()}
@@ -73,6 +77,24 @@ class RolloutExecutor(Executor):
                 privileged=policy.privileged,
                 repeatable=policy.repeatable,
             )
+        self._check_fit(claim)
+
+    def _check_fit(self, claim: Claim) -> None:
+        """Every process checks for itself: workers may differ, and a retry may follow a repair."""
+        checks = run_preflight(self.simulator_stage.client, self.policy_stage, self.benchmark.tasks, self.episode_plan)
+        mismatches = [check for check in checks if check["verdict"] == "mismatch"]
+        objections = [
+            f"{each['name']}: {each['detail']}" for each in mismatches if not self._waiver.covers(each["name"])
+        ]
+        with claim.writing() as run:
+            Run.objects.filter(pk=run.pk).update(preflight=checks)
+            if not objections:
+                Run.objects.filter(pk=run.pk).update(
+                    waived=sorted({*run.waived, *(each["name"] for each in mismatches)})
+                )
+                platforms.note(run, self._platform)
+        if objections:
+            raise RunFailed("\n".join(["The preflight stopped this run.", *objections]))
 
     def episode_plan(self, key: EpisodeKey) -> EpisodePlan:
         max_steps = self._params.max_steps or self.benchmark.max_steps
@@ -83,6 +105,9 @@ class RolloutExecutor(Executor):
     def execute(self, claim: Claim) -> None:
         try:
             self._execute(claim)
+        except SimulatorLost:
+            self.policy_stage.hang_up()  # our turn at its server ends with the claim
+            raise
         except (PolicyError, PolicyUnusable) as error:
             if self.policy_stage.server_has_died():
                 raise ServerLost(f"The policy server died. {error}") from error
@@ -182,17 +207,9 @@ class EvaluateExecutor(RolloutExecutor):
         super().__init__(
             run, scratch, params, stride, 0 if isinstance(params.delay, str) else params.delay, params.batch or 1
         )
-        self._ignore_mismatch = params.ignore_mismatch
 
     def introduce(self, claim: Claim) -> None:
         super().introduce(claim)
-        # Every process checks for itself: workers may differ, and a retry may follow a repair.
-        checks = run_preflight(self.simulator_stage.client, self.policy_stage, self.benchmark.tasks, self.episode_plan)
-        with claim.writing():
-            Run.objects.filter(pk=self.run.pk).update(preflight=checks)
-        mismatches = [f"{check['name']}: {check['detail']}" for check in checks if check["verdict"] == "mismatch"]
-        if mismatches and not self._ignore_mismatch:
-            raise RunFailed("\n".join(["The preflight stopped this run.", *mismatches]))
         if self._measuring:
             self._delay = self._measured_delay(claim)
             self.policy_stage.delay_by(self._delay)

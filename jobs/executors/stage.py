@@ -4,19 +4,21 @@ from functools import partial
 from typing import Any
 
 from jobs import controllers, corrections, installations
+from jobs.claims import Claim
 from jobs.errors import RunFailed
+from jobs.external_servers import ServerUse
 from jobs.hosting import Hosted, usual_layout
 from jobs.kinds.playing import PlayerParams
-from jobs.models import Checkpoint, Run
+from jobs.models import Checkpoint
 from jobs.params import EXPERT, ZERO, is_url
 from jobs.recipes.config import find_mapping
 from jobs.rollout.servers import ENV_SERVER, ServerProcess, start_env_server
 from policies.base import Policy
 from policies.baselines import ExpertPolicy, ZeroPolicy
+from policies.checks import Waiver
 from policies.controller.perception import Teacher
 from policies.controller.policy import ControllerPolicy
 from policies.correction.session import CorrectedPolicy, Correction
-from policies.serving.link import NoGreeting
 from policies.serving.remote import Endpoint, RemotePolicy
 from simulators.client import REPLY_SECONDS, EnvClient
 from simulators.registry import simulators
@@ -65,6 +67,8 @@ class PolicyStage:
         self._hosted: Hosted | None = None
         self._features: controllers.HostedFeatures | None = None
         self._correction: Correction | None = None
+        self._use: ServerUse | None = None
+        self._prepared = False
         if params.policy not in (EXPERT, ZERO) and not is_url(params.policy):
             self.checkpoint = Checkpoint.objects.filter(name=params.policy).first()
             if self.checkpoint is None:
@@ -74,7 +78,16 @@ class PolicyStage:
                 self._features = controllers.features_of(self.checkpoint, params.feature_servers)
             else:
                 self._hosted = self._host(self.served)
-            self._correction = corrections.correction_of(self.checkpoint, params)
+
+    def prepare(self, claim: Claim, waiver: Waiver | None = None) -> None:
+        """Before the policy is used. Nothing reaches an external server until it is this run's turn."""
+        if self._prepared:
+            return
+        if server := self._params.external_server(self.served.info if self.served else {}):
+            self._use = ServerUse(claim, server, waiver)
+        if self.checkpoint:
+            self._correction = corrections.correction_of(self.checkpoint, self._params, self._use)
+        self._prepared = True
 
     @property
     def policy(self) -> Policy:
@@ -111,15 +124,15 @@ class PolicyStage:
 
     def delay_by(self, steps: int) -> None:
         self._schedule = self._params.schedule(steps)
-        self._hang_up()
+        self.hang_up()
 
     def close(self) -> None:
-        self._hang_up()
+        self.hang_up()
         for server in (self._hosted, self._features):
             if server is not None:
                 server.close()
 
-    def _hang_up(self) -> None:
+    def hang_up(self) -> None:
         if self._base is not None:
             self._base.close()
         self._base = None
@@ -136,12 +149,4 @@ class PolicyStage:
             endpoint = self._hosted.endpoint(self._benchmark_layout)
         else:
             endpoint = Endpoint(params.policy, params.protocol, find_mapping(params.layout or self._usual_layout))
-        connect = partial(RemotePolicy, endpoint, self._schedule, params.timeout)
-        try:
-            return connect()
-        except NoGreeting:
-            # A run is marked unrepeatable once a foreign server has greeted it. That run may be keeping it busy.
-            busy = Run.objects.filter(params__policy=params.policy, status=Run.Status.RUNNING, repeatable=False)
-            if not busy.exists():
-                raise
-            return connect(known_alive=True)
+        return RemotePolicy(self._use.watched(endpoint) if self._use else endpoint, self._schedule, params.timeout)

@@ -38,7 +38,8 @@ def plan(params: CollectParams) -> Plan:
         needs=rollouts.policy_needs(benchmark, params),
         items=rollouts.episode_items(benchmark, "train", params),
         makes=[(Output.DATASET, name)],
-        fields=rollouts.run_fields(benchmark, params.policy, "train"),
+        fields=rollouts.run_fields(benchmark, params.policy, "train")
+        | playing.server_fields(playing.server_of(params)),
     )
 
 

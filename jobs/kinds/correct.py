@@ -94,6 +94,7 @@ def plan(params: CorrectParams) -> Plan:
         items={"correct": {}},
         needs=[base, data],
         makes=[(Output.CHECKPOINT, name)],
+        fields=playing.server_fields(playing.ExternalServer.behind(playing.chunk_settings(base))),
     )
 
 

@@ -49,12 +49,6 @@ class EvaluateParams(rollouts.RolloutParams):
         description="The most of a worker's slots to plan for at once. Quicker on a GPU, but not exactly repeatable.",
         advanced=True,
     )
-    ignore_mismatch: bool = field(
-        False,
-        title="Play even if the preflight finds a mismatch",
-        description="For measuring a policy under a shift that you intend.",
-        advanced=True,
-    )
     rematch: bool = field(
         False,
         title="Keep off the leaderboard, as a rematch",
@@ -79,7 +73,7 @@ def plan(params: EvaluateParams) -> Plan:
         params=params,
         needs=needs,
         items=rollouts.episode_items(benchmark, params.split, params),
-        fields=rollouts.run_fields(benchmark, policy, params.split),
+        fields=rollouts.run_fields(benchmark, policy, params.split) | playing.server_fields(playing.server_of(params)),
     )
 
 

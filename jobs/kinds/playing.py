@@ -1,14 +1,16 @@
 """Who plays, and how its chunks are executed: the parameters that every kind of rollout shares."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from jobs import outputs
+from jobs import outputs, server_turns
 from jobs.errors import BadParameters
 from jobs.models import Checkpoint, Output
 from jobs.params import EXPERT, NOT_A_FLAG, ZERO, ChunkSteps, FeatureServers, Line, Params, PolicyName, field, is_url
-from jobs.recipes.config import find_mapping
+from jobs.recipes import config
 from policies.chunking import GUIDED, RECEDING, USUAL_GROWTH, USUAL_GUIDANCE, Mode, Schedule
 from policies.registry import backends
 from policies.serving.clients import CLIENTS, ProtocolName
@@ -26,6 +28,24 @@ def feature_servers_field() -> Any:
         reaches="addresses",
         advanced=True,
     )
+
+
+@dataclass(frozen=True)
+class ExternalServer:
+    """A policy server that is not one of Rollyard's own back ends."""
+
+    url: str  # empty if a recipe starts it
+    connections: int | None = None  # as declared; above 1 says that it is stateless
+
+    @classmethod
+    def behind(cls, known: Mapping[str, Any]) -> "ExternalServer | None":
+        """`known` is a checkpoint's info."""
+        if known.get("backend") == Checkpoint.SERVER:
+            return cls(known["config"]["url"], known.get("connections"))
+        if not known.get("recipe"):
+            return None
+        recipe = config.load().recipes.get(known["recipe"])
+        return cls("", recipe.serve.connections if recipe and recipe.serve else None)
 
 
 class PlayerParams(Params):
@@ -76,6 +96,12 @@ class PlayerParams(Params):
         120, title="Reply deadline", description="Seconds that the policy may take for one reply.", advanced=True
     )
     protocol: ProtocolName = field("openpi", title="Server protocol", description="Of a ws:// address.", advanced=True)
+    connections: Annotated[int, Field(ge=1, le=1000), NOT_A_FLAG] | None = field(
+        None,
+        title="Connections",
+        description="Episodes that an external server gets at once. Empty means one. Raise it only if it is stateless.",
+        advanced=True,
+    )
     layout: Line | None = field(
         None,
         title="Key mapping",
@@ -97,6 +123,10 @@ class PlayerParams(Params):
     def schedule(self, delay: int = 0) -> Schedule:
         return Schedule(self.mode, self.execute, delay, self.ensemble, self.chunk_length, self.growth, self.guidance)
 
+    def external_server(self, known: Mapping[str, Any]) -> ExternalServer | None:
+        server = ExternalServer(self.policy) if is_url(self.policy) else ExternalServer.behind(known)
+        return replace(server, connections=self.connections) if server and self.connections else server
+
     def unusual_correction(self) -> dict[str, float]:
         settings = {
             "residual_scale": None if self.residual_scale == 1 else self.residual_scale,
@@ -114,13 +144,17 @@ def policy_needs(params: PlayerParams, delay: int = 0) -> list[Output]:
         if given and not is_url(params.policy):
             raise BadParameters({name: f"Only a ws:// policy takes a {name}."})
     if params.layout:
-        find_mapping(params.layout)
+        config.find_mapping(params.layout)
     if params.policy == EXPERT and delay:
         raise BadParameters({"delay": "The expert plans no chunks, so it cannot be delayed."})
     needs, known = [], {"protocol": params.protocol}
     if params.policy not in (EXPERT, ZERO) and not is_url(params.policy):
         needs = [outputs.find(Output.CHECKPOINT, params.policy, field="policy", also_known=(EXPERT, ZERO))]
         known = chunk_settings(needs[0])
+    if params.connections and params.external_server(known) is None:
+        raise BadParameters(
+            {"connections": "Only an address, a registered server or a recipe's checkpoint takes this."}
+        )
     _check_controller_settings(params, schedule, known.get("backend") == Checkpoint.CONTROLLER)
     for name in ("residual_scale", "delta_clip"):
         if getattr(params, name) is not None and not known.get("corrected"):
@@ -132,6 +166,20 @@ def policy_needs(params: PlayerParams, delay: int = 0) -> list[Output]:
     if params.policy not in (EXPERT, ZERO):
         _check_schedule(schedule, known)
     return needs
+
+
+def server_fields(server: ExternalServer | None) -> dict[str, Any]:
+    """Of a Run. One episode at a time holds until the server has advertised that it is Rollyard's own."""
+    if server is None:
+        return {}
+    address = server_turns.address_of(server.url) if server.url else ""
+    return {"server_address": address, "connections": server.connections or 1}
+
+
+def server_of(params: PlayerParams) -> ExternalServer | None:
+    if params.policy in (EXPERT, ZERO) or is_url(params.policy):
+        return params.external_server({})
+    return params.external_server(chunk_settings(outputs.find(Output.CHECKPOINT, params.policy, field="policy")))
 
 
 def takes_guidance(known: dict[str, Any]) -> bool:
@@ -175,6 +223,8 @@ def chunk_settings(output: Output) -> dict[str, Any]:
         return checkpoint.info
     if start := reinforced_from(output):
         return chunk_settings(start) | ({"adapter": True} if params["lora_rank"] else {})
+    if params.get("recipe"):
+        return {"recipe": params["recipe"]}
     if "vlm" in params:
         return {"backend": Checkpoint.CONTROLLER}
     for backend, entry in backends.load_all()[0].items():

@@ -54,7 +54,8 @@ def plan(recipe: Recipe, params: RecipeEvaluateParams) -> Plan:
             for task in tasks
             for index in numbers_in(params.instances)
         },
-        fields={"benchmark": benchmark, "policy": policy, "split": "test", "repeatable": False},
+        fields={"benchmark": benchmark, "policy": policy, "split": "test", "repeatable": False}
+        | playing.server_fields(playing.server_of(params)),
     )
 
 

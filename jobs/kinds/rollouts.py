@@ -1,9 +1,10 @@
 """What the kinds that roll out have in common."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from django.db.models import Count, Q, QuerySet, Sum
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from episodes.keys import Split
 from jobs import installations
@@ -21,12 +22,25 @@ from jobs.params import (
     field,
     validate,
 )
+from policies.checks import Waiver
 from simulators.client import REPLY_SECONDS
 from simulators.registry import SimulatorEntry, simulators
 
 MAX_EPISODES_PER_RUN = 100_000
+_FLAG = TypeAdapter(bool)
 
 Stride = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
+
+
+def _waived_checks(given: Any) -> str | bool | None:
+    """True, or the checks' names as the preflight spells them."""
+    if isinstance(given, list):
+        given = ",".join(map(str, given))
+    with suppress(ValidationError):  # then it is not a flag
+        return _FLAG.validate_python(given) or None
+    if not isinstance(given, str | None):
+        raise ValueError("Give true, or the names of checks with commas between them")
+    return ", ".join(sorted(Waiver.of(given).names)) or None
 
 
 class _Where(Params):
@@ -49,6 +63,12 @@ class RolloutParams(playing.PlayerParams, _Where):
         None,
         title="Episode deadline",
         description="Seconds on the clock, after which an episode is an error. Leave empty for none.",
+        advanced=True,
+    )
+    ignore_mismatch: Annotated[str | bool | None, BeforeValidator(_waived_checks)] = field(
+        None,
+        title="Checks to waive",
+        description="For a shift that you intend: names such as 'control rate, image: wrist', or true for all.",
         advanced=True,
     )
 

@@ -20,5 +20,6 @@ def measure_delay(env: EnvClient, policy: Policy, plan: EpisodePlan) -> tuple[fl
         began = time.perf_counter()
         session.act(Observation(0, start.prompt, frame.state, frame.images))
         seconds.append(time.perf_counter() - began)
+        policy.end_episode()
     latency = statistics.median(seconds[_WARM_UPS:])
     return latency, math.ceil(latency / start.specs.control_dt)

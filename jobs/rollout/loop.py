@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import shutil
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +15,23 @@ from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder, write_info
 from episodes.recording import TRUTH, EpisodeInfo
 from jobs.rollout.servers import ServerFailed, ServerLost
-from policies.base import Decision, Needs, Observation, Policy, PolicyError, PolicyUnusable
+from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
+from policies.base import (
+    STARTS_PER_EPISODE,
+    ConnectionLost,
+    Decision,
+    Needs,
+    Observation,
+    Policy,
+    PolicyError,
+    PolicyUnusable,
+)
 from simulators import wire
 from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, Start
 
 logger = logging.getLogger(__name__)
+
+_STEPS_PER_MESSAGE = 256  # the simulator answers with every step's state, in a message of limited size
 
 
 class TimeoutTooShort(ValueError):
@@ -57,7 +70,18 @@ def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path)
 
     A fault that ends only this episode gives the outcome `error`, with all that happened before it recorded.
     SimulatorLost, PolicyUnusable and a full disk say nothing about the episode, and are raised.
+    After a lost connection to the policy it starts again, since the server has forgotten the steps so far.
     """
+    for _ in range(STARTS_PER_EPISODE - 1):
+        try:
+            return _attempt(env, policy, plan, folder, may_restart=True)
+        except ConnectionLost as error:
+            logger.warning("%s. Episode %s of %s starts again.", error, plan.key.index, plan.key.task)
+            shutil.rmtree(folder)
+    return _attempt(env, policy, plan, folder, may_restart=False)
+
+
+def _attempt(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path, *, may_restart: bool) -> EpisodeInfo:
     info = EpisodeInfo(task=plan.key.task, key=plan.key, reset_token=plan.token())
     try:
         start = env.reset(plan.token())
@@ -76,6 +100,9 @@ def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path)
         raise
     except (PolicyError, SimulatorError) as error:
         info.outcome, info.error = "error", str(error)
+        if may_restart and isinstance(error, ConnectionLost):
+            rollout.recorder.finish(info)  # which closes its videos
+            raise
     except Exception as error:
         if is_disk_full(error):
             raise
@@ -97,6 +124,7 @@ class _Rollout:
         self._inference_seconds: list[float] = []
         self._executed: list[np.ndarray] = []
         self._prompt = start.prompt
+        self._out_of_bounds = 0
 
     def play(self) -> Frame:
         frame = self._start.frame
@@ -116,6 +144,7 @@ class _Rollout:
                 if needs.on_new_prompt and self._prompt != prompt:
                     needs = replace(needs, cameras=tuple(dict.fromkeys(needs.cameras + needs.on_new_prompt)))
                     frame = self._with_frames(frame, needs.cameras)
+            self._policy.end_episode()
         return self._with_frames(frame, self._start.specs.camera_names)
 
     def metrics(self) -> dict[str, float]:
@@ -123,6 +152,8 @@ class _Rollout:
         if self._inference_seconds:
             metrics["inference_calls"] = len(self._inference_seconds)
             metrics["inference_ms"] = 1000 * float(np.median(self._inference_seconds))
+        if self._out_of_bounds:
+            metrics[OUT_OF_BOUNDS] = self._out_of_bounds
         if len(self._executed) > 1:
             metrics["action_change"] = float(np.linalg.norm(np.diff(self._executed, axis=0), axis=1).mean())
         return metrics
@@ -137,7 +168,7 @@ class _Rollout:
         played = 0
         while True:
             step, stride = self.recorder.step, self._plan.frame_stride
-            count = min(len(actions) - played, stride - step % stride) if stride else len(actions)
+            count = min(len(actions) - played, _STEPS_PER_MESSAGE, stride - step % stride if stride else len(actions))
             wanted = needs if played + count == len(actions) else Needs()
             cameras = self._cameras_at(step + count, wanted)
             for frame in self._env.step(actions[played : played + count], cameras, expert=wanted.expert_action):
@@ -154,6 +185,8 @@ class _Rollout:
         )
         self._record_observation(frame)
         self._executed.append(action)
+        intended = decision.actions[position] if label is None else label  # before noise and clipping
+        self._out_of_bounds += far_out_of_bounds(intended, self._start.specs.action)
 
     def _record_observation(self, frame: Frame) -> None:
         self.recorder.add_observation(frame.state, frame.sim_state)
@@ -195,4 +228,5 @@ class _Rollout:
             images={name: frame.images[name] for name in needs.cameras},
             sim_state=frame.sim_state if self._policy.privileged else None,
             expert_action=frame.expert_action,
+            step_limit=self._start.conditions[wire.HORIZON],
         )

@@ -10,7 +10,8 @@ import numpy as np
 from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder
 from episodes.specs import CameraSpec, Specs, VectorSpec
-from policies.base import Observation, Policy
+from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
+from policies.base import Observation, Policy, PolicyError
 from policies.serving import behavior
 from policies.serving.layouts import LAYOUTS
 from policies.serving.mapping import value_at
@@ -30,7 +31,7 @@ class Relay:
         self.specs: Specs | None = None
         self.failure: Exception | None = None
         self.heard_at = time.monotonic()
-        self.steps = 0
+        self.steps = self.out_of_bounds = 0
         self.inference_seconds: list[float] = []
         self._player: behavior.Player | None = None
         self._their_names: dict[str, str] = {}
@@ -52,6 +53,20 @@ class Relay:
             raise
         finally:
             self.heard_at = time.monotonic()
+
+    def end_episode(self) -> None:
+        """Once the evaluator has gone."""
+        if self.failure is None and self.steps:
+            try:
+                self._policy.end_episode()
+            except PolicyError as error:
+                self.failure = error
+
+    def metrics(self) -> dict[str, float]:
+        metrics: dict[str, float] = {OUT_OF_BOUNDS: self.out_of_bounds} if self.out_of_bounds else {}
+        if self.inference_seconds:
+            metrics["inference_ms"] = 1000 * float(np.median(self.inference_seconds))
+        return metrics
 
     def _step(self, request: dict[str, Any]) -> dict[str, Any]:
         parts, batched = behavior.environments(request)
@@ -77,6 +92,7 @@ class Relay:
         chunk, offset = origin or (None, None)
         self.recorder.add_action(action, chunk=chunk, offset=offset)
         self.steps += 1
+        self.out_of_bounds += far_out_of_bounds(action, behavior.R1_PRO_ACTION)
         action = action.astype(np.float32)
         return {behavior.ACTION: action[None] if batched else action}
 

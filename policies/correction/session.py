@@ -59,6 +59,9 @@ class CorrectedPolicy(Policy):
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         return self._correction.wrap(self._base.session(key, specs))
 
+    def end_episode(self) -> None:
+        self._base.end_episode()
+
     def close(self) -> None:
         self._base.close()
 

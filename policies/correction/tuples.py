@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -51,11 +52,9 @@ def is_cached(file: Path) -> bool:
 def cache_plans(base: Planner, latent_width: int, recording: Recording, file: Path) -> None:
     """Runs the base at every step that has its frames. The file appears whole or not at all."""
     key = EpisodeKey(task=recording.info.content_hash, split="train", seed=0, index=0)
-    steps, plans = [], []
-    for seen in observations(recording, base.specs.camera_names):
-        chunk = base.plan(seen, key.noise_key(seen.step), latents=True)
-        steps.append(seen.step)
-        plans.append(as_plan(chunk.actions, chunk.extras.get(PREFIX_Z), base.horizon, latent_width))
+    chunks = base.plan_episode(partial(observations, recording, base.specs.camera_names), key.noise_key)
+    steps = list(chunks)
+    plans = [as_plan(each.actions, each.extras.get(PREFIX_Z), base.horizon, latent_width) for each in chunks.values()]
     columns = {name: np.stack([getattr(plan, name) for plan in plans]) for name in Plan._fields}
     file.parent.mkdir(parents=True, exist_ok=True)
     np.savez(

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgpack
@@ -10,10 +11,12 @@ from pydantic import BaseModel, PositiveInt
 
 from episodes import codec
 from episodes.specs import Specs
-from policies.base import Chunk, Observation, PolicyError, checked_actions, checked_numbers
-from policies.serving import behavior, openpi
+from policies.base import Chunk, ConnectionLost, Observation, PolicyError, checked_actions, checked_numbers
+from policies.checks import CAMERAS, Check
+from policies.serving import behavior, openpi, vla_eval
 from policies.serving.link import Link
 from policies.serving.mapping import KeyMapping
+from policies.serving.metadata import Metadata, storable
 
 ProtocolName = Literal["openpi", "behavior", "behavior_2026", "vla_eval"]
 
@@ -27,6 +30,7 @@ class Advertisement(BaseModel):
     camera_keys: dict[str, str] | None = None
     mapping: KeyMapping | None = None  # where it is not Rollyard's own
     no_latents: str = ""  # why it cannot give prefix_z
+    cameras_needed: tuple[str, ...] = ()  # request keys, for a server that would mask a missing camera
     takes_guide: bool = False
     batch: PositiveInt = 1  # above 1, results vary in their last bits with who else is asking
 
@@ -38,13 +42,26 @@ class Client(ABC):
 
     def __init__(self, link: Link) -> None:
         self.link = link
+        self.metadata: Metadata = {}  # from the latest connection
 
     def connect(self) -> None:
-        if not self.link.is_open:
-            self.link.open(self.title, self._read_greeting, self._hello())
+        self.link.close()
+        self.link.open(self.title, self._read_greeting, self._hello())
+
+    def check_requests(self, mapping: KeyMapping, specs: Specs) -> list[Check]:
+        """Whether the server gets what its metadata asks for. Raises PolicyUnusable if no episode can make sense."""
+        needed = self.advertisement.cameras_needed if self.advertisement else ()
+        sent = ["/".join(each.key) for each in mapping.cameras]
+        if missing := [key for key in needed if key not in sent]:
+            given = ", ".join(sent) or "no camera"
+            return [Check(CAMERAS, "mismatch", f"The policy needs {', '.join(missing)}; it would get {given}.")]
+        return [Check(CAMERAS, "ok", f"The policy gets {', '.join(needed)}.")] if needed else []
 
     def begin(self, task: str, prompt: str) -> None:  # noqa: B027 (optional)
         """Before an episode's first request."""
+
+    def end(self) -> None:  # noqa: B027 (optional)
+        """After an episode's last reply."""
 
     @abstractmethod
     def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
@@ -54,7 +71,8 @@ class Client(ABC):
         return None
 
     def _read_greeting(self, frame: bytes | str) -> None:
-        offered = codec.decode(frame).get(openpi.ROLLYARD)
+        greeting = codec.decode(frame)
+        self.metadata, offered = storable(greeting, self.link.without_key), greeting.get(openpi.ROLLYARD)
         self.advertisement = None if offered is None else Advertisement.model_validate(offered)
 
     def _exchange(self, request: dict[str, Any], seen: Observation, noise_key: int) -> dict[str, Any]:
@@ -101,11 +119,16 @@ class VlaEvalClient(Client):
     schedules_itself = True
     _PROTOCOL_VERSION = 1
     _sent = 0
-    _steps: int | None = None  # of the episode that the server knows of
+    _steps = 0
+
+    def check_requests(self, mapping: KeyMapping, specs: Specs) -> list[Check]:
+        return vla_eval.check_requests(self.metadata, mapping, specs)
+
+    def end(self) -> None:
+        with suppress(ConnectionLost):  # it has answered everything, and a lost connection ends the episode for it too
+            self.link.tell(self._message("episode_end", {"metrics": {}, "steps": self._steps}))
 
     def begin(self, task: str, prompt: str) -> None:
-        if self._steps is not None:
-            self.link.tell(self._message("episode_end", {"metrics": {}, "steps": self._steps}))
         self.link.tell(self._message("episode_start", {"task": {"name": prompt, "task": task}}))
         self._steps = 0
 
@@ -120,13 +143,14 @@ class VlaEvalClient(Client):
         return Chunk(checked_actions(actions[None] if actions.ndim == 1 else actions, size))
 
     def _hello(self) -> bytes:
-        self._sent, self._steps = 0, None
+        self._sent = 0
         return self._message("hello", {"harness_version": "rollyard", "protocol_version": self._PROTOCOL_VERSION})
 
     def _read_greeting(self, frame: bytes | str) -> None:
         hello = _decode_vla_eval(frame)
         if hello.get("type") != "hello" or hello["payload"].get("protocol_version") != self._PROTOCOL_VERSION:
             raise ValueError(f"expected a hello of protocol version {self._PROTOCOL_VERSION}, got {str(hello)[:200]}")
+        self.metadata = storable(hello["payload"], self.link.without_key)
 
     def _message(self, kind: str, payload: dict[str, Any]) -> bytes:
         self._sent += 1

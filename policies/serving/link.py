@@ -1,27 +1,36 @@
 """A client's websocket to a policy server, on which everything has a deadline."""
 
+import logging
 import socket
 import struct
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidMessage, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
 from websockets.sync.client import ClientConnection, connect
 from websockets.uri import parse_uri
 
 from episodes import keyed
 from episodes.codec import CodecError
-from policies.base import PolicyError, PolicyUnusable
+from policies.base import ConnectionLost, PolicyError, PolicyUnusable
+
+logger = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 64 * 2**20
+# How long a server may be away. One that has never answered is more likely a wrong address than a restart.
+_FIRST_CONTACT_SECONDS, _RECONNECT_SECONDS, _PAUSE_SECONDS = 5.0, 60.0, 0.25
+_SHORTEST_LINGER_SECONDS, _LONGEST_LINGER_SECONDS = 0.02, 2.0
 _ADVICE = "Check that it is running, that the workers can reach this address, and that the protocol is right."
+_UNASKED = "sent a reply that nobody asked for, so its replies may have answered earlier observations"
 
 
-class NoGreeting(PolicyUnusable):
-    """Something listens at the address but stays silent: it is busy, or no policy server."""
+class _Away(PolicyUnusable):
+    """Nothing listens, or it hung up before greeting, or a proxy says that the server behind it is down."""
 
 
 @dataclass
@@ -30,23 +39,95 @@ class Link:
     timeout: float = 120.0  # seconds for one reply
     api_key: str = field(default="", repr=False)
     known_alive: bool = False  # OpenPI greets nobody while it infers, so then a greeting gets as long as a reply
+    has_died: Callable[[], bool] = lambda: False  # known only of a server that we started. Nobody waits for it then
     _socket: ClientConnection | None = field(default=None, init=False)
+    _reply_seconds: list[float] = field(default_factory=list, init=False)  # on this connection
+    is_fresh: bool = field(default=False, init=False)  # open, and nothing has been sent since the greeting
 
     @property
     def is_open(self) -> bool:
         return self._socket is not None
 
     def open(self, protocol: str, read_greeting: Callable[[bytes | str], None], hello: bytes | None = None) -> None:
-        """`read_greeting` raises ValueError if it is none."""
+        """Waits a bounded time for a server that is away. `read_greeting` raises ValueError if it is none."""
+        seconds = min(self._greeting_seconds, _RECONNECT_SECONDS) if self.known_alive else _FIRST_CONTACT_SECONDS
+        deadline, announced = time.monotonic() + seconds, False
+        while not self.is_open:
+            try:
+                self._open_once(protocol, read_greeting, hello)
+            except _Away as error:
+                if self.has_died():
+                    raise
+                if time.monotonic() > deadline:
+                    raise PolicyUnusable(f"{error}, after trying for {seconds:g} s. {_ADVICE}") from None
+                if not announced:
+                    logger.warning("%s. Trying again for up to %g s.", error, seconds)
+                    announced = True
+                time.sleep(_PAUSE_SECONDS)
+        self.known_alive, self.is_fresh, self._reply_seconds = True, True, []
+
+    def tell(self, frame: bytes) -> None:
+        connection, self.is_fresh = self._opened(), False
+        if self._has_unasked_message(0):
+            raise self.failure(_UNASKED)
+        began = time.monotonic()
+        try:
+            connection.send(frame)
+        except (OSError, WebSocketException) as error:
+            raise self._broken(error, began) from None
+
+    def ask(self, frame: bytes, decode: Callable[[bytes], dict[str, Any]]) -> dict[str, Any]:
+        began = time.monotonic()
+        self.tell(frame)
+        try:
+            reply = self._opened().recv(max(0, began + self.timeout - time.monotonic()))
+        except (OSError, WebSocketException) as error:
+            raise self._broken(error, began) from None
+        self._reply_seconds.append(time.monotonic() - began)
+        if isinstance(reply, str):
+            raise self._reported(reply)
+        try:
+            return decode(reply)
+        except CodecError as error:
+            raise self.failure(f"sent a malformed reply: {error}") from None
+
+    def expect_silence(self, *, linger: bool) -> None:
+        """After an episode's last reply. Once a reply has come twice, another is always on its way.
+
+        With `linger` it waits for that one, for twice as long as replies have taken.
+        """
+        usual = max(self._reply_seconds[1:], default=0)  # the first may have waited for the model to compile
+        seconds = min(max(2 * usual, _SHORTEST_LINGER_SECONDS), _LONGEST_LINGER_SECONDS)
+        if self._has_unasked_message(seconds if linger else 0):
+            raise self.failure(_UNASKED)
+
+    def failure(self, problem: str, kind: type[PolicyError] = PolicyError) -> PolicyError:
+        """Also hangs up, so that a late reply never answers the next observation."""
+        self.close()
+        return kind(self.without_key(f"The policy server at {self.url} {problem}"))
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+        self._socket, self.is_fresh = None, False
+
+    def without_key(self, text: str) -> str:
+        """A server may quote the request's headers."""
+        return text.replace(self.api_key, "[key]") if self.api_key else text
+
+    @property
+    def _greeting_seconds(self) -> float:
+        return max(self.timeout, CONNECT_SECONDS) if self.known_alive else CONNECT_SECONDS
+
+    def _open_once(self, protocol: str, read_greeting: Callable[[bytes | str], None], hello: bytes | None) -> None:
         stream = self._stream()
-        patience = max(self.timeout, CONNECT_SECONDS) if self.known_alive else CONNECT_SECONDS
         try:
             # No pings: OpenPI infers on its event loop and would miss them. Replies have a deadline instead.
             self._socket = connect(
                 self.url,
                 sock=stream,
                 additional_headers={keyed.HEADER: keyed.SCHEME + self.api_key} if self.api_key else None,
-                open_timeout=patience,
+                open_timeout=self._greeting_seconds,
                 close_timeout=1,
                 ping_interval=None,
                 max_size=MAX_REPLY_BYTES,
@@ -55,51 +136,40 @@ class Link:
             ).__enter__()  # it outlives this call, and `close` ends it
             if hello is not None:
                 self._socket.send(hello)
-            greeting = self._socket.recv(patience)
-            read_greeting(self._without_key(greeting) if isinstance(greeting, str) else greeting)
+            greeting = self._socket.recv(self._greeting_seconds)
+            read_greeting(self.without_key(greeting) if isinstance(greeting, str) else greeting)
         except (OSError, ValueError, WebSocketException) as error:
             self.close()
             stream.close()
-            if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+            status = error.response.status_code if isinstance(error, InvalidStatus) else 0
+            if status in (401, 403):
                 what = "refused the API key" if self.api_key else "wants an API key"
                 raise PolicyUnusable(
                     f"The policy server at {self.url} {what}. Register it with the right one."
                 ) from None
-            kind = NoGreeting if isinstance(error, TimeoutError) else PolicyUnusable
-            message = f"No {protocol} greeting from the policy server at {self.url}: {error}. {_ADVICE}"
-            raise kind(self._without_key(message)) from None
-        self.known_alive = True
+            message = self.without_key(f"No {protocol} greeting from the policy server at {self.url}: {error}")
+            if status >= 500 or isinstance(error, ConnectionError | ConnectionClosed | InvalidMessage):
+                raise _Away(message) from None
+            raise PolicyUnusable(f"{message}. {_ADVICE}") from None
 
-    def tell(self, frame: bytes) -> None:
-        try:
-            self._opened().send(frame)
-        except (OSError, WebSocketException) as error:
-            raise self.failure(f"closed the connection: {error}") from None
+    def _has_unasked_message(self, seconds: float) -> bool:
+        with suppress(TimeoutError, ConnectionClosed):  # the next request, if there is one, reports a closed connection
+            if isinstance(message := self._opened().recv(seconds), str):
+                raise self._reported(message)
+            return True
+        return False
 
-    def ask(self, frame: bytes, decode: Callable[[bytes], dict[str, Any]]) -> dict[str, Any]:
-        connection, deadline = self._opened(), time.monotonic() + self.timeout
-        try:
-            connection.send(frame)
-            reply = connection.recv(max(0, deadline - time.monotonic()))
-            if not isinstance(reply, str):
-                return decode(reply)
-            problem = f"failed: {self._without_key(reply).strip()[-2000:]}"
-        except (OSError, WebSocketException) as error:
-            late = isinstance(error, TimeoutError) or time.monotonic() >= deadline
-            problem = f"gave no answer in {self.timeout:g} s" if late else f"closed the connection: {error}"
-        except CodecError as error:
-            problem = f"sent a malformed reply: {error}"
-        raise self.failure(problem)
+    def _reported(self, cause: str) -> PolicyError:
+        return self.failure(f"failed: {self.without_key(cause).strip()[-2000:]}")
 
-    def failure(self, problem: str) -> PolicyError:
-        """Also hangs up, so that a late reply never answers the next observation."""
-        self.close()
-        return PolicyError(self._without_key(f"The policy server at {self.url} {problem}"))
-
-    def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
+    def _broken(self, error: Exception, began: float) -> PolicyError:
+        if isinstance(error, TimeoutError) or time.monotonic() - began >= self.timeout:
+            return self.failure(f"gave no answer in {self.timeout:g} s")
+        # These say that the server failed or sent too much, and not that it went away.
+        frames = (error.rcvd, error.sent) if isinstance(error, ConnectionClosed) else ()
+        faults = (CloseCode.INTERNAL_ERROR, CloseCode.MESSAGE_TOO_BIG)
+        hopeless = any(frame and frame.code in faults for frame in frames) or self.has_died()
+        return self.failure(f"closed the connection: {error}", PolicyError if hopeless else ConnectionLost)
 
     def _opened(self) -> ClientConnection:
         if self._socket is None:
@@ -111,12 +181,8 @@ class Link:
             address = parse_uri(self.url)
             stream = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
         except (OSError, WebSocketException, UnicodeError) as error:
-            raise PolicyUnusable(f"Cannot reach the policy server at {self.url}: {error}. {_ADVICE}") from error
+            raise _Away(f"Cannot reach the policy server at {self.url}: {error}") from error
         # Without this, a server that has stopped reading would block a large request for ever.
         seconds, fraction = divmod(self.timeout, 1)
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(seconds), int(fraction * 1e6)))
         return stream
-
-    def _without_key(self, text: str) -> str:
-        """A server may quote the request's headers in an error."""
-        return text.replace(self.api_key, "[key]") if self.api_key else text

@@ -1,18 +1,34 @@
 """Policies and planners that ask a server: ours or anyone's."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from episodes.keys import EpisodeKey
 from episodes.specs import Specs
-from policies.base import Chunk, Observation, Planner, Policy, PolicyUnusable, Session, blank_observation
+from policies.base import (
+    MAX_ACTION_HORIZON,
+    STARTS_PER_EPISODE,
+    Chunk,
+    ConnectionLost,
+    Observation,
+    Planner,
+    Policy,
+    PolicyUnusable,
+    Session,
+    blank_observation,
+)
+from policies.checks import CAMERAS, Check, Waiver
 from policies.chunking import GUIDED, ChunkSession, Schedule
 from policies.serving.clients import CLIENTS, Advertisement
 from policies.serving.layouts import OWN
 from policies.serving.link import Link
 from policies.serving.mapping import CameraKey, KeyMapping, MappingError
+from policies.serving.metadata import Metadata
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,16 +40,23 @@ class Endpoint:
     mapping: KeyMapping = OWN
     specs: Specs | None = None  # of its training data
     api_key: str = field(default="", repr=False)
+    stateless: bool = False  # as its owner declares
+    known_alive: bool = False  # it answered a moment ago, so silence means that it is busy or restarting
+    has_died: Callable[[], bool] = lambda: False
+    waiver: Waiver = field(default_factory=Waiver)
+    # Told the metadata of every connection, and whether it holds an advertisement. It may raise PolicyUnusable.
+    on_metadata: Callable[[Metadata, bool], None] = lambda metadata, advertises: None
 
 
 class RemotePolicy(Policy):
-    def __init__(
-        self, endpoint: Endpoint, schedule: Schedule | None = None, timeout: float = 120.0, *, known_alive: bool = False
-    ) -> None:
+    """A server that does not advertise itself may remember things, so each episode gets a connection of its own."""
+
+    def __init__(self, endpoint: Endpoint, schedule: Schedule | None = None, timeout: float = 120.0) -> None:
         """Connects at once. `timeout` is the seconds that one reply may take."""
         self._endpoint, self._schedule = endpoint, schedule or Schedule()
-        self._client = CLIENTS[endpoint.protocol](Link(endpoint.url, timeout, endpoint.api_key, known_alive))
-        self._client.connect()
+        link = Link(endpoint.url, timeout, endpoint.api_key, endpoint.known_alive, endpoint.has_died)
+        self._client = CLIENTS[endpoint.protocol](link)
+        self._connect()
         self.batch = self.advertisement.batch if self.advertisement else 1
         self.repeatable = self.advertisement is not None and self.batch == 1
 
@@ -68,12 +91,20 @@ class RemotePolicy(Policy):
         if trained and (problems := spec_mismatches(trained, specs, cameras=self.names_its_keys)):
             raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
         try:
-            return self.mapping.fitted(specs, trained)
+            mapping = self.mapping.fitted(specs, trained)
         except MappingError as error:
             raise PolicyUnusable(str(error)) from error
+        if objections := self._endpoint.waiver.objections(self.check_requests(specs)):
+            raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(objections)}")
+        return mapping
+
+    def check_requests(self, specs: Specs) -> list[Check]:
+        checks = self._client.check_requests(self.mapping.fitted(specs, self.trained), specs)
+        # Known training data say which cameras it needs. Any other was masked in training too.
+        return [each for each in checks if not (self.trained and each.name == CAMERAS)]
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
-        self._client.connect()
+        self.begin_episode()
         mapping = self.mapping_for(specs)
         if self._schedule.mode == GUIDED and not (self.advertisement and self.advertisement.takes_guide):
             raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
@@ -85,16 +116,35 @@ class RemotePolicy(Policy):
 
         return ChunkSession(plan, mapping.camera_names, specs.action, self._schedule, self.usual_execute)
 
+    def begin_episode(self) -> None:
+        link = self._client.link
+        if not (link.is_open if self.advertisement else link.is_fresh):
+            self._connect()
+
     def ask(self, mapping: KeyMapping, action_size: int, seen: Observation, noise_key: int) -> Chunk:
         chunk = self._client.ask(mapping.pack(seen), seen, noise_key, action_size)
         return replace(chunk, actions=mapping.actions(chunk.actions))
 
+    def end_episode(self) -> None:
+        self._client.link.expect_silence(linger=not self.advertisement)
+        self._client.end()
+        if not self.advertisement:
+            self.close()
+
     def close(self) -> None:
         self._client.link.close()
 
+    def _connect(self) -> None:
+        self._client.connect()
+        try:
+            self._endpoint.on_metadata(self._client.metadata, self.advertisement is not None)
+        except BaseException:
+            self.close()
+            raise
+
 
 class RemotePlanner(Planner):
-    """An OpenPI server's chunks, for observations of these specs. Close it after use."""
+    """An OpenPI server's chunks, for observations of these specs. Step 0 begins an episode. Close it after use."""
 
     def __init__(self, endpoint: Endpoint, specs: Specs, horizon: int | None = None) -> None:
         if CLIENTS[endpoint.protocol].schedules_itself:
@@ -104,14 +154,35 @@ class RemotePlanner(Planner):
         cameras = {camera.name: camera for camera in specs.cameras}
         self.specs = specs.model_copy(update={"cameras": tuple(cameras[name] for name in mapping.camera_names)})
         self._ask = partial(self._policy.ask, mapping, specs.action.size)
-        self.horizon = horizon or len(self._ask(blank_observation(self.specs), 0).actions)
+        self.horizon = horizon or len(self.plan_episode(lambda: [blank_observation(self.specs)], int)[0].actions)
+        if self.horizon > MAX_ACTION_HORIZON:
+            raise PolicyUnusable(f"The server's chunks have {self.horizon:,} actions, above {MAX_ACTION_HORIZON:,}.")
         self.execute = self._policy.usual_execute or self.horizon
         self.repeatable, self.batch = self._policy.advertisement is not None, self._policy.batch
-        self._again = partial(RemotePlanner, endpoint, specs, self.horizon)
+        self.may_keep_state = not (self.repeatable or endpoint.stateless)
+        self._again = partial(RemotePlanner, replace(endpoint, known_alive=True), specs, self.horizon)
 
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+        if observation.step == 0:
+            self._policy.begin_episode()
         chunk = self._ask(observation, noise_key)
         return chunk if latents else Chunk(chunk.actions)
+
+    def plan_episode(
+        self, observations: Callable[[], Iterable[Observation]], noise_key: Callable[[int], int]
+    ) -> dict[int, Chunk]:
+        def once() -> dict[int, Chunk]:
+            self._policy.begin_episode()
+            chunks = {seen.step: self._ask(seen, noise_key(seen.step)) for seen in observations()}
+            self._policy.end_episode()
+            return chunks
+
+        for _ in range(STARTS_PER_EPISODE - 1):
+            try:
+                return once()
+            except ConnectionLost as error:
+                logger.warning("%s. The episode starts again.", error)
+        return once()
 
     @contextmanager
     def for_one_client(self) -> Iterator[Planner]:

@@ -3,8 +3,8 @@
 import argparse
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ class Serving:
     prompt: str | None = None  # for requests that have none
     api_key: str | None = field(default=None, repr=False)
     correction: Correction | None = None
+    model: str | None = None  # named in the metadata, so that clients notice a restart with another
+    turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held for as long as a client is connected
 
 
 class OpenPIConversation:
@@ -41,10 +43,14 @@ class OpenPIConversation:
         self._requests = 0
 
     def greeting(self) -> dict[str, Any]:
+        named = {"model": self._serving.model} if self._serving.model else {}
+        if not self._planner.repeatable:
+            return named
+        return named | {openpi.ROLLYARD: self._advertisement().model_dump(mode="json", exclude_defaults=True)}
+
+    def _advertisement(self) -> Advertisement:
         planner, mapping = self._planner, self._mapping
-        if not planner.repeatable:
-            return {}
-        offer = Advertisement(
+        return Advertisement(
             specs=planner.specs,
             camera_keys={str(each.camera): "/".join(each.key) for each in mapping.cameras},
             mapping=None if self._serving.mapping == OWN else mapping,
@@ -53,7 +59,6 @@ class OpenPIConversation:
             takes_guide=planner.takes_guide,
             batch=planner.batch,
         )
-        return {openpi.ROLLYARD: offer.model_dump(mode="json", exclude_defaults=True)}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
         began = time.perf_counter()
@@ -107,9 +112,8 @@ class _PlayingConversation(OpenPIConversation):
 class CorrectedConversation(_PlayingConversation):
     """OpenPI's protocol for a head, which must see every step: each chunk has one row."""
 
-    def greeting(self) -> dict[str, Any]:
-        single = {"horizon": 1, "execute": 1, "takes_guide": False}
-        return {name: offer | single for name, offer in super().greeting().items()}
+    def _advertisement(self) -> Advertisement:
+        return super()._advertisement().model_copy(update={"horizon": 1, "execute": 1, "takes_guide": False})
 
     def _chunk(self, request: dict[str, Any], seen: Observation) -> Chunk:
         self._request = request
@@ -128,7 +132,7 @@ class BehaviorConversation(_PlayingConversation):
         self._request = request
         mapping = LAYOUTS["behavior"].fitted(self._planner.specs) if behavior.PROPRIO in request else self._mapping
         parts, batched = behavior.environments(request)
-        if len(parts) > 1 and self._planner.horizon == 1:
+        if len(parts) > 1 and (self._planner.horizon == 1 or self._planner.may_keep_state):
             raise ValueError("this policy may remember its last observations, so give each environment a connection")
         self._players = self._players or [self._player() for _ in parts]
         if len(parts) != len(self._players):
@@ -161,11 +165,11 @@ def open_server(planner: Planner, protocol: str, host: str, port: int, serving: 
     if serving.schedule.mode == GUIDED and not planner.takes_guide:
         raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
     talk = CorrectedConversation if serving.correction and protocol == "openpi" else PROTOCOLS[protocol]
-    planner.plan(blank_observation(planner.specs), 0)
+    planner.plan_episode(lambda: [blank_observation(planner.specs)], int)
 
     @contextmanager
     def conversation() -> Iterator[OpenPIConversation]:
-        with planner.for_one_client() as own:
+        with serving.turn(), planner.for_one_client() as own:
             yield talk(own, serving)
 
     return listening.listen(conversation, host, port, serving.api_key)

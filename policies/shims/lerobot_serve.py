@@ -30,6 +30,7 @@ class Loaded:
         )
         # The others look at earlier observations too, so they must see every step and keep their own chunks.
         self.gives_chunks = hasattr(config, "chunk_size") and config.n_obs_steps == 1
+        self.cameras_needed = _cameras_needed(config, self.before)
         self.lock = threading.Lock()  # torch has one random generator for all threads
 
 
@@ -43,7 +44,8 @@ class Conversation:
         config = self._loaded.config
         horizon, execute = (config.chunk_size, config.n_action_steps) if self._loaded.gives_chunks else (1, 1)
         reason = "LeRobot's policies have no common way to give it."
-        return {openpi.ROLLYARD: {"horizon": horizon, "execute": execute, "no_latents": reason}}
+        offer = {"horizon": horizon, "execute": execute, "no_latents": reason}
+        return {openpi.ROLLYARD: offer | {"cameras_needed": self._loaded.cameras_needed}}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         loaded = self._loaded
@@ -58,7 +60,7 @@ class Conversation:
 
     def _batch(self, request: dict[str, Any]) -> dict[str, Any]:
         features = self._loaded.config.input_features
-        # Policies that take a prompt pad missing cameras by themselves, or have their own way to rename them.
+        # Policies that take a prompt mask missing cameras. The client decides on those, from `cameras_needed`.
         if not hasattr(self._loaded.config, "empty_cameras") and (missing := set(features) - set(request)):
             raise ValueError(f"the request lacks {', '.join(sorted(missing))}; it has {', '.join(request)}")
         batch: dict[str, Any] = {_TASK: request.get(_TASK, "")}
@@ -67,6 +69,18 @@ class Conversation:
                 values = torch.tensor(value)[None]
                 batch[key] = _frames(values, features.get(key)) if value.ndim == 3 else values.float()
         return batch
+
+
+def _cameras_needed(config: Any, preprocessor: Any) -> list[str]:
+    """The request keys of the cameras that it was trained with. Its `empty_cameras` were blank in training too."""
+    cameras = [key for key, each in config.input_features.items() if len(each.shape) == 3 and "empty_camera" not in key]
+    renamed = {
+        ours: theirs
+        for step in getattr(preprocessor, "steps", ())
+        for ours, theirs in getattr(step, "rename_map", {}).items()
+    }
+    # A fine-tune keeps all of its base's camera slots, and its map says which of them the dataset filled.
+    return [ours for ours, theirs in renamed.items() if theirs in cameras] or cameras
 
 
 def _frames(pixels: torch.Tensor, feature: Any) -> torch.Tensor:

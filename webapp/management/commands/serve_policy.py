@@ -1,5 +1,5 @@
 import signal
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
@@ -11,7 +11,8 @@ from episodes.specs import Specs
 from jobs import benchmarks, corrections, hosting, storage
 from jobs.errors import BadParameters, RunFailed
 from jobs.executors.stage import SimulatorStage
-from jobs.kinds.playing import PlayerParams, policy_needs
+from jobs.external_servers import RelayedServer
+from jobs.kinds.playing import ExternalServer, PlayerParams, policy_needs
 from jobs.models import Checkpoint, Episode
 from jobs.params import EXPERT, ZERO, validate
 from jobs.recipes.config import find_mapping
@@ -55,10 +56,15 @@ class Command(BaseCommand):
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a recipe's server is stopped with us
         try:
             checkpoint = _checkpoint(options["policy"])
-            serving = _serving(options, checkpoint)
-            with _planner(checkpoint, options["benchmark"]) as model:
-                planner = BatchedPlanner(model, options["batch"]) if options["batch"] > 1 else model
-                announce_and_serve(open_server(planner, options["protocol"], options["host"], options["port"], serving))
+            external = ExternalServer.behind(corrections.base_of(checkpoint).info) if checkpoint else None
+            relayed = RelayedServer(external) if external else None
+            with ExitStack() as opened:
+                with relayed.turn() if relayed else nullcontext():
+                    serving = _serving(options, checkpoint, relayed)
+                    model = opened.enter_context(_planner(checkpoint, options["benchmark"], relayed))
+                    planner = BatchedPlanner(model, options["batch"]) if options["batch"] > 1 else model
+                    server = open_server(planner, options["protocol"], options["host"], options["port"], serving)
+                announce_and_serve(server)
         except (BadParameters, UnknownName, MappingError, PolicyUnusable) as error:
             raise CommandError(str(error), returncode=2) from error
         except (CheckpointError, RunFailed, ServerFailed, PolicyError) as error:
@@ -76,30 +82,34 @@ def _checkpoint(policy: str) -> Checkpoint | None:
     raise UnknownName("policy", policy, [ZERO, *Checkpoint.objects.values_list("name", flat=True)])
 
 
-def _serving(options: dict[str, Any], checkpoint: Checkpoint | None) -> Serving:
+def _serving(options: dict[str, Any], checkpoint: Checkpoint | None, relayed: RelayedServer | None) -> Serving:
     given = {name: options[name] for name in _SCHEDULE if options[name] is not None}
     if given and options["protocol"] == "openpi" and not (checkpoint and checkpoint.is_correction):
         raise BadParameters({min(given): "In the openpi protocol the client gets whole chunks, so set this there."})
     policy_needs(params := validate(PlayerParams, {"policy": options["policy"], **given}))
-    correction = corrections.correction_of(checkpoint, params) if checkpoint else None
+    correction = corrections.correction_of(checkpoint, params, relayed) if checkpoint else None
     return Serving(
         find_mapping(options["layout"]),
         params.schedule(),
         options["prompt"],
         key_for(options["host"], KEY_VARIABLE),
         correction,
+        model=f"{checkpoint.name}, of {checkpoint.created_at:%Y-%m-%d %H:%M:%S}" if checkpoint else ZERO,
+        turn=relayed.turn if relayed else nullcontext,
     )
 
 
-def _planner(checkpoint: Checkpoint | None, benchmark: str | None) -> AbstractContextManager[Planner]:
+def _planner(
+    checkpoint: Checkpoint | None, benchmark: str | None, relayed: RelayedServer | None
+) -> AbstractContextManager[Planner]:
     if checkpoint is None:
         return nullcontext(ZeroPlanner(_specs_of(benchmark or "metaworld/reach")))
     served = corrections.base_of(checkpoint)
     if benchmark and not served.is_ours:
-        return hosting.planner_of(served, _specs_of(benchmark), benchmarks.find(benchmark))
+        return hosting.planner_of(served, _specs_of(benchmark), benchmarks.find(benchmark), relayed)
     if not checkpoint.info.get("specs"):
         raise BadParameters({"benchmark": f"{checkpoint} does not say which cameras and state it takes, so name one."})
-    return hosting.planner_of(served, Specs.model_validate(checkpoint.info["specs"]))
+    return hosting.planner_of(served, Specs.model_validate(checkpoint.info["specs"]), use=relayed)
 
 
 def _specs_of(benchmark_name: str) -> Specs:

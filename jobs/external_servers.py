@@ -1,0 +1,139 @@
+"""A run's use of a policy server that is not ours: its turn there, and the metadata that must not change."""
+
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from urllib.parse import urlsplit
+
+from django.db import connection, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from jobs import claims, server_turns
+from jobs.claims import Claim
+from jobs.database import patiently
+from jobs.errors import ClaimLost
+from jobs.kinds.playing import ExternalServer
+from jobs.models import Checkpoint, Run, WorkItem
+from policies.base import PolicyUnusable
+from policies.checks import SERVER_METADATA, Waiver
+from policies.serving.metadata import Metadata, changes
+from policies.serving.remote import Endpoint
+
+_LATELY = timedelta(minutes=1)
+_POLL_SECONDS = 0.1
+_CHANGES_SHOWN = 5
+
+
+class ServerUse:
+    """Create it before the first connection. Raises ClaimLost, with the item handed back, if the run must wait."""
+
+    def __init__(self, claim: Claim, server: ExternalServer, waiver: Waiver | None = None) -> None:
+        self._server, self._waiver = server, waiver or Waiver()
+        self._run, self._accepted = Run.objects.filter(pk=claim.item.run_id), list[Metadata]()
+        item, addresses = WorkItem.objects.filter(pk=claim.item.pk, claim=claim.token), _addresses(server.url)
+        # The launch knew only the address as typed, and a registered server may have been edited since.
+        with claim.writing() as run:
+            self._holder = item.get().holder
+            advertised = run.server_metadata is not None and run.connections is None
+            run.connections = server.connections or (None if advertised else 1)
+            run.server_address = run.server_address if run.server_address in addresses else min(addresses)
+            run.save(update_fields=["connections", "server_address"])
+            if not (has_turn := server_turns.take(run, self._holder)):
+                claims.release(item, "The policy server is in use.", count_attempt=False)
+        if not has_turn:
+            raise ClaimLost("it is not this run's turn at the policy server")
+        self._address = run.server_address
+
+    def watched(self, endpoint: Endpoint) -> Endpoint:
+        others = Run.objects.filter(Q(status__in=Run.ACTIVE) | Q(finished_at__gt=timezone.now() - _LATELY))
+        greeted = others.filter(server_address=self._address, server_metadata__isnull=False)
+        return replace(endpoint, known_alive=greeted.exists(), waiver=self._waiver, on_metadata=self._hear)
+
+    def _hear(self, metadata: Metadata, advertises: bool) -> None:
+        if metadata in self._accepted:
+            return
+        with transaction.atomic():
+            run = self._run.select_for_update().get()
+            if run.server_metadata is None:
+                self._run.update(server_metadata=metadata)
+            elif found := changes(run.server_metadata, metadata):
+                if not self._waiver.covers(SERVER_METADATA):
+                    advice = "Start the first model again and Retry, or Clone this run to evaluate the new one."
+                    raise _changed(self._server.url, found, advice)
+                self._run.update(waived=sorted({*run.waived, SERVER_METADATA}))
+            if advertises and not self._server.connections:
+                self._run.update(connections=None)
+                server_turns.leave(self._holder)
+        self._accepted = [metadata]
+
+
+def use_of(claim: Claim, checkpoint: Checkpoint) -> ServerUse | None:
+    server = ExternalServer.behind(checkpoint.info)
+    return ServerUse(claim, server) if server else None
+
+
+class RelayedServer:
+    """What `serve_policy` needs to stand in front of an external server: its clients take turns with the runs."""
+
+    def __init__(self, server: ExternalServer) -> None:
+        self._server, self._first, self._advertises = server, list[Metadata](), False
+        self._address = min(_addresses(server.url)) or f"relay {uuid.uuid4().hex}"
+
+    def watched(self, endpoint: Endpoint) -> Endpoint:
+        return replace(endpoint, on_metadata=self._hear)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Waits for it. Each client has a thread of its own, and so a connection to the database."""
+        if self._advertises and not self._server.connections:
+            yield
+            return
+        holder, over = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}", threading.Event()
+        try:
+            while not patiently(partial(server_turns.take_at, self._address, self._server.connections or 1, holder)):
+                time.sleep(_POLL_SECONDS)
+            threading.Thread(target=_renew, args=(holder, over), daemon=True).start()
+            yield
+        finally:
+            over.set()
+            patiently(partial(server_turns.leave, holder))
+            connection.close()
+
+    def _hear(self, metadata: Metadata, advertises: bool) -> None:
+        if not self._first:
+            self._first, self._advertises = [metadata], advertises
+        elif found := changes(self._first[0], metadata):
+            raise _changed(self._server.url, found, "Start serve_policy again to serve the new one.")
+
+
+def _renew(holder: str, over: threading.Event) -> None:
+    try:
+        while not over.wait(claims.HEARTBEAT_SECONDS):
+            patiently(partial(server_turns.renew, holder))
+    finally:
+        connection.close()
+
+
+def _changed(url: str, found: list[str], advice: str) -> PolicyUnusable:
+    return PolicyUnusable(
+        f"The metadata of the policy server{f' at {url}' if url else ''} has changed, so it may serve another model "
+        f"now: {'; '.join(found[:_CHANGES_SHOWN])}. {advice}"
+    )
+
+
+def _addresses(url: str) -> set[str]:
+    """By number, so that two names for one host share their turns."""
+    if not url:
+        return {""}
+    try:
+        found = socket.getaddrinfo(urlsplit(url).hostname, None, type=socket.SOCK_STREAM)
+    except OSError:  # connecting will say so
+        return {server_turns.address_of(url)}
+    return {server_turns.address_of(url, str(each[4][0])) for each in found}

@@ -1,0 +1,77 @@
+"""Whether a policy's actions mean what the benchmark takes them to mean."""
+
+import re
+
+import numpy as np
+
+from episodes.specs import Specs, VectorSpec
+from policies.checks import ACTION_RANGE, Check
+from policies.outside import Spread
+
+OUT_OF_BOUNDS = "out_of_bounds_steps"  # among the metrics of a recording, if there were any
+
+_ABSURD = 1e6  # in any unit, for an action space that has no bounds
+_LEAP_RADIANS = 1.0  # no arm moves a joint this far in one step
+
+
+def far_out_of_bounds(action: np.ndarray, space: VectorSpec) -> bool:
+    """By more than half the range's width. Sound policies overshoot a little all the time."""
+    if not (space.low and space.high):
+        return bool(np.abs(action).max(initial=0) > _ABSURD)
+    low, high = np.array(space.low), np.array(space.high)
+    return bool((np.maximum(low - action, action - high) > (high - low) / 2).any())
+
+
+def takes_absolute_targets(specs: Specs) -> bool:
+    return specs.action.names[:3] == ("x", "y", "z") or bool(commanded_joints(specs))
+
+
+def commanded_joints(specs: Specs) -> list[int]:
+    """The places of the action that are targets for the joint at the same place of the state."""
+    if specs.action.size != specs.state.size:
+        return []
+    joints = [place for place, name in enumerate(specs.action.names) if re.fullmatch(r"q\d+", name)]
+    alike = [place for place, name in enumerate(specs.action.names) if name == specs.state.names[place]]
+    return joints or [place for place in alike if re.search("joint|^[qj]_?\\d", specs.action.names[place])]
+
+
+def check_statistics(trained: Spread, space: VectorSpec) -> Check:
+    """Compares the range of the actions in training with the bounds of the action space."""
+    if len(trained.low) != space.size or not (space.low and space.high):
+        return Check(ACTION_RANGE, "unchecked", "The action space has another size, or no bounds.")
+    low, high, least, most = map(np.array, (trained.low, trained.high, space.low, space.high))
+    slack = (most - least) / 100  # so that a constant at a bound lies inside
+    shared = np.minimum(high, most + slack) - np.maximum(low, least - slack)
+    apart = shared < np.minimum(high - low, most - least) / 2
+    # Some simulators' own experts overshoot this much, and rely on clipping.
+    wider = np.maximum(least - low, high - most) > most - least
+    if not (apart | wider).any():
+        return Check(ACTION_RANGE, "ok", "The actions of its training data fit the action space.")
+    place = int((apart if apart.any() else wider).argmax())
+    detail = (
+        f"In training, the action {space.names[place]} ran from {low[place]:.3g} to {high[place]:.3g}; "
+        f"the benchmark takes {least[place]:.3g} to {most[place]:.3g}."
+    )
+    return Check(ACTION_RANGE, "mismatch" if apart.any() else "suspect", detail)
+
+
+def check_joint_targets(specs: Specs, state: np.ndarray, action: np.ndarray, trained: Spread | None) -> Check:
+    """For a benchmark that takes joint positions, from the policy's first action.
+
+    Statistics alone cannot tell: OpenPI keeps those of position models as offsets from the state, like velocities.
+    """
+    joints = commanded_joints(specs)
+    leaps = np.abs(action - state)[joints]
+    place = joints[int(leaps.argmax())]
+    if leaps.max() <= _LEAP_RADIANS:
+        return Check(ACTION_RANGE, "ok", "The first action is a joint position near the arm's own.")
+    detail = (
+        f"The benchmark takes joint positions. {specs.action.names[place]} starts at {state[place]:.3g}, "
+        f"and the policy's first action sends it to {action[place]:.3g}."
+    )
+    certain = (leaps > _LEAP_RADIANS).sum() > 1
+    if trained and len(trained.low) == specs.action.size:
+        low, high = trained.low[place], trained.high[place]
+        detail += f" In its statistics, that action runs from {low:.3g} to {high:.3g}."
+        certain = certain or not low <= state[place] <= high
+    return Check(ACTION_RANGE, "mismatch" if certain else "suspect", f"{detail} It may output velocities or deltas.")

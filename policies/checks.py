@@ -1,0 +1,51 @@
+"""The preflight's findings, and the names by which a user waives them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["ok", "suspect", "mismatch", "unchecked"]
+
+IMAGE, CAMERAS, ACTION_RANGE = "Image", "Cameras", "Action range"
+SERVER_REQUESTS, SERVER_METADATA = "Server requests", "Server metadata"
+# The checks that can stop a run. Each camera has an image check of its own, named like `Image: wrist`.
+WAIVABLE = (IMAGE, CAMERAS, "State range", "State size", "Action size", ACTION_RANGE, "Control rate", SERVER_METADATA)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    verdict: Verdict
+    detail: str
+
+
+@dataclass(frozen=True)
+class Waiver:
+    names: frozenset[str] = frozenset()
+    whole_preflight: bool = False
+
+    @classmethod
+    def of(cls, given: str | bool | None) -> "Waiver":
+        """From true, or names with commas between them. Raises ValueError for a name that no check has."""
+        if not isinstance(given, str):
+            return cls(whole_preflight=bool(given))
+        return cls(frozenset(_spelt(name) for name in given.split(",") if name.strip()))
+
+    def covers(self, name: str) -> bool:
+        """A change of model in mid-run is no shift that anybody intends, so only its own name waives that."""
+        return bool({name, name.partition(":")[0]} & self.names) or (self.whole_preflight and name != SERVER_METADATA)
+
+    def objections(self, checks: Iterable[Check]) -> list[str]:
+        stopping = [each for each in checks if each.verdict == "mismatch" and not self.covers(each.name)]
+        return [f"{each.name}: {each.detail}" for each in stopping]
+
+
+def _spelt(name: str) -> str:
+    family, _, camera = name.partition(":")
+    words = " ".join(family.replace("_", " ").replace("-", " ").split()).capitalize()
+    check = IMAGE if words == "Images" else words
+    if check not in WAIVABLE or (camera and check != IMAGE):
+        raise ValueError(
+            f"No check called '{name.strip()}' can stop a run. Give true, or some of: {', '.join(WAIVABLE)}"
+        )
+    return f"{check}: {camera.strip()}" if camera.strip() else check
