@@ -3,7 +3,7 @@
 import importlib.util
 from typing import Any
 
-from django.db.models import F, Min, Q
+from django.db.models import F, Min
 
 from episodes.recording import Recording
 from jobs import installations, storage
@@ -62,8 +62,8 @@ def _simulators(run: Run, needs: list[Output]) -> set[str]:
     elif run.needs_frames:
         datasets = [output.name for output in needs if output.kind == Output.DATASET]
         replayed = Episode.objects.filter(datasets__name__in=datasets, frames__lt=F("steps"))
-    benchmarks = Benchmark.objects.filter(Q(pk=run.benchmark_id) | Q(pk__in=replayed.values("run__benchmark")))
-    found = {each.simulator for each in benchmarks if not each.has_own_evaluator}
+    benchmarks = [run.benchmark, *Benchmark.objects.filter(pk__in=replayed.values("run__benchmark"))]
+    found = {each.simulator for each in benchmarks if each and not each.has_own_evaluator}
     if run.needs_frames:  # an imported download names its simulator only in its recordings
         for path in replayed.filter(run__benchmark=None).values("run").annotate(one=Min("path")).values_list("one"):
             found.add(Recording(storage.local_path(path[0])).info.conditions.get("simulator"))

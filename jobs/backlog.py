@@ -11,7 +11,7 @@ from typing import Any
 from episodes.keys import EpisodeKey, Split
 from jobs.models import Run, WorkItem
 
-_AT_LAUNCH = 20  # items of each run, and a sweep has up to 500 runs
+_AT_LAUNCH = 8  # items of each run, and a sweep has up to 500 runs
 _LEAST_PENDING, _AT_ONCE = 200, 500
 
 

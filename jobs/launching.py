@@ -10,7 +10,7 @@ from pydantic import Field
 from episodes.registry import UnknownName
 from jobs import abilities, backlog, dispatch, lifecycle, outputs, reach
 from jobs.errors import BadParameters, Refused, within
-from jobs.kinds.registry import kind_of
+from jobs.kinds.registry import Plan, RunKind, kind_of
 from jobs.models import Group, Output, Run, WorkItem
 from jobs.params import NOT_A_FLAG, Params, field, validate
 
@@ -29,7 +29,6 @@ class Placement(Params):
     )
 
 
-@transaction.atomic
 def launch(
     kind: str,
     values: Mapping[str, Any],
@@ -43,6 +42,23 @@ def launch(
 
     `after` adds outputs to wait for. With `inline`, the caller does the work and no worker is told.
     """
+    run_kind, params, placement = _checked(kind, values, owner)  # it may walk a folder, so it holds no lock
+    with transaction.atomic():  # a plan chooses a free name, which must stay free
+        return _queue(kind, run_kind.plan(params), placement, owner, group, after, inline)
+
+
+def launch_group(name: str, kind: str, cells: Sequence[Mapping[str, Any]], owner: User | None) -> Group:
+    """All of them, or none. They are planned before anything is written, so that no other writer waits for that."""
+    checked = [_checked(kind, values, owner) for values in cells]
+    plans = [(run_kind.plan(params), placement) for run_kind, params, placement in checked]
+    with transaction.atomic():
+        group = Group.objects.create(name=name)
+        for plan, placement in plans:
+            _queue(kind, plan, placement, owner, group)
+    return group
+
+
+def _checked(kind: str, values: Mapping[str, Any], owner: User | None) -> tuple[RunKind, Params, Placement]:
     try:
         run_kind = kind_of(kind, values)
     except UnknownName as error:
@@ -50,12 +66,23 @@ def launch(
     placed = {name: value for name, value in values.items() if name in Placement.model_fields}
     placement, values = validate(Placement, placed), {name: values[name] for name in values if name not in placed}
     reach.check(owner, run_kind.params, values)
-    plan = run_kind.plan(validate(run_kind.params, values))
+    return run_kind, validate(run_kind.params, values), placement
+
+
+def _queue(
+    kind: str,
+    plan: Plan,
+    placement: Placement,
+    owner: User | None,
+    group: Group | None,
+    after: Sequence[Output] = (),
+    inline: bool = False,
+) -> Run:
     if gone := {*plan.needs} - {*outputs.lock(plan.needs)}:
         raise BadParameters({output.kind: f"The {output} has just been deleted." for output in gone})
     if plan.followers and group is None:
         group = Group.objects.create(name=plan.title[:200])
-    run = Run.objects.create(
+    run = Run(
         kind=kind,
         title=plan.title[:400],
         params=plan.params.model_dump(mode="json"),
@@ -67,8 +94,8 @@ def launch(
         **plan.fields,
     )
     run.requires = abilities.required(run, list(plan.needs))
-    run.save(update_fields=["requires"])
-    run.needs.set([*plan.needs, *after])
+    run.save()
+    run.needs.add(*plan.needs, *after)
     for output_kind, name in plan.makes:
         outputs.reserve(output_kind, name, run)
     if isinstance(plan.items, backlog.EpisodeGrid):
