@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from episodes.child_environment import HUB_ACCESS
 from jobs import storage
 from jobs.kinds.playing import PlayerParams
 from jobs.models import Checkpoint
 from jobs.params import addresses_in
-from jobs.rollout.servers import ServerProcess
+from jobs.rollout.servers import ServerProcess, server_environment
 from policies.base import PolicyUnusable
 from policies.checkpoint import read_as
 from policies.controller.client import FeatureClient
@@ -49,7 +50,9 @@ class HostedFeatures:
     def _connected(self) -> FeatureClient:
         if self._client is None:
             command = [sys.executable, "-m", "policies.controller.server", self._spec.model_dump_json()]
-            self._process = ServerProcess("feature server", command + [str(self._adapter)] * bool(self._adapter))
+            if self._adapter:
+                command.append(str(self._adapter))
+            self._process = ServerProcess("feature server", command, environment=server_environment(*HUB_ACCESS))
             self._client = FeatureClient([self._process.url], self._spec, self._digest)
         return self._client
 

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from django.db import InterfaceError, OperationalError, connection
 
+from jobs import disk
+
 logger = logging.getLogger(__name__)
 
 LOST = (OperationalError, InterfaceError)
@@ -17,6 +19,8 @@ Result = TypeVar("Result")
 
 def reconnect(error: Exception) -> None:
     logger.warning("The database did not answer: %s", " ".join(str(error).split()))
+    if disk.cause_of(error):
+        disk.spend_reserve()
     connection.close()
 
 

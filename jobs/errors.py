@@ -1,3 +1,5 @@
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -38,3 +40,11 @@ class StorageLost(RuntimeError):
 
 class ClaimLost(RuntimeError):
     """The work item is no longer ours: the run was stopped, or another worker took over."""
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Libraries wrap it in errors of their own."""
+    if error is None:
+        return False
+    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or os.strerror(errno.ENOSPC) in str(error)
+    return full or is_disk_full(error.__cause__)

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from glob import glob
 from typing import TypedDict
 
+from episodes import child_environment
+
 logger = logging.getLogger(__name__)
 
 _EGL_CUDA_DEVICE_NV = 0x323A
@@ -55,7 +57,8 @@ def environment_for(cards: Sequence[Gpu]) -> dict[str, str]:
 
 def _output(command: list[str]) -> str:
     """In a process of its own, since a bad driver can crash or hang."""
-    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"} | _ORDER
+    environment = child_environment.listed(*child_environment.OUR_PYTHON) | _ORDER
+    environment.pop("CUDA_VISIBLE_DEVICES", None)
     try:
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=30, check=True).stdout
     except (OSError, subprocess.SubprocessError) as error:

@@ -1,28 +1,18 @@
-"""A run's own subprocess: `python -m jobs.runner RUN HOLDER SCRATCH WORKER`. It dies with its supervisor."""
+"""A run's own subprocess: `python -m jobs.runner RUN HOLDER SCRATCH WORKER`. Its supervisor starts and ends it."""
 
 import gc
 import logging
 import os
-import shutil
-import signal
 import sys
-import threading
 from pathlib import Path
 
 import django
 
-from jobs import database
-
-
-def _die_with_supervisor(scratch: Path) -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns only when the supervisor's end closes
-    shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+from jobs import database, disk
 
 
 def main() -> None:
     run_id, holder, scratch = int(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
-    threading.Thread(target=_die_with_supervisor, args=(scratch,), daemon=True).start()
     gc.disable()  # imports make little garbage, and searching for it takes a fifth of their time
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
@@ -36,8 +26,13 @@ def main() -> None:
     gc.enable()
     try:
         work_through(run_id, holder, scratch, sys.argv[4])
-    except database.LOST as error:
-        sys.exit(f"The database did not answer: {' '.join(str(error).split())}")
+    except Exception as error:
+        if cause := disk.cause_of(error):  # the supervisor records it, once the scratch folder's space is free
+            print(f"{type(error).__name__}: {str(error)[:300]}\n{cause}", file=sys.stderr, flush=True)
+            os._exit(disk.FULL_STATUS)  # at once, so that the cause stays its last line
+        if isinstance(error, database.LOST):
+            sys.exit(f"The database did not answer: {' '.join(str(error).split())}")
+        raise
 
 
 if __name__ == "__main__":

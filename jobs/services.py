@@ -11,11 +11,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from django.conf import settings
 
+from episodes import child_environment
 from jobs.broker import private_url_file
 
 _STOP_SECONDS = 15
@@ -42,10 +43,19 @@ def handler_that_sets(event: threading.Event) -> Callable[..., None]:
 
 
 def python_environment() -> dict[str, str]:
-    """For a child interpreter that must find the same code and home, from any working directory."""
+    """For a child interpreter of ours that needs the records, and so gets every secret."""
+    return {**os.environ, **_same_code()}
+
+
+def listed_python_environment(*more: str) -> dict[str, str]:
+    """For a child interpreter that needs no records. `more` names variables that it needs besides the usual ones."""
+    return child_environment.listed(*child_environment.OUR_PYTHON, *more) | _same_code()
+
+
+def _same_code() -> dict[str, str]:
+    """Lets it find the same code and home, from any working directory."""
     inherited = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     return {
-        **os.environ,
         "ROLLYARD_HOME": str(settings.ROLLYARD_HOME),
         "PYTHONPATH": os.pathsep.join(dict.fromkeys([str(settings.BASE_DIR), *inherited])),
         "PYTHONSAFEPATH": "1",  # a folder named `jobs` in the user's working directory must not shadow ours
@@ -53,13 +63,13 @@ def python_environment() -> dict[str, str]:
 
 
 @contextmanager
-def child_process(command: Sequence[str]) -> Iterator[Process]:
+def child_process(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[Process]:
     """In a session of its own, so that Ctrl-C reaches only us and we stop the children in order."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
     process = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
-        env=python_environment(),
+        env=environment,
         start_new_session=True,
         # On Linux the child also ends if we are killed outright.
         preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)) if prctl else None,  # noqa: PLW1509
@@ -105,9 +115,8 @@ def _private_redis(program: str) -> Iterator[Process]:
     config.write_text(f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\nmaxmemory-policy noeviction\n')
     private_url_file().write_text(f"redis://:{password}@127.0.0.1:{port}/0")
     try:
-        with child_process(
-            [program, str(config), "--dir", str(settings.ROLLYARD_HOME), "--logfile", str(log)]
-        ) as process:
+        command = [program, str(config), "--dir", str(settings.ROLLYARD_HOME), "--logfile", str(log)]
+        with child_process(command, child_environment.listed()) as process:
             deadline = time.monotonic() + _REDIS_START_SECONDS
             while not _listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:

@@ -1,6 +1,5 @@
 """Watches over the subprocess that does a run's work: keeps its log, and ends it when the run is stopped."""
 
-import contextlib
 import os
 import select
 import signal
@@ -15,12 +14,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, cast
 
-import psutil
 from django.conf import settings
 
-from jobs import claims, database, dispatch, gangs, lifecycle, scheduling
+from jobs import claims, database, disk, dispatch, gangs, lifecycle, scheduling, server_turns
 from jobs.database import patiently
 from jobs.models import LogLine, Run, WorkItem
+from jobs.process_tree import ProcessTree
 from jobs.rollout.servers import KEEP_BUFFERS
 from jobs.services import python_environment
 
@@ -37,6 +36,16 @@ class Slot:
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _Ending:
+    """How a run's process ended."""
+
+    cause: str
+    well: bool = False
+    last_line: str = ""
+    disk_full: bool = False
+
+
 def supervise(
     run_id: int, *, stopping: threading.Event, slot: Slot | None = None, on_poll: Callable[[], None] = lambda: None
 ) -> bool:
@@ -45,7 +54,9 @@ def supervise(
     Of a run with several ranks it takes one rank, for one attempt. Returns False if its process cannot start here.
     """
     slot, false_starts = slot or Slot(), 0
-    while not stopping.is_set() and (run := patiently(lambda: dispatch.claimable().filter(pk=run_id).first())):
+    disk.make_room()
+    disk.restore_reserve()
+    while run := _once_claimable(run_id, slot, stopping, on_poll):
         if slot.worker and patiently(partial(scheduling.should_make_way, run_id, slot.worker)):
             break
         holder = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}"
@@ -53,30 +64,47 @@ def supervise(
             rank = gangs.assemble(run, holder, stopping, on_poll) if run.hosts > 1 else None
             if run.hosts > 1 and rank is None:
                 break
-            well, cause, last_line = _watch(run_id, holder, stopping, on_poll, rank, slot)
+            ending = _watch(run_id, holder, stopping, on_poll, rank, slot)
         except BaseException:
             _release(holder, "Its supervisor was interrupted.", count_attempt=False)
             raise
+        finally:
+            patiently(partial(server_turns.leave, holder))
         if stopping.is_set():
             _release(holder, "Its worker was shut down.", count_attempt=False)
+        elif ending.disk_full:  # another attempt would only fill it again
+            patiently(partial(_fail_if_unattended, run, ending.cause, holder))
+            return False
         elif rank:
-            _release(holder, cause)
+            _release(holder, ending.cause)
             break
-        elif not well and not _release(holder, f"{cause} {last_line}".strip() if "status" in cause else cause):
-            false_starts += not patiently(WorkItem.objects.filter(holder=holder).exists)
+        elif not ending.well:
+            explained = f"{ending.cause} {ending.last_line}".strip()
+            if not _release(holder, explained if "status" in ending.cause else ending.cause):
+                false_starts += not patiently(WorkItem.objects.filter(holder=holder).exists)
             if false_starts >= claims.MAX_ATTEMPTS:
-                patiently(partial(_fail_if_unattended, run, f"{cause} {last_line}"))
+                patiently(partial(_fail_if_unattended, run, explained, holder))
                 return False
     return True
+
+
+def _once_claimable(run_id: int, slot: Slot, stopping: threading.Event, on_poll: Callable[[], None]) -> Run | None:
+    """An inline run waits here for its turn at a policy server. A worker's slot goes on to other runs."""
+    while not stopping.is_set():
+        if slot.worker or not patiently(partial(dispatch.awaits_its_turn, run_id)):
+            return patiently(lambda: dispatch.claimable().filter(pk=run_id).first())
+        patiently(on_poll)
+        stopping.wait(_POLL_SECONDS)
+    return None
 
 
 def _release(holder: str, cause: str, *, count_attempt: bool = True) -> int:
     return patiently(lambda: claims.release(claims.held_by(holder), cause, count_attempt=count_attempt))
 
 
-def _fail_if_unattended(run: Run, cause: str) -> None:
-    """A process that cannot start dooms the run only if no other is doing the work."""
-    if not run.items.filter(status=WorkItem.Status.CLAIMED).exists():
+def _fail_if_unattended(run: Run, cause: str, holder: str) -> None:
+    """A process that holds no item dooms the run only if no other is doing the work."""
+    if claims.held_by(holder).exists() or not run.items.filter(status=WorkItem.Status.CLAIMED).exists():
         lifecycle.fail(run.pk, cause)
 
 
@@ -87,31 +115,35 @@ def _watch(
     on_poll: Callable[[], None],
     rank: claims.Claim | None,
     slot: Slot,
-) -> tuple[bool, str, str]:
-    """Whether the process ended well, how it ended, and its last line of output."""
+) -> _Ending:
+    """Returns only when the process and all its descendants have gone, so that no work is ever done twice at once."""
+    if full := disk.full_folder():
+        return _Ending(disk.describe(full), disk_full=True)
     try:
         (root := settings.ROLLYARD_HOME / "scratch").mkdir(exist_ok=True)
         folder = tempfile.TemporaryDirectory(
             dir=root, prefix=f"{holder.rpartition('/')[2]}-", ignore_cleanup_errors=True
         )
     except OSError as error:
-        return False, f"The worker has no room to work in: {error}.", ""
+        return _Ending(f"The worker has no room to work in: {error}.")
     with (
         folder as scratch,
-        subprocess.Popen(
+        ProcessTree(
             [sys.executable, "-m", "jobs.runner", str(run_id), holder, scratch, slot.worker],
-            stdin=subprocess.PIPE,  # never written to: its closing tells the child that we are gone
+            env=_environment() | dict(slot.environment),
+            grace_seconds=_GRACE_SECONDS,
+            scratch=scratch,
+            cwd=scratch,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            cwd=scratch,
-            env=_environment() | dict(slot.environment),
-            start_new_session=True,
         ) as process,
     ):
-        log = _LogReader(run_id, cast(IO[bytes], process.stdout))
+        log, no_room = _LogReader(run_id, cast(IO[bytes], process.stdout)), None
         try:
-            while process.poll() is None and not stopping.is_set():
+            while process.poll() is None and not stopping.is_set() and not no_room:
                 log.read(_POLL_SECONDS)
+                if full := disk.short_of_room():
+                    no_room = disk.describe(full)
                 try:
                     log.store()
                     on_poll()
@@ -120,15 +152,25 @@ def _watch(
                     if rank and not rank.held():  # it may be blocked in a collective that will never return
                         break
                 except database.LOST as error:
+                    no_room = disk.cause_of(error)
                     database.reconnect(error)
         finally:
-            _end_process_tree(process)
+            process.end()
         while log.read(0):
             pass
-        patiently(log.store)
+    if process.returncode == disk.FULL_STATUS:
+        no_room = log.last_line
+    try:
+        log.store()
+    except database.LOST as error:
+        database.reconnect(error)
+        if not no_room:  # else the cause matters more, and may be all that there is room for
+            patiently(log.store)
+    if no_room:
+        return _Ending(no_room, disk_full=True)
     status = process.returncode
     how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-    return status == 0, f"The run's process {how}.", log.last_line
+    return _Ending(f"The run's process {how}.", status == 0, log.last_line)
 
 
 def _environment() -> dict[str, str]:
@@ -140,22 +182,6 @@ def _environment() -> dict[str, str]:
         **KEEP_BUFFERS,
         **python_environment(),
     }
-
-
-def _end_process_tree(process: subprocess.Popen[bytes]) -> None:
-    """TERM, then KILL. The group holds the servers that it started; launchers such as torchrun leave the group."""
-    descendants: list[psutil.Process] = []
-    with contextlib.suppress(psutil.NoSuchProcess):
-        descendants = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-    with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-        os.killpg(process.pid, signal.SIGTERM)
-        process.wait(_GRACE_SECONDS)
-    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says EPERM for a group of zombies
-        os.killpg(process.pid, signal.SIGKILL)
-    for each in descendants:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            each.kill()
-    process.wait()
 
 
 class _LogReader:

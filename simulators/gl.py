@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from episodes import child_environment
+
 INSTALL_LINE = "sudo apt-get install -y libegl1 libgl1 libgl1-mesa-dri libosmesa6"
 
 # MuJoCo reads MUJOCO_GL once, at import, and a bad driver can crash, so each try is its own process.
@@ -43,8 +45,8 @@ def ensure_backend() -> None:
 
 
 def _probe(backend: str) -> str | None:
-    environment = {name: value for name, value in os.environ.items() if name != "PYOPENGL_PLATFORM"}
-    environment["MUJOCO_GL"] = backend
+    environment = child_environment.listed(*child_environment.OUR_PYTHON) | {"MUJOCO_GL": backend}
+    environment.pop("PYOPENGL_PLATFORM", None)
     try:
         probe = subprocess.run(
             [sys.executable, "-c", _PROBE], env=environment, capture_output=True, text=True, timeout=60, check=False

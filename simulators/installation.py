@@ -4,7 +4,6 @@ import hashlib
 import importlib.util
 import json
 import logging
-import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from episodes import child_environment
 from simulators.registry import SimulatorEntry
 
 logger = logging.getLogger(__name__)
@@ -88,9 +88,16 @@ class Installation:
                 progress(0.5 * min(1, len(found) / len(wanted)))
 
         options = ["--no-deps", "--no-input", "--disable-pip-version-check", "--progress-bar", "off"]
-        self._run("Installing packages", [self._python, "-I", "-m", "pip", "install", *options, *wanted], count)
+        command = [self._python, "-I", "-m", "pip", "install", *options, *wanted]
+        self._run("Installing packages", command, count, child_environment.PIP)
 
-    def _run(self, what: str, command: Sequence[str], heard: Callable[[str], None] = lambda line: None) -> None:
+    def _run(
+        self,
+        what: str,
+        command: Sequence[str],
+        heard: Callable[[str], None] = lambda line: None,
+        variables: Sequence[str] = (),
+    ) -> None:
         last_lines: deque[str] = deque(maxlen=3)
         with subprocess.Popen(
             command,
@@ -99,7 +106,7 @@ class Installation:
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
-            env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+            env=child_environment.listed(*variables),
         ) as process:
             for line in filter(None, map(str.rstrip, process.stdout or ())):
                 logger.info("%s", line)

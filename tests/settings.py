@@ -15,6 +15,7 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of subprocesses compiles our source anew
 os.environ["OMP_NUM_THREADS"] = "1"  # the test processes already fill the cores
 os.environ["LP_NUM_THREADS"] = "0"
+os.environ["ROLLYARD_PASS_ENV"] = "TOY_*"  # which steer the toy simulator
 for variable in ("DATABASE_URL", "CELERY_BROKER_URL", "ROLLYARD_STORAGE", "ROLLYARD_URL", "ROLLYARD_WEBHOOK_URL"):
     os.environ.pop(variable, None)
 if server := os.environ.get("ROLLYARD_TEST_POSTGRESQL"):

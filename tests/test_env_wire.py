@@ -1,8 +1,7 @@
-import os
-import signal
 from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
 from positronic.simulator.env_server.client import EnvConnection
 
@@ -71,6 +70,6 @@ def test_a_server_that_dies_while_starting_shows_its_error(monkeypatch):
 def test_a_hung_simulator_is_given_up_at_the_deadline():
     with closing(start_env_server("toy_simulator:Toy", {"height": 8, "width": 8})) as server:
         client = EnvClient(server.url, timeout=0.3)
-        os.kill(server._process.pid, signal.SIGSTOP)
+        psutil.Process(server._process.pid).children()[0].suspend()  # below its keeper
         with pytest.raises(SimulatorLost, match=r"no answer in 0\.3 s"):
             client.reset(TOKEN)

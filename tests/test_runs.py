@@ -127,7 +127,7 @@ def test_cancel_ends_every_process_and_retry_goes_on_from_there():
         wait_until(run.episodes.exists)
         processes = run_processes()
         lifecycle.cancel(run)
-    assert (run.status, len(processes)) == ("cancelled", 2)
+    assert (run.status, len(processes)) == ("cancelled", 3)  # its own, and the simulator with its keeper
     wait_until(lambda: not alive(processes), 10)
     kept = set(run.episodes.values_list("pk", flat=True))
     with pytest.raises(Refused, match="already ended"):

@@ -11,12 +11,12 @@ from pathlib import Path
 from django.db import DatabaseError
 
 from episodes.recording import RecordingError
-from jobs import claims, database, dispatch, lifecycle, reach, scheduling
+from jobs import claims, database, disk, dispatch, lifecycle, reach, scheduling
 from jobs.claims import Claim
 from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost
 from jobs.kinds.registry import kind_of
 from jobs.models import Run
-from jobs.rollout.loop import TimeoutTooShort, is_disk_full
+from jobs.rollout.loop import TimeoutTooShort
 from jobs.rollout.servers import ServerFailed, ServerLost
 from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
@@ -68,7 +68,7 @@ def add_warning(claim: Claim, message: str) -> None:
 
 
 def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> None:
-    """A lost database ends the process, and its supervisor hands back what it held."""
+    """A lost database or a full disk ends the process, and its supervisor deals with what it held."""
     threading.Thread(target=_beat, args=(holder,), daemon=True).start()
     executor: Executor | None = None
     try:
@@ -90,13 +90,12 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
                     executor.close()
                     executor = None
             except _EXPLAINED as error:
+                if disk.full_folder():  # which is then the cause behind the one that it gives
+                    raise
                 _fail(claim, str(error))
             except Exception as error:
-                if is_disk_full(error):
-                    _fail(
-                        claim, f"The disk is full on {holder.rpartition('/')[0]}: {error}. Free some space, then retry."
-                    )
-                    continue
+                if disk.cause_of(error):
+                    raise
                 logger.exception("The run crashed on %s", claim.item.key)
                 _fail(claim, f"{type(error).__name__}: {error}. The log has the traceback.")
     finally:

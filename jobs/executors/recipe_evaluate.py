@@ -14,6 +14,7 @@ from typing import Any
 import av
 import numpy as np
 
+from episodes import child_environment
 from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder
 from episodes.recording import EpisodeInfo
@@ -179,5 +180,6 @@ def _revision(checkout: Path | None) -> dict[str, Any]:
     """Results of different versions of a simulator are not ranked together."""
     if checkout is None or not (checkout / ".git").exists() or not shutil.which("git"):
         return {}
-    asked = subprocess.run(["git", "-C", checkout, "rev-parse", "HEAD"], capture_output=True, text=True, check=False)
+    command = ["git", "-C", str(checkout), "rev-parse", "HEAD"]
+    asked = subprocess.run(command, env=child_environment.listed(), capture_output=True, text=True, check=False)
     return {} if asked.returncode else {"simulator_revision": asked.stdout[:12]}

@@ -12,22 +12,12 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
+from episodes import child_environment
 from jobs.errors import RunFailed
 from jobs.recipes import config
 from jobs.recipes.schema import PLACEHOLDER, Argument, Conditional, Recipe
 
 _SHIMS = "policies.shims."
-# What belongs to Rollyard's own interpreter, or is a secret of its own.
-_NOT_PASSED_ON = (
-    "PYTHONPATH",
-    "PYTHONSAFEPATH",
-    "VIRTUAL_ENV",
-    "DJANGO_",
-    "DATABASE_URL",
-    "CELERY_",
-    "ROLLYARD_",
-    "JAX_COMPILATION_CACHE_DIR",
-)
 
 
 class Invocation(NamedTuple):
@@ -46,7 +36,8 @@ def invocation(
     words = {name for name, each in recipe.parameters.items() if each.type == "words"}
     lists = {name: value.split() if name in words and value else value for name, value in values.items()}
     arguments = [text for argument in command for text in _filled(argument, lists)]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_PASSED_ON)}
+    environment = child_environment.listed(*recipe.pass_environment)
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)  # ours is for our own version of JAX
     environment |= {"PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', '')}", "PYTHONUNBUFFERED": "1"}
     environment |= recipe.environment | {name: fill(text, values) for name, text in (more or {}).items()}
     if any(isinstance(argument, str) and argument.startswith(_SHIMS) for argument in command):

@@ -1,4 +1,4 @@
-"""Runs an outside program in the run's process group, and passes its output on to the run's log."""
+"""Runs an outside program until it and all its descendants have ended, and passes its output on to the run's log."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import IO, Self, cast
 
 from jobs.errors import RunFailed
+from jobs.process_tree import ProcessTree
 from jobs.recipes.commands import Invocation
 from policies.training import HostLost
 
@@ -26,11 +27,11 @@ class Program:
         self._title = title
         self._last_lines: deque[str] = deque(maxlen=3)
         print(f"Starting {title}: {subprocess.list2cmdline(invocation.arguments)}", file=sys.stderr)
-        self._process = subprocess.Popen(
+        self._process = ProcessTree(
             invocation.arguments,
             env=invocation.environment,
             cwd=invocation.directory or scratch,
-            stdin=subprocess.DEVNULL,
+            grace_seconds=_GRACE_SECONDS,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
@@ -40,16 +41,11 @@ class Program:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.terminate()
-        try:
-            self._process.wait(_GRACE_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self._process.end()
         self._output.close()
 
     def output(self) -> Iterator[list[str]]:
-        """The new lines, at least twice a second, until the program ends. Its children may hold the pipe longer."""
+        """The new lines, at least twice a second, until the program ends."""
         unfinished, pipe_open, last_round = b"", True, False
         while not last_round:
             ended = self._process.poll() is not None

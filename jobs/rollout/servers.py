@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import select
 import signal
 import subprocess
@@ -17,7 +16,10 @@ from pathlib import Path
 from typing import IO, Any, cast
 from urllib.parse import urlsplit
 
+from episodes import child_environment
+from jobs.process_tree import ProcessTree
 from policies.serving.listening import LOOPBACK
+from simulators import wire
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +40,11 @@ class ServerFailed(RuntimeError):
 
 class ServerLost(ServerFailed):
     """It was killed, which says nothing against another attempt."""
+
+
+def server_environment(*more: str) -> dict[str, str]:
+    """For a server of ours. `more` names the variables that it needs besides the usual ones."""
+    return ONE_THREAD | child_environment.listed(*child_environment.OUR_PYTHON, *more)
 
 
 def answers(url: str) -> bool:
@@ -68,14 +75,13 @@ class ServerProcess:
         self._title, self._port, self._startup_seconds = title, port, startup_seconds or STARTUP_SECONDS
         self._url: str | None = None
         self._last_lines: deque[str] = deque(maxlen=3)
-        self._process = subprocess.Popen(
+        self._process = ProcessTree(
             command,
-            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if port else subprocess.PIPE,
             bufsize=0,
             cwd=directory,
-            env=environment or {**ONE_THREAD, **os.environ},
+            env=environment or server_environment(),
         )
         self._relay = self._relay_lines(cast(IO[bytes], self._process.stdout if port else self._process.stderr))
 
@@ -102,8 +108,7 @@ class ServerProcess:
         return not self.alive
 
     def close(self) -> None:
-        self._process.kill()  # it holds nothing worth saving, and may be hung
-        self._process.wait()
+        self._process.end()  # with no grace: it holds nothing worth saving, and may be hung
 
     def _announced(self) -> str | None:
         output = cast(IO[bytes], self._process.stdout)
@@ -151,7 +156,7 @@ class ServerProcess:
 def start_env_server(
     adapter: str, config: Mapping[str, Any], server: Sequence[str] = (sys.executable, "-m", ENV_SERVER)
 ) -> ServerProcess:
-    environment = {**ONE_THREAD, **os.environ}
+    environment = server_environment(wire.KEY_VARIABLE)  # it demands that key, and sends it to a remote simulator
     if "MUJOCO_EGL_DEVICE_ID" in environment:  # robosuite demands that the two agree, though they count differently
         environment.pop("CUDA_VISIBLE_DEVICES", None)
     return ServerProcess("simulator", [*server, adapter, "--config", json.dumps(config)], environment=environment)

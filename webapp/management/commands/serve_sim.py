@@ -9,7 +9,7 @@ from jobs import installations
 from jobs.errors import BadParameters
 from jobs.params import validate
 from jobs.rollout.servers import ENV_SERVER
-from jobs.services import python_environment
+from jobs.services import listed_python_environment
 from policies.serving.listening import LOOPBACK
 from simulators import wire
 from simulators.registry import simulators
@@ -37,4 +37,4 @@ class Command(BaseCommand):
             raise CommandError(f"{entry.title} is not installed here. Run: rollyard install {options['simulator']}")
         arguments = [entry.adapter, "--config", config.model_dump_json(), "--host", options["host"]]
         command = [*installation.command(ENV_SERVER), *arguments, "--port", str(options["port"])]
-        os.execve(command[0], command, python_environment())
+        os.execve(command[0], command, listed_python_environment(wire.KEY_VARIABLE))

@@ -9,7 +9,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from filelock import FileLock, Timeout
 
 from jobs.demo import queue_demo
-from jobs.services import ServiceFailed, child_process, handler_that_sets, local_broker
+from jobs.services import ServiceFailed, child_process, handler_that_sets, local_broker, python_environment
 from policies.serving.listening import LOOPBACK
 from webapp.access import member_named, sign_in_path
 from webapp.management.arguments import port, slot_count
@@ -41,7 +41,8 @@ class Command(BaseCommand):
         web = web_server(LOOPBACK, options["port"])
         broker, broker_process = services.enter_context(local_broker())
         command = [sys.executable, "-m", "webapp.cli", "worker", "--slots", str(options["slots"])]
-        children = {"worker": services.enter_context(child_process(command)), "broker": broker_process}
+        worker = services.enter_context(child_process(command, python_environment()))
+        children = {"worker": worker, "broker": broker_process}
         threading.Thread(target=web.run, daemon=True).start()
 
         admin = member_named("admin")
