@@ -7,6 +7,7 @@ x-rollyard: &rollyard
   environment:
     ROLLYARD_URL: https://${ROLLYARD_HOST:?the name that people will open}
     ROLLYARD_SECRET_KEY: ${ROLLYARD_SECRET_KEY:?at least 50 random characters}
+    ROLLYARD_TRUSTED_PROXIES: ${ROLLYARD_SUBNET:-172.29.250}.2 # the proxy below
     ROLLYARD_STORAGE: ${ROLLYARD_STORAGE:-/var/lib/rollyard/storage}
     ROLLYARD_WEBHOOK_URL: ${ROLLYARD_WEBHOOK_URL:-}
     ROLLYARD_WEBHOOK_SECRET: ${ROLLYARD_WEBHOOK_SECRET:-}
@@ -34,6 +35,9 @@ services:
     volumes:
       - ./Caddyfile:/etc/caddy/Caddyfile:ro
       - certificates:/data
+    networks:
+      default:
+        ipv4_address: ${ROLLYARD_SUBNET:-172.29.250}.2
 
   web:
     <<: *rollyard
@@ -62,6 +66,13 @@ services:
     image: redis:7
     restart: unless-stopped
     command: ["redis-server", "--save", "", "--requirepass", "${REDIS_PASSWORD}"]
+
+networks:
+  default:
+    ipam:
+      config:
+        - subnet: ${ROLLYARD_SUBNET:-172.29.250}.0/24
+          ip_range: ${ROLLYARD_SUBNET:-172.29.250}.128/25 # so that no other container gets the proxy's address
 
 volumes:
   certificates:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from webapp.tables import to_csv
 Entry = tuple[str, Path | str]  # the name in the zip, and a file or the text itself
 
 _MANIFEST_FIELDS = ("task", "split", "seed", "index", "outcome", "score", "steps", "start_hash", "error", "notes")
+_BATCH = 50
 
 
 def zip_response(name: str, entries: Iterable[Entry]) -> StreamingHttpResponse:
@@ -43,7 +45,7 @@ def episode_name(episode: Episode) -> str:
 def episode_entries(episodes: QuerySet[Episode], title: str) -> Iterator[Entry]:
     """Each recording in a folder of its own, then a manifest and a page that plays them offline."""
     manifest: list[dict[str, Any]] = []
-    for episode in episodes.select_related("run").prefetch_related("tags").iterator(chunk_size=200):
+    for episode in _in_batches(episodes):
         folder = f"episodes/{episode_name(episode)}"
         files = list(storage.files_in(episode.path))
         yield from ((f"{folder}/{name}", file) for name, file in files)
@@ -84,6 +86,15 @@ def run_entries(run: Run) -> Iterator[Entry]:
     if points := list(run.metrics.order_by("name", "step").values_list("name", "step", "value")):
         yield "metrics.csv", to_csv([("name", "step", "value"), *points])
     yield "log.txt", "".join(f"{line.created_at:%Y-%m-%d %H:%M:%S} {line.text}\n" for line in run.log.order_by("pk"))
+
+
+def _in_batches(episodes: QuerySet[Episode]) -> Iterator[Episode]:
+    """No query stays open, because a download may take hours and gives up its database connection meanwhile."""
+    ids = array("q", episodes.values_list("pk", flat=True).iterator())
+    for start in range(0, len(ids), _BATCH):
+        batch = ids[start : start + _BATCH].tolist()
+        found = Episode.objects.select_related("run").prefetch_related("tags").in_bulk(batch)
+        yield from (found[pk] for pk in batch if pk in found)
 
 
 def _stream(entries: Iterable[Entry]) -> Iterator[bytes]:
