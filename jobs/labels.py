@@ -1,5 +1,7 @@
 """Tags and notes."""
 
+from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Annotated, Any
 
 from django.db import transaction
@@ -18,10 +20,24 @@ class _Labels(Params):
     notes: str = Field("", max_length=MAX_NOTES_LENGTH, pattern=r"^[^\x00]*$")
 
 
+@dataclass(frozen=True)
+class LabelText:
+    """As a form holds them."""
+
+    tags: str
+    notes: str
+
+    @property
+    def tag_names(self) -> list[str]:
+        return [name.strip() for name in self.tags.split(",") if name.strip()]
+
+
 @transaction.atomic
 def add_tags(records: QuerySet[Any], text: str) -> None:
-    for tag in _tags(_required(text)):
-        getattr(tag, f"{records.model._meta.model_name}_set").add(*records.values_list("pk", flat=True))
+    tags = _tags(_required(text))
+    locked = list(records.select_for_update().values_list("pk", flat=True))  # so that none is deleted meanwhile
+    for tag in tags:
+        getattr(tag, f"{records.model._meta.model_name}_set").add(*locked)
 
 
 def remove_tags(records: QuerySet[Any], text: str) -> None:
@@ -30,19 +46,48 @@ def remove_tags(records: QuerySet[Any], text: str) -> None:
 
 
 @transaction.atomic
-def set_labels(record: Labelled, tags: str, notes: str) -> None:
-    labels = _parsed(tags, notes)
-    record.tags.set(_tags(labels.tags))
-    record.notes = labels.notes
+def edit_labels(record: Labelled, seen: LabelText, typed: LabelText) -> bool:
+    """Applies the change from `seen` to `typed`, so that what others have saved since then stays.
+
+    Returns whether the notes now hold two people's versions. Raises DoesNotExist if the record is gone.
+    """
+    record = type(record)._default_manager.select_for_update().get(pk=record.pk)
+    added = [name for name in typed.tag_names if name not in seen.tag_names]
+    edit = validate(_Labels, {"tags": added, "notes": _plain(typed.notes)})
+    notes, both = _merged(_plain(seen.notes), edit.notes, _plain(record.notes))
+    if len(notes) > MAX_NOTES_LENGTH:
+        too_long = f"Together with what a colleague saved meanwhile, they exceed {MAX_NOTES_LENGTH:,} characters."
+        raise BadParameters({"notes": too_long})
+    record.tags.remove(*Tag.objects.filter(name__in=set(seen.tag_names) - set(typed.tag_names)))
+    record.tags.add(*_tags(edit.tags))
+    record.notes = notes
     record.save(update_fields=["notes"])
+    return both
 
 
-def _parsed(tags: str, notes: str = "") -> _Labels:
-    return validate(_Labels, {"tags": [name for name in tags.split(",") if name.strip()], "notes": notes})
+def is_edited(seen: LabelText, typed: LabelText) -> bool:
+    return set(seen.tag_names) != set(typed.tag_names) or _plain(seen.notes) != _plain(typed.notes)
+
+
+def _merged(seen: str, typed: str, stored: str) -> tuple[str, bool]:
+    """If both changed the notes, the stored ones stay whole, and the lines that were typed go below them."""
+    if stored in (seen, typed):
+        return typed, False
+    if typed == seen:
+        return stored, False
+    lines, stored_lines = typed.splitlines(), set(stored.splitlines())
+    changes = SequenceMatcher(None, seen.splitlines(), lines, autojunk=False).get_opcodes()
+    written = [line for kind, _, _, start, end in changes if kind != "equal" for line in lines[start:end]]
+    new = "\n".join(line for line in written if not line or line not in stored_lines).strip("\n")
+    return f"{stored}\n\n{new}".strip(), True
+
+
+def _plain(notes: str) -> str:
+    return notes.replace("\r\n", "\n").strip()
 
 
 def _required(text: str) -> list[str]:
-    if names := _parsed(text).tags:
+    if names := validate(_Labels, {"tags": LabelText(text, "").tag_names}).tags:
         return names
     raise BadParameters({"tags": "Type a tag, or several with commas between them."})
 

@@ -37,11 +37,11 @@ def test_every_route_as_nobody_and_as_each_role(django_user_model, settings):
     assert {"/episodes/1/videos/1.mp4", "/runs/1/download", "/api/v1/openapi.json", "/api/v1/runs"} <= paths
 
     def least(path, method):
-        if path in ("/access/", "/workers/1/drain/"):
+        if path in ("/access/", "/workers/1/drain/") or path.startswith("/storage/"):
             return 3
-        if path in ("/account/", "/sign-out/"):
+        if path in ("/account/", "/sign-out/", "/unsent/"):
             return 1
-        forms = ("/launch/", "/benchmarks/new/")
+        forms = ("/launch/", "/benchmarks/new/", "/checkpoints/1/edit/")
         return 2 if method == "post" or (path.startswith(forms) and path not in ("/launch/demo/",)) else 1
 
     for rank, role in enumerate([None, *Role]):
@@ -92,7 +92,7 @@ def test_tokens_are_made_and_revoked_by_their_owner_or_an_administrator(user, cl
     other.post("/access/", {"id": admin.pk, "role": "viewer"})
     assert Role.of(member_named("admin")) == "administrator", "nobody can lock themselves out"
     link = other.post("/access/", {"action": "add", "name": "new", "role": "viewer"}).context["link"]
-    assert Client().get(link, follow=True).context["role"] == "viewer"
+    assert Client().post(link, follow=True).context["role"] == "viewer"
 
 
 def test_guessing_passwords_is_throttled_by_name_and_by_address(user, settings):
@@ -105,7 +105,7 @@ def test_guessing_passwords_is_throttled_by_name_and_by_address(user, settings):
 
     assert [attempt("ada", "wrong", f"127.0.1.{n}") for n in range(11)] == [200] * 10 + [429]
     assert attempt(" ａda", "a long password", "127.0.2.1") == 429
-    assert Client().get(sign_in_path(user)).url == "/"
+    assert Client().post(sign_in_path(user)).url == "/"
     SignInAttempt.objects.update(at=timezone.now() - timedelta(minutes=16))
     assert [attempt("ada", "a long password", "127.0.2.1") for _ in range(12)] == [302] * 12
     assert [attempt(f"name{n}", "wrong", "127.0.3.1") for n in range(51)][-2:] == [200, 429]
@@ -161,8 +161,8 @@ def test_a_session_alone_cannot_be_made_to_launch_from_another_site(user):
 
 def test_a_sign_in_link_works_once(user):
     link, first, second = sign_in_path(user), Client(), Client()
-    assert first.get(link, follow=True).request["PATH_INFO"] == "/"
-    assert second.get(link).status_code == 403
+    assert first.post(link, follow=True).request["PATH_INFO"] == "/"
+    assert second.get(link).status_code == second.post(link).status_code == 403
     assert second.get("/runs/").status_code == 302
 
 

@@ -5,12 +5,14 @@ from typing import Any, TypeVar, cast
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.contrib.auth.models import User
-from django.contrib.auth.tokens import PasswordResetTokenGenerator
-from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.shortcuts import render
 from django.urls import reverse
 
 from jobs.errors import BadParameters
+from webapp import people, unsent
 from webapp.models import ApiToken, Role
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -23,30 +25,19 @@ _POLICY = (
 )
 
 
-class SignInLinks(PasswordResetTokenGenerator):
-    """A link's code covers the member's last sign-in, so it works once."""
-
-    key_salt = "rollyard.sign-in-link"
-
-    def _make_hash_value(self, user: Any, timestamp: int) -> str:
-        return f"{user.pk}{user.password}{user.last_login}{timestamp}"  # Django's own drops the microseconds
-
-
 def sign_in_path(user: User) -> str:
-    return reverse("sign_in_by_link", args=[user.pk, SignInLinks().make_token(user)])
+    return reverse("sign_in_by_link", args=[user.pk, people.SignInLinks().make_token(user)])
 
 
 def member_named(name: str, role: str | None = None) -> User:
     """Creates the account if needed, with no password. A new one is a member's, except for `admin`."""
-    if (user := User.objects.filter(username=name).first()) is None:
-        try:
-            User._meta.get_field("username").clean(name, None)
-        except ValidationError as error:
-            raise BadParameters({"user": " ".join(error.messages)}) from error
-        user = User.objects.create_user(name, is_superuser=name == "admin")
+    if not (found := people.namesakes(name)):
+        return people.add(name, role or (Role.ADMINISTRATOR if people.folded(name) == "admin" else Role.MEMBER))
+    if len(found) > 1:
+        raise BadParameters({"user": f"Spell the name exactly: {' or '.join(each.username for each in found)}."})
     if role:
-        Role(role).give(user)
-    return user
+        Role(role).give(found[0])
+    return found[0]
 
 
 def member(request: HttpRequest) -> User:
@@ -95,14 +86,29 @@ class SignInRequired(LoginRequiredMiddleware):
             "\0" in "".join(values) for _, values in request.POST.lists()
         ):
             raise BadRequest("The form holds a NUL character.")
+        if not request.path.startswith("/api/") and (form_id := request.POST.get("unsent")):
+            unsent.forget(request, form_id)
         return None
 
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:
         if request.path.startswith("/api/"):
             return _unauthorised("Send the header 'Authorization: Bearer TOKEN'. `rollyard token USER` prints one.")
         if "HX-Request" in request.headers:
-            return HttpResponse(status=401, headers={"HX-Refresh": "true"})
-        return super().handle_no_permission(request, view_func)
+            return HttpResponse(status=401)  # the page reloads itself, unless somebody has typed into it
+        return ask_to_sign_in(request)
+
+
+def ask_to_sign_in(request: HttpRequest) -> HttpResponse:
+    """A form is held until then. Its own address may take only a POST, so the way back never leads there."""
+    if request.method != "POST":
+        return redirect_to_login(request.get_full_path())
+    form = unsent.UnsentForm.of(request)
+    if not form.values:
+        return redirect_to_login(form.page)
+    if unsent.keep(request, form):
+        return redirect_to_login(reverse("unsent"))
+    context = {"title": "Your session has ended", "detail": "Nothing was done. Sign in, and try again.", "form": form}
+    return render(request, "problem.html", context, status=403)
 
 
 def content_security_policy(

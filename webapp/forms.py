@@ -8,12 +8,14 @@ from typing import Any
 from django.http import QueryDict
 from pydantic import BaseModel
 
-from jobs import installations, outputs
+from jobs import encryption, installations, outputs
 from jobs.models import Benchmark, Checkpoint, Dataset, Output
 from jobs.params import EXPERT, ZERO
 from jobs.recipes import config
 from policies.registry import presets
 
+KEPT = ".kept"  # ends the name of a hidden field that holds a secret, encrypted
+_KEPT_SECONDS = 24 * 3600
 _MAX_SUGGESTIONS = 300
 _SPARE_ROWS = 3
 
@@ -29,6 +31,10 @@ class FormField:
     advanced: bool
     error: str = ""
     options: list[tuple[str, str]] = field(default_factory=list)  # (value, description)
+    # Of a password box whose secret is held elsewhere:
+    placeholder: str = ""
+    kept: str = ""  # from keep_secret
+    cleared: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Form:
                 values[name] = data.getlist(key)
             elif schema.get("type") == "object":
                 pairs = zip_longest(data.getlist(key), data.getlist(f"{key}.weight"), fillvalue="")
-                values[name] = [(chosen, weight.strip()) for chosen, weight in pairs if chosen.strip()]
+                values[name] = [(chosen, weight.strip()) for chosen, weight in pairs if (chosen + weight).strip()]
             elif text := data.get(key, "").strip():
                 values[name] = text
         return values
@@ -69,6 +75,11 @@ class Form:
                 value = ""
             if widget == "weights":
                 value = [*(value.items() if isinstance(value, dict) else value), *[("", "")] * _SPARE_ROWS]
+            if widget in ("select", "checkboxes"):
+                # A choice that is no longer offered stays, or the browser would send another in its place.
+                offered = {str(option) for option, _ in options}
+                chosen = value if isinstance(value, list | tuple) else [value]
+                options = [*options, *((each, each) for each in chosen if each and str(each) not in offered)]
             found.append(
                 FormField(
                     name=self.prefix + name,
@@ -104,6 +115,15 @@ class Form:
             for name, schema in properties.items()
             if name not in self.leave_out and not ("const" in schema and name == "recipe")
         }
+
+
+def keep_secret(secret: str, user_id: int) -> str:
+    """Lets a refused form send a secret again, without the page holding it."""
+    return encryption.encrypt(secret, f"form of user {user_id}")
+
+
+def kept_secret(kept: str, user_id: int) -> str:
+    return encryption.decrypt(kept, f"form of user {user_id}", _KEPT_SECONDS)
 
 
 def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:

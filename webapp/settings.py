@@ -94,6 +94,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "webapp.access.content_security_policy",
+    "webapp.views.problems.explain_wrong_method",
 ]
 ROOT_URLCONF = "webapp.urls"
 TEMPLATES = [
@@ -106,6 +107,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "webapp.access.role_context",
+                "webapp.unsent.refused_context",
             ],
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
@@ -157,6 +159,7 @@ if _plotly and _plotly.origin:
     STATICFILES_DIRS.append(("plotly", Path(_plotly.origin).parent / "package_data"))
 WHITENOISE_USE_FINDERS = True
 
+CSRF_FAILURE_VIEW = "webapp.views.unsent.csrf_failure"
 LOGIN_URL = "sign_in"
 LOGIN_REDIRECT_URL = "home"
 LOGOUT_REDIRECT_URL = "sign_in"

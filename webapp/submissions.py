@@ -35,7 +35,7 @@ class SubmitOnce:
         self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        if request.method != "POST" or "csrfmiddlewaretoken" not in request.POST:
+        if request.method != "POST" or request.path.startswith("/api/") or "csrfmiddlewaretoken" not in request.POST:
             return self._get_response(request)
         request.sending = sending = _Sending(request)  # type: ignore[attr-defined]
         with exclusive(f"form-{sending.key[:3]}"):

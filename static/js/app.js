@@ -1,4 +1,5 @@
 // What every page does: selection, filters, previews, shortcuts and live updates.
+import { hasEdits, isLeaving } from "./edits.js";
 import { getParam, isTyping, setParam } from "./page.js";
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -76,6 +77,7 @@ function isBusy() {
   const inLivePart = (node) => node?.closest?.("[hx-swap-oob], [data-live]");
   const selection = getSelection();
   return (
+    isLeaving() ||
     all(TICKS).some((box) => box.checked) ||
     all("[data-live] input[type=checkbox]").some((box) => box.checked !== box.defaultChecked) ||
     (document.activeElement.matches(":focus-visible") && inLivePart(document.activeElement)) ||
@@ -101,8 +103,17 @@ addEventListener("htmx:afterSettle", () => {
   markLiveParts();
   showSelection();
 });
+const OUT_OF_DATE = {
+  401: "Your session has ended, so this page is out of date. What you typed is kept when you send it and sign in.",
+  404: "What this page shows has been deleted.",
+};
+const NOT_ANSWERING = document.querySelector("#offline").textContent;
 for (const type of ["htmx:sendError", "htmx:responseError"]) {
-  addEventListener(type, () => (document.querySelector("#offline").hidden = false));
+  addEventListener(type, ({ detail: { xhr } }) => {
+    if (xhr.status === 401 && !hasEdits()) return location.reload();
+    const textContent = OUT_OF_DATE[xhr.status] ?? NOT_ANSWERING;
+    Object.assign(document.querySelector("#offline"), { textContent, hidden: false });
+  });
 }
 
 markLiveParts();

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.contrib import messages
+from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
@@ -16,39 +18,78 @@ from jobs.datasets import dataset_from_episodes
 from jobs.errors import BadParameters, Refused
 from jobs.housekeeping import Deletion
 from jobs.kinds.latents import existing_map
-from jobs.labels import add_tags, remove_tags, set_labels
+from jobs.labels import LabelText, add_tags, edit_labels, is_edited, remove_tags
 from jobs.models import Record
+from webapp import unsent
 from webapp.access import member, needs, require
 from webapp.listings import BY_NAME
 from webapp.models import Role
-from webapp.queries import ids
+from webapp.queries import ids, whole_number
 
 Records = QuerySet[Any]
 Action = Callable[[HttpRequest, Records], HttpResponse | str]  # a page, or a message to go back with
 
 _MOST_IDS = 2000
+_MOST_OBSTACLES = 5
 _ONLY_READING = ("compare", "curves", "download")
 
 
 @needs(Role.VIEWER)
 @require_POST
 def act(request: HttpRequest, name: str) -> HttpResponse:
-    if request.POST.get("action") not in _ONLY_READING:
+    if request.POST.get("action") not in _ONLY_READING or "notes" in request.POST:
         require(request, Role.MEMBER)
     action = _ACTIONS.get(name, {}).get(request.POST.get("action", ""))
     if action is None:
         raise Http404("This list has no such action.")
+    if "notes" in request.POST and (refusal := _save_labels(request, name)):
+        return refusal
     try:
         outcome = action(request, _chosen(request, name))
-    except BadParameters as error:
-        messages.error(request, " ".join(f"{field.capitalize()}: {text}" for field, text in error.errors.items()))
-    except Refused as error:
-        messages.error(request, str(error))
-    else:
-        if not isinstance(outcome, str):
-            return outcome
-        messages.success(request, outcome)
+    except (BadParameters, Refused) as error:
+        messages.error(request, _in_words(error))
+        return redirect(_back_to_the_form(request, _way_back(request, name)))
+    if not isinstance(outcome, str):
+        return outcome
+    messages.success(request, outcome)
     return redirect(_way_back(request, name))
+
+
+def _save_labels(request: HttpRequest, name: str) -> HttpResponse | None:
+    """Every button of the notes form first saves what was typed. Returns a page if that is refused."""
+    seen = LabelText(request.POST.get("tags.seen", ""), request.POST.get("notes.seen", ""))
+    typed = LabelText(request.POST.get("tags", ""), request.POST["notes"])
+    if not is_edited(seen, typed):
+        return None
+    try:
+        record = BY_NAME[name].records().get(pk=whole_number(request.POST.get("selected", ""), "The record"))
+        if edit_labels(record, seen, typed):
+            messages.warning(request, "The notes had changed meanwhile. They are kept, with your new lines below them.")
+    except ObjectDoesNotExist as error:
+        raise Http404("It has been deleted, so its tags and notes could not be saved.") from error
+    except BadParameters as error:
+        context = {"record": record, "name": name, "seen": seen, "draft": typed, "problem": _in_words(error)}
+        return render(request, "library/notes.html", context | {"back": _way_back(request, name)}, status=422)
+    if request.POST["action"] != "annotate":
+        messages.success(request, "Your tags and notes are saved.")
+    return None
+
+
+def _in_words(error: BadParameters | Refused) -> str:
+    if isinstance(error, Refused):
+        return str(error)
+    return " ".join(f"{field.capitalize()}: {text}" for field, text in error.errors.items())
+
+
+def _back_to_the_form(request: HttpRequest, address: str) -> str:
+    """A list opens with the same ticks, and with what was typed into its bar."""
+    if "query" not in request.POST:  # a button on a record's own page
+        return address
+    unsent.refill(request, "tags", "dataset_name", "everything")
+    parts = urlsplit(address)
+    query = QueryDict(parts.query, mutable=True)
+    query["selected"] = ",".join(request.POST.getlist("selected"))
+    return parts._replace(query=query.urlencode(safe=",")).geturl()
 
 
 def _chosen(request: HttpRequest, name: str) -> Records:
@@ -59,7 +100,8 @@ def _chosen(request: HttpRequest, name: str) -> Records:
     else:
         records = listing.records().filter(pk__in=ids(request.POST.getlist("selected"), "The selection"))
     if not records.exists():
-        raise Refused(f"Select some {name} first.")
+        gone = any(request.POST.getlist("selected")) and not request.POST.get("everything")
+        raise Refused("What you selected has been deleted." if gone else f"Select some {name} first.")
     return records.model._default_manager.filter(pk__in=records.values("pk")).order_by("pk")
 
 
@@ -92,12 +134,6 @@ def _untag(request: HttpRequest, records: Records) -> str:
     return "Tags removed."
 
 
-def _annotate(request: HttpRequest, records: Records) -> str:
-    for record in records:
-        set_labels(record, request.POST.get("tags", ""), request.POST.get("notes", ""))
-    return "Saved."
-
-
 def _confirmed(request: HttpRequest, records: Records) -> HttpResponse | str:
     """Archives or deletes, after a page that shows what that would touch."""
     chosen: list[Record] = list(records.model._default_manager.filter(pk__in=_ids(records)))
@@ -118,6 +154,13 @@ def _confirmed(request: HttpRequest, records: Records) -> HttpResponse | str:
     deletion.carry_out()
     messages.success(request, f"Deleted {len(chosen)}, which freed {freed / 2**20:,.1f} MB.")
     return redirect(name)
+
+
+def _retry(request: HttpRequest, runs: Records) -> str:
+    retried = lifecycle.retry_all(runs)
+    for obstacle in lifecycle.retry_obstacles(runs)[:_MOST_OBSTACLES]:
+        messages.warning(request, obstacle)
+    return f"Retrying {retried}."
 
 
 def _download(request: HttpRequest, records: Records) -> HttpResponse:
@@ -146,7 +189,7 @@ def _map_latents(request: HttpRequest, records: Records) -> HttpResponse:
     return redirect(reverse("latents", args=[run.pk], query=query))
 
 
-_LABELS: dict[str, Action] = {"tag": _tag, "untag": _untag, "annotate": _annotate}
+_LABELS: dict[str, Action] = {"tag": _tag, "untag": _untag, "annotate": lambda *_: "Saved."}
 _TIDYING: dict[str, Action] = {
     **_LABELS,
     "archive": _confirmed,
@@ -157,7 +200,7 @@ _ACTIONS: dict[str, dict[str, Action]] = {
     "runs": {
         **_TIDYING,
         "cancel": lambda _, runs: f"Cancelled {lifecycle.cancel_all(runs)}.",
-        "retry": lambda _, runs: f"Retrying {lifecycle.retry_all(runs)}.",
+        "retry": _retry,
         "compare": _link("compare", "run"),
         "curves": _link("curves", "run"),
         "report": _link("new_report", "run"),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from django.conf import settings
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -25,6 +26,7 @@ from jobs.params import validate
 from webapp.access import member
 from webapp.forms import Form
 from webapp.queries import whole_number
+from webapp.unsent import UnsentForm
 from webapp.views.launch import members_form, tabs
 
 if TYPE_CHECKING:
@@ -44,6 +46,8 @@ def choose_source(request: HttpRequest) -> HttpResponse:
     if request.method == "POST" or original:
         try:
             path = str(uploads.receive(upload.name or "", upload.chunks())) if upload else _located(request, values)
+            if upload and "path" in values:
+                messages.warning(request, f"This is the file that you uploaded. {values['path']} is not imported.")
             return redirect(f"{reverse('import_preview')}?{urlencode(values | {'path': path}, doseq=True)}")
         except BadParameters as error:
             errors = error.errors
@@ -120,6 +124,7 @@ def _source_page(request: HttpRequest, values: Mapping[str, Any], errors: dict[s
         "description": KIND.description,
         "fields": _WHERE.fields(values, errors),
         "errors": errors,
+        "form": UnsentForm.of(request) if request.path == reverse("import_preview") else None,
         "limit_gb": settings.IMPORT_LIMIT_BYTES / 1e9,
     }
     return render(request, "launch/import.html", context, status=422 if errors else 200)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
 
+from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -54,11 +55,25 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
         except BadParameters as error:
             errors = error.errors
     else:
+        if original and (lost := original.deleted_inputs()):
+            cloned = _without(cloned, {each.partition(" ")[2] for each in lost})
+            messages.warning(request, f"Left out, because it has been deleted since: the {', the '.join(lost)}.")
         values = cloned | form.initial(request.GET)
     query = urlencode({name: value if name == "recipe" else "" for name, value in variant.items()})
     section = form.section(values, errors)
     section["advanced"] += placement.fields(values, errors)
     return launch_page(request, kind, run_kind.description, [section], errors, query=query)
+
+
+def _without(params: dict[str, Any], lost: set[str]) -> dict[str, Any]:
+    """Empties what names a deleted input, so that a clone never lands on a namesake unasked."""
+
+    def remainder(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: weight for name, weight in value.items() if name not in lost}
+        return "" if isinstance(value, str) and value in lost else value
+
+    return {name: remainder(value) for name, value in params.items()}
 
 
 @members_form
@@ -153,7 +168,7 @@ def launch_page(
         "tabs": tabs(),
         "current": current,
         "ways": _ways(current),
-        "action": request.path + f"?{query}" * bool(query),
+        "action": f"{request.path}?{query}" if query else request.path,
         "button": button,
         "description": description,
         "sections": sections,

@@ -1,5 +1,7 @@
 """One's own account, and the administrator's page of people and of what members may reach."""
 
+import time
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib import messages
@@ -16,10 +18,13 @@ from django.views.decorators.http import require_http_methods
 from jobs import reach
 from jobs.errors import BadParameters
 from jobs.models import Allowance
-from webapp.access import member, member_named, needs, sign_in_path
+from webapp import people
+from webapp.access import member, needs, sign_in_path
 from webapp.models import ApiToken, Role
 from webapp.queries import whole_number
+from webapp.views.accounts import LINK_USED_AT
 
+_RESET_SECONDS = 3600  # after a sign-in by link, in which the old password is not needed
 _ALLOWANCES = {
     "path": (
         "Server paths",
@@ -40,7 +45,8 @@ _ALLOWANCES = {
 @require_http_methods(["GET", "HEAD", "POST"])
 def account(request: HttpRequest) -> HttpResponse:
     user, action = member(request), request.POST.get("action")
-    form = (PasswordChangeForm if user.has_usable_password() else SetPasswordForm)(
+    just_used_link = time.time() - request.session.get(LINK_USED_AT, 0) < _RESET_SECONDS
+    form = (PasswordChangeForm if user.has_usable_password() and not just_used_link else SetPasswordForm)(
         user, request.POST if action == "password" else None
     )
     token = ApiToken.issue(user, request.POST.get("label", "").strip()) if action == "token" else None
@@ -49,7 +55,9 @@ def account(request: HttpRequest) -> HttpResponse:
         messages.success(request, "The token no longer works.")
         return redirect("account")
     if form.is_valid():
-        update_session_auth_hash(request, form.save())
+        form.save(commit=False).save(update_fields=["password"])  # the whole row could undo a suspension
+        update_session_auth_hash(request, user)
+        request.session.pop(LINK_USED_AT, None)
         messages.success(request, "Your password is set, and your other sessions have ended.")
         return redirect("account")
     context = {"form": form, "new_token": token, "tokens": user.api_tokens.order_by("-pk")}
@@ -68,44 +76,85 @@ def access(request: HttpRequest) -> HttpResponse:
             context = {"invited": invited, "link": request.build_absolute_uri(sign_in_path(invited))}
         except BadParameters as error:
             messages.error(request, " ".join(error.errors.values()))
-            return redirect("access")
-    people = User.objects.annotate(tokens=Count("api_tokens")).order_by("-is_active", "username")
+            context = {"refused": request.POST}
+    everybody = User.objects.annotate(tokens=Count("api_tokens")).order_by("-is_active", "username")
+    sessions = people.sessions_by_user()
     context |= {
-        "people": [(each, Role.of(each)) for each in people],
+        "people": [(each, Role.of(each), len(sessions.get(each.pk, []))) for each in everybody],
         "roles": Role.values,
         "allowances": [
             (kind, *words, Allowance.objects.filter(kind=kind).order_by("pattern"))
             for kind, words in _ALLOWANCES.items()
         ],
     }
-    return render(request, "people/access.html", context)
+    return render(request, "people/access.html", context, status=422 if "refused" in context else 200)
 
 
 def _change(request: HttpRequest) -> User | None:
     """Returns the person to show a sign-in link for, if any."""
-    action, role = request.POST.get("action", ""), request.POST.get("role", Role.MEMBER)
-    if role not in Role.values:
-        raise BadRequest("There is no such role.")
+    action = request.POST.get("action", "role")
     if action in _ALLOWANCES:
         reach.allow(action, request.POST.get("pattern", ""))
         return None
     if action == "add":
-        if User.objects.filter(username=(name := request.POST.get("name", "").strip())).exists():
-            raise BadParameters({"name": f"There is already somebody named '{name}'."})
-        return member_named(name, role)
+        return people.add(request.POST.get("name", ""), _role(request.POST.get("role", Role.MEMBER)))
     chosen = whole_number(request.POST.get("id", ""), "The record")
     if action == "disallow":
         Allowance.objects.filter(pk=chosen).delete()
         return None
     person = get_object_or_404(User, pk=chosen)
     if action == "link":
-        return person
-    if action == "revoke":
-        person.api_tokens.all().delete()
-    elif person == request.user:
+        return people.require_active(person)
+    if action not in _PERSON_ACTIONS:
+        raise BadRequest("This page has no such action.")
+    if person == request.user and action in ("role", "suspend"):
         raise BadParameters({"id": "You cannot change your own access. Ask another administrator."})
-    elif action in ("suspend", "restore"):
-        User.objects.filter(pk=person.pk).update(is_active=action == "restore")
-    else:
-        Role(role).give(person)
+    messages.success(request, _PERSON_ACTIONS[action](request, person))
     return None
+
+
+def _role(name: str) -> Role:
+    if name not in Role.values:
+        raise BadRequest("There is no such role.")
+    return Role(name)
+
+
+def _give_role(request: HttpRequest, person: User) -> str:
+    (role := _role(request.POST.get("role", ""))).give(person)
+    return f"{person.username} now has the role {role}."
+
+
+def _end_sessions(request: HttpRequest, person: User) -> str:
+    people.end_sessions(person, but=request.session.session_key)
+    return "Your other sessions have ended." if person == request.user else f"{person.username} is signed out."
+
+
+def _cancel_links(request: HttpRequest, person: User) -> str:
+    people.cancel_links(person)
+    return f"The sign-in links made for {person.username} so far no longer work."
+
+
+def _revoke_tokens(request: HttpRequest, person: User) -> str:
+    person.api_tokens.all().delete()
+    return f"The API tokens of {person.username} no longer work."
+
+
+def _suspend(request: HttpRequest, person: User) -> str:
+    people.suspend(person)
+    others = " So have everybody's unused links, since an administrator can make them." if person.is_superuser else ""
+    return f"{person.username} is suspended. Their sessions, links and tokens have ended for good.{others}"
+
+
+def _restore(request: HttpRequest, person: User) -> str:
+    people.restore(person)
+    return f"{person.username} can sign in again, with their password or a new link."
+
+
+_PERSON_ACTIONS: dict[str, Callable[[HttpRequest, User], str]] = {
+    "role": _give_role,
+    "end_sessions": _end_sessions,
+    "cancel_links": _cancel_links,
+    "revoke": _revoke_tokens,
+    "suspend": _suspend,
+    "restore": _restore,
+}

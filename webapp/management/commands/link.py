@@ -7,6 +7,7 @@ from policies.serving.listening import LOOPBACK
 from webapp.access import member_named, sign_in_path
 from webapp.management.arguments import port
 from webapp.models import Role
+from webapp.people import require_active
 
 
 class Command(BaseCommand):
@@ -19,4 +20,4 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         site = settings.PUBLIC_URL or f"http://{LOOPBACK}:{options['port']}"
-        self.stdout.write(site + sign_in_path(member_named(options["user"], options["role"])))
+        self.stdout.write(site + sign_in_path(require_active(member_named(options["user"], options["role"]))))

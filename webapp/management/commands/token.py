@@ -4,6 +4,7 @@ from django.core.management import BaseCommand, CommandParser
 
 from webapp.access import member_named
 from webapp.models import ApiToken, Role
+from webapp.people import require_active
 
 
 class Command(BaseCommand):
@@ -15,4 +16,4 @@ class Command(BaseCommand):
         parser.add_argument("--role", choices=Role.values, help="gives the user this role")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.stdout.write(ApiToken.issue(member_named(options["user"], options["role"])))
+        self.stdout.write(ApiToken.issue(require_active(member_named(options["user"], options["role"]))))
