@@ -92,6 +92,8 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
         page = browser.new_page(base_url=site.address)
         page.goto(site.link)
+        page.get_by_role("button", name="Sign in").click()
+        page.wait_for_url(f"{site.address}/")
         if args.delays:
             save_delays(site, page)
             return

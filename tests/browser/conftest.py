@@ -36,7 +36,9 @@ def signed_in(site):
         program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])  # emulating one is slow
         context = browser.new_context(base_url=site.url, viewport={"width": 1280, "height": 800})
-        context.new_page().goto(site.link)
+        (page := context.new_page()).goto(site.link)
+        page.get_by_role("button", name="Sign in").click()
+        page.wait_for_url("/")
         yield browser, context.storage_state()
         browser.close()
 
