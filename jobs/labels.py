@@ -71,7 +71,7 @@ def is_edited(seen: LabelText, typed: LabelText) -> bool:
 
 def _merged(seen: str, typed: str, stored: str) -> tuple[str, bool]:
     """If both changed the notes, the stored ones stay whole, and the lines that were typed go below them."""
-    if stored in (seen, typed):
+    if stored in (seen, typed) or (stored in typed and stored not in seen):  # or typed on from there, after going back
         return typed, False
     if typed == seen:
         return stored, False

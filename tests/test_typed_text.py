@@ -47,6 +47,7 @@ def sign_in(client, page):
         ({"tags": "old, a"}, {"tags": ""}, (["a"], "One\nTwo")),
         ({"notes": "One\r\nTwo\r\nA"}, {"notes": "One\r\nTwo\r\nB"}, (["old"], "One\nTwo\nA\n\nB")),
         ({"notes": "1\r\nTwo"}, {"notes": "Uno\r\nTwo"}, (["old"], "1\nTwo\n\nUno")),
+        ({"notes": "Grip"}, {"notes": "Grip slips"}, (["old"], "Grip slips")),
         ({"notes": "Theirs"}, {"notes": ""}, (["old"], "Theirs")),
         ({}, {"notes": "", "tags": ""}, ([], "")),
     ],
@@ -58,7 +59,7 @@ def test_two_people_edit_one_record(ada, run, first, second, expected):
     send(ada, hers, **first)
     page = send(bob, his, **second)
     assert labels(run) == expected
-    assert ("changed meanwhile" in page.text) == ("notes" in first and "notes" in second)
+    assert ("changed meanwhile" in page.text) == ("notes" in first and second.get("notes", expected[1]) != expected[1])
 
 
 def test_refused_notes_can_be_corrected_and_still_erase_nothing(ada, run):
@@ -128,10 +129,7 @@ def test_a_note_outlasts_the_end_of_a_session(ada, run, by):
     if "no cookie" in by:
         ada.cookies.clear()
     page = send(ada, form, notes=NOTE)
-    if by == "link":
-        page = press(ada, sign_in_path(member_named("ada")), "Sign in")
-    else:
-        page = sign_in(ada, page)
+    page = press(ada, sign_in_path(member_named("ada")), "Sign in") if by == "link" else sign_in(ada, page)
     assert page.status_code == 200 and html.escape(NOTE) in page.text
     assert not complaints(send(ada, form_on(page, "Send it again")))
     assert labels(run) == ([], NOTE) and ada.get("/unsent/").url == "/"
@@ -143,7 +141,8 @@ def test_a_held_form_keeps_its_key_but_never_shows_or_stores_it(ada):
     page = send(ada, form, name="lab", url="ws://127.0.0.1:1", api_key="sesame-123")
     sessions = [each.get_decoded() for each in Session.objects.all()]
     assert "sesame" not in str([sessions, *(list(model.objects.values()) for model in apps.get_models())])
-    assert "sesame" not in (page := sign_in(ada, page)).text
+    page = sign_in(ada, page)
+    assert "sesame" not in page.text
     send(ada, form_on(page, "Send it again"))
     assert Checkpoint.objects.get().api_key == "sesame-123"
 
