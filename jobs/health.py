@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 from kombu import Connection
 
+from jobs import hardware
 from jobs.broker import SQLITE_SCHEME, broker_url
 from jobs.errors import Refused, StorageLost
 from jobs.home import prepare
@@ -19,7 +20,7 @@ from jobs.kinds.registry import run_kinds
 from jobs.models import Worker
 from jobs.ownership import require_own_storage
 from jobs.recipes import commands, config
-from jobs.services import python_environment, redis_program
+from jobs.services import listed_python_environment, redis_program
 from policies.registry import backends
 from simulators import gl
 from simulators.registry import simulators
@@ -40,12 +41,14 @@ def check_rendering() -> str:
 
 def check_gpu() -> str:
     script = "import jax; print(', '.join(d.device_kind for d in jax.devices() if d.platform != 'cpu'))"
-    probe = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    probe = subprocess.run(
+        [sys.executable, "-c", script], env=listed_python_environment(), capture_output=True, text=True, check=False
+    )
     if probe.returncode:
         raise Unhealthy(f"JAX does not start: {probe.stderr.strip()[-300:]}\nRun: pip install -r requirements.txt")
     if probe.stdout.strip():
         return probe.stdout.strip()
-    if shutil.which("nvidia-smi") and "GPU" in subprocess.getoutput("nvidia-smi -L"):
+    if hardware.find_gpus():
         raise Unhealthy("This host has an NVIDIA card that JAX does not see.\nRun: pip install 'jax[cuda12]'")
     return "none, so training runs on the CPU; use the `tiny` preset"
 
@@ -116,7 +119,7 @@ def _import_error(*references: str) -> str | None:
     script = "import pkgutil, sys; [pkgutil.resolve_name(each) for each in sys.argv[1:]]"
     probe = subprocess.run(
         [sys.executable, "-c", script, *references],
-        env=python_environment(),
+        env=listed_python_environment(),
         capture_output=True,
         text=True,
         check=False,

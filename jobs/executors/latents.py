@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from jobs.claims import Claim
 from jobs.corrections import base_of
 from jobs.errors import RunFailed
 from jobs.executors.base import Executor, add_warning
+from jobs.external_servers import use_of
 from jobs.hosting import planner_of
 from jobs.models import Checkpoint, Episode, Run
 from jobs.results.latent_map import POINT, LatentMap
@@ -55,7 +57,7 @@ class LatentsExecutor(Executor):
         episodes = [(episode, False) for episode in played] + [(episode, True) for episode in training]
         points, latents, known = [], [], self._earlier_latents(checkpoint)
         for done, (episode, in_training) in enumerate(episodes):
-            for step, latent in known.get(episode.pk) or self._latents(episode, checkpoint):
+            for step, latent in known.get(episode.pk) or self._latents(claim, episode, checkpoint):
                 points.append((episode.pk, step, in_training, 0, 0, 0))
                 latents.append(latent.ravel())
             if done % _EPISODES_PER_REPORT == 0:
@@ -84,23 +86,23 @@ class LatentsExecutor(Executor):
                 known[int(point["episode"])].append((int(point["step"]), latent))
         return known
 
-    def _latents(self, episode: Episode, checkpoint: Checkpoint | None) -> list[tuple[int, np.ndarray]]:
+    def _latents(self, claim: Claim, episode: Episode, checkpoint: Checkpoint | None) -> list[tuple[int, np.ndarray]]:
         recording = Recording(storage.local_path(episode.path))
         if checkpoint is None or episode.run.checkpoint_id == checkpoint.pk:
             return list(zip(*recording.stream(PREFIX_Z), strict=True)) if episode.has_latents else []
         # A key mapping may bind another tool's model to other cameras in each benchmark. One server runs at a time.
         if (seen_as := None if base_of(checkpoint).is_ours else recording.specs) not in self._planners:
             self._opened.close()
-            self._planners = {
-                seen_as: self._opened.enter_context(planner_of(base_of(checkpoint), seen_as, episode.run.benchmark))
-            }
+            base = base_of(checkpoint)
+            planner = planner_of(base, seen_as, episode.run.benchmark, use_of(claim, base))
+            self._planners = {seen_as: self._opened.enter_context(planner)}
         model = self._planners[seen_as]
         if problems := spec_mismatches(model.specs, recording.specs):
             raise RunFailed(
                 f"{checkpoint.name} cannot encode the episodes of run {episode.run_id}. {' '.join(problems)}"
             )
-        seen = observations(recording, model.specs.camera_names)
-        extras = [(observation.step, model.plan(observation, 0, latents=True).extras) for observation in seen]
+        chunks = model.plan_episode(partial(observations, recording, model.specs.camera_names), lambda step: 0)
+        extras = [(step, chunk.extras) for step, chunk in chunks.items()]
         if any(PREFIX_Z not in found for _, found in extras):
             raise RunFailed(f"{checkpoint.name} gives no latents.")
         return [(step, found[PREFIX_Z]) for step, found in extras]

@@ -77,6 +77,8 @@ class Run(Record):
     waived = models.JSONField(default=list)  # names of the preflight's checks that found a mismatch, and were overruled
     platforms = models.JSONField(default=list)  # each kind of device and renderer that it ran on; empty if unknown
     superseded = models.BooleanField(default=False)  # a member has put a later run that disagrees in its place
+    # If Complete launched it: the first run of the row that it adds episodes to.
+    completes = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     server_address = models.CharField(max_length=300, blank=True)  # of its external policy server, normalised
     server_metadata = models.JSONField(null=True)  # what that server first said of itself
     connections = models.PositiveIntegerField(null=True)  # episodes that the server may get at once; None is any number
@@ -85,7 +87,17 @@ class Run(Record):
         # A run's row is wide, with its preflight's pictures. These answer lists and leaderboards without reading it.
         indexes: ClassVar = [
             models.Index(
-                fields=["benchmark", "kind", "split", "archived", "status", "checkpoint", "finished_at", "id"],
+                fields=[
+                    "benchmark",
+                    "kind",
+                    "split",
+                    "archived",
+                    "status",
+                    "checkpoint",
+                    "finished_at",
+                    "superseded",
+                    "id",
+                ],
                 name="run_standing",
             ),
             models.Index(fields=["kind"], name="run_kind"),
