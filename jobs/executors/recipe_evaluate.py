@@ -19,7 +19,7 @@ from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder
 from episodes.recording import EpisodeInfo
 from episodes.specs import Specs, VectorSpec
-from jobs.claims import Claim
+from jobs.claims import MAX_ATTEMPTS, Claim
 from jobs.errors import ClaimLost, RunFailed
 from jobs.executors.base import Executor, add_warning
 from jobs.executors.rollouts import commit_episode
@@ -32,7 +32,8 @@ from jobs.recipes.parameters import own_values
 from jobs.recipes.programs import Program
 from jobs.results import fingerprints
 from jobs.rollout.relay import Relay
-from policies.base import PolicyError, PolicyUnusable
+from jobs.rollout.servers import ServerLost
+from policies.base import ConnectionLost, PolicyError, PolicyUnusable
 from policies.serving import behavior, listening
 from policies.serving.remote import RemotePolicy
 from policies.training import HostLost
@@ -56,10 +57,12 @@ class RecipeEvaluateExecutor(Executor):
         )
         given = {name: value for name, value in self._values.items() if value is not None}
         self._conditions = {**given, "simulator": self._recipe.name, **_revision(commands.directory(self._recipe))}
-        player = PlayerParams.model_validate({name: run.params[name] for name in PlayerParams.model_fields})
+        known = PlayerParams.model_fields.keys() & run.params.keys()  # an older run lacks newer parameters
+        player = PlayerParams.model_validate({name: run.params[name] for name in known})
         self._stage = PolicyStage(player, 0, "behavior_openpi")
 
     def execute(self, claim: Claim) -> None:
+        self._stage.prepare(claim)
         key, folder = EpisodeKey.model_validate(claim.item.payload), self.scratch / claim.token
         output, execution = folder.with_suffix(".output"), self._stage.execution
         if key.task not in self._prompts:
@@ -71,6 +74,9 @@ class RecipeEvaluateExecutor(Executor):
         trained = base.trained if isinstance(base := self._stage.base, RemotePolicy) else None
         relay = Relay(self._stage.policy, trained, key, prompt, folder, self.run.params["frame_stride"])
         self._play(claim, relay, key, output)
+        relay.end_episode()
+        if isinstance(relay.failure, ConnectionLost) and claim.item.attempts < MAX_ATTEMPTS:
+            raise ServerLost(f"{relay.failure}. The episode starts again")
         if isinstance(relay.failure, PolicyUnusable):
             raise relay.failure
         if relay.failure and not isinstance(relay.failure, PolicyError):
@@ -82,8 +88,7 @@ class RecipeEvaluateExecutor(Executor):
             info.outcome, info.error = "error", str(relay.failure)
         else:
             _join(claim, info, relay.recorder, self._result(output, key))
-        if relay.inference_seconds:
-            info.metrics["inference_ms"] = 1000 * float(np.median(relay.inference_seconds))
+        info.metrics |= relay.metrics()
         fingerprint = fingerprints.build(self._conditions, relay.specs, self._tasks, 0)
         commit_episode(claim, relay.recorder.finish(info), folder, fingerprint)
         shutil.rmtree(output, ignore_errors=True)
