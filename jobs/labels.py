@@ -6,17 +6,24 @@ from typing import Annotated, Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from jobs.errors import BadParameters
 from jobs.models import Labelled, Tag
 from jobs.params import Line, Params, validate
 
 MAX_NOTES_LENGTH = 20_000
+_MAX_TAG_LENGTH = 40
+
+
+def _short(tag: str) -> str:
+    if len(tag) > _MAX_TAG_LENGTH:
+        raise ValueError(f"A tag has at most {_MAX_TAG_LENGTH} characters, and '{tag[:20]}…' has {len(tag)}")
+    return tag
 
 
 class _Labels(Params):
-    tags: list[Annotated[Line, Field(max_length=40)]] = Field(max_length=30)
+    tags: list[Annotated[Line, AfterValidator(_short)]] = Field(max_length=30)
     notes: str = Field("", max_length=MAX_NOTES_LENGTH, pattern=r"^[^\x00]*$")
 
 

@@ -52,6 +52,11 @@ class UnsentForm:
             if value and name not in (*_NOT_TYPED, *_SECRET_FIELDS) and not name.endswith((KEPT, ".seen"))
         ]
 
+    @property
+    def action(self) -> str:
+        """Which of the form's buttons was pressed."""
+        return dict(self.values).get("action", "").replace("_", " ")
+
     def hidden_fields(self, user_id: int) -> list[tuple[str, str]]:
         return [
             (name + KEPT, keep_secret(value, user_id)) if value and name in _SECRET_FIELDS else (name, value)
