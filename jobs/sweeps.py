@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from django.contrib.auth.models import User
-from django.db import transaction
 from django.db.models import Max
 
+from jobs import lifecycle
 from jobs.errors import BadParameters, Refused
-from jobs.launching import launch
+from jobs.launching import launch_group
 from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
 from jobs.params import EXPERT, ZERO, EpisodeCount, Line, Params, PolicyName, Seed, StepLimit, field, validate
-from jobs.results.standings import Board, covers
+from jobs.results.episode_sets import NamedSet
+from jobs.results.standings import Board
 from simulators.registry import simulators
 
 MAX_RUNS_PER_GROUP = 500
@@ -32,7 +33,8 @@ class SweepParams(Params):
 @dataclass(frozen=True)
 class MissingCell:
     policy: str
-    params: dict[str, Any]
+    benchmark: str
+    launches: list[dict[str, Any]]  # the parameters of an evaluation for each seed
 
 
 def launch_sweep(values: Mapping[str, Any], *, owner: User | None = None) -> Group:
@@ -49,30 +51,33 @@ def launch_sweep(values: Mapping[str, Any], *, owner: User | None = None) -> Gro
         raise BadParameters({plural.get(name, name): message for name, message in error.errors.items()}) from error
 
 
-@transaction.atomic
 def launch_evaluations(name: str, cells: Sequence[Mapping[str, Any]], owner: User | None) -> Group:
     """All of them, or none."""
     if len(cells) > MAX_RUNS_PER_GROUP:
         raise BadParameters({"policy": f"That makes {len(cells)} runs; a group takes at most {MAX_RUNS_PER_GROUP}."})
-    group = Group.objects.create(name=name)
-    for params in cells:
-        launch("evaluate", params, owner=owner, group=group)
-    return group
+    return launch_group(name, "evaluate", cells, owner)
 
 
 def missing_cells(benchmark: Benchmark, board: Board, checkpoint_names: Sequence[str]) -> list[MissingCell]:
-    """Evaluations that give the baselines and the checkpoints all scenes of the board's usual seed."""
-    scenes, simulator = board.usual_scenes, simulators.load_all()[0].get(benchmark.simulator)
-    if scenes is None or simulator is None:  # its results outlive a plug-in, but nothing more can be played
+    """Evaluations that give the baselines and the checkpoints all the episodes that the board is scored on."""
+    rules, simulator = board.rule_params, simulators.load_all()[0].get(benchmark.simulator)
+    if rules is None or not board.episodes or simulator is None:  # results outlive a plug-in, but get no more
         return []
-    present = {row.policy for row in board.rows if row.has_usual_scenes} | {
-        run.policy
-        for run in board.underway
-        if covers(run, scenes) and all(run.params[name] == scenes[name] for name in ("max_steps", "delay"))
-    }
-    with_expert = simulator.has_expert_for(benchmark.tasks) and not scenes["delay"]
-    wanted = dict.fromkeys([*[EXPERT] * with_expert, ZERO, *checkpoint_names])
-    return [MissingCell(policy, {**scenes, "policy": policy}) for policy in wanted if policy not in present]
+    seeds = {seed: max(indices) + 1 for seed, indices in NamedSet.parse(board.set_name).by_seed().items()}
+    underway = [run for run in board.underway if rules.items() <= run.params.items()]
+    present = {row.policy for row in board.rows if not row.lacking_count and not row.unfinished}
+    baselines = [EXPERT, ZERO] if simulator.has_expert_for(benchmark.tasks) and not rules["delay"] else [ZERO]
+    cells = []
+    for policy in dict.fromkeys([*baselines, *checkpoint_names]):
+        begun = [run.params for run in underway if run.policy == policy]
+        launches = [
+            rules | {"policy": policy, "seed": seed, "episodes": episodes}
+            for seed, episodes in seeds.items()
+            if not any(each["seed"] == seed and each["episodes"] >= episodes for each in begun)
+        ]
+        if launches and policy not in present:
+            cells.append(MissingCell(policy, benchmark.name, launches))
+    return cells
 
 
 def checkpoints_for(benchmark: Benchmark) -> list[str]:
@@ -92,8 +97,8 @@ def launch_rematch(runs: Sequence[Run], episodes: int, owner: User | None) -> Gr
     """The same policies under the same rules, with a seed that no run has used. Takes two, as the advice does."""
     if len(runs) != 2:
         raise Refused(f"A rematch is between two policies, not {len(runs)}.")
-    if gone := [name for run in runs for name in run.deleted_inputs()]:
-        raise Refused(f"The rematch cannot be launched: {', '.join(gone)} has been deleted.")
+    for obstacle in filter(None, map(lifecycle.lost_input, runs)):
+        raise Refused(f"The rematch cannot be launched. {obstacle}")
     used = [Episode.objects.aggregate(most=Max("seed", default=0))["most"]]
     used += [run.params.get("seed", 0) for run in Run.objects.filter(status__in=Run.ACTIVE)]
     seed = (max(used) + 1) % 2**31

@@ -59,12 +59,13 @@ def test_rank_counts_the_significantly_better_rows_under_holm(ranks):
     assert ranks()[-1] == ("zero", 4)
 
 
-def test_an_error_is_never_a_rivals_win(ranks, compare):
+def test_an_error_is_never_a_rivals_win(ranks, compare, member):
     a, b = evaluation("a", won(50)), evaluation("b", "E" * 20 + "S" * 30)
     result = compare(a, b)
     assert [result[name] for name in ("pairs", "only_a", "errors_b", "p_value", "difference")] == [50, 0, 20, 1, 0.4]
-    assert ranks() == [("a", 1), ("b", None)]  # nor may crashing tie where failing would lose
-    evaluation("b", won(20))
+    assert ranks() == [("a", 1), ("b", 2)]  # nor may crashing tie where failing would lose
+    assert "retry its errors" in member.get(page_of()).text
+    evaluation("b", won(20, 20))
     assert ranks() == [("a", 1), ("b", 1)]  # the errors are replayed, and succeed
 
 
@@ -192,7 +193,9 @@ def test_a_rematch_plays_the_advised_number_of_unseen_scenes(member, compare):
     evaluation("zero", "F", seed=3)
     advised = compare(a, b)["fresh_scenes"]
     member.post(f"/compare/?run={a.pk}&run={b.pk}", {"episodes": advised})
-    launched = [(run.policy, run.params["seed"], run.items.count()) for run in Group.objects.get().runs.order_by("pk")]
+    launched = [
+        (run.policy, run.params["seed"], run.params["episodes"]) for run in Group.objects.get().runs.order_by("pk")
+    ]
     assert launched == [("a", 4, advised), ("b", 4, advised)]
 
 

@@ -7,14 +7,14 @@ from jobs import lifecycle
 from jobs.errors import Refused
 from jobs.housekeeping import Deletion
 from jobs.models import Dataset, DatasetMember, Report, Run
-from jobs.results import reports
+from jobs.results import methods, reports
 from tests.made_up import checkpoint, evaluation, training
 
 pytestmark = pytest.mark.usefixtures("records")
 
 
 def saved(runs, name="Results"):
-    return reports.save(name, list(reports.suggest_methods(runs).items()))
+    return reports.save(name, list(methods.suggest(runs).items()))
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def three_seeds():
 
 def test_methods_are_rows_with_mean_and_spread_over_training_seeds(three_seeds):
     assert reports.build(saved(three_seeds)).as_text() == [
-        ["Method", "Seeds", "toy/point (%)", "toy/never (%)", "Average (%)"],
+        ["Method", "Seeds", "toy/point (%, n=10)", "toy/never (%, n=10)", "Average (%, n=20)"],
         ["flow", "3", "60.0 ± 20.0", "90.0 ± 10.0", "75.0 ± 8.7"],  # the seeds average 70, 70 and 85
         ["big", "1", "100.0", "–", "–"],
     ]

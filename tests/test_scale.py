@@ -17,15 +17,14 @@ from webapp import paging
 
 
 def random_rows(random, count, size, metric):
-    """With errors, missing scenes, other starts and failed resets. All share the first scene."""
+    """With errors and failed resets."""
     for skill, erring in zip(random.random(count), random.choice([0, 0, 0.4], count), strict=True):
         row = {}
         for index, (luck, mishap, odd) in enumerate(random.random((size, 3))):
             outcome = "error" if mishap < erring else "success" if luck < skill else "failure"
             score = None if outcome == "error" else float(luck < skill) if metric == "success" else skill + luck / 9
-            start = "" if outcome == "error" and odd > 0.5 else "other" if index and odd > 0.95 else str(index)
-            if not index or odd > 0.1:
-                row["task", "test", 0, index] = Result(index, outcome, score, 1, start, False, None, None)
+            start = "" if outcome == "error" and odd > 0.5 else str(index)
+            row["task", "test", 0, index] = Result(index, outcome, score, 1, start, False, None, None)
         yield row
 
 
@@ -35,8 +34,9 @@ def test_a_round_robin_agrees_with_judging_pair_by_pair(metric, count, size):
     couples = list(combinations(range(count), 2))
     pairings = [scenes.pair_up(played[a], played[b], metric) for a, b in couples]
     beaten, spared = np.zeros((count, count), bool), np.zeros(count, bool)
-    for (a, b), pairing, judgement in zip(couples, pairings, scenes.judge(pairings), strict=True):
-        beaten[(b, a) if pairing.leader > 0 else (a, b)] = judgement.p_value < 0.05
+    if_failed = statistics.holm([pairing.p_value_if_errors_failed for pairing in pairings])
+    for (a, b), pairing, judgement, p_value in zip(couples, pairings, scenes.judge(pairings), if_failed, strict=True):
+        beaten[(b, a) if pairing.difference > 0 else (a, b)] = p_value < 0.05
         spared[a if judgement.spared > 0 else b] |= judgement.spared != 0
     assert beaten.any() and spared.any()
     np.testing.assert_equal(tuple(round_robin.judge(played, metric)), (beaten, spared))

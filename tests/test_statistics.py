@@ -112,8 +112,8 @@ def test_equal_policies_are_separated_at_most_5_percent_of_the_time(metric, poli
         values[0] = [
             None if lost else value for value, lost in zip(values[0], random.random(size) < errors, strict=True)
         ]
-        rows = leaderboard.rank([leaderboard.Row([run], scenes_of(each), metric) for each in values])
-        separated += any(row.beaten_by for row in rows)
+        rows = leaderboard.rank([leaderboard.Row([run], scenes_of(each), metric, "all") for each in values])
+        separated += any(row.beaten_by and not row.beaten_through_errors for row in rows)
     print(f"{metric}, {policies} policies, {size} scenes, rate {rate}, errors {errors}: {separated / boards:.2%}")
     assert separated / boards <= 0.05
 

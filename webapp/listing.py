@@ -21,10 +21,15 @@ Options = Iterable[tuple[object, str]]  # (value, label)
 class Filter:
     name: str  # in the URL
     label: str
-    lookup: str
+    lookup: str | Callable[[list[str]], Q]  # a column, or what makes a condition of the values
     options: Callable[[QuerySet[Any]], Options] | None = None  # from the unfiltered list; None hides the control
     by_id: bool = False  # takes one id or several
     of_all: Callable[[], Iterable[str]] | None = None  # the options of the whole table, where reading it takes too long
+
+    def condition(self, values: list[str]) -> Q:
+        if callable(self.lookup):
+            return self.lookup(values)
+        return Q(**{f"{self.lookup}__in": ids(values, self.label) if self.by_id else values})
 
     def offered(self, records: QuerySet[Any], *, whole: bool) -> list[tuple[str, str]]:
         if whole and self.of_all:
@@ -76,12 +81,15 @@ class Listing:
             records = records.filter(self.search(word))
         for each in (*self.filters, _TAG):
             if values := [value.replace("\0", "") for value in query.getlist(each.name) if value]:
-                records = records.filter(**{f"{each.lookup}__in": ids(values, each.label) if each.by_id else values})
+                records = records.filter(each.condition(values))
         sort = query.get("sort", "")
         if column := self.sorts.get(sort.removeprefix("-")):
             # A missing value is not a small one: it goes last in both directions. Indexes match this spelling.
             may_lack = any(each.name == column and each.null for each in records.model._meta.fields)
-            order = [*[IsNull(F(column), True)] * may_lack, OrderBy(F(column), descending=sort.startswith("-"))]
+            order = [
+                *([IsNull(F(column), True)] if may_lack else []),
+                OrderBy(F(column), descending=sort.startswith("-")),
+            ]
             return records.order_by(*order, *self.default_order)
         return records.order_by(*self.default_order)
 

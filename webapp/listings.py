@@ -1,10 +1,26 @@
 """What each list can be searched, filtered and sorted by."""
 
+import operator
+from functools import reduce
+
+from django.core.exceptions import BadRequest
 from django.db.models import BooleanField, Count, ExpressionWrapper, Q
 
 from jobs import episode_index, installations
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run
+from jobs.results import scenes
 from webapp.listing import Filter, Listing, choices, containing, distinct
+from webapp.queries import ids, named_set
+
+_MOST_ROWS = 200
+
+
+def _counted_by(rows: list[str]) -> Q:
+    """Each value lists the runs of one row, which counts each episode once."""
+    if len(rows) > _MOST_ROWS:
+        raise BadRequest(f"At most {_MOST_ROWS} rows can be opened together.")
+    return reduce(operator.or_, (scenes.pooled_episodes(ids([runs], "A run")) for runs in rows))
+
 
 RUNS = Listing(
     "runs",
@@ -37,6 +53,8 @@ EPISODES = Listing(
         Filter("split", "Split", "split", distinct("split"), of_all=lambda: episode_index.values_of("split")),
         Filter("run", "Run", "run", by_id=True),
         Filter("dataset", "Dataset", "datasets", by_id=True),
+        Filter("row", "Row", _counted_by),
+        Filter("set", "Set", lambda names: named_set(names[-1]).as_filter()),
     ),
     page_size=36,
 )

@@ -14,12 +14,15 @@ class Ranking(models.Model):
 
     benchmark = models.ForeignKey(Benchmark, models.CASCADE, related_name="+")
     split = models.CharField(max_length=10)
+    choice = models.CharField(max_length=64, blank=True)  # a hash of the set that a reader chose; empty for the default
     stamp = models.CharField(max_length=64)  # of the runs behind it
     boards = models.TextField()  # JSON that is only read whole, which is quicker as text
     by_task = models.TextField()
 
     class Meta:
-        constraints: ClassVar = [models.UniqueConstraint(fields=["benchmark", "split"], name="one_ranking_per_split")]
+        constraints: ClassVar = [
+            models.UniqueConstraint(fields=["benchmark", "split", "choice"], name="one_ranking_per_choice")
+        ]
 
     def __str__(self) -> str:
         return f"Ranking of benchmark {self.benchmark_id} on {self.split} scenes"
@@ -29,6 +32,7 @@ class Report(Record):
     """A table of results that pins its runs: they cannot be deleted or changed while it exists."""
 
     name = models.CharField(max_length=200)
+    set_name = models.TextField(blank=True)  # of the episodes that its author chose: see jobs.results.episode_sets
 
     def __str__(self) -> str:
         return self.name

@@ -8,9 +8,9 @@ from itertools import combinations
 from typing import Any
 
 from jobs.errors import Refused
-from jobs.kinds.train import BOOKKEEPING
 from jobs.models import Run
-from jobs.results import fingerprints, leaderboard, scenes, statistics
+from jobs.results import episode_sets, fingerprints, leaderboard, lineage, rounding, scenes, statistics
+from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
 from jobs.results.scenes import Pairing
 
@@ -74,15 +74,29 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
 
 
 def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
-    """The leaderboard's row for each run. Two runs of one row are kept apart, as are unfinished runs and rematches."""
+    """The leaderboard's row for each run. A run that has none, or shares one with another of these, stands alone."""
     alone = rows_of(runs)
-    if len({leaderboard.row_key(run) for run in runs}) < len(runs) or runs[0].benchmark is None:
-        return alone
-    wanted = {(leaderboard.row_key(run), fingerprints.digest(run.fingerprint)) for run in runs}
-    counted = leaderboard.counted_runs(runs[0].benchmark, runs[0].split, [run.policy for run in runs])
-    kin = [run for run in counted if (leaderboard.row_key(run), fingerprints.digest(run.fingerprint)) in wanted]
-    pooled = leaderboard.make_rows(kin, alone[0].metric)
-    return [next((row for row in pooled if own.run in row.runs), own) for own in alone]
+    pooled = [next((row for row in leaderboard.rows_around(own.run) if own.run in row.runs), own) for own in alone]
+    firsts = [row.run for row in pooled]
+    rows = [row if firsts.count(row.run) == 1 else own for row, own in zip(pooled, alone, strict=True)]
+    for row, own in zip(rows, alone, strict=True):
+        row.numbered = row.numbered or own.numbered
+    return rows
+
+
+def on_shared(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:
+    """As on a leaderboard, but unfinished rows take part, and tasks may be uneven if nothing else is shared."""
+    for may_be_uneven in (False, True):
+        chosen = episode_sets.choose([row.scenes for row in rows], rows[0].tasks, asked, may_be_uneven=may_be_uneven)
+        scored = [leaderboard.scored_on(chosen, row) for row in rows]
+        if len(compared(scored)) > 1:
+            return chosen, scored
+    return on_shared(rows) if chosen.as_asked else (EpisodeSet(), list(rows))
+
+
+def compared(rows: Sequence[Row]) -> list[Row]:
+    """Of what `on_shared` returns, those that have all the episodes."""
+    return [row for row in rows if row.set_name]
 
 
 def differing_settings(rows: Sequence[Row]) -> list[tuple[str, list[Any]]]:
@@ -95,18 +109,24 @@ def differing_settings(rows: Sequence[Row]) -> list[tuple[str, list[Any]]]:
 
 def _settings(row: Row) -> dict[str, Any]:
     settings: dict[str, Any] = {"sees privileged state": row.run.privileged, "repeatable": row.run.repeatable}
+    settings["waived checks"] = row.waived or None
     if checkpoint := row.checkpoint:
-        info, lineage = checkpoint.info, checkpoint.info["lineage"]
-        training = {name: value for name, value in lineage.get("params", {}).items() if name not in BOOKKEEPING}
-        settings |= {"training run": lineage.get("run"), "training step": checkpoint.step}
-        settings |= {"planned steps" if name == "steps" else name: value for name, value in training.items()}
-        settings |= {"dataset_episodes": lineage.get("dataset_episodes"), "parameters": info.get("parameters")}
-        settings |= info["config"] | {"validation loss": checkpoint.validation_loss}
+        for place, training in enumerate(lineage.trainings(checkpoint)):
+            own = {"training run": training.run, "training step": training.step}
+            own |= {"planned steps" if name == "steps" else name: value for name, value in training.params.items()}
+            own |= {"dataset episodes": training.dataset_episodes}
+            title = training.title if place < 2 else f"{training.title} (stage {place + 1})"
+            settings |= {f"{title}: {name}" if title else name: value for name, value in own.items()}
+        settings |= {"parameters": checkpoint.info.get("parameters"), **checkpoint.info["config"]}
+        settings |= {"validation loss": checkpoint.validation_loss}
     return {name.replace("_", " "): value for name, value in (settings | row.run.execution).items()}
 
 
 def duels(rows: Sequence[Row]) -> list[Duel]:
-    couples = list(combinations(rows, 2))
+    return duels_between(list(combinations(rows, 2)))
+
+
+def duels_between(couples: Sequence[tuple[Row, Row]]) -> list[Duel]:
     pairings = [scenes.pair_up(a.scenes, b.scenes, a.metric) for a, b in couples]
     return [
         Duel(a, b, pairing, judgement.p_value, {1: a, -1: b}.get(judgement.spared))
@@ -124,16 +144,14 @@ def rematches(rows: Sequence[Row]) -> list[list[Run]]:
 
 
 def verdict(rows: Sequence[Row], found: Sequence[Duel]) -> str:
-    """One sentence."""
-    sharing = leaderboard.set_aside_unpaired(rows)
-    if not sharing:
-        return "These policies share no scene, so they cannot be compared: evaluate them with the same seed."
-    among = [duel for duel in found if duel.a in sharing and duel.b in sharing]
-    clauses = [_verdict_on_two(among[0]) if len(among) == 1 else _verdict_on_several(sharing, among)]
-    if len(among) > 1 and (spared := [row for row in sharing if any(duel.spared is row for duel in among)]):
+    """One sentence. `rows` are from `on_shared`, and the duels among those that it compares."""
+    if not (sharing := compared(rows)):
+        return "These policies share no episode, so they cannot be compared: evaluate them with the same seed."
+    clauses = [_verdict_on_two(found[0]) if len(found) == 1 else _verdict_on_several(sharing, found)]
+    if len(found) > 1 and (spared := [row for row in sharing if any(duel.spared is row for duel in found)]):
         clauses.append(f"the errors of {_listed(spared)} may hide a loss")
-    if unpaired := [row for row in rows if row.unpaired]:
-        clauses.append(f"{_listed(unpaired)} played other scenes")
+    if others := [row for row in rows if row not in sharing]:
+        clauses.append(f"{_listed(others)} {'lacks' if len(others) == 1 else 'lack'} some of these episodes")
     return f"{'; '.join(clauses)}."
 
 
@@ -151,7 +169,9 @@ def _verdict_on_several(rows: Sequence[Row], found: Sequence[Duel]) -> str:
 
 
 def _gap_in_words(gap: float, metric: str) -> str:
-    return f"{100 * gap:.3g} points" if metric == scenes.SUCCESS else f"{gap:.3g} in score"
+    if metric == scenes.SUCCESS:
+        return f"{rounding.significant(100 * gap, 3)} points"
+    return f"{rounding.significant(gap, 3)} in score"
 
 
 def _verdict_on_two(duel: Duel) -> str:

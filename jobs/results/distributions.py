@@ -49,7 +49,7 @@ def tasks(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
     found = []
     for task, own in sorted(grouped.items(), key=lambda item: (-len(item[1]), item[0])):
         steps, judged = [each.steps for each in own], [each.outcome == "success" for each in own if each.outcome]
-        lengths = {"least": min(steps), "median": statistics.median_low(steps), "most": max(steps)}
+        lengths = {"least": min(steps), "median": statistics.median(steps), "most": max(steps)}
         success = statistics.fmean(judged) if judged else None
         found.append(
             {"name": task, "count": len(own), "success": success, "bins": _bins(np.array(steps), span), **lengths}

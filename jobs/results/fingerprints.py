@@ -29,13 +29,14 @@ def digest(fingerprint: Fingerprint) -> str:
 
 
 def differences(one: Fingerprint, other: Fingerprint) -> list[str]:
-    """Phrases such as 'horizon 250, not 500', said of `one`."""
+    """Phrases such as 'step limit 250, not 500', said of `one`."""
     one, other = {**DEFAULTS, **one}, {**DEFAULTS, **other}
-    return [
-        f"{name.replace('_', ' ')} {in_words(one.get(name))}, not {in_words(other.get(name))}"
-        for name in {**one, **other}
-        if one.get(name) != other.get(name)
-    ]
+    unlike = [name for name in {**one, **other} if one.get(name) != other.get(name)]
+    return [difference(name, one.get(name), other.get(name)) for name in unlike]
+
+
+def difference(name: str, value: Any, usual: Any) -> str:
+    return f"{'step limit' if name == 'horizon' else in_words(name)} {in_words(value)}, not {in_words(usual)}"
 
 
 def in_words(value: Any) -> str:

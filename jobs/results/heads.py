@@ -1,9 +1,9 @@
-"""A correction head against its base, wherever both have been played alike."""
+"""A correction head against its base, and GRPO's checkpoint against its start, wherever both were evaluated alike."""
 
 from collections.abc import Iterator
 
 from jobs.models import Benchmark, Checkpoint
-from jobs.results import comparison, leaderboard
+from jobs.results import comparison, leaderboard, validation
 from jobs.results.comparison import Duel
 from jobs.results.leaderboard import Row
 
@@ -11,10 +11,15 @@ _OF_THE_HEAD = ("residual_scale", "delta_clip")
 
 
 def duels_with_base(head: Checkpoint) -> list[Duel]:
-    """The head is `a` in each. Its losses come first, then test scenes."""
-    found = [duel for couple in _couples(head) for duel in comparison.duels(couple) if duel.pairing.pairs]
+    """The head is `a` in each, and both are scored on the episodes that they share. Its losses come first."""
+    shared = (comparison.compared(comparison.on_shared(couple)[1]) for couple in _couples(head))
+    found = {(duel.a.run, duel.b.run): duel for rows in shared for duel in comparison.duels(rows)}
+    # Its training's page allows for that training's other checkpoints, and the two pages must give one verdict.
+    for candidate in validation.candidates(head.run) if head.run else ():
+        if candidate.checkpoint == head:
+            found |= {(duel.a.run, duel.b.run): duel for point in candidate.points if (duel := point.against_start)}
     return sorted(
-        found,
+        found.values(),
         key=lambda duel: (
             duel.winner is not duel.b,
             duel.a.run.split != "test",
@@ -35,7 +40,7 @@ def _couples(head: Checkpoint) -> Iterator[tuple[Row, Row]]:
             if run.checkpoint_id in (head.pk, head.parent_id) and run.checkpoint_id
         ]
         for alike in leaderboard.by_fingerprint(runs):
-            rows = [row for row in leaderboard.make_rows(alike, benchmark.metric) if not row.partial]
+            rows = [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.contends]
             for ours in (row for row in rows if row.checkpoint == head):
                 shared = {name: value for name, value in ours.run.execution.items() if name not in _OF_THE_HEAD}
                 yield from ((ours, row) for row in rows if row.checkpoint != head and row.run.execution == shared)

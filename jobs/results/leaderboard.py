@@ -4,16 +4,18 @@ import json
 import statistics as descriptive
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 from django.db.models import QuerySet
 
 from jobs.models import Benchmark, Checkpoint, Run
 from jobs.params import EXPERT, ZERO, is_url
-from jobs.results import fingerprints, leaks, round_robin, scenes
-from jobs.results.scenes import Result, Scenes
+from jobs.results import episode_sets, fingerprints, leaks, reruns, round_robin, scenes
+from jobs.results.episode_sets import EpisodeSet, NamedSet
+from jobs.results.scenes import Result, SceneKey, Scenes
 from jobs.results.statistics import Interval
 
 _ROLES = {EXPERT: "ceiling", ZERO: "floor"}
@@ -26,12 +28,17 @@ class Row:
     """A policy with its execution settings, pooled over its runs."""
 
     runs: Sequence[Run]
-    scenes: Scenes
+    scenes: Scenes  # that its figures count
     metric: str
+    set_name: str = ""  # of the set that it is scored on. Empty where its figures count all that it has
+    lacking: Sequence[SceneKey] = ()  # of the set that the others are scored on
     rank: int | None = None
+    last_rank: int | None = None  # where its tie ends
     beaten_by: list[str] = field(default_factory=list)
-    spared_by_errors: bool = False  # it would rank lower had its errors been failures
-    unpaired: bool = False  # it is outside the largest set of rows that all share scenes
+    beaten_through_errors: bool = False  # a retry of its errors might raise its rank
+    disagreements: Sequence[str] = ()  # with other runs of its policy, which are not pooled with it
+    held_back: bool = False  # an earlier row that it disagrees with keeps the rank
+    supersedes: Sequence[int] = ()  # the runs of its policy that have been superseded
     numbered: bool = False  # another row beside it has the same policy and settings
 
     def __post_init__(self) -> None:
@@ -110,6 +117,25 @@ class Row:
         return self.unfinished or len({len(results) for results in self.by_task.values()}) != 1
 
     @property
+    def lacking_count(self) -> int:
+        return len(self.lacking)
+
+    @property
+    def contends(self) -> bool:
+        """Whether a leaderboard may rank it."""
+        return not (self.unfinished or self.held_back)
+
+    @property
+    def waived(self) -> list[str]:
+        return sorted({name for run in self.runs for name in run.waived})
+
+    @property
+    def out_of_bounds(self) -> float:
+        """The share of its actions that lay far outside the action space."""
+        steps = sum(result.steps for result in self.scenes.values())
+        return sum(result.out_of_bounds for result in self.scenes.values()) / max(1, steps)
+
+    @property
     def run_to_retry(self) -> int:
         """An error that stands is the latest result of its scene."""
         return next((run for run in reversed(self.runs) if run.result.get("errors")), self.run).pk
@@ -141,19 +167,20 @@ class _Placed(Protocol):
 
 
 def by_rank(row: _Placed) -> tuple[float, ...]:
-    return row.rank is None, row.rank or 0, row.value is None, -(row.value or 0)
+    return row.rank is None, row.value is None, -(row.value or 0)
 
 
 def row_name(run: Run, *, numbered: bool = False) -> str:
     settings = [f"{name} {value}" for name, value in run.execution.items()]
     if numbered or is_url(run.policy):
-        settings.append(f"run {run.pk}")
+        settings.append(f"run {run.pk if numbered else run.completes_id or run.pk}")
     return f"{run.policy} ({', '.join(settings)})" if settings else run.policy
 
 
 def row_key(run: Run) -> tuple[object, ...]:
-    """An address may serve another model tomorrow, so without a label each of its runs is a row of its own."""
-    return run.policy, run.checkpoint_id, json.dumps(run.execution, sort_keys=True), is_url(run.policy) and run.pk
+    """An address may serve another model tomorrow, so without a label each launch of it is a row of its own."""
+    launch = is_url(run.policy) and (run.completes_id or run.pk)
+    return run.policy, run.checkpoint_id, json.dumps(run.execution, sort_keys=True), launch
 
 
 def is_rematch(run: Run) -> bool:
@@ -181,14 +208,45 @@ def rows_alone(runs: Sequence[Run], metrics: Sequence[str]) -> list[Row]:
     return [Row([run], by_run[run.pk], metric) for run, metric in zip(runs, metrics, strict=True)]
 
 
-def make_rows(runs: Sequence[Run], metric: str) -> list[Row]:
-    """Pools the runs of each row, which must share a fingerprint. Unfinished runs show only where none succeeded."""
+def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list[Row]:
+    """Pools the runs of each row that agree. All must share a fingerprint, and be in the order of their launch.
+
+    Unfinished runs show only where none succeeded, and superseded ones only where they are `pinned` and have no
+    successor.
+    """
     grouped: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
         grouped[row_key(run)].append(run)
-    chosen = [[run for run in group if run.status == Run.Status.SUCCEEDED] or group[-1:] for group in grouped.values()]
-    by_run = scenes.load_by_run(run.pk for group in chosen for run in group)
-    return [Row(group, scenes.pool(by_run[run.pk] for run in group), metric) for group in chosen]
+    chosen = {}
+    for key, group in grouped.items():
+        if standing := [run for run in group if not run.superseded] or (group if pinned else []):
+            chosen[key] = [run for run in standing if run.status == Run.Status.SUCCEEDED] or standing[-1:]
+    by_run = scenes.load_by_run(run.pk for group in chosen.values() for run in group)
+    return [
+        Row(
+            pool.runs,
+            pool.scenes,
+            metric,
+            disagreements=pool.disagreements,
+            held_back=place > 0,
+            numbered=place > 0,
+            supersedes=[run.pk for run in grouped[key] if run.superseded and run not in group],
+        )
+        for key, group in chosen.items()
+        for place, pool in enumerate(reruns.pools(group, by_run, metric))
+    ]
+
+
+def kin_of(run: Run) -> list[Run]:
+    """The counted runs that have this one's policy, settings and rules."""
+    alike = counted_runs(run.benchmark, run.split, [run.policy]) if run.benchmark else []
+    wanted = row_key(run), fingerprints.digest(run.fingerprint)
+    return [each for each in alike if (row_key(each), fingerprints.digest(each.fingerprint)) == wanted]
+
+
+def rows_around(run: Run) -> list[Row]:
+    """The rows of its kin: one, unless they disagree."""
+    return make_rows(kin_of(run), run.benchmark.metric) if run.benchmark else []
 
 
 def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
@@ -199,26 +257,45 @@ def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
     return sorted(grouped.values(), key=lambda group: -len({row_key(run) for run in group}))
 
 
-def rank(rows: Sequence[Row]) -> list[Row]:
-    """Rank is 1 plus the number of rows that are significantly better, under Holm's correction over all pairs."""
-    whole = [row for row in rows if not row.partial]
-    ranked = set_aside_unpaired(whole)
-    verdicts, names = round_robin.judge([row.scenes for row in ranked], rows[0].metric), [row.name for row in ranked]
-    for row, beaten, spared in zip(ranked, *verdicts, strict=True):
-        row.beaten_by, row.spared_by_errors = [names[place] for place in beaten.nonzero()[0].tolist()], bool(spared)
-        # Crashing must not rank better than failing. Such a row's wins still count against the others.
-        row.rank = None if spared else 1 + len(row.beaten_by)
-    return sorted(rows, key=by_rank)
+def scored_on(chosen: EpisodeSet, row: Row) -> Row:
+    """Its figures count just these episodes. If it lacks some, they go on counting all that it has."""
+    if (lacking := chosen.lacking(row.scenes)) or not chosen:
+        return replace(row, lacking=lacking)
+    return replace(row, scenes={key: row.scenes[key] for key in chosen.starts}, set_name=chosen.name)
 
 
-def set_aside_unpaired(rows: Sequence[Row]) -> list[Row]:
-    """Returns the largest set of rows that all share scenes, and marks the rest, which those could never beat."""
-    sharing = [rows[place] for place in scenes.largest_sharing([row.scenes for row in rows])]
-    if len(sharing) == 1 < len(rows):
-        sharing = []
+def score_alike(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:
+    """The rows in their order. Those that have a `set_name` are scored on the same episodes."""
+    chosen = episode_sets.choose([row.scenes for row in rows if row.contends], rows[0].tasks, asked)
+    scored = []
     for row in rows:
-        row.unpaired = row not in sharing
-    return sharing
+        if row.unfinished:  # its episodes will not be pooled with a later run's, so it has everything still to do
+            scored.append(replace(row, lacking=list(chosen.starts)))
+        else:
+            scored.append(row if row.held_back else scored_on(chosen, row))
+    return chosen, scored
+
+
+def rank(rows: Sequence[Row]) -> list[Row]:
+    """Ranks the rows that are scored on the board's set, and puts the others below them.
+
+    A row ranks behind those that are significantly better, under Holm's correction over all pairs, and its tie ends
+    before those that are significantly worse. Neither end is better than that of a row with a higher value.
+    """
+    ranked = sorted((row for row in rows if row.set_name), key=lambda row: -(row.value or 0))
+    if ranked:
+        beaten, through_errors = round_robin.judge([row.scenes for row in ranked], ranked[0].metric)
+        firsts = np.maximum.accumulate(1 + beaten.sum(1))
+        lasts = np.minimum.accumulate((len(ranked) - beaten.sum(0))[::-1])[::-1]
+        # Rows of one value share a place. Sums of scores in another order may differ in their last bits.
+        lower = -np.round([row.value or 0 for row in ranked], 12)
+        firsts, lasts = firsts[np.searchsorted(lower, lower, "right") - 1], lasts[np.searchsorted(lower, lower, "left")]
+        names = [row.name for row in ranked]
+        for place, row in enumerate(ranked):
+            row.rank, row.last_rank = int(firsts[place]), int(lasts[place])
+            row.beaten_by = [names[rival] for rival in beaten[place].nonzero()[0].tolist()]
+            row.beaten_through_errors = bool(through_errors[place])
+    return sorted(rows, key=by_rank)
 
 
 def _median(values: Iterable[float | None]) -> float | None:

@@ -1,7 +1,5 @@
 """Saved reports: methods as rows, suites as columns, mean and spread over training seeds."""
 
-import json
-import os
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,28 +7,41 @@ from dataclasses import dataclass, field
 
 from django.db import transaction
 
-from jobs.errors import BadParameters, Refused
-from jobs.kinds.train import BOOKKEEPING
+from jobs.errors import BadParameters
 from jobs.models import Report, ReportEntry, Run
 from jobs.params import Line, Params, validate
-from jobs.results import fingerprints, leaderboard, leaks, scenes
+from jobs.results import fingerprints, leaderboard, leaks, methods, rounding, rules, scenes
+from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
 
-TRAINED_MARK, SELECTED_MARK = "†", "‡"
-METHOD_NOTE = "Mean ± sample standard deviation over training seeds."
+TRAINED_MARK, SELECTED_MARK, LACKING_MARK = "†", "‡", "§"
+METHOD_NOTE = "Mean ± sample standard deviation over training seeds; n is the number of episodes of each seed."
+_MARKS_IN_WORDS = {
+    TRAINED_MARK: "trained on these scenes",
+    SELECTED_MARK: "selected on these scenes",
+    LACKING_MARK: "lacks some of the column's episodes",
+}
 
 
 @dataclass
 class Column:
     title: str
     metric: str
-    suite: int | None = None  # the benchmark's id, if the column holds its test scenes
+    suite: int | None = None  # the benchmark's id, if the column holds its test episodes under its own rules
+    episodes: int = 0
+    chosen: EpisodeSet = field(default_factory=EpisodeSet)
+
+    @property
+    def heading(self) -> str:
+        unit = "%" if self.metric == scenes.SUCCESS else "score"
+        return f"{self.title} ({unit}, n={self.episodes})" if self.episodes else f"{self.title} ({unit})"
 
 
 @dataclass
 class Cell:
     metric: str
     by_seed: dict[object, float]
+    counts: list[int]  # of episodes, for each result behind it
     rows: list[Row] = field(default_factory=list)
     marks: str = ""
 
@@ -47,10 +58,27 @@ class Cell:
         return statistics.stdev(self.values) if len(self.values) > 1 else None
 
     @property
+    def lacks(self) -> bool:
+        return LACKING_MARK in self.marks
+
+    @property
+    def figure(self) -> str:
+        is_rate = self.metric == scenes.SUCCESS
+        text = str(rounding.percentage(self.mean, 1) if is_rate else rounding.fixed(self.mean, 3))
+        if self.deviation is not None:
+            text += f" ± {rounding.fixed(100 * self.deviation, 1) if is_rate else rounding.fixed(self.deviation, 3)}"
+        return text + self.marks
+
+    @property
+    def count(self) -> str:
+        if len(self.counts) > 1 and len(set(self.counts)) == 1:
+            return f"{len(self.counts)} × {self.counts[0]}"
+        return " + ".join(map(str, self.counts))
+
+    @property
     def text(self) -> str:
-        scale, digits = (100, 1) if self.metric == scenes.SUCCESS else (1, 3)
-        spread = "" if self.deviation is None else f" ± {scale * self.deviation:.{digits}f}"
-        return f"{scale * self.mean:.{digits}f}{spread}{self.marks}"
+        """With its count, where that is not its column's."""
+        return f"{self.figure} (n={self.count})" if self.lacks else self.figure
 
 
 @dataclass
@@ -68,23 +96,23 @@ class Table:
     notes: list[str]
 
     def as_text(self) -> list[list[str]]:
-        titles = [f"{column.title} ({'%' if column.metric == scenes.SUCCESS else 'score'})" for column in self.columns]
         body = [
             [each.name, str(each.seeds), *(cell.text if cell else "–" for cell in each.cells)] for each in self.methods
         ]
-        return [["Method", "Seeds", *titles], *body]
+        return [["Method", "Seeds", *(column.heading for column in self.columns)], *body]
 
     def as_numbers(self) -> list[list[object]]:
         """One line per cell, unrounded."""
-        lines: list[list[object]] = [["method", "suite", "metric", "mean", "deviation", "seeds", "flags", "runs"]]
-        words = {TRAINED_MARK: "trained on these scenes", SELECTED_MARK: "selected on these scenes"}
+        lines: list[list[object]] = [
+            ["method", "suite", "metric", "mean", "deviation", "seeds", "flags", "runs", "episodes"]
+        ]
         for method in self.methods:
             for column, cell in zip(self.columns, method.cells, strict=True):
                 if cell is not None:
                     runs = " ".join(str(run.pk) for row in cell.rows for run in row.runs)
-                    flags = "; ".join(words[mark] for mark in cell.marks)
+                    flags = "; ".join(_MARKS_IN_WORDS[mark] for mark in cell.marks)
                     numbers = [cell.mean, cell.deviation, len(cell.values)]
-                    lines.append([method.name, column.title, column.metric, *numbers, flags, runs])
+                    lines.append([method.name, column.title, column.metric, *numbers, flags, runs, sum(cell.counts)])
         return lines
 
 
@@ -93,38 +121,24 @@ class _Names(Params):
     methods: list[Line]
 
 
-def suggest_methods(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """Checkpoints whose training differed only in its seed are one method."""
-    grouped: dict[object, list[Run]] = defaultdict(list)
-    for run in runs:
-        if run.status != Run.Status.SUCCEEDED or run.kind != "evaluate":
-            raise Refused(f"A report takes finished evaluations only, and run {run.pk} is not one.")
-        grouped[_recipe(run)].append(run)
-    methods: dict[str, list[Run]] = {}
-    for members in grouped.values():
-        names = sorted({leaderboard.row_name(run) for run in members})
-        stem = os.path.commonprefix(names).removesuffix("seed").removesuffix("-s").rstrip(" -_.")  # noqa: RUF071 (names)
-        name = names[0] if len(names) == 1 or not stem or stem in methods else stem
-        methods[name if name not in methods else f"{name} (run {members[0].pk})"] = members
-    return methods
-
-
 @transaction.atomic
-def save(name: str, methods: Sequence[tuple[str, Sequence[Run]]]) -> Report:
+def save(name: str, named: Sequence[tuple[str, Sequence[Run]]], asked: NamedSet | None = None) -> Report:
     """Groups of runs that are given one method's name become one row."""
-    names = validate(_Names, {"name": name, "methods": [method for method, _ in methods]})
-    if not methods:
+    names = validate(_Names, {"name": name, "methods": [method for method, _ in named]})
+    if not named:
         raise BadParameters({"methods": "A report needs at least one run."})
-    report = Report.objects.create(name=names.name)
+    report = Report.objects.create(name=names.name, set_name=asked.name if asked else "")
     ReportEntry.objects.bulk_create(
         ReportEntry(report=report, run=run, method=method)
-        for method, (_, runs) in zip(names.methods, methods, strict=True)
+        for method, (_, runs) in zip(names.methods, named, strict=True)
         for run in runs
     )
     return report
 
 
-def build(report: Report) -> Table:
+def build(report: Report, asked: NamedSet | None = None) -> Table:
+    """Each column is scored as a leaderboard of its runs would be: on the set asked for, or else the saved one."""
+    asked = asked or (NamedSet.parse(report.set_name) if report.set_name else None)
     entries = list(report.entries.select_related("run__checkpoint", "run__benchmark").order_by("run_id"))
     reported = {entry.run.policy for entry in entries}
     # Unlike results never share a column.
@@ -133,52 +147,72 @@ def build(report: Report) -> Table:
         run = entry.run
         scenes_played = run.split, leaderboard.is_rematch(run)
         by_column[run.benchmark_id, scenes_played, fingerprints.digest(run.fingerprint)][entry.method].append(run)
-    table = Table(_columns([next(iter(runs.values()))[0] for runs in by_column.values()]), [], [], [METHOD_NOTE])
+    columns = _columns([[run for runs in named.values() for run in runs] for named in by_column.values()])
+    table = Table(columns, [], [], [METHOD_NOTE])
+    scored = [_score(column, named, asked, table) for column, named in zip(columns, by_column.values(), strict=True)]
     for name in dict.fromkeys(entry.method for entry in entries):
         cells = [
-            _cell(leaderboard.make_rows(runs[name], column.metric), column, reported, table.flags)
-            if name in runs
-            else None
-            for column, runs in zip(table.columns, by_column.values(), strict=True)
+            _cell(rows[name], column, reported, table.flags) if name in rows else None
+            for column, rows in zip(columns, scored, strict=True)
         ]
         seeds = {seed for cell in cells if cell for seed in cell.by_seed}
         table.methods.append(Method(name, len(seeds), cells))
+    table.methods.sort(key=lambda method: all(cell.lacks for cell in method.cells if cell))
     _note_uneven_cells(table)
     _add_average(table)
     return table
 
 
-def _recipe(run: Run) -> object:
-    params = run.checkpoint.info["lineage"].get("params") if run.checkpoint else None
-    if run.checkpoint is None or params is None:
-        return leaderboard.row_key(run)
-    recipe = {name: value for name, value in params.items() if name not in (*BOOKKEEPING, "seed")}
-    return json.dumps([recipe, run.checkpoint.step, run.execution], sort_keys=True)
-
-
-def _columns(firsts: Sequence[Run]) -> list[Column]:
+def _columns(groups: Sequence[Sequence[Run]]) -> list[Column]:
+    remarks: dict[Run, list[str]] = {}
+    for benchmark in {runs[0].benchmark_id for runs in groups}:
+        own = [runs for runs in groups if runs[0].benchmark_id == benchmark]
+        remarks |= zip((runs[0] for runs in own), rules.remarks_on(own), strict=True)
     columns = []
-    for run in firsts:
-        original = next(other for other in firsts if other.benchmark_id == run.benchmark_id)
-        apart = [run.split] * (run.split != "test") + ["rematch"] * leaderboard.is_rematch(run)
-        remarks = apart + fingerprints.differences(run.fingerprint, original.fingerprint)
-        title = f"{run.benchmark}: {'; '.join(remarks)}" if remarks else str(run.benchmark)
+    for runs in groups:
+        run = runs[0]
+        apart = [] if run.split == "test" else [run.split]
+        if leaderboard.is_rematch(run):
+            apart.append("rematch")
+        title = f"{run.benchmark}: {'; '.join(said)}" if (said := apart + remarks[run]) else str(run.benchmark)
         metric = run.benchmark.metric if run.benchmark else scenes.SUCCESS
-        columns.append(Column(title, metric, None if apart else run.benchmark_id))
+        columns.append(Column(title, metric, None if apart or rules.of_runs(runs) else run.benchmark_id))
     return columns
 
 
-def _training_seed(run: Run) -> object:
-    """A fine-tune's seed includes its ancestors'. A policy whose seed is unknown is told by its name."""
-    line = leaks.lineage(run.checkpoint) if run.checkpoint else []
-    seeds = tuple(each.info["lineage"].get("params", {}).get("seed") for each in line)
-    return seeds if seeds and seeds[0] is not None else run.policy
+def _score(column: Column, named: dict[str, list[Run]], asked: NamedSet | None, table: Table) -> dict[str, list[Row]]:
+    """Chooses the column's episodes, and returns each method's rows."""
+    method_of, kept = {}, []
+    for name, runs in named.items():
+        for row in leaderboard.make_rows(runs, column.metric, pinned=True):
+            if row.held_back:
+                table.flags.append(f"{' '.join(row.disagreements)} Only the earlier counts on {column.title}.")
+            else:
+                method_of[row.run] = name
+                kept.append(row)
+    column.chosen, scored = leaderboard.score_alike(kept, asked)
+    column.episodes, found = len(column.chosen), defaultdict(list)
+    for row in scored:
+        found[method_of[row.run]].append(row)
+    return found
 
 
 def _cell(rows: list[Row], column: Column, reported: set[str], flags: list[str]) -> Cell:
-    marks, repeats = set(), defaultdict(list)
+    """Rows that lack some of the column's episodes count only where the method has no others, and are then marked."""
+    complete = [row for row in rows if row.set_name]
+    marks, repeats = set() if complete else {LACKING_MARK}, defaultdict(list)
     for row in rows:
-        repeats[_training_seed(row.run)].append(row.value or 0.0)
+        if not row.set_name:
+            cause = f"lacks {len(row.lacking)} of the {column.episodes} episodes" if row.lacking else "has uneven tasks"
+            effect = (
+                "it is left out"
+                if complete
+                else f"its figure counts its own {row.scene_count}, and compares with no other"
+            )
+            flags.append(f"{LACKING_MARK} On {column.title}, {row.name} {cause}, so {effect}.")
+    rows = complete or rows
+    for row in rows:
+        repeats[methods.training_seed(row.run)].append(row.value or 0.0)
         if count := row.scenes_trained_on:
             marks.add(TRAINED_MARK)
             flags.append(f"{TRAINED_MARK} {row.name} was trained on {count} of the reported scenes of {column.title}.")
@@ -188,12 +222,24 @@ def _cell(rows: list[Row], column: Column, reported: set[str], flags: list[str])
                 f"{SELECTED_MARK} {row.name} may have been selected on the reported scenes of {column.title}: "
                 f"its training's {', '.join(rivals)} met them too."
             )
+        flags += _caveats(row, column)
     by_seed = {seed: statistics.fmean(values) for seed, values in repeats.items()}
-    return Cell(column.metric, by_seed, rows, "".join(sorted(marks)))
+    return Cell(column.metric, by_seed, [row.scene_count for row in rows], rows, "".join(sorted(marks)))
+
+
+def _caveats(row: Row, column: Column) -> list[str]:
+    found, subject = [], f"On {column.title}, {row.name}"
+    if row.waived:
+        found.append(f"{subject} ran with these preflight checks waived: {', '.join(row.waived)}.")
+    if row.out_of_bounds:
+        found.append(f"{subject} had {rounding.percentage(row.out_of_bounds, 0)}% of its actions far out of bounds.")
+    if row.run.superseded:
+        found.append(f"{subject} has been superseded by a later run that disagrees with it.")
+    return found
 
 
 def _add_average(table: Table) -> None:
-    """Over one column of test scenes per benchmark: the one that has most methods, or else the first."""
+    """Over one column per benchmark, of test episodes under its own rules: the one with most methods, or the first."""
     by_suite = defaultdict(list)
     for place, column in enumerate(table.columns):
         if column.suite is not None:
@@ -207,29 +253,27 @@ def _add_average(table: Table) -> None:
         return
     spanned = "each suite" if len(columns) == len(table.columns) else " and ".join(each.title for each in columns)
     table.notes.append(f"Average weighs {spanned} equally.")
-    table.columns.append(Column("Average", columns[0].metric))
+    episodes = sum(column.episodes for column in columns)
+    table.columns.append(Column("Average", columns[0].metric, episodes=episodes))
     for method in table.methods:
-        method.cells.append(_average([method.cells[place] for place in places]))
+        method.cells.append(_average([method.cells[place] for place in places], episodes))
 
 
-def _average(cells: Sequence[Cell | None]) -> Cell | None:
-    """Each seed's mean over the suites, for the seeds that have every suite."""
-    present = [cell for cell in cells if cell is not None]
+def _average(cells: Sequence[Cell | None], episodes: int) -> Cell | None:
+    """Each seed's mean over the suites, for the seeds that have every suite whole."""
+    present = [cell for cell in cells if cell is not None and not cell.lacks]
     if len(present) < len(cells):
         return None
     complete = [seed for seed in present[0].by_seed if all(seed in cell.by_seed for cell in present)]
     means = {seed: statistics.fmean(cell.by_seed[seed] for cell in present) for seed in complete}
     marks = "".join(sorted({mark for cell in present for mark in cell.marks}))
-    return Cell(present[0].metric, means, marks=marks) if means else None
+    return Cell(present[0].metric, means, [episodes] * len(means), marks=marks) if means else None
 
 
 def _note_uneven_cells(table: Table) -> None:
     for place, column in enumerate(table.columns):
         cells = [(method, cell) for method in table.methods if (cell := method.cells[place])]
-        rows = [row for _, cell in cells for row in cell.rows]
-        if len({frozenset(row.scenes) for row in rows}) > 1:
-            table.notes.append(f"On {column.title}, not all runs met the same scenes.")
-        if errors := sum(row.outcomes["error"] for row in rows):
+        if errors := sum(row.errors for _, cell in cells for row in cell.rows):
             table.notes.append(f"On {column.title}, episodes that ended in an error count as failures: {errors}.")
         for method, cell in cells:
             if len(cell.values) < len(cell.rows):

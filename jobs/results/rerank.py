@@ -1,4 +1,4 @@
-"""Ranks one large board in a process of its own: `python -m jobs.results.rerank BENCHMARK SPLIT`."""
+"""Ranks one large board in a process of its own: `python -m jobs.results.rerank BENCHMARK SPLIT SET`."""
 
 import os
 import sys
@@ -12,8 +12,10 @@ def main() -> None:
 
     from jobs.models import Benchmark  # models can be imported only after setup
     from jobs.results import standings
+    from jobs.results.episode_sets import NamedSet
 
-    standings.store(Benchmark.objects.get(pk=sys.argv[1]), sys.argv[2])
+    benchmark, split, asked = sys.argv[1:]
+    standings.store(Benchmark.objects.get(pk=benchmark), split, NamedSet.parse(asked) if asked else None)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """A policy's results scene by scene, and the paired comparison of two such sets."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from django.db.models import Exists, FloatField, OuterRef, Q, QuerySet, Sum
+from django.db.models.functions import Cast
 
 from jobs.models import Episode
 from jobs.results import statistics
@@ -25,6 +27,7 @@ class Result(NamedTuple):
     solved_at_reset: bool
     inference_ms: float | None
     action_change: float | None
+    out_of_bounds: int = 0  # steps
 
     def value(self, metric: str) -> float:
         """An error is worth nothing under either metric."""
@@ -55,6 +58,26 @@ def pool(runs_in_order: Iterable[Scenes]) -> dict[SceneKey, Result]:
             if key not in pooled or pooled[key].outcome == "error":
                 pooled[key] = result
     return pooled
+
+
+def pooled_episodes(run_ids: Sequence[int]) -> Q:
+    """The episodes that `pool` keeps of these runs, as a filter."""
+    if len(run_ids) == 1:
+        return Q(run=run_ids[0], sample=0)
+    twins = Episode.objects.filter(
+        run__in=run_ids, sample=0, **{name: OuterRef(name) for name in ("task", "split", "seed", "index")}
+    )
+    first = ~Exists(twins.filter(run__lt=OuterRef("run")).exclude(outcome="error"))
+    replaced = Q(outcome="error") & Exists(twins.filter(run__gt=OuterRef("run")))
+    return Q(run__in=run_ids, sample=0) & first & ~replaced
+
+
+def out_of_bounds(run: int | OuterRef) -> QuerySet[Any]:
+    """The share of a run's actions that lay far outside the action space, as one row, or none without steps."""
+    by_run = Episode.objects.filter(run=run, steps__gt=0).order_by("run_id").values("run_id")
+    return by_run.annotate(share=Cast(Sum("out_of_bounds"), FloatField()) / Sum("steps")).values_list(
+        "share", flat=True
+    )
 
 
 def estimate(results: Iterable[Result], metric: str) -> tuple[float | None, Interval | None]:
@@ -102,13 +125,13 @@ def stronger_case(differences: np.ndarray, error_a: np.ndarray, error_b: np.ndar
 
 
 def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
-    keys = [key for key in a if key in b and _same_start(a[key], b[key])]
+    keys = [key for key in a if key in b and same_start(a[key], b[key])]
     if not keys:
         return Pairing([], [], [], 0, 0, None, None, 0.0, 0.0, 0, 1.0, 1.0)
     differences = np.array([a[key].value(metric) - b[key].value(metric) for key in keys])
     error_a, error_b = (np.array([side[key].outcome == "error" for key in keys]) for side in (a, b))
     case, leader = stronger_case(differences, error_a, error_b)
-    p_value = _test(case, metric) if leader else 1.0
+    p_value = paired_test(case, metric) if leader else 1.0
     if metric == SUCCESS:
         interval = statistics.paired_rate_interval(
             int(np.sum(differences > 0)), int(np.sum(differences < 0)), len(keys)
@@ -127,7 +150,7 @@ def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
         mean_square=float(np.mean(case**2)),
         leader=int(leader),
         p_value=p_value,
-        p_value_if_errors_failed=_test(differences, metric) if error_a.any() or error_b.any() else p_value,
+        p_value_if_errors_failed=paired_test(differences, metric) if error_a.any() or error_b.any() else p_value,
     )
 
 
@@ -153,22 +176,12 @@ def corrected(p_values: np.ndarray, if_failed: np.ndarray) -> tuple[np.ndarray, 
     return adjusted, settled_if_failed & (adjusted >= statistics.ALPHA) & (if_failed < p_values)
 
 
-def largest_sharing(played: Sequence[Scenes]) -> list[int]:
-    """The places of the most policies that all met one scene. A tie goes to more scenes, then to the earlier."""
-    shared: Counter[tuple[int, ...]] = Counter()
-    for key in {key for scenes in played for key in scenes}:
-        starts = {place: scenes[key].start_hash for place, scenes in enumerate(played) if key in scenes}
-        for start in set(starts.values()):
-            shared[tuple(place for place, own in starts.items() if own in (start, ""))] += 1
-    return list(min(shared, key=lambda places: (-len(places), -shared[places], places), default=()))
-
-
-def _test(differences: np.ndarray, metric: str) -> float:
+def paired_test(differences: np.ndarray, metric: str) -> float:
     if metric == SUCCESS:
         return statistics.mcnemar(int(np.sum(differences > 0)), int(np.sum(differences < 0)))
     return statistics.sign_flip_test(differences)
 
 
-def _same_start(a: Result, b: Result) -> bool:
+def same_start(a: Result, b: Result) -> bool:
     """A scene whose reset failed has no hash, and is taken at its key."""
     return a.start_hash == b.start_hash or not a.start_hash or not b.start_hash

@@ -9,7 +9,7 @@ import json
 import subprocess
 import sys
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -18,16 +18,17 @@ from django.db.models import CharField
 from django.db.models.functions import Cast
 
 from jobs.models import Benchmark, Episode, Ranking, Run
-from jobs.results import fingerprints, leaderboard, leaks
+from jobs.results import episode_sets, fingerprints, leaderboard, leaks, rules
+from jobs.results.episode_sets import NamedSet, Offer
 from jobs.results.leaderboard import Row, TaskFigures
 from jobs.results.statistics import Interval
 from jobs.services import python_environment
 
-_RULES = 1  # raise it whenever a figure or a rank is worked out differently
+_RULES = 2  # raise it whenever a figure or a rank is worked out differently
 _RIVALS_NAMED = 5
 _FEW_RUNS, _FEW_EPISODES = 200, 20_000
-# An evaluation's parameters that say which scenes are played and how; the others say who plays.
-_SCENE_PARAMS = ("benchmark", "episodes", "seed", "max_steps", "split", "delay")
+_CHOICES_KEPT = 8  # of the sets that readers have asked for, per benchmark and split
+_RULE_PARAMS = ("benchmark", "max_steps", "split", "delay")  # of an evaluation: those that its board's rows share
 
 _State = tuple[Any, ...]  # begins with the id of its run
 _reranking = threading.Lock()
@@ -45,6 +46,11 @@ class Standing:
     run_to_retry: int
     metric: str
     rank: int | None
+    last_rank: int | None
+    set_name: str
+    own_set: str  # the name of all the episodes that it has
+    lacking_count: int
+    lacking_set: str
     value: float | None
     interval: Interval | None
     scene_count: int
@@ -59,10 +65,13 @@ class Standing:
     repeatable: bool
     unfinished: bool
     partial: bool
-    unpaired: bool
-    spared_by_errors: bool
+    held_back: bool
+    disagreements: list[str]
+    supersedes: list[int]
+    waived: list[str]
+    out_of_bounds: float
+    beaten_through_errors: bool
     beaten_by: list[str]  # the first few
-    has_usual_scenes: bool
     run: Run = field(init=False)  # the first, once `with_runs` has fetched it
     task_figures: TaskFigures = field(init=False)  # only where `boards` was asked for them
 
@@ -72,8 +81,14 @@ class Board:
     fingerprint: dict[str, Any]
     metric: str
     rows: list[Standing]
-    usual_scenes: dict[str, Any] | None = None  # the parameters that most of its succeeded runs share
-    differences: list[str] = field(default_factory=list)  # from the benchmark's first board
+    limit: int | None = None  # see `rules.given_limit`
+    rule_params: dict[str, Any] | None = None  # that launch a run for this board; None for an external evaluator's
+    set_name: str = ""  # of the episodes that its ranked rows are scored on
+    episodes: int = 0
+    as_asked: bool = False  # the reader chose that set
+    offers: list[Offer] = field(default_factory=list)
+    departures: dict[str, str] = field(default_factory=dict)  # from the benchmark's rules
+    differences: list[str] = field(default_factory=list)  # those, and how else it differs from the first board
     underway: list[Run] = field(default_factory=list)  # on its benchmark, whichever board they will join
 
     @property
@@ -84,33 +99,39 @@ class Board:
 _STORED = [each.name for each in fields(Standing) if each.init]
 
 
-def boards(benchmark: Benchmark, split: str = "test", *, by_task: bool = False) -> list[Board]:
-    """The board with most policies comes first."""
-    return boards_of([benchmark], split, by_task=by_task)[benchmark]
+def boards(
+    benchmark: Benchmark, split: str = "test", *, by_task: bool = False, asked: NamedSet | None = None
+) -> list[Board]:
+    """First come the boards that rank a row, then those under the benchmark's rules, then those with most rows."""
+    return boards_of([benchmark], split, by_task=by_task, asked=asked)[benchmark]
 
 
 def boards_of(
-    benchmarks: Iterable[Benchmark], split: str = "test", *, by_task: bool = False
+    benchmarks: Iterable[Benchmark], split: str = "test", *, by_task: bool = False, asked: NamedSet | None = None
 ) -> dict[Benchmark, list[Board]]:
+    """A board keeps its default set if no row of it has the one that is `asked` for."""
     by_id = {benchmark.pk: benchmark for benchmark in benchmarks}
     finished, active_ids = _states(by_id, split)
-    stored = Ranking.objects.filter(benchmark__in=by_id, split=split).defer(*["by_task"] * (not by_task))
-    rankings = {each.benchmark_id: each for each in stored}
+    stored = Ranking.objects.filter(benchmark__in=by_id, split=split, choice=_choice(asked))
+    rankings = {each.benchmark_id: each for each in (stored if by_task else stored.defer("by_task"))}
     active = leaderboard.counted(Run.objects.filter(pk__in=active_ids))
     live, found = _live_rows(active, by_id, split), {}
     for pk, benchmark in by_id.items():
         if finished[pk] and (pk not in rankings or rankings[pk].stamp != _stamp(benchmark, finished[pk])):
-            rankings[pk] = _renewed(benchmark, split, finished[pk])
+            rankings[pk] = _renewed(benchmark, split, finished[pk], asked)
         kept = _unpack(rankings[pk], benchmark.metric, by_task) if finished[pk] else []
-        found[benchmark] = _merged(kept, live[pk], [run for run in active if run.benchmark_id == pk])
+        found[benchmark] = _in_order(
+            benchmark, _merged(kept, live[pk]), [run for run in active if run.benchmark_id == pk]
+        )
     return found
 
 
-def store(benchmark: Benchmark, split: str) -> None:
+def store(benchmark: Benchmark, split: str, asked: NamedSet | None = None) -> None:
     """Works the boards out in this process, unless they are up to date."""
     states = _states([benchmark.pk], split)[0][benchmark.pk]
-    if not Ranking.objects.filter(benchmark=benchmark, split=split, stamp=_stamp(benchmark, states)).exists():
-        _work_out(benchmark, split, states)
+    current = Ranking.objects.filter(benchmark=benchmark, split=split, choice=_choice(asked))
+    if not current.filter(stamp=_stamp(benchmark, states)).exists():
+        _work_out(benchmark, split, states, asked)
 
 
 def with_runs(rows: Sequence[Standing]) -> list[Standing]:
@@ -123,10 +144,6 @@ def with_runs(rows: Sequence[Standing]) -> list[Standing]:
     return present
 
 
-def covers(run: Run, scenes: dict[str, Any]) -> bool:
-    return run.params["seed"] == scenes["seed"] and run.params["episodes"] >= scenes["episodes"]
-
-
 def _states(benchmark_ids: Iterable[int], split: str) -> tuple[dict[int, list[_State]], list[int]]:
     """By benchmark, all that can change about its finished runs, whose episodes change only before `finished_at` does.
 
@@ -135,7 +152,7 @@ def _states(benchmark_ids: Iterable[int], split: str) -> tuple[dict[int, list[_S
     finished, active = defaultdict(list), []
     ended = Cast("finished_at", CharField())  # parsing ten thousand times would take longer than the query
     runs = leaderboard.evaluations(split).filter(benchmark__in=benchmark_ids)
-    for state in sorted(runs.values_list("pk", "benchmark_id", "status", "checkpoint_id", ended)):
+    for state in sorted(runs.values_list("pk", "benchmark_id", "status", "checkpoint_id", "superseded", ended)):
         if state[2] in Run.ACTIVE:
             active.append(state[0])
         else:
@@ -147,55 +164,77 @@ def _stamp(benchmark: Benchmark, states: list[_State]) -> str:
     return hashlib.sha256(json.dumps([_RULES, _STORED, benchmark.metric, states]).encode()).hexdigest()
 
 
-def _renewed(benchmark: Benchmark, split: str, states: list[_State]) -> Ranking:
+def _choice(asked: NamedSet | None) -> str:
+    return hashlib.sha256(asked.name.encode()).hexdigest() if asked else ""
+
+
+def _renewed(benchmark: Benchmark, split: str, states: list[_State], asked: NamedSet | None) -> Ranking:
     """A large board would hold up every other request for seconds, and leave the web process 100 MB larger."""
     episodes = Episode.objects.filter(run__in=[state[0] for state in states])
-    current = Ranking.objects.filter(benchmark=benchmark, split=split)
     if len(states) <= _FEW_RUNS and not episodes[_FEW_EPISODES:].exists():
-        _work_out(benchmark, split, states)
-        return current.get()
+        return _work_out(benchmark, split, states, asked)
+    current = Ranking.objects.filter(benchmark=benchmark, split=split, choice=_choice(asked))
     with _reranking:
         if not current.filter(stamp=_stamp(benchmark, states)).exists():  # another request may have seen to it
-            command = [sys.executable, "-m", "jobs.results.rerank", str(benchmark.pk), split]
+            command = [
+                sys.executable,
+                "-m",
+                "jobs.results.rerank",
+                str(benchmark.pk),
+                split,
+                asked.name if asked else "",
+            ]
             subprocess.run(command, env=python_environment(), check=True)
-    return current.get()
+        return current.get()
 
 
-def _work_out(benchmark: Benchmark, split: str, states: list[_State]) -> None:
+def _work_out(benchmark: Benchmark, split: str, states: list[_State], asked: NamedSet | None) -> Ranking:
     counted = leaderboard.counted(Run.objects.filter(pk__in=[state[0] for state in states]))
     runs, stamp = [run for run in counted if run.fingerprint], _stamp(benchmark, states)
     packed, by_task = [], dict[int, TaskFigures]()
     for alike in leaderboard.by_fingerprint(runs):
-        rows, usual = leaderboard.rank(leaderboard.make_rows(alike, benchmark.metric)), _usual_scenes(alike)
-        standings = _standings(rows, split, usual)
-        packed.append([alike[0].fingerprint, usual, [[getattr(each, name) for name in _STORED] for each in standings]])
+        if not (whole := leaderboard.make_rows(alike, benchmark.metric)):
+            continue
+        chosen, rows = leaderboard.score_alike(whole, asked)
+        own_sets = {row.run.pk: episode_sets.name_of(row.scenes, row.tasks) for row in whole}
+        standings = _standings(leaderboard.rank(rows), split, own_sets)
+        about = [rules.given_limit(alike), _rule_params(alike), chosen.name, len(chosen), chosen.as_asked]
+        packed.append(
+            [
+                alike[0].fingerprint,
+                about,
+                chosen.offers,
+                [[getattr(each, name) for name in _STORED] for each in standings],
+            ]
+        )
         by_task |= {each.run_ids[0]: each.task_figures for each in standings}
-    ranking = Ranking(
-        benchmark=benchmark, split=split, stamp=stamp, boards=json.dumps(packed), by_task=json.dumps(by_task)
-    )
+    ranking = Ranking(benchmark=benchmark, split=split, choice=_choice(asked), stamp=stamp)
+    ranking.boards, ranking.by_task = json.dumps(packed), json.dumps(by_task)
     changing = ["stamp", "boards", "by_task"]
     Ranking.objects.bulk_create(
-        [ranking], update_conflicts=True, update_fields=changing, unique_fields=["benchmark", "split"]
+        [ranking], update_conflicts=True, update_fields=changing, unique_fields=["benchmark", "split", "choice"]
     )
+    if asked:
+        others = Ranking.objects.filter(benchmark=benchmark, split=split).exclude(choice__in=["", ranking.choice])
+        others.filter(pk__in=list(others.order_by("-pk").values_list("pk", flat=True)[_CHOICES_KEPT:])).delete()
+    return ranking
 
 
-def _usual_scenes(runs: Sequence[Run]) -> dict[str, Any] | None:
-    succeeded = [run for run in runs if run.status == Run.Status.SUCCEEDED and "seed" in run.params]
-    seeds = Counter(run.params["seed"] for run in succeeded)
-    model = max(succeeded, key=lambda run: (seeds[run.params["seed"]], run.params.get("episodes", 0)), default=None)
-    if model is None or not model.params.keys() >= set(_SCENE_PARAMS):  # an outside evaluator chooses its own
-        return None
-    return {name: model.params[name] for name in _SCENE_PARAMS}
+def _rule_params(runs: Sequence[Run]) -> dict[str, Any] | None:
+    for run in runs:
+        if run.status == Run.Status.SUCCEEDED and run.params.keys() >= {"episodes", *_RULE_PARAMS}:
+            return {name: run.params[name] for name in _RULE_PARAMS}
+    return None
 
 
-def _standings(rows: Sequence[Row], split: str, usual: dict[str, Any] | None) -> list[Standing]:
+def _standings(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> list[Standing]:
     exposed, found = {None, *leaks.exposed({row.checkpoint_id for row in rows if row.checkpoint_id}, split)}, []
     for row in rows:
-        succeeded = [run for run in row.runs if run.status == Run.Status.SUCCEEDED]
         own: dict[str, Any] = {
-            "key": repr(leaderboard.row_key(row.run)),
+            "key": repr((*leaderboard.row_key(row.run), row.held_back and row.run.pk)),
             "beaten_by": row.beaten_by[:_RIVALS_NAMED],
-            "has_usual_scenes": usual is not None and any(covers(run, usual) for run in succeeded),
+            "own_set": own_sets.get(row.run.pk, ""),
+            "lacking_set": episode_sets.name_of(row.lacking, row.tasks),
             "scenes_trained_on": row.scenes_trained_on if row.checkpoint_id in exposed else 0,
         }
         found.append(Standing(*(own[name] if name in own else getattr(row, name) for name in _STORED)))
@@ -204,10 +243,10 @@ def _standings(rows: Sequence[Row], split: str, usual: dict[str, Any] | None) ->
 
 
 def _unpack(ranking: Ranking, metric: str, by_task: bool) -> list[Board]:
-    found = [
-        Board(fingerprint, metric, [Standing(*row) for row in rows], usual)
-        for fingerprint, usual, rows in json.loads(ranking.boards)
-    ]
+    found = []
+    for fingerprint, about, offers, rows in json.loads(ranking.boards):
+        found.append(Board(fingerprint, metric, [Standing(*row) for row in rows], *about))
+        found[-1].offers = [Offer(*offer) for offer in offers]
     if by_task:
         figures = json.loads(ranking.by_task)
         for row in (row for board in found for row in board.rows):
@@ -221,20 +260,29 @@ def _live_rows(
     begun = [run for run in active if run.fingerprint]
     rows = leaderboard.rows_alone(begun, [benchmarks[run.benchmark_id or 0].metric for run in begun])
     found = defaultdict(list)
-    for run, standing in zip(begun, _standings(rows, split, None), strict=True):
+    for run, standing in zip(begun, _standings(rows, split, {}), strict=True):
         found[run.benchmark_id or 0].append((run, standing))
     return found
 
 
-def _merged(kept: list[Board], live: Sequence[tuple[Run, Standing]], underway: list[Run]) -> list[Board]:
+def _merged(kept: list[Board], live: Sequence[tuple[Run, Standing]]) -> list[Board]:
     """An active run shows only where its row has no succeeded run, and no later one."""
     by_digest = {board.digest: board for board in kept}
     for run, row in live:
-        board = by_digest.setdefault(fingerprints.digest(run.fingerprint), Board(run.fingerprint, row.metric, []))
+        first = Board(run.fingerprint, row.metric, [], rules.given_limit([run]))
+        board = by_digest.setdefault(first.digest, first)
         rival = next((each for each in board.rows if each.key == row.key), None)
         if rival is None or (rival.unfinished and rival.run_ids[0] < run.pk):
             board.rows = sorted([*(each for each in board.rows if each is not rival), row], key=leaderboard.by_rank)
-    found = sorted(by_digest.values(), key=lambda board: -len(board.rows))
+    return list(by_digest.values())
+
+
+def _in_order(benchmark: Benchmark, found: list[Board], underway: list[Run]) -> list[Board]:
     for board in found:
-        board.underway, board.differences = underway, fingerprints.differences(board.fingerprint, found[0].fingerprint)
+        board.underway, board.departures = underway, rules.departures(benchmark, board.fingerprint, board.limit)
+    found = sorted(found, key=lambda board: (not board.episodes, bool(board.departures), -len(board.rows)))
+    for board in found:
+        board.differences = rules.remarks(
+            board.fingerprint, board.departures, found[0].fingerprint, found[0].departures
+        )
     return found

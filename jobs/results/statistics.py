@@ -86,6 +86,13 @@ def sign_flip_test(differences: np.ndarray) -> float:
     return (1 + int(np.sum(np.abs(sums) >= observed))) / (1 + _RESAMPLES)
 
 
+def unpaired_bound(one: np.ndarray, other: np.ndarray) -> float:
+    """Hoeffding's bound on the p-value for the difference between the means of two samples, on any episodes."""
+    span = max(1.0, one.max(), other.max()) - min(0.0, one.min(), other.min())
+    weight = len(one) * len(other) / (len(one) + len(other))
+    return min(1.0, 2 * math.exp(-2 * weight * ((one.mean() - other.mean()) / span) ** 2))
+
+
 def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
     """Adjusted p-values, in the order given."""
     values = np.asarray(p_values, float)

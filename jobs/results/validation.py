@@ -5,19 +5,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from jobs.models import Checkpoint, Run
-from jobs.results import leaderboard, scenes
-from jobs.results.statistics import Interval
+from jobs.results import comparison, leaderboard, rules
+from jobs.results.comparison import Duel
+from jobs.results.leaderboard import Row
 
 
 @dataclass
 class Point:
     step: int
-    run: Run
-    curve: str  # points of one curve were played alike, on the same scenes
-    metric: str
-    value: float
-    interval: Interval | None
+    row: Row  # one without a `set_name` lacks some of its curve's episodes, and is not on the curve
+    curve: str  # points of one curve were evaluated alike
+    remarks: list[str]  # on the curve's rules
     best: bool = False
+    against_start: Duel | None = None  # for a training that improves a policy, and so must beat it
+
+    @property
+    def value(self) -> float:
+        return self.row.value or 0
 
 
 @dataclass
@@ -30,9 +34,10 @@ class Candidate:
 
 def candidates(training: Run) -> list[Candidate]:
     found = {each.name: Candidate(each, each.step) for each in training.checkpoints.order_by("step")}
-    if training.kind == "reinforce":
-        start = Checkpoint.objects.filter(name__in=training.needs.values("name"))
-        found = {each.name: Candidate(each, 0) for each in start} | found
+    improves = training.kind == "reinforce"
+    start = Checkpoint.objects.filter(name__in=training.needs.values("name")).first() if improves else None
+    if start:
+        found = {start.name: Candidate(start, 0)} | found
     runs = Run.objects.filter(kind="evaluate", split="validation", archived=False, policy__in=found)
     by_benchmark = defaultdict(list)
     for run in runs.select_related("benchmark", "checkpoint").order_by("pk"):
@@ -43,17 +48,15 @@ def candidates(training: Run) -> list[Candidate]:
         elif run.status == Run.Status.SUCCEEDED and run.checkpoint and run.benchmark and not run.execution:
             by_benchmark[run.benchmark].append(run)
     for benchmark, finished in by_benchmark.items():
-        for number, alike in enumerate(leaderboard.by_fingerprint(finished), start=1):
-            rows = leaderboard.make_rows(alike, benchmark.metric)
-            # A checkpoint must not win by having met easier scenes, so only those that all have played count.
-            shared = set.intersection(*(set(row.scenes) for row in rows))
-            curve = f"Validation {benchmark.metric} on {benchmark.name}" + f" (setting {number})" * (number > 1)
-            points = []
-            for row in rows:
-                value, interval = scenes.estimate((row.scenes[key] for key in shared or row.scenes), benchmark.metric)
-                points.append(Point(found[row.run.policy].step, row.run, curve, benchmark.metric, value or 0, interval))
-                found[row.run.policy].points.append(points[-1])
-            max(points, key=lambda point: (point.value, point.step)).best = True  # a tie goes to the later
+        groups = leaderboard.by_fingerprint(finished)
+        for alike, remarks in zip(groups, rules.remarks_on(groups), strict=True):
+            if not (rows := [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.contends]):
+                continue
+            curve = ", ".join([f"Validation {benchmark.metric} on {benchmark.name}", *remarks])
+            points = [Point(found[row.policy].step, row, curve, remarks) for row in leaderboard.score_alike(rows)[1]]
+            _mark_best([point for point in points if point.row.set_name], improves=improves, start=start)
+            for point in points:
+                found[point.row.policy].points.append(point)
     return list(found.values())
 
 
@@ -62,6 +65,22 @@ def curves(found: Sequence[Candidate]) -> Iterator[tuple[str, str, list[Point]]]
     by_curve = defaultdict(list)
     for candidate in found:
         for point in candidate.points:
-            by_curve[point.curve].append(point)
+            if point.row.set_name:
+                by_curve[point.curve].append(point)
     for title, points in by_curve.items():
-        yield title, points[0].metric, points
+        yield title, points[0].row.metric, points
+
+
+def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None) -> None:
+    """It takes two to have a best. A training that `improves` a policy has one only among those that beat it."""
+    eligible = points if len(points) > 1 and not improves else []
+    if origin := next((point for point in points if point.row.checkpoint == start), None):
+        later = [point for point in points if point is not origin]
+        for point, duel in zip(
+            later, comparison.duels_between([(each.row, origin.row) for each in later]), strict=True
+        ):
+            point.against_start = duel
+            if duel.winner is point.row:
+                eligible.append(point)
+    if eligible:
+        max(eligible, key=lambda point: (point.value, point.step)).best = True  # a tie goes to the later

@@ -1,4 +1,5 @@
 // Line charts in the page's own colours, drawn by Plotly.
+import { percent, significant } from "./numbers.js";
 import { resolveColour } from "./page.js";
 
 // Plotly reads a subset of HTML in names.
@@ -8,6 +9,14 @@ const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").r
 function smoothed(values, weight) {
   let average = 0;
   return values.map((value, place) => (average = weight * average + (1 - weight) * value) / (1 - weight ** (place + 1)));
+}
+
+/** Plotly's own formats would round otherwise than the pages do. */
+function readout({ intervals, counts }, value, place, chart) {
+  if (!Number.isFinite(value)) return "";
+  const write = chart.percent ? percent : significant;
+  const interval = intervals?.[place] ? ` (${intervals[place].map(write).join(" to ")})` : "";
+  return `${write(value)}${interval}${counts ? ` of ${counts[place]} episodes` : ""}`;
 }
 
 function traces(series, chart, smoothing) {
@@ -22,6 +31,8 @@ function traces(series, chart, smoothing) {
     main.y = smoothed(y, smoothing);
     drawn.unshift({ ...faint, y, opacity: 0.25, line: { color, width: 1 } });
   }
+  main.text = main.y.map((value, place) => readout(series, value, place, chart));
+  main.hovertemplate = "%{text}";
   if (intervals) {
     const distance = (end) => intervals.map((interval, place) => Math.abs((interval?.[end] ?? y[place]) - y[place]));
     main.error_y = { type: "data", array: distance(1), arrayminus: distance(0), color: `${color}77`, thickness: 1, width: 3 };
@@ -30,23 +41,23 @@ function traces(series, chart, smoothing) {
     const edge = { ...faint, line: { width: 0 } };
     drawn.unshift({ ...edge, y: band[0] }, { ...edge, y: band[1], fill: "tonexty", fillcolor: `${color}22` });
   }
-  if (best !== undefined) {
+  if (Number.isInteger(best)) {
     const marker = { symbol: "star", size: 15, color };
     drawn.push({ ...faint, x: [x[best]], y: [y[best]], mode: "markers+text", marker, text: "best", textposition: "bottom left", cliponaxis: false });
   }
   return drawn;
 }
 
-/** chart: {series: [{name, colour, x, y, intervals?, band?, best?, dash?}], log?, percent?, smooth?, rule?, xTitle?}. */
+/** chart: {series: [{name, colour, x, y, intervals?, counts?, band?, best?, dash?}], log?, percent?, smooth?, rule?, xTitle?}. */
 export function drawChart(node, chart, smoothing = 0) {
   const [muted, line, panel, text] = ["muted", "line", "panel", "text"].map((name) => resolveColour(`var(--${name})`));
   const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
   const rule = { type: "line", xref: "paper", x0: 0, x1: 1, y0: chart.rule, y1: chart.rule, line: { color: muted, width: 1, dash: "dot" } };
   const yaxis = chart.log
-    ? { type: "log", dtick: "D2", tickformat: "~g", hoverformat: ".3~g" }
+    ? { type: "log", dtick: "D2", tickformat: "~g" }
     : chart.percent
       ? { range: [-0.04, 1.06], tickformat: ".0%" }
-      : { rangemode: "tozero", tickformat: "~g", hoverformat: ".3~g" };
+      : { rangemode: "tozero", tickformat: "~g" };
   const layout = {
     margin: { t: 12, r: 20, b: 36, l: 52 },
     paper_bgcolor: panel,

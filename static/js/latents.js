@@ -1,6 +1,7 @@
 // The latent map's page: colouring, choosing a step, and distance from the training data over time.
 import { drawChart } from "./charts.js";
 import { LatentCanvas } from "./latent_canvas.js";
+import { quantile } from "./numbers.js";
 import { element, fetchOk, getParam, seriesColour, setParam, swatch } from "./page.js";
 
 const OUTCOMES = {
@@ -64,8 +65,8 @@ function drawNovelty() {
     }
     const x = [...byStep.keys()].sort((a, b) => a - b);
     const sorted = x.map((step) => byStep.get(step).sort((a, b) => a - b));
-    const quantile = (share) => sorted.map((values) => values[Math.round(share * (values.length - 1))]);
-    return { ...style, name: style.name.replace(/^[●✕] /, ""), x, y: quantile(0.5), band: [quantile(0.25), quantile(0.75)] };
+    const at = (share) => sorted.map((values) => quantile(values, share));
+    return { ...style, name: style.name.replace(/^[●✕] /, ""), x, y: at(0.5), band: [at(0.25), at(0.75)] };
   });
   if (chosen) series.push({ name: "chosen episode", colour: "var(--text)", x: chosen.episode.steps, y: chosen.episode.novelty });
   drawChart(node, { series, rule: 1 });

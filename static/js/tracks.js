@@ -1,4 +1,5 @@
 // The plots under an episode's videos. All span the same steps, so one cursor runs through them.
+import { fixed } from "./numbers.js";
 import { element, resolveColour, seriesColour, swatch } from "./page.js";
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -35,7 +36,7 @@ function linesTrack({ title, names, lines }, steps) {
   const readouts = names.slice(0, MOST_READOUTS).map(() => element("output"));
   const labels = readouts.map((readout, place) =>
     element("div", {}, swatch(seriesColour(place)), element("span", { className: "title" }, names[place]), readout));
-  const update = (step) => readouts.forEach((readout, place) => (readout.value = lines[place][step]?.toFixed(2).replace("-0.00", "0.00") ?? "–"));
+  const update = (step) => readouts.forEach((readout, place) => (readout.value = Number.isFinite(lines[place][step]) ? fixed(lines[place][step], 2) : "–"));
   return { node: track(title, labels, drawing(steps, paths)), update };
 }
 

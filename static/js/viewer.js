@@ -1,4 +1,5 @@
 // Ties the transport, the keys and the plots to one Player.
+import { fixed } from "./numbers.js";
 import { element, getParam, isTyping, setParam } from "./page.js";
 import { Player } from "./player.js";
 import { buildTracks } from "./tracks.js";
@@ -51,7 +52,7 @@ player.addEventListener("change", () => {
   const { step, playing } = player;
   scrubber.value = step;
   root.style.setProperty("--cursor", `${(100 * step) / Math.max(timeline.steps, 1)}%`);
-  find("[data-position]").textContent = `Step ${step} of ${timeline.steps} · ${(step * timeline.dt).toFixed(2)} s`;
+  find("[data-position]").textContent = `Step ${step} of ${timeline.steps} · ${fixed(step * timeline.dt, 2)} s`;
   find("[data-do=toggle]").textContent = playing ? "Pause" : "Play";
   for (const track of tracks) track.update?.(step);
   for (const input of document.querySelectorAll("[data-current-step]")) input.value = step;

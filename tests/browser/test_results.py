@@ -14,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("browser")
 def test_from_the_leaderboard_to_a_verdict_to_flipped_scenes_side_by_side(page, site, loop):
     page.goto(loop.board)
     expert = page.locator(".ranking tr", has_text="expert")
-    expect(expert).to_contain_text(re.compile(r"1\s+expert\s+ceiling\s+privileged\s+88%\s+53–98%\s+8"))
+    expect(expert).to_contain_text(re.compile(r"1(–\d)?\s+expert\s+ceiling\s+privileged\s+88%\s+53–98%\s+8"))
     expect(page.locator(".ranking tr", has_text="zero")).to_contain_text("floor")
     expect(page.locator(".ranking tr", has_text="reacher <b>")).to_contain_text(" ms")
     expect(page.get_by_role("button", name="Compare")).to_be_disabled()
@@ -50,7 +50,7 @@ def test_a_sweep_becomes_a_report(page):
     page.get_by_label("Name").fill("Baselines")
     page.get_by_role("button", name="Save the report").click()
     expect(page.locator(".report tr", has_text="zero").locator("td")).to_have_text(
-        ["zero", "1", "0.0", "100.0", "50.0"]
+        ["zero", "1", "0.0 6 episodes", "100.0 3 episodes", "50.0 9 episodes"]
     )
     for link, line in (
         ("CSV", "zero,Average,success,0.5"),
@@ -171,6 +171,8 @@ def test_filtered_episodes_become_a_dataset_that_can_be_tagged_archived_and_dele
 def test_a_viewer_is_offered_only_what_it_may_do(page, site, loop):
     page.context.clear_cookies()
     page.goto(re.search(r"/sign-in/\S+", rollyard("link", "onlooker", "--role", "viewer", env=site.env).stdout)[0])
+    page.get_by_role("button", name="Sign in").click()
+    page.wait_for_url("/")
     for name, offered in {"runs": ["Compare", "Curves"], "episodes": ["Download"], "checkpoints": ["Compare"]}.items():
         page.goto(f"/{name}/")
         page.locator("input[form=bulk]").first.check()

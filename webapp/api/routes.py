@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Union
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import Field, NinjaAPI, Schema, Status
@@ -12,13 +12,15 @@ from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import ConfigDict, TypeAdapter
 
-from jobs import benchmarks, delay_sweeps, launching, lifecycle, named_servers
+from episodes.keys import Split
+from jobs import benchmarks, delay_sweeps, launching, lifecycle, named_servers, row_actions
 from jobs.errors import BadParameters, Refused
 from jobs.kinds.registry import run_kinds
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run, Worker
-from jobs.results import comparison, standings
+from jobs.results import comparison, rules, scenes, standings
+from jobs.results.episode_sets import NamedSet
 from webapp.access import member
-from webapp.api import schemas
+from webapp.api import schemas, strict
 from webapp.api.schemas import Problem, RunOut
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]
@@ -35,7 +37,15 @@ class Page(LimitOffsetPagination):
         offset: int = Field(0, ge=0, lt=2**31)
 
 
-api = NinjaAPI(title="Rollyard", version="1", urls_namespace="api", docs_url=None, auth=[Token(), SessionAuth()])
+api = NinjaAPI(
+    title="Rollyard",
+    version="1",
+    urls_namespace="api",
+    docs_url=None,
+    auth=[Token(), SessionAuth()],
+    docs_decorator=strict.known_parameters_only,
+)
+api.add_decorator(strict.known_parameters_only, mode="view")
 
 
 @api.exception_handler(BadParameters)
@@ -90,8 +100,11 @@ def launch_run(request: HttpRequest, body: RunIn) -> Status[Run]:
 
 @api.get("runs", response=list[RunOut])
 @paginate(Page)
-def list_runs(request: HttpRequest, kind: str | None = None, status: Run.Status | None = None) -> QuerySet[Run]:
-    return Run.objects.filter(**_given(kind=kind, status=status)).prefetch_related("needs").order_by("-pk")
+def list_runs(
+    request: HttpRequest, kind: str | None = None, status: Run.Status | None = None, policy: str | None = None
+) -> QuerySet[Run]:
+    runs = Run.objects.filter(**_given(kind=kind, status=status, policy=policy))
+    return runs.annotate(outside_share=scenes.out_of_bounds(OuterRef("pk"))).prefetch_related("needs").order_by("-pk")
 
 
 @api.get("runs/{int:run_id}", response=RunOut)
@@ -123,10 +136,28 @@ def list_workers(request: HttpRequest) -> QuerySet[Worker]:
     return Worker.online().order_by("name")
 
 
-@api.post("runs/{int:run_id}/clone", response={201: RunOut, 422: Problem})
+@api.post("runs/{int:run_id}/clone", response={201: RunOut, 409: Problem, 422: Problem})
 def clone_run(request: HttpRequest, run_id: Id) -> Status[Run]:
-    run = get_run(request, run_id)
-    return Status(201, launching.launch(run.kind, lifecycle.cloned_params(run), owner=member(request)))
+    return Status(201, launching.clone(get_run(request, run_id), member(request)))
+
+
+@api.post("runs/{int:run_id}/complete", response={200: list[RunOut], 409: Problem, 422: Problem})
+def complete_row(request: HttpRequest, run_id: Id, set: str | None = None) -> list[Run]:
+    """The runs that give this run's row the episodes of its board that it lacks."""
+    group = row_actions.complete(get_run(request, run_id), _named(set), member(request))
+    return list(group.runs.order_by("pk")) if group else []
+
+
+@api.post("runs/{int:run_id}/supersede", response={200: RunOut, 409: Problem})
+def supersede_row(request: HttpRequest, run_id: Id) -> Run:
+    row_actions.supersede(get_run(request, run_id))
+    return get_run(request, run_id)
+
+
+@api.post("runs/{int:run_id}/reinstate", response=RunOut)
+def reinstate_run(request: HttpRequest, run_id: Id) -> Run:
+    row_actions.reinstate(get_run(request, run_id))
+    return get_run(request, run_id)
 
 
 @api.get("runs/{int:run_id}/log", response=list[schemas.LogLineOut])
@@ -149,11 +180,21 @@ def list_episodes(
     dataset: str | None = None,
     task: str | None = None,
     outcome: Literal["success", "failure", "error"] | None = None,
+    policy: str | None = None,
+    split: Split | None = None,
+    row: Annotated[str, Field(pattern=r"^[0-9]{1,15}(,[0-9]{1,15})*$")] | None = None,
+    set: str | None = None,
 ) -> QuerySet[Episode]:
-    filters = _given(
-        run=None if run is None else get_run(request, run), datasets__name=dataset, task=task, outcome=outcome
-    )
-    return Episode.objects.filter(**filters).order_by("run_id", "task", "index", "sample")
+    """With a leaderboard row's `runs` as `row`, and its `set`, these are exactly the episodes that it counts."""
+    filters = _given(datasets__name=dataset, task=task, outcome=outcome, run__policy=policy, split=split)
+    episodes = Episode.objects.filter(**filters)
+    if run is not None:
+        episodes = episodes.filter(run=get_run(request, run))
+    if row:
+        episodes = episodes.filter(scenes.pooled_episodes([int(pk) for pk in row.split(",")]))
+    if named := _named(set):
+        episodes = episodes.filter(named.as_filter())
+    return episodes.order_by("run_id", "task", "index", "sample")
 
 
 @api.get("episodes/{int:episode_id}", response=schemas.EpisodeOut)
@@ -192,22 +233,31 @@ def list_benchmarks(request: HttpRequest) -> QuerySet[Benchmark]:
 
 
 @api.get("leaderboard", response={200: schemas.LeaderboardOut, 422: Problem})
-def get_leaderboard(request: HttpRequest, benchmark: str) -> dict[str, Any]:
+def get_leaderboard(request: HttpRequest, benchmark: str, set: str | None = None) -> dict[str, Any]:
     found = benchmarks.find(benchmark)
+    boards = standings.boards(found, by_task=True, asked=_named(set))
+    if set and not any(board.as_asked for board in boards):
+        raise BadParameters({"set": "No row has all of these episodes."})
     groups = [
         {
             "fingerprint": board.fingerprint,
             "differences": board.differences,
+            "episodes": board.episodes,
+            "set": board.set_name or None,
+            "sets": [{"set": offer.name, "episodes": offer.episodes, "rows": offer.rows} for offer in board.offers],
             "rows": [schemas.RowOut.fields_of(row) for row in standings.with_runs(board.rows)],
         }
-        for board in standings.boards(found, by_task=True)
+        for board in boards
     ]
     return {"benchmark": found.name, "metric": found.metric, "groups": groups}
 
 
-@api.get("compare", response={200: schemas.ComparisonOut, 409: Problem})
-def compare_runs(request: HttpRequest, a: Id, b: Id) -> dict[str, Any]:
-    rows = comparison.rows_of([get_run(request, a), get_run(request, b)])
+@api.get("compare", response={200: schemas.ComparisonOut, 409: Problem, 422: Problem})
+def compare_runs(request: HttpRequest, a: Id, b: Id, set: str | None = None) -> dict[str, Any]:
+    runs = [get_run(request, a), get_run(request, b)]
+    chosen, rows = comparison.on_shared(comparison.rows_of(runs), _named(set))
+    if set and not chosen.as_asked:
+        raise BadParameters({"set": "These runs do not both have all of these episodes."})
     (duel,) = comparison.duels(rows)
     pairing = duel.pairing
     return {
@@ -217,7 +267,15 @@ def compare_runs(request: HttpRequest, a: Id, b: Id) -> dict[str, Any]:
         "p_value": duel.p_value,
         "verdict": comparison.verdict(rows, [duel]),
         "fresh_scenes": duel.fresh_scenes,
+        "set": chosen.name or None,
+        "differences": list(rules.of_runs(runs).values()),
+        "waived_a": rows[0].waived,
+        "waived_b": rows[1].waived,
     }
+
+
+def _named(name: str | None) -> NamedSet | None:
+    return NamedSet.parse(name) if name else None
 
 
 def _given(**filters: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from django.urls import reverse
 from ninja import Field, Schema
 
 from jobs.models import Checkpoint, Episode, Run
+from jobs.results import scenes
 from jobs.results.standings import Standing
 from webapp.templatetags.display import queued_for
 
@@ -45,6 +46,9 @@ class RunOut(Schema):
     fingerprint: dict[str, Any]
     repeatable: bool
     preflight: list[dict[str, Any]]
+    waived: list[str] = Field(description="The preflight's checks that found a mismatch, and were overruled.")
+    out_of_bounds: float | None = Field(description="The share of its actions that lay far outside the action space.")
+    superseded: bool
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -53,6 +57,11 @@ class RunOut(Schema):
     @staticmethod
     def resolve_error(run: Run) -> str | None:
         return run.error or None
+
+    @staticmethod
+    def resolve_out_of_bounds(run: Run) -> float | None:
+        """A list has worked it out for all its runs in one query."""
+        return run.outside_share if hasattr(run, "outside_share") else scenes.out_of_bounds(run.pk).first()
 
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:
@@ -93,6 +102,7 @@ class EpisodeOut(Schema):
     outcome: Literal["success", "failure", "error"] | None
     score: float | None
     steps: int
+    out_of_bounds: int = Field(description="Steps whose action lay far outside the action space.")
     start_hash: str
     solved_at_reset: bool
     error: str | None
@@ -161,7 +171,14 @@ class BenchmarkOut(Schema):
 class RowOut(Schema):
     policy: str
     execution: dict[str, Any]
-    rank: int | None
+    rank: int | None = Field(description="Null unless the row is scored on its group's set of episodes.")
+    last_rank: int | None = Field(description="Where its tie ends: rank 1 and last_rank 3 is the page's 1–3.")
+    set: str | None = Field(description="Of the episodes that its figures count. Null where they count all it has.")
+    lacking: int = Field(description="How many of its group's episodes it lacks.")
+    disagreements: list[str] = Field(description="Why other runs of its policy are not pooled with it.")
+    supersedes: list[int]
+    waived: list[str]
+    out_of_bounds: float
     partial: bool
     privileged: bool
     repeatable: bool
@@ -181,6 +198,8 @@ class RowOut(Schema):
         own = {
             "execution": row.run.execution,
             "privileged": row.run.privileged,
+            "set": row.set_name or None,
+            "lacking": row.lacking_count,
             "runs": row.run_ids,
             "episodes": row.scene_count,
             "tasks": {task: value for task, (value, _, _) in row.task_figures.items()},
@@ -188,9 +207,18 @@ class RowOut(Schema):
         return {name: own[name] if name in own else getattr(row, name) for name in cls.model_fields}
 
 
+class SetOut(Schema):
+    set: str
+    episodes: int
+    rows: int = Field(description="That have all of it.")
+
+
 class BoardOut(Schema):
     fingerprint: dict[str, Any]
-    differences: list[str] = Field(description="How this group was played otherwise than the first.")
+    differences: list[str] = Field(description="How its rules differ from the benchmark's, and from the first group's.")
+    episodes: int = Field(description="That every ranked row is scored on.")
+    set: str | None = Field(description="Names those episodes.")
+    sets: list[SetOut] = Field(description="Sets that the parameter `set` can choose, the default first.")
     rows: list[RowOut]
 
 
@@ -211,3 +239,7 @@ class ComparisonOut(Schema):
     p_value: float
     verdict: str
     fresh_scenes: int | None = Field(description="How many new scenes would settle it, if it is open.")
+    set: str | None = Field(description="Names the episodes that are compared.")
+    differences: list[str] = Field(description="How the rules of both runs differ from the benchmark's.")
+    waived_a: list[str]
+    waived_b: list[str]

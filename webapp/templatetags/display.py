@@ -5,7 +5,7 @@ import zlib
 from datetime import datetime
 from functools import cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 from django import template
 from django.urls import reverse
@@ -15,7 +15,7 @@ from django.utils.html import format_html
 from jobs import scheduling
 from jobs.models import Benchmark, Checkpoint, Record, Run, Worker
 from jobs.params import EXPERT, ZERO
-from jobs.results import fingerprints
+from jobs.results import fingerprints, rounding
 
 register = template.Library()
 
@@ -33,45 +33,51 @@ _MARKS = {
 
 @register.filter
 def percent(value: float | None, digits: int = 0) -> str:
-    """Never rounds up to 100% or down to 0%."""
-    if not isinstance(value, int | float):
-        return MISSING
-    smallest = 10**-digits
-    shown = 100 * value if not 0 < value < 1 else min(max(100 * value, smallest), 100 - smallest)
-    return f"{shown:.{digits}f}%"
+    return f"{rounding.percentage(value, digits)}%" if isinstance(value, int | float) else MISSING
 
 
 @register.filter
 def number(value: float | None) -> str:
     if not isinstance(value, int | float):
         return MISSING
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return f"{rounding.fixed(value, 0):,}" if abs(value) >= 999.5 else rounding.significant(value, 3)
+
+
+@register.filter
+def fixed(value: float | None, digits: int) -> str:
+    return str(rounding.fixed(value, digits)) if isinstance(value, int | float) else MISSING
 
 
 @register.filter
 def in_metric(value: float | None, metric: str) -> str:
-    if metric == "success":
-        return percent(value)
-    return f"{value:.2f}" if isinstance(value, int | float) else MISSING
+    return percent(value) if metric == "success" else fixed(value, 2)
 
 
 @register.filter
 def signed(value: float | None, metric: str) -> str:
     if value is None:
         return MISSING
-    return (f"{100 * value:+.1f}" if metric == "success" else f"{value:+.3f}").replace("-", "−")
+    return f"{rounding.fixed(100 * value, 1) if metric == 'success' else rounding.fixed(value, 3):+}".replace("-", "−")
 
 
 @register.filter
 def p_value(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+    return "p < 0.001" if value < 0.001 else f"p = {fixed(value, 3)}"
+
+
+@register.filter
+def ranks(row: Any) -> str:
+    """A row's rank, or the ranks that its tie spans."""
+    if row.rank is None:
+        return MISSING
+    return str(row.rank) if row.rank == row.last_rank else f"{row.rank}–{row.last_rank}"
 
 
 @register.filter
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return MISSING
-    minutes, whole_seconds = divmod(round(seconds), 60)
+    minutes, whole_seconds = divmod(int(rounding.fixed(seconds, 0)), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
         return f"{hours} h {minutes:02} min"
@@ -106,7 +112,7 @@ def setting(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    return MISSING if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    return MISSING if value is None else rounding.significant(value, 4) if isinstance(value, float) else str(value)
 
 
 @register.simple_tag
@@ -161,14 +167,29 @@ def interval_bar(value: float | None, interval: tuple[float, float] | None, pain
 
 
 @register.simple_tag
-def task_cell(task: str, row: Any, value: float | None, interval: tuple[float, float] | None, scenes: int) -> str:
+def counted_url(*rows: Any, **filters: str) -> str:
+    """Opens exactly the episodes that a figure of these rows counts. All must be scored on one set."""
+    query = [("row", ",".join(map(str, row.run_ids))) for row in rows]
+    if rows[0].set_name:
+        query.append(("set", rows[0].set_name))
+    return f"{_episodes_url()}?{urlencode([*query, *filters.items()], safe=',:')}"
+
+
+@register.simple_tag
+def cell_url(cell: Any) -> str:
+    """Of a report's figure."""
+    return counted_url(*cell.rows)
+
+
+@register.simple_tag
+def task_cell(task: str, row: Any, value: float | None, interval: tuple[float, float] | None, count: int) -> str:
     """Of a heat map. A tag, because a page may have a thousand."""
     span = " to ".join(in_metric(end, row.metric) for end in interval or ())
     return format_html(
-        '<td{}><a href="{}?task={}{}&amp;sort=score" title="{} scenes{}">{}</a></td>',
-        "" if value is None else format_html(' style="--heat:{}"', f"{value:.2f}"),
-        *(_episodes_url(), quote(task, safe=""), "".join(f"&run={pk}" for pk in row.run_ids)),
-        *(scenes, span and f", {span} at 95%", in_metric(value, row.metric)),
+        '<td{}><a href="{}" title="{} episodes{}">{} <small>of {}</small></a></td>',
+        format_html(' style="--heat:{}"', f"{value:.2f}") if value is not None and row.set_name else "",
+        counted_url(row, task=task, sort="score"),
+        *(count, span and f", {span} at 95%", in_metric(value, row.metric), count),
     )
 
 

@@ -1,5 +1,7 @@
 """Comparing two to four policies, and watching the scenes on which they part."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +15,13 @@ from episodes.recording import Recording, RecordingError
 from jobs import storage, sweeps
 from jobs.errors import Refused
 from jobs.models import Checkpoint, Episode, Replay, Run
-from jobs.results import comparison, leaderboard, standings
+from jobs.results import comparison, leaderboard, rules, standings
+from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
 from jobs.results.scenes import SceneKey
+from jobs.results.standings import Board, Standing
 from webapp.access import member
-from webapp.queries import ids, whole_number
+from webapp.queries import asked_set, ids, whole_number
 from webapp.views.episodes import videos_of
 from webapp.views.launch import form_page
 from webapp.views.leaderboards import evaluated, heat_map, page_of, with_selected
@@ -27,33 +31,38 @@ _SPLITS = ("test", "validation")
 
 @form_page
 def compare_page(request: HttpRequest) -> HttpResponse:
-    """Takes `run` ids, each standing for its leaderboard row (or with `alone`, for itself), or `checkpoint` ids."""
-    if "run" not in request.GET:
+    """Takes `run` ids, `row` ids (runs that stand for their leaderboard rows), or `checkpoint` ids."""
+    if "run" not in request.GET and "row" not in request.GET:
         return _choose(request, ids(request.GET.getlist("checkpoint"), "A checkpoint"))
     try:
-        rows = _rows(request.GET)
+        chosen, rows = _rows(request.GET)
         if request.method == "POST":
             episodes = whole_number(request.POST.get("episodes", ""), "The number of episodes")
             return redirect("group", sweeps.launch_rematch([row.run for row in rows], episodes, member(request)).pk)
     except Refused as error:
         messages.error(request, str(error))
         return redirect("compare")
-    duels = comparison.duels(rows)
+    duels = comparison.duels(comparison.compared(rows))
     open_duels = [duel for duel in duels if duel.fresh_scenes]
     is_rematch = all(leaderboard.is_rematch(row.run) for row in rows)
     reach = max([0.1, *(abs(end) for duel in duels for end in duel.pairing.interval or ())]) * 1.1
     context = {
         "rows": rows,
+        "results": sorted(rows, key=lambda row: (not row.set_name, -(row.value or 0))),
         "metric": rows[0].metric,
         "benchmark": rows[0].run.benchmark,
         "verdict": comparison.verdict(rows, duels),
-        "duels": [_presented(duel, reach, "alone" in request.GET) for duel in duels],
+        "duels": [_presented(duel, reach, "row" if "row" in request.GET else "run") for duel in duels],
+        "chosen": chosen,
+        "offers": [offer for offer in chosen.offers if offer.rows > 1],
+        "asked_in_vain": chosen and request.GET.get("set") and not chosen.as_asked,
+        "departures": list(rules.of_runs([run for row in rows for run in row.runs]).values()),
         "easiest": min(open_duels, key=lambda duel: duel.fresh_scenes or 0, default=None),
         "is_rematch": is_rematch,
         "rematches": [] if is_rematch else comparison.rematches(rows),
         "settings": comparison.differing_settings(rows),
         "heat_map": heat_map(rows),
-        "flips": len(_flipped(rows)),
+        "flips": len(_flipped(comparison.compared(rows))),
     }
     return render(request, "results/compare.html", context)
 
@@ -61,11 +70,12 @@ def compare_page(request: HttpRequest) -> HttpResponse:
 @require_safe
 def flips_page(request: HttpRequest) -> HttpResponse:
     try:
-        rows = _rows(request.GET)
+        chosen, rows = _rows(request.GET)
     except Refused as error:
         messages.error(request, str(error))
         return redirect("compare")
-    flipped = _flipped(rows)
+    rows = comparison.compared(rows) or rows
+    flipped = _flipped(rows) if chosen else []
     place = min(whole_number(request.GET.get("scene", "0"), "The scene"), len(flipped) - 1)
     context: dict[str, Any] = {
         "rows": rows,
@@ -74,6 +84,8 @@ def flips_page(request: HttpRequest) -> HttpResponse:
             {"task": key[0], "index": key[3], "results": [row.scenes.get(key) for row in rows]} for key in flipped
         ],
         "place": place,
+        "shared": len(chosen),
+        "errors": any(row.errors for row in rows),
     }
     if flipped:
         context["sides"] = _sides(rows, flipped[place])
@@ -82,15 +94,16 @@ def flips_page(request: HttpRequest) -> HttpResponse:
     return render(request, "results/flips.html", context)
 
 
-def _rows(query: QueryDict) -> list[Row]:
-    chosen = ids(query.getlist("run"), "A run")
+def _rows(query: QueryDict) -> tuple[EpisodeSet, list[Row]]:
+    chosen = ids(query.getlist("row") or query.getlist("run"), "A run")
     if not 2 <= len(chosen) <= comparison.MOST_AT_ONCE:
         raise Refused(f"Choose two to four policies to compare, not {len(chosen)}.")
     found = Run.objects.select_related("benchmark", "checkpoint").in_bulk(chosen)
     if gone := [pk for pk in chosen if pk not in found]:
         raise Refused(f"There is no run {gone[0]}.")
     runs = [found[pk] for pk in chosen]
-    return comparison.rows_of(runs) if "alone" in query else comparison.pooled_rows_of(runs)
+    rows = comparison.pooled_rows_of(runs) if "row" in query else comparison.rows_of(runs)
+    return comparison.on_shared(rows, asked_set(query))
 
 
 def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse:
@@ -104,14 +117,13 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     for split in _SPLITS:
         for benchmark, boards in standings.boards_of(evaluated(split), split).items():
             for board in boards:
-                best = {row.checkpoint_id: row for row in reversed(board.rows) if row.checkpoint_id in wanted}
-                ticked, page = [row.run_ids[0] for row in reversed(best.values())], page_of(board, request.GET)
-                if len(board.rows) >= 2 and len(ticked) == len(wanted) and (page or ticked):
+                ticked, page = [row.run_ids[0] for row in _alike(board, wanted)], page_of(board, request.GET)
+                if len(board.rows) >= 2 and wanted <= {row.checkpoint_id for row in board.rows} and (page or ticked):
                     rows = with_selected(board, page, [*ticked, *selected])
                     offer = {"benchmark": benchmark, "split": split, "board": board, "page": page}
                     offers.append(offer | {"rows": rows, "ticked": ticked})
-    if checkpoints and len(offers) == 1:
-        return redirect(reverse("compare", query=[("run", pk) for pk in offers[0]["ticked"]]))
+    if checkpoints and len(offers) == 1 and offers[0]["ticked"]:
+        return redirect(reverse("compare", query=[("row", pk) for pk in offers[0]["ticked"]]))
     offers.sort(key=lambda offer: offer["benchmark"].name)
     present = {id(row) for row in standings.with_runs([row for offer in offers for row in offer["rows"]])}
     offers = [offer | {"rows": [row for row in offer["rows"] if id(row) in present]} for offer in offers]
@@ -121,11 +133,26 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     return render(request, "results/choose.html", context)
 
 
-def _presented(duel: comparison.Duel, reach: float, alone: bool) -> dict[str, Any]:
+def _alike(board: Board, checkpoint_ids: set[int]) -> list[Standing]:
+    """A row for each checkpoint: those with equal settings that share most episodes. Empty leaves it to the reader."""
+    by_settings: dict[str, list[Standing]] = defaultdict(list)
+    for row in standings.with_runs([row for row in board.rows if row.checkpoint_id in checkpoint_ids]):
+        if row.own_set and not (row.unfinished or row.held_back):
+            by_settings[json.dumps(row.run.execution, sort_keys=True)].append(row)
+
+    def shared(rows: list[Standing]) -> int:
+        tasks = board.fingerprint.get("tasks", [])
+        return len(set.intersection(*(NamedSet.parse(row.own_set).keys(tasks, "") for row in rows)))
+
+    whole = [rows for rows in by_settings.values() if len(rows) == len(checkpoint_ids)]
+    return max(whole, key=lambda rows: (shared(rows), not rows[0].run.execution), default=[])
+
+
+def _presented(duel: comparison.Duel, reach: float, parameter: str) -> dict[str, Any]:
     """Positions run from 0 to 1 along an axis that has no difference at its middle."""
     low, high = duel.pairing.interval or (0.0, 0.0)
     point, start, end = (0.5 + value / (2 * reach) for value in (duel.pairing.difference or 0.0, low, high))
-    query = [("run", duel.a.run.pk), ("run", duel.b.run.pk), *[("alone", 1)] * alone]
+    query = [(parameter, duel.a.run.pk), (parameter, duel.b.run.pk), ("set", duel.a.set_name)]
     return {"duel": duel, "point": point, "span": (start, end), "flips_url": reverse("flips", query=query)}
 
 

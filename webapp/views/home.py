@@ -25,6 +25,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "no_workers": bool(active) and not Worker.online().exists(),
         "episodes": _latest_episodes(),
         "benchmark": latest and latest.benchmark,
+        "board": boards[0] if boards else None,
         "best": standings.with_runs(boards[0].rows[:6]) if boards else [],
     }
     return render(request, "overview.html", context)

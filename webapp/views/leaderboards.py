@@ -1,4 +1,4 @@
-"""Leaderboards, and filling their missing cells."""
+"""Leaderboards, and what members do to their rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +8,10 @@ from django.core.paginator import Page, Paginator
 from django.db.models import Exists, OuterRef
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
 
-from jobs import sweeps
-from jobs.errors import BadParameters
+from jobs import row_actions, sweeps
+from jobs.errors import BadParameters, Refused
 from jobs.models import Benchmark, Run
 from jobs.recipes import config
 from jobs.results import standings
@@ -18,7 +19,7 @@ from jobs.results.leaderboard import Row
 from jobs.results.standings import Board, Standing
 from simulators.registry import simulators
 from webapp.access import member
-from webapp.queries import ids
+from webapp.queries import asked_set, ids, whole_number
 from webapp.views.launch import form_page
 
 ROWS_PER_PAGE = 25
@@ -32,19 +33,20 @@ def matrix(request: HttpRequest) -> HttpResponse:
     columns = [(benchmark, found[0]) for benchmark, found in standings.boards_of(evaluated("test")).items() if found]
     columns = sorted(columns, key=lambda column: -len(column[1].rows))
     shown, others = columns[:_MOST_COLUMNS], columns[_MOST_COLUMNS:]
-    policies = {row.key: row for _, board in shown for row in board.rows}
+    policies: dict[str, Standing] = {}
+    for row in sorted((row for _, board in shown for row in board.rows), key=lambda row: row.rank is None):
+        policies.setdefault(row.key, row)
     page = _page(list(policies.values()), request.GET)
     checkpoints = [row.policy for row in page if row.checkpoint_id]
     missing = [cell for benchmark, board in shown for cell in sweeps.missing_cells(benchmark, board, checkpoints)]
     if request.method == "POST":
         return _fill(request, missing, "Missing cells of the leaderboards")
-    by_column = [(benchmark, {row.key: row for row in board.rows}) for benchmark, board in shown]
+    by_column = [{row.key: row for row in board.rows} for _, board in shown]
     context = {
-        "benchmarks": [benchmark for benchmark, _ in shown],
+        "columns": shown,
         "others": [benchmark for benchmark, _ in others],
         "lines": [
-            {"row": row, "cells": [(benchmark.pk, column.get(row.key)) for benchmark, column in by_column]}
-            for row in standings.with_runs(page)
+            {"row": row, "cells": [column.get(row.key) for column in by_column]} for row in standings.with_runs(page)
         ],
         "page": page,
         "searchable": len(policies) > ROWS_PER_PAGE or "q" in request.GET,
@@ -57,7 +59,15 @@ def matrix(request: HttpRequest) -> HttpResponse:
 @form_page
 def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
     benchmark = get_object_or_404(Benchmark, pk=pk)
-    boards, selected = standings.boards(benchmark, by_task=True), ids(request.GET.getlist("selected"), "The selection")
+    if request.method == "POST" and (action := next((name for name in _ROW_ACTIONS if name in request.POST), None)):
+        run = get_object_or_404(benchmark.runs, pk=whole_number(request.POST[action], "The run"))
+        try:
+            return _ROW_ACTIONS[action](request, run)
+        except Refused as error:
+            messages.error(request, str(error))
+            return redirect(request.get_full_path())
+    asked, selected = asked_set(request.GET), ids(request.GET.getlist("selected"), "The selection")
+    boards = standings.boards(benchmark, by_task=True, asked=asked)
     checkpoints = sweeps.checkpoints_for(benchmark)
     pages = [page_of(board, request.GET) for board in boards]
     missing = {
@@ -87,6 +97,8 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
         "playable": benchmark.simulator in simulators.load_all()[0],
         "has_recipe": benchmark.has_own_evaluator and benchmark.simulator in config.load().recipes,
         "selected": selected,
+        "asked_in_vain": asked and not any(board.as_asked for board in boards),
+        "completing": {run.completes_id for board in boards[:1] for run in board.underway},
     }
     return render(request, "results/leaderboard.html", context)
 
@@ -129,8 +141,36 @@ def _fill(request: HttpRequest, cells: Sequence[sweeps.MissingCell], name: str) 
     if not cells:
         messages.info(request, "Nothing was launched: no missing cell was chosen.")
         return redirect(request.get_full_path())
+    launches = [params for cell in cells for params in cell.launches]
     try:
-        return redirect("group", sweeps.launch_evaluations(name, [cell.params for cell in cells], member(request)).pk)
+        return redirect("group", sweeps.launch_evaluations(name, launches, member(request)).pk)
     except BadParameters as error:
         messages.error(request, f"Nothing was launched. {error}")
         return redirect(request.get_full_path())
+
+
+def _complete(request: HttpRequest, run: Run) -> HttpResponse:
+    if group := row_actions.complete(run, asked_set(request.GET), member(request)):
+        return redirect("group", group.pk)
+    messages.success(request, f"The row of run {run.pk} has all of this board's episodes.")
+    return redirect(request.get_full_path())
+
+
+def _supersede(request: HttpRequest, run: Run) -> HttpResponse:
+    earlier = row_actions.supersede(run)
+    messages.success(request, f"Run {run.pk} supersedes run{pluralize(earlier)} {', '.join(map(str, earlier))}.")
+    return _back(request, run)
+
+
+def _reinstate(request: HttpRequest, run: Run) -> HttpResponse:
+    row_actions.reinstate(run)
+    messages.success(request, f"Run {run.pk} counts again.")
+    return _back(request, run)
+
+
+def _back(request: HttpRequest, run: Run) -> HttpResponse:
+    """Only test episodes have a leaderboard's page."""
+    return redirect(request.get_full_path()) if run.split == "test" else redirect("run", run.pk)
+
+
+_ROW_ACTIONS = {"complete": _complete, "supersede": _supersede, "reinstate": _reinstate}

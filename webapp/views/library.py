@@ -46,6 +46,10 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
         source = checkpoint.dataset.run if checkpoint.dataset else None
         both = {"policies": [checkpoint.name, checkpoint.parent.name], "benchmark": (source and source.benchmark) or ""}
         context |= {"against_base": heads.duels_with_base(checkpoint), "both": urlencode(both, doseq=True)}
+    elif checkpoint.parent and "reinforced" in checkpoint.info["lineage"]:
+        benchmark = checkpoint.info["lineage"]["reinforced"]["params"].get("benchmark", "")
+        sweep = urlencode({"policies": [checkpoint.name, checkpoint.parent.name], "benchmarks": benchmark}, doseq=True)
+        context |= {"against_base": heads.duels_with_base(checkpoint), "with_start": sweep}
     return render(request, "library/checkpoint.html", context)
 
 

@@ -1,18 +1,19 @@
 """Saving, showing and exporting reports."""
 
 from django.contrib import messages
-from django.http import Http404, HttpRequest, HttpResponse
+from django.core.exceptions import BadRequest
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 
 from jobs.errors import BadParameters, Refused
-from jobs.models import Report
-from jobs.results import reports
+from jobs.models import Benchmark, Report
+from jobs.results import methods, reports, standings
 from webapp import tables
 from webapp.archives import safe_name
 from webapp.listings import REPORTS, RUNS
-from webapp.queries import ids
+from webapp.queries import asked_set, ids, whole_number
 from webapp.views.launch import form_page
 
 
@@ -23,36 +24,57 @@ def report_list(request: HttpRequest) -> HttpResponse:
 
 @form_page
 def new_report(request: HttpRequest) -> HttpResponse:
-    runs = RUNS.records().filter(pk__in=ids(request.GET.getlist("run"), "A run")).order_by("pk")
+    # The form holds the runs that it showed, since a board may have gained or lost rows meanwhile.
+    chosen = ids(request.POST.getlist("runs"), "A run") or _chosen_runs(request.GET)
+    runs = RUNS.records().filter(pk__in=chosen).order_by("pk")
     try:
         if not runs:
             raise Refused("Select the evaluations that the report should hold.")
-        suggested = reports.suggest_methods(list(runs))
+        suggested = methods.suggest(list(runs))
     except Refused as error:
+        if request.method == "POST":  # that page shows what was typed
+            raise BadRequest(str(error)) from error
         messages.error(request, str(error))
         return redirect("reports")
     names, errors = request.POST.getlist("method"), {}
-    methods = list(zip(names if len(names) == len(suggested) else suggested, suggested.values(), strict=True))
+    if names and len(names) != len(suggested):
+        raise BadRequest("Some of these runs have been deleted since the form was shown. Open it again.")
+    named = list(zip(names or suggested, suggested.values(), strict=True))
     if request.method == "POST":
         try:
-            return redirect("report", reports.save(request.POST.get("name", ""), methods).pk)
+            return redirect("report", reports.save(request.POST.get("name", ""), named, asked_set(request.GET)).pk)
         except BadParameters as error:
             errors = error.errors
-    context = {"methods": methods, "name": request.POST.get("name", ""), "errors": errors}
+    context = {"methods": named, "name": request.POST.get("name", ""), "errors": errors, "runs": chosen}
     return render(request, "results/new_report.html", context, status=422 if errors else 200)
+
+
+def _chosen_runs(query: QueryDict) -> list[int]:
+    """The `run` ids. Or, of a `board`, the runs of the ticked rows, or else of all its finished rows."""
+    if "board" not in query:
+        return ids(query.getlist("run"), "A run")
+    benchmark, _, digest = query.get("board", "").partition("-")
+    boards = standings.boards(get_object_or_404(Benchmark, pk=whole_number(benchmark, "The benchmark")))
+    rows = [row for board in boards if board.digest == digest for row in board.rows]
+    if ticked := set(ids(query.getlist("row"), "A run")):
+        return [*ticked, *(pk for row in rows if ticked.intersection(row.run_ids) for pk in row.run_ids)]
+    return [pk for row in rows if not (row.unfinished or row.held_back) for pk in row.run_ids]
 
 
 @require_safe
 def report_page(request: HttpRequest, pk: int) -> HttpResponse:
     report = get_object_or_404(Report, pk=pk)
     runs = RUNS.records().filter(report_entries__report=report).prefetch_related("tags").order_by("pk")
-    return render(request, "results/report.html", {"report": report, "table": reports.build(report), "runs": runs})
+    table = reports.build(report, asked := asked_set(request.GET))
+    context = {"report": report, "table": table, "runs": runs}
+    in_vain = asked and not any(column.chosen.as_asked for column in table.columns)
+    return render(request, "results/report.html", context | {"asked_in_vain": in_vain})
 
 
 @require_safe
 def report_export(request: HttpRequest, pk: int, ending: str) -> HttpResponse:
     report = get_object_or_404(Report, pk=pk)
-    table = reports.build(report)
+    table = reports.build(report, asked_set(request.GET))
     remarks = [*table.notes, *table.flags]
     if ending == "csv":
         text, media_type = tables.to_csv(table.as_numbers()), "text/csv"

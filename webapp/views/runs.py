@@ -14,7 +14,7 @@ from jobs import lifecycle
 from jobs.errors import Refused
 from jobs.kinds.registry import run_kinds
 from jobs.models import Episode, Group, Run, Worker
-from jobs.results import comparison, validation
+from jobs.results import comparison, leaderboard, rules, scenes, validation
 from webapp import figures
 from webapp.listings import EPISODES, RUNS
 from webapp.queries import ids
@@ -22,6 +22,8 @@ from webapp.queries import ids
 _LOG_LINES_SHOWN = 300
 _MAX_CURVES = 20
 _SAMPLES_SHOWN = 8
+_OBSTACLES_SHOWN = 5
+_STOPPED = (Run.Status.FAILED, Run.Status.CANCELLED)
 
 
 @require_safe
@@ -36,16 +38,18 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(RUNS.records().defer(None), pk=pk)
     kind = run_kinds.load_all()[0].get(run.kind)
     log = list(run.log.order_by("-pk")[: _LOG_LINES_SHOWN + 1])
+    obstacle = lifecycle.retry_obstacle(run)
     context: dict[str, Any] = {
         "run": run,
         "live": run.active,
         "no_workers": run.status == Run.Status.QUEUED and not Worker.online().exists(),
-        "can_retry": lifecycle.retry_obstacle(run) is None,
+        "can_retry": obstacle is None,
+        "retry_obstacle": obstacle if run.status in _STOPPED else None,
         "can_clone": kind is not None and kind.in_menu,
         "log": log[:_LOG_LINES_SHOWN],
         "log_is_cut": len(log) > _LOG_LINES_SHOWN,
         "waiting": run.waiting_for(),
-        "dataset": run.datasets.first(),
+        "dataset": run.datasets.order_by("pk").last(),
         "usual_benchmark": run.benchmark or (run.dataset and run.dataset.run and run.dataset.run.benchmark) or "",
         "checks": sorted(
             run.preflight, key=lambda check: ["mismatch", "suspect", "unchecked", "ok"].index(check["verdict"])
@@ -55,13 +59,28 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     if run.benchmark is not None:
         context["list"] = EPISODES.context(request.GET, {"run": run.pk})
         context["has_latents"] = run.episodes.filter(has_latents=True).exists()
-        context["row"] = comparison.rows_of([run])[0] if run.kind == "evaluate" and run.fingerprint else None
+        context["out_of_bounds"] = scenes.out_of_bounds(run.pk).first()
+        if run.kind == "evaluate" and run.fingerprint:
+            context |= _as_evaluation(run)
+        else:
+            context["errors"] = run.episodes.filter(outcome="error").count()
     if run.trains or run.kind == "register":
         context["candidates"] = validation.candidates(run)
+        latest = [point for each in context["candidates"][-1:] for point in each.points]
+        context["verdicts"] = [point.against_start for point in latest if point.against_start]
         context["live"] = run.active or any(each.pending for each in context["candidates"])
     if run.kind == "reinforce":
         context["samples"] = _sample_groups(run)
     return render(request, "runs/run.html", context)
+
+
+def _as_evaluation(run: Run) -> dict[str, Any]:
+    """Its own figures, and its leaderboard row where reruns have a bearing on it."""
+    kin = leaderboard.kin_of(run) if run.status == Run.Status.SUCCEEDED else []
+    (row,) = comparison.rows_of([run])
+    rows = leaderboard.make_rows(kin, row.metric) if len(kin) > 1 else []
+    pooled = next((each for each in rows if run in each.runs), None)
+    return {"row": row, "pooled": pooled, "departures": list(rules.of_runs([run]).values())}
 
 
 def _sample_groups(run: Run) -> dict[int, list[Episode]]:
@@ -104,7 +123,7 @@ def group_page(request: HttpRequest, pk: int) -> HttpResponse:
         "live": any(run.active for run in runs),
         "progress": sum(run.progress for run in runs) / max(1, len(runs)),
         "counts": dict(Counter(run.status for run in runs)),
-        "can_retry": any(lifecycle.retry_obstacle(run) is None for run in runs),
+        "can_retry": any(run.status in _STOPPED or lifecycle.retry_obstacle(run) is None for run in runs),
         "results": results,
         "sweeps_delay": len({run.params.get("delay") for run in runs if run.kind == "evaluate"}) > 1,
         "comparable": 2 <= len(results) <= comparison.MOST_AT_ONCE and len({run.benchmark_id for run in results}) == 1,
@@ -122,7 +141,12 @@ def group_charts(request: HttpRequest, pk: int) -> JsonResponse:
 @require_POST
 def group_action(request: HttpRequest, pk: int, action: str) -> HttpResponse:
     runs = get_object_or_404(Group, pk=pk).runs.all()
-    (lifecycle.cancel_all if action == "cancel" else lifecycle.retry_all)(runs)
+    if action == "cancel":
+        lifecycle.cancel_all(runs)
+    else:
+        lifecycle.retry_all(runs)
+        for obstacle in lifecycle.retry_obstacles(runs)[:_OBSTACLES_SHOWN]:
+            messages.error(request, obstacle)
     return redirect("group", pk)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import connection
 
-from jobs import claims, dispatch, launching, lifecycle, scheduling
+from jobs import claims, dispatch, launching, lifecycle, scheduling, server_turns
 from jobs.errors import BadParameters
 from jobs.kinds.registry import run_kinds
 from jobs.models import Run, Worker
+from jobs.results import rounding
 from jobs.services import handler_that_sets
 from jobs.supervisor import supervise
 from webapp.api.schemas import RunOut
@@ -95,9 +96,9 @@ class Command(BaseCommand):
             self._say(f"  {line.text}")
             self._log_cursor = line.pk
         waiting = "".join(f", waiting for the {output}" for output in run.waiting_for())
-        if not self._inline and (lacking := scheduling.queued_for(run)):
+        if lacking := server_turns.awaited(run) if self._inline else scheduling.queued_for(run):
             waiting = f", waiting for {lacking}"
-        report = f"Run {run.pk}: {run.status}, {run.progress:.0%}{waiting}"
+        report = f"Run {run.pk}: {run.status}, {rounding.percentage(run.progress, 0)}%{waiting}"
         if report != self._last_report:
             left = run.seconds_remaining
             self._say(report if left is None else f"{report}, about {left:.0f} s left")

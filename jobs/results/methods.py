@@ -1,0 +1,55 @@
+"""Which evaluations a report takes for one method, and which for one of its training seeds."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+from jobs.errors import Refused
+from jobs.models import Run
+from jobs.results import leaderboard, lineage
+
+_TOKEN = re.compile(r"\d+|[^\W\d_]+|.")
+_SEED_WORD = re.compile(r"[-_.=\s]*((?<![a-z])s|seed)?[-_.=\s]*$", re.IGNORECASE)
+
+
+def suggest(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """Checkpoints whose trainings differed only in their seeds are one method."""
+    grouped: dict[object, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.status != Run.Status.SUCCEEDED or run.kind != "evaluate":
+            raise Refused(f"A report takes finished evaluations only, and run {run.pk} is not one.")
+        grouped[_recipe(run)].append(run)
+    methods: dict[str, list[Run]] = {}
+    for members in grouped.values():
+        names = sorted({leaderboard.row_name(run) for run in members})
+        stem = _stem(names) if len(names) > 1 else ""
+        name = names[0] if not stem or stem in methods else stem
+        methods[name if name not in methods else f"{name} (run {members[0].pk})"] = members
+    return methods
+
+
+def training_seed(run: Run) -> object:
+    """It includes the ancestors' seeds. A policy whose seed is unknown is told by its name."""
+    seeds = tuple(each.params.get("seed") for each in lineage.trainings(run.checkpoint)) if run.checkpoint else (None,)
+    return run.policy if seeds[-1] is None else seeds
+
+
+def _recipe(run: Run) -> object:
+    if run.checkpoint is None:
+        return leaderboard.row_key(run)
+    steps = [(each.title, each.step, each.params | {"seed": None}) for each in lineage.trainings(run.checkpoint)]
+    return json.dumps([steps, run.execution], sort_keys=True)
+
+
+def _stem(names: Sequence[str]) -> str:
+    """What the names share at both ends, in whole words and numbers: ours-seed10@500 and ours-seed11@500 → ours@500."""
+    tokens = [_TOKEN.findall(name) for name in names]
+    start = _shared(tokens)
+    end = _shared(reversed(each[len(start) :]) for each in tokens)[::-1]
+    return (_SEED_WORD.sub("", "".join(start), count=1) + "".join(end)).strip(" -_.")
+
+
+def _shared(sequences: Iterable[Iterable[str]]) -> list[str]:
+    return [alike[0] for alike in takewhile(lambda alike: len(set(alike)) == 1, zip(*sequences, strict=False))]

@@ -1,0 +1,72 @@
+"""What a member can do to a leaderboard's row. Doing any of it twice does it once."""
+
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from jobs import lifecycle
+from jobs.errors import BadParameters, Refused
+from jobs.models import Group, Run
+from jobs.results import episode_sets, leaderboard, standings
+from jobs.results.episode_sets import NamedSet
+from jobs.sweeps import launch_evaluations
+
+
+def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | None:
+    """Evaluates the run's row on the episodes of its board that it lacks. None means that it lacks none."""
+    boards = standings.boards(run.benchmark, run.split, asked=asked) if run.benchmark else []
+    row = next((row for board in boards for row in board.rows if run.pk in row.run_ids), None)
+    if row is None:
+        raise Refused(f"Run {run.pk} is in no row of a leaderboard.")
+    if not row.lacking_count:
+        return None
+    with transaction.atomic():
+        first = Run.objects.select_for_update().get(pk=row.run_ids[0])
+        if obstacle := lifecycle.lost_input(first):
+            raise Refused(obstacle)
+        origin = first.completes_id or first.pk
+        underway = list(Run.objects.filter(completes=origin, status__in=Run.ACTIVE).exclude(group=None))
+        try:
+            cells = [
+                cell
+                for cell in _scene_params(first, NamedSet.parse(row.lacking_set))
+                if not any(cell.items() <= each.params.items() for each in underway)
+            ]
+            if not cells:
+                return underway[0].group
+            settings = lifecycle.cloned_params(first)
+            group = launch_evaluations(f"Complete {row.name}"[:200], [settings | cell for cell in cells], owner)
+        except BadParameters as error:
+            raise Refused(f"{row.name} cannot be completed. {error}") from error
+        group.runs.update(completes=origin)
+        return group
+
+
+@transaction.atomic
+def supersede(run: Run) -> list[int]:
+    """Puts the run's row in the place of the earlier rows that it disagrees with. Returns their runs."""
+    list(Run.objects.select_for_update().filter(benchmark=run.benchmark, policy=run.policy).values_list("pk"))
+    rows = leaderboard.rows_around(run)
+    place = next((place for place, row in enumerate(rows) if run in row.runs), None)
+    if place is None:
+        raise Refused(f"Run {run.pk} is in no row of a leaderboard, so it can supersede nothing.")
+    if not place and not rows[0].supersedes:
+        raise Refused(f"Run {run.pk} disagrees with no earlier run, so it has nothing to supersede.")
+    earlier = [pk for row in rows[:place] for pk in row.run_ids]
+    Run.objects.filter(pk__in=earlier).update(superseded=True)
+    return earlier or list(rows[0].supersedes)
+
+
+def reinstate(run: Run) -> None:
+    Run.objects.filter(pk=run.pk).update(superseded=False)
+
+
+def _scene_params(run: Run, lacking: NamedSet) -> list[dict[str, Any]]:
+    """For each run to launch. One always begins at index 0, so it also checks that the row's episodes repeat."""
+    by_seed = lacking.by_seed()
+    if "instances" in run.params:
+        return [{"instances": episode_sets.ranges(by_seed[0])}]
+    if "episodes" in run.params:
+        return [{"seed": seed, "episodes": max(indices) + 1} for seed, indices in by_seed.items()]
+    raise Refused(f"Run {run.pk} took in results from elsewhere. Evaluate the rest there, and import them too.")
