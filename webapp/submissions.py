@@ -54,7 +54,7 @@ class _Sending:
 
     def __init__(self, request: HttpRequest) -> None:
         self._request, self._browser = request, request.COOKIES.get(settings.CSRF_COOKIE_NAME, "")
-        files = [(name, file.name, _file_digest(file)) for name, file in request.FILES.items()]
+        files = [(name, _file_digest(file)) for name, file in request.FILES.items()]
         # An answer can hold a token. It is encrypted with the request itself, which is stored nowhere.
         self._secret = _digest(self._browser, request.get_full_path(), sorted(request.POST.lists()), files)
         self.key = _digest(self._secret)
@@ -129,7 +129,7 @@ def _waiting_messages(request: HttpRequest) -> list[tuple[int, str]]:
 
 
 def _file_digest(file: Any) -> str:
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(ascii(file.name).encode())
     for chunk in file.chunks():
         digest.update(chunk)
     file.seek(0)
