@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from jobs import artifacts, set_aside, storage
+from jobs import artifacts, ownership, set_aside, storage
 from jobs.models import Checkpoint, WorkItem
-from jobs.ownership import require_own_storage
 
 _SCRATCH_SECONDS = 3600
 
@@ -23,7 +22,8 @@ class Tidied:
 
 
 def tidy() -> Tidied:
-    require_own_storage()
+    ownership.require_own_storage()
+    ownership.skip_stored_run_ids()
     brought_back = set_aside.bring_back_known()
     tidied = Tidied(artifacts.purge(), set_aside.move_unknown(), brought_back)
     _collect_scratch()
