@@ -28,6 +28,7 @@ def everything_stored():
     return str([list(model.objects.values()) for model in apps.get_models()])
 
 
+@pytest.mark.postgresql
 def test_simultaneous_clicks_on_launch_queue_one_pipeline(home, ada):
     form, together = form_on(ada.get("/launch/"), "Launch"), threading.Barrier(3)
 
