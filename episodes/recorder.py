@@ -164,7 +164,7 @@ def write_info(folder: Path, info: EpisodeInfo) -> EpisodeInfo:
 
 def _write_table(path: Path, columns: dict[str, pa.Array]) -> None:
     path.parent.mkdir(exist_ok=True)
-    pq.write_table(pa.table(columns), path, compression="zstd", use_dictionary=False)
+    pq.write_table(pa.table(columns), path, compression="zstd", use_dictionary=False, write_page_checksum=True)
 
 
 def _to_arrow(values: Sequence[Any], rows: int) -> pa.Array:

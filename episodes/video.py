@@ -1,7 +1,7 @@
 """Video files: lossless for training, H.264 for browsers."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
@@ -107,7 +107,17 @@ def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
     if not file.streams.video or file.streams.video[0].codec_context is None:
         file.close()
         raise ValueError("it holds no video in a known codec")
+    file.streams.video[0].codec_context.options = {"err_detect": "explode"}  # or damage is painted over
     return file, file.streams.video[0]
+
+
+def decode(file: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    for frame in file.decode(stream):
+        if frame.time is None:
+            raise ValueError("a frame has no time")
+        if frame.is_corrupt:
+            raise ValueError(f"the frame at {frame.time:.2f} s is damaged")
+        yield frame
 
 
 def read_frames(path: Path, from_seconds: float = 0.0) -> Generator[np.ndarray, None, None]:
@@ -116,8 +126,6 @@ def read_frames(path: Path, from_seconds: float = 0.0) -> Generator[np.ndarray, 
         stream.codec_context.thread_count = 1
         if from_seconds > 0:
             file.seek(int(from_seconds * av.time_base))  # to the keyframe before
-        for frame in file.decode(stream):
-            if frame.time is None:
-                raise ValueError("a frame has no time")
+        for frame in decode(file, stream):
             if frame.time >= from_seconds:
                 yield frame.to_ndarray(format="rgb24")

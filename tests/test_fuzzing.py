@@ -3,7 +3,9 @@
 import os
 import shutil
 from contextlib import closing, suppress
+from itertools import combinations
 
+import h5py
 import msgpack
 import numpy as np
 import pytest
@@ -26,6 +28,7 @@ from episodes.formats.sources import SourceError, Warnings
 from episodes.formats.write_hdf5 import write_hdf5
 from episodes.formats.write_lerobot import write_lerobot
 from episodes.formats.write_rlds import write_rlds
+from episodes.recording import Recording
 from jobs.launching import launch
 from policies.base import PolicyError, checked_actions
 from simulators import server
@@ -35,6 +38,8 @@ from webapp.access import member_named
 from webapp.api.routes import api
 from webapp.models import ApiToken
 
+# These formats have no checksum on these parts, so no reader can tell changed bytes there from other values.
+UNCHECKED = {".mp4": {"pixels"}, ".hdf5": {"actions", "states", "pixels"}}
 ROUNDS = int(os.environ.get("ROLLYARD_FUZZ_ROUNDS", "1"))  # more for a longer hunt
 PATIENT = {"suppress_health_check": list(HealthCheck), "phases": [Phase.generate]}
 WORDS = [
@@ -90,21 +95,36 @@ def sound(request, tmp_path_factory):
         write_rlds(root / "rlds", contents, demos, layout="generic", quality=None)
     elif request.param != "rollyard":
         write_lerobot(root / request.param, contents, demos, version=request.param, crf=None)
-    assert imported(root / request.param, root / "out") == 2
+    assert imported(root / request.param, root / "out") == ([written(0), written(1)], [])
     return root / request.param
 
 
 def imported(path, work):
+    """Each episode's numbers, as `written` gives them, and the warnings."""
     source = open_source(str(path), work / "downloads", warnings := Warnings())
     if isinstance(source, list):
-        return len(list(copy_recordings(source, work, warnings)))
-    with closing(Converter(source, key_choice.choose(source, {}), "data").convert(work)) as episodes:
-        return len(list(episodes))
+        episodes = copy_recordings(source, work, warnings)
+    else:
+        episodes = Converter(source, key_choice.choose(source, {}), "data").convert(work)
+    with closing(episodes):
+        recordings = [Recording(folder) for folder, _ in episodes]
+    return [
+        {
+            "actions": each.actions.tolist(),
+            "states": each.states[: each.info.steps].tolist(),
+            "pixels": [pixels[8, 8, :2].tolist() for name in each.info.frame_steps for _, pixels in each.frames(name)],
+        }
+        for each in recordings
+    ], warnings.sentences()
+
+
+def written(number):
+    return {part: [[number, step] for step in range(3)] for part in ("actions", "states", "pixels")}
 
 
 @settings(max_examples=25 * ROUNDS, **PATIENT)
 @given(st.integers(0, 2**32))
-def test_a_damaged_dataset_is_imported_or_refused(sound, tmp_path_factory, seed):
+def test_a_damaged_dataset_is_refused_or_gives_what_was_written(sound, tmp_path_factory, seed):
     work, random = tmp_path_factory.mktemp("damaged"), np.random.default_rng(seed)
     files = sorted(each for each in shutil.copytree(sound, work / "data").rglob("*") if each.is_file())
     file = files[random.integers(len(files))]
@@ -113,8 +133,47 @@ def test_a_damaged_dataset_is_imported_or_refused(sound, tmp_path_factory, seed)
     data[place : place + len(patch) if patch else None] = patch
     file.write_bytes(data)
     with suppress(SourceError):
-        assert imported(work / "data", work / "out") <= 4
+        episodes, warnings = imported(work / "data", work / "out")
+        require_faithful(episodes, warnings, file.suffix)
     shutil.rmtree(work)
+
+
+def require_faithful(episodes, warnings, damaged):
+    """No episode is made up, doubled or reordered, none is lost or cut in silence, and at most one is altered."""
+    assert len(episodes) == 2 or (len(episodes) < 2 and warnings)
+
+    def differences(episode, number):
+        # A damaged name can take a camera or the state out of the whole dataset, as its preview then shows.
+        named = {part for part in episode if part == "actions" or any(np.size(each[part]) for each in episodes)}
+        assert warnings or all(len(episode[part]) == 3 for part in named)
+        return {part for part in named if episode[part] != written(number)[part][: len(episode[part])]}
+
+    def explains(numbers):
+        found = list(map(differences, episodes, numbers))
+        return set().union(*found) <= UNCHECKED.get(damaged, set()) and sum(map(bool, found)) <= 1
+
+    assert any(map(explains, combinations(range(2), len(episodes)))), episodes
+
+
+def test_damage_that_a_library_would_paint_over_is_refused_or_named(tmp_path):
+    video = numbered(tmp_path / "video", 0, 3).folder / "frames/front.mp4"
+    data = bytearray(video.read_bytes())
+    data[-200:-192] = bytes(8)
+    video.write_bytes(data)
+    with pytest.raises(SourceError, match="Cannot read the 3 frames"):
+        imported(tmp_path / "video", tmp_path / "out")
+
+    info = numbered(tmp_path / "unlisted", 0, 3).folder / "episode.json"
+    info.write_text(info.read_text().replace("frame_steps", "frame_stops"))
+    with pytest.raises(SourceError, match="which steps the frames of 'front' belong to"):
+        imported(tmp_path / "unlisted", tmp_path / "out")
+
+    with h5py.File(tmp_path / "interrupted.hdf5", "w") as file:
+        file["data/demo_0/actions"] = np.ones((3, 2))
+        frames = file.create_dataset("data/demo_0/obs/front", (3, 16, 16, 3), np.uint8, chunks=(1, 16, 16, 3))
+        frames[:2] = 9
+    (episode,), warnings = imported(tmp_path / "interrupted.hdf5", tmp_path / "out")
+    assert episode["pixels"] == [[9, 9]] * 2 and "Some steps have no frame of obs/front" in " ".join(warnings)
 
 
 def test_a_video_in_an_unknown_codec_is_refused(tmp_path):

@@ -1,13 +1,12 @@
 """Finds an episode's frames in a LeRobot video, which may hold other episodes too."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import av
 import numpy as np
 
 from episodes.formats.sources import Frames
-from episodes.video import open_video
+from episodes.video import decode, open_video
 
 _EXACT_PIXEL_FORMATS = ("gbrp", "rgb24", "bgr0", "bgr24")
 
@@ -15,7 +14,6 @@ _EXACT_PIXEL_FORMATS = ("gbrp", "rgb24", "bgr0", "bgr24")
 class Video:
     def __init__(self, path: Path) -> None:
         self._file, self._stream = open_video(path)
-        self._stream.codec_context.options = {"err_detect": "explode"}  # or damage is painted over
         entries = self._stream.index_entries
         if len(entries) and entries[-1].pos + entries[-1].size > path.stat().st_size:
             raise ValueError("it is cut short")
@@ -26,22 +24,14 @@ class Video:
         self._file.close()
 
     def every_frame(self) -> Frames:
-        yield from (frame.to_ndarray(format="rgb24") for frame in self._decode())
+        yield from (frame.to_ndarray(format="rgb24") for frame in decode(self._file, self._stream))
 
     def frames_at(self, seconds: np.ndarray, tolerance: float) -> Frames:
         """The nearest frame to each time, or None if it is further off than the tolerance."""
         self._file.seek(int(max(0.0, seconds[0]) * av.time_base))
-        decoded = self._decode()
+        decoded = decode(self._file, self._stream)
         nearest, following = next(decoded, None), next(decoded, None)
         for wanted in seconds:
             while nearest and following and abs(following.time - wanted) <= abs(nearest.time - wanted):
                 nearest, following = following, next(decoded, None)
             yield nearest.to_ndarray(format="rgb24") if nearest and abs(nearest.time - wanted) <= tolerance else None
-
-    def _decode(self) -> Iterator[av.VideoFrame]:
-        for frame in self._file.decode(self._stream):
-            if frame.time is None:
-                raise ValueError("a frame has no time")
-            if frame.is_corrupt:
-                raise ValueError(f"the frame at {frame.time:.2f} s is damaged")
-            yield frame

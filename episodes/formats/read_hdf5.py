@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -120,8 +120,20 @@ class _Demo(SourceEpisode):
         with reading(f"{key} in {self.label}"):
             if max(dataset.shape[1:]) > 8192:
                 raise ValueError(f"frames of shape {dataset.shape[1:]} are too large")
+            written = _written_rows(dataset)
             for start in range(0, len(dataset), _FRAMES_PER_READ):
-                yield from map(sources.as_rgb, dataset[start : start + _FRAMES_PER_READ])
+                for row, pixels in enumerate(dataset[start : start + _FRAMES_PER_READ], start):
+                    yield sources.as_rgb(pixels) if written(row) else None
+
+
+def _written_rows(dataset: h5py.Dataset) -> Callable[[int], bool]:
+    """HDF5 reads as zeros what was never written, such as the end of an interrupted recording."""
+    if dataset.chunks is None:
+        stored = bool(dataset.id.get_storage_size())
+        return lambda _: stored
+    starts, length = set(), dataset.chunks[0]
+    dataset.id.chunk_iter(lambda chunk: starts.add(chunk.chunk_offset[0]))
+    return lambda row: row - row % length in starts
 
 
 @contextmanager

@@ -85,7 +85,7 @@ class LeRobotSource(Source):
 
     def _keys(self) -> Iterator[tuple[str, Key]]:
         with reading(self._data_files[0]):
-            first = next(pq.ParquetFile(self.files.get(self._data_files[0])).iter_batches(1), None)
+            first = next(self._parquet(self._data_files[0]).iter_batches(1), None)
         row = first.to_pylist()[0] if first else {}
         indices = self.listed if self.shared_files else [_number_in(name) for name in self._data_files]
         for key, feature in self._info["features"].items():
@@ -110,7 +110,7 @@ class LeRobotSource(Source):
         """Rows in small batches, cut where the episode changes: one file may be larger than memory."""
         pictures = any(feature["dtype"] == "image" for feature in self._info["features"].values())
         for name in self._data_files:
-            with reading(name), pq.ParquetFile(self.files.get(name), buffer_size=2**20, pre_buffer=False) as file:
+            with reading(name), self._parquet(name) as file:
                 for batch in file.iter_batches(32 if pictures else 4096, use_threads=False):
                     if self.shared_files:
                         indices = _numbers(batch["episode_index"])[:, 0].astype(np.int64)
@@ -139,7 +139,7 @@ class LeRobotSource(Source):
             self.warnings.add(f"{name} is missing.")
             return []
         if name.endswith(".parquet"):
-            file = pq.ParquetFile(self.files.get(name))
+            file = self._parquet(name)
             return file.read([key for key in file.schema_arrow.names if not key.startswith("stats/")]).to_pylist()
         data, rows = self.files.get(name).read_bytes(), []
         for number, line in enumerate(re.split(r"\r\n|\r|\n", data.decode(json.detect_encoding(data))), start=1):
@@ -148,6 +148,10 @@ class LeRobotSource(Source):
             except ValueError as error:
                 raise ValueError(f"line {number} is not JSON") from error
         return rows
+
+    def _parquet(self, name: str) -> pq.ParquetFile:
+        path = self.files.get(name)
+        return pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
 
     def _named(self, folder: str, ending: str) -> list[str]:
         found = (name for name in self.files.names if name.startswith(f"{folder}/") and name.endswith(ending))

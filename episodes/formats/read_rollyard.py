@@ -53,6 +53,9 @@ def _check(original: Recording) -> None:
     if states.shape not in ((info.steps, specs.state.size), (info.steps + 1, specs.state.size)):
         raise ValueError(f"{recording.STEPS_FILE} does not hold a state for each step")
     sizes = {camera.name: (camera.height, camera.width, 3) for camera in specs.cameras}
+    for camera in sizes:
+        if not info.frame_steps.get(camera) and (original.folder / recording.frames_file(camera)).exists():
+            raise ValueError(f"it does not say which steps the frames of '{camera}' belong to")
     for camera, steps in info.frame_steps.items():
         if steps != sorted(set(steps).intersection(range(len(states)))):
             raise ValueError(f"the frames of '{camera}' belong to steps that it does not have")
