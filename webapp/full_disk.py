@@ -6,6 +6,7 @@ from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
 from jobs import disk
+from webapp.unsent import UnsentForm
 
 _INSUFFICIENT_STORAGE = 507
 
@@ -21,5 +22,5 @@ class FullDisk(MiddlewareMixin):
             disk.spend_reserve(whole=True)  # a large deletion needs more than a piece, and can now be sent again
         if request.path.startswith("/api/"):
             return JsonResponse({"detail": cause}, status=_INSUFFICIENT_STORAGE)
-        page = render_to_string("problem.html", {"title": "There is no room to save this", "detail": cause})
-        return HttpResponse(page, status=_INSUFFICIENT_STORAGE)
+        context = {"title": "There is no room to save this", "detail": cause, "form": UnsentForm.of(request)}
+        return HttpResponse(render_to_string("problem.html", context), status=_INSUFFICIENT_STORAGE)
