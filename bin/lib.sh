@@ -32,18 +32,22 @@ find_python() {
   return 1
 }
 
-# Builds .venv from the given requirements file, and again whenever the pins change.
+make_venv() {
+  local python
+  if [ -x "$VENV/bin/pip" ]; then return; fi
+  python=$(find_python)
+  "$python" -c 'import ensurepip' 2>/dev/null || install_packages "$(basename "$python")-venv"
+  "$python" -m venv "$VENV"
+}
+
+# Builds .venv from the given requirements file, and again whenever the pins change. Further arguments go to pip.
 ensure_venv() {
-  local stamp=$VENV/.installed-$1 pins python
+  local stamp=$VENV/.installed-$1 pins
   pins=$(cat "$ROOT"/requirements*.txt "$ROOT/pyproject.toml" <(echo "$ROOT") | cksum)
   if [ "$(cat "$stamp" 2>/dev/null)" = "$pins" ]; then return; fi
-  if [ ! -x "$VENV/bin/pip" ]; then
-    python=$(find_python)
-    "$python" -c 'import ensurepip' 2>/dev/null || install_packages "$(basename "$python")-venv"
-    "$python" -m venv "$VENV"
-  fi
+  make_venv
   say "Installing Python packages into .venv. The first time takes a few minutes…"
-  "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1" --editable "$ROOT" >&2
+  "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1" --editable "$ROOT" "${@:2}" >&2
   printf '%s\n' "$pins" >"$stamp"
 }
 
@@ -57,24 +61,51 @@ ensure_renderer() {
   export MUJOCO_GL=$backend
 }
 
-# The lab of three hosts needs root and these. Without them its tests are skipped, and say why.
-ensure_lab_programs() {
-  export ROLLYARD_LAB_PROGRAMS=${ROLLYARD_LAB_PROGRAMS:-$VENV/seaweedfs/bin}
-  if [ "$(id -u)" != 0 ]; then return; fi
-  command -v ip >/dev/null && command -v curl >/dev/null || install_packages iproute2 curl
-  compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || install_packages postgresql
-  if ! PATH=$ROLLYARD_LAB_PROGRAMS:$PATH command -v weed >/dev/null && command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --prefix "$VENV/seaweedfs" --channel conda-forge seaweedfs >&2
+postgresql_programs() {
+  local server
+  server=$(compgen -G '/usr/lib/postgresql/*/bin/postgres' | sort -V | tail -n 1) || server=$(command -v postgres) || return
+  dirname "$server"
+}
+
+# Runs a command with ROLLYARD_TEST_POSTGRESQL naming a new server. It has no port, only a socket in a private folder.
+with_postgresql() (
+  programs=$(postgresql_programs) || { install_packages postgresql && programs=$(postgresql_programs); }
+  folder=$(mktemp -d)
+  as_owner=(env --chdir="$folder")
+  if [ "$(id -u)" = 0 ]; then # which PostgreSQL refuses to be
+    chown nobody "$folder"
+    as_owner+=(setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups)
   fi
+  trap '"${as_owner[@]}" "$programs/pg_ctl" --silent --pgdata data --mode immediate stop; rm -rf "$folder"' EXIT
+  "${as_owner[@]}" "$programs/initdb" --pgdata data -U postgres -A trust -E UTF8 --no-locale --no-sync >/dev/null
+  "${as_owner[@]}" "$programs/pg_ctl" --silent --pgdata data --log log --options "-F -h '' -k $folder" start
+  ROLLYARD_TEST_POSTGRESQL=postgres://postgres@${folder//\//%2F} "$@"
+)
+
+# The lab of three hosts needs root and more programs. Without them its tests are skipped, and say why.
+ensure_test_programs() {
+  local lacking=()
+  command -v redis-server >/dev/null || command -v valkey-server >/dev/null || lacking+=(redis-server)
+  command -v "${CHROMIUM:-chromium}" >/dev/null || lacking+=(chromium)
+  if [ "$(id -u)" = 0 ]; then
+    command -v ip >/dev/null && command -v curl >/dev/null || lacking+=(iproute2 curl)
+    postgresql_programs >/dev/null || lacking+=(postgresql)
+    if ! PATH=$ROLLYARD_LAB_PROGRAMS:$PATH command -v weed >/dev/null && command -v micromamba >/dev/null; then
+      micromamba create --yes --quiet --prefix "$VENV/seaweedfs" --channel conda-forge seaweedfs >&2
+    fi
+  fi
+  if [ ${#lacking[@]} != 0 ]; then install_packages "${lacking[@]}"; fi
 }
 
 # The tests drive a real Redis, a real browser and OpenPI's own client.
 ensure_test_tools() {
-  ensure_venv requirements-dev.txt
+  export ROLLYARD_LAB_PROGRAMS=${ROLLYARD_LAB_PROGRAMS:-$VENV/seaweedfs/bin}
+  unset PYTHONDONTWRITEBYTECODE # modules are compiled at their first import, since most are never imported
+  make_venv
+  ensure_test_programs & # pip uses only one core
+  ensure_venv requirements-dev.txt --no-compile
+  wait $!
   ensure_renderer
-  command -v redis-server >/dev/null || command -v valkey-server >/dev/null || install_packages redis-server
-  command -v "${CHROMIUM:-chromium}" >/dev/null || install_packages chromium
-  ensure_lab_programs
   # These pin versions that conflict with ours, and the parts that the tests use need only what is already here.
   "$VENV/bin/python" -c 'from importlib.metadata import version; version("openpi-client"), version("positronic")' \
     2>/dev/null || "$VENV/bin/python" -m pip install --quiet --no-deps openpi-client==0.1.2 positronic==0.4.1 >&2

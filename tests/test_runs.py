@@ -38,6 +38,7 @@ def slow_run(episodes=6):
     return launch("evaluate", {"policy": "zero", "benchmark": "toy/slow", "episodes": episodes}, inline=True)
 
 
+@pytest.mark.postgresql
 def test_starts_do_not_depend_on_the_number_of_workers():
     Benchmark.objects.filter(name="metaworld/push").update(
         config={"cameras": ["corner"], "resolution": 32, "quality": "fast"}
@@ -121,6 +122,7 @@ def test_a_worker_with_other_physics_cannot_add_to_a_run(monkeypatch):
     assert len(list(storage.local_path(storage.run_folder(run.pk)).iterdir())) == done
 
 
+@pytest.mark.postgresql
 def test_cancel_ends_every_process_and_retry_goes_on_from_there():
     run = slow_run()
     with workers(run):
@@ -138,6 +140,7 @@ def test_cancel_ends_every_process_and_retry_goes_on_from_there():
     assert 0 < len(kept) == run.episodes.filter(pk__in=kept).count() < 6
 
 
+@pytest.mark.postgresql
 def test_a_killed_process_loses_no_episode_and_leaves_no_server():
     run = slow_run()
     with workers(run):
@@ -226,6 +229,7 @@ def test_a_chosen_name_is_one_that_a_user_could_have_typed(words):
     assert launch("collect", {"benchmark": "toy/point", "name": name}, inline=True).params["name"] == name
 
 
+@pytest.mark.postgresql
 def test_a_worker_that_fell_silent_can_write_nothing_more():
     run = slow_run(episodes=1)
     stale = claims.claim_next(run.pk, "silent")
@@ -285,6 +289,7 @@ def test_a_pipeline_waits_then_keeps_its_lineage_and_resumes_its_training():
     assert "checkpoint.json" in run_now("evaluate", policy="policy@100", benchmark="toy/pair").error
 
 
+@pytest.mark.postgresql
 def test_a_failure_stops_the_runs_that_wait_and_a_retry_revives_them(monkeypatch):
     group = launch_pipeline({"benchmark": "toy/point", "episodes": 1}, {}, {})
     collect = group.runs.earliest("pk")
@@ -300,6 +305,7 @@ def test_a_failure_stops_the_runs_that_wait_and_a_retry_revives_them(monkeypatch
     assert list(dispatch.claimable()) == [group.runs.get(kind="train")]
 
 
+@pytest.mark.postgresql
 def test_a_name_is_taken_while_its_run_lives_and_free_after_it_stopped():
     params = {"benchmark": "toy/point", "episodes": 1, "name": "data"}
     first = launch("collect", params, inline=True)
