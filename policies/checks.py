@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from episodes.specs import VectorSpec
+
 Verdict = Literal["ok", "suspect", "mismatch", "unchecked"]
 
 IMAGE, CAMERAS, ACTION_RANGE = "Image", "Cameras", "Action range"
@@ -17,6 +19,15 @@ class Check:
     name: str
     verdict: Verdict
     detail: str
+
+
+def reordering(one: VectorSpec, other: VectorSpec) -> tuple[str, int, int] | None:
+    """If both have the same names in another order: a name, and its place in each, counted from 1."""
+    if sorted(one.names) != sorted(other.names):
+        return None
+    moved = (name for name, there in zip(one.names, other.names, strict=True) if name != there)
+    name = next(moved, None)
+    return None if name is None else (name, one.names.index(name) + 1, other.names.index(name) + 1)
 
 
 @dataclass(frozen=True)

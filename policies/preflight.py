@@ -7,7 +7,7 @@ import numpy as np
 
 from episodes.specs import Specs
 from policies.base import Observation
-from policies.checks import Check, Verdict
+from policies.checks import Check, Verdict, reordering
 from policies.outside import Statistics
 from policies.profile import TrainingProfile
 from policies.transforms import MIN_SPAN, prompt_words, resize_with_padding
@@ -50,6 +50,9 @@ def check_specs(trained: Specs | None, live: Specs) -> list[Check]:
             checks.append(
                 Check(name, "mismatch", f"The policy has {theirs.size} values; the simulator has {ours.size}.")
             )
+        elif moved := reordering(theirs, ours):
+            detail = "The order differs: {} is value {} for the policy and value {} in the simulator.".format(*moved)
+            checks.append(Check(name, "mismatch", detail))
         elif theirs.names != ours.names:
             names = f"the policy has {', '.join(theirs.names)} and the simulator {', '.join(ours.names)}"
             detail = f"The sizes agree, but {names}."

@@ -14,6 +14,7 @@ from episodes.loading.survey import Source, Surveyed, pooled, sample_steps, surv
 from episodes.recording import Recording
 from episodes.specs import Specs
 from policies.base import Observation
+from policies.checks import reordering
 from policies.training import TrainingError, TrainingJob
 from policies.transforms import QuantileScale, Tokenizer, Transforms
 
@@ -62,6 +63,9 @@ def mixing_problem(specs: dict[str, Specs]) -> str | None:
         for what in ("state", "action"):
             if (ours := getattr(main, what).size) != (theirs := getattr(other, what).size):
                 return f"The {what} has {ours} values in '{first}' and {theirs} in '{name}', so they cannot be mixed."
+            if moved := reordering(getattr(main, what), getattr(other, what)):
+                places = f"value {moved[1]} in '{first}' and value {moved[2]} in '{name}'"
+                return f"The {what}'s {moved[0]} is {places}, so they cannot be mixed."
     if any(each.cameras for each in specs.values()) and not _common_cameras(specs):
         listed = "; ".join(f"'{name}' has {', '.join(each.camera_names) or 'none'}" for name, each in specs.items())
         return f"The datasets have no camera in common: {listed}."
@@ -72,6 +76,8 @@ def fine_tuning_problem(trained: Specs, name: str, data: Specs) -> str | None:
     for what in ("state", "action"):
         if (theirs := getattr(trained, what).size) != (ours := getattr(data, what).size):
             return f"The {what} has {theirs} values in the checkpoint and {ours} in '{name}'."
+        if moved := reordering(getattr(trained, what), getattr(data, what)):
+            return f"The {what}'s {moved[0]} is value {moved[1]} in the checkpoint and value {moved[2]} in '{name}'."
     for camera in trained.camera_names:
         if camera not in data.camera_names:
             return f"The checkpoint needs the camera {camera}; '{name}' has {', '.join(data.camera_names) or 'none'}."

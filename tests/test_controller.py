@@ -199,7 +199,7 @@ def test_from_the_teacher_to_a_reinforced_adapter(home, member, tmp_path):
         assert trained.status == "succeeded", trained.error
         misled = run_now("evaluate", policy="walker", episodes=1, wrong_name=True, **short, **shared)
     assert Checkpoint.objects.get().info["config"]["perceive_every"] == 5
-    assert (misled.result["errors"], misled.execution) == (0, {"wrong_name": True})
+    assert (misled.result["errors"], misled.execution, misled.repeatable) == (0, {"wrong_name": True}, False)
     timeline = member.get(reverse("episode", args=[misled.episodes.get().pk])).context["timeline"]
     second_call = min([5, *(step for step, _ in timeline["prompts"][1:])])
     assert timeline["asked"] == [0, second_call] and timeline["latents"]["width"] == 5 * 24

@@ -130,6 +130,7 @@ def test_generic_rlds_keeps_every_value_and_pixel_across_shards(tmp_path, monkey
             **{f"steps/observation/{name}_image": made.frames[name][:-1] for name in CAMERAS},
             "steps/observation/state": made.states[:-1],
             "steps/action": made.labels,
+            "steps/executed_action": made.actions,
             "steps/reward": made.rewards,
             "steps/discount": np.ones(made.steps),
             "steps/is_first": last[::-1],

@@ -226,9 +226,9 @@ def test_a_server_with_a_key_admits_only_that_key(caplog):
 
 def test_a_registered_server_is_ranked_by_name_and_its_key_shows_nowhere(home, member):
     def talk(connection):
-        connection.send(msgpack.packb({}))
+        header = connection.request.headers["Authorization"]
+        connection.send(msgpack.packb({"admitted": header}))
         for number, _ in enumerate(connection):
-            header = connection.request.headers["Authorization"]
             connection.send(
                 f"Bad day for {header}" if number == 1 else msgpack_numpy.packb({"actions": np.ones((9, 2))})
             )
@@ -256,7 +256,8 @@ def test_a_registered_server_is_ranked_by_name_and_its_key_shows_nowhere(home, m
     assert {each.status_code for each in shown} == {200} and not any(
         KEY in each.text for each in [*shown, created, taken]
     )
-    for address, files in [(f"/runs/{run.pk}/download", True), (f"/checkpoints/{lab.pk}/download", False)]:
-        archive = zipfile.ZipFile(io.BytesIO(member.get(address).getvalue()))
-        assert bool(archive.namelist()) == files
-        assert not any(KEY.encode() in archive.read(name) for name in archive.namelist())
+    downloads = [member.get(f"/{record}/download").getvalue() for record in (f"runs/{run.pk}", f"checkpoints/{lab.pk}")]
+    of_run, of_server = (zipfile.ZipFile(io.BytesIO(each)) for each in downloads)
+    assert of_server.namelist() == []  # a server has no files, so nothing of its record is exported
+    contents = b"".join(map(of_run.read, of_run.namelist()))
+    assert b"Bad day for Api-Key [key]" in contents and KEY.encode() not in contents

@@ -25,6 +25,8 @@ class Contents:
     specs: Specs  # with only the cameras to write
     has_rewards: bool
     has_outcomes: bool
+    # Where noise or clipping made labels and executed actions differ: the column for those that were not chosen.
+    other_action: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Demo:
     info: EpisodeInfo
     states: np.ndarray
     actions: np.ndarray
+    other_actions: np.ndarray  # the executed ones if `actions` are labels, and else the labels
     rewards: np.ndarray | None
     sim_states: np.ndarray | None
     frames: Frames  # can be read once
@@ -45,6 +48,7 @@ class Demo:
             info=recording.info,
             states=recording.states[:steps],
             actions=recording.labels if labels else recording.actions,
+            other_actions=recording.actions if labels else recording.labels,
             rewards=recording.column("reward"),
             sim_states=None if sim_states is None else sim_states[:steps],
             frames=frames,
@@ -55,7 +59,9 @@ class Demo:
         return np.arange(self.info.steps) == self.info.steps - 1
 
 
-def survey(name: str, specs: Specs, recordings: Iterable[Recording], warn: Callable[[str], None]) -> Contents:
+def survey(
+    name: str, specs: Specs, recordings: Iterable[Recording], warn: Callable[[str], None], *, labels: bool = True
+) -> Contents:
     """Finds the columns that every episode can fill, and warns of what is lost or doubtful."""
     counts: Counter[str] = Counter()
     for recording in recordings:
@@ -66,6 +72,7 @@ def survey(name: str, specs: Specs, recordings: Iterable[Recording], warn: Calla
             outcomes=info.outcome is not None,
             lossy=info.lossy_frames and bool(specs.cameras),
             not_finite=NOT_FINITE in info.flaws,
+            two_actions=not np.array_equal(recording.labels, recording.actions, equal_nan=True),
         )
     total = counts["episodes"]
     for column in ("rewards", "outcomes"):
@@ -75,7 +82,15 @@ def survey(name: str, specs: Specs, recordings: Iterable[Recording], warn: Calla
         warn(f"The frames of {counts['lossy']:,} of the {total:,} episodes had passed through a lossy codec already.")
     if counts["not_finite"]:
         warn(f"There is NaN or infinity in {counts['not_finite']:,} of the {total:,} episodes. It is written as it is.")
-    return Contents(name, specs, has_rewards=counts["rewards"] == total, has_outcomes=counts["outcomes"] == total)
+    # Neither name begins with `action`, since LeRobot takes every such column for an output of the policy.
+    other = "executed_action" if labels else "label_action"
+    return Contents(
+        name,
+        specs,
+        has_rewards=counts["rewards"] == total,
+        has_outcomes=counts["outcomes"] == total,
+        other_action=other if counts["two_actions"] else None,
+    )
 
 
 def with_cameras(specs: Specs, names: Sequence[str]) -> Specs:

@@ -39,6 +39,8 @@ def _write_demo(group: h5py.Group, contents: Contents, demo: Demo) -> None:
     if info.prompts:
         group["language_per_step"] = [_storable(info.prompt_at(step)) for step in range(info.steps)]
     group["actions"], group["dones"] = demo.actions, demo.is_last.astype(np.int64)
+    if contents.other_action:
+        group[f"{contents.other_action}s"] = demo.other_actions
     if contents.has_rewards:
         group["rewards"] = demo.rewards
     if contents.has_outcomes:

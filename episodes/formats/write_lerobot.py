@@ -60,7 +60,7 @@ class _Writer(ABC):
         self.tasks: dict[str, int] = {}
         self.videos: dict[str, VideoFile] = {}
         self._fps = int(self.rate) if self.rate.denominator == 1 else float(self.rate)
-        self._columns = _column_features(contents)
+        self._columns, self._other_action = _column_features(contents), contents.other_action
         self._video_features = {
             key: {
                 **_feature("video", [camera.height, camera.width, 3], ["height", "width", "channels"]),
@@ -150,6 +150,7 @@ class _Writer(ABC):
         known = {
             "observation.state": demo.states,
             "action": demo.actions,
+            self._other_action: demo.other_actions,
             "next.reward": demo.rewards,
             "next.done": demo.is_last,
             "next.success": demo.is_last & (demo.info.outcome == "success"),
@@ -189,7 +190,9 @@ class _SharedFiles(_Writer):
             self._close_data()
             self._data_number, self._data_bytes = self._data_number + 1, 0
             self._data = pq.ParquetWriter(
-                self.new_file(self.data_path.format(**_place(self._data_number))), table.schema
+                self.new_file(self.data_path.format(**_place(self._data_number))),
+                table.schema,
+                write_page_checksum=True,
             )
         self._data.write_table(table)
         self._data_bytes += table.nbytes
@@ -213,7 +216,7 @@ class _SharedFiles(_Writer):
             self._write_list()
         columns = {"task_index": list(self.tasks.values()), "task": list(self.tasks)}
         tasks = pa.table(columns, metadata={"pandas": json.dumps(_TASKS_AS_PANDAS)})
-        pq.write_table(tasks, self.root / "meta/tasks.parquet")
+        pq.write_table(tasks, self.root / "meta/tasks.parquet", write_page_checksum=True)
         return {"data_files_size_in_mb": _DATA_FILE_MB, "video_files_size_in_mb": _VIDEO_FILE_MB}
 
     def close(self) -> None:
@@ -226,7 +229,7 @@ class _SharedFiles(_Writer):
 
     def _write_list(self) -> None:
         path = self.new_file(self._list_path.format(**_place(self._list_number)))
-        pq.write_table(pa.Table.from_pylist(self._listed), path)
+        pq.write_table(pa.Table.from_pylist(self._listed), path, write_page_checksum=True)
         self._listed, self._list_number = [], self._list_number + 1
 
 
@@ -239,7 +242,7 @@ class _OwnFiles(_Writer):
             self.open_video(key, **self._place)
 
     def store(self, table: pa.Table, episode: dict[str, Any], statistics: Mapping[str, Statistics]) -> None:
-        pq.write_table(table, self.new_file(self.data_path.format(**self._place)))
+        pq.write_table(table, self.new_file(self.data_path.format(**self._place)), write_page_checksum=True)
         self._append("episodes.jsonl", [episode])
         self._append("episodes_stats.jsonl", [{"episode_index": self.episodes, "stats": statistics}])
 
@@ -266,6 +269,8 @@ def _feature(dtype: str, shape: list[int], names: list[str] | None = None) -> di
 
 def _column_features(contents: Contents) -> dict[str, dict[str, Any]]:
     vectors = {"observation.state": contents.specs.state, "action": contents.specs.action}
+    if contents.other_action:
+        vectors[contents.other_action] = contents.specs.action
     scalars = {
         **({"next.reward": "float32"} if contents.has_rewards else {}),
         "next.done": "bool",

@@ -90,6 +90,7 @@ def _steps(contents: Contents, demo: Demo, layout: Layout, quality: int | None) 
         leaves["observation/state"] = _tensor(demo.states)
     return leaves | {
         "action": _tensor(demo.actions),
+        **({contents.other_action: _tensor(demo.other_actions)} if contents.other_action else {}),
         **({} if rewards is None else {"reward": _tensor(rewards.astype(np.float32))}),
         "discount": _tensor(np.ones(info.steps, np.float32)),
         "is_first": _tensor(np.arange(info.steps) == 0),

@@ -54,7 +54,8 @@ def _export(claim: Claim, params: ExportParams, folder: Path, progress: Progress
     specs, warnings = exported_specs(params, Recording(origins[0].folder).specs)
     for warning in warnings:
         warn(warning)
-    contents = survey(slugify(name)[:80] or "dataset", specs, (Recording(each.folder) for each in origins), warn)
+    recordings, labels = (Recording(each.folder) for each in origins), params.actions == "labels"
+    contents = survey(slugify(name)[:80] or "dataset", specs, recordings, warn, labels=labels)
     with FrameSource(specs.cameras) as source:
         steps = source.check(origins)
         logger.info("Writing %s episodes of %s steps in all as %s", len(origins), steps, params.format_title)
@@ -64,7 +65,7 @@ def _export(claim: Claim, params: ExportParams, folder: Path, progress: Progress
                 recording = Recording(origin.folder)
                 frames = source.frames(origin, recording)
                 counted = progress.counting(frames, steps) if progress else frames
-                yield Demo.of(recording, counted, labels=params.actions == "labels")
+                yield Demo.of(recording, counted, labels=labels)
 
         written = _write(folder, contents, demos(), params)
     if mismatch := source.mismatch():

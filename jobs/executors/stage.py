@@ -1,5 +1,6 @@
 """The simulator and the policy of one rollout process, each behind its own websocket."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -144,7 +145,8 @@ class PolicyStage:
         if params.policy == ZERO:
             return ZeroPolicy()
         if self.checkpoint and self._features:
-            return controllers.policy_of(self.checkpoint, self._features, params)
+            policy = controllers.policy_of(self.checkpoint, self._features, params)
+            return replace(policy, repeatable=not params.feature_servers)
         if self._hosted:
             endpoint = self._hosted.endpoint(self._benchmark_layout)
         else:

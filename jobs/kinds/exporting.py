@@ -42,7 +42,8 @@ class ExportParams(Params):
     actions: Literal["labels", "executed"] = field(
         "labels",
         title="Actions",
-        description="Labels are the clean actions to imitate, where noise was added. Executed ones explain the motion.",
+        description="What the main column holds: the clean labels to imitate, or the executed actions, which explain "
+        "the motion. Where they differ, the others get a second column.",
     )
     cameras: Line | None = field(
         None,

@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations
 
 
-def name_waived_checks(apps, schema_editor):
+def name_waived_checks(apps: Any, schema_editor: Any) -> None:
     runs = apps.get_model("jobs", "Run").objects
     for pk in list(runs.filter(params__ignore_mismatch=True).values_list("pk", flat=True)):
         run = runs.filter(pk=pk)

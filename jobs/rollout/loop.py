@@ -1,8 +1,6 @@
 """The one episode loop, shared by every kind of run that rolls out."""
 
-import errno
 import logging
-import os
 import shutil
 import time
 from dataclasses import dataclass, replace
@@ -14,6 +12,7 @@ import numpy as np
 from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder, write_info
 from episodes.recording import TRUTH, EpisodeInfo
+from jobs.errors import is_disk_full
 from jobs.rollout.servers import ServerFailed, ServerLost
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
 from policies.base import (
@@ -55,14 +54,6 @@ class EpisodePlan:
             wire.MAX_STEPS: self.max_steps,
             wire.SUCCESS_RULE: self.success_rule,
         }
-
-
-def is_disk_full(error: BaseException | None) -> bool:
-    """Libraries wrap it in errors of their own."""
-    if error is None:
-        return False
-    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or os.strerror(errno.ENOSPC) in str(error)
-    return full or is_disk_full(error.__cause__)
 
 
 def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path) -> EpisodeInfo:

@@ -34,6 +34,7 @@ class ControllerPolicy(Policy):
     controller: Controller
     features: FeatureSource
     playing: Playing
+    repeatable: bool = True  # not with a shared feature server, whose batches change the features' last bits
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         if problems := spec_mismatches(self.info.specs, specs):

@@ -2,7 +2,10 @@
 
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,9 @@ import gymnasium  # noqa: E402
 from gymnasium import spaces  # noqa: E402
 
 _CAMERA = "render"
+_INSTRUCTION = "instruction|prompt|mission|task|language|goal"
+
+_Path = tuple[str | int, ...]
 
 
 class Gymnasium(Simulator):
@@ -32,7 +38,8 @@ class Gymnasium(Simulator):
             raise ValueError(f"Only Box and Discrete actions can be played, not {self._env.action_space}.")
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{wire.NAME: self._name, wire.PROMPT: self._name}]
+        instructs = any(_is_text(space) for _, space in _parts(self._env.observation_space))
+        return [{wire.NAME: self._name} if instructs else {wire.NAME: self._name, wire.PROMPT: self._name}]
 
     def reset(self, token: dict[str, Any]) -> Scene:
         _, seed = scenes.task_and_seed(token | {wire.TASK: self._name}, [self._name], "Gymnasium")
@@ -42,9 +49,12 @@ class Gymnasium(Simulator):
         own_rules = self._config["threshold"] is None and self._own_horizon
         self._judged_at = own_rules or token.get(wire.MAX_STEPS) or self._own_horizon
         frame, rate = self._env.render(), self._env.metadata.get("render_fps") or 10
-        rule = self._config["success"]
+        rule, instruction = self._config["success"], self.prompt()
+        start = [self._state() if len(self._state()) else frame]
+        if instruction is not None:
+            start.append(np.array(instruction))
         return Scene(
-            prompt=self._name,
+            prompt=instruction or self._name,
             specs={
                 "cameras": scenes.camera_specs({_CAMERA: frame.shape}),
                 "state": {"names": scenes.numbered("observation", len(self._state()))},
@@ -52,12 +62,13 @@ class Gymnasium(Simulator):
                 "control_dt": getattr(self._env.unwrapped, "dt", 1 / rate),
             },
             horizon=self._own_horizon,
-            start_hash=scenes.hash_of(self._state() if len(self._state()) else frame),
+            start_hash=scenes.hash_of(*start),
             conditions={
                 "simulator": "gymnasium",
                 "simulator_version": gymnasium.__version__,
                 "options": json.dumps(json.loads(self._config["options"]), sort_keys=True),
                 "success": f"return of {self._threshold:g}" if rule == "return" else rule,
+                **({} if instruction is None else {"prompt": "from the observation"}),
             },
         )
 
@@ -82,14 +93,23 @@ class Gymnasium(Simulator):
         state, frames = self._state(), {name: np.ascontiguousarray(self._env.render()) for name in cameras}
         return {wire.STATE: state.astype(np.float32), wire.SIM_STATE: np.r_[state, self._return], **frames}
 
+    def prompt(self) -> str | None:
+        """The observation's text: the parts that are named like an instruction, or else all of them."""
+        texts = {path: str(value) for path, space, value in self._observed() if _is_text(space)}
+        named = [text for path, text in texts.items() if re.search(_INSTRUCTION, str(path), re.IGNORECASE)]
+        return " ".join(named or texts.values()) if texts else None
+
     def close(self) -> None:
         self._env.close()
 
+    def _observed(self) -> Iterator[tuple[_Path, spaces.Space, Any]]:
+        for path, space in _parts(self._env.observation_space):
+            yield path, space, reduce(getitem, path, self._seen)
+
     def _state(self) -> np.ndarray:
-        """The observation, flattened, without its pictures."""
-        space, seen = self._env.observation_space, self._seen
-        parts = [(space[key], seen[key]) for key in space] if isinstance(space, spaces.Dict) else [(space, seen)]
-        vectors = [spaces.flatten(each, value) for each, value in parts if len(each.shape or ()) < 3]
+        """The observation, flattened, without its pictures and text."""
+        numbers = [(space, value) for _, space, value in self._observed() if not _is_text(space)]
+        vectors = [spaces.flatten(space, value) for space, value in numbers if len(space.shape or ()) < 3]
         return np.concatenate([np.zeros(0), *vectors])
 
     def _action_spec(self) -> dict[str, Any]:
@@ -97,3 +117,17 @@ class Gymnasium(Simulator):
         if isinstance(space, spaces.Discrete):
             return scenes.bounded(scenes.numbered("choice", int(space.n)), np.zeros(space.n), np.ones(space.n))
         return scenes.bounded(scenes.numbered("action", space.low.size), space.low, space.high)
+
+
+def _parts(space: spaces.Space, path: _Path = ()) -> Iterator[tuple[_Path, spaces.Space]]:
+    """The leaves of nested Dict and Tuple spaces, in the order in which Gymnasium flattens them."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, each in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(each, (*path, key))
+    else:
+        yield path, space
+
+
+def _is_text(space: spaces.Space) -> bool:
+    """Text, or an environment's own space of strings, such as MiniGrid's missions."""
+    return space.dtype is not None and space.dtype.kind == "U"

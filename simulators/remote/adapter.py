@@ -30,6 +30,8 @@ class Remote(Simulator):
             raise SystemExit(f"The env server at {config['url']} has no task '{unknown[0]}'. It has: {some}")
         self._extended = False  # whether it knows Rollyard's extensions
         self._seen: dict[str, Any] = {}
+        self._prompt: str | None = None
+        self._truth: dict[str, float] = {}
 
     @property
     def arm_joints(self) -> int:
@@ -43,7 +45,8 @@ class Remote(Simulator):
         # Many simulators seed NumPy's legacy generator, which takes 32 bits.
         theirs = self._records[task] | token | {wire.SEED: seed % 2**32} | json.loads(self._config["token"])
         reply = self._ask({wire.CMD: wire.RESET, wire.TOKEN: theirs, wire.RENDER: []})
-        meta, self._seen = reply[wire.META], reply[wire.OBS]
+        meta, self._prompt = reply[wire.META], None
+        self._take_in(reply)
         self._extended = wire.SPECS in meta
         specs = dict(meta[wire.SPECS]) if self._extended else self._guessed_specs(reply[wire.CONTROL_DT])
         if self._control != wire.NATIVE:
@@ -60,7 +63,7 @@ class Remote(Simulator):
         conditions, seconds = meta.get(wire.CONDITIONS, {}), self._records[task].get(wire.HORIZON_SECONDS)
         start = [np.asarray(value) for _, value in sorted(self._seen.items())]
         return Scene(
-            prompt=str(meta.get(wire.PROMPT, task)),
+            prompt=str(meta.get(wire.PROMPT) or self._records[task].get(wire.PROMPT) or task),
             specs=specs,
             horizon=conditions.get(wire.HORIZON) or (round(seconds / specs["control_dt"]) if seconds else None),
             start_hash=meta.get(wire.START_HASH) or scenes.hash_of(*start),
@@ -84,17 +87,30 @@ class Remote(Simulator):
         state = np.concatenate([np.ravel(self._seen[key]) for key in self._state_keys()]).astype(np.float32)
         return {wire.STATE: state, **{key: self._seen[key] for key in (*cameras, wire.SIM_STATE) if key in self._seen}}
 
+    def prompt(self) -> str | None:
+        return self._prompt
+
+    def truth(self) -> dict[str, float]:
+        return self._truth
+
     def close(self) -> None:
         self._socket.close()
 
     def _send(self, action: Any) -> Transition:
         reply = self._ask({wire.CMD: wire.STEP, wire.ACTION: action, wire.RENDER: []})
-        self._seen, done = reply[wire.OBS], bool(reply[wire.DONE])
+        self._take_in(reply)
+        done = bool(reply[wire.DONE])
         verdict = reply.get(wire.GOAL_MET, reply.get(wire.SUCCESS))
         if verdict is None and done and not self._config["done_is_success"]:
             raise ValueError("The env server ended the episode with no verdict. Does done mean success there?")
         goal_met = done if verdict is None else bool(verdict)
         return Transition(goal_met, reply.get(wire.REWARD, 0.0), terminated=done, score=reply.get(wire.SCORE))
+
+    def _take_in(self, frame: dict[str, Any]) -> None:
+        """A new instruction comes in the frame, or from Positronic's servers in a replacement of `meta`."""
+        self._seen, self._truth = frame[wire.OBS], frame.get(wire.TRUTH) or {}
+        if instruction := frame.get(wire.PROMPT) or (frame.get(wire.META) or {}).get(wire.PROMPT):
+            self._prompt = str(instruction)
 
     def _guessed_specs(self, control_dt: float) -> dict[str, Any]:
         pictures = {key: np.shape(value) for key, value in self._seen.items() if np.ndim(value) == 3}
