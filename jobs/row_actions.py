@@ -8,6 +8,7 @@ from django.db import transaction
 from jobs import lifecycle
 from jobs.errors import BadParameters, Refused
 from jobs.models import Group, Run
+from jobs.params import is_url
 from jobs.results import episode_sets, leaderboard, standings
 from jobs.results.episode_sets import NamedSet
 from jobs.sweeps import launch_evaluations
@@ -25,28 +26,23 @@ def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | No
         first = Run.objects.select_for_update().get(pk=row.run_ids[0])
         if obstacle := lifecycle.lost_input(first):
             raise Refused(obstacle)
-        origin = first.completes_id or first.pk
-        underway = list(Run.objects.filter(completes=origin, status__in=Run.ACTIVE).exclude(group=None))
         try:
-            cells = [
-                cell
-                for cell in _scene_params(first, NamedSet.parse(row.lacking_set))
-                if not any(cell.items() <= each.params.items() for each in underway)
-            ]
-            if not cells:
-                return underway[0].group
             settings = lifecycle.cloned_params(first)
-            group = launch_evaluations(f"Complete {row.name}"[:200], [settings | cell for cell in cells], owner)
+            cells = [settings | cell for cell in _scene_params(first, NamedSet.parse(row.lacking_set))]
+            begun = [_doing(cell, first) for cell in cells]
+            if not (to_launch := [cell for cell, doing in zip(cells, begun, strict=True) if doing is None]):
+                return begun[0]
+            group = launch_evaluations(f"Complete {row.name}"[:200], to_launch, owner)
         except BadParameters as error:
             raise Refused(f"{row.name} cannot be completed. {error}") from error
-        group.runs.update(completes=origin)
+        group.runs.update(completes=first.completes_id or first.pk)
         return group
 
 
 @transaction.atomic
 def supersede(run: Run) -> list[int]:
     """Puts the run's row in the place of the earlier rows that it disagrees with. Returns their runs."""
-    list(Run.objects.select_for_update().filter(benchmark=run.benchmark, policy=run.policy).values_list("pk"))
+    list(Run.objects.select_for_update().filter(benchmark=run.benchmark, policy=run.policy).order_by("pk").values("pk"))
     rows = leaderboard.rows_around(run)
     place = next((place for place, row in enumerate(rows) if run in row.runs), None)
     if place is None:
@@ -60,6 +56,14 @@ def supersede(run: Run) -> list[int]:
 
 def reinstate(run: Run) -> None:
     Run.objects.filter(pk=run.pk).update(superseded=False)
+
+
+def _doing(cell: dict[str, Any], first: Run) -> Group | None:
+    """The group of an active run that has these parameters, and will join the row of `first`."""
+    active = Run.objects.filter(kind=first.kind, policy=first.policy, status__in=Run.ACTIVE).exclude(group=None)
+    if is_url(first.policy):
+        active = active.filter(completes=first.completes_id or first.pk)
+    return next((run.group for run in active if lifecycle.cloned_params(run) == cell), None)
 
 
 def _scene_params(run: Run, lacking: NamedSet) -> list[dict[str, Any]]:

@@ -95,6 +95,13 @@ def test_complete_launches_what_a_row_lacks_with_its_own_settings_once(records, 
     assert "being completed" in words(member.get(board_address()))
 
 
+def test_complete_and_filling_the_missing_cells_do_not_both_launch(three_rows, member):
+    tiny = evaluation(checkpoint("tiny"), "S")
+    filled = member.post("/leaderboards/")
+    assert member.post(board_address(), {"complete": tiny.pk}).url == filled.url
+    assert Run.objects.filter(status="queued", policy="tiny").count() == 1
+
+
 def test_complete_never_evaluates_a_namesake(three_rows, member):
     old = checkpoint("tiny")
     tiny = evaluation(old, "S", inputs=["checkpoint tiny"])

@@ -199,7 +199,9 @@ def counted(runs: QuerySet[Run]) -> list[Run]:
 
 
 def counted_runs(benchmark: Benchmark, split: str, policies: Iterable[str]) -> list[Run]:
-    runs = counted(evaluations(split).filter(benchmark=benchmark, policy__in=policies))
+    # By id, or SQLite reads the wide row of each of the benchmark's runs to learn its policy.
+    theirs = list(Run.objects.filter(policy__in=policies).values_list("pk", flat=True))
+    runs = counted(evaluations(split).filter(benchmark=benchmark, pk__in=theirs))
     return [run for run in runs if run.fingerprint]
 
 

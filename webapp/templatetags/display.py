@@ -44,6 +44,11 @@ def number(value: float | None) -> str:
 
 
 @register.filter
+def in_hertz(seconds: float) -> str:
+    return number(1 / seconds) if seconds else MISSING
+
+
+@register.filter
 def fixed(value: float | None, digits: int) -> str:
     return str(rounding.fixed(value, digits)) if isinstance(value, int | float) else MISSING
 

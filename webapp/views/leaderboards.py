@@ -98,7 +98,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
         "has_recipe": benchmark.has_own_evaluator and benchmark.simulator in config.load().recipes,
         "selected": selected,
         "asked_in_vain": asked and not any(board.as_asked for board in boards),
-        "completing": {run.completes_id for board in boards[:1] for run in board.underway},
+        "completing": {run.completes_id for board in boards[:1] for run in board.underway} - {None},
     }
     return render(request, "results/leaderboard.html", context)
 
