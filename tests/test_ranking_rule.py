@@ -126,6 +126,11 @@ def test_complete_ranks_even_an_address_without_a_label(home, member, django_use
     assert [(row["runs"], row["rank"]) for row in rows if row["policy"] == url] == [([tiny.pk, completion.pk], 1)]
 
 
+def test_a_rerun_adds_nothing_to_what_a_heat_cell_opens(records, member):
+    evaluation("a", won(15, 20)), evaluation("a", "S")
+    assert opened(member, link(member.get(board_address()), "75%")) == "F" * 5 + "S" * 15
+
+
 def test_a_figure_opens_exactly_the_episodes_that_it_counts(records, member):
     evaluation("a", "SEEF"), evaluation("a", "SSE"), evaluation("a", "S"), evaluation("a", "SSS", seed=1)
     evaluation("b", "FFFF"), evaluation("b", "F", status="cancelled")

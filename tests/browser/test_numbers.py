@@ -5,15 +5,16 @@ from playwright.sync_api import expect
 
 pytestmark = pytest.mark.xdist_group("browser")
 
-LATENTS = """<div data-latents="/made-up/data" data-plotly="/static/plotly/plotly.min.js"><div class="map"><canvas></canvas></div>
-<div class="tooltip"></div><div class="map-legend"></div><div class="chart" data-novelty></div>
+LATENTS = """<div data-latents="/made-up/data" data-plotly="/static/plotly/plotly.min.js">
+<div class="map"><canvas></canvas></div><div class="tooltip"></div>
+<div class="map-legend"></div><div class="chart" data-novelty></div>
 <select data-option="task"><option value=""></select><select data-option="colour"><option>outcome</select></div>
 <script type="module" src="/static/js/latents.js"></script>"""
 
 
 def open_latent_chart(page, distances):
     path = {"task": "reach", "outcome": "success", "run_id": 1, "x": [0], "y": [0], "steps": [0]}
-    episodes = [path | {"id": place, "novelty": [distance]} for place, distance in enumerate(distances)]
+    episodes = [path | {"id": place, "novelty": [distance]} for place, distance in enumerate(distances, 1)]
     page.route("**/made-up/data", lambda route: route.fulfill(json={"episodes": episodes, "runs": {}}))
     page.route("**/made-up/", lambda route: route.fulfill(body=LATENTS, content_type="text/html"))
     page.goto("/made-up/")
