@@ -156,7 +156,7 @@ class Recording:
 
     def _read_table(self, name: str) -> pa.Table:
         try:
-            return pq.ParquetFile(self.folder / name).read(use_threads=False)
+            return pq.ParquetFile(self.folder / name, page_checksum_verification=True).read(use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise RecordingError(f"Cannot read {self.folder / name}: {error}") from error
 

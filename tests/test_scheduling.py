@@ -10,6 +10,7 @@ from contextlib import closing
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pytest
 from django.utils import timezone
 
 from jobs import claims, hardware, lifecycle, scheduling, supervisor, webhook
@@ -17,6 +18,8 @@ from jobs.launching import launch
 from jobs.models import Output, Run, Worker
 from jobs.rollout.servers import ServerProcess
 from jobs.shared_servers import SharedServer
+
+pytestmark = pytest.mark.postgresql
 
 CARDS = [{"index": index, "name": "card", "megabytes": 1, "egl": 2 - index} for index in range(3)]
 OFFERS = ["the simulator toy", "jax"]
