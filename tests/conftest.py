@@ -26,6 +26,7 @@ def pytest_collection_finish():
 def home(transactional_db):
     """An empty home whose records are really committed, so that subprocesses see them."""
     sync_built_ins()
+    shutil.rmtree(django_settings.MEDIA_ROOT, ignore_errors=True)  # a test without a home may have uploaded something
     yield django_settings.ROLLYARD_HOME
     shutil.rmtree(django_settings.MEDIA_ROOT, ignore_errors=True)
 
