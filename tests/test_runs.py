@@ -190,7 +190,9 @@ def test_a_second_worker_waits_for_a_server_that_the_first_keeps_busy():
         return constant([0, 0])(request)
 
     with foreign_server(answer) as (url, requests):
-        run = launch("evaluate", {"policy": url, "benchmark": "toy/point", "episodes": 2}, inline=True)
+        run = launch(
+            "evaluate", {"policy": url, "benchmark": "toy/point", "episodes": 2, "connections": 2}, inline=True
+        )
         with workers(run):
             wait_until(lambda: requests)
             work(run)
@@ -313,7 +315,7 @@ def test_a_name_is_taken_while_its_run_lives_and_free_after_it_stopped():
         launch("collect", params, inline=True)
     lifecycle.cancel(first)
     assert run_now("collect", **params).status == "succeeded"
-    with pytest.raises(Refused, match="Another run has taken the name"):
+    with pytest.raises(Refused, match="another run has taken its name"):
         lifecycle.retry(first)
     assert launch("collect", lifecycle.cloned_params(first), inline=True).params["name"] == "toy-point-expert"
 
