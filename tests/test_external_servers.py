@@ -16,6 +16,7 @@ from policies.correction.tuples import cache_plans
 from policies.serving import link
 from policies.serving.remote import Endpoint, RemotePlanner
 from tests.helpers import remote, run_now, work
+from tests.reading import board
 from tests.scripted_servers import counting, counts, recordings, scripted, still
 
 PROTOCOLS = ["openpi", "behavior", "vla_eval"]
@@ -124,16 +125,25 @@ def test_a_run_stops_when_the_metadata_changes_and_retry_keeps_the_first(home):
     assert len(run.platforms) == 1 and run.platforms != ["unknown"]
 
 
-def test_actions_far_out_of_bounds_are_counted_but_not_overshoot_or_noise(home):
-    def exaggerates(server, request):
-        server.metadata = {"session": len(server.requests)}
-        return [[1e30, 0], [0, -2.5], [1.5, 0], [0, 0], [-1, 1], [1e30, 1e30]]  # the last is never executed
+EXAGGERATED = [[1e30, 0], [0, -2.5], [1.5, 0], [0, 0], [-1, 1], [1e30, 1e30]]  # the last is never executed
 
-    with scripted(exaggerates) as server:
-        run = run_now("collect", policy=server.url, episodes=2, noise=2, ignore_mismatch="server_metadata", **TOY)
+
+def test_the_run_and_its_row_give_the_share_of_actions_far_out_of_bounds(home, member):
+    with scripted(lambda server, request: EXAGGERATED) as server:
+        run = run_now("evaluate", policy=server.url, episodes=2, **TOY)
+    assert member.get(f"/api/v1/runs/{run.pk}").json()["out_of_bounds"] == 0.4
+    assert board(member, "toy/never")["rows"][0]["out_of_bounds"] == 0.4
     assert [each.info.metrics["out_of_bounds_steps"] for each in recordings(run)] == [2, 2]
-    assert list(run.episodes.values_list("out_of_bounds", "steps")) == [(2, 5)] * 2
-    assert run.waived == ["Server metadata"]
+
+
+def test_a_collection_counts_no_noise_as_out_of_bounds_and_can_waive_a_session_id(home):
+    def numbers_its_sessions(server, request):
+        server.metadata = {"session": len(server.requests)}
+        return EXAGGERATED
+
+    with scripted(numbers_its_sessions) as server:
+        run = run_now("collect", policy=server.url, episodes=2, noise=2, ignore_mismatch="server_metadata", **TOY)
+    assert (list(run.episodes.values_list("out_of_bounds", flat=True)), run.waived) == ([2, 2], ["Server metadata"])
 
 
 @pytest.mark.parametrize("schedule", [{}, {"execute": 200, "delay": 3}])

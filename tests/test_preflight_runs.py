@@ -23,6 +23,7 @@ from policies.base import PolicyUnusable
 from policies.samples import fine_tuning_problem, mixing_problem
 from policies.serving import listening
 from tests.helpers import remote, run_now
+from tests.reading import board
 from tests.scripted_servers import scripted, still
 
 TOY = {"benchmark": "toy/never", "episodes": 1, "max_steps": 2}
@@ -46,7 +47,7 @@ def with_statistics(server, low, high, **more):
     return checkpoint.name
 
 
-def test_one_check_is_waived_by_name_and_the_run_names_what_was_overruled(home):
+def test_one_check_is_waived_by_name_and_the_run_names_what_was_overruled(home, member):
     offer = {"horizon": 8, "specs": toy_specs(("dy", "dx"), 0.1), "camera_keys": {"front": "image"}}
     with scripted(still, {"rollyard": offer}) as server:
         partly = run_now("evaluate", policy=server.url, ignore_mismatch="control_rate, Images", **TOY)
@@ -54,6 +55,7 @@ def test_one_check_is_waived_by_name_and_the_run_names_what_was_overruled(home):
     assert (partly.status, partly.waived, partly.params["ignore_mismatch"]) == ("failed", [], "Control rate, Image")
     assert "dy is value 1 for the policy and value 2 in the simulator" in partly.error and "Hz" not in partly.error
     assert (wholly.status, wholly.waived) == ("succeeded", ["Action size", "Control rate"])
+    assert board(member, "toy/never")["rows"][0]["waived"] == wholly.waived
 
 
 @pytest.mark.parametrize(
@@ -128,6 +130,7 @@ def pi05_behind_the_shim(cameras, renamed):
 def test_a_camera_that_lerobot_would_mask_is_a_mismatch(home):
     with pi05_behind_the_shim(["front", "wrist", "empty_camera_0"], {}) as url:
         refused = run_now("evaluate", policy=url, layout="lerobot", **TOY)
+        assert refused.status == "failed"
         waived = run_now("evaluate", policy=url, layout="lerobot", ignore_mismatch="cameras", **TOY)
     assert "Cameras: The policy needs observation.images.wrist; it would get observation.images.front" in refused.error
     assert (waived.result["failures"], waived.waived) == (1, ["Cameras"])
