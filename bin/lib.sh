@@ -103,8 +103,9 @@ ensure_test_tools() {
   unset PYTHONDONTWRITEBYTECODE # modules are compiled at their first import, since most are never imported
   make_venv
   ensure_test_programs & # pip uses only one core
+  local programs=$!
   ensure_venv requirements-dev.txt --no-compile
-  wait $!
+  wait "$programs"
   ensure_renderer
   # These pin versions that conflict with ours, and the parts that the tests use need only what is already here.
   "$VENV/bin/python" -c 'from importlib.metadata import version; version("openpi-client"), version("positronic")' \

@@ -22,7 +22,7 @@ from webapp.tables import to_csv
 Entry = tuple[str, Path | str]  # the name in the zip, and a file or the text itself
 
 _MANIFEST_FIELDS = ("task", "split", "seed", "index", "outcome", "score", "steps", "start_hash", "error", "notes")
-_BATCH = 50
+_BATCH = 20
 
 
 def zip_response(name: str, entries: Iterable[Entry]) -> StreamingHttpResponse:
