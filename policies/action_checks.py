@@ -1,6 +1,7 @@
 """Whether a policy's actions mean what the benchmark takes them to mean."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -35,8 +36,11 @@ def commanded_joints(specs: Specs) -> list[int]:
     return joints or [place for place in alike if re.search("joint|^[qj]_?\\d", specs.action.names[place])]
 
 
-def check_statistics(trained: Spread, space: VectorSpec) -> Check:
-    """Compares the range of the actions in training with the bounds of the action space."""
+def check_statistics(trained: Spread, space: VectorSpec, first_action: Callable[[], np.ndarray]) -> Check:
+    """Compares the range of the actions in training with the bounds of the action space.
+
+    Output transforms may come after the statistics, so only an action that is really outside makes it a mismatch.
+    """
     if len(trained.low) != space.size or not (space.low and space.high):
         return Check(ACTION_RANGE, "unchecked", "The action space has another size, or no bounds.")
     low, high, least, most = map(np.array, (trained.low, trained.high, space.low, space.high))
@@ -52,7 +56,11 @@ def check_statistics(trained: Spread, space: VectorSpec) -> Check:
         f"In training, the action {space.names[place]} ran from {low[place]:.3g} to {high[place]:.3g}; "
         f"the benchmark takes {least[place]:.3g} to {most[place]:.3g}."
     )
-    return Check(ACTION_RANGE, "mismatch" if apart.any() else "suspect", detail)
+    if apart.any():
+        action = first_action()
+        if (apart & ((action < least - slack) | (action > most + slack))).any():
+            return Check(ACTION_RANGE, "mismatch", f"{detail} Its first action lies outside the bounds too.")
+    return Check(ACTION_RANGE, "suspect", detail)
 
 
 def check_joint_targets(specs: Specs, state: np.ndarray, action: np.ndarray, trained: Spread | None) -> Check:

@@ -170,7 +170,9 @@ def test_joint_velocities_are_not_executed_as_positions(home):
     assert "q4 starts at -2.51" in velocities.error and "runs from -0.8 to 0.8" in velocities.error
 
 
-def test_action_statistics_outside_the_action_space_are_a_mismatch(home):
-    with scripted(still) as server:
+@pytest.mark.parametrize(("action", "verdict"), [(200, "mismatch"), (0.5, "suspect")], ids=["raw", "transformed"])
+def test_action_statistics_are_compared_with_the_action_space(home, action, verdict):
+    with scripted(lambda server, request: [[0, action]]) as server:
         run = run_now("evaluate", policy=with_statistics(server, [-1, 90], [1, 400]), **TOY)
-    assert "Action range: In training, the action dy ran from 90 to 400; the benchmark takes -1 to 1" in run.error
+    assert "dy ran from 90 to 400; the benchmark takes -1 to 1" in findings(run, verdict)["Action range"]
+    assert (run.status == "failed") == (verdict == "mismatch")

@@ -73,26 +73,30 @@ def run_preflight(
     better = [] if trained else preflight.check_statistics(statistics, live, starts)
     with suppress(MappingError):  # the checks of cameras and sizes, or else the first episode, say why
         better += policy.check_requests(start.specs)
-    if len(commanded_joints(live)) > 1 and not (policy.names_its_keys or _cannot_run(policy, start.specs)):
-        better.append(_probe_joint_targets(policy, key, start.specs, first, statistics.action))
-    elif statistics.action:
-        better.append(action_checks.check_statistics(statistics.action, live.action))
+    better += _check_actions(policy, key, start.specs, first, statistics.action)
     every_check = list({check.name: check for check in (*every_check, *better)}.values())
     if policy.advertisement and policy.advertisement.no_latents:
         every_check.append(Check("Latents", "unchecked", f"None are recorded. {policy.advertisement.no_latents}"))
     return [asdict(check) | pictures.get(check.name, {}) for check in every_check]
 
 
-def _probe_joint_targets(
+def _check_actions(
     policy: RemotePolicy, key: EpisodeKey, specs: Specs, first: Observation, trained: Spread | None
-) -> Check:
-    """Asks for one chunk, as an episode of its own."""
-    try:
+) -> list[Check]:
+    def first_action() -> np.ndarray:
+        """Asks for one chunk, as an episode of its own."""
         decision = policy.session(key, specs).act(replace(first, step_limit=1))
         policy.end_episode()
+        return decision.actions[0]
+
+    if _cannot_run(policy, specs):
+        return []
+    try:
+        if len(commanded_joints(specs)) > 1 and not policy.names_its_keys:
+            return [action_checks.check_joint_targets(specs, first.state, first_action(), trained)]
+        return [action_checks.check_statistics(trained, specs.action, first_action)] if trained else []
     except PolicyError as error:
-        return Check(ACTION_RANGE, "unchecked", str(error))
-    return action_checks.check_joint_targets(specs, first.state, decision.actions[0], trained)
+        return [Check(ACTION_RANGE, "unchecked", str(error))]
 
 
 def _cannot_run(policy: RemotePolicy, specs: Specs) -> bool:
