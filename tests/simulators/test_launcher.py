@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from jobs import backlog
 from jobs.errors import BadParameters
 from jobs.launching import launch
 from jobs.rollout.servers import ENV_SERVER, start_env_server
@@ -63,7 +64,8 @@ def test_a_simulator_must_be_installed_or_on_its_way_before_a_launch(home):
     with pytest.raises(BadParameters, match=r"benchmark: KinDER is not installed.*rollyard install kinder"):
         launch("evaluate", params, inline=True)
     launch("install", {"simulator": "kinder"}, inline=True)
-    assert launch("evaluate", params, inline=True).items.count() == 20
+    run = launch("evaluate", params, inline=True)
+    assert run.items.count() + backlog.unwritten(run) == 20
     with pytest.raises(BadParameters, match="has no scripted expert"):
         launch("evaluate", params | {"benchmark": "kinder/Shelf3D-o1"}, inline=True)
 
