@@ -33,7 +33,7 @@ def required(run: Run, needs: list[Output]) -> list[str]:
         found.append(f"the recipe {recipe}")
     for name in sorted(_simulators(run, needs)):
         found.append(installations.as_offer(name))
-        if (entry := simulators.load_all()[0].get(name)) is None or entry.renders:
+        if (simulator := simulators.load_all()[0].get(name)) is None or simulator.renders:
             found.append(RENDERER)
     if run.kind == "train" and "vlm" in params:
         found += ["torch", *[TRANSFORMERS] * (not params["feature_servers"])]
@@ -66,7 +66,7 @@ def _simulators(run: Run, needs: list[Output]) -> set[str]:
     found = {each.simulator for each in benchmarks if each and not each.has_own_evaluator}
     if run.needs_frames:  # an imported download names its simulator only in its recordings
         for path in replayed.filter(run__benchmark=None).values("run").annotate(one=Min("path")).values_list("one"):
-            found.add(Recording(storage.local_path(path[0])).info.conditions.get("simulator"))
+            found.add(Recording(storage.local_path(path[0])).info.conditions.get("simulator", ""))
         return found & set(installations.usable())  # else no worker could, and the run is to fail and say why
     return found
 

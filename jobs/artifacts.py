@@ -50,7 +50,7 @@ def prune(removed: Iterable[str]) -> None:
     """Deletes the folders that these have left empty, but not that of a run which may store more in it."""
     parents = {each for path in removed for each in PurePosixPath(path).parents if len(each.parts) > 1}
     for folder in sorted(parents, reverse=True):
-        if len(folder.parts) > 2 or not Run.objects.filter(pk=storage.run_number(str(folder))).exists():
+        if len(folder.parts) > 2 or not Run.objects.filter(pk=storage.run_number(str(folder)) or 0).exists():
             storage.delete_if_empty(str(folder))
 
 

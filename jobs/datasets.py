@@ -28,7 +28,7 @@ def dataset_of_run(run: Run, episodes: Sequence[Episode]) -> Dataset:
     if earlier.episode_count == len(episodes):
         return earlier
     (output,) = outputs.lock(Output.objects.filter(kind=Output.DATASET, name=earlier.name))
-    if not (output.needed_by.exists() or earlier.taught.exists() or earlier.versions.exists()):
+    if not (Run.objects.filter(needs=output).exists() or earlier.taught.exists() or earlier.versions.exists()):
         earlier.members.all().delete()
         return _filled(earlier, episodes)
     outputs.reserve(Output.DATASET, name := outputs.unused_name(Output.DATASET, run.params["name"]), run)

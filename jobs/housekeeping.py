@@ -66,8 +66,8 @@ class Deletion:
         self.episodes = Episode.objects.filter(Q(run__in=self.runs) | Q(~Exists(kept_members), run__in=_by_id(emptied)))
         self.replays = Replay.objects.filter(Q(run__in=self.runs) | Q(episode__in=self.episodes))
         stored = Q(run__in=self.runs)
-        for records in (self.episodes, self.checkpoints, self.replays):
-            stored |= Q(path__in=records.values("path"))
+        for with_files in (self.episodes, self.checkpoints, self.replays):
+            stored |= Q(path__in=with_files.values("path"))
         self._artifacts = Artifact.kept().filter(stored)
 
     @cached_property

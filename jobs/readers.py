@@ -33,4 +33,4 @@ def of_files() -> Iterator[tuple[Run, QuerySet[Artifact]]]:
             if isinstance(text, str) and os.path.isabs(text) and (real := Path(text).resolve()).is_relative_to(root):
                 path = real.relative_to(root)
                 around = Q(path__in=[path, *path.parents]) | Q(path__startswith=f"{path}/")
-                yield run, Artifact.objects.filter(around, run_id=storage.run_number(str(path)))
+                yield run, Artifact.objects.filter(around, run_id=storage.run_number(str(path)) or 0)

@@ -11,7 +11,7 @@ from episodes.specs import Specs
 from jobs import storage
 from jobs.datasets import create_dataset
 from jobs.episode_records import episode_record
-from jobs.models import Run
+from jobs.models import Artifact, Run
 
 CAMERAS = {"front": (48, 64), "wrist": (32, 32)}
 PROMPTS = ["pick up the café cup", 'push "it" <b>\nleft']
@@ -90,4 +90,5 @@ def dataset(name, episodes, **options):
         info = record(storage.local_path(path), made, **options).info
         saved.append(episode_record(info, run=run, path=path, bytes=1, index=number))
         saved[-1].save()
+        Artifact.objects.create(run=run, path=path, bytes=1)
     return create_dataset(name, saved, run=run)

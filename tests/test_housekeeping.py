@@ -99,7 +99,7 @@ def test_deleting_says_what_depends_on_it_and_frees_what_it_said(home, member):
     assert member.get(f"/runs/{collect.pk}/").status_code == 200
     assert launch("collect", {"benchmark": "toy/point", "name": "all"}, inline=True).params["name"] == "all"
 
-    assert Deletion([one]).bytes_freed == 0
+    assert Deletion([one]).bytes_freed == bytes_on_disk() > 0
     Deletion([one, collect]).carry_out()
     assert (bytes_on_disk(), Episode.objects.count()) == (0, 0)
 

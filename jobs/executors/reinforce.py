@@ -20,6 +20,7 @@ from jobs.executors.stage import SimulatorStage
 from jobs.executors.trained import add_checkpoint, record_metrics
 from jobs.kinds.reinforce import ReinforceParams, checkpoint_names, update_key
 from jobs.models import Benchmark, Checkpoint, Episode, Run, WorkItem
+from jobs.results import rounding
 from jobs.rollout.loop import EpisodePlan
 from policies import profile
 from policies.checkpoint import CheckpointInfo, read_as, write_info
@@ -107,8 +108,14 @@ class ReinforceExecutor(Executor):
             artifacts.discard_paths(spent)
         self._updates = iteration
         logger.info(
-            "Iteration %s: %.0f%% of %s episodes succeeded; %s of %s groups were useful",
-            *(iteration, 100 * metrics["success"], len(episodes), metrics["useful_groups"], len(groups)),
+            "Iteration %s: %s%% of %s episodes succeeded; %s of %s groups were useful",
+            *(
+                iteration,
+                rounding.percentage(metrics["success"], 0),
+                len(episodes),
+                metrics["useful_groups"],
+                len(groups),
+            ),
         )
 
     def _save(self, actor: Actor, folder: Path, iteration: int) -> CheckpointInfo | ControllerInfo:

@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations
 
 
-def rewrite_files(apps, schema_editor):
+def rewrite_files(apps: Any, schema_editor: Any) -> None:
     """A database's files keep overwritten and deleted rows, and so the plain keys, until they are rewritten."""
     with schema_editor.connection.cursor() as cursor:
         if schema_editor.connection.vendor == "postgresql":

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from django.db import migrations
@@ -11,17 +13,17 @@ from django.db.models import F, TextField
 from django.db.models.functions import Cast
 
 
-def _attempt_folders(run_id, value):
+def _attempt_folders(run_id: int, value: Any) -> set[str]:
     """Whatever key a kind has kept them under."""
     return set(re.findall(rf'runs/{run_id}/[0-9]+-[0-9a-f]{{12}}[^/"]*', json.dumps(value, ensure_ascii=False)))
 
 
-def _bytes_here(path):
+def _bytes_here(path: str) -> int:
     """0 where the storage is a bucket: a migration must not depend on reaching it."""
     return sum(file.stat().st_size for file in Path(settings.MEDIA_ROOT, path).rglob("*") if file.is_file())
 
 
-def _stored(apps):
+def _stored(apps: Any) -> Iterator[tuple[int, str, int]]:
     """(run, path, bytes). Of two with one path, the first counts."""
     for name in ("Episode", "Checkpoint", "Replay"):
         yield from apps.get_model("jobs", name).objects.exclude(path="").values_list("run_id", "path", "bytes").iterator()
@@ -35,14 +37,14 @@ def _stored(apps):
             yield run_id, path, _bytes_here(path)
 
 
-def record_artifacts(apps, schema_editor):
+def record_artifacts(apps: Any, schema_editor: Any) -> None:
     Artifact = apps.get_model("jobs", "Artifact")
     rows = (Artifact(run_id=run_id, path=path, bytes=size) for run_id, path, size in _stored(apps))
     while batch := list(islice(rows, 5000)):
         Artifact.objects.bulk_create(batch, ignore_conflicts=True)
 
 
-def unbind_from_namesakes(apps, schema_editor):
+def unbind_from_namesakes(apps: Any, schema_editor: Any) -> None:
     """A name's row was handed to whoever took the name next. What was made after a run's launch is not its input."""
     stopped = apps.get_model("jobs", "Run").needs.through.objects.filter(run__status__in=["failed", "cancelled"])
     stopped.filter(output__run__gt=F("run")).delete()

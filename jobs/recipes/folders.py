@@ -35,7 +35,7 @@ def take_weights(rules: Checkpoints, source: Path, target: Path) -> None:
 
 def _versions(folder: Path, leaving_out: Collection[str] = ()) -> dict[Path, tuple[int, int]]:
     """File → (bytes, when it was last written)."""
-    found = {}
+    found: dict[Path, tuple[int, int]] = {}
     for entry in folder.iterdir():
         if entry.name not in leaving_out:
             status = entry.stat()
