@@ -57,9 +57,13 @@ class Bucket:
         with self._explained():
             return [PurePosixPath(each["Prefix"]).name for page in pages for each in page.get("CommonPrefixes", ())]
 
+    def holds(self, path: str) -> bool:
+        """Some servers go on listing a folder whose last file has gone."""
+        return next(self._files(f"{path}/", page_size=10), None) is not None
+
     def sizes_in(self, path: str) -> dict[str, int]:
         """Key → bytes."""
-        return self._sizes(f"{path}/")
+        return dict(self._files(f"{path}/"))
 
     def move(self, source: str, target: str) -> None:
         """Nothing is deleted until all is copied, and then only what was copied."""
@@ -116,15 +120,17 @@ class Bucket:
         self._each(lambda key: self._client.delete_object(Bucket=self._name, Key=self._prefix + key), keys)
 
     def _keys(self, beginning: str) -> list[str]:
-        return list(self._sizes(beginning))
+        return [key for key, _ in self._files(beginning)]
 
-    def _sizes(self, beginning: str) -> dict[str, int]:
+    def _files(self, beginning: str, page_size: int = 1000) -> Iterator[tuple[str, int]]:
+        """(key, bytes)."""
         pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._name, Prefix=self._prefix + beginning
+            Bucket=self._name, Prefix=self._prefix + beginning, PaginationConfig={"PageSize": page_size}
         )
         with self._explained():
-            found = [each for page in pages for each in page.get("Contents", ()) if not each["Key"].endswith("/")]
-        return {each["Key"].removeprefix(self._prefix): each["Size"] for each in found}
+            for each in (each for page in pages for each in page.get("Contents", ())):
+                if not each["Key"].endswith("/"):
+                    yield each["Key"].removeprefix(self._prefix), each["Size"]
 
     def _each(self, work: Callable[..., object], items: Iterable[object]) -> None:
         with self._explained(), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:

@@ -65,6 +65,7 @@ def test_a_bucket_sets_aside_what_the_database_forgets_and_gives_it_back(site):
     assert site.rollyard("worker-1", "tidy") == ""
     site.sql("INSERT INTO jobs_artifact SELECT * FROM forgotten")
     site.rollyard("worker-2", "token", "anybody")
+    assert site.rollyard("web", "tidy") == ""
     assert any(
         name.endswith("steps.parquet")
         for name in zipfile.ZipFile(io.BytesIO(site.fetch(run["download_url"]))).namelist()
