@@ -89,6 +89,13 @@ def test_how_far_a_rerun_may_differ(records, member, first, second, successes, p
     assert [rank for _, rank, _ in rows(member)] == ([1] if pooled else [1, None])
 
 
+def test_metadata_that_always_changes_parts_no_runs_once_it_is_waived(records, member):
+    first, second, third = (evaluation("a", "SF", server_metadata={"session": number}) for number in range(3))
+    Run.objects.filter(pk=second.pk).update(params=second.params | {"ignore_mismatch": "Server metadata"})
+    Run.objects.filter(pk=third.pk).update(params=third.params | {"ignore_mismatch": True})
+    assert rows(member) == [([first.pk, second.pk], 1, 1), ([third.pk], None, 1)]
+
+
 def test_an_error_is_no_disagreement_and_another_length_or_start_is(records, member):
     first, mended = evaluation("a", "SEF", platforms=CPU), evaluation("a", "ESF", platforms=CPU)
     longer, moved = (evaluation("a", "SSF", platforms=CPU) for _ in range(2))

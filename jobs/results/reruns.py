@@ -9,6 +9,7 @@ import numpy as np
 from jobs.models import Run
 from jobs.results import rounding, scenes, statistics
 from jobs.results.scenes import Result, SceneKey, Scenes
+from policies.checks import SERVER_METADATA, Waiver
 
 # Runs on other episodes are tested strictly, because adding seeds is routine and each would risk a false alarm.
 _ALPHA_UNPAIRED = 0.001
@@ -42,9 +43,7 @@ def pools(runs: Sequence[Run], by_run: Mapping[int, Scenes], metric: str) -> lis
 def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Scenes], metric: str) -> str | None:
     own = by_run[run.pk]
     for earlier in pool.runs:
-        if None not in (run.server_metadata, earlier.server_metadata) and (
-            run.server_metadata != earlier.server_metadata
-        ):
+        if _metadata_changed(run, earlier):
             return "the server's metadata changed between them"
         if _must_repeat(run, earlier):
             pairs = _pairs(by_run[earlier.pk], own)
@@ -64,6 +63,13 @@ def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Scenes], metric: st
     if len(pairs) < min(len(before), len(after)) and statistics.unpaired_bound(before, after) < _ALPHA_UNPAIRED:
         return f"over their {len(after)} and {len(before)} episodes, {_change(before, after, metric)}"
     return None
+
+
+def _metadata_changed(run: Run, earlier: Run) -> bool:
+    """A run waives this check where the metadata always changes, and its row could else never be completed."""
+    if None in (run.server_metadata, earlier.server_metadata) or run.server_metadata == earlier.server_metadata:
+        return False
+    return not Waiver.of(run.params.get("ignore_mismatch")).covers(SERVER_METADATA)
 
 
 def _must_repeat(one: Run, other: Run) -> bool:
