@@ -22,6 +22,12 @@ def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | No
         raise Refused(f"Run {run.pk} is in no row of a leaderboard.")
     if not row.lacking_count:
         return None
+    if row.other_starts:
+        raise Refused(
+            f"{row.name} cannot be completed: {row.other_starts} of its episodes began in other states than the "
+            "board's, and a row keeps each episode's first result. Check that the simulator resets alike for one "
+            "seed, then archive this row's runs and evaluate it again."
+        )
     with transaction.atomic():
         first = Run.objects.select_for_update().get(pk=row.run_ids[0])
         if obstacle := lifecycle.lost_input(first):

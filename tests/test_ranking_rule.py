@@ -79,6 +79,18 @@ def test_an_episode_from_another_initial_state_is_lacking(three_rows, member):
     assert {name: rank for name, rank, _ in ranks(member)} == {"a": 1, "b": 1, "crashed": 1, "c": 4, "moved": None}
 
 
+def test_complete_says_why_it_cannot_replace_episodes_from_other_initial_states(three_rows, member):
+    moved = evaluation(checkpoint("moved"), won(20, 20))
+    moved.episodes.filter(index__lt=15).update(start_hash="elsewhere")
+    page = words(member.post(board_address(), {"complete": moved.pk}, follow=True))
+    assert "15 of its episodes began in other states" in page
+    assert not Run.objects.filter(status="queued").exists()
+
+
+def test_a_set_that_names_a_task_with_a_null_character_is_refused(three_rows, member):
+    assert member.get("/api/v1/episodes", {"set": "0:0:%00"}).status_code == 422
+
+
 def test_complete_launches_what_a_row_lacks_with_its_own_settings_once(records, member):
     for name in "ab":
         evaluation(name, won(3, 6)), evaluation(name, won(3, 4), seed=5)

@@ -34,7 +34,7 @@ class NamedSet:
         if len(parts) > _MOST_PARTS or len(name) > _LONGEST_NAME:
             raise BadParameters({"set": f"A set has at most {_MOST_PARTS} parts and {_LONGEST_NAME:,} characters."})
         for part in parts:
-            if not (match := _PART.fullmatch(part)):
+            if not (match := _PART.fullmatch(part)) or "\0" in unquote(part):
                 raise BadParameters({"set": f"'{part[:40]}' names no episodes. Write SEED:INDICES, such as 0:0-19."})
             ends = [[int(end) for end in span.split("-")] for span in match[2].split(",")]
             spans = [range(min(span), max(span) + 1) for span in ends]

@@ -121,6 +121,12 @@ class Row:
         return len(self.lacking)
 
     @property
+    def other_starts(self) -> int:
+        """How many of the episodes that it lacks it has from another initial state, where no rerun replaces them."""
+        held = (self.scenes[key] for key in self.lacking if key in self.scenes)
+        return 0 if self.unfinished else sum(result.outcome != "error" for result in held)
+
+    @property
     def contends(self) -> bool:
         """Whether a leaderboard may rank it."""
         return not (self.unfinished or self.held_back)

@@ -51,6 +51,7 @@ class Standing:
     own_set: str  # the name of all the episodes that it has
     lacking_count: int
     lacking_set: str
+    other_starts: int
     value: float | None
     interval: Interval | None
     scene_count: int
