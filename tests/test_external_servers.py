@@ -13,9 +13,10 @@ from jobs import lifecycle, named_servers
 from jobs.rollout.loop import EpisodePlan, run_episode
 from policies.base import PolicyUnusable
 from policies.correction.tuples import cache_plans
-from policies.serving import link
+from policies.serving import link, metadata
 from policies.serving.remote import Endpoint, RemotePlanner
 from tests.helpers import remote, run_now, work
+from tests.made_up import evaluation
 from tests.reading import board
 from tests.scripted_servers import counting, counts, recordings, scripted, still
 
@@ -123,6 +124,15 @@ def test_a_run_stops_when_the_metadata_changes_and_retry_keeps_the_first(home):
     assert (run.status, run.result["failures"]) == ("succeeded", 3)
     assert run.server_metadata == {"model": {"name": "a"}, "pose": [0.5, "nan"], "note": "[key]"}
     assert len(run.platforms) == 1 and run.platforms != ["unknown"]
+
+
+@pytest.mark.postgresql
+def test_metadata_is_unchanged_after_the_database_has_held_it(records):
+    """PostgreSQL returns a large float as an integer, and not the one that equals it."""
+    sent = metadata.storable({"high": [np.finfo(np.float32).max, 1e30, 1e-30, 2.0, -0.0]}, str)
+    run = evaluation("a", "S", server_metadata=sent)
+    run.refresh_from_db()
+    assert metadata.changes(run.server_metadata, sent) == []
 
 
 EXAGGERATED = [[1e30, 0], [0, -2.5], [1.5, 0], [0, 0], [-1, 1], [1e30, 1e30]]  # the last is never executed

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 Metadata = dict[str, Any]
 
 _LONGEST_VALUE, _LONGEST_SHOWN, _DEEPEST = 10_000, 100, 20
+_LARGEST_FLOAT = 2**53  # PostgreSQL would return a larger one as an integer that does not equal it
 
 
 def storable(sent: dict[Any, Any], redact: Callable[[str], str]) -> Metadata:
@@ -43,7 +43,7 @@ def _plain(value: Any, redact: Callable[[str], str], depth: int) -> Any:
         return {_text(name, redact): _plain(each, redact, depth - 1) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(each, redact, depth - 1) for each in value]
-    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+    if value is None or isinstance(value, int) or (isinstance(value, float) and abs(value) < _LARGEST_FLOAT):
         return value
     return _text(value, redact)
 
