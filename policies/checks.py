@@ -11,7 +11,10 @@ Verdict = Literal["ok", "suspect", "mismatch", "unchecked"]
 IMAGE, CAMERAS, ACTION_RANGE = "Image", "Cameras", "Action range"
 SERVER_REQUESTS, SERVER_METADATA = "Server requests", "Server metadata"
 # The checks that can stop a run. Each camera has an image check of its own, named like `Image: wrist`.
-WAIVABLE = (IMAGE, CAMERAS, "State range", "State size", "Action size", ACTION_RANGE, "Control rate", SERVER_METADATA)
+_SHIFTS = (IMAGE, CAMERAS, "State range", "State size", "Action size", ACTION_RANGE, "Control rate")
+# Nobody intends a change of model in mid-run, or poses that are executed as deltas, so `true` waives neither.
+_ONLY_BY_NAME = (SERVER_REQUESTS, SERVER_METADATA)
+WAIVABLE = (*_SHIFTS, *_ONLY_BY_NAME)
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,7 @@ class Waiver:
         return cls(frozenset(_spelt(name) for name in given.split(",") if name.strip()))
 
     def covers(self, name: str) -> bool:
-        """A change of model in mid-run is no shift that anybody intends, so only its own name waives that."""
-        return bool({name, name.partition(":")[0]} & self.names) or (self.whole_preflight and name != SERVER_METADATA)
+        return bool({name, name.partition(":")[0]} & self.names) or (self.whole_preflight and name not in _ONLY_BY_NAME)
 
     def objections(self, checks: Iterable[Check]) -> list[str]:
         stopping = [each for each in checks if each.verdict == "mismatch" and not self.covers(each.name)]

@@ -99,6 +99,16 @@ def test_absolute_poses_are_refused_unless_the_benchmark_takes_them(hello):
             policy.session(key, Specs(**toy_specs()))
 
 
+def test_absolute_poses_are_played_only_if_that_check_is_waived_by_name(home):
+    with scripted(still, {"observation_params": {"absolute_action": True}}, "vla_eval") as server:
+        stopped, waived = (
+            run_now("evaluate", policy=server.url, protocol="vla_eval", ignore_mismatch=waiver, **TOY)
+            for waiver in (True, "server requests")
+        )
+    assert (stopped.status, stopped.episodes.count()) == ("failed", 0) and "absolute poses" in stopped.error
+    assert (waived.status, waived.waived) == ("succeeded", ["Server requests"])
+
+
 def test_other_unmet_requests_of_a_vla_eval_server_show_in_the_preflight(home):
     asked = {"send_state": True, "send_wrist_image": True, "max_episode_steps": 160, "absolute_action": False}
     with scripted(still, {"observation_params": asked}, "vla_eval") as server:

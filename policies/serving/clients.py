@@ -49,7 +49,7 @@ class Client(ABC):
         self.link.open(self.title, self._read_greeting, self._hello())
 
     def check_requests(self, mapping: KeyMapping, specs: Specs) -> list[Check]:
-        """Whether the server gets what its metadata asks for. Raises PolicyUnusable if no episode can make sense."""
+        """Whether the server gets what its metadata asks for."""
         needed = self.advertisement.cameras_needed if self.advertisement else ()
         sent = ["/".join(each.key) for each in mapping.cameras]
         if missing := [key for key in needed if key not in sent]:

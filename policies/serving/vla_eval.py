@@ -4,7 +4,6 @@ from typing import Any
 
 from episodes.specs import Specs
 from policies.action_checks import takes_absolute_targets
-from policies.base import PolicyUnusable
 from policies.checks import SERVER_REQUESTS, Check
 from policies.serving.mapping import KeyMapping
 from policies.serving.metadata import Metadata
@@ -16,10 +15,12 @@ def check_requests(hello: Metadata, mapping: KeyMapping, specs: Specs) -> list[C
     asked = {name: value for name, value in _section(hello, "observation_params").items() if value not in (False, None)}
     position = _section(_section(hello, "action_spec"), "position")
     if (_ABSOLUTE in asked or position.get("format") == "absolute_xyz") and not takes_absolute_targets(specs):
-        raise PolicyUnusable(
+        detail = (
             f"The server gives absolute poses ({_ABSOLUTE}), and this benchmark would execute them as "
-            f"{', '.join(specs.action.names)}. Use a benchmark whose control is cartesian."
+            f"{', '.join(specs.action.names)}. Use a benchmark whose control is cartesian. If these are absolute "
+            "poses after all, waive 'server requests'."
         )
+        return [Check(SERVER_REQUESTS, "mismatch", detail)]
     met = {
         _ABSOLUTE: True,
         "send_state": bool(mapping.state and specs.state.size),
