@@ -50,6 +50,8 @@ def _shortened(message: str) -> str:
 
 def retry_obstacle(run: Run) -> str | None:
     """Why the run cannot be retried now, or None if it can."""
+    from jobs.results import leaderboard  # which would load SciPy into the process of every run
+
     if run.active:
         return f"Run {run.pk} is still {run.status}."
     kind = run_kinds.load_all()[0].get(run.kind)
@@ -59,6 +61,11 @@ def retry_obstacle(run: Run) -> str | None:
         return f"A report pins run {run.pk}, so its episodes must stay as they are. Clone it instead."
     if lost := lost_input(run):
         return lost
+    if run.status == Run.Status.SUCCEEDED and (later := leaderboard.contradicted_by(run)):
+        return (
+            f"Run {later.pk} disagrees with run {run.pk}, so a retry would mix episodes of before and after a change. "
+            f"Supersede this run, or archive run {later.pk} if that is the mistake."
+        )
     for output in run.needs.filter(ready=False).exclude(run__status__in=Run.ACTIVE):
         return f"Run {run.pk} needs the {output}, which was never finished. Retry run {output.run_id} first."
     if (

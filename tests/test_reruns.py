@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jobs import named_servers
+from jobs import lifecycle, named_servers
 from jobs.models import Run
 from tests.helpers import constant, foreign_server, run_now
 from tests.made_up import evaluation
@@ -102,6 +102,16 @@ def test_an_error_is_no_disagreement_and_another_length_or_start_is(records, mem
     longer.episodes.filter(index=0).update(steps=99)
     moved.episodes.filter(index=2).update(start_hash="elsewhere")
     assert rows(member) == [([first.pk, mended.pk], 1, 2), ([longer.pk], None, 2), ([moved.pk], None, 2)]
+
+
+def test_errors_are_not_retried_across_a_disagreement(records, member):
+    first, second = (evaluation("a", "SE", server_metadata={"model": name}, result={"errors": 1}) for name in "xy")
+    assert member.post(f"/api/v1/runs/{first.pk}/retry").status_code == 409
+    assert "a retry would mix episodes" in words(member.get(f"/runs/{first.pk}/"))
+    assert rows(member) == [([first.pk], 1, 1), ([second.pk], None, 1)]
+    assert lifecycle.retry_obstacle(second) is None
+    Run.objects.filter(pk=second.pk).update(archived=True)
+    assert lifecycle.retry_obstacle(first) is None
 
 
 def test_other_seeds_are_pooled_unless_far_apart_and_join_the_latest_that_they_fit(records, member):

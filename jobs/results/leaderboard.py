@@ -257,6 +257,16 @@ def rows_around(run: Run) -> list[Row]:
     return make_rows(kin_of(run), run.benchmark.metric) if run.benchmark else []
 
 
+def contradicted_by(run: Run) -> Run | None:
+    """The latest run of its policy, if their rows disagree: what the policy does now is not what this run saw."""
+    kin = kin_of(run)
+    rows = make_rows(kin, run.benchmark.metric) if run.benchmark and len(kin) > 1 else []
+    if not any(run in row.runs for row in rows):
+        return None
+    latest = max(rows, key=lambda row: row.runs[-1].pk)
+    return None if run in latest.runs else latest.runs[-1]
+
+
 def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
     """The group with most policies comes first."""
     grouped: dict[str, list[Run]] = defaultdict(list)

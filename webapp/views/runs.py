@@ -44,7 +44,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "live": run.active,
         "no_workers": run.status == Run.Status.QUEUED and not Worker.online().exists(),
         "can_retry": obstacle is None,
-        "retry_obstacle": obstacle if run.status in _STOPPED else None,
+        "retry_obstacle": obstacle if run.status in _STOPPED or run.result.get("errors") else None,
         "can_clone": kind is not None and kind.in_menu,
         "log": log[:_LOG_LINES_SHOWN],
         "log_is_cut": len(log) > _LOG_LINES_SHOWN,
