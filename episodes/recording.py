@@ -18,7 +18,6 @@ from episodes.keys import EpisodeKey
 from episodes.specs import Specs, StreamName
 
 FORMAT_VERSION = 1
-MAX_STEPS = 100_000
 INFO_FILE = "episode.json"
 STEPS_FILE = "steps.parquet"
 POSTER_FILE = "poster.jpg"

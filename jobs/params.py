@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from episodes.recording import MAX_STEPS
+from episodes.specs import MAX_STEPS
 from jobs.errors import BadParameters
 
 EXPERT, ZERO = "expert", "zero"

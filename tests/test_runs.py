@@ -38,7 +38,6 @@ def slow_run(episodes=6):
     return launch("evaluate", {"policy": "zero", "benchmark": "toy/slow", "episodes": episodes}, inline=True)
 
 
-@pytest.mark.postgresql
 def test_starts_do_not_depend_on_the_number_of_workers():
     Benchmark.objects.filter(name="metaworld/push").update(
         config={"cameras": ["corner"], "resolution": 32, "quality": "fast"}
