@@ -1,5 +1,6 @@
 """Tags and notes."""
 
+import re
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Annotated, Any
@@ -78,7 +79,8 @@ def is_edited(seen: LabelText, typed: LabelText) -> bool:
 
 def _merged(seen: str, typed: str, stored: str) -> tuple[str, bool]:
     """If both changed the notes, the stored ones stay whole, and the lines that were typed go below them."""
-    if stored in (seen, typed) or (stored in typed and stored not in seen):  # or typed on from there, after going back
+    typed_on = stored not in seen and re.match(rf"{re.escape(stored)}(?!\w)", typed)  # as after going back
+    if stored in (seen, typed) or typed_on:
         return typed, False
     if typed == seen:
         return stored, False
