@@ -3,6 +3,7 @@
 So a crash between the two leaves a row that says what to delete, and nothing is deleted for want of a row.
 """
 
+import logging
 from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import PurePosixPath
@@ -13,6 +14,8 @@ from django.utils import timezone
 
 from jobs import storage
 from jobs.models import Artifact, Run
+
+logger = logging.getLogger(__name__)
 
 _REMEMBERED_FOR = timedelta(days=30)  # so that a worker that was away still deletes its own work folders and caches
 _ROWS_AT_ONCE = 500
@@ -40,10 +43,9 @@ def discard_working_folders(paths: Iterable[str]) -> None:
 
 
 def purge() -> list[str]:
-    """Finishes the deletions that were cut short, or that another host made. Returns the folders that it found."""
-    left = [path for path in _discarded().values_list("path", flat=True) if storage.exists(path)]
-    _purge(_discarded())
-    return left
+    """Finishes the deletions that were cut short, or that another host made. Returns the folders that it deleted."""
+    left = {path for path in _discarded().values_list("path", flat=True) if storage.exists(path)}
+    return [path for path in _purge(_discarded()) if path in left]
 
 
 def prune(removed: Iterable[str]) -> None:
@@ -58,13 +60,20 @@ def _discarded() -> QuerySet[Artifact]:
     return Artifact.objects.filter(discarded_at__isnull=False)
 
 
-def _purge(discarded: QuerySet[Artifact]) -> None:
-    rows = list(discarded.values_list("pk", "path"))
-    for _, path in rows:
-        storage.delete_folder(path)
+def _purge(discarded: QuerySet[Artifact]) -> list[str]:
+    """Returns the paths that are gone. A folder that cannot be deleted keeps its row, and so is tried again."""
+    rows = []
+    for pk, path in list(discarded.values_list("pk", "path")):
+        try:
+            storage.delete_folder(path)
+        except OSError as error:  # a trainer in a container leaves files of another user, for example
+            logger.warning("Cannot delete %s: %s", storage.address(path), error)
+        else:
+            rows.append((pk, path))
     prune(path for _, path in rows)
     finished = Artifact.objects.all()
     if storage.in_bucket():
         finished = finished.exclude(on_each_host=True, discarded_at__gt=timezone.now() - _REMEMBERED_FOR)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         finished.filter(pk__in=[pk for pk, _ in rows[start : start + _ROWS_AT_ONCE]]).delete()
+    return [path for _, path in rows]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import time
 import zipfile
 
@@ -106,6 +107,28 @@ def test_a_deletion_that_was_cut_short_is_finished_and_spares_what_it_never_knew
         Deletion([run]).carry_out()
     call_command("tidy")
     assert [name for name in contents(settings.MEDIA_ROOT) if "runs/" in name] == [f"set-aside/{stranger}/file"]
+
+
+def test_a_folder_that_cannot_be_deleted_holds_up_no_other(home, tmp_path, monkeypatch, caplog):
+    call_command("tidy")
+    run, claim = claimed()
+    with claim.storing(finished_folder(tmp_path)) as (stuck, _), claim.committing():
+        Run.objects.filter(pk=run.pk).update(status="succeeded")
+    put(work := f"runs/{run.pk}/work", unknown := "runs/999/1-aaaaaaaaaaaa")
+
+    def refusing(path, rmtree=shutil.rmtree):
+        if str(path).endswith(stuck):
+            raise PermissionError(f"{path} is another user's")
+        rmtree(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", refusing)
+        Deletion([run]).carry_out()
+        call_command("tidy", stdout=(said := io.StringIO()))
+    assert present(stuck, work, unknown) == [stuck] and "is another user's" in caplog.text
+    assert said.getvalue() == f"Set aside {unknown}\n"
+    call_command("tidy")
+    assert not present(stuck)
 
 
 def test_an_administrator_sees_downloads_restores_and_deletes_what_is_set_aside(home, administrator):
