@@ -12,6 +12,7 @@ from django.db import transaction
 
 from jobs import artifacts, storage
 from jobs.errors import Refused
+from jobs.locks import exclusive
 from jobs.models import Artifact, Run, WorkItem
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def move_unknown() -> list[str]:
     unknown = [path for run_id in storage.numbers_in(storage.RUNS) for path in _unknown_in(run_id)]
     for path in unknown:
         logger.warning("No record refers to %s. It is set aside, and shown on the Storage page.", path)
-        storage.move_folder(path, f"{FOLDER}/{path}")
+        _move(path, f"{FOLDER}/{path}")
     artifacts.prune(unknown)
     return unknown
 
@@ -57,7 +58,7 @@ def bring_back_known() -> list[str]:
         known = _Known(run_id)
         returned += [path for path, is_known in known.sort(storage.run_folder(run_id), FOLDER) if is_known]
     for path in returned:
-        storage.move_folder(f"{FOLDER}/{path}", path)
+        _move(f"{FOLDER}/{path}", path)
     artifacts.prune(f"{FOLDER}/{path}" for path in returned)
     return returned
 
@@ -82,6 +83,12 @@ def delete_restored(run_id: int) -> None:
     if Run.objects.filter(pk=run_id).exists():
         raise Refused(f"These files belong to run {run_id}. Delete that run to delete them.")
     artifacts.discard(Artifact.kept().filter(run_id=run_id))
+
+
+def _move(source: str, target: str) -> None:
+    """A bucket copies and then deletes, so two moves in opposite directions would each delete the other's copy."""
+    with exclusive(FOLDER):
+        storage.move_folder(source, target)
 
 
 def _unknown_in(run_id: int) -> list[str]:

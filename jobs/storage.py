@@ -118,6 +118,15 @@ def files_in(path: str) -> Iterator[tuple[str, Path]]:
             yield file.relative_to(root).as_posix(), file
 
 
+def present_files_in(path: str) -> Iterator[tuple[str, Path]]:
+    """Like `files_in`, for a folder that can gain files, so that this host's copy of the whole may be out of date."""
+    for file in sorted((root := working_path(path)).rglob("*")):
+        if file.is_file():
+            yield file.relative_to(root).as_posix(), file
+    for key in sorted(_bucket().sizes_in(path)) if in_bucket() else ():
+        yield key.removeprefix(f"{path}/"), local_file(key)
+
+
 def folders_in(path: str) -> list[str]:
     here = [entry.name for entry in working_path(path).glob("*/")]
     return sorted({*here, *(_bucket().folders_in(path) if in_bucket() else ())})

@@ -80,6 +80,6 @@ def download(request: HttpRequest, pk: int) -> HttpResponseBase:
     entries = (
         (f"{place.removeprefix(f'{set_aside.FOLDER}/')}/{name}", file)
         for place in places
-        for name, file in storage.files_in(place)
+        for name, file in storage.present_files_in(place)
     )
     return archives.zip_response(f"files-of-run-{pk}", entries)

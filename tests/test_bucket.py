@@ -1,0 +1,81 @@
+"""What is set aside in a bucket, where a move takes many steps and a host keeps copies of what it has read."""
+
+import io
+import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from types import SimpleNamespace
+
+import boto3
+import pytest
+from django.db import connection
+
+from jobs import set_aside, storage
+from jobs.bucket import Bucket
+
+pytestmark = pytest.mark.postgresql
+
+
+class Objects(dict):
+    """Stands in for boto3's client: key → bytes."""
+
+    def get_paginator(self, _):
+        return SimpleNamespace(paginate=self.pages)
+
+    def pages(self, Bucket, Prefix, Delimiter=None):
+        keys = sorted(key for key in list(self) if key.startswith(Prefix))
+        folders = {key.removeprefix(Prefix).partition("/")[0] for key in keys if "/" in key.removeprefix(Prefix)}
+        yield {
+            "Contents": [{"Key": key, "Size": 1} for key in keys],
+            "CommonPrefixes": [{"Prefix": f"{Prefix}{name}/"} for name in folders],
+        }
+
+    def copy(self, original, bucket, key):
+        self[key] = self[original["Key"]]
+
+    def delete_object(self, Bucket, Key):
+        self.pop(Key, None)
+
+    def download_file(self, bucket, key, file):
+        Path(file).write_bytes(self[key])
+
+
+@pytest.fixture
+def objects(home, settings, monkeypatch, tmp_path):
+    held, settings.STORAGE_URL = Objects(), "s3://lab"
+    monkeypatch.setattr(boto3, "client", lambda *_, **__: held)
+    monkeypatch.setattr(storage, "_bucket", lambda: Bucket("s3://lab", tmp_path))
+    return held
+
+
+def test_a_download_holds_what_was_set_aside_since_the_last_one(objects, client, django_user_model):
+    client.force_login(django_user_model.objects.create_superuser("root"))
+    names = ["runs/7/1-aaaaaaaaaaaa/file", "runs/7/2-bbbbbbbbbbbb/file"]
+    for count, name in enumerate(names, start=1):
+        objects[name] = b"1"
+        set_aside.move_unknown()
+        download = b"".join(client.get("/storage/7/download").streaming_content)
+        assert zipfile.ZipFile(io.BytesIO(download)).namelist() == names[:count]
+
+
+def test_restoring_a_folder_that_is_still_being_set_aside_loses_nothing(objects):
+    objects[name := "runs/7/1-aaaaaaaaaaaa/weights"] = b"1"
+    restoring = []
+
+    def restore():
+        try:
+            set_aside.restore(7)
+        finally:
+            connection.close()
+
+    def delete_late(Bucket, Key):
+        if Key == name:
+            restoring.append(elsewhere.submit(restore))
+            wait(restoring, timeout=0.5)
+        objects.pop(Key, None)
+
+    objects.delete_object = delete_late
+    with ThreadPoolExecutor(1) as elsewhere:
+        set_aside.move_unknown()
+    restoring[0].result()
+    assert objects == {name: b"1"}
