@@ -174,6 +174,7 @@ class Deletion:
 
     def _readers(self) -> list[int]:
         found = [run.pk for run, read in readers.of_episodes() if read.filter(pk__in=self.episodes).exists()]
+        found += [run.pk for run in readers.of_folders(self.runs)]
         return found + [run.pk for run, read in readers.of_files() if read.filter(pk__in=self._artifacts).exists()]
 
     def _outputs(self) -> QuerySet[Output]:

@@ -27,10 +27,19 @@ def of_episodes() -> Iterator[tuple[Run, QuerySet[Episode]]]:
 
 def of_files() -> Iterator[tuple[Run, QuerySet[Artifact]]]:
     """Active runs that were given a path in the storage, such as an import of an export, and what lies there."""
+    for run, path in _given_paths():
+        around = Q(path__in=[path, *path.parents]) | Q(path__startswith=f"{path}/")
+        yield run, Artifact.objects.filter(around, run_id=storage.run_number(str(path)) or 0)
+
+
+def of_folders(owners: QuerySet[Run]) -> list[Run]:
+    """Active runs that were given a path in the folder of one of these. A work folder has no artifact to ask for."""
+    return [run for run, path in _given_paths() if owners.filter(pk=storage.run_number(str(path)) or 0).exists()]
+
+
+def _given_paths() -> Iterator[tuple[Run, Path]]:
     root = Path(settings.MEDIA_ROOT).resolve()
     for run in Run.objects.filter(status__in=Run.ACTIVE).defer("preflight"):
         for text in run.params.values():
             if isinstance(text, str) and os.path.isabs(text) and (real := Path(text).resolve()).is_relative_to(root):
-                path = real.relative_to(root)
-                around = Q(path__in=[path, *path.parents]) | Q(path__startswith=f"{path}/")
-                yield run, Artifact.objects.filter(around, run_id=storage.run_number(str(path)) or 0)
+                yield run, real.relative_to(root)

@@ -41,6 +41,14 @@ def test_replays_maps_and_imports_keep_what_they_read(home):
     assert (work(replay).status, "has been deleted" in work(replay).error) == ("failed", True)
 
 
+@pytest.mark.parametrize("within", ["", "/work", "/work/output/100"])
+def test_a_stopped_training_stays_while_its_work_folder_is_read(home, within):
+    stopped, other = (Run.objects.create(kind="train", params={}, status="cancelled") for _ in range(2))
+    path = f"{settings.MEDIA_ROOT}/runs/{stopped.pk}{within}"
+    registering = Run.objects.create(kind="register", params={"path": path})
+    assert (blockers(stopped), blockers(other)) == ([registering], [])
+
+
 def test_a_finished_map_keeps_its_checkpoint_and_the_training_data_that_it_shows(home):
     run_now("collect", benchmark="toy/point", episodes=1, name="points")
     trained = checkpoint("trained", dataset=Dataset.objects.get())
