@@ -108,6 +108,13 @@ def test_a_suspended_administrator_keeps_no_link_to_another_account(admin, mia):
             call_command(command, "rogue")
 
 
+def test_a_former_administrator_keeps_no_link_to_another_account(admin, mia):
+    former = member_named("former", "administrator")
+    page = send(client := browser(former), form_on(client.get("/access/"), "Sign-in link", id=mia.pk))
+    send(admin, form_on(admin.get("/access/"), "Change role", id=former.pk), role="viewer")
+    assert signed_in_as(opened(re.search(r"/sign-in/\d+/[\w-]+/", page.text)[0])) is None
+
+
 @pytest.mark.parametrize(
     ("button", "left"), [("End sessions", {"link", "token"}), ("Cancel links", {"session", "token"})]
 )

@@ -36,7 +36,7 @@ def member_named(name: str, role: str | None = None) -> User:
     if len(found) > 1:
         raise BadParameters({"user": f"Spell the name exactly: {' or '.join(each.username for each in found)}."})
     if role:
-        Role(role).give(found[0])
+        people.give_role(found[0], Role(role))
     return found[0]
 
 

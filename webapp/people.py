@@ -72,6 +72,13 @@ def cancel_links(*users: User) -> None:
 
 
 @transaction.atomic
+def give_role(user: User, role: Role) -> None:
+    if user.is_superuser and role != Role.ADMINISTRATOR:  # who could have made a link for anybody
+        cancel_links(*User.objects.all())
+    role.give(user)
+
+
+@transaction.atomic
 def suspend(user: User) -> None:
     User.objects.filter(pk=user.pk).update(is_active=False)
     _shut_out(user)

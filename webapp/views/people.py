@@ -120,8 +120,10 @@ def _role(name: str) -> Role:
 
 
 def _give_role(request: HttpRequest, person: User) -> str:
-    (role := _role(request.POST.get("role", ""))).give(person)
-    return f"{person.username} now has the role {role}."
+    could_make_links = person.is_superuser
+    people.give_role(person, role := _role(request.POST.get("role", "")))
+    others = " Everybody's unused links have ended, since an administrator can make them."
+    return f"{person.username} now has the role {role}.{others if could_make_links and not person.is_superuser else ''}"
 
 
 def _end_sessions(request: HttpRequest, person: User) -> str:
