@@ -74,7 +74,7 @@ class CorrectExecutor(Executor):
         self, claim: Claim, parent: Checkpoint, planner: Planner, base: Base, episodes: Sequence[Surveyed]
     ) -> dict[Path, Path]:
         """Recording → its plans. A server may serve another model tomorrow, so its plans serve only this run."""
-        kind = f"run-{self.run.pk}" if parent.is_server else f"latents-{base.latent_width}"
+        kind = f"run-{self.run.pk}" if parent.is_server else f"{base.identity}-latents-{base.latent_width}"
         folder = storage.working_path(storage.plans_folder(parent.pk)) / kind
         files = {each.folder: folder / f"{each.folder.parent.name}-{each.folder.name}.npz" for each in episodes}
         missing = [recording for recording, file in files.items() if not is_cached(file)]
