@@ -16,11 +16,11 @@ _ADVICE = "Nothing was changed. Check DATABASE_URL and ROLLYARD_STORAGE, or rest
 
 def require_own_storage() -> None:
     """A storage is marked with its database. One that has no mark gets ours only if their contents agree."""
-    marks = storage.folders_in(_OWNERS)
+    marks = storage.shared_folders_in(_OWNERS)
     if any(_our_mark().startswith(mark) for mark in marks):  # a mark may stop at the second
         return
     where = storage.address("").rstrip("/")
-    held = (f"{folder}/{name}" for folder in _run_folders() for name in storage.folders_in(folder))
+    held = (f"{folder}/{name}" for folder in _run_folders() for name in storage.shared_folders_in(folder))
     holds_runs = any(held)
     if (marks and (holds_runs or settings.STORAGE_IS_SHARED)) or (holds_runs and not _contents_agree()):
         raise Refused(
@@ -89,7 +89,7 @@ def _contents_agree() -> bool:
     """A stored folder's name has a random part, so one that both know proves that they have one history."""
     paths = Artifact.objects.filter(on_each_host=False).values_list("path", flat=True)
     if sought := [*paths.order_by("pk")[:_ARTIFACTS_SOUGHT], *paths.order_by("-pk")[:_ARTIFACTS_SOUGHT]]:
-        return any(map(storage.exists, sought))
+        return any(map(storage.is_shared, sought))
     # Nothing was ever committed, so all that may be there is what unfinished work has left.
     begun = set(WorkItem.objects.filter(run__started_at__isnull=False).values_list("run_id", flat=True))
     return all(number in begun for number in storage.numbers_in(storage.RUNS))

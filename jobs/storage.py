@@ -132,13 +132,23 @@ def folders_in(path: str) -> list[str]:
     return sorted({*here, *(_bucket().folders_in(path) if in_bucket() else ())})
 
 
+def shared_folders_in(path: str) -> list[str]:
+    """Those that every host sees. With a bucket, that leaves out what this host keeps in its home."""
+    return _bucket().folders_in(path) if in_bucket() else folders_in(path)
+
+
+def is_shared(path: str) -> bool:
+    """Whether every host sees this folder."""
+    return bool(_bucket().sizes_in(path)) if in_bucket() else working_path(path).exists()
+
+
 def numbers_in(path: str) -> list[int]:
     """Of the folders that are named by a record's id."""
     return sorted(int(name) for name in folders_in(path) if re.fullmatch("[1-9][0-9]{0,14}", name))
 
 
 def exists(path: str) -> bool:
-    return working_path(path).exists() or (in_bucket() and bool(_bucket().sizes_in(path)))
+    return working_path(path).exists() or is_shared(path)
 
 
 def size_of(path: str) -> int:

@@ -1,4 +1,4 @@
-"""What is set aside in a bucket, where a move takes many steps and a host keeps copies of what it has read."""
+"""A bucket, where a move takes many steps and a host keeps copies of what it has read."""
 
 import io
 import zipfile
@@ -10,8 +10,10 @@ import boto3
 import pytest
 from django.db import connection
 
-from jobs import set_aside, storage
+from jobs import set_aside, storage, tidying
 from jobs.bucket import Bucket
+from jobs.errors import Refused
+from jobs.models import Artifact
 
 pytestmark = pytest.mark.postgresql
 
@@ -36,6 +38,9 @@ class Objects(dict):
     def delete_object(self, Bucket, Key):
         self.pop(Key, None)
 
+    def upload_file(self, file, bucket, key):
+        self[key] = Path(file).read_bytes()
+
     def download_file(self, bucket, key, file):
         Path(file).write_bytes(self[key])
 
@@ -46,6 +51,29 @@ def objects(home, settings, monkeypatch, tmp_path):
     monkeypatch.setattr(boto3, "client", lambda *_, **__: held)
     monkeypatch.setattr(storage, "_bucket", lambda: Bucket("s3://lab", tmp_path))
     return held
+
+
+@pytest.mark.parametrize("marks", [["owners/20200101-000000/README"], []])
+def test_what_a_host_keeps_in_its_home_does_not_make_another_bucket_its_own(objects, settings, marks):
+    tidying.tidy()
+    (settings.MEDIA_ROOT / Artifact.objects.create(run_id=1, path="runs/1/1-aaaaaaaaaaaa").path).mkdir(parents=True)
+    objects.clear()
+    objects.update(theirs := dict.fromkeys([*marks, "runs/1/1-bbbbbbbbbbbb/file"], b"1"))
+    with pytest.raises(Refused, match="belongs to another database"):
+        tidying.tidy()
+    assert objects == theirs
+
+
+def test_a_folder_that_moves_to_a_bucket_is_refused_until_its_files_are_there(objects, settings):
+    settings.STORAGE_URL = ""
+    tidying.tidy()
+    (settings.MEDIA_ROOT / Artifact.objects.create(run_id=1, path="runs/1/1-aaaaaaaaaaaa").path).mkdir(parents=True)
+    settings.STORAGE_URL = "s3://lab"
+    with pytest.raises(Refused, match="holds none of this database's files"):
+        tidying.tidy()
+    objects["runs/1/1-aaaaaaaaaaaa/file"] = b"1"
+    tidying.tidy()
+    assert sorted(key.partition("/")[0] for key in objects) == ["owners", "runs"]
 
 
 def test_a_download_holds_what_was_set_aside_since_the_last_one(objects, client, django_user_model):
