@@ -1,5 +1,6 @@
 """Keeps the storage in step with the records. Workers do this every hour, and it is safe at any time."""
 
+import logging
 import shutil
 import time
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from django.conf import settings
 
 from jobs import artifacts, ownership, set_aside, storage
 from jobs.models import Checkpoint, WorkItem
+
+logger = logging.getLogger(__name__)
 
 _SCRATCH_SECONDS = 3600
 
@@ -33,8 +36,11 @@ def tidy() -> Tidied:
 
 def unlink_weights() -> None:
     """Stored homes hold registered weights as hard links, which change when their source is written in place."""
-    for path in Checkpoint.objects.filter(info__has_key="recipe").values_list("path", flat=True):
-        storage.replace_hard_links(path)
+    for name, path in Checkpoint.objects.filter(info__has_key="recipe").values_list("name", "path"):
+        try:
+            storage.replace_hard_links(path)
+        except OSError as error:  # the next tidying tries again
+            logger.warning("The weights of %s are still linked to their source, so leave that alone: %s", name, error)
 
 
 def _collect_scratch() -> None:

@@ -13,8 +13,9 @@ from django.core.management import call_command
 from jobs import claims, storage
 from jobs.housekeeping import Deletion
 from jobs.launching import launch
-from jobs.models import Run
+from jobs.models import Checkpoint, Run
 from tests.helpers import run_now
+from tests.made_up import checkpoint
 from tests.stored_homes import contents
 
 pytestmark = pytest.mark.postgresql
@@ -129,6 +130,23 @@ def test_a_folder_that_cannot_be_deleted_holds_up_no_other(home, tmp_path, monke
     assert said.getvalue() == f"Set aside {unknown}\n"
     call_command("tidy")
     assert not present(stuck)
+
+
+def test_linked_weights_that_cannot_be_copied_hold_up_no_others(home, tmp_path, monkeypatch, caplog):
+    for name in ("large", "small"):
+        put(path := f"weights/{name}")
+        os.link(settings.MEDIA_ROOT / path / "file", tmp_path / name)
+        Checkpoint.objects.filter(pk=checkpoint(name).pk).update(path=path, info={"recipe": "tool"})
+
+    def short_of_room(source, target, copyfile=shutil.copyfile):
+        if "large" in source.parts:
+            raise OSError("No space left on device")
+        return copyfile(source, target)
+
+    monkeypatch.setattr(shutil, "copyfile", short_of_room)
+    call_command("tidy")
+    assert [(tmp_path / name).stat().st_nlink for name in ("large", "small")] == [2, 1]
+    assert "large" in caplog.text and "No space left" in caplog.text
 
 
 def test_an_administrator_sees_downloads_restores_and_deletes_what_is_set_aside(home, administrator):
