@@ -16,12 +16,12 @@ _ADVICE = "Nothing was changed. Check DATABASE_URL and ROLLYARD_STORAGE, or rest
 
 def require_own_storage() -> None:
     """A storage is marked with its database. One that has no mark gets ours only if their contents agree."""
-    marks = storage.shared_folders_in(_OWNERS)
+    marks = [mark for mark in storage.shared_folders_in(_OWNERS) if storage.is_shared(f"{_OWNERS}/{mark}")]
     if any(_our_mark().startswith(mark) for mark in marks):  # a mark may stop at the second
         return
     where = storage.address("").rstrip("/")
     held = (f"{folder}/{name}" for folder in _run_folders() for name in storage.shared_folders_in(folder))
-    holds_runs = any(held)
+    holds_runs = any(map(storage.is_shared, held))
     if (marks and (holds_runs or settings.STORAGE_IS_SHARED)) or (holds_runs and not _contents_agree()):
         raise Refused(
             f"The storage at {where} belongs to another database. {_ADVICE.format('database')} If that database is "

@@ -34,7 +34,8 @@ def folder_of(run_id: int) -> str:
 
 
 def run_ids() -> list[int]:
-    return storage.numbers_in(f"{FOLDER}/{storage.RUNS}")
+    """Some buckets go on listing a folder whose last file has gone."""
+    return [run_id for run_id in storage.numbers_in(f"{FOLDER}/{storage.RUNS}") if storage.exists(folder_of(run_id))]
 
 
 def pile(run_id: int) -> Pile:
@@ -53,10 +54,8 @@ def move_unknown() -> list[str]:
 
 def bring_back_known() -> list[str]:
     """When the right database returns, so do its files."""
-    returned = []
-    for run_id in run_ids():
-        known = _Known(run_id)
-        returned += [path for path, is_known in known.sort(storage.run_folder(run_id), FOLDER) if is_known]
+    known = (path for run_id in run_ids() for path, is_known in _waiting(run_id) if is_known)
+    returned = [path for path in known if storage.exists(f"{FOLDER}/{path}")]
     for path in returned:
         _move(f"{FOLDER}/{path}", path)
     artifacts.prune(f"{FOLDER}/{path}" for path in returned)
@@ -65,7 +64,7 @@ def bring_back_known() -> list[str]:
 
 def restore(run_id: int) -> None:
     """Puts them back, with rows that keep them there."""
-    paths = [path for path, _ in _Known(run_id).sort(storage.run_folder(run_id), FOLDER)]
+    paths = [path for path, _ in _waiting(run_id) if storage.exists(f"{FOLDER}/{path}")]
     if not paths:
         raise Refused(f"Nothing of run {run_id} is set aside.")
     rows = [Artifact(run_id=run_id, path=path, bytes=storage.size_of(f"{FOLDER}/{path}")) for path in paths]
@@ -91,6 +90,11 @@ def _move(source: str, target: str) -> None:
         storage.move_folder(source, target)
 
 
+def _waiting(run_id: int) -> Iterator[tuple[str, bool]]:
+    """(path, whether it is known) of what is set aside from a run."""
+    return _Known(run_id).sort(storage.run_folder(run_id), FOLDER)
+
+
 def _unknown_in(run_id: int) -> list[str]:
     """In this order: an attempt that holds no claim when the claims are read can commit nothing afterwards."""
     root = storage.run_folder(run_id)
@@ -98,7 +102,7 @@ def _unknown_in(run_id: int) -> list[str]:
     claimed = WorkItem.objects.filter(run_id=run_id, status=WorkItem.Status.CLAIMED)
     live = tuple(item.attempt_name for item in claimed)
     idle = [name for name in names if not name.startswith(live)]
-    return [path for path, is_known in _Known(run_id).sort(root, names=idle) if not is_known]
+    return [path for path, is_known in _Known(run_id).sort(root, names=idle) if not is_known and storage.exists(path)]
 
 
 class _Known:

@@ -139,7 +139,7 @@ def shared_folders_in(path: str) -> list[str]:
 
 def is_shared(path: str) -> bool:
     """Whether every host sees this folder."""
-    return bool(_bucket().sizes_in(path)) if in_bucket() else working_path(path).exists()
+    return _bucket().holds(path) if in_bucket() else working_path(path).exists()
 
 
 def numbers_in(path: str) -> list[int]:

@@ -19,14 +19,17 @@ pytestmark = pytest.mark.postgresql
 
 
 class Objects(dict):
-    """Stands in for boto3's client: key → bytes."""
+    """Stands in for boto3's client: key → bytes. Like SeaweedFS, it goes on listing a folder that is empty."""
+
+    deleted = ()
 
     def get_paginator(self, _):
         return SimpleNamespace(paginate=self.pages)
 
-    def pages(self, Bucket, Prefix, Delimiter=None):
+    def pages(self, Bucket, Prefix, **_):
         keys = sorted(key for key in list(self) if key.startswith(Prefix))
-        folders = {key.removeprefix(Prefix).partition("/")[0] for key in keys if "/" in key.removeprefix(Prefix)}
+        ever = [key.removeprefix(Prefix) for key in (*keys, *self.deleted) if key.startswith(Prefix)]
+        folders = {key.partition("/")[0] for key in ever if "/" in key}
         yield {
             "Contents": [{"Key": key, "Size": 1} for key in keys],
             "CommonPrefixes": [{"Prefix": f"{Prefix}{name}/"} for name in folders],
@@ -37,6 +40,7 @@ class Objects(dict):
 
     def delete_object(self, Bucket, Key):
         self.pop(Key, None)
+        self.deleted += (Key,)
 
     def upload_file(self, file, bucket, key):
         self[key] = Path(file).read_bytes()
@@ -74,6 +78,20 @@ def test_a_folder_that_moves_to_a_bucket_is_refused_until_its_files_are_there(ob
     objects["runs/1/1-aaaaaaaaaaaa/file"] = b"1"
     tidying.tidy()
     assert sorted(key.partition("/")[0] for key in objects) == ["owners", "runs"]
+
+
+def test_folders_that_are_listed_but_empty_do_not_count(objects):
+    tidying.tidy()
+    objects["runs/7/1-aaaaaaaaaaaa/file"] = b"1"
+    assert [tidying.tidy().set_aside for _ in "12"] == [["runs/7/1-aaaaaaaaaaaa"], []]
+    set_aside.restore(7)
+    assert (set_aside.run_ids(), tidying.tidy().brought_back) == ([], [])
+
+    (ours,) = (key for key in objects if key.startswith("owners/"))
+    objects.delete_object("lab", ours)
+    objects["owners/20200101-000000/README"] = b"1"
+    with pytest.raises(Refused, match="belongs to another database"):
+        tidying.tidy()
 
 
 def test_a_download_holds_what_was_set_aside_since_the_last_one(objects, client, django_user_model):
