@@ -190,7 +190,12 @@ def _finish(run: Run) -> None:
     except RunFailed as error:
         lifecycle.fail(run.pk, str(error), error.result)
     else:
+        now = timezone.now()
         Run.objects.filter(pk=run.pk).update(
-            status=Run.Status.SUCCEEDED, result=result, finished_at=timezone.now(), announce_at=timezone.now()
+            status=Run.Status.SUCCEEDED,
+            result=result,
+            succeeded_at=run.succeeded_at or now,
+            finished_at=now,
+            announce_at=now,
         )
         abilities.renew_for_users_of(run)

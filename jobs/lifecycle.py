@@ -27,15 +27,19 @@ def fail(run_id: int, message: str, result: dict[str, Any] | None = None) -> Non
 @transaction.atomic
 def stop(run_id: int, status: str, message: str = "", **fields: Any) -> bool:
     """Ends an active run, voids its claims, and ends the runs that wait on what it will now never make."""
-    ended = Run.objects.filter(pk=run_id, status__in=Run.ACTIVE).update(
-        status=status, error=_shortened(message), finished_at=timezone.now(), announce_at=timezone.now(), **fields
-    )
-    if not ended:
+    active, now = Run.objects.filter(pk=run_id, status__in=Run.ACTIVE), timezone.now()
+    if (run := active.select_for_update().first()) is None:
         return False
+    verb = "failed" if status == Run.Status.FAILED else "was cancelled"
+    if run.succeeded_at:
+        # Only its errors were being retried, and each is still there unless it has been replaced.
+        run.items.exclude(status=WorkItem.Status.DONE).update(status=WorkItem.Status.DONE, claim="")
+        message = f"The retry of its errors {verb}, so those that are left still count. {message}".strip()
+        status, fields = Run.Status.SUCCEEDED, {"result": run_kinds.get(run.kind).finish(run), "progress": 1}
+    active.update(status=status, error=_shortened(message), finished_at=now, announce_at=now, **fields)
     WorkItem.objects.filter(run_id=run_id, status=WorkItem.Status.CLAIMED).update(
         status=WorkItem.Status.PENDING, claim=""
     )
-    verb = "failed" if status == Run.Status.FAILED else "was cancelled"
     for waiting in Run.objects.filter(status__in=Run.ACTIVE, needs__run_id=run_id, needs__ready=False).distinct():
         reason = f"It was waiting for run {run_id}, which {verb}. Retrying that run retries this one too."
         stop(waiting.pk, status, reason, stopped_by_id=run_id)

@@ -15,6 +15,7 @@ from functools import partial
 from typing import IO, cast
 
 from django.conf import settings
+from django.db.models import Q
 
 from jobs import claims, database, disk, dispatch, gangs, lifecycle, scheduling, server_turns
 from jobs.database import patiently
@@ -25,6 +26,8 @@ from jobs.services import python_environment
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
+# A run that has succeeded has an error only if a retry of it was stopped.
+_NOT_STOPPED = Q(status__in=Run.ACTIVE) | Q(status=Run.Status.SUCCEEDED, error="")
 _MAX_LINE_BYTES, _MAX_UNSTORED_LINES = 4000, 10_000
 
 
@@ -147,7 +150,7 @@ def _watch(
                 try:
                     log.store()
                     on_poll()
-                    if not Run.objects.filter(pk=run_id, status__in=[*Run.ACTIVE, Run.Status.SUCCEEDED]).exists():
+                    if not Run.objects.filter(_NOT_STOPPED, pk=run_id).exists():
                         break
                     if rank and not rank.held():  # it may be blocked in a collective that will never return
                         break

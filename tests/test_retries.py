@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from jobs import claims, lifecycle, sweeps
+from jobs import claims, lifecycle, server_turns, sweeps
 from jobs.errors import Refused
 from jobs.launching import launch, launch_pipeline
 from jobs.models import Dataset, Run, Tag, WorkItem
@@ -68,6 +68,25 @@ def test_a_collects_errors_are_shown_and_retried_with_their_notes(home, member, 
     lifecycle.retry(run)
     assert work(run).result["dataset"] == "points-2"
     assert {each.name: each.episodes.count() for each in Dataset.objects.all()} == {"points": 3, "points-2": 4}
+
+
+def test_a_retry_of_errors_that_is_stopped_leaves_the_earlier_result(home, member, flaky):
+    url, spoils = flaky
+    spoils[0] = 1
+    run = run_now("evaluate", policy=url, benchmark="toy/point", episodes=3)
+    before = run.result
+    for stop in (lifecycle.cancel, lambda run: lifecycle.fail(run.pk, "The server has gone.")):
+        lifecycle.retry(run)
+        claim = claims.claim_next(run.pk, "host/one")
+        stop(run)
+        run.refresh_from_db()
+        assert (run.status, run.result, claim.held()) == ("succeeded", before, False)
+        server_turns.leave("host/one")
+    assert run.error == "The retry of its errors failed, so those that are left still count. The server has gone."
+    (row,) = member.get("/api/v1/leaderboard?benchmark=toy/point").json()["groups"][0]["rows"]
+    assert (row["rank"], row["episodes"], row["errors"]) == (1, 3, 1)
+    lifecycle.retry(run)
+    assert (work(run).result["errors"], work(run).error) == (0, "")
 
 
 def test_a_runs_time_covers_all_its_attempts(records):

@@ -1,7 +1,8 @@
-"""tests/stored_home was written by the first version that had it. Never write it again: add a migration."""
+"""Each tests/stored_home* was written by the first version that had it. Never write one again: add a migration."""
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from episodes.recording import Recording
 from policies.checkpoint import load_model
 from policies.samples import observations
 from tests.helpers import rollyard
-from tests.stored_homes import STORED, unpack
+from tests.stored_homes import STORED, contents, unpack
 
 WALK = """
 from django.test import Client
@@ -33,6 +34,16 @@ def test_every_record_of_the_stored_home_opens(old_home):
     walked = rollyard("shell", "-v", "0", "-c", WALK, env=old_home)
     assert walked.stdout.strip() == "30 {200} 403", walked.stderr
     assert rollyard("tidy", env=old_home).stdout == ""
+
+
+def test_the_home_with_artifacts_keys_and_set_aside_files_opens_whole(own_home):
+    unpack(stored := STORED.with_name("stored_home_0020"), own_home["ROLLYARD_HOME"])
+    env = own_home | {"ROLLYARD_SECRET_KEY": "only for the stored home of the tests, and no secret at all"}
+    more = 'print(Checkpoint.objects.get().api_key, client.get("/reports/1/").status_code)'
+    walked = rollyard("shell", "-v", "0", "-c", WALK + more, env=env)
+    assert walked.stdout.split() == ["32", "{200}", "403", "stored-key", "200"], walked.stderr
+    assert rollyard("tidy", env=env).stdout == ""
+    assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
 
 
 @pytest.mark.parametrize(("trained_by", "played_by"), [(2, 4), (3, 5)], ids=["flow", "act"])

@@ -60,6 +60,7 @@ class Run(Record):
     paced_since = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+    succeeded_at = models.DateTimeField(null=True)  # the first time. Retrying its errors does not undo that
     earlier_seconds = models.FloatField(default=0)  # that it took before its latest Retry
 
     benchmark = models.ForeignKey(Benchmark, models.PROTECT, null=True, related_name="runs")
