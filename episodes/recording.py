@@ -82,6 +82,8 @@ class Recording:
             fields = json.loads(path.read_bytes())
             version = fields["format_version"]
             newer = version > FORMAT_VERSION
+        except FileNotFoundError as error:
+            raise RecordingError(f"Cannot read {path}: it is missing.") from error
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise RecordingError(f"Cannot read {path}: {error!r}") from error
         if newer:

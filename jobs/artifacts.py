@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 500
 
 
 def total_bytes(artifacts: QuerySet[Artifact]) -> int:
-    return artifacts.aggregate(total=Sum("bytes", default=0))["total"]
+    return artifacts.filter(missing=False).aggregate(total=Sum("bytes", default=0))["total"]
 
 
 def discard(artifacts: QuerySet[Artifact]) -> None:

@@ -16,8 +16,8 @@ from jobs.errors import Refused
 _LOCK_NUMBER = int.from_bytes(b"rollyard", "big")
 
 
-def prepare(*, adopt: bool = False) -> list[str]:
-    """Refuses a storage that is another database's. Told to `adopt` it, returns the paths that it sets aside."""
+def prepare(*, adopt: bool = False) -> tidying.Tidied:
+    """Refuses a storage that is another database's, unless told to `adopt` it. Returns what it has moved."""
     with FileLock(settings.ROLLYARD_HOME / "prepare.lock"), _alone_among_hosts():
         executor = MigrationExecutor(connection)
         if unknown := set(executor.loader.applied_migrations) - set(executor.loader.graph.nodes):
@@ -29,10 +29,10 @@ def prepare(*, adopt: bool = False) -> list[str]:
         moved = ownership.adopt() if adopt else []
         ownership.require_own_storage()
         ownership.skip_stored_run_ids()
-        set_aside.bring_back_known()
+        brought_back = set_aside.bring_back_known()
         if upgrading:
             tidying.unlink_weights()
-    return moved
+    return tidying.Tidied(set_aside=moved, brought_back=brought_back)
 
 
 @contextmanager

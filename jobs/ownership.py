@@ -22,13 +22,19 @@ def require_own_storage() -> None:
     where = storage.address("").rstrip("/")
     held = (f"{folder}/{name}" for folder in _run_folders() for name in storage.shared_folders_in(folder))
     holds_runs = any(map(storage.is_shared, held))
+    ours_are_aside = any(storage.is_shared(f"{set_aside.FOLDER}/{path}") for path in _some_artifacts())
     if (marks and (holds_runs or settings.STORAGE_IS_SHARED)) or (holds_runs and not _contents_agree()):
+        if ours_are_aside:
+            raise Refused(
+                f"The storage at {where} was adopted by another database, which set this one's files aside. "
+                "`rollyard tidy --adopt` brings them back, and sets aside that database's files. It deletes nothing."
+            )
         raise Refused(
             f"The storage at {where} belongs to another database. {_ADVICE.format('database')} If that database is "
             "lost or you have moved its records, `rollyard tidy --adopt` sets aside the files that this one does not "
             "know, and goes on."
         )
-    if not holds_runs and Artifact.kept().exists():
+    if not holds_runs and not ours_are_aside and Artifact.kept().exists():
         raise Refused(
             f"The storage at {where} holds none of this database's files. {_ADVICE.format('storage')} If the files "
             "are lost, `rollyard tidy --adopt` goes on without them."
@@ -85,10 +91,14 @@ def _run_folders() -> list[str]:
     return [storage.run_folder(number) for number in storage.numbers_in(storage.RUNS)]
 
 
+def _some_artifacts() -> list[str]:
+    paths = Artifact.objects.filter(on_each_host=False).values_list("path", flat=True)
+    return [*paths.order_by("pk")[:_ARTIFACTS_SOUGHT], *paths.order_by("-pk")[:_ARTIFACTS_SOUGHT]]
+
+
 def _contents_agree() -> bool:
     """A stored folder's name has a random part, so one that both know proves that they have one history."""
-    paths = Artifact.objects.filter(on_each_host=False).values_list("path", flat=True)
-    if sought := [*paths.order_by("pk")[:_ARTIFACTS_SOUGHT], *paths.order_by("-pk")[:_ARTIFACTS_SOUGHT]]:
+    if sought := _some_artifacts():
         return any(map(storage.is_shared, sought))
     # Nothing was ever committed, so all that may be there is what unfinished work has left.
     begun = set(WorkItem.objects.filter(run__started_at__isnull=False).values_list("run_id", flat=True))

@@ -97,6 +97,8 @@ def replace_hard_links(path: str) -> None:
     """Gives each file that shares its bytes with another a copy of its own. A bucket has only copies."""
     for file in list(working_path(path).rglob("*")) if path and not in_bucket() else ():
         if file.is_file() and file.stat().st_nlink > 1:
+            if shutil.disk_usage(file).free < 2 * file.stat().st_size:  # trying would fill the disk under a run
+                raise OSError(errno.ENOSPC, "There is too little room for a copy", str(file))
             with tempfile.TemporaryDirectory(dir=working_path("")) as folder:
                 _flush(copy := Path(shutil.copyfile(file, Path(folder) / "copy")))
                 copy.replace(file)

@@ -3,12 +3,13 @@
 import logging
 import shutil
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.conf import settings
 
 from jobs import artifacts, ownership, set_aside, storage
-from jobs.models import Checkpoint, WorkItem
+from jobs.models import Artifact, Checkpoint, WorkItem
 
 logger = logging.getLogger(__name__)
 
@@ -19,16 +20,17 @@ _SCRATCH_SECONDS = 3600
 class Tidied:
     """Paths in storage."""
 
-    deleted: list[str]
-    set_aside: list[str]
-    brought_back: list[str]
+    deleted: Sequence[str] = ()
+    set_aside: Sequence[str] = ()
+    brought_back: Sequence[str] = ()
+    missing: Sequence[str] = ()
 
 
 def tidy() -> Tidied:
     ownership.require_own_storage()
     ownership.skip_stored_run_ids()
     brought_back = set_aside.bring_back_known()
-    tidied = Tidied(artifacts.purge(), set_aside.move_unknown(), brought_back)
+    tidied = Tidied(artifacts.purge(), set_aside.move_unknown(), brought_back, _mark_missing())
     _collect_scratch()
     unlink_weights()
     return tidied
@@ -41,6 +43,22 @@ def unlink_weights() -> None:
             storage.replace_hard_links(path)
         except OSError as error:  # the next tidying tries again
             logger.warning("The weights of %s are still linked to their source, so leave that alone: %s", name, error)
+
+
+def _mark_missing() -> list[str]:
+    """Finds the folders that are recorded and gone, as when a backup is older than a deletion."""
+    expected = Artifact.kept().filter(bytes__gt=0)
+    missing: list[str] = []
+    for run_id in set(expected.values_list("run_id", flat=True).distinct()):
+        flagged = dict(expected.filter(run_id=run_id).values_list("path", "missing"))
+        parents = {path.rpartition("/")[0] for path in flagged}
+        present = {f"{parent}/{name}" for parent in parents for name in storage.folders_in(parent)}
+        for path, was_missing in flagged.items():
+            if (path not in present) != was_missing:
+                expected.filter(path=path).update(missing=not was_missing)
+        if flagged.keys() - present:  # asked again, since some may have been deleted on purpose meanwhile
+            missing += expected.filter(run_id=run_id, missing=True).values_list("path", flat=True)
+    return sorted(missing)
 
 
 def _collect_scratch() -> None:

@@ -48,7 +48,8 @@ def test_a_new_homes_storage_is_refused_to_another_database_until_it_is_adopted(
     assert contents(folder / "storage/set-aside/runs") == stored
 
     put_database(folder, right)
-    rollyard("tidy", "--adopt", env=own_home)
+    assert "set this one's files aside" in rollyard("tidy", env=own_home).stderr
+    assert "Brought back runs/1/" in rollyard("tidy", "--adopt", env=own_home).stdout
     assert contents(folder / "storage/runs") == stored
 
 

@@ -166,5 +166,20 @@ def test_an_administrator_sees_downloads_restores_and_deletes_what_is_set_aside(
     assert not present(wanted)
 
 
+def test_files_that_are_recorded_and_gone_are_reported_until_they_return(home, administrator, tmp_path, capsys):
+    run = run_now("collect", benchmark="toy/point", episodes=2, name="points")
+    call_command("tidy")
+    lost, kept = run.episodes.order_by("pk")
+    shutil.move(settings.MEDIA_ROOT / lost.path, tmp_path / "backup")
+    call_command("tidy")
+    assert capsys.readouterr().out == f"Missing {lost.path}\n"
+    page = administrator.get("/storage/").context
+    assert ([(each["run"], each["folders"]) for each in page["missing"]], page["stored"]) == ([(run, 1)], kept.bytes)
+    assert "The storage lacks 1 of" in administrator.get(f"/runs/{run.pk}/").text
+    shutil.move(tmp_path / "backup", settings.MEDIA_ROOT / lost.path)
+    call_command("tidy")
+    assert administrator.get("/storage/").context["missing"] == []
+
+
 def test_the_storage_page_is_for_administrators(home, member):
     assert {member.get("/storage/").status_code, member.post("/storage/1/", {"action": "delete"}).status_code} == {403}

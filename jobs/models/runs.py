@@ -133,6 +133,9 @@ class Run(Record):
             return None
         return seconds * (1 - self.progress) / gained
 
+    def missing_folders(self) -> int:
+        return self.artifacts.filter(missing=True, discarded_at=None).count()
+
     def waiting_for(self) -> list["Output"]:
         return [output for output in self.needs.all() if not output.ready] if self.active else []
 

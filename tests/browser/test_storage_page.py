@@ -9,7 +9,7 @@ def test_files_that_are_set_aside_go_only_after_a_question(site, page):
         (folder := storage / f"runs/{number}/1-aaaaaaaaaaaa").mkdir(parents=True)
         (folder / "episode.json").write_text("{}")
     page.goto("/storage/")
-    page.get_by_role("button", name="Look for unknown files").click()
+    page.get_by_role("button", name="Check the files").click()
     expect(page.get_by_role("button", name="Delete…")).to_have_count(2)
     for_good = page.get_by_role("button", name="Delete for good")
     expect(for_good).to_have_count(0)

@@ -1,6 +1,7 @@
 """The Storage page: what takes the space, and the files that no record refers to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from django.contrib import messages
 from django.db.models import Count, Sum
@@ -17,7 +18,7 @@ from webapp.models import Role
 
 _LARGEST_SHOWN = 15
 _ACTIONS: dict[str, tuple[Callable[[int], None], str]] = {
-    "restore": (set_aside.restore, "The files of run {} are back in their place, and stay there."),
+    "restore": (set_aside.restore, "The files of run {} are back in their place. No run or episode is made of them."),
     "delete": (set_aside.delete, "Deleted the files that were set aside from run {}."),
     "delete-restored": (set_aside.delete_restored, "Deleted the restored files of run {}."),
 }
@@ -27,13 +28,13 @@ _ACTIONS: dict[str, tuple[Callable[[int], None], str]] = {
 @require_safe
 def storage_page(request: HttpRequest) -> HttpResponse:
     by_run = Artifact.kept().values("run_id").annotate(size=Sum("bytes"), folders=Count("*")).order_by("-size")
-    largest = list(by_run.filter(run_id__in=Run.objects.all())[:_LARGEST_SHOWN])
-    runs = Run.objects.defer("preflight").in_bulk([each["run_id"] for each in largest])
+    of_runs = by_run.filter(run_id__in=Run.objects.all())
     piles = [set_aside.pile(run_id) for run_id in reversed(set_aside.run_ids())]
     context = {
         "address": storage.address("").rstrip("/"),
         "stored": artifacts.total_bytes(Artifact.kept()),
-        "largest": [(runs[each["run_id"]], each["size"]) for each in largest if each["run_id"] in runs],
+        "largest": _with_runs(of_runs.filter(missing=False)[:_LARGEST_SHOWN]),
+        "missing": _with_runs(of_runs.filter(missing=True)),
         "piles": piles,
         "set_aside": sum(pile.bytes for pile in piles),
         "restored": by_run.exclude(run_id__in=Run.objects.all()),
@@ -41,15 +42,20 @@ def storage_page(request: HttpRequest) -> HttpResponse:
     return render(request, "storage.html", context)
 
 
+def _with_runs(totals: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    runs = Run.objects.defer("preflight").in_bulk([each["run_id"] for each in totals])
+    return [{**each, "run": runs[each["run_id"]]} for each in totals if each["run_id"] in runs]
+
+
 @needs(Role.ADMINISTRATOR)
 @require_POST
 def tidy(request: HttpRequest) -> HttpResponse:
     try:
-        moved = len(tidying.tidy().set_aside)
+        tidied = tidying.tidy()
     except Refused as error:
         messages.error(request, str(error))
     else:
-        messages.success(request, f"Folders set aside: {moved}." if moved else "Every stored folder has its record.")
+        messages.success(request, f"Folders newly set aside: {len(tidied.set_aside)}. Missing: {len(tidied.missing)}.")
     return redirect("storage")
 
 

@@ -7,8 +7,8 @@ from jobs import home, tidying
 
 class Command(BaseCommand):
     help = (
-        "Finishes interrupted deletions, and sets aside the stored files that no record refers to. "
-        "Workers do this every hour."
+        "Finishes interrupted deletions, sets aside the stored files that no record refers to, and lists those that "
+        "are missing. Workers do this every hour."
     )
     requires_system_checks = ()
 
@@ -18,12 +18,13 @@ class Command(BaseCommand):
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
-        adopted = home.prepare(adopt=options["adopt"])
+        opened = home.prepare(adopt=options["adopt"])
         tidied = tidying.tidy()
         for verb, paths in (
             ("Deleted", tidied.deleted),
-            ("Set aside", [*adopted, *tidied.set_aside]),
-            ("Brought back", tidied.brought_back),
+            ("Set aside", [*opened.set_aside, *tidied.set_aside]),
+            ("Brought back", [*opened.brought_back, *tidied.brought_back]),
+            ("Missing", tidied.missing),
         ):
             for path in paths:
                 self.stdout.write(f"{verb} {path}")
