@@ -1,5 +1,6 @@
 """A run's use of a policy server that is not ours: its turn there, and the metadata that must not change."""
 
+import logging
 import socket
 import threading
 import time
@@ -22,13 +23,17 @@ from jobs.errors import ClaimLost
 from jobs.kinds.playing import ExternalServer
 from jobs.models import Checkpoint, Run, WorkItem
 from policies.base import PolicyUnusable
-from policies.checks import SERVER_METADATA, Waiver
-from policies.serving.metadata import Metadata, changes
+from policies.checks import Waiver
+from policies.serving.metadata import Metadata, changes, masked
 from policies.serving.remote import Endpoint
+
+logger = logging.getLogger(__name__)
 
 _LATELY = timedelta(minutes=1)
 _POLL_SECONDS = 0.1
 _CHANGES_SHOWN = 5
+# How long a relay's client waits. A run will end, but another connection may be the waiting client's own.
+_BEHIND_CLIENT_SECONDS, _BEHIND_RUN_SECONDS = 5.0, 600.0
 
 
 class ServerUse:
@@ -57,17 +62,19 @@ class ServerUse:
         return replace(endpoint, known_alive=greeted.exists(), waiver=self._waiver, on_metadata=self._hear)
 
     def _hear(self, metadata: Metadata, advertises: bool) -> None:
+        metadata = masked(metadata, self._server.varying_metadata)
         if metadata in self._accepted:
             return
         with transaction.atomic():
             run = self._run.select_for_update().get()
-            if run.server_metadata is None:
-                self._run.update(server_metadata=metadata)
-            elif found := changes(run.server_metadata, metadata):
-                if not self._waiver.covers(SERVER_METADATA):
-                    advice = "Start the first model again and Retry, or Clone this run to evaluate the new one."
-                    raise _changed(self._server.url, found, advice)
-                self._run.update(waived=sorted({*run.waived, SERVER_METADATA}))
+            # Masked again, because keys may have been declared before a Retry.
+            first = masked(
+                metadata if run.server_metadata is None else run.server_metadata, self._server.varying_metadata
+            )
+            if found := changes(first, metadata):
+                advice = "Start the first model again and Retry, or Clone this run to use the new one."
+                raise _changed(self._server.url, found, advice)
+            self._run.update(server_metadata=first)
             if advertises and not self._server.connections:
                 self._run.update(connections=None)
                 server_turns.leave(self._holder)
@@ -91,14 +98,13 @@ class RelayedServer:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Waits for it. Each client has a thread of its own, and so a connection to the database."""
+        """Waits a bounded time for it. Each client has a thread of its own, and so a connection to the database."""
         if self._advertises and not self._server.connections:
             yield
             return
         holder, over = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}", threading.Event()
         try:
-            while not patiently(partial(server_turns.take_at, self._address, self._server.connections or 1, holder)):
-                time.sleep(_POLL_SECONDS)
+            self._take_turn(holder)
             threading.Thread(target=_renew, args=(holder, over), daemon=True).start()
             yield
         finally:
@@ -106,7 +112,26 @@ class RelayedServer:
             patiently(partial(server_turns.leave, holder))
             connection.close()
 
+    def _take_turn(self, holder: str) -> None:
+        began, announced = time.monotonic(), ""
+        while not patiently(partial(server_turns.take_at, self._address, self._server.connections or 1, holder)):
+            if not (leases := patiently(partial(server_turns.leases_at, self._address))):
+                continue
+            users, behind_run = server_turns.users(leases), any(each.run_id for each in leases)
+            seconds = _BEHIND_RUN_SECONDS if behind_run else _BEHIND_CLIENT_SECONDS
+            if users != announced:
+                logger.warning("The policy server is in use by %s. Waiting for up to %g s.", users, seconds)
+                began, announced = time.monotonic(), users
+            if time.monotonic() - began > seconds:
+                raise PolicyUnusable(
+                    f"The policy server behind serve_policy is still in use by {users}, after {seconds:g} s. Connect "
+                    "again when it is free. If it keeps no state between requests, raise `connections` where it is "
+                    "registered or in its recipe, and start serve_policy again."
+                )
+            time.sleep(_POLL_SECONDS)
+
     def _hear(self, metadata: Metadata, advertises: bool) -> None:
+        metadata = masked(metadata, self._server.varying_metadata)
         if not self._first:
             self._first, self._advertises = [metadata], advertises
         elif found := changes(self._first[0], metadata):
@@ -122,9 +147,11 @@ def _renew(holder: str, over: threading.Event) -> None:
 
 
 def _changed(url: str, found: list[str], advice: str) -> PolicyUnusable:
+    where = "when you register or edit the server" if url else "in the recipe's [serve] table"
     return PolicyUnusable(
         f"The metadata of the policy server{f' at {url}' if url else ''} has changed, so it may serve another model "
-        f"now: {'; '.join(found[:_CHANGES_SHOWN])}. {advice}"
+        f"now: {'; '.join(found[:_CHANGES_SHOWN])}. {advice} If a key changes while the model stays, as a session id "
+        f"does, list it under `varying_metadata` {where}."
     )
 
 

@@ -67,6 +67,7 @@ class Hosted:
             KeyMapping.model_validate(mapping),
             Specs.model_validate(info["specs"]) if info.get("specs") else None,
             self._checkpoint.api_key,
+            info.get("key_parameter"),
             stateless=bool(server and (server.connections or 1) > 1),
             has_died=self.has_died,
         )

@@ -16,7 +16,7 @@ from jobs.params import NOT_A_FLAG, Line, NewName, Params, PolicyName, field, is
 from jobs.recipes.config import find_mapping
 from policies.serving.clients import ProtocolName
 
-SETTINGS = ("url", "protocol", "layout", "connections")  # which can be shown and edited
+SETTINGS = ("url", "protocol", "layout", "key_parameter", "connections", "varying_metadata")  # shown and edited
 
 
 def _an_address(text: str) -> str:
@@ -46,11 +46,22 @@ class _Settings(Params):
     api_key: Annotated[SecretStr, AfterValidator(_fits_a_header)] | None = field(
         None, title="API key", description="Optional. It is sent only to this address, and never shown again."
     )
+    key_parameter: Line | None = field(
+        None,
+        title="Key parameter",
+        description="For a server that wants its key in the address: token sends ?token=KEY. Empty sends a header.",
+    )
     connections: Annotated[int, Field(ge=1, le=1000), NOT_A_FLAG] | None = field(
         None,
         title="Connections",
         description="How many episodes it may get at once, if it keeps no state between requests. "
         "Empty gives an external server one at a time.",
+    )
+    varying_metadata: Line | None = field(
+        None,
+        title="Varying metadata",
+        description="Keys of its metadata that change while the model stays, such as session_id, with commas between. "
+        "A change of any other key stops a run.",
     )
 
 
@@ -150,7 +161,9 @@ def _settings(server: Checkpoint) -> dict[str, Any]:
 
 def _info(params: _Settings) -> dict[str, Any]:
     config = params.model_dump(include={"url", "protocol", "layout"})
-    return {"protocol": params.protocol, "connections": params.connections, "config": config}
+    return params.model_dump(include={"protocol", "key_parameter", "connections", "varying_metadata"}) | {
+        "config": config
+    }
 
 
 def _mapping(params: _Settings) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """The paths, hosts and models that a member may have the server or a worker open. Administrators may open any.
 
-A parameter declares what it `reaches`, and `check` reads that before anything is opened.
+A parameter declares what it `reaches`, and `check` reads that before anything is opened. Nobody may put a
+credential into an address. That is checked here, and not by the field's type, so that stored records still load.
 """
 
 import os
@@ -16,6 +17,7 @@ from django.contrib.auth.models import User
 from pydantic import BaseModel
 
 from jobs import uploads
+from jobs.addresses import credential_problem
 from jobs.errors import BadParameters
 from jobs.kinds.importing import hub_id
 from jobs.models import Allowance
@@ -29,15 +31,14 @@ _MODEL = re.compile(r"[\w-][\w.-]*/[\w.-]+|gs://[\w.-]+(/[\w-][\w.-]*)*/?", re.A
 
 def check(user: User | None, model: type[BaseModel], values: Mapping[str, Any], *, only_paths: bool = False) -> None:
     """No user means the command line, whose user has the host's files anyway."""
-    if user is None or user.is_superuser:
-        return
+    trusted = user is None or user.is_superuser
     for name, field in model.model_fields.items():
         extra, given = field.json_schema_extra, values.get(name)
         kind = extra.get("x-reaches") if isinstance(extra, dict) else None
         if not kind or given in (None, "", field.default) or (only_paths and kind not in ("dataset", "path")):
             continue
         for text in given if isinstance(given, list) else [given]:
-            if isinstance(text, str) and (problem := _PROBLEMS[str(kind)](text.strip())):
+            if isinstance(text, str) and (problem := _problem(str(kind), text.strip(), trusted=trusted)):
                 raise BadParameters({name: problem})
 
 
@@ -50,6 +51,14 @@ def allow(kind: str, text: str) -> Allowance:
     if kind == Allowance.Kind.HOST and not _HOST.fullmatch(pattern := pattern.lower()):
         raise BadParameters({kind: "Give a host, such as gpu-1, *.lab.example or gpu-1:8000."})
     return Allowance.objects.get_or_create(kind=kind, pattern=pattern)[0]
+
+
+def _problem(kind: str, text: str, *, trusted: bool) -> str | None:
+    addresses = {"address": [text], "addresses": text.replace(",", " ").split()}.get(kind, [])
+    for address in filter(is_url, addresses):
+        if problem := credential_problem(address):
+            return problem
+    return None if trusted else _PROBLEMS[kind](text)
 
 
 def _patterns(kind: str) -> list[str]:
@@ -106,8 +115,8 @@ def _address_problem(*texts: str) -> str | None:
             host, port = parts.hostname or "", parts.port or (443 if parts.scheme in ("wss", "https") else 80)
         except ValueError as error:
             return f"{error}."
-        if "@" in parts.netloc or "\\" in parts.netloc:
-            return "Leave credentials out of the address: every member can read it."
+        if "\\" in parts.netloc:
+            return "A host's name has no backslash."
         local = host in _LOOPBACK and not settings.PUBLIC_URL
         matches = (
             _host_matches(host, each["six"] or each["name"]) and fnmatchcase(str(port), each["port"] or "*")

@@ -47,7 +47,7 @@ def take_at(address: str, connections: int, holder: str, run: Run | None = None)
             cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"policy server {address}"])
     leave(holder)
     ServerLease.objects.filter(address=address, heartbeat_at__lt=Now() - _LAPSES_AFTER).delete()
-    if _is_full(_leases_at(address, run), connections):
+    if _is_full(leases_at(address, run), connections):
         return False
     ServerLease.objects.create(**wanted, heartbeat_at=Now())
     return True
@@ -81,18 +81,22 @@ def awaited(run: Run) -> str | None:
     """The turn that the run is waiting for, in words."""
     if not run.active or run.connections is None or not run.server_address:
         return None
-    leases = _leases_at(run.server_address, run)
+    leases = leases_at(run.server_address, run)
     if any(each.run_id == run.pk for each in leases) or not _is_full(leases, run.connections):
         return None
-    users = sorted({f"run {each.run_id}" if each.run_id else "a client of serve_policy" for each in leases})
-    return f"its turn at the policy server {run.server_address}, which is in use by {' and '.join(users)}"
+    return f"its turn at the policy server {run.server_address}, which is in use by {users(leases)}"
+
+
+def users(leases: Sequence[ServerLease]) -> str:
+    names = {f"run {each.run_id}" if each.run_id else "a client of serve_policy" for each in leases}
+    return " and ".join(sorted(names))
 
 
 def _live() -> QuerySet[ServerLease]:
     return ServerLease.objects.filter(heartbeat_at__gte=Now() - _LAPSES_AFTER)
 
 
-def _leases_at(address: str, run: Run | None) -> list[ServerLease]:
+def leases_at(address: str, run: Run | None = None) -> list[ServerLease]:
     same_server = Q(address=address) if address else Q(pk__in=[])
     return list(_live().filter(same_server | Q(run=run) if run else same_server))
 

@@ -146,14 +146,10 @@ def test_the_run_and_its_row_give_the_share_of_actions_far_out_of_bounds(home, m
     assert [each.info.metrics["out_of_bounds_steps"] for each in recordings(run)] == [2, 2]
 
 
-def test_a_collection_counts_no_noise_as_out_of_bounds_and_can_waive_a_session_id(home):
-    def numbers_its_sessions(server, request):
-        server.metadata = {"session": len(server.requests)}
-        return EXAGGERATED
-
-    with scripted(numbers_its_sessions) as server:
-        run = run_now("collect", policy=server.url, episodes=2, noise=2, ignore_mismatch="server_metadata", **TOY)
-    assert (list(run.episodes.values_list("out_of_bounds", flat=True)), run.waived) == ([2, 2], ["Server metadata"])
+def test_a_collection_counts_no_noise_as_out_of_bounds(home):
+    with scripted(lambda server, request: EXAGGERATED) as server:
+        run = run_now("collect", policy=server.url, episodes=2, noise=2, **TOY)
+    assert list(run.episodes.values_list("out_of_bounds", flat=True)) == [2, 2]
 
 
 @pytest.mark.parametrize("schedule", [{}, {"execute": 200, "delay": 3}])

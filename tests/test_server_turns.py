@@ -13,10 +13,14 @@ from django.utils import timezone
 from openpi_client import msgpack_numpy
 from websockets.sync.client import connect
 
-from jobs import claims, dispatch, named_servers, scheduling
+from episodes.specs import Specs, VectorSpec
+from jobs import claims, dispatch, external_servers, named_servers, scheduling
 from jobs.errors import BadParameters
+from jobs.kinds.playing import ExternalServer
 from jobs.launching import launch
 from jobs.models import Checkpoint, Output, Run, ServerLease, Worker, WorkItem
+from policies.serving.remote import Endpoint, RemotePlanner
+from policies.serving.server import Serving, open_server
 from tests.helpers import serving, wait_until, workers
 from tests.recipes.setting_up import write_recipes
 from tests.scripted_servers import counting, counts, recordings, scripted, still
@@ -146,6 +150,27 @@ def test_a_recipes_server_gets_one_episode_at_a_time_unless_the_recipe_declares_
     runs = [queue("plain"), queue("plain"), queue("wide"), queue("plain", connections=3)]  # each starts its own
     taken = [sum(bool(claims.claim_next(run.pk, f"{run.pk}{holder}")) for holder in "abcd") for run in runs]
     assert taken == [1, 1, 2, 3]
+
+
+def test_a_second_connection_to_a_relay_is_told_why_it_gets_no_turn(home, monkeypatch, caplog):
+    monkeypatch.setattr(external_servers, "_BEHIND_CLIENT_SECONDS", 0.2)
+    specs = Specs(cameras=(), state=VectorSpec(names=("x", "y")), action=VectorSpec(names=("x", "y")), control_dt=0.1)
+    with scripted(counting) as server, closing(RemotePlanner(Endpoint(server.url), specs)) as planner:
+        serving = Serving(prompt="", turn=external_servers.RelayedServer(ExternalServer(server.url)).turn)
+        with open_server(planner, "behavior", "127.0.0.1", 0, serving) as relay:
+            threading.Thread(target=relay.serve_forever, daemon=True).start()
+            url = f"ws://127.0.0.1:{relay.socket.getsockname()[1]}"
+            with connect(url, proxy=None) as first:
+                first.recv(30)
+                with connect(url, proxy=None) as second:
+                    refusal = second.recv(30)
+                first.send(msgpack_numpy.packb({"observation/state": np.zeros(2)}))
+                assert msgpack_numpy.unpackb(first.recv(30))["action"][0] == pytest.approx(0.01)
+                first.send(msgpack_numpy.packb({"observation/state": np.zeros((2, 2))}))
+                assert "one environment at a time" in first.recv(30)
+            wait_until(lambda: not ServerLease.objects.exists())
+    assert "in use by a client of serve_policy" in refusal and "`connections`" in refusal
+    assert "Waiting for up to" in caplog.text
 
 
 def test_clients_of_a_relay_take_turns_with_runs_and_start_each_episode_afresh(home):

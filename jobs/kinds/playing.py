@@ -36,16 +36,19 @@ class ExternalServer:
 
     url: str  # empty if a recipe starts it
     connections: int | None = None  # as declared; above 1 says that it is stateless
+    varying_metadata: tuple[str, ...] = ()  # keys whose change does not mean another model
 
     @classmethod
     def behind(cls, known: Mapping[str, Any]) -> "ExternalServer | None":
         """`known` is a checkpoint's info."""
         if known.get("backend") == Checkpoint.SERVER:
-            return cls(known["config"]["url"], known.get("connections"))
+            varying = tuple(name.strip() for name in (known.get("varying_metadata") or "").split(",") if name.strip())
+            return cls(known["config"]["url"], known.get("connections"), varying)
         if not known.get("recipe"):
             return None
         recipe = config.load().recipes.get(known["recipe"])
-        return cls("", recipe.serve.connections if recipe and recipe.serve else None)
+        serve = recipe.serve if recipe else None
+        return cls("", serve.connections, serve.varying_metadata) if serve else cls("")
 
 
 class PlayerParams(Params):

@@ -109,6 +109,7 @@ class Serving(Frozen):
     protocol: ProtocolName = "openpi"
     startup_seconds: PositiveFloat = 900
     connections: PositiveInt | None = None  # episodes at once, for a server that keeps no state between requests
+    varying_metadata: tuple[str, ...] = ()  # keys that change while the model stays, such as a session id
 
 
 class Evaluating(Frozen):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
 
 from websockets.exceptions import ConnectionClosed, InvalidMessage, InvalidStatus, WebSocketException
 from websockets.frames import CloseCode
@@ -40,6 +41,7 @@ class Link:
     api_key: str = field(default="", repr=False)
     known_alive: bool = False  # OpenPI greets nobody while it infers, so then a greeting gets as long as a reply
     has_died: Callable[[], bool] = lambda: False  # known only of a server that we started. Nobody waits for it then
+    key_parameter: str | None = None  # the query parameter that carries the key, in place of a header
     _socket: ClientConnection | None = field(default=None, init=False)
     _reply_seconds: list[float] = field(default_factory=list, init=False)  # on this connection
     is_fresh: bool = field(default=False, init=False)  # open, and nothing has been sent since the greeting
@@ -112,8 +114,19 @@ class Link:
         self._socket, self.is_fresh = None, False
 
     def without_key(self, text: str) -> str:
-        """A server may quote the request's headers."""
-        return text.replace(self.api_key, "[key]") if self.api_key else text
+        """A server may quote the request's headers or address."""
+        if not self.api_key:
+            return text
+        return text.replace(quote(self.api_key, safe=""), self.api_key).replace(self.api_key, "[key]")
+
+    def _address_and_headers(self) -> tuple[str, dict[str, str]]:
+        """With the key in one of them. Messages show only `url`."""
+        if not self.api_key:
+            return self.url, {}
+        if not self.key_parameter:
+            return self.url, {keyed.HEADER: keyed.SCHEME + self.api_key}
+        parts, key = urlsplit(self.url), urlencode({self.key_parameter: self.api_key})
+        return parts._replace(query=f"{parts.query}&{key}" if parts.query else key).geturl(), {}
 
     @property
     def _greeting_seconds(self) -> float:
@@ -121,12 +134,13 @@ class Link:
 
     def _open_once(self, protocol: str, read_greeting: Callable[[bytes | str], None], hello: bytes | None) -> None:
         stream = self._stream()
+        address, headers = self._address_and_headers()
         try:
             # No pings: OpenPI infers on its event loop and would miss them. Replies have a deadline instead.
             self._socket = connect(
-                self.url,
+                address,
                 sock=stream,
-                additional_headers={keyed.HEADER: keyed.SCHEME + self.api_key} if self.api_key else None,
+                additional_headers=headers,
                 open_timeout=self._greeting_seconds,
                 close_timeout=1,
                 ping_interval=None,

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 Metadata = dict[str, Any]
 
+_VARIES = "[varies]"
 _LONGEST_VALUE, _LONGEST_SHOWN, _DEEPEST = 10_000, 100, 20
 _LARGEST_FLOAT = 2**53  # PostgreSQL would return a larger one as an integer that does not equal it
 
@@ -20,6 +21,17 @@ def storable(sent: dict[Any, Any], redact: Callable[[str], str]) -> Metadata:
     return {name: plain[name] if len(text) <= _LONGEST_VALUE else _hash(text.encode()) for name, text in texts.items()}
 
 
+def masked(metadata: Metadata, varying: Collection[str], within: str = "") -> Metadata:
+    """With a mark in place of each of these keys' values, which `changes` passes over. `a.b` is `b` in the map `a`."""
+    result = dict(metadata)
+    for name, value in metadata.items():
+        if f"{within}{name}" in varying:
+            result[name] = _VARIES
+        elif isinstance(value, dict):
+            result[name] = masked(value, varying, f"{within}{name}.")
+    return result
+
+
 def changes(first: Metadata, now: Metadata, within: str = "") -> list[str]:
     """Phrases such as `model was "a" and is now "b"`."""
     found = []
@@ -27,7 +39,7 @@ def changes(first: Metadata, now: Metadata, within: str = "") -> list[str]:
         before, after = first.get(name), now.get(name)
         if isinstance(before, dict) and isinstance(after, dict):
             found += changes(before, after, f"{within}{name}.")
-        elif before != after:
+        elif before != after and _VARIES not in (before, after):
             found.append(f"{within}{name} was {_shown(before)} and is now {_shown(after)}")
     return found
 

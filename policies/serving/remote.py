@@ -40,6 +40,7 @@ class Endpoint:
     mapping: KeyMapping = OWN
     specs: Specs | None = None  # of its training data
     api_key: str = field(default="", repr=False)
+    key_parameter: str | None = None  # the query parameter that carries the key, in place of a header
     stateless: bool = False  # as its owner declares
     known_alive: bool = False  # it answered a moment ago, so silence means that it is busy or restarting
     has_died: Callable[[], bool] = lambda: False
@@ -54,7 +55,9 @@ class RemotePolicy(Policy):
     def __init__(self, endpoint: Endpoint, schedule: Schedule | None = None, timeout: float = 120.0) -> None:
         """Connects at once. `timeout` is the seconds that one reply may take."""
         self._endpoint, self._schedule = endpoint, schedule or Schedule()
-        link = Link(endpoint.url, timeout, endpoint.api_key, endpoint.known_alive, endpoint.has_died)
+        link = Link(
+            endpoint.url, timeout, endpoint.api_key, endpoint.known_alive, endpoint.has_died, endpoint.key_parameter
+        )
         self._client = CLIENTS[endpoint.protocol](link)
         self._connect()
         self.batch = self.advertisement.batch if self.advertisement else 1

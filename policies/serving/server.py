@@ -132,7 +132,12 @@ class BehaviorConversation(_PlayingConversation):
         self._request = request
         mapping = LAYOUTS["behavior"].fitted(self._planner.specs) if behavior.PROPRIO in request else self._mapping
         parts, batched = behavior.environments(request)
-        if len(parts) > 1 and (self._planner.horizon == 1 or self._planner.may_keep_state):
+        if len(parts) > 1 and self._planner.may_keep_state:
+            raise ValueError(
+                "this policy's server may remember its last observations, so it plays one environment at a time. "
+                "If it keeps no state between requests, raise `connections` where it is registered or in its recipe"
+            )
+        if len(parts) > 1 and self._planner.horizon == 1:
             raise ValueError("this policy may remember its last observations, so give each environment a connection")
         self._players = self._players or [self._player() for _ in parts]
         if len(parts) != len(self._players):
