@@ -8,16 +8,19 @@ from pathlib import Path
 from jobs import hardware
 from jobs.models import Run
 from simulators import gl
+from simulators.registry import SimulatorEntry
 
 UNKNOWN = "unknown"
 
 
-def describe(*, renders: bool) -> str:
+def describe(simulator: SimulatorEntry) -> str:
     """Call it before the simulator starts, which then inherits the choice of renderer."""
+    if simulator.runs_elsewhere:
+        return UNKNOWN
     parts = [_processor()]
     if hardware.has_accelerator():
         parts += sorted({card["name"] for card in hardware.find_gpus()}) or ["an accelerator"]
-    if renders:
+    if simulator.renders:
         with suppress(gl.NoRenderer):  # the simulator says so itself, or brings a renderer of its own
             gl.ensure_backend()
             parts.append(os.environ["MUJOCO_GL"])

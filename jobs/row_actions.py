@@ -11,15 +11,13 @@ from jobs.models import Group, Run
 from jobs.params import is_url
 from jobs.results import episode_sets, leaderboard, standings
 from jobs.results.episode_sets import NamedSet
+from jobs.results.standings import Board, Standing
 from jobs.sweeps import launch_evaluations
 
 
 def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | None:
     """Evaluates the run's row on the episodes of its board that it lacks. None means that it lacks none."""
-    boards = standings.boards(run.benchmark, run.split, asked=asked) if run.benchmark else []
-    row = next((row for board in boards for row in board.rows if run.pk in row.run_ids), None)
-    if row is None:
-        raise Refused(f"Run {run.pk} is in no row of a leaderboard.")
+    _, row = _place_of(run, asked)
     if not row.lacking_count:
         return None
     if row.other_starts:
@@ -45,6 +43,21 @@ def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | No
         return group
 
 
+def complete_others(run: Run, asked: NamedSet | None, owner: User | None) -> tuple[list[Group], list[Refused]]:
+    """Completes the board's ranked rows up to all the episodes of the run's row. Also returns why some cannot be."""
+    board, largest = _place_of(run, asked)
+    if not largest.rank:
+        raise Refused(f"{largest.name} is not ranked, so no row can be completed up to it.")
+    groups, refusals, wanted = [], [], NamedSet.parse(largest.own_set)
+    for row in standings.with_runs([row for row in board.rows if row.rank and row.own_set != largest.own_set]):
+        try:
+            if group := complete(row.run, wanted, owner):
+                groups.append(group)
+        except Refused as refusal:
+            refusals.append(refusal)
+    return groups, refusals
+
+
 @transaction.atomic
 def supersede(run: Run) -> list[int]:
     """Puts the run's row in the place of the earlier rows that it disagrees with. Returns their runs."""
@@ -56,12 +69,21 @@ def supersede(run: Run) -> list[int]:
     if not place and not rows[0].supersedes:
         raise Refused(f"Run {run.pk} disagrees with no earlier run, so it has nothing to supersede.")
     earlier = [pk for row in rows[:place] for pk in row.run_ids]
-    Run.objects.filter(pk__in=earlier).update(superseded=True)
+    for later in rows[place].runs:  # also of those that were superseded before, in case their successors are deleted
+        later.supersedes.add(*earlier, *(rows[0].supersedes if place else ()))
     return earlier or list(rows[0].supersedes)
 
 
 def reinstate(run: Run) -> None:
-    Run.objects.filter(pk=run.pk).update(superseded=False)
+    run.superseded_by.clear()
+
+
+def _place_of(run: Run, asked: NamedSet | None) -> tuple[Board, Standing]:
+    for board in standings.boards(run.benchmark, run.split, asked=asked) if run.benchmark else []:
+        for row in board.rows:
+            if run.pk in row.run_ids:
+                return board, row
+    raise Refused(f"Run {run.pk} is in no row of a leaderboard.")
 
 
 def _doing(cell: dict[str, Any], first: Run) -> Group | None:

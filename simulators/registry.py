@@ -41,6 +41,7 @@ class SimulatorEntry:
     one_client: bool = False  # an outside server that a second worker would disturb
     problem: Callable[[list[str], Any], str | None] | None = None  # why these tasks and this config make no benchmark
     renders: bool = True  # whether a worker needs a working MuJoCo renderer for it
+    runs_elsewhere: bool = False  # on a device that the worker does not know
 
     def has_expert_for(self, tasks: list[str]) -> bool:
         return self.has_expert if isinstance(self.has_expert, bool) else self.has_expert.issuperset(tasks)

@@ -89,13 +89,6 @@ def test_how_far_a_rerun_may_differ(records, member, first, second, successes, p
     assert [rank for _, rank, _ in rows(member)] == ([1] if pooled else [1, None])
 
 
-def test_metadata_that_always_changes_parts_no_runs_once_it_is_waived(records, member):
-    first, second, third = (evaluation("a", "SF", server_metadata={"session": number}) for number in range(3))
-    Run.objects.filter(pk=second.pk).update(params=second.params | {"ignore_mismatch": "Server metadata"})
-    Run.objects.filter(pk=third.pk).update(params=third.params | {"ignore_mismatch": True})
-    assert rows(member) == [([first.pk, second.pk], 1, 1), ([third.pk], None, 1)]
-
-
 def test_an_error_is_no_disagreement_and_another_length_or_start_is(records, member):
     first, mended = evaluation("a", "SEF", platforms=CPU), evaluation("a", "ESF", platforms=CPU)
     longer, moved = (evaluation("a", "SSF", platforms=CPU) for _ in range(2))
@@ -125,7 +118,7 @@ def test_only_a_member_supersedes_and_only_an_earlier_run_that_disagrees(records
     assert member.post(f"/api/v1/runs/{first.pk}/supersede").status_code == 409
     Role.VIEWER.give(user := django_user_model.objects.get())
     assert member.post(board_address(), {"supersede": second.pk}).status_code == 403
-    assert not Run.objects.filter(superseded=True).exists()
+    assert not Run.objects.exclude(superseded_by=None).exists()
     Role.MEMBER.give(user)
     assert member.post(f"/api/v1/runs/{second.pk}/supersede").status_code == 200
     assert [(row["runs"], row["supersedes"]) for row in board(member)["rows"]] == [([second.pk], [first.pk])]
@@ -138,8 +131,8 @@ def test_reports_pool_no_disagreeing_runs_and_keep_a_superseded_figure(records, 
         member.post(f"/reports/new/?run={runs}", {"name": "r"}).url for runs in (f"{first.pk},{second.pk}", first.pk)
     )
     page = words(member.get(both))
-    assert "a 1 0.0 10 episodes" in page and "Only the earlier counts" in page
+    assert "a 1 0.0¶ 10 episodes" in page and f"The figure counts only run {first.pk}." in page
     member.post(board_address(), {"supersede": second.pk})
     page = words(member.get(alone))
-    assert "a 1 0.0 10 episodes" in page and "has been superseded" in page
-    assert "a 1 100.0 20 episodes" in words(member.get(both))
+    assert "a 1 0.0¶ 10 episodes" in page and "has been superseded" in page
+    assert "a 1 0.0¶ 10 episodes" in words(member.get(both))

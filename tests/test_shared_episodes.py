@@ -145,7 +145,7 @@ def test_every_training_behind_a_checkpoint_tells_methods_and_seeds_apart(member
         ("of-wide", "toy/point"): (1, 1),
     }
     settings = member.get("/compare/", {"run": [loose.pk, tight.pk]}).context["settings"]
-    assert [(name.split()[-1], values) for name, values in settings] == [("seed", [0, 1]), ("kl", [0, 0.1])]
+    assert [(name.split()[-1], values) for name, values in settings] == [("kl", [0, 0.1]), ("seed", [0, 1])]
     assert dict(member.get("/compare/", {"run": [loose.pk, of_wide.pk]}).context["settings"]) == {
         "preset": ["tiny", "base"]
     }

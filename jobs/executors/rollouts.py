@@ -52,7 +52,7 @@ class RolloutExecutor(Executor):
         self.benchmark = Benchmark.objects.get(runs=run)
         simulator = self.benchmark.simulator
         self.policy_stage = PolicyStage(params, delay, simulators.get(simulator).layout, run.pk, batch)
-        self._platform = platforms.describe(renders=simulators.get(simulator).renders)
+        self._platform = platforms.describe(simulators.get(simulator))
         self._waiver = Waiver.of(params.ignore_mismatch)
         self.simulator_stage = SimulatorStage(simulator, self.benchmark.config, params.simulator_timeout)
         self._introduced = False

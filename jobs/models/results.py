@@ -42,6 +42,7 @@ class ReportEntry(models.Model):
     report = models.ForeignKey(Report, models.CASCADE, related_name="entries")
     run = models.ForeignKey(Run, models.PROTECT, related_name="report_entries")
     method = models.CharField(max_length=200)  # the row that the run belongs to
+    seed = models.JSONField(null=True)  # of its training, as saved: deleting an ancestor would change it
 
     class Meta:
         constraints: ClassVar = [models.UniqueConstraint(fields=["report", "run"], name="one_entry_per_run")]

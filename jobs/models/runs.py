@@ -77,7 +77,10 @@ class Run(Record):
     preflight = models.JSONField(default=list)
     waived = models.JSONField(default=list)  # names of the preflight's checks that found a mismatch, and were overruled
     platforms = models.JSONField(default=list)  # each kind of device and renderer that it ran on; empty if unknown
-    superseded = models.BooleanField(default=False)  # a member has put a later run that disagrees in its place
+    # The later runs that disagree with it, and that a member has put in its place.
+    superseded_by: "models.ManyToManyField[Run, Any]" = models.ManyToManyField(
+        "self", symmetrical=False, related_name="supersedes"
+    )
     # If Complete launched it: the first run of the row that it adds episodes to.
     completes = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     server_address = models.CharField(max_length=300, blank=True)  # of its external policy server, normalised
@@ -88,17 +91,7 @@ class Run(Record):
         # A run's row is wide, with its preflight's pictures. These answer lists and leaderboards without reading it.
         indexes: ClassVar = [
             models.Index(
-                fields=[
-                    "benchmark",
-                    "kind",
-                    "split",
-                    "archived",
-                    "status",
-                    "checkpoint",
-                    "finished_at",
-                    "superseded",
-                    "id",
-                ],
+                fields=["benchmark", "kind", "split", "archived", "status", "checkpoint", "finished_at", "id"],
                 name="run_standing",
             ),
             models.Index(fields=["kind"], name="run_kind"),
@@ -111,6 +104,10 @@ class Run(Record):
     @property
     def active(self) -> bool:
         return self.status in self.ACTIVE
+
+    @property
+    def superseded(self) -> bool:
+        return any(not later.archived for later in self.superseded_by.all())
 
     @property
     def priority_name(self) -> str:

@@ -40,6 +40,10 @@ class Duel:
         return max(self.pairing.lead, SMALLEST_GAP_OF_INTEREST)
 
     @property
+    def gap_is_assumed(self) -> bool:
+        return self.pairing.lead < SMALLEST_GAP_OF_INTEREST
+
+    @property
     def gap_in_words(self) -> str:
         return _gap_in_words(self.gap_to_find, self.a.metric)
 
@@ -113,11 +117,13 @@ def _settings(row: Row) -> dict[str, Any]:
     if checkpoint := row.checkpoint:
         for place, training in enumerate(lineage.trainings(checkpoint)):
             own = {"training run": training.run, "training step": training.step}
-            own |= {"planned steps" if name == "steps" else name: value for name, value in training.params.items()}
+            own |= {
+                "planned steps" if name == "steps" else name: value for name, value in sorted(training.params.items())
+            }
             own |= {"dataset episodes": training.dataset_episodes}
             title = training.title if place < 2 else f"{training.title} (stage {place + 1})"
             settings |= {f"{title}: {name}" if title else name: value for name, value in own.items()}
-        settings |= {"parameters": checkpoint.info.get("parameters"), **checkpoint.info["config"]}
+        settings |= {"parameters": checkpoint.info.get("parameters"), **dict(sorted(checkpoint.info["config"].items()))}
         settings |= {"validation loss": checkpoint.validation_loss}
     return {name.replace("_", " "): value for name, value in (settings | row.run.execution).items()}
 

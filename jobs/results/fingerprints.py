@@ -31,7 +31,7 @@ def digest(fingerprint: Fingerprint) -> str:
 def differences(one: Fingerprint, other: Fingerprint) -> list[str]:
     """Phrases such as 'step limit 250, not 500', said of `one`."""
     one, other = {**DEFAULTS, **one}, {**DEFAULTS, **other}
-    unlike = [name for name in {**one, **other} if one.get(name) != other.get(name)]
+    unlike = [name for name in sorted({**one, **other}) if one.get(name) != other.get(name)]
     return [difference(name, one.get(name), other.get(name)) for name in unlike]
 
 

@@ -37,9 +37,12 @@ class Row:
     beaten_by: list[str] = field(default_factory=list)
     beaten_through_errors: bool = False  # a retry of its errors might raise its rank
     disagreements: Sequence[str] = ()  # with other runs of its policy, which are not pooled with it
+    variation: str = ""  # how its pooled runs differ on the episodes that they share
     held_back: bool = False  # an earlier row that it disagrees with keeps the rank
     supersedes: Sequence[int] = ()  # the runs of its policy that have been superseded
     numbered: bool = False  # another row beside it has the same policy and settings
+    superseded: bool = False  # so it is on no board
+    whole: Scenes | None = None  # all that it has, where `scenes` are those of a set
 
     def __post_init__(self) -> None:
         self.value, self.interval = scenes.estimate(self.scenes.values(), self.metric)
@@ -83,6 +86,22 @@ class Row:
     @property
     def scene_count(self) -> int:
         return len(self.scenes)
+
+    @property
+    def own_count(self) -> int:
+        return len(self.whole or self.scenes)
+
+    @property
+    def own_value(self) -> float | None:
+        """Over all the episodes that it has."""
+        if self.own_count == self.scene_count:
+            return self.value
+        return scenes.estimate((self.whole or {}).values(), self.metric)[0]
+
+    @property
+    def mostly_left_out(self) -> bool:
+        """The set has at most half of its episodes, so its figure may be far from what is known of it."""
+        return 0 < 2 * self.scene_count <= self.own_count
 
     @property
     def successes(self) -> int:
@@ -211,23 +230,33 @@ def counted_runs(benchmark: Benchmark, split: str, policies: Iterable[str]) -> l
     return [run for run in runs if run.fingerprint]
 
 
+def superseded_among(runs: Iterable[Run]) -> set[int]:
+    found = Run.objects.filter(pk__in=[run.pk for run in runs], superseded_by__archived=False)
+    return set(found.values_list("pk", flat=True))
+
+
 def rows_alone(runs: Sequence[Run], metrics: Sequence[str]) -> list[Row]:
     by_run = scenes.load_by_run(run.pk for run in runs)
-    return [Row([run], by_run[run.pk], metric) for run, metric in zip(runs, metrics, strict=True)]
+    replaced = superseded_among(runs)
+    return [
+        Row([run], by_run[run.pk], metric, superseded=run.pk in replaced)
+        for run, metric in zip(runs, metrics, strict=True)
+    ]
 
 
 def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list[Row]:
     """Pools the runs of each row that agree. All must share a fingerprint, and be in the order of their launch.
 
-    Unfinished runs show only where none succeeded, and superseded ones only where they are `pinned` and have no
-    successor.
+    Unfinished runs show only where none succeeded. Superseded ones are left out, unless the runs are `pinned`: a
+    report's figures never change.
     """
+    replaced = set() if pinned else superseded_among(runs)
     grouped: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
         grouped[row_key(run)].append(run)
     chosen = {}
     for key, group in grouped.items():
-        if standing := [run for run in group if not run.superseded] or (group if pinned else []):
+        if standing := [run for run in group if run.pk not in replaced]:
             chosen[key] = [run for run in standing if run.status == Run.Status.SUCCEEDED] or standing[-1:]
     by_run = scenes.load_by_run(run.pk for group in chosen.values() for run in group)
     return [
@@ -236,20 +265,26 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
             pool.scenes,
             metric,
             disagreements=pool.disagreements,
+            variation=reruns.variation(pool, by_run, metric),
             held_back=place > 0,
             numbered=place > 0,
-            supersedes=[run.pk for run in grouped[key] if run.superseded and run not in group],
+            supersedes=[run.pk for run in grouped[key] if run.pk in replaced],
         )
         for key, group in chosen.items()
         for place, pool in enumerate(reruns.pools(group, by_run, metric))
     ]
 
 
+def kinship(run: Run) -> tuple[object, ...]:
+    """Equal for the runs that share a row if they agree."""
+    return run.benchmark_id, run.split, is_rematch(run), fingerprints.digest(run.fingerprint), row_key(run)
+
+
 def kin_of(run: Run) -> list[Run]:
     """The counted runs that have this one's policy, settings and rules."""
     alike = counted_runs(run.benchmark, run.split, [run.policy]) if run.benchmark else []
-    wanted = row_key(run), fingerprints.digest(run.fingerprint)
-    return [each for each in alike if (row_key(each), fingerprints.digest(each.fingerprint)) == wanted]
+    wanted = kinship(run)
+    return [each for each in alike if kinship(each) == wanted]
 
 
 def rows_around(run: Run) -> list[Row]:
@@ -263,7 +298,7 @@ def contradicted_by(run: Run) -> Run | None:
     rows = make_rows(kin, run.benchmark.metric) if run.benchmark and len(kin) > 1 else []
     if not any(run in row.runs for row in rows):
         return None
-    latest = max(rows, key=lambda row: row.runs[-1].pk)
+    latest = max(rows, key=lambda row: scenes.seniority(row.runs[-1]))
     return None if run in latest.runs else latest.runs[-1]
 
 
@@ -279,7 +314,7 @@ def scored_on(chosen: EpisodeSet, row: Row) -> Row:
     """Its figures count just these episodes. If it lacks some, they go on counting all that it has."""
     if (lacking := chosen.lacking(row.scenes)) or not chosen:
         return replace(row, lacking=lacking)
-    return replace(row, scenes={key: row.scenes[key] for key in chosen.starts}, set_name=chosen.name)
+    return replace(row, scenes={key: row.scenes[key] for key in chosen.starts}, set_name=chosen.name, whole=row.scenes)
 
 
 def score_alike(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:

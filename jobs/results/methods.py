@@ -30,7 +30,7 @@ def suggest(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return methods
 
 
-def training_seed(run: Run) -> object:
+def training_seed(run: Run) -> str | tuple[object, ...]:
     """It includes the ancestors' seeds. A policy whose seed is unknown is told by its name."""
     seeds = tuple(each.params.get("seed") for each in lineage.trainings(run.checkpoint)) if run.checkpoint else (None,)
     return run.policy if seeds[-1] is None else seeds

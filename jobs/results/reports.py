@@ -2,19 +2,20 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from django.db import transaction
+from django.template.defaultfilters import pluralize
 
 from jobs.errors import BadParameters
 from jobs.models import Report, ReportEntry, Run
 from jobs.params import Line, Params, validate
-from jobs.results import fingerprints, leaderboard, leaks, methods, rounding, rules, scenes
+from jobs.results import caveats, fingerprints, leaderboard, leaks, methods, rounding, rules, scenes
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
 
-TRAINED_MARK, SELECTED_MARK, LACKING_MARK = "†", "‡", "§"
+TRAINED_MARK, SELECTED_MARK, LACKING_MARK, DISPUTED_MARK = "†", "‡", "§", "¶"
 METHOD_NOTE = "Mean ± sample standard deviation over training seeds; n is the number of episodes of each seed."
 _MARKS_IN_WORDS = {
     TRAINED_MARK: "trained on these scenes",
@@ -30,6 +31,7 @@ class Column:
     suite: int | None = None  # the benchmark's id, if the column holds its test episodes under its own rules
     episodes: int = 0
     chosen: EpisodeSet = field(default_factory=EpisodeSet)
+    disputes: dict[Run, caveats.Caveat] = field(default_factory=dict)  # by the first run of a row
 
     @property
     def heading(self) -> str:
@@ -44,6 +46,7 @@ class Cell:
     counts: list[int]  # of episodes, for each result behind it
     rows: list[Row] = field(default_factory=list)
     marks: str = ""
+    cautions: list[str] = field(default_factory=list)  # a few words for each caveat
 
     @property
     def values(self) -> list[float]:
@@ -86,6 +89,11 @@ class Method:
     name: str
     seeds: int
     cells: list[Cell | None]  # by column
+    unseeded: bool = False  # it joins several policies, and the training seed of some is unknown
+
+    @property
+    def repeats(self) -> str:
+        return f"{self.seeds} policies" if self.unseeded else str(self.seeds)
 
 
 @dataclass
@@ -97,7 +105,7 @@ class Table:
 
     def as_text(self) -> list[list[str]]:
         body = [
-            [each.name, str(each.seeds), *(cell.text if cell else "–" for cell in each.cells)] for each in self.methods
+            [each.name, each.repeats, *(cell.text if cell else "–" for cell in each.cells)] for each in self.methods
         ]
         return [["Method", "Seeds", *(column.heading for column in self.columns)], *body]
 
@@ -110,7 +118,9 @@ class Table:
             for column, cell in zip(self.columns, method.cells, strict=True):
                 if cell is not None:
                     runs = " ".join(str(run.pk) for row in cell.rows for run in row.runs)
-                    flags = "; ".join(_MARKS_IN_WORDS[mark] for mark in cell.marks)
+                    flags = "; ".join(
+                        [*(words for mark, words in _MARKS_IN_WORDS.items() if mark in cell.marks), *cell.cautions]
+                    )
                     numbers = [cell.mean, cell.deviation, len(cell.values)]
                     lines.append([method.name, column.title, column.metric, *numbers, flags, runs, sum(cell.counts)])
         return lines
@@ -121,6 +131,13 @@ class _Names(Params):
     methods: list[Line]
 
 
+def replaced_among(runs: Sequence[Run]) -> list[Run]:
+    """The superseded runs that have a successor among these. A report decides this once, when it is saved."""
+    superseded = leaderboard.superseded_among(runs)
+    standing = {leaderboard.kinship(run) for run in runs if run.pk not in superseded}
+    return [run for run in runs if run.pk in superseded and leaderboard.kinship(run) in standing]
+
+
 @transaction.atomic
 def save(name: str, named: Sequence[tuple[str, Sequence[Run]]], asked: NamedSet | None = None) -> Report:
     """Groups of runs that are given one method's name become one row."""
@@ -129,7 +146,7 @@ def save(name: str, named: Sequence[tuple[str, Sequence[Run]]], asked: NamedSet 
         raise BadParameters({"methods": "A report needs at least one run."})
     report = Report.objects.create(name=names.name, set_name=asked.name if asked else "")
     ReportEntry.objects.bulk_create(
-        ReportEntry(report=report, run=run, method=method)
+        ReportEntry(report=report, run=run, method=method, seed=methods.training_seed(run))
         for method, (_, runs) in zip(names.methods, named, strict=True)
         for run in runs
     )
@@ -141,6 +158,7 @@ def build(report: Report, asked: NamedSet | None = None) -> Table:
     asked = asked or (NamedSet.parse(report.set_name) if report.set_name else None)
     entries = list(report.entries.select_related("run__checkpoint", "run__benchmark").order_by("run_id"))
     reported = {entry.run.policy for entry in entries}
+    seed_of = {entry.run: _seed(entry) for entry in entries}
     # Unlike results never share a column.
     by_column: dict[object, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
@@ -149,18 +167,26 @@ def build(report: Report, asked: NamedSet | None = None) -> Table:
         by_column[run.benchmark_id, scenes_played, fingerprints.digest(run.fingerprint)][entry.method].append(run)
     columns = _columns([[run for runs in named.values() for run in runs] for named in by_column.values()])
     table = Table(columns, [], [], [METHOD_NOTE])
-    scored = [_score(column, named, asked, table) for column, named in zip(columns, by_column.values(), strict=True)]
+    scored = [_score(column, named, asked) for column, named in zip(columns, by_column.values(), strict=True)]
     for name in dict.fromkeys(entry.method for entry in entries):
         cells = [
-            _cell(rows[name], column, reported, table.flags) if name in rows else None
+            _cell(rows[name], column, seed_of, reported, table.flags) if name in rows else None
             for column, rows in zip(columns, scored, strict=True)
         ]
         seeds = {seed for cell in cells if cell for seed in cell.by_seed}
-        table.methods.append(Method(name, len(seeds), cells))
+        unseeded = len(seeds) > 1 and any(isinstance(seed, str) for seed in seeds)
+        table.methods.append(Method(name, len(seeds), cells, unseeded))
+        if unseeded:
+            table.notes.append(f"{name} joins policies without a known training seed, so its ± is over policies.")
     table.methods.sort(key=lambda method: all(cell.lacks for cell in method.cells if cell))
     _note_uneven_cells(table)
     _add_average(table)
     return table
+
+
+def _seed(entry: ReportEntry) -> object:
+    seed = entry.seed or methods.training_seed(entry.run)
+    return seed if isinstance(seed, str) else tuple(seed)
 
 
 def _columns(groups: Sequence[Sequence[Run]]) -> list[Column]:
@@ -180,16 +206,15 @@ def _columns(groups: Sequence[Sequence[Run]]) -> list[Column]:
     return columns
 
 
-def _score(column: Column, named: dict[str, list[Run]], asked: NamedSet | None, table: Table) -> dict[str, list[Row]]:
+def _score(column: Column, named: dict[str, list[Run]], asked: NamedSet | None) -> dict[str, list[Row]]:
     """Chooses the column's episodes, and returns each method's rows."""
     method_of, kept = {}, []
     for name, runs in named.items():
         for row in leaderboard.make_rows(runs, column.metric, pinned=True):
-            if row.held_back:
-                table.flags.append(f"{' '.join(row.disagreements)} Only the earlier counts on {column.title}.")
-            else:
+            if not row.held_back:
                 method_of[row.run] = name
                 kept.append(row)
+    column.disputes = caveats.disputes(kept)
     column.chosen, scored = leaderboard.score_alike(kept, asked)
     column.episodes, found = len(column.chosen), defaultdict(list)
     for row in scored:
@@ -197,22 +222,26 @@ def _score(column: Column, named: dict[str, list[Run]], asked: NamedSet | None, 
     return found
 
 
-def _cell(rows: list[Row], column: Column, reported: set[str], flags: list[str]) -> Cell:
+def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], reported: set[str], flags: list[str]) -> Cell:
     """Rows that lack some of the column's episodes count only where the method has no others, and are then marked."""
     complete = [row for row in rows if row.set_name]
     marks, repeats = set() if complete else {LACKING_MARK}, defaultdict(list)
     for row in rows:
         if not row.set_name:
-            cause = f"lacks {len(row.lacking)} of the {column.episodes} episodes" if row.lacking else "has uneven tasks"
+            cause = (
+                f"lacks {len(row.lacking)} of the {column.episodes} episode{pluralize(column.episodes)}"
+                if row.lacking
+                else "has uneven tasks"
+            )
             effect = (
                 "it is left out"
                 if complete
                 else f"its figure counts its own {row.scene_count}, and compares with no other"
             )
             flags.append(f"{LACKING_MARK} On {column.title}, {row.name} {cause}, so {effect}.")
-    rows = complete or rows
+    rows, cautions = complete or rows, set()
     for row in rows:
-        repeats[methods.training_seed(row.run)].append(row.value or 0.0)
+        repeats[seed_of[row.run]].append(row.value or 0.0)
         if count := row.scenes_trained_on:
             marks.add(TRAINED_MARK)
             flags.append(f"{TRAINED_MARK} {row.name} was trained on {count} of the reported scenes of {column.title}.")
@@ -222,20 +251,17 @@ def _cell(rows: list[Row], column: Column, reported: set[str], flags: list[str])
                 f"{SELECTED_MARK} {row.name} may have been selected on the reported scenes of {column.title}: "
                 f"its training's {', '.join(rivals)} met them too."
             )
-        flags += _caveats(row, column)
+        if dispute := column.disputes.get(row.run):
+            marks.add(DISPUTED_MARK)
+            cautions.add(dispute.words)
+            flags.append(f"{DISPUTED_MARK} On {column.title}, {row.name} {dispute.predicate}.")
+        for caveat in caveats.of_row(row):
+            cautions.add(caveat.words)
+            flags.append(f"On {column.title}, {row.name} {caveat.predicate}.")
     by_seed = {seed: statistics.fmean(values) for seed, values in repeats.items()}
-    return Cell(column.metric, by_seed, [row.scene_count for row in rows], rows, "".join(sorted(marks)))
-
-
-def _caveats(row: Row, column: Column) -> list[str]:
-    found, subject = [], f"On {column.title}, {row.name}"
-    if row.waived:
-        found.append(f"{subject} ran with these preflight checks waived: {', '.join(row.waived)}.")
-    if row.out_of_bounds:
-        found.append(f"{subject} had {rounding.percentage(row.out_of_bounds, 0)}% of its actions far out of bounds.")
-    if row.run.superseded:
-        found.append(f"{subject} has been superseded by a later run that disagrees with it.")
-    return found
+    return Cell(
+        column.metric, by_seed, [row.scene_count for row in rows], rows, "".join(sorted(marks)), sorted(cautions)
+    )
 
 
 def _add_average(table: Table) -> None:
@@ -267,7 +293,8 @@ def _average(cells: Sequence[Cell | None], episodes: int) -> Cell | None:
     complete = [seed for seed in present[0].by_seed if all(seed in cell.by_seed for cell in present)]
     means = {seed: statistics.fmean(cell.by_seed[seed] for cell in present) for seed in complete}
     marks = "".join(sorted({mark for cell in present for mark in cell.marks}))
-    return Cell(present[0].metric, means, [episodes] * len(means), marks=marks) if means else None
+    cautions = sorted({words for cell in present for words in cell.cautions})
+    return Cell(present[0].metric, means, [episodes] * len(means), marks=marks, cautions=cautions) if means else None
 
 
 def _note_uneven_cells(table: Table) -> None:
@@ -279,7 +306,7 @@ def _note_uneven_cells(table: Table) -> None:
             if len(cell.values) < len(cell.rows):
                 table.notes.append(
                     f"On {column.title}, {method.name} has {len(cell.rows)} results from {len(cell.values)} "
-                    f"training seed{'s' * (len(cell.values) > 1)}: repeats of a seed are averaged first."
+                    f"training seed{pluralize(cell.values)}: repeats of a seed are averaged first."
                 )
             if len(cell.values) < method.seeds:
                 table.notes.append(

@@ -1,18 +1,22 @@
 """Which runs of one policy may be pooled: those whose episodes agree."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from jobs import platforms
 from jobs.models import Run
 from jobs.results import rounding, scenes, statistics
 from jobs.results.scenes import Result, SceneKey, Scenes
-from policies.checks import SERVER_METADATA, Waiver
+from policies.serving.metadata import changes
 
-# Runs on other episodes are tested strictly, because adding seeds is routine and each would risk a false alarm.
-_ALPHA_UNPAIRED = 0.001
+# Whole samples are tested strictly, because adding seeds is routine and each would risk a false alarm. Less so once a
+# shared episode has changed its result, or a smoke test could never differ from the full run that follows it.
+_ALPHA_UNPAIRED, _ALPHA_AFTER_A_CHANGE = 0.001, 0.01
+_SAME_SCORE = 1e-6
 
 
 @dataclass
@@ -25,19 +29,35 @@ class Pool:
 def pools(runs: Sequence[Run], by_run: Mapping[int, Scenes], metric: str) -> list[Pool]:
     """The earliest first. A run joins the latest pool that it agrees with, since what changed has likely stayed."""
     found: list[Pool] = []
-    for run in runs:
+    for run in sorted(runs, key=scenes.seniority):
         causes = []
-        for pool in sorted(found, key=lambda pool: -pool.runs[-1].pk):
+        for pool in sorted(found, key=lambda pool: scenes.seniority(pool.runs[-1]), reverse=True):
             if not (cause := _disagreement(run, pool, by_run, metric)):
                 pool.runs.append(run)
                 pool.scenes = scenes.pool([pool.scenes, by_run[run.pk]])
                 break
-            causes.append((pool, f"Run {run.pk} disagrees with {_named(pool.runs)}: {cause}."))
+            causes.append((pool, f"Run {run.pk} disagrees with {named(pool.runs)}: {cause}."))
         else:
             found.append(Pool([run], dict(by_run[run.pk]), [sentence for _, sentence in causes]))
             for pool, sentence in causes:
                 pool.disagreements.append(sentence)
     return found
+
+
+def variation(pool: Pool, by_run: Mapping[int, Scenes], metric: str) -> str:
+    """A phrase, if the pooled runs have different results on an episode. Chance may do that, but so may a new model."""
+    if len(pool.runs) == 1:
+        return ""
+    values = defaultdict(list)
+    for run in pool.runs:
+        for key, result in by_run[run.pk].items():
+            if result.outcome != "error":
+                values[key].append(result.value(metric))
+    shared = [each for each in values.values() if len(each) > 1]
+    if not (unlike := sum(max(each) - min(each) > _SAME_SCORE for each in shared)):
+        return ""
+    episodes, differ = "episode" if len(shared) == 1 else "episodes", "differs" if unlike == 1 else "differ"
+    return f"pools {named(pool.runs)}; {unlike} of {len(shared)} shared {episodes} {differ}"
 
 
 def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Scenes], metric: str) -> str | None:
@@ -52,29 +72,45 @@ def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Scenes], metric: st
                     f"{unlike} of the {len(pairs)} episodes that they share went differently, though both are "
                     "repeatable and ran on the same kind of device and renderer"
                 )
+    alpha = _ALPHA_UNPAIRED
     if pairs := _pairs(pool.scenes, own):
         before, after = (np.array([result.value(metric) for result in side]) for side in zip(*pairs, strict=True))
         if scenes.paired_test(after - before, metric) < statistics.ALPHA:
             return f"on the {len(pairs)} episodes that they share, {_change(before, after, metric)}"
-    before, after = (
-        np.array([result.value(metric) for result in side.values() if result.outcome != "error"])
-        for side in (pool.scenes, own)
-    )
-    if len(pairs) < min(len(before), len(after)) and statistics.unpaired_bound(before, after) < _ALPHA_UNPAIRED:
-        return f"over their {len(after)} and {len(before)} episodes, {_change(before, after, metric)}"
+        if np.abs(after - before).max() > _SAME_SCORE:
+            alpha = _ALPHA_AFTER_A_CHANGE
+    old, new = _by_task(pool.scenes, metric), _by_task(own, metric)
+    if strata := [(old[task], new[task]) for task in sorted(old.keys() & new.keys())]:
+        before, after = (np.concatenate(side) for side in zip(*strata, strict=True))
+        if len(pairs) < max(len(before), len(after)) and statistics.unpaired_test(strata) < alpha:
+            return f"over their {len(after)} and {len(before)} episodes, {_change(before, after, metric)}"
     return None
 
 
+def _by_task(played: Scenes, metric: str) -> dict[str, np.ndarray]:
+    """Errors may leave two runs with different shares of an easy task, so tasks are not mixed."""
+    values = defaultdict(list)
+    for (task, *_), result in played.items():
+        if result.outcome != "error":
+            values[task].append(result.value(metric))
+    return {task: np.array(each) for task, each in values.items()}
+
+
 def _metadata_changed(run: Run, earlier: Run) -> bool:
-    """A run waives this check where the metadata always changes, and its row could else never be completed."""
-    if None in (run.server_metadata, earlier.server_metadata) or run.server_metadata == earlier.server_metadata:
+    if run.server_metadata is None or earlier.server_metadata is None:
         return False
-    return not Waiver.of(run.params.get("ignore_mismatch")).covers(SERVER_METADATA)
+    return bool(changes(earlier.server_metadata, run.server_metadata))
 
 
 def _must_repeat(one: Run, other: Run) -> bool:
-    """Where a run had several kinds of platform, nothing says which of them an episode had."""
-    return one.repeatable and other.repeatable and len(one.platforms) == 1 and one.platforms == other.platforms
+    return (
+        all(run.repeatable and _on_one_known_platform(run) for run in (one, other)) and one.platforms == other.platforms
+    )
+
+
+def _on_one_known_platform(run: Run) -> bool:
+    """Of several, nothing says which an episode had. And an external server does not tell what it runs on."""
+    return len(run.platforms) == 1 and run.platforms != [platforms.UNKNOWN] and not run.server_address
 
 
 def _pairs(before: Scenes, after: Scenes) -> list[tuple[Result, Result]]:
@@ -86,7 +122,9 @@ def _pairs(before: Scenes, after: Scenes) -> list[tuple[Result, Result]]:
 def _same(one: Result, other: Result) -> bool:
     ended_alike = (one.outcome, one.steps) == (other.outcome, other.steps)
     return (
-        ended_alike and scenes.same_start(one, other) and math.isclose(one.score or 0, other.score or 0, abs_tol=1e-6)
+        ended_alike
+        and scenes.same_start(one, other)
+        and math.isclose(one.score or 0, other.score or 0, abs_tol=_SAME_SCORE)
     )
 
 
@@ -98,5 +136,6 @@ def _change(before: np.ndarray, after: np.ndarray, metric: str) -> str:
     return f"{metric} went from {old} to {new}, which chance does not explain"
 
 
-def _named(runs: Sequence[Run]) -> str:
-    return f"run {runs[0].pk}" if len(runs) == 1 else f"runs {', '.join(str(run.pk) for run in runs)}"
+def named(runs: Sequence[Run]) -> str:
+    *others, last = (str(run.pk) for run in runs)
+    return f"runs {', '.join(others)} and {last}" if others else f"run {last}"

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
-from django.db.models import Exists, FloatField, OuterRef, Q, QuerySet, Sum
+from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, QuerySet, Sum, When
 from django.db.models.functions import Cast
+from django.db.models.lookups import Exact
 
-from jobs.models import Episode
+from jobs.models import Episode, Run
 from jobs.results import statistics
 from jobs.results.statistics import Interval
 
@@ -50,6 +52,11 @@ def load_by_run(run_ids: Iterable[int]) -> dict[int, dict[SceneKey, Result]]:
     return found
 
 
+def seniority(run: Run) -> tuple[datetime, int]:
+    """Orders runs by their first success, so that one that fails and is retried later displaces nothing."""
+    return run.succeeded_at or run.created_at, run.pk
+
+
 def pool(runs_in_order: Iterable[Scenes]) -> dict[SceneKey, Result]:
     """Each scene counts once, with its first result, so a rerun cannot fish for luck. Only an error is replaced."""
     pooled: dict[SceneKey, Result] = {}
@@ -64,11 +71,16 @@ def pooled_episodes(run_ids: Sequence[int]) -> Q:
     """The episodes that `pool` keeps of these runs, as a filter."""
     if len(run_ids) == 1:
         return Q(run=run_ids[0], sample=0)
-    twins = Episode.objects.filter(
+    runs = sorted(Run.objects.filter(pk__in=run_ids).only("succeeded_at", "created_at"), key=seniority)
+    own, outer = (
+        Case(*(When(Exact(column, run.pk), then=place) for place, run in enumerate(runs)), default=0)
+        for column in (F("run"), OuterRef("run"))
+    )
+    twins = Episode.objects.alias(place=own).filter(
         run__in=run_ids, sample=0, **{name: OuterRef(name) for name in ("task", "split", "seed", "index")}
     )
-    first = ~Exists(twins.filter(run__lt=OuterRef("run")).exclude(outcome="error"))
-    replaced = Q(outcome="error") & Exists(twins.filter(run__gt=OuterRef("run")))
+    first = ~Exists(twins.filter(place__lt=outer).exclude(outcome="error"))
+    replaced = Q(outcome="error") & Exists(twins.filter(place__gt=outer))
     return Q(run__in=run_ids, sample=0) & first & ~replaced
 
 

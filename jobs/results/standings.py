@@ -24,7 +24,7 @@ from jobs.results.leaderboard import Row, TaskFigures
 from jobs.results.statistics import Interval
 from jobs.services import python_environment
 
-_RULES = 2  # raise it whenever a figure or a rank is worked out differently
+_RULES = 3  # raise it whenever a figure or a rank is worked out differently
 _RIVALS_NAMED = 5
 _FEW_RUNS, _FEW_EPISODES = 200, 20_000
 _CHOICES_KEPT = 8  # of the sets that readers have asked for, per benchmark and split
@@ -55,6 +55,9 @@ class Standing:
     value: float | None
     interval: Interval | None
     scene_count: int
+    own_count: int
+    own_value: float | None
+    mostly_left_out: bool
     successes: int
     errors: int
     solved_at_reset: int
@@ -68,6 +71,7 @@ class Standing:
     partial: bool
     held_back: bool
     disagreements: list[str]
+    variation: str
     supersedes: list[int]
     waived: list[str]
     out_of_bounds: float
@@ -95,6 +99,11 @@ class Board:
     @property
     def digest(self) -> str:
         return fingerprints.digest(self.fingerprint)
+
+    @property
+    def mostly_left_out(self) -> list[Standing]:
+        """The rows with most episodes come first."""
+        return sorted((row for row in self.rows if row.mostly_left_out), key=lambda row: -row.own_count)
 
 
 _STORED = [each.name for each in fields(Standing) if each.init]
@@ -153,11 +162,13 @@ def _states(benchmark_ids: Iterable[int], split: str) -> tuple[dict[int, list[_S
     finished, active = defaultdict(list), []
     ended = Cast("finished_at", CharField())  # parsing ten thousand times would take longer than the query
     runs = leaderboard.evaluations(split).filter(benchmark__in=benchmark_ids)
-    for state in sorted(runs.values_list("pk", "benchmark_id", "status", "checkpoint_id", "superseded", ended)):
+    successions = Run.superseded_by.through.objects.filter(to_run__archived=False)
+    superseded = set(successions.values_list("from_run", flat=True))
+    for state in sorted(runs.values_list("pk", "benchmark_id", "status", "checkpoint_id", ended)):
         if state[2] in Run.ACTIVE:
             active.append(state[0])
         else:
-            finished[state[1]].append(state)
+            finished[state[1]].append((*state, state[0] in superseded))
     return finished, active
 
 

@@ -1,7 +1,7 @@
 """Textbook intervals and tests. docs/statistics.md says which is used where."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import special  # scipy.stats would add a second and 50 MB to the web process
@@ -86,11 +86,24 @@ def sign_flip_test(differences: np.ndarray) -> float:
     return (1 + int(np.sum(np.abs(sums) >= observed))) / (1 + _RESAMPLES)
 
 
-def unpaired_bound(one: np.ndarray, other: np.ndarray) -> float:
-    """Hoeffding's bound on the p-value for the difference between the means of two samples, on any episodes."""
-    span = max(1.0, one.max(), other.max()) - min(0.0, one.min(), other.min())
-    weight = len(one) * len(other) / (len(one) + len(other))
-    return min(1.0, 2 * math.exp(-2 * weight * ((one.mean() - other.mean()) / span) ** 2))
+def unpaired_test(strata: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+    """Fisher's exact test between two samples, stratified, on which values lie above the mean of their stratum.
+
+    For success, those are the successes.
+    """
+    chances, observed = np.ones(1), 0
+    for one, other in strata:
+        both = np.concatenate([one, other])
+        above = both > both.mean()
+        counts = np.arange(above.sum() + 1)  # of those that could have fallen to `one`
+        ways = _log_choose(len(one), counts) + _log_choose(len(other), counts[::-1])
+        chances = np.convolve(chances, special.softmax(ways))
+        observed += int(above[: len(one)].sum())
+    return min(1.0, float(chances[chances <= chances[observed] * (1 + 1e-7)].sum()))
+
+
+def _log_choose(total: int, counts: np.ndarray) -> np.ndarray:
+    return special.gammaln(total + 1) - special.gammaln(counts + 1) - special.gammaln(total - counts + 1)
 
 
 def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:

@@ -36,4 +36,5 @@ ENTRY = SimulatorEntry(
     tasks_of=lambda config: listed(config.tasks),
     one_client=True,
     renders=False,
+    runs_elsewhere=True,
 )

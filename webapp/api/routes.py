@@ -104,7 +104,11 @@ def list_runs(
     request: HttpRequest, kind: str | None = None, status: Run.Status | None = None, policy: str | None = None
 ) -> QuerySet[Run]:
     runs = Run.objects.filter(**_given(kind=kind, status=status, policy=policy))
-    return runs.annotate(outside_share=scenes.out_of_bounds(OuterRef("pk"))).prefetch_related("needs").order_by("-pk")
+    return (
+        runs.annotate(outside_share=scenes.out_of_bounds(OuterRef("pk")))
+        .prefetch_related("needs", "superseded_by")
+        .order_by("-pk")
+    )
 
 
 @api.get("runs/{int:run_id}", response=RunOut)
@@ -186,6 +190,8 @@ def list_episodes(
     set: str | None = None,
 ) -> QuerySet[Episode]:
     """With a leaderboard row's `runs` as `row`, and its `set`, these are exactly the episodes that it counts."""
+    if dataset is not None and not Dataset.objects.filter(name=dataset).exists():
+        raise Http404(f"There is no dataset named '{dataset}'.")
     filters = _given(datasets__name=dataset, task=task, outcome=outcome, run__policy=policy, split=split)
     episodes = Episode.objects.filter(**filters)
     if run is not None:

@@ -176,7 +176,9 @@ class RowOut(Schema):
     set: str | None = Field(description="Of the episodes that its figures count. Null where they count all it has.")
     lacking: int = Field(description="How many of its group's episodes it lacks.")
     disagreements: list[str] = Field(description="Why other runs of its policy are not pooled with it.")
+    variation: str = Field(description="How its pooled runs differ on the episodes that they share, if they do.")
     supersedes: list[int]
+    scenes_trained_on: int = Field(description="How many of the episodes that it counts are in its training data.")
     waived: list[str]
     out_of_bounds: float
     partial: bool
@@ -184,6 +186,8 @@ class RowOut(Schema):
     repeatable: bool
     runs: list[int]
     episodes: int
+    own_count: int = Field(description="All the episodes that it has, including those outside the set.")
+    own_value: float | None = Field(description="The benchmark's metric over all of those.")
     successes: int
     errors: int
     value: float | None = Field(description="The benchmark's metric: success rate, or mean score.")

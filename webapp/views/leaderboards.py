@@ -156,6 +156,17 @@ def _complete(request: HttpRequest, run: Run) -> HttpResponse:
     return redirect(request.get_full_path())
 
 
+def _complete_others(request: HttpRequest, run: Run) -> HttpResponse:
+    groups, refusals = row_actions.complete_others(run, asked_set(request.GET), member(request))
+    for refusal in refusals:
+        messages.error(request, str(refusal))
+    if groups:
+        messages.success(request, f"{len(groups)} row{pluralize(groups, ' is,s are')} being completed.")
+    elif not refusals:
+        messages.success(request, f"Every ranked row has all the episodes of the row of run {run.pk}.")
+    return _back(request, run)
+
+
 def _supersede(request: HttpRequest, run: Run) -> HttpResponse:
     earlier = row_actions.supersede(run)
     messages.success(request, f"Run {run.pk} supersedes run{pluralize(earlier)} {', '.join(map(str, earlier))}.")
@@ -173,4 +184,9 @@ def _back(request: HttpRequest, run: Run) -> HttpResponse:
     return redirect(request.get_full_path()) if run.split == "test" else redirect("run", run.pk)
 
 
-_ROW_ACTIONS = {"complete": _complete, "supersede": _supersede, "reinstate": _reinstate}
+_ROW_ACTIONS = {
+    "complete": _complete,
+    "complete_others": _complete_others,
+    "supersede": _supersede,
+    "reinstate": _reinstate,
+}

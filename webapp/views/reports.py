@@ -26,11 +26,12 @@ def report_list(request: HttpRequest) -> HttpResponse:
 def new_report(request: HttpRequest) -> HttpResponse:
     # The form holds the runs that it showed, since a board may have gained or lost rows meanwhile.
     chosen = ids(request.POST.getlist("runs"), "A run") or _chosen_runs(request.GET)
-    runs = RUNS.records().filter(pk__in=chosen).order_by("pk")
+    runs = list(RUNS.records().filter(pk__in=chosen).order_by("pk"))
+    replaced = reports.replaced_among(runs)
     try:
         if not runs:
             raise Refused("Select the evaluations that the report should hold.")
-        suggested = methods.suggest(list(runs))
+        suggested = methods.suggest([run for run in runs if run not in replaced])
     except Refused as error:
         if request.method == "POST":  # that page shows what was typed
             raise BadRequest(str(error)) from error
@@ -46,7 +47,7 @@ def new_report(request: HttpRequest) -> HttpResponse:
         except BadParameters as error:
             errors = error.errors
     context = {"methods": named, "name": request.POST.get("name", ""), "errors": errors, "runs": chosen}
-    return render(request, "results/new_report.html", context, status=422 if errors else 200)
+    return render(request, "results/new_report.html", context | {"replaced": replaced}, status=422 if errors else 200)
 
 
 def _chosen_runs(query: QueryDict) -> list[int]:

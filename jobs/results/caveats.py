@@ -1,0 +1,58 @@
+"""What the reader of a report must know about a row, beyond its figure. None of it changes a figure."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobs.models import Run
+from jobs.results import leaderboard, reruns, rounding, scenes
+from jobs.results.leaderboard import Row
+
+
+class Caveat(NamedTuple):
+    words: str  # for a CSV file's flags
+    predicate: str  # of a sentence about the row
+
+
+def of_row(row: Row) -> list[Caveat]:
+    found = []
+    if row.waived:
+        checks = ", ".join(row.waived)
+        found.append(Caveat(f"waived: {checks}", f"ran with these preflight checks waived: {checks}"))
+    if row.out_of_bounds:
+        share = rounding.percentage(row.out_of_bounds, 0)
+        found.append(Caveat("actions out of bounds", f"had {share}% of its actions far out of bounds"))
+    if row.variation:
+        found.append(Caveat("pooled runs differ", row.variation))
+    if row.mostly_left_out:
+        value = row.own_value or 0
+        figure = f"{rounding.percentage(value, 1)}%" if row.metric == scenes.SUCCESS else rounding.fixed(value, 3)
+        words = f"scored on {row.scene_count} of its {row.own_count} episodes"
+        found.append(Caveat(words, f"is {words}. Over all of them it has {figure}"))
+    return found
+
+
+def disputes(rows: Sequence[Row]) -> dict[Run, Caveat]:
+    """By its first run, each row of one column that other runs contradict today, in the report or on the board."""
+    superseded = leaderboard.superseded_among(run for row in rows for run in row.runs)
+    on_board, found = _disagreements_on_board(rows), {}
+    for row in rows:
+        causes = [*row.disagreements, *(cause for run in row.runs for cause in on_board.get(run, ()))]
+        if superseded.intersection(row.run_ids):
+            found[row.run] = Caveat("superseded", "has been superseded by a later run that disagrees with it")
+        elif causes:
+            said = f"{' '.join(dict.fromkeys(causes))} The figure counts only {reruns.named(row.runs)}"
+            found[row.run] = Caveat("another run disagrees", f"has runs that disagree. {said}")
+    return found
+
+
+def _disagreements_on_board(rows: Sequence[Row]) -> dict[Run, Sequence[str]]:
+    first = rows[0].run
+    if first.benchmark is None:
+        return {}
+    kin = defaultdict(list)
+    for run in leaderboard.counted_runs(first.benchmark, first.split, {row.policy for row in rows}):
+        kin[leaderboard.kinship(run)].append(run)
+    groups = (kin[key] for key in {leaderboard.kinship(row.run) for row in rows})
+    rerun = [run for group in groups if len(group) > 1 for run in group]
+    return {run: row.disagreements for row in leaderboard.make_rows(rerun, rows[0].metric) for run in row.runs}
