@@ -171,9 +171,9 @@ def test_a_superseded_run_ranks_again_once_its_successors_are_gone(records, memb
 def test_the_api_names_trained_scenes_and_an_unknown_dataset(records, member):
     collected, data = (
         evaluation("expert", "S"),
-        Dataset.objects.create(name="data", specs={}, episode_count=1, step_count=1),
+        Dataset.objects.create(name="data", specs={}, episode_count=1, step_count=1, task_counts={}),
     )
-    DatasetMember.objects.create(dataset=data, episode=collected.episodes.get())
+    DatasetMember.objects.create(dataset=data, episode=collected.episodes.get(), position=0)
     evaluation(checkpoint("a", dataset=data), "S")
     assert {row["policy"]: row["scenes_trained_on"] for row in board(member)["rows"]} == {"expert": 0, "a": 1}
     assert member.get("/api/v1/episodes?dataset=data").json()["count"] == 1
