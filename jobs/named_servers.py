@@ -49,7 +49,7 @@ class _Settings(Params):
     key_parameter: Line | None = field(
         None,
         title="Key parameter",
-        description="For a server that wants its key in the address: token sends ?token=KEY. Empty sends a header.",
+        description="The query parameter in which the server wants its key, such as token. Empty sends it in a header.",
     )
     connections: Annotated[int, Field(ge=1, le=1000), NOT_A_FLAG] | None = field(
         None,

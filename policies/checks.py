@@ -9,11 +9,11 @@ from episodes.specs import VectorSpec
 Verdict = Literal["ok", "suspect", "mismatch", "unchecked"]
 
 IMAGE, CAMERAS, ACTION_RANGE = "Image", "Cameras", "Action range"
-SERVER_REQUESTS, SERVER_METADATA = "Server requests", "Server metadata"
+SERVER_REQUESTS = "Server requests"
 # The checks that can stop a run. Each camera has an image check of its own, named like `Image: wrist`.
 _SHIFTS = (IMAGE, CAMERAS, "State range", "State size", "Action size", ACTION_RANGE, "Control rate")
-# Nobody intends a change of model in mid-run, or poses that are executed as deltas, so `true` waives neither.
-_ONLY_BY_NAME = (SERVER_REQUESTS, SERVER_METADATA)
+# Nobody intends poses that are executed as deltas, so `true` does not waive this.
+_ONLY_BY_NAME = (SERVER_REQUESTS,)
 WAIVABLE = (*_SHIFTS, *_ONLY_BY_NAME)
 
 
