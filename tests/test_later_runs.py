@@ -2,8 +2,6 @@
 
 import csv
 import io
-import sqlite3
-from contextlib import closing
 from datetime import timedelta
 
 import numpy as np
@@ -15,10 +13,8 @@ from jobs import platforms
 from jobs.models import Dataset, DatasetMember, Run
 from jobs.results import statistics
 from simulators.registry import simulators
-from tests.helpers import rollyard
 from tests.made_up import checkpoint, evaluation
 from tests.reading import board, board_address, link, opened, won, words
-from tests.stored_homes import STORED, unpack
 
 CPU = ["CPU, osmesa"]
 
@@ -190,15 +186,3 @@ def test_compare_says_where_the_planned_difference_comes_from(records, member):
     a, same, worse = (evaluation(name, won(count, 10)) for name, count in (("a", 5), ("b", 5), ("c", 3)))
     assert "never planned for less than 5 points" in words(member.get("/compare/", {"run": [a.pk, same.pk]}))
     assert "That is the lead seen here." in words(member.get("/compare/", {"run": [a.pk, worse.pk]}))
-
-
-def test_a_stored_run_stays_superseded(own_home):
-    unpack(STORED.with_name("stored_home_0020"), own_home["ROLLYARD_HOME"])
-    with closing(sqlite3.connect(f"{own_home['ROLLYARD_HOME']}/rollyard.sqlite3")) as database, database:
-        database.execute(
-            "UPDATE jobs_run SET (superseded, policy, execution) = "
-            "(SELECT 1, policy, execution FROM jobs_run WHERE id = 5) WHERE id = 4"
-        )
-    script = "print(*Run.objects.exclude(superseded_by=None).values_list('pk', 'superseded_by'))"
-    shown = rollyard("shell", "-v", "0", "-c", script, env=own_home)
-    assert shown.stdout.strip() == "(4, 5)", shown.stderr

@@ -76,7 +76,7 @@ def test_stored_runs_get_the_names_of_the_checks_that_they_waived(records):
     checks = [{"name": "Image: wrist", "verdict": "mismatch"}, {"name": "Prompts", "verdict": "suspect"}]
     for flag in (True, False):
         Run.objects.create(kind="evaluate", params={"ignore_mismatch": flag}, preflight=checks)
-    importlib.import_module("jobs.migrations.0016_waived_checks_of_stored_runs").name_waived_checks(apps, None)
+    importlib.import_module("jobs.migrations.0011_stored_homes").name_waived_checks(apps, None)
     assert [run.waived for run in Run.objects.order_by("pk")] == [["Image: wrist"], []]
 
 

@@ -37,7 +37,7 @@ def test_every_record_of_the_stored_home_opens(old_home):
 
 
 def test_the_home_with_artifacts_keys_and_set_aside_files_opens_whole(own_home):
-    unpack(stored := STORED.with_name("stored_home_0020"), own_home["ROLLYARD_HOME"])
+    unpack(stored := STORED.with_name("stored_home_0012"), own_home["ROLLYARD_HOME"])
     env = own_home | {"ROLLYARD_SECRET_KEY": "only for the stored home of the tests, and no secret at all"}
     more = 'print(Checkpoint.objects.get().api_key, client.get("/reports/1/").status_code)'
     walked = rollyard("shell", "-v", "0", "-c", WALK + more, env=env)

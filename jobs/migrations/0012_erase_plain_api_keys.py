@@ -15,6 +15,6 @@ def rewrite_files(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     atomic = False  # VACUUM cannot run in a transaction
-    dependencies = [("jobs", "0011_encrypted_api_keys")]
+    dependencies = [("jobs", "0011_stored_homes")]
 
     operations = [migrations.RunPython(rewrite_files)]

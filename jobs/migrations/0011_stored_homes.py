@@ -1,7 +1,8 @@
-"""Gives every folder that a stored home refers to its Artifact, and unbinds runs from namesakes of their inputs."""
+"""Fills the new tables and columns from what a stored home holds."""
 
 import json
 import re
+import socket
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,8 @@ from django.conf import settings
 from django.db import migrations
 from django.db.models import F, TextField
 from django.db.models.functions import Cast
+
+from jobs import encryption
 
 
 def _attempt_folders(run_id: int, value: Any) -> set[str]:
@@ -54,10 +57,28 @@ def unbind_from_namesakes(apps: Any, schema_editor: Any) -> None:
             need.delete()
 
 
+def name_waived_checks(apps: Any, schema_editor: Any) -> None:
+    runs = apps.get_model("jobs", "Run").objects
+    for pk in list(runs.filter(params__ignore_mismatch=True).values_list("pk", flat=True)):
+        run = runs.filter(pk=pk)
+        checks = run.values_list("preflight", flat=True).get()
+        run.update(waived=sorted({check["name"] for check in checks if check["verdict"] == "mismatch"}))
+
+
+def note_successes(apps: Any, schema_editor: Any) -> None:
+    apps.get_model("jobs", "Run").objects.filter(status="succeeded").update(succeeded_at=F("finished_at"))
+
+
+def encrypt_keys(apps: Any, schema_editor: Any) -> None:
+    for server in apps.get_model("jobs", "Checkpoint").objects.exclude(encrypted_api_key=""):
+        server.encrypted_api_key = f"{socket.gethostname()} {encryption.encrypt(server.encrypted_api_key, 'api-key')}"
+        server.save(update_fields=["encrypted_api_key"])
+
+
 class Migration(migrations.Migration):
-    dependencies = [("jobs", "0013_artifacts")]
+    dependencies = [("jobs", "0010_safe_defaults")]
 
     operations = [
-        migrations.RunPython(record_artifacts, migrations.RunPython.noop),
-        migrations.RunPython(unbind_from_namesakes, migrations.RunPython.noop),
+        migrations.RunPython(step)
+        for step in (record_artifacts, unbind_from_namesakes, name_waived_checks, note_successes, encrypt_keys)
     ]
