@@ -14,11 +14,12 @@ import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import TypeAdapter
 
-from episodes import recording
-from episodes.flaws import StillnessWatch, content_hash, find_flaws
-from episodes.recording import EpisodeInfo
-from episodes.specs import CameraSpec, Specs, StreamName
-from episodes.video import VideoWriter, read_frames
+from episodes.quality_flags import StillnessWatch, content_hash, find_flaws
+from episodes.video import VideoWriter
+from rollyard import recording
+from rollyard.recording import EpisodeInfo
+from rollyard.specs import CameraSpec, Specs, StreamName
+from rollyard.video import read_frames
 
 _POSTER_PIXELS = 320
 _stream_name = TypeAdapter(StreamName)

@@ -26,34 +26,39 @@ class UnknownName(LookupError):
 
 
 class Registry(Generic[Entry]):
-    """Built-ins and plug-ins alike are `module:attribute` references to a light module."""
+    """`built_in` holds entries, or `module:attribute` references like those of the entry points in `group`."""
 
-    def __init__(self, what: str, group: str, entry_type: type[Entry], built_in: dict[str, str]) -> None:
+    def __init__(self, what: str, group: str, entry_type: type[Entry], built_in: dict[str, Entry | str]) -> None:
         self.what, self.group, self._entry_type, self.built_in = what, group, entry_type, built_in
+        self._logged: set[str] = set()
 
     @cached_property
-    def _references(self) -> dict[str, str]:
-        found = {point.name: point.value for point in entry_points(group=self.group)}
-        return self.built_in | {name: ref for name, ref in found.items() if name not in self.built_in}
+    def _plug_ins(self) -> dict[str, str]:
+        return {point.name: point.value for point in entry_points(group=self.group)}
 
     def names(self) -> list[str]:
-        return list(self._references)
+        return list(self.built_in | self._plug_ins)
 
     def get(self, name: str) -> Entry:
-        if name not in self._references:
-            raise UnknownName(self.what, name, self._references)
-        entry = pkgutil.resolve_name(self._references[name])
+        if (known := self.built_in.get(name) or self._plug_ins.get(name)) is None:
+            raise UnknownName(self.what, name, self.names())
+        entry = pkgutil.resolve_name(known) if isinstance(known, str) else known
         if not isinstance(entry, self._entry_type):
-            raise TypeError(f"{self._references[name]} is no {self._entry_type.__name__}")
+            raise TypeError(f"{known} is no {self._entry_type.__name__}")
         return entry
+
+    def loaded(self) -> dict[str, Entry]:
+        return self.load_all()[0]
 
     def load_all(self) -> tuple[dict[str, Entry], dict[str, str]]:
         """The entries that load, and the error of each that does not."""
         loaded, errors = {}, {}
-        for name in self._references:
+        for name in self.names():
             try:
                 loaded[name] = self.get(name)
             except (Exception, SystemExit) as error:  # one broken plug-in must hide no other
-                logger.exception("The %s '%s' failed to load", self.what, name)
+                if name not in self._logged:
+                    logger.exception("The %s '%s' failed to load", self.what, name)
+                    self._logged.add(name)
                 errors[name] = f"{type(error).__name__}: {error}"
         return loaded, errors

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from episodes.specs import MAX_STEPS
 from jobs.errors import BadParameters
+from rollyard.specs import MAX_STEPS
 
 EXPERT, ZERO = "expert", "zero"
 STEP_MARK = "@"  # as in my-policy@1000
@@ -151,7 +151,7 @@ def field(
     reaches: str = "",
     **bounds: Any,
 ) -> Any:
-    """`choices` names the records that a form suggests; `advanced` folds it away; jobs.reach checks `reaches`."""
+    """`choices` names the records that a form suggests; `advanced` folds it away; jobs.launch.allowlist checks `reaches`."""
     hints = {
         "x-choices": choices,
         "x-advanced": advanced,

@@ -15,7 +15,7 @@ TASKS = ["pick-place", "door-open", "drawer-open", "button-press-topdown"]
 
 def define_benchmark(home: str, resolution: int) -> str:
     definition, config = {"name": f"demo-{resolution}", "tasks": TASKS, "max_steps": 250}, {"resolution": resolution}
-    code = f"from jobs.benchmarks import define; define('metaworld', {definition}, {config})"
+    code = f"from jobs.catalog.benchmarks import define; define('metaworld', {definition}, {config})"
     subprocess.run([*ROLLYARD, "shell", "-c", code], env={**os.environ, "ROLLYARD_HOME": home}, check=True)
     return f"demo-{resolution}"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
+from rollyard.keys import EpisodeKey
 from simulators.metaworld.adapter import MetaWorld
 
 TASK = "pick-place"
@@ -24,13 +24,13 @@ def main() -> None:
         print(json.dumps([[1, time.time()]]))
         return simulator.close()
 
-    from policies.base import Observation
     from policies.checkpoint import load_model
+    from rollyard.policy.observation import Observation
 
     model, played = load_model(Path(sys.argv[1])), []
     for index in range(int(sys.argv[2])):
         key = EpisodeKey(task=TASK, split="test", seed=int(sys.argv[3]), index=index)
-        scene, steps, won = simulator.reset({"task": TASK, "seed": key.scene_seed()}), 0, False
+        scene, steps, won = simulator.reset({"task": TASK, "seed": key.reset_seed()}), 0, False
         while not won and steps < (scene.horizon or 0):
             if (offset := steps % model.execute) == 0:
                 seen = simulator.observe(CAMERAS)

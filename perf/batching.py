@@ -8,12 +8,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from episodes.recording import Recording
-from jobs.rollout.servers import ServerProcess, start_policy_server
+from jobs.processes.servers import ServerProcess, start_policy_server
 from perf import offline
 from perf.site import exit_by
 from policies.flow.entry import ENTRY
 from policies.flow.trainer import train
+from rollyard.recording import Recording
 
 
 def main() -> None:

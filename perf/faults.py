@@ -74,8 +74,8 @@ def _fill_disk(site: Lab, worker: str) -> bool:
 
 FAULTS: dict[str, Callable[[Lab, str], bool]] = {
     "kill a worker": _restart(None),
-    "kill a run's process": _kill_below("jobs.runner"),
-    "kill a simulator": _kill_below("simulators.server"),
+    "kill a run's process": _kill_below("jobs.worker.runner"),
+    "kill a simulator": _kill_below("rollyard.env.server"),
     "kill a policy server": _kill_below("policies.serving.server"),
     "kill the web process": _restart("web"),
     "restart Redis": _restart("redis"),

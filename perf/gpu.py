@@ -14,10 +14,10 @@ import time
 from functools import partial
 from pathlib import Path
 
-from episodes.recording import Recording
-from jobs import hardware
-from jobs.rollout.servers import start_policy_server
+from jobs.processes import hardware
+from jobs.processes.servers import start_policy_server
 from perf import offline
+from rollyard.recording import Recording
 
 FRAMES, STEPS = 100, 40
 _IN_SOFTWARE = {

@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 from safetensors.torch import save_file
 
-from episodes.specs import CameraSpec, Specs, VectorSpec
 from perf.site import exit_by
 from policies.act.network import WEIGHTS
-from policies.base import Chunk, Observation, Session, blank_observation
+from policies.base import Chunk, Session, blank_observation
 from policies.checkpoint import write_info
 from policies.chunking import ChunkSession, Schedule
 from policies.correction.head import TorchHead
@@ -23,6 +22,8 @@ from policies.correction.info import PRESETS, Base, CorrectionInfo
 from policies.correction.network import HeadNetwork
 from policies.correction.session import Correction
 from policies.transforms import QuantileScale
+from rollyard.policy.observation import Observation
+from rollyard.specs import CameraSpec, Specs, VectorSpec
 
 STEPS = 3000
 # name → (frame side, cameras that the head sees, state, action, latent, chunk)

@@ -19,7 +19,7 @@ def plan(first: bool) -> dict[str, Any]:
 
 
 def serve_for_rollyard(port: int) -> None:
-    from policies.serving.listening import LOOPBACK, listen
+    from rollyard.policy.websocket_server import LOOPBACK, listen
 
     class Conversation:
         def greeting(self) -> dict[str, Any]:

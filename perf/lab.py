@@ -59,7 +59,9 @@ class Lab:
         self._prefix, services = f"ry{uuid.uuid4().hex[:6]}", HOSTS["services"]
         self.environment = {
             **{name: value for name, value in os.environ.items() if "proxy" not in name.lower()},
-            "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests/plugin")]),  # with the toy simulator
+            "PYTHONPATH": os.pathsep.join(
+                [str(ROOT), str(ROOT / "client"), str(ROOT / "tests/plugin")]
+            ),  # with the toy simulator
             "DATABASE_URL": f"postgres://postgres@{services}/postgres",
             "CELERY_BROKER_URL": f"redis://{services}/0",
             "ROLLYARD_STORAGE": "s3://rollyard/lab",

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from jobs.results.latent_map import POINT, LatentMap
+from jobs.kinds.latents.latent_map import POINT, LatentMap
 from perf import web
 from perf.site import exit_by, home_argument
 

@@ -16,13 +16,13 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jobs.rollout.servers import KEEP_BUFFERS, ONE_THREAD, answers
+from jobs.catalog.virtualenvs import Installation
+from jobs.processes.servers import KEEP_BUFFERS, ONE_THREAD, answers
 from perf.idle_model import CHUNK
 from perf.lab import ROOT, until
 from perf.offline import cores, pinned
 from perf.site import ROLLYARD, exit_by
 from simulators import gl
-from simulators.installation import Installation
 from simulators.libero.entry import ENTRY
 
 STEPS = 220

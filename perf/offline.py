@@ -11,16 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from episodes.keys import EpisodeKey
 from episodes.loading.survey import Source
-from episodes.recording import Recording
-from jobs.rollout.loop import EpisodePlan, run_episode
-from jobs.rollout.servers import ServerProcess, start_env_server
+from jobs.processes.servers import ServerProcess, start_env_server
+from jobs.rollout.loop import EpisodeSettings, run_episode
 from policies.baselines import ExpertPolicy
 from policies.flow.entry import ENTRY as FLOW
 from policies.samples import observations
-from policies.serving.remote import Endpoint, RemotePlanner
+from policies.serving.remote import Endpoint, RemoteChunkPolicy
 from policies.training import TrainingJob
+from rollyard.keys import EpisodeKey
+from rollyard.recording import Recording
 from simulators.client import EnvClient
 from simulators.metaworld.entry import ENTRY as META_WORLD
 from simulators.metaworld.entry import MetaWorldConfig
@@ -38,7 +38,7 @@ def demonstrations(folder: Path, count: int) -> Source:
         for index, each in enumerate(folders):
             if not each.exists():
                 key = EpisodeKey(task=TASK, split="train", seed=0, index=index)
-                run_episode(env, ExpertPolicy(), EpisodePlan(key, frame_stride=2), each)
+                run_episode(env, ExpertPolicy(), EpisodeSettings(key, frame_stride=2), each)
     return Source("demonstrations", folders, 1.0)
 
 
@@ -78,7 +78,7 @@ def compare_batching(title: str, start: Callable[[int], ServerProcess], recordin
     """
     seen, mine = next(observations(recording, recording.specs.camera_names)), cores()
 
-    def waits_of(planner: RemotePlanner, until: float) -> list[float]:
+    def waits_of(planner: RemoteChunkPolicy, until: float) -> list[float]:
         seconds = []
         while (began := time.perf_counter()) < until:
             planner.plan(seen, 0)
@@ -94,7 +94,7 @@ def compare_batching(title: str, start: Callable[[int], ServerProcess], recordin
         os.sched_setaffinity(0, mine[1:] or mine)
         crowds = {
             batch: [
-                opened.enter_context(closing(RemotePlanner(Endpoint(server.url), recording.specs)))
+                opened.enter_context(closing(RemoteChunkPolicy(Endpoint(server.url), recording.specs)))
                 for _ in range(CLIENTS)
             ]
             for batch, server in servers.items()

@@ -52,11 +52,11 @@ def measure(checkpoints: int) -> tuple[dict[str, tuple[float, float, int]], floa
 
     from jobs.models import Benchmark, Episode, Ranking, Run
     from jobs.results import standings
-    from perf import made_up
+    from perf import synthetic
 
     Run.objects.filter(status__in=Run.ACTIVE).update(status="succeeded")
-    made_up.fill(checkpoints)
-    made_up.begin_some(8)
+    synthetic.fill(checkpoints)
+    synthetic.begin_some(8)
     print(f"{Episode.objects.count():,} episodes and {Run.objects.count():,} runs in {connection.vendor}", flush=True)
     standings.boards_of(Benchmark.objects.filter(built_in=False))  # as workers do
     found, paths = {}, pages()

@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from jobs.rollout.servers import KEEP_BUFFERS, ONE_THREAD
+from jobs.processes.servers import KEEP_BUFFERS, ONE_THREAD
 from perf.correction import make
 from perf.offline import cores, pinned
 from perf.site import ROLLYARD, Site, arguments_parser, exit_by, running

@@ -22,8 +22,9 @@ def main() -> None:
 
 
 def _longest_wait() -> float:
-    from jobs import home, sweeps  # models can be imported only after setup
+    from jobs.launch import sweeps  # models can be imported only after setup
     from jobs.models import Tag
+    from jobs.site import home
 
     home.prepare()
     policies = [f"ws://127.0.0.1:1/{number}" for number in range(POLICIES)]  # no worker runs, so nothing connects

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import django
 
-from jobs.rollout.servers import answers
+from jobs.processes.servers import answers
 from perf.lab import until
 from perf.site import ROLLYARD
 
@@ -21,7 +21,7 @@ def open_home(home: str) -> None:
     os.environ |= {"ROLLYARD_HOME": home, "DJANGO_SETTINGS_MODULE": "webapp.settings"}
     django.setup()
 
-    from jobs.home import prepare
+    from jobs.site.home import prepare
 
     prepare()
 

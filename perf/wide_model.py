@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import torch
 
-from episodes.specs import Specs
 from policies.base import Chunks, Model, Observations
-from policies.serving import listening
-from policies.serving.batching import BatchedPlanner
+from policies.serving.batching import BatchedChunkPolicy
 from policies.serving.server import open_server
+from rollyard.policy import websocket_server
+from rollyard.specs import Specs
 
 WIDTH, DEPTH = 2048, 12
 
@@ -33,5 +33,5 @@ class Wide(Model):
 
 if __name__ == "__main__":
     model, batch = Wide(Specs.model_validate_json(sys.argv[1])), int(sys.argv[2])
-    planner = BatchedPlanner(model, batch) if batch > 1 else model
-    listening.announce_and_serve(open_server(planner, "openpi", listening.LOOPBACK, 0))
+    planner = BatchedChunkPolicy(model, batch) if batch > 1 else model
+    websocket_server.announce_and_serve(open_server(planner, "openpi", websocket_server.LOOPBACK, 0))

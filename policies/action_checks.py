@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from episodes.specs import Specs, VectorSpec
 from policies.checks import ACTION_RANGE, Check
-from policies.outside import Spread
+from rollyard.policy.external import Spread
+from rollyard.specs import Specs, VectorSpec
 
 OUT_OF_BOUNDS = "out_of_bounds_steps"  # among the metrics of a recording, if there were any
 

@@ -8,9 +8,10 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
-from episodes.specs import Specs
-from policies.serving.openpi import ACTIONS, LOG_PROB, PREFIX_Z
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Guide, Observation
+from rollyard.policy.openpi import ACTIONS, LOG_PROB, PREFIX_Z
+from rollyard.specs import Specs
 
 MAX_ACTION_HORIZON = 1000
 STARTS_PER_EPISODE = 3  # when the connection to its server keeps being lost
@@ -35,28 +36,6 @@ class Needs:
     cameras: tuple[str, ...] = ()
     expert_action: bool = False  # privileged
     on_new_prompt: tuple[str, ...] = ()  # cameras to render as well if the prompt has changed
-
-
-@dataclass(frozen=True)
-class Guide:
-    """For Real-Time Chunking: the next chunk is steered towards what remains of the one before."""
-
-    remainder: np.ndarray  # (horizon − execute, size), from this step on
-    delay: int  # these first rows will be played whatever the new chunk says
-    strength: float
-
-
-@dataclass(frozen=True)
-class Observation:
-    step: int
-    prompt: str
-    state: np.ndarray
-    images: Mapping[str, np.ndarray]  # exactly the cameras that were asked for
-    sim_state: np.ndarray | None = None  # None unless the policy is privileged
-    expert_action: np.ndarray | None = None
-    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # what an outside evaluator sends beyond these
-    guide: Guide | None = None
-    step_limit: int | None = None  # of the episode, where it is known
 
 
 @dataclass(frozen=True)
@@ -100,7 +79,7 @@ class Chunk:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
-class Planner(ABC):
+class ChunkPolicy(ABC):
     """Plans chunks from raw observations: what a policy server serves."""
 
     specs: Specs  # of the training data; its cameras are the ones the model needs
@@ -115,13 +94,13 @@ class Planner(ABC):
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         """`latents` adds extras and changes no action."""
 
-    def plan_episode(
+    def infer_episode(
         self, observations: Callable[[], Iterable[Observation]], noise_key: Callable[[int], int]
     ) -> dict[int, Chunk]:
         """Step → its chunk with latents, for a recorded episode. `observations` may be called again, to start over."""
         return {seen.step: self.plan(seen, noise_key(seen.step), latents=True) for seen in observations()}
 
-    def for_one_client(self) -> AbstractContextManager["Planner"]:
+    def for_one_client(self) -> AbstractContextManager["ChunkPolicy"]:
         return nullcontext(self)
 
 
@@ -140,7 +119,7 @@ class Chunks:
     log_probs: np.ndarray | None = None  # (batch,): of each whole chunk
 
 
-class Model(Planner):
+class Model(ChunkPolicy):
     """What a back end's loader returns."""
 
     @abstractmethod
@@ -148,13 +127,13 @@ class Model(Planner):
         """Each row is a pure function of its observation and key. Without `latents`, they may be left out."""
 
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
-        return plan_rows(self, [observation], [noise_key], latents=latents)[0]
+        return infer_batch(self, [observation], [noise_key], latents=latents)[0]
 
     def _infer_guided(self, observations: Observations, noise_keys: Sequence[int], guide: Guide) -> Chunks:
         raise PolicyError("This back end has no Real-Time Chunking")
 
 
-def plan_rows(model: Model, seen: Sequence[Observation], noise_keys: Sequence[int], *, latents: bool) -> list[Chunk]:
+def infer_batch(model: Model, seen: Sequence[Observation], noise_keys: Sequence[int], *, latents: bool) -> list[Chunk]:
     """In one call of the model. Their frames must be of one size, and one that has a guide must come alone."""
     batch = Observations(
         images={camera: np.stack([each.images[camera] for each in seen]) for camera in seen[0].images},

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
-from episodes.specs import Specs
-from policies.base import Chunk, Decision, Needs, Observation, Planner, Policy, PolicyError, Session
+from policies.base import Chunk, ChunkPolicy, Decision, Needs, Policy, PolicyError, Session
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Observation
+from rollyard.specs import Specs
 
 _ZERO_STEPS_PER_DECISION = 64  # only saves round trips
 
@@ -44,7 +45,7 @@ class _ZeroSession(Session):
         return Decision(np.zeros((_ZERO_STEPS_PER_DECISION, self.size), np.float32))
 
 
-class ZeroPlanner(Planner):
+class ZeroChunkPolicy(ChunkPolicy):
     """`zero` for a policy server, to try a client against."""
 
     horizon, execute = 16, 8

@@ -8,10 +8,10 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
 from episodes.registry import UnknownName
-from episodes.specs import Specs
 from policies.base import Model
 from policies.registry import backends
 from policies.transforms import Transforms
+from rollyard.specs import Specs
 
 FORMAT_VERSION = 1
 INFO_FILE = "checkpoint.json"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from episodes.specs import VectorSpec
+from rollyard.specs import VectorSpec
 
 Verdict = Literal["ok", "suspect", "mismatch", "unchecked"]
 

@@ -8,18 +8,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator
 
-from episodes.specs import VectorSpec
-from policies.base import (
-    MAX_ACTION_HORIZON,
-    Chunk,
-    Decision,
-    Guide,
-    Needs,
-    Observation,
-    PolicyError,
-    PolicyUnusable,
-    Session,
-)
+from policies.base import MAX_ACTION_HORIZON, Chunk, Decision, Needs, PolicyError, PolicyUnusable, Session
+from rollyard.policy.observation import Guide, Observation
+from rollyard.specs import VectorSpec
 
 RECEDING, ENSEMBLE, COMBINED = "receding_horizon", "temporal_ensemble", "receding_temporal"
 GUIDED = "real_time_chunking"

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from episodes.specs import Specs
-from policies.base import Observation
 from policies.checks import Check, Verdict, reordering
-from policies.outside import Statistics
 from policies.profile import TrainingProfile
-from policies.transforms import MIN_SPAN, prompt_words, resize_with_padding
+from policies.transforms import prompt_words
+from rollyard.policy.external import MIN_SPAN, Statistics
+from rollyard.policy.observation import Observation, resize_with_padding
+from rollyard.specs import Specs
 
 # A frame is compared with training frames after each way of undoing a common mistake.
 _ORIENTATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

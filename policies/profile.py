@@ -10,10 +10,10 @@ from zipfile import BadZipFile
 import numpy as np
 
 from episodes.loading.survey import Surveyed
-from episodes.recording import Recording
 from policies.checkpoint import CheckpointError
 from policies.samples import observations
 from policies.transforms import Transforms
+from rollyard.recording import Recording
 
 FILE = "training_profile.npz"
 

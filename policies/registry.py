@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from episodes.registry import Registry, UnknownName
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 
 
 class ModelConfig(Frozen):
@@ -33,6 +33,8 @@ class BackendEntry:
     distributed: bool = False  # whether its trainer honours hosts and fsdp_devices
     tuner: str | None = None  # for GRPO. module:function(folder, CheckpointInfo, Tuning) → see policies.reinforcement
     tuning_rate: float = 5e-5  # GRPO's default learning rate
+    guidable: bool = False  # its models implement Real-Time Chunking
+    package: str | None = None  # for a built-in back end: what a worker needs to run it, such as torch
 
 
 backends: Registry[BackendEntry] = Registry(
@@ -43,12 +45,13 @@ backends: Registry[BackendEntry] = Registry(
 )
 
 
-def presets() -> dict[str, tuple[BackendEntry, Preset]]:
-    entries = reversed(backends.load_all()[0].values())  # so that a built-in keeps its name
-    return {name: (entry, preset) for entry in entries for name, preset in entry.presets.items()}
+def presets() -> dict[str, tuple[str, Preset]]:
+    """Each with the name of its back end."""
+    entries = reversed(backends.loaded().items())  # so that a built-in keeps its name
+    return {name: (backend, preset) for backend, entry in entries for name, preset in entry.presets.items()}
 
 
-def find_preset(name: str) -> tuple[BackendEntry, Preset]:
+def find_preset(name: str) -> tuple[str, Preset]:
     known = presets()
     if name not in known:
         raise UnknownName("preset", name, known)

@@ -11,12 +11,12 @@ from episodes.loading.augment import augment
 from episodes.loading.loader import Batch, Loader
 from episodes.loading.order import Clip, Order
 from episodes.loading.survey import Source, Surveyed, pooled, sample_steps, survey
-from episodes.recording import Recording
-from episodes.specs import Specs
-from policies.base import Observation
 from policies.checks import reordering
 from policies.training import TrainingError, TrainingJob
 from policies.transforms import QuantileScale, Tokenizer, Transforms
+from rollyard.policy.observation import Observation
+from rollyard.recording import Recording
+from rollyard.specs import Specs
 
 _HELD_OUT_EVERY = 20
 _MAX_VALIDATION_BATCHES = 8

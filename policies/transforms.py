@@ -6,14 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
-from PIL import Image
 from pydantic import PositiveInt, model_validator
 
-from episodes.specs import Frozen
-from policies.base import Observation, Observations
+from policies.base import Observations
+from rollyard.policy.external import MIN_SPAN
+from rollyard.policy.observation import Observation, resize_with_padding
+from rollyard.specs import Frozen
 
-# A dimension whose 1st to 99th percentile span less than this is treated as constant.
-MIN_SPAN = 0.01
 # Normalised inputs are clipped here, so that a stray value cannot swamp the model.
 INPUT_LIMIT = 5.0
 PADDING_TOKEN, UNKNOWN_TOKEN, FIRST_WORD_TOKEN = 0, 1, 2
@@ -87,19 +86,6 @@ class Tokenizer(Frozen):
         for position, word in enumerate(prompt_words(prompt)[: self.length]):
             tokens[position] = FIRST_WORD_TOKEN + self.words.index(word) if word in self.words else UNKNOWN_TOKEN
         return tokens
-
-
-def resize_with_padding(pixels: np.ndarray, side: int) -> np.ndarray:
-    """Fits a frame into a square, centred on black, keeping its proportions."""
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise ValueError(f"a frame must be uint8 of shape (height, width, 3), not {pixels.dtype} {pixels.shape}")
-    longest = max(pixels.shape[:2])
-    height, width = (max(1, length * side // longest) for length in pixels.shape[:2])
-    square = np.zeros((side, side, 3), np.uint8)
-    top, left = (side - height) // 2, (side - width) // 2
-    resized = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
-    square[top : top + height, left : left + width] = np.asarray(resized)
-    return square
 
 
 class Transforms(Frozen):

@@ -6,8 +6,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simulators import wire
-from simulators.commands import ArmCommand
+from rollyard.env import protocol
+from rollyard.env.commands import ArmCommand
 
 _ITERATIONS = 200
 _DAMPING = 1e-4
@@ -40,13 +40,13 @@ class Arm:
     def target(self, command: ArmCommand) -> np.ndarray:
         """Joint positions. A pose that cannot be reached holds the arm, and shows as `arm_error`."""
         joints, self._unreachable = self.joints, False
-        if command.kind == wire.HOLD:
+        if command.kind == protocol.HOLD:
             return joints
-        if command.kind in (wire.JOINT_POS, wire.JOINT_VEL):
-            wanted = command.values + (joints if command.kind == wire.JOINT_VEL else 0)
+        if command.kind in (protocol.JOINT_POS, protocol.JOINT_VEL):
+            wanted = command.values + (joints if command.kind == protocol.JOINT_VEL else 0)
             return np.clip(wanted, self._low, self._high)
         position, rotation = command.pose
-        if command.kind == wire.CARTESIAN_DELTA:
+        if command.kind == protocol.CARTESIAN_DELTA:
             now, turned = self._pose_at(joints)
             position, rotation = now + position, rotation @ turned
         solution = self._solve(position, rotation)
@@ -56,16 +56,16 @@ class Arm:
     def observation(self, grip: float) -> dict[str, np.ndarray]:
         position, rotation = self._pose_at(self.joints)
         measured = {
-            wire.JOINT_POS: self.joints,
-            wire.JOINT_VEL: self._data.qvel[self.dofs],
-            wire.EEF_POS: position,
-            wire.EEF_QUAT: _quaternion(rotation),
-            wire.GRIP: np.clip(grip, 0, 1),
+            protocol.JOINT_POS: self.joints,
+            protocol.JOINT_VEL: self._data.qvel[self.dofs],
+            protocol.EEF_POS: position,
+            protocol.EEF_QUAT: _quaternion(rotation),
+            protocol.GRIP: np.clip(grip, 0, 1),
         }
         return {
             **{name: np.asarray(value, np.float32) for name, value in measured.items()},
-            wire.ARM_ERROR: np.asarray(self._unreachable),
-            wire.SIM_STATE: integration_state(self._model, self._data),
+            protocol.ARM_ERROR: np.asarray(self._unreachable),
+            protocol.SIM_STATE: integration_state(self._model, self._data),
         }
 
     def _pose_at(self, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from websockets.exceptions import WebSocketException
 
-from episodes import codec
-from episodes.specs import Specs
-from simulators import wire
+from rollyard import codec
+from rollyard.env import protocol
+from rollyard.specs import Specs
 from simulators.connecting import open_env
 
 REPLY_SECONDS = 300.0
@@ -59,23 +59,30 @@ class EnvClient:
             raise SimulatorLost(f"Cannot reach the simulator at {url}: {error}") from error
 
     def tasks(self) -> list[dict[str, Any]]:
-        return self._ask({wire.CMD: wire.TASKS, wire.SPEC: {}})[wire.TASKS]
+        return self._ask({protocol.CMD: protocol.TASKS, protocol.SPEC: {}})[protocol.TASKS]
 
     def reset(self, token: dict[str, Any]) -> Start:
         """Starts an episode. Nothing is rendered: follow with `observe`."""
-        reply = self._ask({wire.CMD: wire.RESET, wire.TOKEN: token, wire.RENDER: []})
-        meta = reply[wire.META]
-        specs = Specs.model_validate(meta[wire.SPECS])
-        return Start(meta[wire.PROMPT], specs, meta[wire.START_HASH], meta[wire.CONDITIONS], _frame(reply, []))
+        reply = self._ask({protocol.CMD: protocol.RESET, protocol.TOKEN: token, protocol.RENDER: []})
+        meta = reply[protocol.META]
+        specs = Specs.model_validate(meta[protocol.SPECS])
+        return Start(
+            meta[protocol.PROMPT], specs, meta[protocol.START_HASH], meta[protocol.CONDITIONS], _frame(reply, [])
+        )
 
     def observe(self, cameras: Sequence[str], *, expert: bool = False) -> Frame:
-        request = {wire.CMD: wire.OBSERVE, wire.RENDER: list(cameras), wire.EXPERT: expert}
+        request = {protocol.CMD: protocol.OBSERVE, protocol.RENDER: list(cameras), protocol.EXPERT: expert}
         return _frame(self._ask(request), cameras)
 
     def step(self, actions: np.ndarray, cameras: Sequence[str] = (), *, expert: bool = False) -> list[Frame]:
         """Executes `actions` (n, size) until the episode ends. Only the last frame has images."""
-        request = {wire.CMD: wire.STEP, wire.ACTIONS: actions, wire.RENDER: list(cameras), wire.EXPERT: expert}
-        *earlier, last = self._ask(request)[wire.FRAMES]
+        request = {
+            protocol.CMD: protocol.STEP,
+            protocol.ACTIONS: actions,
+            protocol.RENDER: list(cameras),
+            protocol.EXPERT: expert,
+        }
+        *earlier, last = self._ask(request)[protocol.FRAMES]
         return [*(_frame(frame, []) for frame in earlier), _frame(last, cameras)]
 
     def close(self) -> None:
@@ -90,23 +97,23 @@ class EnvClient:
             raise SimulatorLost(f"The simulator at {self.url} gave no answer in {self._timeout:g} s") from error
         except (OSError, WebSocketException) as error:
             raise SimulatorLost(f"Lost the simulator at {self.url}: {error}") from error
-        if wire.ERROR in reply:
-            raise SimulatorError(f"The simulator failed: {reply[wire.ERROR]}")
+        if protocol.ERROR in reply:
+            raise SimulatorError(f"The simulator failed: {reply[protocol.ERROR]}")
         return reply
 
 
 def _frame(reply: dict[str, Any], cameras: Sequence[str]) -> Frame:
-    observation = reply[wire.OBS]
+    observation = reply[protocol.OBS]
     return Frame(
-        state=observation[wire.STATE],
-        sim_state=observation.get(wire.SIM_STATE),
+        state=observation[protocol.STATE],
+        sim_state=observation.get(protocol.SIM_STATE),
         images={name: observation[name] for name in cameras},
-        expert_action=reply.get(wire.EXPERT_ACTION),
-        reward=reply.get(wire.REWARD, 0.0),
-        goal_met=reply.get(wire.GOAL_MET, False),
-        done=reply.get(wire.DONE, False),
-        success=reply.get(wire.SUCCESS, False),
-        score=reply.get(wire.SCORE, 0.0),
-        prompt=reply.get(wire.PROMPT),
-        truth=reply.get(wire.TRUTH, {}),
+        expert_action=reply.get(protocol.EXPERT_ACTION),
+        reward=reply.get(protocol.REWARD, 0.0),
+        goal_met=reply.get(protocol.GOAL_MET, False),
+        done=reply.get(protocol.DONE, False),
+        success=reply.get(protocol.SUCCESS, False),
+        score=reply.get(protocol.SCORE, 0.0),
+        prompt=reply.get(protocol.PROMPT),
+        truth=reply.get(protocol.TRUTH, {}),
     )

@@ -6,8 +6,8 @@ import socket
 from websockets.sync.client import ClientConnection, connect
 from websockets.uri import parse_uri
 
-from episodes import keyed
-from simulators import wire
+from rollyard import api_keys
+from rollyard.env import protocol
 
 _CONNECT_SECONDS = 10
 _MAX_REPLY_BYTES = 2**30
@@ -15,11 +15,11 @@ _MAX_REPLY_BYTES = 2**30
 
 def open_env(url: str) -> ClientConnection:
     """Raises OSError or WebSocketException. With a socket of our own, no redirect or proxy can lead elsewhere."""
-    place, key = parse_uri(url), os.environ.get(wire.KEY_VARIABLE)
+    place, key = parse_uri(url), os.environ.get(protocol.KEY_VARIABLE)
     stream = socket.create_connection((place.host, place.port), _CONNECT_SECONDS)
     stream.settimeout(None)
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    headers = {keyed.HEADER: keyed.SCHEME + key} if key else None
+    headers = {api_keys.HEADER: api_keys.SCHEME + key} if key else None
     try:
         return connect(
             url,

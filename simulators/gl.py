@@ -3,8 +3,7 @@
 import os
 import subprocess
 import sys
-
-from episodes import child_environment
+from collections.abc import Mapping
 
 INSTALL_LINE = "sudo apt-get install -y libegl1 libgl1 libgl1-mesa-dri libosmesa6"
 
@@ -25,13 +24,13 @@ class NoRenderer(RuntimeError):
     pass
 
 
-def find_backend() -> str:
+def find_backend(environment: Mapping[str, str] = os.environ) -> str:
     """The first back end that draws a test scene. A MUJOCO_GL that is already set is the only one tried."""
     usual = ["cgl", "glfw"] if sys.platform == "darwin" else ["egl", "osmesa", "glfw"]
     chosen = os.environ.get("MUJOCO_GL")
     failures = []
     for backend in [chosen] if chosen else usual:
-        if (failure := _probe(backend)) is None:
+        if (failure := _probe(backend, environment)) is None:
             return backend
         failures.append(f"  {backend}: {failure}")
     advice = "Unset MUJOCO_GL to try the others, or install" if chosen else "On Debian or Ubuntu, install"
@@ -44,8 +43,8 @@ def ensure_backend() -> None:
         os.environ["MUJOCO_GL"] = find_backend()
 
 
-def _probe(backend: str) -> str | None:
-    environment = child_environment.listed(*child_environment.OUR_PYTHON) | {"MUJOCO_GL": backend}
+def _probe(backend: str, inherited: Mapping[str, str]) -> str | None:
+    environment = {**inherited, "MUJOCO_GL": backend}
     environment.pop("PYOPENGL_PLATFORM", None)
     try:
         probe = subprocess.run(

@@ -14,7 +14,7 @@ Control = Annotated[
 
 
 def reaches(what: str) -> dict[str, Any]:
-    """For `json_schema_extra`: the field names a `path`, an `address` or a `module`, or is `code`. See jobs.reach."""
+    """For `json_schema_extra`: the field names a `path`, an `address` or a `module`, or is `code`. See jobs.launch.allowlist."""
     return {"x-reaches": what}
 
 

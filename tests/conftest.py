@@ -7,9 +7,9 @@ import pytest
 from django.conf import settings as django_settings
 from hypothesis import settings
 
-from jobs.benchmarks import sync_built_ins
-from jobs.models import Allowance
-from jobs.rollout.servers import start_env_server
+from jobs.catalog.benchmarks import sync_built_ins
+from jobs.models import AllowlistEntry
+from jobs.processes.servers import start_env_server
 from simulators import gl
 from simulators.client import EnvClient
 
@@ -40,7 +40,7 @@ def records(db):
 @pytest.fixture
 def member(client, django_user_model, tmp_path_factory):
     client.force_login(django_user_model.objects.create_user("member"))
-    Allowance.objects.create(kind="path", pattern=tmp_path_factory.getbasetemp())
+    AllowlistEntry.objects.create(kind="path", pattern=tmp_path_factory.getbasetemp())
     return client
 
 

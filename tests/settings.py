@@ -4,11 +4,12 @@ import atexit
 import os
 import shutil
 import tempfile
-from pathlib import Path
+
+from tests import ROOT
 
 os.environ["ROLLYARD_HOME"] = tempfile.mkdtemp(prefix="rollyard-test-")
 atexit.register(shutil.rmtree, os.environ["ROLLYARD_HOME"], ignore_errors=True)
-os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.parent), str(Path(__file__).parent / "plugin")])
+os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / each) for each in ("", "client", "tests/plugin"))
 # pytest's main process gets here first, so its workers share what they compile. Most of it is small.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.environ["ROLLYARD_HOME"] + "/jax")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

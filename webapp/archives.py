@@ -13,9 +13,9 @@ from django.template.loader import render_to_string
 from django.utils.http import content_disposition_header
 from zipstream import ZipStream
 
-from episodes import recording
-from jobs import storage
 from jobs.models import Checkpoint, Episode, Run
+from jobs.storage import storage
+from rollyard import recording
 from webapp.api.schemas import RunOut
 from webapp.tables import to_csv
 
@@ -47,7 +47,7 @@ def episode_entries(episodes: QuerySet[Episode], title: str) -> Iterator[Entry]:
     manifest: list[dict[str, Any]] = []
     for episode in _in_batches(episodes):
         folder = f"episodes/{episode_name(episode)}"
-        files = list(storage.files_in(episode.path))
+        files = list(storage().files_in(episode.path))
         yield from ((f"{folder}/{name}", file) for name, file in files)
         manifest.append(
             {
@@ -68,13 +68,11 @@ def episode_entries(episodes: QuerySet[Episode], title: str) -> Iterator[Entry]:
 
 
 def checkpoint_entries(checkpoint: Checkpoint, folder: str = "") -> Iterator[Entry]:
-    for name, file in storage.files_in(checkpoint.path):
-        yield f"{folder}{safe_name(checkpoint.name)}/{name}", file
+    return folder_entries(checkpoint.path, f"{folder}{safe_name(checkpoint.name)}/")
 
 
-def export_entries(run: Run, folder: str = "") -> Iterator[Entry]:
-    if run.kind == "export" and "folder" in run.result:
-        yield from ((folder + name, file) for name, file in storage.files_in(run.result["folder"]))
+def folder_entries(path: str, folder: str = "") -> Iterator[Entry]:
+    return ((folder + name, file) for name, file in storage().files_in(path))
 
 
 def run_entries(run: Run) -> Iterator[Entry]:
@@ -82,7 +80,8 @@ def run_entries(run: Run) -> Iterator[Entry]:
     yield from episode_entries(run.episodes.order_by("task", "index"), run.title)
     for checkpoint in run.checkpoints.order_by("step"):
         yield from checkpoint_entries(checkpoint, "checkpoints/")
-    yield from export_entries(run, "export/")
+    for name, path in run.spec.downloads(run).items():
+        yield from folder_entries(path, f"{name}/")
     if points := list(run.metrics.order_by("name", "step").values_list("name", "step", "value")):
         yield "metrics.csv", to_csv([("name", "step", "value"), *points])
     yield "log.txt", "".join(f"{line.created_at:%Y-%m-%d %H:%M:%S} {line.text}\n" for line in run.log.order_by("pk"))

@@ -8,8 +8,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 from django.db import DatabaseError
 
-from jobs import disk
 from jobs.errors import BadParameters, Refused, StorageLost
+from jobs.storage import disk
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
 
@@ -54,7 +54,7 @@ def _run() -> None:
         django.setup()
         disk.make_room()  # or SQLite cannot even be opened on a full disk
         if sys.argv[1] not in _WITHOUT_PREPARATION:
-            from jobs.home import prepare  # models can be imported only after setup
+            from jobs.site.home import prepare  # models can be imported only after setup
 
             prepare()
     except OSError as error:

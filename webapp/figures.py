@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from jobs.kind import Curve
 from jobs.models import Run
 from jobs.results import comparison, validation
 from jobs.results.leaderboard import Row
@@ -12,18 +13,6 @@ from webapp.templatetags.display import colour
 Chart = dict[str, Any]
 
 _MAX_POINTS = 1000
-_TITLES = {  # in the order of the charts
-    "success": "Success while exploring",
-    "score": "Score while exploring",
-    "useful_groups": "Useful groups",
-    "kl": "KL from the reference policy",
-    "clip_fraction": "Clip fraction",
-    "first_ratio_error": "Ratio's distance from 1 before the update",
-    "loss": "Training loss",
-    "validation_loss": "Validation loss",
-}
-_SHARES = ("success", "score", "clip_fraction")
-_IMPLIED = ("dropped_groups", "transitions")
 
 
 def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
@@ -32,11 +21,11 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
     places: dict[str, int] = {}
     live = any(run.active for run in runs)
     for run in runs:
-        line = {"name": run.params["name"], "colour": colour(run)}
-        candidates, unit = validation.candidates(run), "iteration" if run.kind == "reinforce" else "step"
+        line = {"name": run.params.get("name") or run.title, "colour": colour(run)}
+        candidates, unit, curves = validation.candidates(run), run.spec.step_name, run.spec.curves
         live = live or any(each.pending for each in candidates)
-        for curve, _, points in validation.curves(candidates):
-            title = curve + ", by iteration" * (unit == "iteration")
+        for subject, _, points in validation.curves(candidates):
+            title = subject if unit == "step" else f"{subject}, by {unit}"
             chart = charts.setdefault(title, {"title": title, "percent": True, "xTitle": unit, "series": []})
             chart["series"].append(
                 {
@@ -49,10 +38,12 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
                 }
             )
         for name, values in _metrics(run).items():
-            title = _TITLES.get(name, name.replace("_", " ").capitalize())
+            curve = curves.get(name, Curve(name.replace("_", " ").capitalize()))
+            if not (title := curve.title):
+                continue
             chart = charts.setdefault(title, {"title": title, "log": name.endswith("loss"), "series": []})
-            chart |= {"smooth": name in ("loss", "steps_per_second", "success", "score"), "xTitle": unit}
-            chart["percent"], places[title] = name in _SHARES, [*_TITLES, name].index(name)
+            chart |= {"smooth": curve.smooth, "percent": curve.percent, "xTitle": unit}
+            places[title] = [*curves, name].index(name)
             steps, numbers = zip(*values[:: -(-len(values) // _MAX_POINTS)], strict=True)
             chart["series"].append({**line, "x": steps, "y": numbers})
     ordered = sorted(charts.values(), key=lambda chart: places.get(chart["title"], -1))
@@ -99,8 +90,6 @@ def _delay_line(name: str, rows: list[Row]) -> dict[str, Any]:
 
 def _metrics(run: Run) -> dict[str, list[tuple[int, float]]]:
     found = defaultdict(list)
-    for name, step, value in (
-        run.metrics.exclude(name__in=_IMPLIED).order_by("name", "step").values_list("name", "step", "value")
-    ):
+    for name, step, value in run.metrics.order_by("name", "step").values_list("name", "step", "value"):
         found[name].append((step, value))
     return found

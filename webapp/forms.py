@@ -8,7 +8,8 @@ from typing import Any
 from django.http import QueryDict
 from pydantic import BaseModel
 
-from jobs import encryption, installations, outputs
+from jobs import encryption
+from jobs.catalog import installations, outputs
 from jobs.models import Benchmark, Checkpoint, Dataset, Output
 from jobs.params import EXPERT, ZERO
 from jobs.recipes import config
@@ -35,6 +36,12 @@ class FormField:
     placeholder: str = ""
     kept: str = ""  # from keep_secret
     cleared: bool = False
+
+    @property
+    def parameter(self) -> str:
+        """Its name in the API and on the command line, where the label does not say it."""
+        name = self.name.rpartition(".")[2]
+        return "" if name.replace("_", " ") == self.label.lower() else name
 
 
 @dataclass(frozen=True)

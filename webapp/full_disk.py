@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
-from jobs import disk
+from jobs.storage import disk
 from webapp.unsent import UnsentForm
 
 _INSUFFICIENT_STORAGE = 507

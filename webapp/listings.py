@@ -6,7 +6,8 @@ from functools import reduce
 from django.core.exceptions import BadRequest
 from django.db.models import BooleanField, Count, ExpressionWrapper, Q
 
-from jobs import episode_index, installations
+from jobs.catalog import episode_index, installations
+from jobs.kind import kinds_that
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run
 from jobs.results import scenes
 from webapp.listing import Filter, Listing, choices, containing, distinct
@@ -26,7 +27,7 @@ RUNS = Listing(
     "runs",
     lambda: (
         Run.objects.select_related("checkpoint", "group", "benchmark")
-        .defer("preflight", "checkpoint__info")
+        .defer("preflight", "checkpoint__info_json")
         .prefetch_related("needs")
     ),
     search=containing("title", "error", "group__name"),
@@ -42,7 +43,7 @@ RUNS = Listing(
 
 EPISODES = Listing(
     "episodes",
-    lambda: Episode.objects.select_related("run__checkpoint").defer("run__preflight", "run__checkpoint__info"),
+    lambda: Episode.objects.select_related("run__checkpoint").defer("run__preflight", "run__checkpoint__info_json"),
     search=episode_index.matching,
     sorts={"steps": "steps", "score": "score", "created": "pk"},
     default_order=("-run_id", "item_id", "pk"),
@@ -81,7 +82,7 @@ CHECKPOINTS = Listing(
 BENCHMARKS = Listing(
     "benchmarks",
     lambda: Benchmark.objects.annotate(
-        evaluations=Count("runs", filter=Q(runs__kind="evaluate", runs__archived=False)),
+        evaluations=Count("runs", filter=Q(runs__kind__in=kinds_that(lambda kind: kind.ranked), runs__archived=False)),
         single_task=ExpressionWrapper(Q(tasks__1__isnull=True), BooleanField()),
         absent=ExpressionWrapper(
             ~Q(simulator__in=installations.usable()) & ~Q(config__has_key="evaluator"), BooleanField()

@@ -13,7 +13,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from jobs.errors import BadParameters
-from jobs.locks import exclusive
+from jobs.storage.locks import exclusive
 from webapp.models import LinkCancellation, Role
 
 

@@ -15,7 +15,7 @@ from django.urls import reverse
 from waitress import create_server
 from waitress.server import BaseWSGIServer
 
-from jobs import disk
+from jobs.storage import disk
 from webapp import proxies
 from webapp.connections import Channel, Pool
 

@@ -20,7 +20,7 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from jobs import encryption
-from jobs.locks import exclusive
+from jobs.storage.locks import exclusive
 from webapp.models import Submission
 
 logger = logging.getLogger(__name__)

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from episodes.recording import TRUTH, Recording
 from policies.controller.numpy_controller import HEADS
 from policies.controller.perception import STEPS_HELD
 from policies.controller.policy import BINS, CALL_MS, HISTORY
 from policies.correction.session import BASE_ACTION, RESIDUAL
-from policies.serving.openpi import LOG_PROB, PREFIX_Z
+from rollyard.policy.openpi import LOG_PROB, PREFIX_Z
+from rollyard.recording import TRUTH, Recording
 
 _LATENT_ROWS = 32
 

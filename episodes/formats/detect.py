@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from episodes import recording
 from episodes.formats import read_lerobot
 from episodes.formats.lerobot_files import HUB, Folder, HubRepository
 from episodes.formats.read_hdf5 import Hdf5Source
@@ -13,6 +12,7 @@ from episodes.formats.read_lerobot import LeRobotSource
 from episodes.formats.read_rlds import RldsSource
 from episodes.formats.read_rollyard import in_manifest_order
 from episodes.formats.sources import Source, SourceError, Warnings, natural_order, reading
+from rollyard import recording
 
 Format = Literal["hdf5", "rlds", "lerobot", "rollyard"]
 

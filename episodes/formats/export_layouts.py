@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from episodes.formats.exporting import ExportError, with_cameras
-from episodes.specs import Specs
+from rollyard.specs import Specs
 
 Layout = Literal["generic", "planning_twodim_dataset", "planning_threedim_dataset"]
 

@@ -7,7 +7,7 @@ from typing import Any
 import av
 import numpy as np
 
-from episodes.specs import CameraSpec
+from rollyard.specs import CameraSpec
 
 # Lossy video takes LeRobot's own interval. Lossless keyframes are so large that they are kept further apart.
 _KEYFRAME_EVERY, _LOSSLESS_KEYFRAME_EVERY = 2, 10

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from episodes.flaws import NOT_FINITE
-from episodes.recording import EpisodeInfo, Recording
-from episodes.specs import Specs
+from episodes.quality_flags import NOT_FINITE
+from rollyard.recording import EpisodeInfo, Recording
+from rollyard.specs import Specs
 
 Frames = Iterator[dict[str, np.ndarray]]  # camera → pixels, for step 0, 1, …
 

@@ -13,8 +13,8 @@ from episodes.formats.key_choice import Choice
 from episodes.formats.read_rollyard import copy_recording, read_recording
 from episodes.formats.sources import Orientation, Source, SourceEpisode, SourceError, Warnings
 from episodes.recorder import Recorder
-from episodes.recording import EpisodeInfo
-from episodes.specs import MAX_STEPS, CameraSpec, Specs
+from rollyard.recording import EpisodeInfo
+from rollyard.specs import MAX_STEPS, CameraSpec, Specs
 
 Imported = Iterator[tuple[Path, EpisodeInfo]]
 

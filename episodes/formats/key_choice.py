@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from episodes.formats.sources import Key, Orientation, Source, SourceError
-from episodes.specs import VectorSpec
+from rollyard.specs import VectorSpec
 
 NO_PROMPT_KEY = "none"
 

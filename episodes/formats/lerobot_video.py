@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from episodes.formats.sources import Frames
-from episodes.video import decode, open_video
+from rollyard.video import decode, open_video
 
 _EXACT_PIXEL_FORMATS = ("gbrp", "rgb24", "bgr0", "bgr24")
 

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from episodes import recording
 from episodes.formats.sources import SourceError, read_json, reading
 from episodes.recorder import write_info
-from episodes.recording import EpisodeInfo, Recording, RecordingError
+from rollyard import recording
+from rollyard.recording import EpisodeInfo, Recording, RecordingError
 
 
 def in_manifest_order(folders: list[Path]) -> list[Path]:

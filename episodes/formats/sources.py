@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from episodes.recording import Outcome
+from rollyard.recording import Outcome
 
 Orientation = Literal["as_stored", "flip_vertically", "rotate_180", "mirror"]
 Frames = Generator[np.ndarray | None, None, None]  # uint8 RGB per step; None where the step has no frame

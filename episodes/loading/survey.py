@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.recording import Recording
+from rollyard.recording import Recording
 
 _MOST_ROWS = 200_000  # kept per dataset, for statistics
 

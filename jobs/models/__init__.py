@@ -6,13 +6,14 @@ from jobs.models.checkpoints import Checkpoint
 from jobs.models.datasets import Dataset, DatasetMember
 from jobs.models.episodes import Episode, Replay
 from jobs.models.records import Labelled, Record, Tag
+from jobs.models.requirements import Requirement
 from jobs.models.results import Ranking, Report, ReportEntry
 from jobs.models.runs import Group, LogLine, MetricPoint, Output, Run, WorkItem
 from jobs.models.servers import ServerLease
-from jobs.models.site import Allowance, Worker
+from jobs.models.site import AllowlistEntry, Worker
 
 __all__ = [
-    "Allowance",
+    "AllowlistEntry",
     "Artifact",
     "Benchmark",
     "Checkpoint",
@@ -29,6 +30,7 @@ __all__ = [
     "Replay",
     "Report",
     "ReportEntry",
+    "Requirement",
     "Run",
     "ServerLease",
     "Tag",

@@ -1,20 +1,52 @@
 """Checkpoints, and the servers that stand in for them."""
 
 import socket
+from functools import cached_property
+from typing import Any, Literal
 
 from django.db import models
+from pydantic import BaseModel
 
 from jobs import encryption
 from jobs.errors import RunFailed
 from jobs.models.datasets import Dataset
 from jobs.models.records import Record
 from jobs.models.runs import Run
+from policies.checkpoint import CheckpointInfo
+from policies.controller.info import ControllerInfo
+from policies.correction.info import CorrectionInfo
+from rollyard.policy.external import ExternalInfo
+from rollyard.policy.mapping import ObservationMapping
+
+
+class ServerAddress(BaseModel):
+    url: str
+    protocol: str
+    layout: str | None
+
+
+class ServerInfo(BaseModel):
+    """A registered server has no files, so this is stored only in the database."""
+
+    backend: Literal["server"] = "server"
+    config: ServerAddress
+    mapping: ObservationMapping | None = None
+    key_parameter: str | None = None
+    connections: int | None = None
+    varying_metadata: str | None = None
+    specs: None = None
+    lineage: dict[str, Any] = {}
+
+
+Info = CheckpointInfo | CorrectionInfo | ControllerInfo | ExternalInfo | ServerInfo
+# The union is told apart by `backend`. Any other value is the name of a back end, whose model is whole.
+_INFO_TYPES: dict[str, type[Info]] = {
+    each.model_fields["backend"].default: each for each in (CorrectionInfo, ControllerInfo, ExternalInfo, ServerInfo)
+}
 
 
 class Checkpoint(Record):
-    """Ours, a head that corrects its parent, a controller, another tool's that a recipe serves, or a server."""
-
-    SERVER, CORRECTION, CONTROLLER = "server", "correction", "controller"
+    """A model's stored weights, or a registered server. jobs.serving turns either into something that acts."""
 
     name = models.CharField(max_length=200, unique=True)
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="checkpoints")
@@ -26,7 +58,7 @@ class Checkpoint(Record):
     step = models.PositiveIntegerField()
     validation_loss = models.FloatField(null=True)
     colour = models.PositiveIntegerField()  # its place in the charts' palette
-    info = models.JSONField()  # a copy of its checkpoint.json
+    info_json = models.JSONField(db_column="info")  # a copy of its checkpoint.json; `info` gives it typed
     encrypted_api_key = models.TextField(blank=True)  # a server's, after the name of the host that encrypted it
 
     def __str__(self) -> str:
@@ -51,23 +83,10 @@ class Checkpoint(Record):
     def api_key(self, key: str) -> None:
         self.encrypted_api_key = f"{socket.gethostname()} {encryption.encrypt(key, 'api-key')}" if key else ""
 
-    @property
-    def is_server(self) -> bool:
-        return self.info.get("backend") == self.SERVER
+    @cached_property
+    def info(self) -> Info:
+        return _INFO_TYPES.get(self.info_json["backend"], CheckpointInfo).model_validate(self.info_json)
 
     @property
-    def is_correction(self) -> bool:
-        return self.info.get("backend") == self.CORRECTION
-
-    @property
-    def is_controller(self) -> bool:
-        return self.info.get("backend") == self.CONTROLLER
-
-    @property
-    def recipe(self) -> str | None:
-        return self.info.get("recipe")
-
-    @property
-    def is_ours(self) -> bool:
-        """A whole model of one of our back ends."""
-        return not (self.is_server or self.is_correction or self.is_controller or self.recipe)
+    def needs_parent(self) -> bool:
+        return isinstance(self.info, CorrectionInfo)

@@ -23,7 +23,7 @@ class Dataset(Record):
     step_count = models.BigIntegerField()
     task_counts = models.JSONField()
     parents = models.ManyToManyField("self", symmetrical=False, related_name="versions")
-    summary = models.JSONField(null=True)  # what jobs.results.distributions found, once somebody has looked
+    summary = models.JSONField(null=True)  # what jobs.catalog.distributions found, once somebody has looked
 
     def __str__(self) -> str:
         return self.name

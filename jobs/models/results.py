@@ -15,7 +15,7 @@ class Ranking(models.Model):
     benchmark = models.ForeignKey(Benchmark, models.CASCADE, related_name="+")
     split = models.CharField(max_length=10)
     choice = models.CharField(max_length=64, blank=True)  # a hash of the set that a reader chose; empty for the default
-    stamp = models.CharField(max_length=64)  # of the runs behind it
+    cache_key = models.CharField(max_length=64)  # of the runs behind it
     boards = models.TextField()  # JSON that is only read whole, which is quicker as text
     by_task = models.TextField()
 

@@ -1,4 +1,4 @@
-"""Runs and their work. Changes of a run's state go through jobs.lifecycle and jobs.claims."""
+"""Runs and their work. Changes of a run's state go through jobs.queue.lifecycle and jobs.queue.claims."""
 
 from typing import Any, ClassVar
 
@@ -6,8 +6,10 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from jobs.kind import RunKind, kinds_that, run_kinds
 from jobs.models.benchmarks import Benchmark
 from jobs.models.records import Record
+from jobs.models.requirements import RequirementsField
 
 
 class Group(models.Model):
@@ -29,12 +31,12 @@ class Run(Record):
         CANCELLED = "cancelled"
 
     ACTIVE = (Status.QUEUED, Status.RUNNING)
-    TRAINING = ("train", "correct", "reinforce")  # the kinds that have curves, and end in a checkpoint
     PRIORITIES: ClassVar = {"low": -1, "normal": 0, "high": 1}
 
     kind = models.CharField(max_length=40)
+    variant = models.CharField(max_length=40, blank=True)  # a key of its kind's `variants`
     title = models.CharField(max_length=400)
-    params = models.JSONField()
+    params = models.JSONField()  # `parameters` gives them typed
     status = models.CharField(max_length=10, choices=Status, default=Status.QUEUED, db_index=True)
     result = models.JSONField(default=dict)
     error = models.TextField(blank=True)
@@ -49,12 +51,12 @@ class Run(Record):
     priority = models.SmallIntegerField(default=0)
     gpus = models.PositiveIntegerField(default=0)  # that each process must have; 0 takes one if there is one
     needs_frames = models.BooleanField(default=False)  # at every step of its datasets, which may take replays
-    requires = models.JSONField(default=list)  # of a worker: see jobs.abilities
+    requires = RequirementsField(default=list)  # of a worker
     announce_at = models.DateTimeField(null=True, db_index=True)  # when its end is next due at the webhook
 
     hosts = models.PositiveIntegerField(default=1)  # above 1, its items are ranks that must all run at once
     serial = models.BooleanField(default=False)  # one process at a time works on it
-    backlog = models.JSONField(default=dict)  # work that has no items yet: see jobs.backlog
+    backlog = models.JSONField(default=dict)  # work that has no items yet: see jobs.queue.backlog
     progress = models.FloatField(default=0)  # 0 to 1
     paced_from = models.FloatField(default=0)  # the progress and the moment from which its pace is measured
     paced_since = models.DateTimeField(default=timezone.now)
@@ -101,6 +103,25 @@ class Run(Record):
     def __str__(self) -> str:
         return f"Run {self.pk}"
 
+    @classmethod
+    def evaluations(cls) -> models.QuerySet["Run"]:
+        return cls.objects.filter(kind__in=kinds_that(lambda kind: kind.ranked))
+
+    @property
+    def spec(self) -> RunKind[Any]:
+        """Its kind, in the variant that it was launched as. A run outlives a plug-in, and then has the defaults."""
+        kind = run_kinds.loaded().get(self.kind) or RunKind()
+        return kind.variants.get(self.variant, kind)
+
+    @property
+    def parameters(self) -> Any:
+        """As its kind's model."""
+        return self.spec.params_of(self)
+
+    def update(self, **fields: Any) -> None:
+        """Writes just these columns of its row, and leaves this object as it is."""
+        Run.objects.filter(pk=self.pk).update(**fields)
+
     @property
     def active(self) -> bool:
         return self.status in self.ACTIVE
@@ -112,10 +133,6 @@ class Run(Record):
     @property
     def priority_name(self) -> str:
         return next(name for name, value in self.PRIORITIES.items() if value == self.priority)
-
-    @property
-    def trains(self) -> bool:
-        return self.kind in self.TRAINING
 
     @property
     def seconds_taken(self) -> float | None:
@@ -151,6 +168,7 @@ class Output(models.Model):
     name = models.CharField(max_length=200)
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="outputs")
     ready = models.BooleanField(default=False)
+    policy = models.JSONField(default=dict)  # what a checkpoint will be, until it is ready: see PolicySource.promise
 
     class Meta:
         constraints: ClassVar = [models.UniqueConstraint(fields=["kind", "name"], name="one_output_per_name")]

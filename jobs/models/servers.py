@@ -1,4 +1,4 @@
-"""Turns at external policy servers. They are taken and given up through jobs.server_turns."""
+"""Turns at external policy servers. They are taken and given up through jobs.queue.server_turns."""
 
 from django.db import models
 

@@ -5,11 +5,13 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
+from jobs.kind import kinds_that
+from jobs.models.requirements import RequirementsField
 from jobs.models.runs import Run
 
 
-class Allowance(models.Model):
-    """Something that members may have the server or a worker open: see jobs.reach."""
+class AllowlistEntry(models.Model):
+    """Something that members may have the server or a worker open: see jobs.launch.allowlist."""
 
     class Kind(models.TextChoices):
         PATH = "path"
@@ -30,9 +32,9 @@ class Worker(models.Model):
     slots = models.PositiveIntegerField()
     renderer = models.TextField(blank=True)
     has_accelerator = models.BooleanField(default=False)
-    gpus = models.JSONField(default=list)  # see jobs.hardware
+    gpus = models.JSONField(default=list)  # see jobs.processes.hardware
     memory_bytes = models.BigIntegerField(default=0)
-    offers = models.JSONField(default=list)  # see jobs.abilities
+    capabilities = RequirementsField(default=list)  # the requirements that it meets
     draining = models.BooleanField(default=False)
     run_ids = models.JSONField(default=list)  # one per busy slot
     started_at = models.DateTimeField(default=timezone.now)
@@ -42,8 +44,8 @@ class Worker(models.Model):
         return self.name
 
     @property
-    def offer_names(self) -> list[str]:
-        return [each.rpartition(" ")[2] for each in self.offers if not each.startswith("a ")]
+    def capability_names(self) -> list[str]:
+        return [each.name for each in self.capabilities if each.name]
 
     @property
     def free_seats(self) -> int:
@@ -51,7 +53,8 @@ class Worker(models.Model):
         idle = self.slots - len(self.run_ids)
         if not self.has_accelerator:
             return idle
-        return int(idle > 0 and not Run.objects.filter(pk__in=self.run_ids, kind__in=Run.TRAINING).exists())
+        trainings = Run.objects.filter(pk__in=self.run_ids, kind__in=kinds_that(lambda kind: kind.trains))
+        return int(idle > 0 and not trainings.exists())
 
     @classmethod
     def online(cls) -> models.QuerySet["Worker"]:

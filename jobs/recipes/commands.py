@@ -1,10 +1,8 @@
 """Turns a recipe's argument list into a process's arguments, environment and working directory."""
 
 import hashlib
-import importlib.util
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +10,13 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
-from episodes import child_environment
 from jobs.errors import RunFailed
+from jobs.processes import child_environment
+from jobs.processes.process import ProcessFailed, output_of
 from jobs.recipes import config
 from jobs.recipes.schema import PLACEHOLDER, Argument, Conditional, Recipe
 
-_SHIMS = "policies.shims."
+_SHIMS = "rollyard.shims."
 
 
 class Invocation(NamedTuple):
@@ -41,7 +40,7 @@ def invocation(
     environment |= {"PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', '')}", "PYTHONUNBUFFERED": "1"}
     environment |= recipe.environment | {name: fill(text, values) for name, text in (more or {}).items()}
     if any(isinstance(argument, str) and argument.startswith(_SHIMS) for argument in command):
-        folders = [environment.get("PYTHONPATH"), str(_lent_packages(python, environment))]
+        folders = [environment.get("PYTHONPATH"), str(_client_path(python, environment))]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     return Invocation([python, *arguments], environment, directory(recipe))
 
@@ -97,14 +96,17 @@ def _located(text: str) -> Path:
     return config.path().absolute().parent / os.path.expanduser(text)
 
 
-def _lent_packages(python: str, environment: Mapping[str, str]) -> Path:
-    """A folder of links to what a shim imports. Rollyard's whole path would bring versions that conflict."""
+def _client_path(python: str, environment: Mapping[str, str]) -> Path:
+    """A folder that holds only `rollyard`, and msgpack or websockets if that Python lacks them.
+
+    The folder that we import `rollyard` from may be site-packages, whose other packages would conflict.
+    """
     probe = "import importlib.util as u; print(*(name for name in ('msgpack', 'websockets') if not u.find_spec(name)))"
-    asked = subprocess.run([python, "-c", probe], env=environment, capture_output=True, text=True, check=False)
-    if asked.returncode:
-        raise RunFailed(f"{python} does not start: {asked.stderr.strip()[-500:]}")
-    specs = {name: importlib.util.find_spec(name) for name in ("policies", "episodes", *asked.stdout.split())}
-    packages = {name: Path(str(spec.origin)).parent for name, spec in specs.items() if spec}
+    try:
+        names = ["rollyard", *output_of([python, "-c", probe], environment).split()]
+    except ProcessFailed as error:
+        raise RunFailed(f"{python} does not start: {error}") from error
+    packages = {name: Path(child_environment.parent_of(name), name) for name in names}
     folder = settings.ROLLYARD_HOME / "cache" / "lent" / hashlib.sha256(repr(packages).encode()).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
     for name, package in packages.items():

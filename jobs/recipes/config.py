@@ -15,7 +15,7 @@ from jobs.params import Params, validate
 from jobs.recipes.parameters import params_model
 from jobs.recipes.schema import Recipe
 from policies.serving.layouts import LAYOUTS
-from policies.serving.mapping import KeyMapping
+from rollyard.policy.mapping import ObservationMapping
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).with_name("shipped").glob("*.toml"))}
 
@@ -23,7 +23,7 @@ SHIPPED = {file.stem: file for file in sorted(Path(__file__).with_name("shipped"
 @dataclass
 class Config:
     recipes: dict[str, Recipe] = field(default_factory=dict)
-    mappings: dict[str, KeyMapping] = field(default_factory=LAYOUTS.copy)
+    mappings: dict[str, ObservationMapping] = field(default_factory=LAYOUTS.copy)
     errors: dict[str, str] = field(default_factory=dict)  # by table, or "" for the file; one hides no other
 
 
@@ -36,7 +36,8 @@ def load() -> Config:
     if not path().exists() and not os.environ.get("ROLLYARD_RECIPES"):
         return config
     try:
-        tables = tomllib.loads(path().read_text("utf-8-sig"))
+        # A stored file may name a shim by the module that it had in Rollyard 0.1.
+        tables = tomllib.loads(path().read_text("utf-8-sig").replace("policies.shims.", "rollyard.shims."))
     except (OSError, ValueError) as error:
         return Config(errors={"": f"Cannot read {path()}: {error}"})
     for section, entries in sorted(tables.items()):  # mappings come first, since recipes name them
@@ -63,7 +64,7 @@ def find(name: Any, section: str) -> Recipe:
     raise BadParameters({"recipe": f"{unknown} The Recipes page says how to add one."})
 
 
-def find_mapping(name: str) -> KeyMapping:
+def find_mapping(name: str) -> ObservationMapping:
     config = load()
     if name not in config.mappings:
         problem = config.errors.get(f"mappings.{name}") or UnknownName("key mapping", name, config.mappings)
@@ -81,7 +82,7 @@ def _add(config: Config, section: str, name: str, fields: Any) -> None:
     if section == "mappings":
         if name in LAYOUTS:
             raise ValueError("Rollyard has a mapping of this name, which stored results refer to")
-        config.mappings[name] = KeyMapping.model_validate(fields | {"name": name})
+        config.mappings[name] = ObservationMapping.model_validate(fields | {"name": name})
         return
     whole = _extended({"extends": name, **fields} if name in SHIPPED else fields)
     recipe = Recipe.model_validate({"title": name, **whole, "name": name})

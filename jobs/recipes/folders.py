@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from jobs import storage
 from jobs.recipes.schema import Checkpoints
+from jobs.storage.folder import copy_files
 
 
 def finished(rules: Checkpoints, experiment: Path, *, live: bool = False) -> dict[int, Path]:
@@ -28,7 +28,7 @@ def registrable(rules: Checkpoints, folder: Path) -> dict[int, Path]:
 def take_weights(rules: Checkpoints, source: Path, target: Path) -> None:
     """A copy, since a link would change beneath its results whenever the source is written in place."""
     before = _versions(source, rules.leave_out)
-    storage.copy_files(source, target, rules.leave_out)
+    copy_files(source, target, rules.leave_out)
     if _versions(source, rules.leave_out) != before:
         raise OSError("its files changed while they were copied. Wait until the trainer has saved it, then retry")
 

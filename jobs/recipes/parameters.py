@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, create_model
 
-from jobs.params import NOT_A_FLAG, Params, PathText, field
+from jobs.params import NOT_A_FLAG, Model, PathText, field
 from jobs.recipes.schema import Parameter, Recipe
 
 
-def params_model(base: type[Params], recipe: Recipe, parameters: Mapping[str, Parameter], **more: Any) -> type[Params]:
+def params_model(base: type[Model], recipe: Recipe, parameters: Mapping[str, Parameter], **more: Any) -> type[Model]:
     """`base`, then the recipe's parameters, then `more` as (type, field)."""
     own = {name: _field(name, each) for name, each in parameters.items()}
     fields: dict[str, Any] = {"recipe": (Literal[recipe.name], field(title="Recipe")), **own, **more}

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from episodes.specs import Frozen
 from policies.serving.clients import ProtocolName
+from rollyard.specs import Frozen
 
 PLACEHOLDER = re.compile(r"\{([a-z_][a-z0-9_]*)\}")
 
@@ -157,6 +157,10 @@ class Recipe(Frozen):
         if self.evaluate:
             _check_names("evaluate", [self.evaluate.command], {*self.parameters, *EVALUATING_VALUES})
         return self
+
+    @property
+    def summary(self) -> str:
+        return f"{self.description} {self.caveat}"
 
     @property
     def serving_parameters(self) -> dict[str, Parameter]:

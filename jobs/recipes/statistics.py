@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from policies.outside import Spread, Statistics
+from rollyard.policy.external import Spread, Statistics
 
 
 class StatisticsError(ValueError):

@@ -65,7 +65,7 @@ class Duel:
 def rows_of(runs: Sequence[Run]) -> list[Row]:
     """A row for each run by itself. Refuses runs that were not played alike."""
     for run in runs:
-        if run.kind != "evaluate" or not run.fingerprint:
+        if not run.spec.ranked or not run.fingerprint:
             raise Refused(f"Run {run.pk} is not an evaluation with episodes.")
         if unlike := fingerprints.differences(run.fingerprint, runs[0].fingerprint):
             raise Refused(f"Run {run.pk} was not played like run {runs[0].pk}: it has {'; '.join(unlike)}.")
@@ -123,7 +123,8 @@ def _settings(row: Row) -> dict[str, Any]:
             own |= {"dataset episodes": training.dataset_episodes}
             title = training.title if place < 2 else f"{training.title} (stage {place + 1})"
             settings |= {f"{title}: {name}" if title else name: value for name, value in own.items()}
-        settings |= {"parameters": checkpoint.info.get("parameters"), **dict(sorted(checkpoint.info["config"].items()))}
+        info = checkpoint.info_json
+        settings |= {"parameters": info.get("parameters"), **dict(sorted(info["config"].items()))}
         settings |= {"validation loss": checkpoint.validation_loss}
     return {name.replace("_", " "): value for name, value in (settings | row.run.execution).items()}
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from episodes.specs import Specs
+from rollyard.specs import Specs
 
 Fingerprint = Mapping[str, Any]
 

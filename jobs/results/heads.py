@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jobs.models import Benchmark, Checkpoint
+from jobs.models import Benchmark, Checkpoint, Run
 from jobs.results import comparison, leaderboard, validation
 from jobs.results.comparison import Duel
 from jobs.results.leaderboard import Row
@@ -30,7 +30,11 @@ def duels_with_base(head: Checkpoint) -> list[Duel]:
 
 def _couples(head: Checkpoint) -> Iterator[tuple[Row, Row]]:
     played = (
-        head.used_by.filter(kind="evaluate").order_by("benchmark", "split").values_list("benchmark", "split").distinct()
+        Run.evaluations()
+        .filter(checkpoint=head)
+        .order_by("benchmark", "split")
+        .values_list("benchmark", "split")
+        .distinct()
     )
     for pk, split in played:
         benchmark = Benchmark.objects.get(pk=pk)

@@ -214,12 +214,12 @@ def is_rematch(run: Run) -> bool:
 
 def evaluations(split: str) -> QuerySet[Run]:
     shelved = Checkpoint.objects.filter(archived=True)
-    return Run.objects.filter(kind="evaluate", split=split, archived=False).exclude(checkpoint__in=shelved)
+    return Run.evaluations().filter(split=split, archived=False).exclude(checkpoint__in=shelved)
 
 
 def counted(runs: QuerySet[Run]) -> list[Run]:
     """Without rematches: adding scenes because a test stayed open would inflate its error rate."""
-    light = runs.select_related("checkpoint").defer("preflight", "checkpoint__info").order_by("pk")
+    light = runs.select_related("checkpoint").defer("preflight", "checkpoint__info_json").order_by("pk")
     return [run for run in light if not is_rematch(run)]
 
 

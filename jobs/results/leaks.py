@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
+from jobs.kind import kinds_that
 from jobs.models import Checkpoint, Dataset, DatasetMember, Episode, Run
 from jobs.results.scenes import SceneKey, load_by_run
 
@@ -55,12 +56,12 @@ def passed_over(runs: Sequence[Run], scenes: Collection[SceneKey], reported: Col
 def evidence_kept(checkpoints: QuerySet[Checkpoint], runs: QuerySet[Run]) -> Iterator[None]:
     """Surrounds the deletion of these records, so that what stays keeps its flags."""
     for checkpoint in checkpoints:
-        evaluations = list(checkpoint.used_by.filter(kind="evaluate").exclude(pk__in=runs))
+        evaluations = list(Run.evaluations().filter(checkpoint=checkpoint).exclude(pk__in=runs))
         by_run, trials = load_by_run(run.pk for run in evaluations), list(_trials(checkpoint))
         for run in evaluations:
             found = {"trained_on": sorted(_learnt(checkpoint, by_run[run.pk])), "trials": trials}
             if any(found.values()):
-                Run.objects.filter(pk=run.pk).update(result={**run.result, _KEPT: found})
+                run.update(result={**run.result, _KEPT: found})
     touched = Checkpoint.objects.filter(Q(pk__in=checkpoints) | Q(used_by__in=runs))
     before = {
         kin.pk: _trials(kin) for kin in _with_descendants(Checkpoint.objects.filter(run__checkpoints__in=touched))
@@ -68,8 +69,8 @@ def evidence_kept(checkpoints: QuerySet[Checkpoint], runs: QuerySet[Run]) -> Ite
     yield
     for kin in Checkpoint.objects.filter(pk__in=before):
         if lost := before[kin.pk] - _trials(kin):
-            kin.info[_KEPT] = {"trials": [*_kept(kin.info, "trials"), *lost]}
-            kin.save(update_fields=["info"])
+            kin.info_json[_KEPT] = {"trials": [*_kept(kin.info_json, "trials"), *lost]}
+            kin.save(update_fields=["info_json"])
 
 
 def _learnt(checkpoint: Checkpoint, scenes: Collection[SceneKey]) -> set[SceneKey]:
@@ -84,10 +85,11 @@ def _learnt(checkpoint: Checkpoint, scenes: Collection[SceneKey]) -> set[SceneKe
 def _trials(checkpoint: Checkpoint) -> set[Trial]:
     line = lineage(checkpoint)
     episodes = Episode.objects.filter(
-        run__kind="evaluate", run__checkpoint__run__in=[each.run_id for each in line if each.run_id]
+        run__kind__in=kinds_that(lambda kind: kind.ranked),
+        run__checkpoint__run__in=[each.run_id for each in line if each.run_id],
     ).exclude(run__checkpoint__in=line)
     recorded = episodes.values_list("run__policy", "task", "split", "seed").distinct()
-    return {*recorded, *(tuple(trial) for each in line for trial in _kept(each.info, "trials"))}
+    return {*recorded, *(tuple(trial) for each in line for trial in _kept(each.info_json, "trials"))}
 
 
 def _with_descendants(checkpoints: QuerySet[Checkpoint]) -> set[Checkpoint]:

@@ -18,7 +18,7 @@ def suggest(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """Checkpoints whose trainings differed only in their seeds are one method."""
     grouped: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
-        if run.status != Run.Status.SUCCEEDED or run.kind != "evaluate":
+        if run.status != Run.Status.SUCCEEDED or not run.spec.ranked:
             raise Refused(f"A report takes finished evaluations only, and run {run.pk} is not one.")
         grouped[_recipe(run)].append(run)
     methods: dict[str, list[Run]] = {}

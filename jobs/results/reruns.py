@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jobs import platforms
 from jobs.models import Run
-from jobs.results import rounding, scenes, statistics
+from jobs.results import platforms, rounding, scenes, statistics
 from jobs.results.scenes import Result, SceneKey, Scenes
 from policies.serving.metadata import changes
 

@@ -7,7 +7,7 @@ from jobs.models import Benchmark, Run
 from jobs.recipes import config
 from jobs.results import fingerprints
 from jobs.results.fingerprints import Fingerprint
-from simulators.wire import HORIZON
+from rollyard.env.protocol import HORIZON
 
 _STEP_LIMITS = (HORIZON, "max_steps")  # in a fingerprint: Rollyard's, and an external evaluator's
 

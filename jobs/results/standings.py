@@ -6,7 +6,6 @@ So nothing that changes a run need know of it. Rows of active runs are never sto
 
 import hashlib
 import json
-import subprocess
 import sys
 import threading
 from collections import defaultdict
@@ -18,11 +17,12 @@ from django.db.models import CharField
 from django.db.models.functions import Cast
 
 from jobs.models import Benchmark, Episode, Ranking, Run
+from jobs.processes.interpreter import python_environment
+from jobs.processes.process import output_of
 from jobs.results import episode_sets, fingerprints, leaderboard, leaks, rules
 from jobs.results.episode_sets import NamedSet, Offer
 from jobs.results.leaderboard import Row, TaskFigures
 from jobs.results.statistics import Interval
-from jobs.services import python_environment
 
 _RULES = 3  # raise it whenever a figure or a rank is worked out differently
 _RIVALS_NAMED = 5
@@ -127,7 +127,7 @@ def boards_of(
     active = leaderboard.counted(Run.objects.filter(pk__in=active_ids))
     live, found = _live_rows(active, by_id, split), {}
     for pk, benchmark in by_id.items():
-        if finished[pk] and (pk not in rankings or rankings[pk].stamp != _stamp(benchmark, finished[pk])):
+        if finished[pk] and (pk not in rankings or rankings[pk].cache_key != _cache_key(benchmark, finished[pk])):
             rankings[pk] = _renewed(benchmark, split, finished[pk], asked)
         kept = _unpack(rankings[pk], benchmark.metric, by_task) if finished[pk] else []
         found[benchmark] = _in_order(
@@ -140,13 +140,13 @@ def store(benchmark: Benchmark, split: str, asked: NamedSet | None = None) -> No
     """Works the boards out in this process, unless they are up to date."""
     states = _states([benchmark.pk], split)[0][benchmark.pk]
     current = Ranking.objects.filter(benchmark=benchmark, split=split, choice=_choice(asked))
-    if not current.filter(stamp=_stamp(benchmark, states)).exists():
+    if not current.filter(cache_key=_cache_key(benchmark, states)).exists():
         _work_out(benchmark, split, states, asked)
 
 
 def with_runs(rows: Sequence[Standing]) -> list[Standing]:
     """Fills in `run`. A row whose run has just been deleted is left out."""
-    runs = Run.objects.select_related("checkpoint").defer("preflight", "checkpoint__info")
+    runs = Run.objects.select_related("checkpoint").defer("preflight", "checkpoint__info_json")
     by_id = runs.in_bulk([row.run_ids[0] for row in rows])
     present = [row for row in rows if row.run_ids[0] in by_id]
     for row in present:
@@ -172,7 +172,7 @@ def _states(benchmark_ids: Iterable[int], split: str) -> tuple[dict[int, list[_S
     return finished, active
 
 
-def _stamp(benchmark: Benchmark, states: list[_State]) -> str:
+def _cache_key(benchmark: Benchmark, states: list[_State]) -> str:
     return hashlib.sha256(json.dumps([_RULES, _STORED, benchmark.metric, states]).encode()).hexdigest()
 
 
@@ -187,22 +187,15 @@ def _renewed(benchmark: Benchmark, split: str, states: list[_State], asked: Name
         return _work_out(benchmark, split, states, asked)
     current = Ranking.objects.filter(benchmark=benchmark, split=split, choice=_choice(asked))
     with _reranking:
-        if not current.filter(stamp=_stamp(benchmark, states)).exists():  # another request may have seen to it
-            command = [
-                sys.executable,
-                "-m",
-                "jobs.results.rerank",
-                str(benchmark.pk),
-                split,
-                asked.name if asked else "",
-            ]
-            subprocess.run(command, env=python_environment(), check=True)
+        if not current.filter(cache_key=_cache_key(benchmark, states)).exists():  # another request may have seen to it
+            arguments = [str(benchmark.pk), split, asked.name if asked else ""]
+            output_of([sys.executable, "-m", "jobs.results.rerank", *arguments], python_environment())
         return current.get()
 
 
 def _work_out(benchmark: Benchmark, split: str, states: list[_State], asked: NamedSet | None) -> Ranking:
     counted = leaderboard.counted(Run.objects.filter(pk__in=[state[0] for state in states]))
-    runs, stamp = [run for run in counted if run.fingerprint], _stamp(benchmark, states)
+    runs, stamp = [run for run in counted if run.fingerprint], _cache_key(benchmark, states)
     packed, by_task = [], dict[int, TaskFigures]()
     for alike in leaderboard.by_fingerprint(runs):
         if not (whole := leaderboard.make_rows(alike, benchmark.metric)):
@@ -220,9 +213,9 @@ def _work_out(benchmark: Benchmark, split: str, states: list[_State], asked: Nam
             ]
         )
         by_task |= {each.run_ids[0]: each.task_figures for each in standings}
-    ranking = Ranking(benchmark=benchmark, split=split, choice=_choice(asked), stamp=stamp)
+    ranking = Ranking(benchmark=benchmark, split=split, choice=_choice(asked), cache_key=stamp)
     ranking.boards, ranking.by_task = json.dumps(packed), json.dumps(by_task)
-    changing = ["stamp", "boards", "by_task"]
+    changing = ["cache_key", "boards", "by_task"]
     Ranking.objects.bulk_create(
         [ranking], update_conflicts=True, update_fields=changing, unique_fields=["benchmark", "split", "choice"]
     )

@@ -34,11 +34,11 @@ class Candidate:
 
 def candidates(training: Run) -> list[Candidate]:
     found = {each.name: Candidate(each, each.step) for each in training.checkpoints.order_by("step")}
-    improves = training.kind == "reinforce"
+    improves = training.spec.improves_policy
     start = Checkpoint.objects.filter(name__in=training.needs.values("name")).first() if improves else None
     if start:
         found = {start.name: Candidate(start, 0)} | found
-    runs = Run.objects.filter(kind="evaluate", split="validation", archived=False, policy__in=found)
+    runs = Run.evaluations().filter(split="validation", archived=False, policy__in=found)
     by_benchmark = defaultdict(list)
     for run in runs.select_related("benchmark", "checkpoint").order_by("pk"):
         if leaderboard.is_rematch(run):

@@ -4,14 +4,15 @@ import math
 import statistics
 import time
 
-from jobs.rollout.loop import EpisodePlan
-from policies.base import Observation, Policy
+from jobs.rollout.loop import EpisodeSettings
+from policies.base import Policy
+from rollyard.policy.observation import Observation
 from simulators.client import EnvClient
 
 _WARM_UPS, _TIMED = 2, 9
 
 
-def measure_delay(env: EnvClient, policy: Policy, plan: EpisodePlan) -> tuple[float, int]:
+def measure_delay(env: EnvClient, policy: Policy, plan: EpisodeSettings) -> tuple[float, int]:
     """The median seconds of a plan, round trip included, and the steps that begin meanwhile."""
     start, seconds = env.reset(plan.token()), []
     frame = env.observe(start.specs.camera_names)

@@ -9,23 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder, write_info
-from episodes.recording import TRUTH, EpisodeInfo
 from jobs.errors import is_disk_full
-from jobs.rollout.servers import ServerFailed, ServerLost
+from jobs.processes.servers import ServerFailed, ServerLost
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
-from policies.base import (
-    STARTS_PER_EPISODE,
-    ConnectionLost,
-    Decision,
-    Needs,
-    Observation,
-    Policy,
-    PolicyError,
-    PolicyUnusable,
-)
-from simulators import wire
+from policies.base import STARTS_PER_EPISODE, ConnectionLost, Decision, Needs, Policy, PolicyError, PolicyUnusable
+from rollyard.env import protocol
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Observation
+from rollyard.recording import TRUTH, EpisodeInfo
 from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, Start
 
 logger = logging.getLogger(__name__)
@@ -38,25 +30,25 @@ class TimeoutTooShort(ValueError):
 
 
 @dataclass(frozen=True)
-class EpisodePlan:
+class EpisodeSettings:
     key: EpisodeKey
     max_steps: int | None = None  # None keeps the simulator's horizon
-    success_rule: str = wire.EVER
+    success_rule: str = protocol.EVER
     frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
     timeout: float | None = None  # seconds on the clock
 
     def token(self) -> dict[str, Any]:
         published = self.key.split == "test" and self.key.seed == 0
         return {
-            wire.FIXED_START: self.key.index if published else None,
-            wire.TASK: self.key.task,
-            wire.SEED: self.key.scene_seed(),
-            wire.MAX_STEPS: self.max_steps,
-            wire.SUCCESS_RULE: self.success_rule,
+            protocol.FIXED_START: self.key.index if published else None,
+            protocol.TASK: self.key.task,
+            protocol.SEED: self.key.reset_seed(),
+            protocol.MAX_STEPS: self.max_steps,
+            protocol.SUCCESS_RULE: self.success_rule,
         }
 
 
-def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path) -> EpisodeInfo:
+def run_episode(env: EnvClient, policy: Policy, plan: EpisodeSettings, folder: Path) -> EpisodeInfo:
     """Plays one episode and records it in `folder`.
 
     A fault that ends only this episode gives the outcome `error`, with all that happened before it recorded.
@@ -72,15 +64,15 @@ def run_episode(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path)
     return _attempt(env, policy, plan, folder, may_restart=False)
 
 
-def _attempt(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path, *, may_restart: bool) -> EpisodeInfo:
+def _attempt(env: EnvClient, policy: Policy, plan: EpisodeSettings, folder: Path, *, may_restart: bool) -> EpisodeInfo:
     info = EpisodeInfo(task=plan.key.task, key=plan.key, reset_token=plan.token())
     try:
         start = env.reset(plan.token())
     except SimulatorError as error:
         return write_info(folder, info.model_copy(update={"outcome": "error", "error": str(error)}))
-    if plan.timeout and plan.timeout < (needed := start.conditions[wire.HORIZON] * start.specs.control_dt):
+    if plan.timeout and plan.timeout < (needed := start.conditions[protocol.HORIZON] * start.specs.control_dt):
         raise TimeoutTooShort(
-            f"episode_timeout is {plan.timeout:g} s, but the horizon of {start.conditions[wire.HORIZON]} steps "
+            f"episode_timeout is {plan.timeout:g} s, but the horizon of {start.conditions[protocol.HORIZON]} steps "
             f"lasts {needed:g} s in real time. Raise it, or lower max_steps."
         )
     info.prompt, info.start_hash, info.conditions = start.prompt, start.start_hash, start.conditions
@@ -107,7 +99,7 @@ def _attempt(env: EnvClient, policy: Policy, plan: EpisodePlan, folder: Path, *,
 
 
 class _Rollout:
-    def __init__(self, env: EnvClient, policy: Policy, plan: EpisodePlan, start: Start, recorder: Recorder) -> None:
+    def __init__(self, env: EnvClient, policy: Policy, plan: EpisodeSettings, start: Start, recorder: Recorder) -> None:
         self._env, self._policy, self._plan, self._start = env, policy, plan, start
         self.recorder = recorder
         self.prompts: dict[int, str] = {}
@@ -219,5 +211,5 @@ class _Rollout:
             images={name: frame.images[name] for name in needs.cameras},
             sim_state=frame.sim_state if self._policy.privileged else None,
             expert_action=frame.expert_action,
-            step_limit=self._start.conditions[wire.HORIZON],
+            step_limit=self._start.conditions[protocol.HORIZON],
         )

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
 from episodes.recorder import Recorder
-from episodes.specs import CameraSpec, Specs, VectorSpec
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
-from policies.base import Observation, Policy, PolicyError
+from policies.base import Policy, PolicyError
 from policies.serving import behavior
 from policies.serving.layouts import LAYOUTS
-from policies.serving.mapping import value_at
+from rollyard.keys import EpisodeKey
+from rollyard.policy.mapping import value_at
+from rollyard.policy.observation import Observation
+from rollyard.specs import CameraSpec, Specs, VectorSpec
 
 _MAPPING = LAYOUTS["behavior"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from episodes.recording import Recording
+from rollyard.recording import Recording
 from simulators.client import EnvClient, Frame
 
 # Equal builds repeat bit for bit. This leaves room for another processor's rounding, and none for a visible change.

@@ -14,7 +14,8 @@ class ActConfig(ModelConfig):
 ENTRY = BackendEntry(
     loader="policies.act.model:ActModel",
     trainer="policies.act.learner:train",
-    tuner="policies.act.tuner:ActTuner",
+    tuner="policies.act.rl_trainer:ActRLTrainer",
+    package="torch",
     presets={
         "act": Preset(
             "A chunked transformer in torch, on 64-pixel frames. Deterministic. Minutes on two CPU cores.",

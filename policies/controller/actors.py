@@ -6,9 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from episodes.keys import EpisodeKey
-from episodes.recording import Recording
-from episodes.specs import Specs
 from policies.act.network import read_tensors
 from policies.act.optimising import descend, load_optimiser, save_optimiser
 from policies.base import Session
@@ -18,9 +15,12 @@ from policies.controller.info import ADAPTER, REFERENCE, ControllerInfo, read_co
 from policies.controller.network import WIDTH, ControllerNetwork
 from policies.controller.numpy_controller import FILE
 from policies.controller.perception import STEPS_HELD
-from policies.controller.policy import BINS, HISTORY, REFERENCE_LOG_PROBS, ControllerPolicy, Playing
+from policies.controller.policy import BINS, HISTORY, REFERENCE_LOG_PROBS, ControllerPolicy, ControllerSettings
 from policies.reinforcement.contract import OLD_LOG_PROB, Actor, Rows, Tuning, take
-from policies.serving.openpi import LOG_PROB, PREFIX_Z
+from rollyard.keys import EpisodeKey
+from rollyard.policy.openpi import LOG_PROB, PREFIX_Z
+from rollyard.recording import Recording
+from rollyard.specs import Specs
 
 _FRAMES_AT_ONCE = 8  # through the vision-language model, with gradients
 
@@ -40,7 +40,7 @@ class ControllerActor(Actor):
         self._optimiser = torch.optim.Adam(groups, tuning.learning_rate)
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
-        playing = Playing(reference=self._reference)
+        playing = ControllerSettings(reference=self._reference)
         return ControllerPolicy(self._info, self._network.exported(), self._features, playing).session(key, specs)
 
     def transitions(self, recording: Recording) -> Rows:

@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from episodes.specs import Specs
 from policies.controller.numpy_controller import HEADS
+from rollyard.specs import Specs
 
 # Shares of each bound. They are finest near zero, where aiming needs them.
 _STEPS = {

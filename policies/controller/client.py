@@ -13,9 +13,9 @@ from urllib.error import HTTPError
 
 import numpy as np
 
-from episodes import keyed
 from policies.base import PolicyUnusable
 from policies.controller.features import KEY_VARIABLE, Features, FeatureSpec, pack_frame, unpack_bfloat16
+from rollyard import api_keys
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +75,6 @@ class FeatureClient:
     def _fetch(self, url: str, body: bytes | None = None) -> Any:
         headers = {"Content-Type": "application/json"}
         if key := os.environ.get(KEY_VARIABLE):
-            headers[keyed.HEADER] = keyed.SCHEME + key
+            headers[api_keys.HEADER] = api_keys.SCHEME + key
         with self._opener.open(urllib.request.Request(url, body, headers), timeout=self._timeout) as reply:
             return json.load(reply)

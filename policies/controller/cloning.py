@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from policies.act.optimising import fit
 from policies.checkpoint import write_info
 from policies.controller import bins
-from policies.controller.lessons import CloningJob, Lessons
 from policies.controller.network import ControllerNetwork, fresh
 from policies.controller.numpy_controller import FILE, Controller
+from policies.controller.samples import CloningJob, Lessons
 from policies.training import TrainingObserver
 
 RANK = 32

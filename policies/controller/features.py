@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 import numpy as np
 from PIL import Image
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 
 NAME_MARK = "{name}"
 KEY_VARIABLE = "ROLLYARD_FEATURE_KEY"

@@ -6,10 +6,10 @@ from zipfile import BadZipFile
 
 from pydantic import BaseModel, PositiveInt
 
-from episodes.specs import Specs
 from policies.checkpoint import FORMAT_VERSION, CheckpointError
 from policies.controller.features import FeatureSpec
 from policies.controller.numpy_controller import FILE, Controller
+from rollyard.specs import Specs
 
 REFERENCE = "reference.npz"  # the cloned controller, which acts on the base model's feature
 ADAPTER = "adapter"  # a folder in PEFT's format

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
-from episodes.specs import Specs
-from policies.base import Decision, Needs, Observation, Policy, PolicyError, Session
+from policies.base import Decision, Needs, Policy, PolicyError, Session
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Observation
+from rollyard.specs import Specs
 
 STEPS_HELD = "steps_held"  # a stream: 0 at each step on which the model is asked
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
-from episodes.specs import Specs
-from policies.base import Decision, Needs, Observation, Policy, PolicyUnusable, Session
+from policies.base import Decision, Needs, Policy, PolicyUnusable, Session
 from policies.controller.features import Features, FeatureSource
 from policies.controller.info import ControllerInfo
 from policies.controller.numpy_controller import Controller, history_values
 from policies.controller.perception import STEPS_HELD, Perception
-from policies.serving.openpi import LOG_PROB, PREFIX_Z
 from policies.serving.remote import spec_mismatches
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Observation
+from rollyard.policy.openpi import LOG_PROB, PREFIX_Z
+from rollyard.specs import Specs
 
 # Streams, with a value at every step.
 BINS, HISTORY, CALL_MS, REFERENCE_LOG_PROBS = "bins", "history", "call_ms", "reference_log_probs"
@@ -21,7 +22,7 @@ NAME_ASKED = "name_asked"  # with `wrong_name`, at each call: its place among th
 
 
 @dataclass(frozen=True)
-class Playing:
+class ControllerSettings:
     perceive_every: int | None = None  # None is the checkpoint's own
     wrong_name: bool = False  # the control experiment: the model is told another known name than the target's
     record_features: bool = True
@@ -33,7 +34,7 @@ class ControllerPolicy(Policy):
     info: ControllerInfo
     controller: Controller
     features: FeatureSource
-    playing: Playing
+    playing: ControllerSettings
     repeatable: bool = True  # not with a shared feature server, whose batches change the features' last bits
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import pkgutil
 import sys
 import threading
 from collections import OrderedDict
@@ -17,12 +16,12 @@ import waitress
 from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
-from episodes import keyed
 from policies.base import PolicyUnusable
 from policies.controller.features import Features, FeatureSpec, pack_bfloat16, unpack_frame
 from policies.correction.info import identity_of
 from policies.serving.batching import Coalescer
-from policies.serving.listening import LOOPBACK
+from rollyard import api_keys
+from rollyard.policy.websocket_server import LOOPBACK
 
 MAX_REQUEST_BYTES, MAX_PIXELS = 16 * 2**20, 2048 * 2048
 USUAL_BATCH, USUAL_CACHE = 16, 4096
@@ -73,8 +72,8 @@ def open_server(
         route = request["REQUEST_METHOD"], request["PATH_INFO"]
         if route == ("GET", "/healthz"):
             return HTTPStatus.OK, {}
-        if not keyed.has_key(request.get("HTTP_AUTHORIZATION", ""), api_key):
-            return HTTPStatus.UNAUTHORIZED, {"error": keyed.ADVICE}
+        if not api_keys.has_key(request.get("HTTP_AUTHORIZATION", ""), api_key):
+            return HTTPStatus.UNAUTHORIZED, {"error": api_keys.ADVICE}
         if route == ("GET", "/info"):
             return HTTPStatus.OK, info
         if route != ("POST", "/feat"):
@@ -104,7 +103,9 @@ def open_server(
 
 def serve(spec: FeatureSpec, adapter: Path | None, **settings: Any) -> None:
     """Loads the model, prints the address, and serves until interrupted."""
-    encoder = pkgutil.resolve_name("policies.controller.encoder:Encoder")(spec, adapter)
+    from policies.controller.encoder import Encoder  # brings torch, which the `rollyard` command must not import
+
+    encoder = Encoder(spec, adapter)
     width = len(encoder.ask(np.zeros((spec.image_size, spec.image_size, 3), np.uint8), "nothing").feat)
     info = spec.model_dump() | {"adapter": identity_of(adapter) if adapter else "", "width": width}
     server = open_server(encoder.ask_all, info, **settings)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, PositiveInt
 
-from episodes.specs import Frozen, Specs
 from policies.checkpoint import FORMAT_VERSION, read_as
 from policies.transforms import QuantileScale
+from rollyard.specs import Frozen, Specs
 
 _BYTES_HASHED = 2**20  # of each file of a base, which may have gigabytes
 

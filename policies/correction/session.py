@@ -7,11 +7,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
-from episodes.specs import Specs
-from policies.base import Decision, Needs, Observation, Policy, PolicyError, PolicyUnusable, Session
+from policies.base import Decision, Needs, Policy, PolicyError, PolicyUnusable, Session
 from policies.correction.info import CorrectionInfo
-from policies.serving.openpi import PREFIX_Z
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Observation
+from rollyard.policy.openpi import PREFIX_Z
+from rollyard.specs import Specs
 
 BASE_ACTION, RESIDUAL = "base_action", "residual"
 

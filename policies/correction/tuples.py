@@ -9,17 +9,18 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
 from episodes.loading.loader import Batch
 from episodes.loading.survey import sample_steps
-from episodes.recording import Recording
-from policies.base import Planner
+from policies.base import ChunkPolicy
 from policies.correction.info import CorrectionInfo
 from policies.correction.session import Plan, as_plan
 from policies.samples import observations
-from policies.serving.openpi import PREFIX_Z
 from policies.training import TrainingError
-from policies.transforms import INPUT_LIMIT, resize_with_padding
+from policies.transforms import INPUT_LIMIT
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import resize_with_padding
+from rollyard.policy.openpi import PREFIX_Z
+from rollyard.recording import Recording
 
 
 def head_frames(frames: Sequence[np.ndarray], side: int) -> np.ndarray:
@@ -49,10 +50,10 @@ def is_cached(file: Path) -> bool:
         return False
 
 
-def cache_plans(base: Planner, latent_width: int, recording: Recording, file: Path) -> None:
+def cache_plans(base: ChunkPolicy, latent_width: int, recording: Recording, file: Path) -> None:
     """Runs the base at every step that has its frames. The file appears whole or not at all."""
     key = EpisodeKey(task=recording.info.content_hash, split="train", seed=0, index=0)
-    chunks = base.plan_episode(partial(observations, recording, base.specs.camera_names), key.noise_key)
+    chunks = base.infer_episode(partial(observations, recording, base.specs.camera_names), key.noise_key)
     steps = list(chunks)
     plans = [as_plan(each.actions, each.extras.get(PREFIX_Z), base.horizon, latent_width) for each in chunks.values()]
     columns = {name: np.stack([getattr(plan, name) for plan in plans]) for name in Plan._fields}
@@ -93,8 +94,11 @@ class Tuples:
 
     def batch(self, numbers: np.ndarray) -> Batch:
         """`head_inputs`, and the normalised `target`."""
-        columns, plan_rows, offsets = self._columns, self._plan_of[numbers], self._offset_of[numbers]
-        rows, plans = columns["row_of"][plan_rows, offsets], Plan(*(columns[name][plan_rows] for name in Plan._fields))
+        columns, infer_batch, offsets = self._columns, self._plan_of[numbers], self._offset_of[numbers]
+        rows, plans = (
+            columns["row_of"][infer_batch, offsets],
+            Plan(*(columns[name][infer_batch] for name in Plan._fields)),
+        )
         target = (columns["label"][rows] - plans.chunk[np.arange(len(numbers)), offsets]) / self._info.action.half_span
         inputs = head_inputs(self._info, columns["state"][rows], columns["images"][rows], plans, offsets)
         return {**inputs, "target": target.astype(np.float32)}

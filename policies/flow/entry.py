@@ -23,7 +23,9 @@ ENTRY = BackendEntry(
     loader="policies.flow.model:FlowModel",
     trainer="policies.flow.trainer:train",
     distributed=True,
-    tuner="policies.flow.tuner:FlowTuner",
+    guidable=True,
+    package="jax",
+    tuner="policies.flow.rl_trainer:FlowRLTrainer",
     tuning_rate=5e-4,  # its whitened optimiser bears far longer steps than Adam
     presets={
         "tiny": Preset(

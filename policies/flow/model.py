@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from flax import nnx
 
-from policies.base import Chunks, Guide, Model, Observations
+from policies.base import Chunks, Model, Observations
 from policies.checkpoint import CheckpointInfo
 from policies.flow import weights
 from policies.flow.entry import FlowConfig
 from policies.flow.matching import build_network, guide_weights, sample_chunks
+from rollyard.policy.observation import Guide
 
 
 class FlowModel(Model):

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from episodes.keys import EpisodeKey
-from episodes.recording import Recording
-from episodes.specs import Specs
-from policies.base import Chunk, Observation, PolicyUnusable, Session, checked_numbers
+from policies.base import Chunk, PolicyUnusable, Session, checked_numbers
 from policies.checkpoint import read_info
 from policies.chunking import ChunkSession, Schedule
 from policies.registry import backends
@@ -18,6 +15,10 @@ from policies.reinforcement.contract import OLD_LOG_PROB, Actor, DifferentiableC
 from policies.reinforcement.gaussian import GaussianChunks
 from policies.samples import observations
 from policies.serving.remote import spec_mismatches
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Observation
+from rollyard.recording import Recording
+from rollyard.specs import Specs
 
 DRAW, ACTION_LOG_PROBS = "draw", "action_log_probs"  # streams, with a value for each chunk
 _EXECUTED = "executed"  # (rows, horizon) bool

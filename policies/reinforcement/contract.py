@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.recording import Recording
 from policies.base import Policy
+from rollyard.recording import Recording
 
 Rows = dict[str, np.ndarray]  # arrays that share their first axis
 OLD_LOG_PROB = "old_log_prob"

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from episodes.recording import Recording
 from policies.reinforcement.contract import OLD_LOG_PROB, Actor, Rows, take
 from policies.training import TrainingError
+from rollyard.recording import Recording
 
 Reward = Literal["success", "score", "simulator"]
 

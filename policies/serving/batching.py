@@ -10,7 +10,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from policies.base import Chunk, Model, Observation, Planner, PolicyUnusable, blank_observation, plan_rows
+from policies.base import Chunk, ChunkPolicy, Model, PolicyUnusable, blank_observation, infer_batch
+from rollyard.policy.observation import Observation
 
 logger = logging.getLogger(__name__)
 
@@ -68,10 +69,10 @@ class Coalescer(Generic[Question, Answer]):
         return [self._outcomes([question])[0] for question in questions]
 
 
-class BatchedPlanner(Planner):
+class BatchedChunkPolicy(ChunkPolicy):
     """The last bits of a chunk depend on how many requests it was computed with."""
 
-    def __init__(self, model: Planner, batch: int) -> None:
+    def __init__(self, model: ChunkPolicy, batch: int) -> None:
         if not isinstance(model, Model):
             raise PolicyUnusable(NOT_BATCHABLE)
         self.specs, self.horizon, self.execute = model.specs, model.horizon, model.execute
@@ -96,5 +97,5 @@ class BatchedPlanner(Planner):
         for places in alike.values():
             padded = places + places[:1] * (self._padded(len(places)) - len(places))
             observations, keys, wanted = zip(*(requests[place] for place in padded), strict=True)
-            chunks |= dict(zip(places, plan_rows(self._model, observations, keys, latents=wanted[0]), strict=False))
+            chunks |= dict(zip(places, infer_batch(self._model, observations, keys, latents=wanted[0]), strict=False))
         return [chunks[place] for place in range(len(requests))]

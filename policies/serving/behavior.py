@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodes.specs import VectorSpec
-from policies.base import Decision, Observation, Session
-from policies.serving import openpi
+from policies.base import Decision, Session
+from rollyard.policy import openpi
+from rollyard.policy.observation import Observation
+from rollyard.specs import VectorSpec
 
 RESET, ACTION, ACTION_CHUNK, CHUNK_SIZE = "reset", "action", "action_chunk", "__action_chunk_size__"
 PROPRIO = "robot_r1::proprio"

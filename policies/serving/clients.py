@@ -9,26 +9,28 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, PositiveInt
 
-from episodes import codec
-from episodes.specs import Specs
-from policies.base import Chunk, ConnectionLost, Observation, PolicyError, checked_actions, checked_numbers
+from policies.base import Chunk, ConnectionLost, PolicyError, checked_actions, checked_numbers
 from policies.checks import CAMERAS, Check
-from policies.serving import behavior, openpi, vla_eval
+from policies.serving import behavior, vla_eval
 from policies.serving.link import Link
-from policies.serving.mapping import KeyMapping
 from policies.serving.metadata import Metadata, storable
+from rollyard import codec
+from rollyard.policy import openpi
+from rollyard.policy.mapping import ObservationMapping
+from rollyard.policy.observation import Observation
+from rollyard.specs import Specs
 
 ProtocolName = Literal["openpi", "behavior", "behavior_2026", "vla_eval"]
 
 
-class Advertisement(BaseModel):
+class ServerMetadata(BaseModel):
     """What a server says under `rollyard` in its greeting. Saying it promises to use the noise key."""
 
     horizon: PositiveInt
     execute: PositiveInt | None = None
     specs: Specs | None = None
     camera_keys: dict[str, str] | None = None
-    mapping: KeyMapping | None = None  # where it is not Rollyard's own
+    mapping: ObservationMapping | None = None  # where it is not Rollyard's own
     no_latents: str = ""  # why it cannot give prefix_z
     cameras_needed: tuple[str, ...] = ()  # request keys, for a server that would mask a missing camera
     takes_guide: bool = False
@@ -38,7 +40,7 @@ class Advertisement(BaseModel):
 class Client(ABC):
     title: str
     schedules_itself = False  # the server keeps the chunks, and hands out single actions
-    advertisement: Advertisement | None = None
+    advertisement: ServerMetadata | None = None
 
     def __init__(self, link: Link) -> None:
         self.link = link
@@ -48,7 +50,7 @@ class Client(ABC):
         self.link.close()
         self.link.open(self.title, self._read_greeting, self._hello())
 
-    def check_requests(self, mapping: KeyMapping, specs: Specs) -> list[Check]:
+    def check_requests(self, mapping: ObservationMapping, specs: Specs) -> list[Check]:
         """Whether the server gets what its metadata asks for."""
         needed = self.advertisement.cameras_needed if self.advertisement else ()
         sent = ["/".join(each.key) for each in mapping.cameras]
@@ -73,7 +75,7 @@ class Client(ABC):
     def _read_greeting(self, frame: bytes | str) -> None:
         greeting = codec.decode(frame)
         self.metadata, offered = storable(greeting, self.link.without_key), greeting.get(openpi.ROLLYARD)
-        self.advertisement = None if offered is None else Advertisement.model_validate(offered)
+        self.advertisement = None if offered is None else ServerMetadata.model_validate(offered)
 
     def _exchange(self, request: dict[str, Any], seen: Observation, noise_key: int) -> dict[str, Any]:
         options: dict[str, Any] = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True, openpi.STEP: seen.step}
@@ -121,7 +123,7 @@ class VlaEvalClient(Client):
     _sent = 0
     _steps = 0
 
-    def check_requests(self, mapping: KeyMapping, specs: Specs) -> list[Check]:
+    def check_requests(self, mapping: ObservationMapping, specs: Specs) -> list[Check]:
         return vla_eval.check_requests(self.metadata, mapping, specs)
 
     def end(self) -> None:

@@ -3,10 +3,10 @@
 import tomllib
 from pathlib import Path
 
-from policies.serving.mapping import KeyMapping
+from rollyard.policy.mapping import ObservationMapping
 
 LAYOUTS = {
-    name: KeyMapping(name=name, **fields)
+    name: ObservationMapping(name=name, **fields)
     for name, fields in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")).items()
 }
 OWN = LAYOUTS["rollyard"]

@@ -15,9 +15,9 @@ from websockets.frames import CloseCode
 from websockets.sync.client import ClientConnection, connect
 from websockets.uri import parse_uri
 
-from episodes import keyed
-from episodes.codec import CodecError
 from policies.base import ConnectionLost, PolicyError, PolicyUnusable
+from rollyard import api_keys
+from rollyard.codec import CodecError
 
 logger = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class Link:
         if not self.api_key:
             return self.url, {}
         if not self.key_parameter:
-            return self.url, {keyed.HEADER: keyed.SCHEME + self.api_key}
+            return self.url, {api_keys.HEADER: api_keys.SCHEME + self.api_key}
         parts, key = urlsplit(self.url), urlencode({self.key_parameter: self.api_key})
         return parts._replace(query=f"{parts.query}&{key}" if parts.query else key).geturl(), {}
 

@@ -6,15 +6,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from episodes.keys import EpisodeKey
-from episodes.specs import Specs
 from policies.base import (
     MAX_ACTION_HORIZON,
     STARTS_PER_EPISODE,
     Chunk,
+    ChunkPolicy,
     ConnectionLost,
-    Observation,
-    Planner,
     Policy,
     PolicyUnusable,
     Session,
@@ -22,11 +19,14 @@ from policies.base import (
 )
 from policies.checks import CAMERAS, Check, Waiver
 from policies.chunking import GUIDED, ChunkSession, Schedule
-from policies.serving.clients import CLIENTS, Advertisement
+from policies.serving.clients import CLIENTS, ServerMetadata
 from policies.serving.layouts import OWN
 from policies.serving.link import Link
-from policies.serving.mapping import CameraKey, KeyMapping, MappingError
 from policies.serving.metadata import Metadata
+from rollyard.keys import EpisodeKey
+from rollyard.policy.mapping import CameraKey, MappingError, ObservationMapping
+from rollyard.policy.observation import Observation
+from rollyard.specs import Specs
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Endpoint:
 
     url: str
     protocol: str = "openpi"
-    mapping: KeyMapping = OWN
+    mapping: ObservationMapping = OWN
     specs: Specs | None = None  # of its training data
     api_key: str = field(default="", repr=False)
     key_parameter: str | None = None  # the query parameter that carries the key, in place of a header
@@ -64,7 +64,7 @@ class RemotePolicy(Policy):
         self.repeatable = self.advertisement is not None and self.batch == 1
 
     @property
-    def advertisement(self) -> Advertisement | None:
+    def advertisement(self) -> ServerMetadata | None:
         return self._client.advertisement
 
     @property
@@ -76,7 +76,7 @@ class RemotePolicy(Policy):
         return self.advertisement is not None and self.advertisement.specs is not None
 
     @property
-    def mapping(self) -> KeyMapping:
+    def mapping(self) -> ObservationMapping:
         if not (self.advertisement and self.names_its_keys):
             return self._endpoint.mapping
         cameras = [CameraKey(key=(key,), camera=name) for name, key in (self.advertisement.camera_keys or {}).items()]
@@ -88,7 +88,7 @@ class RemotePolicy(Policy):
             return None
         return (self.advertisement and self.advertisement.execute) or self.mapping.execute
 
-    def mapping_for(self, specs: Specs) -> KeyMapping:
+    def mapping_for(self, specs: Specs) -> ObservationMapping:
         """Raises PolicyUnusable if the policy cannot run on these."""
         trained = self.trained
         if trained and (problems := spec_mismatches(trained, specs, cameras=self.names_its_keys)):
@@ -124,7 +124,7 @@ class RemotePolicy(Policy):
         if not (link.is_open if self.advertisement else link.is_fresh):
             self._connect()
 
-    def ask(self, mapping: KeyMapping, action_size: int, seen: Observation, noise_key: int) -> Chunk:
+    def ask(self, mapping: ObservationMapping, action_size: int, seen: Observation, noise_key: int) -> Chunk:
         chunk = self._client.ask(mapping.pack(seen), seen, noise_key, action_size)
         return replace(chunk, actions=mapping.actions(chunk.actions))
 
@@ -146,7 +146,7 @@ class RemotePolicy(Policy):
             raise
 
 
-class RemotePlanner(Planner):
+class RemoteChunkPolicy(ChunkPolicy):
     """An OpenPI server's chunks, for observations of these specs. Step 0 begins an episode. Close it after use."""
 
     def __init__(self, endpoint: Endpoint, specs: Specs, horizon: int | None = None) -> None:
@@ -157,13 +157,13 @@ class RemotePlanner(Planner):
         cameras = {camera.name: camera for camera in specs.cameras}
         self.specs = specs.model_copy(update={"cameras": tuple(cameras[name] for name in mapping.camera_names)})
         self._ask = partial(self._policy.ask, mapping, specs.action.size)
-        self.horizon = horizon or len(self.plan_episode(lambda: [blank_observation(self.specs)], int)[0].actions)
+        self.horizon = horizon or len(self.infer_episode(lambda: [blank_observation(self.specs)], int)[0].actions)
         if self.horizon > MAX_ACTION_HORIZON:
             raise PolicyUnusable(f"The server's chunks have {self.horizon:,} actions, above {MAX_ACTION_HORIZON:,}.")
         self.execute = self._policy.usual_execute or self.horizon
         self.repeatable, self.batch = self._policy.advertisement is not None, self._policy.batch
         self.may_keep_state = not (self.repeatable or endpoint.stateless)
-        self._again = partial(RemotePlanner, replace(endpoint, known_alive=True), specs, self.horizon)
+        self._again = partial(RemoteChunkPolicy, replace(endpoint, known_alive=True), specs, self.horizon)
 
     def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         if observation.step == 0:
@@ -171,7 +171,7 @@ class RemotePlanner(Planner):
         chunk = self._ask(observation, noise_key)
         return chunk if latents else Chunk(chunk.actions)
 
-    def plan_episode(
+    def infer_episode(
         self, observations: Callable[[], Iterable[Observation]], noise_key: Callable[[int], int]
     ) -> dict[int, Chunk]:
         def once() -> dict[int, Chunk]:
@@ -188,7 +188,7 @@ class RemotePlanner(Planner):
         return once()
 
     @contextmanager
-    def for_one_client(self) -> Iterator[Planner]:
+    def for_one_client(self) -> Iterator[ChunkPolicy]:
         with closing(self._again()) as planner:
             yield planner
 

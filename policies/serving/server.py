@@ -12,20 +12,22 @@ from typing import Any
 import numpy as np
 from websockets.sync.server import Server
 
-from policies.base import Chunk, Guide, Observation, Planner, PolicyUnusable, blank_observation, checked_actions
+from policies.base import Chunk, ChunkPolicy, PolicyUnusable, blank_observation, checked_actions
 from policies.checkpoint import load_model
 from policies.chunking import GUIDED, ChunkSession, Schedule
 from policies.correction.session import Correction
-from policies.serving import behavior, listening, openpi
-from policies.serving.batching import BatchedPlanner
-from policies.serving.clients import Advertisement
+from policies.serving import behavior
+from policies.serving.batching import BatchedChunkPolicy
+from policies.serving.clients import ServerMetadata
 from policies.serving.layouts import LAYOUTS, OWN
-from policies.serving.mapping import KeyMapping
+from rollyard.policy import openpi, websocket_server
+from rollyard.policy.mapping import ObservationMapping
+from rollyard.policy.observation import Guide, Observation
 
 
 @dataclass(frozen=True)
 class Serving:
-    mapping: KeyMapping = OWN  # of the requests
+    mapping: ObservationMapping = OWN  # of the requests
     schedule: Schedule = field(default_factory=Schedule)  # where the server keeps the chunks
     prompt: str | None = None  # for requests that have none
     api_key: str | None = field(default=None, repr=False)
@@ -37,7 +39,7 @@ class Serving:
 class OpenPIConversation:
     """Each observation is answered with a whole chunk."""
 
-    def __init__(self, planner: Planner, serving: Serving) -> None:
+    def __init__(self, planner: ChunkPolicy, serving: Serving) -> None:
         self._planner, self._serving = planner, serving
         self._mapping = serving.mapping.fitted(planner.specs)
         self._requests = 0
@@ -48,9 +50,9 @@ class OpenPIConversation:
             return named
         return named | {openpi.ROLLYARD: self._advertisement().model_dump(mode="json", exclude_defaults=True)}
 
-    def _advertisement(self) -> Advertisement:
+    def _advertisement(self) -> ServerMetadata:
         planner, mapping = self._planner, self._mapping
-        return Advertisement(
+        return ServerMetadata(
             specs=planner.specs,
             camera_keys={str(each.camera): "/".join(each.key) for each in mapping.cameras},
             mapping=None if self._serving.mapping == OWN else mapping,
@@ -65,7 +67,7 @@ class OpenPIConversation:
         step = (request.get(openpi.ROLLYARD) or {}).get(openpi.STEP, self._requests)
         self._requests += 1
         chunk = self._chunk(request, self._observation(self._mapping, request, step))
-        return {openpi.ACTIONS: chunk.actions, **chunk.extras, openpi.POLICY_TIMING: listening.timing(began)}
+        return {openpi.ACTIONS: chunk.actions, **chunk.extras, openpi.POLICY_TIMING: websocket_server.timing(began)}
 
     def _chunk(self, request: dict[str, Any], seen: Observation) -> Chunk:
         if (sent := (request.get(openpi.ROLLYARD) or {}).get(openpi.GUIDE)) is not None:
@@ -79,7 +81,7 @@ class OpenPIConversation:
             seen = replace(seen, guide=guide)
         return self._plan(request, seen)
 
-    def _observation(self, mapping: KeyMapping, request: dict[str, Any], step: int) -> Observation:
+    def _observation(self, mapping: ObservationMapping, request: dict[str, Any], step: int) -> Observation:
         prompt = request.get(openpi.PROMPT, self._serving.prompt)
         seen, size = mapping.unpack(request, step, prompt), self._planner.specs.state.size
         if seen.state.shape != (size,) or not np.isfinite(seen.state).all():
@@ -88,13 +90,13 @@ class OpenPIConversation:
 
     def _plan(self, request: dict[str, Any], seen: Observation) -> Chunk:
         latents = bool((request.get(openpi.ROLLYARD) or {}).get(openpi.LATENTS) or self._serving.correction)
-        return self._planner.plan(seen, listening.noise_key(request), latents=latents)
+        return self._planner.plan(seen, websocket_server.noise_key(request), latents=latents)
 
 
 class _PlayingConversation(OpenPIConversation):
     """Keeps the chunks to itself, in a queue of its connection and environment."""
 
-    def __init__(self, planner: Planner, serving: Serving) -> None:
+    def __init__(self, planner: ChunkPolicy, serving: Serving) -> None:
         super().__init__(planner, serving)
         self._players: list[behavior.Player] = []
         self._request: dict[str, Any] = {}
@@ -112,7 +114,7 @@ class _PlayingConversation(OpenPIConversation):
 class CorrectedConversation(_PlayingConversation):
     """OpenPI's protocol for a head, which must see every step: each chunk has one row."""
 
-    def _advertisement(self) -> Advertisement:
+    def _advertisement(self) -> ServerMetadata:
         return super()._advertisement().model_copy(update={"horizon": 1, "execute": 1, "takes_guide": False})
 
     def _chunk(self, request: dict[str, Any], seen: Observation) -> Chunk:
@@ -160,7 +162,7 @@ class BehaviorConversation(_PlayingConversation):
 PROTOCOLS = {"openpi": OpenPIConversation, "behavior": BehaviorConversation}
 
 
-def open_server(planner: Planner, protocol: str, host: str, port: int, serving: Serving | None = None) -> Server:
+def open_server(planner: ChunkPolicy, protocol: str, host: str, port: int, serving: Serving | None = None) -> Server:
     """Compiles the model, then listens. Call `serve_forever` on the result."""
     serving = serving or Serving()
     if missing := set(planner.specs.camera_names) - set(serving.mapping.fitted(planner.specs).camera_names):
@@ -170,14 +172,14 @@ def open_server(planner: Planner, protocol: str, host: str, port: int, serving: 
     if serving.schedule.mode == GUIDED and not planner.takes_guide:
         raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
     talk = CorrectedConversation if serving.correction and protocol == "openpi" else PROTOCOLS[protocol]
-    planner.plan_episode(lambda: [blank_observation(planner.specs)], int)
+    planner.infer_episode(lambda: [blank_observation(planner.specs)], int)
 
     @contextmanager
     def conversation() -> Iterator[OpenPIConversation]:
         with serving.turn(), planner.for_one_client() as own:
             yield talk(own, serving)
 
-    return listening.listen(conversation, host, port, serving.api_key)
+    return websocket_server.listen(conversation, host, port, serving.api_key)
 
 
 def main() -> None:
@@ -188,8 +190,8 @@ def main() -> None:
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s policy server: %(message)s")
     model = load_model(args.checkpoint)
-    planner = BatchedPlanner(model, args.batch) if args.batch > 1 else model
-    listening.announce_and_serve(open_server(planner, "openpi", listening.LOOPBACK, args.port))
+    planner = BatchedChunkPolicy(model, args.batch) if args.batch > 1 else model
+    websocket_server.announce_and_serve(open_server(planner, "openpi", websocket_server.LOOPBACK, args.port))
 
 
 if __name__ == "__main__":

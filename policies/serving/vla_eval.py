@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from episodes.specs import Specs
 from policies.action_checks import takes_absolute_targets
 from policies.checks import SERVER_REQUESTS, Check
-from policies.serving.mapping import KeyMapping
 from policies.serving.metadata import Metadata
+from rollyard.policy.mapping import ObservationMapping
+from rollyard.specs import Specs
 
 _ABSOLUTE = "absolute_action"
 
 
-def check_requests(hello: Metadata, mapping: KeyMapping, specs: Specs) -> list[Check]:
+def check_requests(hello: Metadata, mapping: ObservationMapping, specs: Specs) -> list[Check]:
     asked = {name: value for name, value in _section(hello, "observation_params").items() if value not in (False, None)}
     position = _section(_section(hello, "action_spec"), "position")
     if (_ABSOLUTE in asked or position.get("format") == "absolute_xyz") and not takes_absolute_targets(specs):

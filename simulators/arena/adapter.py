@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from simulators import wire
+from rollyard.env import protocol
+from rollyard.env.base import Scene, Simulator, Transition
 from simulators.arena.conveyor import Conveyor
 from simulators.arena.stage import ArenaTask
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arena.waypoints import Waypoints
-from simulators.base import Scene, Simulator, Transition
-from simulators.scenes import task_and_seed
+from simulators.resets import task_and_seed
 
 _TASKS: dict[str, type[ArenaTask]] = {task.name: task for task in (Conveyor, Waypoints)}
 
@@ -22,7 +22,7 @@ class Arena(Simulator):
         self._task = _TASKS[CONVEYOR](config)
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{wire.NAME: name, wire.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
+        return [{protocol.NAME: name, protocol.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
 
     def reset(self, token: dict[str, Any]) -> Scene:
         name, _ = task_and_seed(token, _TASKS, "The arena")

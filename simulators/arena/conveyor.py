@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from simulators import wire
+from rollyard.env import protocol
+from rollyard.env.base import Scene, Transition
 from simulators.arena.stage import ArenaTask, mujoco
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arm import integration_state
-from simulators.base import Scene, Transition
-from simulators.scenes import hash_of
+from simulators.resets import hash_of
 
 HORIZON, CONTROL_DT = 80, 0.05
 HAND_SPEEDS = np.array([0.6, 0.4, 0.2])  # m/s, at an action of 1
@@ -27,7 +27,7 @@ class Conveyor(ArenaTask):
     name, version = CONVEYOR, "1"
 
     def reset(self, token: dict[str, Any]) -> Scene:
-        seed = token[wire.SEED]
+        seed = token[protocol.SEED]
         self._random, data = np.random.default_rng(seed), self._data
         mujoco.mj_resetData(self._model, data)
         data.joint("block").qpos[:2] = self._random.uniform([-0.15, -0.06], [0.15, 0.06])
@@ -57,7 +57,7 @@ class Conveyor(ArenaTask):
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         state = np.array([*self._data.body("hand").xpos, self._opening()], np.float32)
         frames = {name: self._render(name) for name in cameras}
-        return {wire.STATE: state, wire.SIM_STATE: integration_state(self._model, self._data), **frames}
+        return {protocol.STATE: state, protocol.SIM_STATE: integration_state(self._model, self._data), **frames}
 
     def expert_action(self) -> np.ndarray:
         """Follows the block from above, comes down while it is between the fingers, closes and lifts.

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.registry import SimulatorEntry, Suite
 

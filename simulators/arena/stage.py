@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from simulators import gl, wire
+from rollyard.env import protocol
+from rollyard.env.base import Simulator
+from simulators import gl
 from simulators.arena.tasks import INSTRUCTIONS
-from simulators.base import Simulator
-from simulators.scenes import camera_specs
+from simulators.resets import camera_specs
 
 gl.ensure_backend()
 
@@ -31,7 +32,7 @@ class ArenaTask(Simulator):
         self._renderer: mujoco.Renderer | None = None
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{wire.NAME: self.name, wire.PROMPT: INSTRUCTIONS[self.name]}]
+        return [{protocol.NAME: self.name, protocol.PROMPT: INSTRUCTIONS[self.name]}]
 
     def close(self) -> None:
         if self._renderer is not None:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from simulators import wire
+from rollyard.env import protocol
+from rollyard.env.base import Scene, Transition
 from simulators.arena.stage import ArenaTask, mujoco
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.arm import integration_state
-from simulators.base import Scene, Transition
-from simulators.scenes import hash_of
+from simulators.resets import hash_of
 
 OBJECTS = ("red ball", "blue box", "green barrel", "yellow egg", "purple pill")
 TARGETS = 3
@@ -35,7 +35,7 @@ class Waypoints(ArenaTask):
         super().__init__(config | {"cameras": ["front"]})
 
     def reset(self, token: dict[str, Any]) -> Scene:
-        random, data = np.random.default_rng(token[wire.SEED]), self._data
+        random, data = np.random.default_rng(token[protocol.SEED]), self._data
         mujoco.mj_resetData(self._model, data)
         places, start = _layout(random)
         for name, place in zip(OBJECTS, places, strict=True):
@@ -78,8 +78,8 @@ class Waypoints(ArenaTask):
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         return {
-            wire.STATE: np.array([self._pitch], np.float32),
-            wire.SIM_STATE: np.append(integration_state(self._model, self._data), self._visited),
+            protocol.STATE: np.array([self._pitch], np.float32),
+            protocol.SIM_STATE: np.append(integration_state(self._model, self._data), self._visited),
             **{name: self._render(name) for name in cameras},
         }
 

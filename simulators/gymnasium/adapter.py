@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from simulators import gl, scenes, wire
-from simulators.base import Scene, Simulator, Transition
+from rollyard.env import protocol
+from rollyard.env.base import Scene, Simulator, Transition
+from simulators import gl, resets
 
 gl.ensure_backend()
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -39,15 +40,15 @@ class Gymnasium(Simulator):
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
         instructs = any(_is_text(space) for _, space in _parts(self._env.observation_space))
-        return [{wire.NAME: self._name} if instructs else {wire.NAME: self._name, wire.PROMPT: self._name}]
+        return [{protocol.NAME: self._name} if instructs else {protocol.NAME: self._name, protocol.PROMPT: self._name}]
 
     def reset(self, token: dict[str, Any]) -> Scene:
-        _, seed = scenes.task_and_seed(token | {wire.TASK: self._name}, [self._name], "Gymnasium")
+        _, seed = resets.task_and_seed(token | {protocol.TASK: self._name}, [self._name], "Gymnasium")
         self._seen, _ = self._env.reset(seed=seed)
         self._steps, self._return = 0, 0.0
         # A registered threshold belongs to the registered length: cut short, a negative return would clear it.
         own_rules = self._config["threshold"] is None and self._own_horizon
-        self._judged_at = own_rules or token.get(wire.MAX_STEPS) or self._own_horizon
+        self._judged_at = own_rules or token.get(protocol.MAX_STEPS) or self._own_horizon
         frame, rate = self._env.render(), self._env.metadata.get("render_fps") or 10
         rule, instruction = self._config["success"], self.prompt()
         start = [self._state() if len(self._state()) else frame]
@@ -56,13 +57,13 @@ class Gymnasium(Simulator):
         return Scene(
             prompt=instruction or self._name,
             specs={
-                "cameras": scenes.camera_specs({_CAMERA: frame.shape}),
-                "state": {"names": scenes.numbered("observation", len(self._state()))},
+                "cameras": resets.camera_specs({_CAMERA: frame.shape}),
+                "state": {"names": resets.numbered("observation", len(self._state()))},
                 "action": self._action_spec(),
                 "control_dt": getattr(self._env.unwrapped, "dt", 1 / rate),
             },
             horizon=self._own_horizon,
-            start_hash=scenes.hash_of(*start),
+            start_hash=resets.hash_of(*start),
             conditions={
                 "simulator": "gymnasium",
                 "simulator_version": gymnasium.__version__,
@@ -91,7 +92,7 @@ class Gymnasium(Simulator):
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         state, frames = self._state(), {name: np.ascontiguousarray(self._env.render()) for name in cameras}
-        return {wire.STATE: state.astype(np.float32), wire.SIM_STATE: np.r_[state, self._return], **frames}
+        return {protocol.STATE: state.astype(np.float32), protocol.SIM_STATE: np.r_[state, self._return], **frames}
 
     def prompt(self) -> str | None:
         """The observation's text: the parts that are named like an instruction, or else all of them."""
@@ -115,8 +116,8 @@ class Gymnasium(Simulator):
     def _action_spec(self) -> dict[str, Any]:
         space = self._env.action_space
         if isinstance(space, spaces.Discrete):
-            return scenes.bounded(scenes.numbered("choice", int(space.n)), np.zeros(space.n), np.ones(space.n))
-        return scenes.bounded(scenes.numbered("action", space.low.size), space.low, space.high)
+            return resets.bounded(resets.numbered("choice", int(space.n)), np.zeros(space.n), np.ones(space.n))
+        return resets.bounded(resets.numbered("action", space.low.size), space.low, space.high)
 
 
 def _parts(space: spaces.Space, path: _Path = ()) -> Iterator[tuple[_Path, spaces.Space]]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry, Suite
 from simulators.settings import JsonMap, matching, reaches
 

@@ -8,8 +8,9 @@ from unittest import mock
 
 import numpy as np
 
-from simulators import gl, scenes, wire
-from simulators.base import Scene, Simulator, Transition
+from rollyard.env import protocol
+from rollyard.env.base import Scene, Simulator, Transition
+from simulators import gl, resets
 from simulators.kinder import experts
 from simulators.kinder.tasks import INSTRUCTIONS
 
@@ -34,10 +35,10 @@ class Kinder(Simulator):
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{wire.NAME: name, wire.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
+        return [{protocol.NAME: name, protocol.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
 
     def reset(self, token: dict[str, Any]) -> Scene:
-        task, seed = scenes.task_and_seed(token, INSTRUCTIONS, "KinDER")
+        task, seed = resets.task_and_seed(token, INSTRUCTIONS, "KinDER")
         if task != self._task:
             self._build(task)
         self._vector, _ = self._env.reset(seed=seed)
@@ -46,13 +47,13 @@ class Kinder(Simulator):
         return Scene(
             prompt=INSTRUCTIONS[task],
             specs={
-                "cameras": scenes.camera_specs(self._shapes),
+                "cameras": resets.camera_specs(self._shapes),
                 "state": {"names": list(self._objects()["robot"])},
-                "action": scenes.bounded(scenes.numbered("action", space.shape[0]), space.low, space.high),
+                "action": resets.bounded(resets.numbered("action", space.shape[0]), space.low, space.high),
                 "control_dt": 1 / self._rate(),
             },
             horizon=None,
-            start_hash=scenes.hash_of(self._vector),
+            start_hash=resets.hash_of(self._vector),
             conditions={
                 "simulator": "kinder",
                 "simulator_version": version("kindergarden"),
@@ -68,8 +69,8 @@ class Kinder(Simulator):
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         return {
-            wire.STATE: np.array(list(self._objects()["robot"].values()), np.float32),
-            wire.SIM_STATE: self._vector.astype(np.float64),
+            protocol.STATE: np.array(list(self._objects()["robot"].values()), np.float32),
+            protocol.SIM_STATE: self._vector.astype(np.float64),
             **{name: self._render(name) for name in cameras},
         }
 

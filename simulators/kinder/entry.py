@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 from simulators.kinder.tasks import INSTRUCTIONS, WITH_EXPERT
 from simulators.registry import SimulatorEntry, Suite
 

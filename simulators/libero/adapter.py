@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from simulators import scenes, wire
-from simulators.base import Scene
+from rollyard.env import protocol
+from rollyard.env.base import Scene
+from simulators import resets
 from simulators.libero.assets import package_folder
 from simulators.libero.starts import read_starts
 from simulators.libero.tasks import HORIZONS, TASKS
@@ -29,14 +30,14 @@ class Libero(PandaSimulator):
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
         return [
-            {wire.NAME: name, wire.PROMPT: task.prompt, wire.HORIZON: HORIZONS[task.suite]}
+            {protocol.NAME: name, protocol.PROMPT: task.prompt, protocol.HORIZON: HORIZONS[task.suite]}
             for name, task in TASKS.items()
         ]
 
     def reset(self, token: dict[str, Any]) -> Scene:
         """Beyond the official initial states, LIBERO's own sampler places the objects."""
-        name, seed = scenes.task_and_seed(token, TASKS, "LIBERO")
-        index, task = scenes.fixed_start(token), TASKS[name]
+        name, seed = resets.task_and_seed(token, TASKS, "LIBERO")
+        index, task = resets.fixed_start(token), TASKS[name]
         if name != self._task:
             self._build(name)
         self._make_current()

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from simulators import gl, wire
-from simulators.base import Scene, Simulator, Transition
+from rollyard.env import protocol
+from rollyard.env.base import Scene, Simulator, Transition
+from simulators import gl
 from simulators.metaworld.tasks import CAMERAS, INSTRUCTIONS
-from simulators.scenes import hash_of, task_and_seed
+from simulators.resets import hash_of, task_and_seed
 
 gl.ensure_backend()
 
@@ -39,7 +40,7 @@ class MetaWorld(Simulator):
         self._renderer: mujoco.Renderer | None = None
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{wire.NAME: name, wire.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
+        return [{protocol.NAME: name, protocol.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
 
     def reset(self, token: dict[str, Any]) -> Scene:
         task, seed = task_and_seed(token, INSTRUCTIONS, "Meta-World")
@@ -72,7 +73,7 @@ class MetaWorld(Simulator):
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         hand = self._full_observation[: len(_STATE_NAMES)].astype(np.float32)  # the rest tells objects and goal
         frames = {name: self._render(name) for name in cameras}
-        return {wire.STATE: hand, wire.SIM_STATE: self._integration_state(), **frames}
+        return {protocol.STATE: hand, protocol.SIM_STATE: self._integration_state(), **frames}
 
     def expert_action(self) -> np.ndarray:
         action = self._expert.get_action(self._full_observation.copy())  # some experts write to their input

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 from simulators.metaworld.tasks import INSTRUCTIONS, MT10
 from simulators.registry import SimulatorEntry, Suite
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from simulators import commands, gl, scenes, wire
-from simulators.base import Scene, Simulator, Transition
+from rollyard.env import commands, protocol
+from rollyard.env.base import Scene, Simulator, Transition
+from simulators import gl, resets
 from simulators.molmospaces import benchmark
 
 gl.ensure_backend()
@@ -51,10 +52,10 @@ class MolmoSpaces(Simulator):
         return _JOINTS
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{wire.NAME: benchmark.TASK, wire.HORIZON: self._horizon}]
+        return [{protocol.NAME: benchmark.TASK, protocol.HORIZON: self._horizon}]
 
     def reset(self, token: dict[str, Any]) -> Scene:
-        place = scenes.fixed_start(token) or 0  # the preflight asks for any scene
+        place = resets.fixed_start(token) or 0  # the preflight asks for any scene
         if place >= len(self._chosen):
             raise ValueError(f"the benchmark has only {len(self._chosen)} episodes")
         number = self._chosen[place]
@@ -69,22 +70,22 @@ class MolmoSpaces(Simulator):
         model, data = group.mj_model, group.mj_data
         self._arm = Arm(model, data, group._joint_ids, group.leaf_frame_id, group.root_body_id)
         width, height = episode.img_resolution
-        joints = commands.vector_spec(wire.JOINT_POS, _JOINTS)
+        joints = commands.vector_spec(protocol.JOINT_POS, _JOINTS)
         return Scene(
             prompt=episode.language.task_description,
             specs={
-                "cameras": scenes.camera_specs(dict.fromkeys(self._cameras, (height, width))),
+                "cameras": resets.camera_specs(dict.fromkeys(self._cameras, (height, width))),
                 "state": joints,
                 "action": joints,
                 "control_dt": benchmark.STEP_MS / 1000,
             },
             horizon=self._horizon,
-            start_hash=scenes.hash_of(integration_state(model, data), model.body_pos),
+            start_hash=resets.hash_of(integration_state(model, data), model.body_pos),
             conditions={
                 "simulator": "molmospaces",
                 "simulator_version": version("molmo-spaces"),
                 "physics_version": f"MuJoCo {version('mujoco')}",
-                "scenes": scenes.hash_of(np.array(repr([self._episodes[each] for each in self._chosen])))[:12],
+                "scenes": resets.hash_of(np.array(repr([self._episodes[each] for each in self._chosen])))[:12],
                 "camera_variants": [self._config["exterior"], self._config["wrist"]],
             },
             goal_met=bool(self._task.judge_success()),
@@ -99,7 +100,7 @@ class MolmoSpaces(Simulator):
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         seen = self._arm.observation(self._view.get_move_group("gripper").joint_pos[0] / _CLOSED_RADIANS)
         frames = {name: np.ascontiguousarray(self._task.env.render_rgb_frame(self._cameras[name])) for name in cameras}
-        return {**seen, wire.STATE: np.append(seen[wire.JOINT_POS], seen[wire.GRIP]), **frames}
+        return {**seen, protocol.STATE: np.append(seen[protocol.JOINT_POS], seen[protocol.GRIP]), **frames}
 
     def close(self) -> None:
         if self._sampler is not None:

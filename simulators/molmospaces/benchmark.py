@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from simulators import wire
-from simulators.scenes import listed
+from rollyard.env import protocol
+from simulators.resets import listed
 
 Episode = dict[str, Any]
 
@@ -52,11 +52,13 @@ def selected(text: str, count: int) -> list[int]:
 
 def horizon(episodes: list[Episode]) -> int | None:
     """In steps; None unless all episodes give the same duration."""
-    first, *others = (episode["task"].get(wire.HORIZON_SECONDS) for episode in episodes)
+    first, *others = (episode["task"].get(protocol.HORIZON_SECONDS) for episode in episodes)
     if first is None or any(other != first for other in others):
         return None
     if type(first) not in (int, float) or not math.isfinite(first) or round(first * 1000 / STEP_MS) < 1:
-        raise ValueError(f"{wire.HORIZON_SECONDS} must be a finite number that lasts at least a step, not {first!r}")
+        raise ValueError(
+            f"{protocol.HORIZON_SECONDS} must be a finite number that lasts at least a step, not {first!r}"
+        )
     return round(first * 1000 / STEP_MS)
 
 

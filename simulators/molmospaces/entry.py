@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 from simulators.molmospaces import benchmark
 from simulators.registry import SimulatorEntry
 from simulators.settings import reaches

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry
-from simulators.scenes import listed
+from simulators.resets import listed
 from simulators.settings import Control, JsonMap, matching, reaches
 
 

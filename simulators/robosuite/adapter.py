@@ -4,16 +4,16 @@ import gc
 from importlib.metadata import version
 from typing import Any
 
-from simulators import wire
-from simulators.base import Scene
+from rollyard.env import protocol
+from rollyard.env.base import Scene
+from simulators.resets import task_and_seed
 from simulators.robosuite.panda import PandaSimulator
 from simulators.robosuite.tasks import HORIZON, INSTRUCTIONS
-from simulators.scenes import task_and_seed
 
 
 class Robosuite(PandaSimulator):
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{wire.NAME: name, wire.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
+        return [{protocol.NAME: name, protocol.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
 
     def reset(self, token: dict[str, Any]) -> Scene:
         import robosuite  # after the GL back end has been chosen

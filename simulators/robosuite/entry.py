@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from episodes.specs import Frozen
+from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry
 from simulators.robosuite.tasks import INSTRUCTIONS
 from simulators.settings import Control, Resolution

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from simulators import commands, gl, scenes, wire
-from simulators.base import Scene, Simulator, Transition
+from rollyard.env import commands, protocol
+from rollyard.env.base import Scene, Simulator, Transition
+from simulators import gl, resets
 
 gl.ensure_backend()
 
@@ -79,7 +80,7 @@ class PandaSimulator(Simulator):
         return JOINTS
 
     def step(self, action: np.ndarray) -> Transition:
-        if self._control != wire.NATIVE:
+        if self._control != protocol.NATIVE:
             return self.command(commands.from_vector(self._control, action))
         return self._advance(action.astype(np.float64))
 
@@ -99,7 +100,7 @@ class PandaSimulator(Simulator):
         state = np.r_[seen["robot0_eef_pos"], quat2axisangle(seen["robot0_eef_quat"].copy()), fingers]
         return {
             **self._arm.observation(grip=1 - (fingers[0] - fingers[1]) / _OPEN_METRES),
-            wire.STATE: state.astype(np.float32),
+            protocol.STATE: state.astype(np.float32),
             **{name: self._render(CAMERAS[name]) for name in cameras},
         }
 
@@ -118,17 +119,17 @@ class PandaSimulator(Simulator):
         site = model.site(self._gripper.important_sites["grip_site"]).id
         self._arm = Arm(model, data, robot._ref_joint_indexes, site, model.body("robot0_link0").id)
         self._seen = seen
-        native = self._control == wire.NATIVE
+        native = self._control == protocol.NATIVE
         return Scene(
             prompt=prompt,
             specs={
-                "cameras": scenes.camera_specs(dict.fromkeys(CAMERAS, (self._side, self._side))),
+                "cameras": resets.camera_specs(dict.fromkeys(CAMERAS, (self._side, self._side))),
                 "state": {"names": _STATE_NAMES},
                 "action": _NATIVE_ACTION if native else commands.vector_spec(self._control, JOINTS),
                 "control_dt": self._env.control_timestep,
             },
             horizon=horizon,
-            start_hash=scenes.hash_of(integration_state(model, data), model.body_pos, model.body_quat, model.geom_size),
+            start_hash=resets.hash_of(integration_state(model, data), model.body_pos, model.body_quat, model.geom_size),
             conditions={
                 **conditions,
                 "physics_version": f"MuJoCo {mujoco.__version__}, robosuite {version('robosuite')}",

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import Locator, expect, sync_playwright
 
-from tests.helpers import Site
+from tests.support.helpers import Site
 
 expect.set_options(timeout=30_000)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.import_fixtures import hdf5
+from tests.support.import_fixtures import hdf5
 
 pytestmark = pytest.mark.xdist_group("browser")
 

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.helpers import rollyard
+from tests.support.helpers import rollyard
 
 
 @pytest.fixture(scope="module")

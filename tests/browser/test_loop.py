@@ -9,8 +9,8 @@ import pytest
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from playwright.sync_api import expect
 
-from episodes.recording import Recording
-from tests.helpers import serving
+from rollyard.recording import Recording
+from tests.support.helpers import serving
 
 pytestmark = pytest.mark.xdist_group("browser")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.helpers import rollyard
+from tests.support.helpers import rollyard
 
 pytestmark = pytest.mark.xdist_group("browser")
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from simulators.base import Simulator
+from rollyard.env.base import Simulator
 
 
 class Bare(Simulator):

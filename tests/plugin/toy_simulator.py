@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from simulators.base import Scene, Simulator, Transition
+from rollyard.env.base import Scene, Simulator, Transition
 from simulators.registry import SimulatorEntry, Suite
 
 GOAL_STEPS = {"goal-at-20": range(20, 99), "goal-5-to-7": range(5, 8), "solved": range(99)}

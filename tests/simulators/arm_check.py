@@ -6,13 +6,13 @@ import sys
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from simulators.referee import Referee
+from rollyard.env.handler import RequestHandler
 from simulators.robosuite.adapter import Robosuite
 
 offset, tilt = json.loads(sys.argv[1])
 simulator = Robosuite({"resolution": 16, "control": "native"})
-referee = Referee(simulator)
-referee.answer({"cmd": "reset", "token": {"task": "Lift", "seed": 0}, "render": []})
+handler = RequestHandler(simulator)
+handler.answer({"cmd": "reset", "token": {"task": "Lift", "seed": 0}, "render": []})
 sim = simulator._env.sim
 model, data = sim.model._model, sim.data._data
 base_turn, base = Rotation.from_euler("xyz", tilt, degrees=True), model.body("robot0_base")
@@ -24,7 +24,7 @@ base_place = base.pos.copy()
 
 def send(kind, times=1, grip=0.0, **fields):
     action = {"robot_command": {"type": kind, **fields}, "target_grip": grip}
-    return [referee.answer({"cmd": "step", "action": action, "render": []}) for _ in range(times)][-1]["obs"]
+    return [handler.answer({"cmd": "step", "action": action, "render": []}) for _ in range(times)][-1]["obs"]
 
 
 def pose(place, turn):

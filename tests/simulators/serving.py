@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
-from jobs.rollout.servers import ENV_SERVER, start_env_server
-from simulators.installation import Installation
+from jobs.catalog.virtualenvs import Installation
+from jobs.processes.servers import ENV_SERVER, start_env_server
 from simulators.registry import simulators
-from tests.peers.environments import CACHE, python_of
+from tests.support.peers.environments import CACHE, python_of
 
 SIMULATORS = CACHE / "simulators"
 

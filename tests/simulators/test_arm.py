@@ -1,12 +1,12 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from simulators import commands
+from rollyard.env import commands
+from tests import ROOT
 from tests.simulators.serving import installed, run_script
 
 STILL = [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1]
@@ -17,7 +17,7 @@ STILL = [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1]
     "placement", [([0, 0, 0], [0, 0, 0]), ([-0.2, 0.3, 0.25], [0, 0, 70]), ([0.1, -0.2, 0.6], [15, -20, -130])]
 )
 def test_each_command_moves_the_real_arm_where_it_should(placement):
-    python, root = installed("robosuite").folder / "bin/python", str(Path(__file__).parents[2])
+    python, root = installed("robosuite").folder / "bin/python", str(ROOT)
     found = json.loads(run_script(python, "arm_check.py", json.dumps(placement), PYTHONPATH=root).splitlines()[-1])
     print(found)
     assert np.max(found["cartesian"]) < 1e-3  # metres, radians

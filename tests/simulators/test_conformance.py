@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from episodes.keys import EpisodeKey
-from jobs.rollout.loop import EpisodePlan, run_episode
+from jobs.rollout.loop import EpisodeSettings, run_episode
+from rollyard.keys import EpisodeKey
 from simulators.client import EnvClient, SimulatorError
-from tests.helpers import foreign_server, remote
 from tests.simulators.serving import served
+from tests.support.helpers import external_server, remote
 
 OWN_HORIZONS = {"reach": 500, "Lift": 1000, "PickPlaceCan": 1000, "spatial-3": 220, "10-2": 520, "CartPole-v1": 500}
 OWN_HORIZONS |= {"Reacher-v5": 50, "push": 500, "conveyor": 80, "waypoints": 120}
@@ -100,14 +100,14 @@ def test_the_horizon_is_the_override_else_the_benchmarks_own_else_an_error(world
 
 def test_a_policy_gets_frames_state_and_prompt_and_the_state_shows_no_object(world, tmp_path):
     env, task = world
-    plan, requests = EpisodePlan(EpisodeKey(task=task, split="train", seed=0, index=0), 2), []
+    plan, requests = EpisodeSettings(EpisodeKey(task=task, split="train", seed=0, index=0), 2), []
     start = env.reset(plan.token())
 
     def answer(request):
         requests.append(request)
         return {"actions": small_actions(start.specs.action, 2)}
 
-    with foreign_server(answer) as (url, _), closing(remote(url)) as policy:
+    with external_server(answer) as (url, _), closing(remote(url)) as policy:
         assert run_episode(env, policy, plan, tmp_path).outcome == "failure"
     (request,) = requests
     frames = {key for key, value in request.items() if np.ndim(value) == 3}

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.conftest import page, signed_in  # noqa: F401
-from tests.helpers import Site, foreign_server
 from tests.simulators.serving import installed
+from tests.support.helpers import Site, external_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("simulators in the browser")]
 LONG = 1_800_000  # ms
@@ -48,7 +48,7 @@ def test_kinder_goes_through_the_whole_loop_to_70_percent(page, site):
 
 
 def test_libero_spatial_is_evaluated_against_an_openpi_server(page, site):
-    with foreign_server(lambda request: {"actions": np.tile([0, 0, 0, 0, 0, 0, -1.0], (10, 1))}) as (url, requests):
+    with external_server(lambda request: {"actions": np.tile([0, 0, 0, 0, 0, 0, -1.0], (10, 1))}) as (url, requests):
         launch(page, "/launch/evaluate/", {"benchmark": "libero/spatial", "policy": url, "episodes": "1"})
         expect(page).to_have_url(re.compile(r"/runs/\d+/"))
         run = newest(site)

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from jobs import backlog
+from jobs.catalog.virtualenvs import Installation, InstallFailed
 from jobs.errors import BadParameters
-from jobs.launching import launch
-from jobs.rollout.servers import ENV_SERVER, start_env_server
+from jobs.launch.launching import launch
+from jobs.processes.servers import ENV_SERVER, start_env_server
+from jobs.queue import backlog
 from simulators.client import EnvClient
-from simulators.installation import Installation, InstallFailed
 from simulators.registry import simulators
-from tests.helpers import constant, foreign_server, run_now
+from tests.support.helpers import constant, external_server, run_now
 
 
 def toy_with(tmp_path, pins):
@@ -33,7 +33,12 @@ def test_two_installers_build_once_and_only_the_env_server_rides_along(tmp_path,
         list(pool.map(lambda each: each.ensure(fractions.append), both))
     assert (caplog.text.count("Successfully installed"), caplog.text.count("waiting for it")) == (1, 1)
     assert (fractions == sorted(fractions), len(fractions), both[1].ready) == (True, 7, True)
-    for module, found in (("simulators.wire", True), ("episodes.codec", True), ("jobs", False), ("django", False)):
+    for module, found in (
+        ("rollyard.env.protocol", True),
+        ("rollyard.codec", True),
+        ("jobs", False),
+        ("django", False),
+    ):
         done = subprocess.run(both[0].command(module), capture_output=True, text=True, check=False)
         assert (f"No module named {module}" not in done.stderr, done.returncode == 0) == (found, found)
 
@@ -85,6 +90,6 @@ def test_an_episode_deadline_must_cover_the_horizon_and_then_holds(home):
         time.sleep(0.4)
         return constant([0, 0], 1)(request)
 
-    with foreign_server(slowly) as (url, _):
+    with external_server(slowly) as (url, _):
         run = run_now("evaluate", benchmark="toy/never", policy=url, episodes=1, episode_timeout=1)
     assert "The episode took more than its 1 s" in run.error

@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from episodes.keys import EpisodeKey
-from episodes.specs import Specs
-from jobs import benchmarks
+from jobs.catalog import benchmarks
+from jobs.catalog.virtualenvs import Installation
 from jobs.errors import BadParameters
-from jobs.launching import launch
-from policies.base import Observation
-from simulators.installation import Installation
+from jobs.launch.launching import launch
+from rollyard.keys import EpisodeKey
+from rollyard.policy.observation import Observation
+from rollyard.specs import Specs
 from simulators.molmospaces import benchmark
 from simulators.molmospaces.entry import ENTRY
-from tests.helpers import foreign_server, remote
+from tests import ROOT
 from tests.simulators.serving import SIMULATORS, run_script
+from tests.support.helpers import external_server, remote
 
 
 def episode(house, number, seconds=20.0, cameras=("wrist_camera", "exo_camera_1")):
@@ -107,7 +108,7 @@ def test_order_horizon_config_and_the_droid_layout_are_the_packages_own(tmp_path
     cameras = [{"name": name, "height": 352, "width": 624} for name in images]
     specs = Specs(cameras=cameras, state=joints, action=joints, control_dt=0.066)
     with (
-        foreign_server(lambda request: {"actions": chunk}) as (url, requests),
+        external_server(lambda request: {"actions": chunk}) as (url, requests),
         closing(remote(url, layout=ENTRY.layout)) as policy,
     ):
         session = policy.session(EpisodeKey(task="episodes", split="test", seed=0, index=0), specs)
@@ -116,7 +117,7 @@ def test_order_horizon_config_and_the_droid_layout_are_the_packages_own(tmp_path
     (packages := Installation("molmospaces-without-assets", replace(ENTRY, assets=""), SIMULATORS)).ensure()
     np.savez(exchange := tmp_path / "exchange.npz", state=state, chunk=chunk, **images)
     settings = {
-        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PYTHONPATH": str(ROOT),
         "HOME": str(tmp_path),
         "MLSPACES_ASSETS_DIR": str(tmp_path / "assets"),
         "WANDB_MODE": "disabled",

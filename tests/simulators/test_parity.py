@@ -15,15 +15,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from episodes.keys import EpisodeKey
-from episodes.recording import Recording
-from jobs.rollout.loop import EpisodePlan, run_episode
+from jobs.rollout.loop import EpisodeSettings, run_episode
+from rollyard.keys import EpisodeKey
+from rollyard.recording import Recording
 from simulators.client import EnvClient
 from simulators.libero.starts import read_starts
 from simulators.libero.tasks import TASKS
 from simulators.registry import simulators
-from tests.helpers import foreign_server, remote
 from tests.simulators.serving import installed, run_script, served
+from tests.support.helpers import external_server, remote
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def wandering(size, reach=1.0, chunks=3):
 def assert_parity(tmp_path, simulator, task, config, chunks, steps, **pinned):
     """Returns the verdict. `chunks` may be a function of the env and the token."""
     key, requests = EpisodeKey(task=task, split="test", seed=0, index=3), []
-    plan = EpisodePlan(key, steps)
+    plan = EpisodeSettings(key, steps)
 
     def answer(request):
         nested = request.pop("observation", {})
@@ -46,14 +46,14 @@ def assert_parity(tmp_path, simulator, task, config, chunks, steps, **pinned):
     with served(simulator, **config) as url, closing(EnvClient(url, timeout=300)) as env:
         chunks = chunks(env, plan.token()) if callable(chunks) else chunks
         with (
-            foreign_server(answer) as (address, _),
+            external_server(answer) as (address, _),
             closing(remote(address, layout=simulators.get(simulator).layout)) as policy,
         ):
             info = run_episode(env, policy, plan, tmp_path / "ours")
     assert not info.error
 
     np.save(tmp_path / "chunks.npy", chunks)
-    episode = json.dumps({"task": task, "seed": key.scene_seed(), "index": key.index, "steps": steps, **pinned})
+    episode = json.dumps({"task": task, "seed": key.reset_seed(), "index": key.index, "steps": steps, **pinned})
     run_script(
         installed(simulator).folder / "bin/python",
         f"native/on_{simulator}.py",

@@ -14,12 +14,14 @@ import pytest
 from positronic.simulator.env_server import protocol
 from positronic.simulator.env_server.client import EnvConnection
 
-from episodes.recording import Recording
-from jobs import benchmarks, claims, storage
-from jobs.launching import launch
-from tests.helpers import closed_port, constant, foreign_server, run_now, wait_until
-from tests.peers.environments import python_of
+from jobs.catalog import benchmarks
+from jobs.launch.launching import launch
+from jobs.queue import claims
+from jobs.storage import storage
+from rollyard.recording import Recording
 from tests.simulators.serving import served
+from tests.support.helpers import closed_port, constant, external_server, run_now, wait_until
+from tests.support.peers.environments import python_of
 
 SLIDER = {"tasks": "slide", "spec": '{"room": "lab"}', "token": '{"lights": "on"}', "control": "joint_vel"}
 
@@ -48,7 +50,7 @@ def slider():
 
 
 def test_we_evaluate_against_positronics_server(home):
-    with slider() as url, foreign_server(constant([0.1, 1], 4)) as (policy, requests):
+    with slider() as url, external_server(constant([0.1, 1], 4)) as (policy, requests):
         benchmarks.define("remote", {"name": "theirs"}, {"url": url, **SLIDER})
         run = run_now("evaluate", benchmark="theirs", policy=policy, episodes=3)
     assert (run.error, run.result["successes"], run.fingerprint["horizon"]) == ("", 3, 10)
@@ -59,9 +61,9 @@ def test_we_evaluate_against_positronics_server(home):
     assert (joint - requests[0]["observation/state"][0], grip) == (pytest.approx(0.4), 1)
 
     # Parity: Positronic's own client plays the first scene.
-    ours = Recording(storage.local_path(run.episodes.get(index=0).path))
+    ours = Recording(storage().local_path(run.episodes.get(index=0).path))
     with slider() as url, closing(EnvConnection("127.0.0.1", int(url.rpartition(":")[2]), connect_deadline=5)) as env:
-        frames = [env.reset({"room": "lab", "lights": "on", "seed": ours.info.key.scene_seed() % 2**32})]
+        frames = [env.reset({"room": "lab", "lights": "on", "seed": ours.info.key.reset_seed() % 2**32})]
         while not frames[-1].get("done"):
             frames.append(env.step(protocol.single_arm_action({"type": "joint_vel", "dq": np.float32([0.1])}, 1.0)))
     assert frames[-1]["success"]
@@ -104,7 +106,7 @@ def test_we_evaluate_against_positronics_libero_server(home, tmp_path):
     command = [python_of("libero-bundled"), folder / "libero/env.py", "--host", "127.0.0.1", "--port"]
     with (
         listening(*command, PYTHONPATH=str(folder / "env_server"), LIBERO_CONFIG_PATH=str(tmp_path)) as url,
-        foreign_server(constant([0, 0, 0.02, 0, 0, 0, 1], 5)) as (policy, requests),
+        external_server(constant([0, 0, 0.02, 0, 0, 0, 1], 5)) as (policy, requests),
     ):
         config = {
             "url": url,

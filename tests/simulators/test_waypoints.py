@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from jobs import benchmarks
+from jobs.catalog import benchmarks
 from jobs.errors import BadParameters
 from simulators.arena.adapter import Arena
 

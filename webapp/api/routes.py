@@ -12,13 +12,15 @@ from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import ConfigDict, TypeAdapter
 
-from episodes.keys import Split
-from jobs import benchmarks, delay_sweeps, launching, lifecycle, named_servers, row_actions
+from jobs.catalog import benchmarks
 from jobs.errors import BadParameters, Refused
-from jobs.kinds.registry import run_kinds
+from jobs.kind import run_kinds
+from jobs.launch import delay_sweeps, launching, registered_servers, row_actions
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run, Worker
+from jobs.queue import lifecycle
 from jobs.results import comparison, rules, scenes, standings
 from jobs.results.episode_sets import NamedSet
+from rollyard.keys import Split
 from webapp.access import member
 from webapp.api import schemas, strict
 from webapp.api.schemas import Problem, RunOut
@@ -69,7 +71,7 @@ def not_found(request: HttpRequest, error: Any) -> HttpResponse:
 
 
 def _params_schema() -> dict[str, Any]:
-    models = tuple(kind.params for kind in run_kinds.load_all()[0].values())
+    models = tuple(kind.params for kind in run_kinds.loaded().values())
     either: Any = Union[models]  # noqa: UP007 (built at run time)
     return {"anyOf": list(TypeAdapter(either).json_schema()["$defs"].values())}
 
@@ -89,7 +91,7 @@ class PriorityIn(Schema):
     priority: launching.Priority
 
 
-class ServerIn(Schema, named_servers.ServerParams):
+class ServerIn(Schema, registered_servers.ServerParams):
     pass
 
 
@@ -229,7 +231,7 @@ def launch_delay_sweep(request: HttpRequest, body: DelaySweepIn) -> Status[list[
 
 @api.post("servers", response={201: schemas.CheckpointOut, 422: Problem})
 def register_server(request: HttpRequest, body: ServerIn) -> Status[Checkpoint]:
-    return Status(201, named_servers.register(body.model_dump(), member(request)))
+    return Status(201, registered_servers.register(body.model_dump(), member(request)))
 
 
 @api.get("benchmarks", response=list[schemas.BenchmarkOut])

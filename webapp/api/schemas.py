@@ -6,7 +6,7 @@ from typing import Any, Literal
 from django.urls import reverse
 from ninja import Field, Schema
 
-from jobs.models import Checkpoint, Episode, Run
+from jobs.models import Checkpoint, Episode, Run, Worker
 from jobs.results import scenes
 from jobs.results.standings import Standing
 from webapp.templatetags.display import queued_for
@@ -26,6 +26,10 @@ class WorkerOut(Schema):
     renderer: str
     offers: list[str]
     draining: bool
+
+    @staticmethod
+    def resolve_offers(worker: Worker) -> list[str]:
+        return list(map(str, worker.capabilities))
 
 
 class RunOut(Schema):

@@ -12,8 +12,8 @@ from typing import Any
 import yaml
 from django.core.management.base import DjangoHelpFormatter
 
-from episodes.keyed import is_loopback
 from jobs.errors import BadParameters
+from rollyard.api_keys import is_loopback
 
 
 class VerbatimHelp(DjangoHelpFormatter, argparse.RawDescriptionHelpFormatter):

@@ -8,13 +8,15 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django import template
+from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from jobs import scheduling
+from jobs.kind import template_of
 from jobs.models import Benchmark, Checkpoint, Record, Run, Worker
 from jobs.params import EXPERT, ZERO
+from jobs.queue import scheduling
 from jobs.results import fingerprints, rounding
 
 register = template.Library()
@@ -142,10 +144,16 @@ def colour(subject: Checkpoint | Run) -> str:
         return series_colour(subject.checkpoint.colour)
     if subject.policy in (EXPERT, ZERO):
         return f"var(--series-{subject.policy})"
-    if subject.trains:  # the colour that its last checkpoint has, or will have
+    if subject.spec.trains:  # the colour that its last checkpoint has, or will have
         for output in subject.outputs.filter(name=subject.params["name"]):
             return series_colour(output.pk)
     return series_colour(zlib.crc32(subject.policy.encode()))
+
+
+@register.simple_tag
+def run_summary(run: Run) -> str:
+    name = template_of(run.spec, "summary.html", "")
+    return render_to_string(name, {"run": run}) if name else ""
 
 
 @register.simple_tag

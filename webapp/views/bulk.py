@@ -13,13 +13,14 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
-from jobs import launching, lifecycle
-from jobs.datasets import dataset_from_episodes
+from jobs.catalog.datasets import dataset_from_episodes
+from jobs.catalog.deletion import Deletion
+from jobs.catalog.labels import LabelText, add_tags, edit_labels, is_edited, remove_tags
 from jobs.errors import BadParameters, Refused
-from jobs.housekeeping import Deletion
-from jobs.kinds.latents import existing_map
-from jobs.labels import LabelText, add_tags, edit_labels, is_edited, remove_tags
+from jobs.kinds.latents.spec import existing_map
+from jobs.launch import launching
 from jobs.models import Record
+from jobs.queue import lifecycle
 from webapp import unsent
 from webapp.access import member, needs, require
 from webapp.listings import BY_NAME

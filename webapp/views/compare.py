@@ -11,15 +11,16 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from episodes.recording import Recording, RecordingError
-from jobs import storage, sweeps
 from jobs.errors import Refused
+from jobs.launch import sweeps
 from jobs.models import Checkpoint, Episode, Replay, Run
 from jobs.results import comparison, leaderboard, rules, standings
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
 from jobs.results.scenes import SceneKey
 from jobs.results.standings import Board, Standing
+from jobs.storage import storage
+from rollyard.recording import Recording, RecordingError
 from webapp.access import member
 from webapp.queries import asked_set, ids, whole_number
 from webapp.views.episodes import videos_of
@@ -183,7 +184,7 @@ def _sides(rows: Sequence[Row], key: SceneKey) -> list[dict[str, Any]]:
 def _clock(episodes: Sequence[Episode]) -> dict[str, Any]:
     longest = max(episodes, key=lambda episode: episode.steps)
     try:
-        control_dt = Recording(storage.local_path(longest.path)).specs.control_dt
+        control_dt = Recording(storage().local_path(longest.path)).specs.control_dt
     except RecordingError as error:
         return {"error": str(error)}
     return {"steps": longest.steps, "dt": control_dt, "frames": list(range(longest.steps + 1)), "plots": []}

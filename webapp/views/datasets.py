@@ -7,11 +7,10 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_safe
 
-from episodes.recording import RecordingError
-from jobs import outputs, versions
+from jobs.catalog import distributions, outputs, versions
 from jobs.errors import BadParameters
 from jobs.models import Dataset, Output
-from jobs.results import distributions
+from rollyard.recording import RecordingError
 from webapp.forms import Form
 from webapp.listings import DATASETS, EPISODES
 from webapp.views.launch import form_page

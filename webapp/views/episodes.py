@@ -8,10 +8,10 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from episodes.recording import Recording, RecordingError
-from jobs import storage
-from jobs.kinds.replay import pending_replay
+from jobs.kinds.replay.spec import pending_replay
 from jobs.models import Episode, Replay
+from jobs.storage import storage
+from rollyard.recording import Recording, RecordingError
 from webapp import timeline
 from webapp.listings import EPISODES
 
@@ -41,7 +41,7 @@ def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
     }
     context["live"] = context["replay_run"] is not None
     try:
-        recording = Recording(storage.local_path(episode.path))
+        recording = Recording(storage().local_path(episode.path))
         context |= {"info": recording.info, "timeline": timeline.build(recording, every_frame=showing_replay)}
     except RecordingError as error:
         context["unreadable"] = str(error)

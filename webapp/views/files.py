@@ -4,9 +4,9 @@ from django.http import Http404, HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
-from episodes import recording
-from jobs import storage
 from jobs.models import Checkpoint, Dataset, Episode, Replay, Run
+from jobs.storage import storage
+from rollyard import recording
 from webapp import archives
 from webapp.listings import EPISODES
 from webapp.ranges import serve_file
@@ -27,7 +27,7 @@ def replay_video(request: HttpRequest, pk: int, camera: str) -> HttpResponseBase
 @require_safe
 def episode_poster(request: HttpRequest, pk: int) -> HttpResponseBase:
     folder = get_object_or_404(Episode, pk=pk).path
-    return serve_file(request, storage.local_file(f"{folder}/{recording.POSTER_FILE}"), "image/jpeg")
+    return serve_file(request, storage().local_file(f"{folder}/{recording.POSTER_FILE}"), "image/jpeg")
 
 
 @require_safe
@@ -65,4 +65,4 @@ def checkpoint_download(request: HttpRequest, pk: int) -> HttpResponseBase:
 def _video(request: HttpRequest, path: str, camera: str, cameras: list[str]) -> HttpResponseBase:
     if camera not in cameras:
         raise Http404(f"There is no video of the camera '{camera}'.")
-    return serve_file(request, storage.local_file(f"{path}/{recording.video_file(camera)}"), "video/mp4")
+    return serve_file(request, storage().local_file(f"{path}/{recording.video_file(camera)}"), "video/mp4")

@@ -7,8 +7,8 @@ from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
-from jobs import database, disk
 from jobs.models import Run
+from jobs.storage import database, disk
 
 logger = logging.getLogger(__name__)
 

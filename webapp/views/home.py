@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs.demo import queue_demo
+from jobs.launch.demo import queue_demo
 from jobs.models import Episode, Run, Worker
 from jobs.results import standings
 from webapp.access import member, needs
@@ -17,7 +17,14 @@ from webapp.models import Role
 def overview(request: HttpRequest) -> HttpResponse:
     runs = RUNS.records().filter(archived=False).prefetch_related("tags")
     active = list(runs.filter(status__in=Run.ACTIVE).order_by("-status", "pk")[:8])
-    latest = runs.filter(kind="evaluate", split="test").exclude(fingerprint={}).order_by("-pk").first()
+    latest = (
+        Run.evaluations()
+        .filter(archived=False, split="test")
+        .defer("preflight")
+        .exclude(fingerprint={})
+        .order_by("-pk")
+        .first()
+    )
     boards = standings.boards(latest.benchmark) if latest else []
     context = {
         "runs": active + list(runs.exclude(status__in=Run.ACTIVE).order_by("-pk")[: 8 - len(active)]),

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from episodes.formats import key_choice
@@ -18,16 +18,16 @@ from episodes.formats.key_choice import NO_PROMPT_KEY, ChoiceError
 from episodes.formats.lerobot_files import HUB
 from episodes.formats.sources import Source, SourceError, Warnings
 from episodes.formats.unpack import is_zip
-from jobs import launching, lifecycle, reach, uploads
 from jobs.errors import BadParameters
-from jobs.kinds.importing import KIND, ImportParams, locate, suggested_name
-from jobs.models import Run
+from jobs.kinds.importing.spec import Import, ImportParams, locate, suggested_name
+from jobs.launch import allowlist, launching
 from jobs.params import validate
+from jobs.queue import lifecycle
+from jobs.storage import uploads
 from webapp.access import member
 from webapp.forms import Form
-from webapp.queries import whole_number
 from webapp.unsent import UnsentForm
-from webapp.views.launch import members_form, tabs
+from webapp.views.launch import members_form, original_run, tabs
 
 if TYPE_CHECKING:
     from webapp.previews import Vector
@@ -40,7 +40,7 @@ _KEY_FIELDS = ("cameras", "state", "action", "splits")
 def choose_source(request: HttpRequest) -> HttpResponse:
     values, errors = _WHERE.read(request.POST or request.GET), {}
     if original := request.GET.get("clone"):
-        params = lifecycle.cloned_params(get_object_or_404(Run, pk=whole_number(original, "The run"), kind="import"))
+        params = lifecycle.cloned_params(original_run(original, "import"))
         values = {name: value for name, value in params.items() if value is not None}
     upload = request.FILES.get("file")
     if request.method == "POST" or original:
@@ -65,7 +65,7 @@ def preview(request: HttpRequest) -> HttpResponse:
     with tempfile.TemporaryDirectory() as downloads:
         try:
             params, warnings = validate(ImportParams, where), Warnings()
-            reach.check(member(request), ImportParams, where)
+            allowlist.check(member(request), ImportParams, where)
             where["path"] = path = locate(params.path)
             source = open_source(path, Path(downloads), warnings, params.format)
             seen = previews.of_recordings(source) if isinstance(source, list) else previews.of_source(source)
@@ -112,7 +112,7 @@ def preview(request: HttpRequest) -> HttpResponse:
 def _located(request: HttpRequest, values: Mapping[str, Any]) -> str:
     if "path" not in values:
         raise BadParameters({"path": "Choose a file to upload, or give a path or an id."})
-    reach.check(member(request), ImportParams, values)
+    allowlist.check(member(request), ImportParams, values)
     path = locate(validate(ImportParams, values).path)
     return str(uploads.unpacked(Path(path))) if is_zip(Path(path)) else path
 
@@ -121,7 +121,7 @@ def _source_page(request: HttpRequest, values: Mapping[str, Any], errors: dict[s
     context = {
         "tabs": tabs(),
         "current": "import",
-        "description": KIND.description,
+        "description": Import.description,
         "fields": _WHERE.fields(values, errors),
         "errors": errors,
         "form": UnsentForm.of(request) if request.path == reverse("import_preview") else None,

@@ -8,10 +8,11 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from jobs import storage
+from jobs.kinds.latents.latent_map import LatentMap
+from jobs.kinds.latents.spec import maps
 from jobs.models import Episode, Run
 from jobs.results import leaderboard
-from jobs.results.latent_map import LatentMap
+from jobs.storage import storage
 from webapp.listings import EPISODES
 from webapp.queries import whole_number
 from webapp.templatetags.display import colour
@@ -22,7 +23,7 @@ _NEIGHBOURS = 4
 
 @require_safe
 def latents_page(request: HttpRequest, pk: int) -> HttpResponse:
-    run = get_object_or_404(Run.objects.select_related("checkpoint"), pk=pk, kind="latents")
+    run = get_object_or_404(maps().select_related("checkpoint"), pk=pk)
     if not run.active and "HX-Request" in request.headers:  # the page that was waiting needs its scripts now
         return HttpResponse(headers={"HX-Refresh": "true"})
     if run.status in (Run.Status.FAILED, Run.Status.CANCELLED):
@@ -70,8 +71,8 @@ def latent_neighbours(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _load(pk: int) -> tuple[Run, LatentMap]:
-    run = get_object_or_404(Run, pk=pk, kind="latents", status=Run.Status.SUCCEEDED)
-    return run, LatentMap.load(storage.local_path(run.result["path"]))
+    run = get_object_or_404(maps(), pk=pk, status=Run.Status.SUCCEEDED)
+    return run, LatentMap.load(storage().local_path(run.result["path"]))
 
 
 def _moment(latent_map: LatentMap, place: int, distance: float) -> dict[str, Any] | None:

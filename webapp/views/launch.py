@@ -1,6 +1,5 @@
 """The forms that start runs."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
@@ -11,18 +10,15 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
-from jobs import delay_sweeps, demo, launching, lifecycle, sweeps
 from jobs.errors import BadParameters
-from jobs.kinds.registry import kind_of, run_kinds
+from jobs.kind import choose_variant, run_kinds
+from jobs.launch import delay_sweeps, demo, launching, sweeps
 from jobs.models import Group, Run
-from jobs.recipes import config
+from jobs.queue import lifecycle
 from webapp.access import View, member, needs
 from webapp.forms import Form
 from webapp.models import Role
 from webapp.queries import whole_number
-
-_RECIPE_SECTIONS = {"train": "train", "evaluate": "evaluate", "register": "serve"}
-
 
 form_page = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -35,19 +31,18 @@ def members_form(view: View) -> View:
 def single(request: HttpRequest, kind: str) -> HttpResponse:
     if kind not in _menu_kinds():
         raise Http404(f"There is no form for '{kind}'.")
-    original = None
-    if number := request.GET.get("clone"):
-        original = get_object_or_404(Run, pk=whole_number(number, "The run"), kind=kind)
+    original = original_run(number, kind) if (number := request.GET.get("clone")) else None
     asked = original.params if original else request.GET
-    variant = {name: asked[name] for name in run_kinds.get(kind).variants if name in asked}
-    if kind == "register" and not variant:
-        return redirect(_ways(kind)[0][1])
+    parameter, spec = choose_variant(kind, asked)
+    variant = {parameter: asked[parameter]} if parameter else {}
+    if not variant and (ways := spec.forms()) and request.path not in dict(ways).values():
+        return redirect(ways[0][1])
     try:
-        run_kind = kind_of(kind, variant)
+        model, description = spec.form_model(variant), spec.describe(variant)
         cloned = lifecycle.cloned_params(original) if original else {}
     except BadParameters as error:
         raise Http404(" ".join(error.errors.values())) from error
-    form, placement, errors = Form(run_kind.params), Form(launching.Placement), {}
+    form, placement, errors = Form(model), Form(launching.Placement), {}
     if request.method == "POST":
         values = variant | form.read(request.POST) | placement.read(request.POST)
         try:
@@ -62,7 +57,11 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
     query = urlencode({name: value if name == "recipe" else "" for name, value in variant.items()})
     section = form.section(values, errors)
     section["advanced"] += placement.fields(values, errors)
-    return launch_page(request, kind, run_kind.description, [section], errors, query=query)
+    return launch_page(request, kind, description, [section], errors, query=query)
+
+
+def original_run(number: str, kind: str) -> Run:
+    return get_object_or_404(Run, pk=whole_number(number, "The run"), kind=kind)
 
 
 def _without(params: dict[str, Any], lost: set[str]) -> dict[str, Any]:
@@ -125,31 +124,18 @@ def _sweep_page(request: HttpRequest, form: Form, launch: Callable[..., Group], 
 
 
 def tabs() -> dict[str, str]:
-    return {"pipeline": "Whole loop", **_menu_kinds(), "sweep": "Sweep"}
+    return {"pipeline": "Pipeline", **_menu_kinds(), "sweep": "Sweep"}
 
 
 def _menu_kinds() -> dict[str, str]:
-    return {name: kind.title for name, kind in run_kinds.load_all()[0].items() if kind.in_menu}
+    return {name: kind.title for name, kind in run_kinds.loaded().items() if kind.in_menu}
 
 
 def _ways(kind: str) -> list[tuple[str, str]]:
     """(label, address) of each form that a tab has."""
     if kind == "sweep":
         return [("Over benchmarks", reverse("launch_sweep")), ("Over delays", reverse("launch_delay_sweep"))]
-    if kind not in _RECIPE_SECTIONS:
-        return []
-    plain = reverse("launch", args=[kind])
-    recipes = [each for each in config.load().recipes.values() if getattr(each, _RECIPE_SECTIONS[kind])]
-    titles = Counter(each.title for each in recipes)
-    ways = [(each.title if titles[each.title] == 1 else each.name, f"{plain}?recipe={each.name}") for each in recipes]
-    if kind == "register":
-        return [
-            *((f"{label} folder", address) for label, address in ways),
-            ("Running server", reverse("register_server")),
-        ]
-    if kind == "train":
-        return [("Rollyard's models", plain), ("Controller on a VLM", f"{plain}?vlm="), *ways]
-    return [("Rollyard's simulators", plain), *ways, ("Past BEHAVIOR results", f"{plain}?results=")]
+    return run_kinds.get(kind).forms() if kind in _menu_kinds() else []
 
 
 def launch_page(

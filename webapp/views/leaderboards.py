@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
 
-from jobs import row_actions, sweeps
 from jobs.errors import BadParameters, Refused
+from jobs.launch import row_actions, sweeps
 from jobs.models import Benchmark, Run
 from jobs.recipes import config
 from jobs.results import standings
@@ -51,7 +51,7 @@ def matrix(request: HttpRequest) -> HttpResponse:
         "page": page,
         "searchable": len(policies) > ROWS_PER_PAGE or "q" in request.GET,
         "missing": missing,
-        "live": Run.objects.filter(kind="evaluate", status__in=Run.ACTIVE).exists(),
+        "live": Run.evaluations().filter(status__in=Run.ACTIVE).exists(),
     }
     return render(request, "results/matrix.html", context)
 
@@ -83,7 +83,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
             if cell.policy in request.POST.getlist("policy")
         ]
         return _fill(request, cells, f"Missing cells of {benchmark.name}")
-    underway = benchmark.runs.filter(kind="evaluate", split="test", status__in=Run.ACTIVE).count()
+    underway = Run.evaluations().filter(benchmark=benchmark, split="test", status__in=Run.ACTIVE).count()
     context = {
         "benchmark": benchmark,
         "boards": [
@@ -94,7 +94,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
         "searchable": any(len(board.rows) > ROWS_PER_PAGE for board in boards) or "q" in request.GET,
         "underway": underway,
         "live": bool(underway),
-        "playable": benchmark.simulator in simulators.load_all()[0],
+        "playable": benchmark.simulator in simulators.loaded(),
         "has_recipe": benchmark.has_own_evaluator and benchmark.simulator in config.load().recipes,
         "selected": selected,
         "asked_in_vain": asked and not any(board.as_asked for board in boards),
@@ -104,7 +104,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def evaluated(split: str) -> list[Benchmark]:
-    runs = Run.objects.filter(kind="evaluate", split=split, archived=False, benchmark=OuterRef("pk"))
+    runs = Run.evaluations().filter(split=split, archived=False, benchmark=OuterRef("pk"))
     return list(Benchmark.objects.filter(Exists(runs), archived=False).order_by("name"))
 
 

@@ -7,10 +7,13 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_safe
 
-from jobs import benchmarks, reach
+from jobs.catalog import benchmarks
 from jobs.errors import BadParameters, within
+from jobs.kind import template_of
+from jobs.launch import allowlist
 from jobs.models import Checkpoint
 from jobs.results import heads, standings
+from jobs.serving.source import source_of
 from simulators.registry import simulators
 from webapp.access import member
 from webapp.forms import Form, FormField
@@ -27,7 +30,7 @@ def checkpoint_list(request: HttpRequest) -> HttpResponse:
 def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     checkpoint = get_object_or_404(Checkpoint, pk=pk)
     runs = list(RUNS.records().filter(checkpoint=checkpoint, archived=False).prefetch_related("tags").order_by("-pk"))
-    tested = {run.benchmark: None for run in runs if run.kind == "evaluate" and run.split == "test" and run.benchmark}
+    tested = {run.benchmark: None for run in runs if run.spec.ranked and run.split == "test" and run.benchmark}
     placings = [
         {"benchmark": benchmark, "board": board, "row": row}
         for benchmark, boards in standings.boards_of(tested).items()
@@ -37,20 +40,21 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     ]
     context = {
         "checkpoint": checkpoint,
+        "source": (source := source_of(checkpoint)),
         "runs": runs,
         "other_data": [dataset for dataset in checkpoint.learnt_from.all() if dataset != checkpoint.dataset],
         "standings": placings,
         "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],
     }
-    if checkpoint.is_correction and checkpoint.parent:
-        source = checkpoint.dataset.run if checkpoint.dataset else None
-        both = {"policies": [checkpoint.name, checkpoint.parent.name], "benchmark": (source and source.benchmark) or ""}
+    if checkpoint.needs_parent and checkpoint.parent:
+        maker = checkpoint.dataset.run if checkpoint.dataset else None
+        both = {"policies": [checkpoint.name, checkpoint.parent.name], "benchmark": (maker and maker.benchmark) or ""}
         context |= {"against_base": heads.duels_with_base(checkpoint), "both": urlencode(both, doseq=True)}
-    elif checkpoint.parent and "reinforced" in checkpoint.info["lineage"]:
-        benchmark = checkpoint.info["lineage"]["reinforced"]["params"].get("benchmark", "")
+    elif checkpoint.parent and "reinforced" in checkpoint.info.lineage:
+        benchmark = checkpoint.info.lineage["reinforced"]["params"].get("benchmark", "")
         sweep = urlencode({"policies": [checkpoint.name, checkpoint.parent.name], "benchmarks": benchmark}, doseq=True)
         context |= {"against_base": heads.duels_with_base(checkpoint), "with_start": sweep}
-    return render(request, "library/checkpoint.html", context)
+    return render(request, template_of(source, source.page, "library/checkpoint.html"), context)
 
 
 @require_safe
@@ -60,7 +64,7 @@ def benchmark_list(request: HttpRequest) -> HttpResponse:
 
 @members_form
 def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
-    entry = simulators.load_all()[0].get(simulator)
+    entry = simulators.loaded().get(simulator)
     if entry is None:
         raise Http404(f"There is no simulator named '{simulator}'.")
     rules, view = Form(benchmarks.Definition, leave_out=["tasks"]), Form(entry.config, "config.")
@@ -71,7 +75,7 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
         values, config = rules.read(request.POST) | {"tasks": request.POST.getlist("tasks")}, view.read(request.POST)
         try:
             with within("config"):
-                reach.check(member(request), entry.config, config)
+                allowlist.check(member(request), entry.config, config)
             return redirect("leaderboard", benchmarks.define(simulator, values, config).pk)
         except BadParameters as error:
             errors = error.errors

@@ -15,9 +15,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from jobs import reach
 from jobs.errors import BadParameters
-from jobs.models import Allowance
+from jobs.launch import allowlist
+from jobs.models import AllowlistEntry
 from webapp import people
 from webapp.access import member, needs, sign_in_path
 from webapp.models import ApiToken, Role
@@ -83,7 +83,7 @@ def access(request: HttpRequest) -> HttpResponse:
         "people": [(each, Role.of(each), len(sessions.get(each.pk, []))) for each in everybody],
         "roles": Role.values,
         "allowances": [
-            (kind, *words, Allowance.objects.filter(kind=kind).order_by("pattern"))
+            (kind, *words, AllowlistEntry.objects.filter(kind=kind).order_by("pattern"))
             for kind, words in _ALLOWANCES.items()
         ],
     }
@@ -94,13 +94,13 @@ def _change(request: HttpRequest) -> User | None:
     """Returns the person to show a sign-in link for, if any."""
     action = request.POST.get("action", "role")
     if action in _ALLOWANCES:
-        reach.allow(action, request.POST.get("pattern", ""))
+        allowlist.allow(action, request.POST.get("pattern", ""))
         return None
     if action == "add":
         return people.add(request.POST.get("name", ""), _role(request.POST.get("role", Role.MEMBER)))
     chosen = whole_number(request.POST.get("id", ""), "The record")
     if action == "disallow":
-        Allowance.objects.filter(pk=chosen).delete()
+        AllowlistEntry.objects.filter(pk=chosen).delete()
         return None
     person = get_object_or_404(User, pk=chosen)
     if action == "link":

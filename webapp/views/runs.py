@@ -5,23 +5,21 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest
-from django.db.models import Max
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs import lifecycle
 from jobs.errors import Refused
-from jobs.kinds.registry import run_kinds
-from jobs.models import Episode, Group, Run, Worker
-from jobs.results import comparison, leaderboard, rules, scenes, validation
+from jobs.kind import kinds_that, run_kinds, template_of
+from jobs.models import Group, Run, Worker
+from jobs.queue import lifecycle
+from jobs.results import comparison, scenes
 from webapp import figures
 from webapp.listings import EPISODES, RUNS
 from webapp.queries import ids
 
 _LOG_LINES_SHOWN = 300
 _MAX_CURVES = 20
-_SAMPLES_SHOWN = 8
 _OBSTACLES_SHOWN = 5
 _STOPPED = (Run.Status.FAILED, Run.Status.CANCELLED)
 
@@ -36,7 +34,7 @@ def run_list(request: HttpRequest) -> HttpResponse:
 @require_safe
 def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(RUNS.records().defer(None), pk=pk)
-    kind = run_kinds.load_all()[0].get(run.kind)
+    kind = run_kinds.loaded().get(run.kind)
     log = list(run.log.order_by("-pk")[: _LOG_LINES_SHOWN + 1])
     obstacle = lifecycle.retry_obstacle(run)
     context: dict[str, Any] = {
@@ -60,38 +58,8 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         context["list"] = EPISODES.context(request.GET, {"run": run.pk})
         context["has_latents"] = run.episodes.filter(has_latents=True).exists()
         context["out_of_bounds"] = scenes.out_of_bounds(run.pk).first()
-        if run.kind == "evaluate" and run.fingerprint:
-            context |= _as_evaluation(run)
-        else:
-            context["errors"] = run.episodes.filter(outcome="error").count()
-    if run.trains or run.kind == "register":
-        context["candidates"] = validation.candidates(run)
-        latest = [point for each in context["candidates"][-1:] for point in each.points]
-        context["verdicts"] = [point.against_start for point in latest if point.against_start]
-        context["live"] = run.active or any(each.pending for each in context["candidates"])
-    if run.kind == "reinforce":
-        context["samples"] = _sample_groups(run)
-    return render(request, "runs/run.html", context)
-
-
-def _as_evaluation(run: Run) -> dict[str, Any]:
-    """Its own figures, and its leaderboard row where reruns have a bearing on it."""
-    kin = leaderboard.kin_of(run) if run.status == Run.Status.SUCCEEDED else []
-    (row,) = comparison.rows_of([run])
-    rows = leaderboard.make_rows(kin, row.metric) if len(kin) > 1 else []
-    pooled = next((each for each in rows if run in each.runs), None)
-    return {"row": row, "pooled": pooled, "departures": list(rules.of_runs([run]).values())}
-
-
-def _sample_groups(run: Run) -> dict[int, list[Episode]]:
-    """Iteration → a group's episodes, for the first and the latest iteration that have been learnt from."""
-    learnt = run.metrics.aggregate(iterations=Max("step", default=0))["iterations"]
-    kept = run.episodes.filter(item__payload__iteration__lte=learnt).select_related("item").order_by("item_id")
-    return {
-        one.item.payload["iteration"]: list(kept.filter(task=one.task, index=one.index)[:_SAMPLES_SHOWN])
-        for one in (kept.first(), kept.last())
-        if one and one.item
-    }
+        context["errors"] = run.episodes.filter(outcome="error").count()
+    return render(request, template_of(run.spec, "page.html", "runs/run.html"), context | run.spec.page_context(run))
 
 
 @require_POST
@@ -116,7 +84,7 @@ def run_priority(request: HttpRequest, pk: int) -> HttpResponse:
 def group_page(request: HttpRequest, pk: int) -> HttpResponse:
     group = get_object_or_404(Group, pk=pk)
     runs = list(RUNS.records().filter(group=group).prefetch_related("tags").order_by("pk"))
-    results = [run for run in runs if run.kind == "evaluate" and run.status == Run.Status.SUCCEEDED]
+    results = [run for run in runs if run.spec.ranked and run.status == Run.Status.SUCCEEDED]
     context = {
         "group": group,
         "runs": runs,
@@ -125,7 +93,7 @@ def group_page(request: HttpRequest, pk: int) -> HttpResponse:
         "counts": dict(Counter(run.status for run in runs)),
         "can_retry": any(run.status in _STOPPED or lifecycle.retry_obstacle(run) is None for run in runs),
         "results": results,
-        "sweeps_delay": len({run.params.get("delay") for run in runs if run.kind == "evaluate"}) > 1,
+        "sweeps_delay": len({run.params.get("delay") for run in runs if run.spec.ranked}) > 1,
         "comparable": 2 <= len(results) <= comparison.MOST_AT_ONCE and len({run.benchmark_id for run in results}) == 1,
         "benchmarks": dict.fromkeys(run.benchmark for run in results if run.split == "test"),
     }
@@ -134,7 +102,7 @@ def group_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_safe
 def group_charts(request: HttpRequest, pk: int) -> JsonResponse:
-    runs = get_object_or_404(Group, pk=pk).runs.filter(kind="evaluate").select_related("benchmark", "checkpoint")
+    runs = Run.evaluations().filter(group=get_object_or_404(Group, pk=pk)).select_related("benchmark", "checkpoint")
     return JsonResponse(figures.delay_charts(list(runs.order_by("pk"))))
 
 
@@ -152,7 +120,9 @@ def group_action(request: HttpRequest, pk: int, action: str) -> HttpResponse:
 
 @require_safe
 def curves_page(request: HttpRequest) -> HttpResponse:
-    recent = list(Run.objects.filter(kind__in=Run.TRAINING, archived=False).order_by("-pk")[:30])
+    recent = list(
+        Run.objects.filter(kind__in=kinds_that(lambda kind: kind.curves), archived=False).order_by("-pk")[:30]
+    )
     runs = _curve_runs(request) if "run" in request.GET else recent[:4]
     offered = sorted({*recent, *runs}, key=lambda run: -run.pk)
     return render(request, "runs/curves.html", {"runs": runs, "offered": offered})
@@ -167,4 +137,4 @@ def _curve_runs(request: HttpRequest) -> list[Run]:
     chosen = ids(request.GET.getlist("run"), "A run")
     if len(chosen) > _MAX_CURVES:
         raise BadRequest(f"At most {_MAX_CURVES} runs can be drawn together.")
-    return list(Run.objects.filter(pk__in=chosen, kind__in=Run.TRAINING).order_by("pk"))
+    return list(Run.objects.filter(pk__in=chosen, kind__in=kinds_that(lambda kind: kind.curves)).order_by("pk"))

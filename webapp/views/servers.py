@@ -3,18 +3,20 @@
 from typing import Any
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from jobs import encryption, named_servers
+from jobs import encryption
 from jobs.errors import BadParameters
+from jobs.launch import registered_servers
 from jobs.models import Checkpoint
+from jobs.models.checkpoints import ServerInfo
 from webapp.access import member
 from webapp.forms import KEPT, Form, keep_secret, kept_secret
 from webapp.views.launch import launch_page, members_form
 
-_NEW = Form(named_servers.ServerParams)
-_EDIT = Form(named_servers.ServerEdit)
+_NEW = Form(registered_servers.ServerParams)
+_EDIT = Form(registered_servers.ServerEdit)
 
 
 @members_form
@@ -24,7 +26,7 @@ def register_server(request: HttpRequest) -> HttpResponse:
         values = _NEW.read(request.POST)
         try:
             _read_key(request, values)
-            return redirect("checkpoint", named_servers.register(values, member(request)).pk)
+            return redirect("checkpoint", registered_servers.register(values, member(request)).pk)
         except BadParameters as error:
             errors = error.errors
     description = "Give a running policy server a name. It is then evaluated and ranked like a checkpoint."
@@ -34,24 +36,26 @@ def register_server(request: HttpRequest) -> HttpResponse:
 
 @members_form
 def edit_server(request: HttpRequest, pk: int) -> HttpResponse:
-    server = get_object_or_404(Checkpoint, pk=pk, info__backend=Checkpoint.SERVER)
+    server = get_object_or_404(Checkpoint, pk=pk)
+    if not isinstance(server.info, ServerInfo):
+        raise Http404(f"{server} is no registered server.")
     errors, changes = {}, {}
     if request.method == "POST":
         values = _EDIT.read(request.POST)
-        seen = {name: request.POST.get(f"{name}.seen", now) for name, now in named_servers.as_text(server).items()}
-        changes = {name: values.get(name) for name in named_servers.SETTINGS if values.get(name, "") != seen[name]}
+        seen = {name: request.POST.get(f"{name}.seen", now) for name, now in registered_servers.as_text(server).items()}
+        changes = {name: values.get(name) for name in registered_servers.SETTINGS if values.get(name, "") != seen[name]}
         changes |= {name: values[name] for name in ("api_key", "same_model") if name in values}
         try:
             _read_key(request, changes)
-            named_servers.edit(server, changes, member(request), seen)
+            registered_servers.edit(server, changes, member(request), seen)
             messages.success(request, "Saved.")
             return redirect("checkpoint", pk)
         except BadParameters as error:
             errors = error.errors
-    stored = named_servers.as_text(server)
-    shown = {name: stored[name] for name in named_servers.SETTINGS} | changes
+    stored = registered_servers.as_text(server)
+    shown = {name: stored[name] for name in registered_servers.SETTINGS} | changes
     section = _section(request, _EDIT, {name: value or "" for name, value in shown.items()}, errors, server)
-    if not named_servers.has_results(server):
+    if not registered_servers.has_results(server):
         section["basic"] = [field for field in section["basic"] if field.name != "same_model"]
     context = {"server": server, "seen": stored, "sections": [section], "errors": errors}
     return render(request, "library/edit_server.html", context, status=422 if errors else 200)

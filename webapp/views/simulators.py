@@ -6,8 +6,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs import installations, launching
+from jobs.catalog import installations
 from jobs.errors import BadParameters
+from jobs.launch import launching
 from jobs.models import Benchmark
 from simulators.registry import simulators
 from webapp.access import member

@@ -9,9 +9,9 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs import artifacts, set_aside, storage, tidying
 from jobs.errors import Refused
 from jobs.models import Artifact, Run
+from jobs.storage import artifacts, set_aside, storage, tidying
 from webapp import archives
 from webapp.access import needs
 from webapp.models import Role
@@ -31,7 +31,7 @@ def storage_page(request: HttpRequest) -> HttpResponse:
     of_runs = by_run.filter(run_id__in=Run.objects.all())
     piles = [set_aside.pile(run_id) for run_id in reversed(set_aside.run_ids())]
     context = {
-        "address": storage.address("").rstrip("/"),
+        "address": storage().address("").rstrip("/"),
         "stored": artifacts.total_bytes(Artifact.kept()),
         "largest": _with_runs(of_runs.filter(missing=False)[:_LARGEST_SHOWN]),
         "missing": _with_runs(of_runs.filter(missing=True)),
@@ -79,13 +79,13 @@ def act(request: HttpRequest, pk: int) -> HttpResponse:
 def download(request: HttpRequest, pk: int) -> HttpResponseBase:
     """What is set aside from a run, or else what was restored of it."""
     places = [set_aside.folder_of(pk)]
-    if not storage.exists(places[0]):
+    if not storage().exists(places[0]):
         places = list(Artifact.kept().filter(run_id=pk).order_by("path").values_list("path", flat=True))
     if not places:
         raise Http404(f"No files of run {pk} are stored.")
     entries = (
         (f"{place.removeprefix(f'{set_aside.FOLDER}/')}/{name}", file)
         for place in places
-        for name, file in storage.present_files_in(place)
+        for name, file in storage().present_files_in(place)
     )
     return archives.zip_response(f"files-of-run-{pk}", entries)

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from jobs import reach
-from jobs.models import Allowance
+from jobs.launch import allowlist
+from jobs.models import AllowlistEntry
 
 
 class Command(BaseCommand):
@@ -11,8 +11,8 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("kind", choices=Allowance.Kind.values)
+        parser.add_argument("kind", choices=AllowlistEntry.Kind.values)
         parser.add_argument("pattern", help="such as /data/robots, gpu-*:8000 or HuggingFaceTB/*")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        reach.allow(options["kind"], options["pattern"])
+        allowlist.allow(options["kind"], options["pattern"])

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from jobs.health import CHECKS, Unhealthy
+from jobs.site.doctor import CHECKS, Unhealthy
 
 
 class Command(BaseCommand):

@@ -4,8 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from episodes.registry import UnknownName
-from jobs import installations
-from simulators import installation
+from jobs.catalog import installations, virtualenvs
 
 
 class Command(BaseCommand):
@@ -16,13 +15,13 @@ class Command(BaseCommand):
         parser.add_argument("simulator")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        installation.logger.addHandler(logging.StreamHandler())
-        installation.logger.setLevel(logging.INFO)
-        installation.logger.propagate = False
+        virtualenvs.logger.addHandler(logging.StreamHandler())
+        virtualenvs.logger.setLevel(logging.INFO)
+        virtualenvs.logger.propagate = False
         try:
             installations.of(options["simulator"]).ensure()
         except UnknownName as error:
             raise CommandError(str(error), returncode=2) from error
-        except installation.InstallFailed as error:
+        except virtualenvs.InstallFailed as error:
             raise CommandError(str(error)) from error
         self.stdout.write(f"{options['simulator']} is ready.")

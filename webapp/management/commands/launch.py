@@ -9,13 +9,14 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import connection
 
-from jobs import claims, dispatch, launching, lifecycle, scheduling, server_turns
 from jobs.errors import BadParameters
-from jobs.kinds.registry import run_kinds
+from jobs.kind import run_kinds
+from jobs.launch import launching
 from jobs.models import Run, Worker
+from jobs.processes.interpreter import handler_that_sets
+from jobs.queue import claims, dispatch, lifecycle, scheduling, server_turns
 from jobs.results import rounding
-from jobs.services import handler_that_sets
-from jobs.supervisor import supervise
+from jobs.worker.supervisor import supervise
 from webapp.api.schemas import RunOut
 from webapp.management.arguments import VerbatimHelp, read_params
 
@@ -129,7 +130,7 @@ def _parsed(pairs: list[str]) -> dict[str, str]:
 
 def _kinds_help() -> str:
     lines = []
-    for name, kind in run_kinds.load_all()[0].items():
+    for name, kind in run_kinds.loaded().items():
         lines.append(f"\n{name}: {kind.description}")
         for key, field in kind.params.model_fields.items():
             default = "required" if field.is_required() else json.dumps(field.default)

@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 
-from policies.serving.listening import LOOPBACK
+from rollyard.policy.websocket_server import LOOPBACK
 from webapp.access import member_named, sign_in_path
 from webapp.management.arguments import port
 from webapp.models import Role

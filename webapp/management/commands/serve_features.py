@@ -2,16 +2,16 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from jobs import controllers
 from jobs.errors import BadParameters
-from jobs.kinds.controller_train import FeatureParams
+from jobs.kinds.train.controller_spec import FeatureParams
 from jobs.models import Checkpoint
 from jobs.params import validate
+from jobs.serving.controller import Controller
+from jobs.serving.source import source_of
 from policies.base import PolicyUnusable
 from policies.controller import server
 from policies.controller.features import KEY_VARIABLE
-from policies.controller.info import ControllerInfo
-from policies.serving.listening import LOOPBACK
+from rollyard.policy.websocket_server import LOOPBACK
 from webapp.management.arguments import key_for, port, slot_count
 
 _SETTINGS = [name for name in FeatureParams.model_fields if name != "vlm"]
@@ -37,11 +37,10 @@ class Command(BaseCommand):
         try:
             if checkpoint is None:
                 spec, adapter = validate(FeatureParams, {"vlm": options["model"], **given}).spec(), None
-            elif not checkpoint.is_controller or given:
+            elif not isinstance(source := source_of(checkpoint), Controller) or given:
                 raise BadParameters({"model": "A checkpoint must be a controller, and brings its own settings."})
             else:
-                spec = ControllerInfo.model_validate(checkpoint.info).config.features
-                adapter = controllers.adapter_of(checkpoint)
+                spec, adapter = (features := source.features(None)).spec, features.adapter
             key = key_for(options["host"], KEY_VARIABLE)
             server.serve(
                 spec, adapter, host=options["host"], port=options["port"], api_key=key, batch_size=options["batch"]

@@ -4,27 +4,28 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from episodes.keys import EpisodeKey
-from episodes.recording import Recording
 from episodes.registry import UnknownName
-from episodes.specs import Specs
-from jobs import benchmarks, corrections, hosting, storage
+from jobs.catalog import benchmarks
 from jobs.errors import BadParameters, RunFailed
-from jobs.executors.stage import SimulatorStage
-from jobs.external_servers import RelayedServer
-from jobs.kinds.playing import ExternalServer, PlayerParams, policy_needs
-from jobs.models import Checkpoint, Episode
-from jobs.params import EXPERT, ZERO, validate
+from jobs.models import Episode
+from jobs.params import ZERO, validate
+from jobs.processes.servers import ServerFailed
 from jobs.recipes.config import find_mapping
-from jobs.rollout.loop import EpisodePlan
-from jobs.rollout.servers import ServerFailed
-from policies.base import Planner, PolicyError, PolicyUnusable
-from policies.baselines import ZeroPlanner
+from jobs.rollout.loop import EpisodeSettings
+from jobs.serving.external_servers import RelayedServer
+from jobs.serving.options import PolicyOptions
+from jobs.serving.simulator import SimulatorHandle
+from jobs.serving.source import PolicySource, resolve
+from jobs.storage import storage
+from policies.base import ChunkPolicy, PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
-from policies.serving.batching import BatchedPlanner
-from policies.serving.listening import LOOPBACK, announce_and_serve
-from policies.serving.mapping import MappingError
+from policies.serving.batching import BatchedChunkPolicy
 from policies.serving.server import PROTOCOLS, Serving, open_server
+from rollyard.keys import EpisodeKey
+from rollyard.policy.mapping import MappingError
+from rollyard.policy.websocket_server import LOOPBACK, announce_and_serve
+from rollyard.recording import Recording
+from rollyard.specs import Specs
 from webapp.management.arguments import key_for, port, slot_count
 
 KEY_VARIABLE = "ROLLYARD_POLICY_KEY"
@@ -47,23 +48,22 @@ class Command(BaseCommand):
         )
         parser.add_argument("--batch", type=slot_count, default=1, help="the most requests to compute together")
         for name in _SCHEDULE:
-            title = PlayerParams.model_fields[name].title
+            title = PolicyOptions.model_fields[name].title
             parser.add_argument(
-                f"--{name.replace('_', '-')}", help=f"{title}, for the behavior protocol or a correction head"
+                f"--{name.replace('_', '-')}", help=f"{title}, for the behavior protocol or a residual head"
             )
 
     def handle(self, *args: Any, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a recipe's server is stopped with us
         try:
-            checkpoint = _checkpoint(options["policy"])
-            external = ExternalServer.behind(corrections.base_of(checkpoint).info) if checkpoint else None
-            relayed = RelayedServer(external) if external else None
+            source = _source(options["policy"])
+            relayed = RelayedServer(external) if (external := source.external_server()) else None
             with ExitStack() as opened:
                 with relayed.turn() if relayed else nullcontext():
-                    serving = _serving(options, checkpoint, relayed)
-                    model = opened.enter_context(_planner(checkpoint, options["benchmark"], relayed))
-                    planner = BatchedPlanner(model, options["batch"]) if options["batch"] > 1 else model
-                    server = open_server(planner, options["protocol"], options["host"], options["port"], serving)
+                    serving = _serving(options, source, relayed)
+                    model = opened.enter_context(_chunk_policy(source, options["benchmark"], relayed))
+                    policy = BatchedChunkPolicy(model, options["batch"]) if options["batch"] > 1 else model
+                    server = open_server(policy, options["protocol"], options["host"], options["port"], serving)
                 announce_and_serve(server)
         except (BadParameters, UnknownName, MappingError, PolicyUnusable) as error:
             raise CommandError(str(error), returncode=2) from error
@@ -73,43 +73,37 @@ class Command(BaseCommand):
             raise CommandError(f"Cannot listen on {options['host']}:{options['port']}: {error}") from error
 
 
-def _checkpoint(policy: str) -> Checkpoint | None:
-    """None for `zero`."""
-    if policy == EXPERT:
+def _source(name: str) -> PolicySource:
+    if (source := resolve(name)).capabilities.privileged:
         raise BadParameters({"policy": "The expert reads the simulator's own state, so only `serve_sim` can offer it."})
-    if (checkpoint := Checkpoint.objects.filter(name=policy).first()) or policy == ZERO:
-        return checkpoint
-    raise UnknownName("policy", policy, [ZERO, *Checkpoint.objects.values_list("name", flat=True)])
+    return source
 
 
-def _serving(options: dict[str, Any], checkpoint: Checkpoint | None, relayed: RelayedServer | None) -> Serving:
+def _serving(options: dict[str, Any], source: PolicySource, relayed: RelayedServer | None) -> Serving:
     given = {name: options[name] for name in _SCHEDULE if options[name] is not None}
-    if given and options["protocol"] == "openpi" and not (checkpoint and checkpoint.is_correction):
+    source.check(params := validate(PolicyOptions, {"policy": source.name, **given}))
+    correction, checkpoint = source.correction(params, relayed), source.checkpoint
+    if given and options["protocol"] == "openpi" and not correction:
         raise BadParameters({min(given): "In the openpi protocol the client gets whole chunks, so set this there."})
-    policy_needs(params := validate(PlayerParams, {"policy": options["policy"], **given}))
-    correction = corrections.correction_of(checkpoint, params, relayed) if checkpoint else None
     return Serving(
         find_mapping(options["layout"]),
         params.schedule(),
         options["prompt"],
         key_for(options["host"], KEY_VARIABLE),
         correction,
-        model=f"{checkpoint.name}, of {checkpoint.created_at:%Y-%m-%d %H:%M:%S}" if checkpoint else ZERO,
+        model=f"{checkpoint.name}, of {checkpoint.created_at:%Y-%m-%d %H:%M:%S}" if checkpoint else source.name,
         turn=relayed.turn if relayed else nullcontext,
     )
 
 
-def _planner(
-    checkpoint: Checkpoint | None, benchmark: str | None, relayed: RelayedServer | None
-) -> AbstractContextManager[Planner]:
-    if checkpoint is None:
-        return nullcontext(ZeroPlanner(_specs_of(benchmark or "metaworld/reach")))
-    served = corrections.base_of(checkpoint)
-    if benchmark and not served.is_ours:
-        return hosting.planner_of(served, _specs_of(benchmark), benchmarks.find(benchmark), relayed)
-    if not checkpoint.info.get("specs"):
-        raise BadParameters({"benchmark": f"{checkpoint} does not say which cameras and state it takes, so name one."})
-    return hosting.planner_of(served, Specs.model_validate(checkpoint.info["specs"]), use=relayed)
+def _chunk_policy(
+    source: PolicySource, benchmark: str | None, relayed: RelayedServer | None
+) -> AbstractContextManager[ChunkPolicy]:
+    if benchmark := benchmark or (source.name == ZERO and "metaworld/reach") or None:
+        return source.chunk_policy(_specs_of(benchmark), benchmarks.find(benchmark), relayed)
+    if not (specs := source.stored.info.specs):
+        raise BadParameters({"benchmark": f"{source.name} does not say which cameras and state it takes, so name one."})
+    return source.chunk_policy(specs, turn=relayed)
 
 
 def _specs_of(benchmark_name: str) -> Specs:
@@ -120,8 +114,10 @@ def _specs_of(benchmark_name: str) -> Specs:
             .exclude(outcome="error")
             .first()
         ):
-            return Recording(storage.local_path(episode.path)).specs
-        raise BadParameters({"benchmark": f"The specs of {benchmark} are known only once its recipe has played it."})
+            return Recording(storage().local_path(episode.path)).specs
+        raise BadParameters(
+            {"benchmark": f"The specs of {benchmark} are known only once its recipe has evaluated on it."}
+        )
     key = EpisodeKey(task=benchmark.tasks[0], split="train", seed=0, index=0)
-    with closing(SimulatorStage(benchmark.simulator, benchmark.config)) as stage:
-        return stage.client.reset(EpisodePlan(key, benchmark.max_steps).token()).specs
+    with closing(SimulatorHandle(benchmark.simulator, benchmark.config)) as simulator:
+        return simulator.client.reset(EpisodeSettings(key, benchmark.max_steps).token()).specs

@@ -2,7 +2,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from jobs import home, tidying
+from jobs.site import home
+from jobs.storage import tidying
 
 
 class Command(BaseCommand):

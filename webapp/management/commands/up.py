@@ -8,9 +8,10 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 from filelock import FileLock, Timeout
 
-from jobs.demo import queue_demo
-from jobs.services import ServiceFailed, child_process, handler_that_sets, local_broker, python_environment
-from policies.serving.listening import LOOPBACK
+from jobs.launch.demo import queue_demo
+from jobs.processes.interpreter import handler_that_sets, python_environment
+from jobs.site.services import ServiceFailed, local_broker, service
+from rollyard.policy.websocket_server import LOOPBACK
 from webapp.access import member_named, sign_in_path
 from webapp.management.arguments import port, slot_count
 from webapp.management.commands.worker import default_slots
@@ -41,7 +42,7 @@ class Command(BaseCommand):
         web = web_server(LOOPBACK, options["port"])
         broker, broker_process = services.enter_context(local_broker())
         command = [sys.executable, "-m", "webapp.cli", "worker", "--slots", str(options["slots"])]
-        worker = services.enter_context(child_process(command, python_environment()))
+        worker = services.enter_context(service(command, python_environment()))
         children = {"worker": worker, "broker": broker_process}
         threading.Thread(target=web.run, daemon=True).start()
 
@@ -55,7 +56,7 @@ class Command(BaseCommand):
         while not stopping.wait(0.5):
             for name, child in children.items():
                 if child is not None and child.poll() is not None:
-                    raise CommandError(f"The {name} exited with status {child.returncode}.")
+                    raise CommandError(f"The {name} {child.ending}.")
         self._say("\nStopping. Unfinished runs go on at the next start.")
 
     def _say(self, text: str) -> None:

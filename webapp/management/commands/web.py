@@ -6,9 +6,9 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from episodes.keyed import is_loopback
-from jobs import storage
-from policies.serving.listening import LOOPBACK
+from jobs.storage import storage
+from rollyard.api_keys import is_loopback
+from rollyard.policy.websocket_server import LOOPBACK
 from webapp.management.arguments import port
 from webapp.serving import web_server
 
@@ -36,4 +36,4 @@ class Command(BaseCommand):
 def _trim_copies() -> None:
     while True:
         time.sleep(_TRIM_SECONDS)
-        storage.trim_copies()
+        storage().trim_copies()

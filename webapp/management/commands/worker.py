@@ -20,6 +20,6 @@ class Command(BaseCommand):
         parser.add_argument("--name", type=worker_name, help="unique among the workers; the default is HOST:PID")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        from jobs.worker import run_worker  # importing it fixes the broker, which `up` has yet to start
+        from jobs.worker.worker import run_worker  # importing it fixes the broker, which `up` has yet to start
 
         run_worker(options["slots"], options["name"])

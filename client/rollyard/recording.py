@@ -1,0 +1,169 @@
+"""Reads the one episode format that every rollout shares. docs/recordings.md describes it."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel, ValidationError
+
+from rollyard.keys import EpisodeKey
+from rollyard.specs import Specs, StreamName
+
+FORMAT_VERSION = 1
+INFO_FILE = "episode.json"
+STEPS_FILE = "steps.parquet"
+POSTER_FILE = "poster.jpg"
+TRUTH = "truth."  # begins the names of the streams that hold the simulator's own facts
+
+Outcome = Literal["success", "failure", "error"]
+
+
+def frames_file(camera: str) -> str:
+    return f"frames/{camera}.mp4"
+
+
+def video_file(camera: str) -> str:
+    return f"videos/{camera}.mp4"
+
+
+def stream_file(name: str) -> str:
+    return f"streams/{name}.parquet"
+
+
+class RecordingError(ValueError):
+    """A recording that is missing, damaged or from a newer Rollyard."""
+
+
+class EpisodeInfo(BaseModel):
+    """The contents of episode.json."""
+
+    format_version: int = FORMAT_VERSION
+    task: str
+    prompt: str = ""
+    prompts: dict[int, str] = {}  # step → the instruction that takes over there, in a task that changes it
+    specs: Specs | None = None  # None only when the simulator failed to reset
+    steps: int = 0  # executed actions; steps.parquet has one more row if the final observation is known
+    outcome: Outcome | None = None
+    score: float | None = None
+    error: str = ""
+    solved_at_reset: bool = False
+    key: EpisodeKey | None = None
+    reset_token: dict[str, Any] | None = None
+    start_hash: str = ""
+    conditions: dict[str, Any] = {}  # the simulator's part of the fingerprint
+    frame_steps: dict[StreamName, list[int]] = {}  # camera → the step of each of its frames
+    streams: dict[StreamName, list[int]] = {}  # name → shape of one value
+    metrics: dict[str, float] = {}
+    content_hash: str = ""
+    flaws: list[str] = []
+    lossy_frames: bool = False  # the frames passed through a lossy codec before they came here
+    source: dict[str, Any] = {}  # where an import came from, and how it was read
+
+    def prompt_at(self, step: int) -> str:
+        begun = [start for start in self.prompts if start <= step]
+        return self.prompts[max(begun)] if begun else self.prompt
+
+
+class Recording:
+    """One episode's folder. Files are read when first used."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        path = folder / INFO_FILE
+        try:
+            fields = json.loads(path.read_bytes())
+            version = fields["format_version"]
+            newer = version > FORMAT_VERSION
+        except FileNotFoundError as error:
+            raise RecordingError(f"Cannot read {path}: it is missing.") from error
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise RecordingError(f"Cannot read {path}: {error!r}") from error
+        if newer:
+            raise RecordingError(
+                f"{path} has format version {version}, and this Rollyard reads up to {FORMAT_VERSION}. "
+                "Upgrade Rollyard."
+            )
+        try:
+            self.info = EpisodeInfo.model_validate(fields)
+        except ValidationError as error:
+            raise RecordingError(f"Cannot read {path}: {error}") from error
+
+    @property
+    def specs(self) -> Specs:
+        if self.info.specs is None:
+            raise RecordingError(f"{self.folder} holds no observation: {self.info.error}")
+        return self.info.specs
+
+    @cached_property
+    def _steps(self) -> pa.Table:
+        return self._read_table(STEPS_FILE)
+
+    def column(self, name: str) -> np.ndarray | None:
+        """A column of steps.parquet, or None if the episode lacks it.
+
+        All that belongs to an action has `steps` rows. `state` and `sim_state` have one more, except in an
+        import whose source lacks the final observation.
+        """
+        if name not in self._steps.column_names:
+            return None
+        return _to_numpy(self._steps[name].combine_chunks().drop_null())
+
+    @property
+    def states(self) -> np.ndarray:
+        return self._required("state", self.specs.state.size)
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self._required("action", self.specs.action.size)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """What to imitate: the clean label where one was kept, else the executed action."""
+        labels = self.column("label")
+        return self.actions if labels is None else labels
+
+    def frames(self, camera: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """(step, pixels), exactly as they were rendered, from step `start` and before step `stop`."""
+        import av  # the web process reads no frames, and saves 16 MB without it
+
+        from rollyard.video import read_frames
+
+        every = self.info.frame_steps.get(camera, [])
+        if steps := every[bisect_left(every, start) : None if stop is None else bisect_left(every, stop)]:
+            path = self.folder / frames_file(camera)
+            try:
+                with closing(read_frames(path, (steps[0] - 0.5) * self.specs.control_dt)) as frames:
+                    yield from zip(steps, frames if stop is None else islice(frames, len(steps)), strict=True)
+            except (OSError, ValueError, av.FFmpegError) as error:
+                raise RecordingError(f"Cannot read the {len(steps)} frames of {path}: {error}") from error
+
+    def stream(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """(steps, values) of a sparse stream such as `prefix_z`."""
+        table = self._read_table(stream_file(name))
+        values = _to_numpy(table["value"].combine_chunks())
+        return table["step"].to_numpy(), values.reshape(len(table), *self.info.streams[name])
+
+    def _required(self, name: str, width: int) -> np.ndarray:
+        values = self.column(name)
+        return np.zeros((0, width), np.float32) if values is None else values
+
+    def _read_table(self, name: str) -> pa.Table:
+        try:
+            return pq.ParquetFile(self.folder / name, page_checksum_verification=True).read(use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise RecordingError(f"Cannot read {self.folder / name}: {error}") from error
+
+
+def _to_numpy(column: pa.Array) -> np.ndarray:
+    if pa.types.is_list(column.type):
+        flat = column.flatten().to_numpy(zero_copy_only=False)
+        return flat.reshape(len(column), len(flat) // max(len(column), 1))
+    return column.to_numpy(zero_copy_only=False)

@@ -1,0 +1,93 @@
+"""Serves an OpenPI checkpoint from OpenPI's own virtualenv, with our noise key and with prefix_z."""
+
+import argparse
+import importlib
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from openpi.models import model as models
+from openpi.models.pi0 import Pi0, make_attn_mask
+
+from rollyard.policy import openpi, websocket_server
+from rollyard.policy.external import ExternalInfo
+
+
+class Shim:
+    """Keeps nothing between requests, so all connections share one."""
+
+    def __init__(self, policy: Any, model_config: Any) -> None:
+        self._policy, self._lock = policy, threading.Lock()
+        self._noise_shape = (model_config.action_horizon, model_config.action_dim)
+        model = policy._model
+        self._takes_noise = "noise" in inspect.signature(model.sample_actions).parameters
+        self._pool = _prefix_pooler(model) if isinstance(model, Pi0) else None
+        self._no_latents = "" if self._pool else f"Only π0 and π0.5 in JAX give it, and this is {type(model).__name__}."
+
+    def greeting(self) -> dict[str, Any]:
+        offer = {"horizon": self._noise_shape[0], "no_latents": self._no_latents}
+        return {**self._policy.metadata, openpi.ROLLYARD: offer}
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        noise = np.random.default_rng(websocket_server.noise_key(request)).standard_normal(
+            self._noise_shape, np.float32
+        )
+        options = request.pop(openpi.ROLLYARD, None) or {}
+        with self._lock:
+            reply = self._policy.infer(request, **({"noise": noise} if self._takes_noise else {}))
+            # Added last: the output transforms would drop it, or scale it like an action.
+            if self._pool and options.get(openpi.LATENTS):
+                inputs = self._policy._input_transform(jax.tree.map(lambda value: value, request))
+                batch = jax.tree.map(lambda value: jnp.asarray(value)[None], inputs)
+                reply[openpi.PREFIX_Z] = np.asarray(self._pool(models.Observation.from_dict(batch))[0])
+        return reply
+
+
+def _prefix_pooler(model: Any) -> Callable[[Any], jax.Array]:
+    """The mean of the prefix's output tokens, without padding or blank cameras. It costs a second prefix pass."""
+    graph, weights = nnx.split(model)
+
+    @jax.jit
+    def pool(weights: Any, observation: Any) -> jax.Array:
+        merged = nnx.merge(graph, weights)
+        tokens, present, causal = merged.embed_prefix(models.preprocess_observation(None, observation, train=False))
+        (outputs, _), _ = merged.PaliGemma.llm(
+            [tokens, None], mask=make_attn_mask(present, causal), positions=present.cumsum(1) - 1
+        )
+        return outputs.astype(jnp.float32).mean(1, where=present[..., None])
+
+    return lambda observation: pool(weights, observation)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("job", type=Path)
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--configs", help="a fork's module with get_config; its checkpoints keep their named config")
+    parser.add_argument(
+        "--loader", default="openpi.policies.policy_config", help="the module with create_trained_policy"
+    )
+    args = parser.parse_args()
+    info = ExternalInfo.model_validate_json(args.job.read_bytes())
+    if info.trained_here and not args.configs:
+        from rollyard.shims.openpi_config import train_config  # a fork may lack what this imports
+
+        config = train_config(info)
+    else:
+        config = importlib.import_module(args.configs or "openpi.training.config").get_config(info.config["config"])
+    shim = Shim(importlib.import_module(args.loader).create_trained_policy(config, args.checkpoint), config.model)
+    websocket_server.announce_and_serve(
+        websocket_server.listen(lambda: nullcontext(shim), websocket_server.LOOPBACK, args.port)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Runs the statistics script or the trainer of the OpenPI checkout that is the working directory."""
+
+import argparse
+import importlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from openpi.shared import normalize
+
+from rollyard.policy.external import MIN_SPAN, ExternalInfo
+from rollyard.shims.openpi_config import REPO_ID, train_config
+
+_MOST_FRAMES = 100_000  # each is decoded from video
+_BATCH = 16
+
+
+def compute_statistics(config: Any) -> None:
+    data = config.data.create(config.assets_dirs, config.model)
+    loader, _ = importlib.import_module("scripts.compute_norm_stats").create_torch_dataloader(
+        data, config.model.action_horizon, _BATCH, config.model, config.num_workers, _MOST_FRAMES
+    )
+    running = {"state": normalize.RunningStats(), "actions": normalize.RunningStats()}
+    for batch in loader:
+        for name, each in running.items():
+            each.update(np.asarray(batch[name]))
+    normalize.save(
+        config.assets_dirs / REPO_ID, {name: _widened(name, each.get_statistics()) for name, each in running.items()}
+    )
+
+
+def _widened(name: str, found: Any) -> Any:
+    """OpenPI would stretch a near-constant dimension, and so its noise. Such a one is only centred."""
+    flat = found.q99 - found.q01 < MIN_SPAN
+    if flat.any():
+        print(f"These dimensions of '{name}' hardly vary, so they are centred only: {np.flatnonzero(flat).tolist()}")
+    return normalize.NormStats(
+        mean=found.mean,
+        std=np.where(flat, 1, found.std),
+        q01=np.where(flat, found.mean - 1, found.q01),
+        q99=np.where(flat, found.mean + 1, found.q99),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stage", choices=["statistics", "train"])
+    parser.add_argument("job", type=Path)
+    parser.add_argument("work", type=Path)
+    args = parser.parse_args()
+    config = replace(
+        train_config(ExternalInfo.model_validate_json(args.job.read_bytes())),
+        assets_base_dir=str(args.work / "assets"),
+        checkpoint_base_dir=str(args.work / "checkpoints"),
+        overwrite=False,
+        resume=True,  # with nothing to resume from, OpenPI starts afresh
+        keep_period=None,  # Rollyard keeps the weights of each, so only the latest optimiser state need stay
+        wandb_enabled=False,
+    )
+    if args.stage == "statistics":
+        compute_statistics(config)
+    else:
+        importlib.import_module("scripts.train").main(config)
+
+
+if __name__ == "__main__":
+    main()

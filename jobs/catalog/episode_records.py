@@ -1,0 +1,26 @@
+"""The database's summary of a recording."""
+
+from jobs.models import Episode
+from policies.action_checks import OUT_OF_BOUNDS
+from rollyard.policy.openpi import PREFIX_Z
+from rollyard.recording import EpisodeInfo
+
+_COPIED = {"task", "start_hash", "score", "solved_at_reset", "steps", "content_hash", "flaws", "lossy_frames"}
+
+
+def episode_record(info: EpisodeInfo, **fields: object) -> Episode:
+    """Unsaved. `fields` hold its run, path and bytes, and its index if the recording has no key."""
+    cameras = [name for name in (info.specs.camera_names if info.specs else ()) if info.frame_steps.get(name)]
+    summary = {
+        **(info.key.model_dump() if info.key else {}),
+        **info.model_dump(include=_COPIED),
+        "error": info.error.replace("\0", ""),  # a peer's words, and PostgreSQL stores no NUL
+        "outcome": info.outcome or "",
+        "frames": max(map(len, info.frame_steps.values()), default=0),
+        "cameras": cameras,
+        "has_latents": PREFIX_Z in info.streams,
+        "inference_ms": info.metrics.get("inference_ms"),
+        "action_change": info.metrics.get("action_change"),
+        "out_of_bounds": int(min(info.steps, max(0, info.metrics.get(OUT_OF_BOUNDS, 0)))),  # an import may say anything
+    }
+    return Episode(**summary | fields)

@@ -1,0 +1,162 @@
+"""What a kind of run declares. Each kind lives in a folder of jobs/kinds, or in a plug-in."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from episodes.registry import Registry
+
+if TYPE_CHECKING:
+    from django.db.models import QuerySet
+
+    from jobs.models import Episode, Output, Requirement, Run, Worker
+    from jobs.params import Params
+    from jobs.queue.backlog import EpisodeGrid
+    from jobs.queue.claims import Claim
+    from jobs.serving.source import PolicySource
+
+P = TypeVar("P", bound="Params")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a launch creates."""
+
+    title: str
+    params: Params  # with defaults such as the name filled in
+    items: Mapping[str, dict[str, Any]] | EpisodeGrid  # key → payload, in the order to work on them
+    needs: Sequence[Output | None] = ()  # datasets and checkpoints to wait for
+    requires: Sequence[Requirement] = ()  # of a worker
+    makes: Sequence[tuple[str, str]] = ()  # (kind of output, name)
+    policy: PolicySource | None = None  # what the checkpoints that it makes will be
+    fields: Mapping[str, Any] = field(default_factory=dict)  # of the Run
+    followers: Sequence[tuple[str, dict[str, Any]]] = ()  # (kind, params) of runs to launch with it
+    stages: Mapping[str, int] = field(default_factory=dict)  # key → stage, where that is not 0
+
+
+@dataclass(frozen=True)
+class Curve:
+    """How a metric is drawn."""
+
+    title: str  # empty hides it
+    percent: bool = False
+    smooth: bool = False
+
+
+class Executor(ABC, Generic[P]):
+    """Does the work, in the run's own process. It is built once, so servers and models stay loaded between items."""
+
+    def __init__(self, run: Run, scratch: Path) -> None:
+        self.run, self.scratch = run, scratch
+        self.params: P = run.spec.params_of(run)
+
+    @abstractmethod
+    def execute(self, claim: Claim) -> None:
+        """Does the item's work and ends with `claim.committing()`."""
+
+    def close(self) -> None:
+        """Stops whatever it started."""
+
+
+class RunKind(Generic[P]):
+    """The web process loads this, so its module imports nothing heavy.
+
+    `page.html` and `summary.html` beside that module are the run's page and its line in a table of runs.
+    """
+
+    title = description = ""
+    params: type[P]
+    in_menu = True  # False for kinds that pages launch by themselves
+    variants: ClassVar[Mapping[str, RunKind[Any]]] = {}  # parameter → the kind that takes over when it is given
+
+    trains = False  # it ends in a checkpoint, and waits behind shorter runs of its priority
+    preemptible = True  # it can give up its slot between two items
+    ranked = False  # its episodes go on leaderboards
+    retries_errors = False  # a run that succeeded can be retried, to replace the episodes that ended in an error
+    makes_dataset = False  # its episodes exist for that dataset, and go when no dataset holds them
+    improves_policy = False  # its checkpoints are judged against the one that it started from
+    several_samples = False  # it rolls each initial state out several times
+    installs_simulator = False  # the one that its parameter `simulator` names
+    shows_inputs = False  # its result shows what it `reads`, so that must stay while the run exists
+    bookkeeping: Sequence[str] = ()  # the parameters that have no effect on the weights, beyond rounding
+
+    curves: ClassVar[Mapping[str, Curve]] = {}  # by metric, in the order of the charts
+    step_name = "step"
+
+    def form_model(self, values: Mapping[str, Any]) -> type[P]:
+        """The model that checks a launch. A recipe adds its own parameters. May raise BadParameters."""
+        return self.params
+
+    def describe(self, values: Mapping[str, Any]) -> str:
+        return self.description
+
+    def forms(self) -> list[tuple[str, str]]:
+        """(label, address) of each of its launch forms, if it has several."""
+        return []
+
+    def params_of(self, run: Run) -> P:
+        """A parameter that the run is too old to have takes its default."""
+        return self.params.model_validate({k: v for k, v in run.params.items() if k in self.params.model_fields})
+
+    def plan(self, params: P) -> Plan:
+        """Lists the work, or raises BadParameters."""
+        raise NotImplementedError
+
+    def provided_here(self) -> Sequence[Requirement]:
+        """Called on each worker: the requirements of this kind's own that the host meets."""
+        return ()
+
+    def suits(self, worker: Worker, run: Run) -> bool:
+        """Whether a worker that meets the run's requirements should take it."""
+        return True
+
+    def wants_all_gpus(self, run: Run) -> bool:
+        return run.hosts > 1
+
+    def executor(self, run: Run, scratch: Path) -> Executor[P]:
+        """Only the run's own process calls this, so import the executor's module here."""
+        raise NotImplementedError
+
+    def finish(self, run: Run) -> dict[str, Any]:
+        """The result, within the last commit. By default it is what the executor stored. May raise RunFailed."""
+        run.refresh_from_db()
+        return run.result
+
+    def retry_obstacle(self, run: Run) -> str | None:
+        return None
+
+    def reads(self, run: Run) -> QuerySet[Episode] | None:
+        """Other runs' episodes, which must stay while this run is active."""
+        return None
+
+    def page_context(self, run: Run) -> dict[str, Any]:
+        return {}
+
+    def downloads(self, run: Run) -> Mapping[str, str]:
+        """A folder's name in the run's download → its path in storage."""
+        return {}
+
+
+run_kinds: Registry[RunKind[Any]] = Registry("kind of run", "rollyard.run_kinds", RunKind, {})  # see jobs.apps
+
+
+def kinds_that(have: Callable[[RunKind[Any]], object]) -> list[str]:
+    """Their names, to filter runs by."""
+    return [name for name, kind in run_kinds.loaded().items() if have(kind)]
+
+
+def choose_variant(name: str, values: Mapping[str, Any]) -> tuple[str, RunKind[Any]]:
+    """The parameter that picks a variant, or "", and the kind that then handles the launch."""
+    kind = run_kinds.get(name)
+    return next((each for each in kind.variants.items() if each[0] in values), ("", kind))
+
+
+def template_of(owner: object, file: str, default: str) -> str:
+    """The template beside the module of this object's class, or else of a class that it inherits from."""
+    beside = (Path(inspect.getfile(each)).with_name(file) for each in type(owner).__mro__ if each is not object)
+    return next((str(path) for path in beside if path.exists()), default)

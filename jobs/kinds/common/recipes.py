@@ -1,0 +1,40 @@
+"""What the kinds that a recipe varies have in common."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from django.urls import reverse
+
+from jobs.errors import BadParameters
+from jobs.recipes import config
+from jobs.recipes.schema import Recipe
+from rollyard.policy.mapping import MappingError, ObservationMapping
+from rollyard.specs import Specs
+
+
+def recipe_forms(kind: str, section: str) -> list[tuple[str, str]]:
+    """(label, address) of a launch form for each recipe that has this section."""
+    recipes = [each for each in config.load().recipes.values() if getattr(each, section)]
+    titles, address = Counter(each.title for each in recipes), reverse("launch", args=[kind])
+    return [(each.title if titles[each.title] == 1 else each.name, f"{address}?recipe={each.name}") for each in recipes]
+
+
+def mapping_for(recipe: Recipe, params: Mapping[str, Any], specs: Specs | None) -> ObservationMapping:
+    """Raises BadParameters if it does not fit the training data."""
+    mapping = config.find_mapping(params.get("layout") or recipe.mapping)
+    try:
+        if specs is not None:
+            mapping.fitted(specs)
+    except MappingError as error:
+        raise BadParameters({"layout" if "layout" in params else "dataset": str(error)}) from error
+    return mapping
+
+
+def located(text: str, parameter: str) -> Path:
+    path = os.path.abspath(os.path.expanduser(text))
+    if not os.path.isdir(path):
+        raise BadParameters({parameter: f"There is no folder {path} on the server."})
+    return Path(path)

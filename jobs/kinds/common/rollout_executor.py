@@ -1,0 +1,175 @@
+"""Rolls episodes out and commits them."""
+
+import logging
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any, TypeVar
+
+from episodes.recorder import write_info
+from jobs.catalog.episode_records import episode_record
+from jobs.errors import RunFailed
+from jobs.kind import Executor
+from jobs.kinds.common import rollouts
+from jobs.models import Benchmark, Run, WorkItem
+from jobs.processes.servers import ServerLost
+from jobs.queue import lifecycle
+from jobs.queue.claims import MAX_ATTEMPTS, Claim
+from jobs.results import fingerprints, platforms
+from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.serving.handle import PolicyHandle, RolloutContext
+from jobs.serving.simulator import SimulatorHandle
+from jobs.serving.source import resolve
+from policies.base import Policy, PolicyError, PolicyUnusable
+from policies.checks import Waiver
+from rollyard.env import protocol
+from rollyard.keys import EpisodeKey
+from rollyard.recording import EpisodeInfo
+from simulators.client import SimulatorLost
+from simulators.registry import simulators
+
+logger = logging.getLogger(__name__)
+
+_ERRORS_BEFORE_GIVING_UP = 10
+
+Rollout = TypeVar("Rollout", bound=rollouts.RolloutParams)
+
+
+class RolloutExecutor(Executor[Rollout]):
+    delay, batch = 0, 1
+
+    def __init__(self, run: Run, scratch: Path) -> None:
+        super().__init__(run, scratch)
+        self.benchmark, self.source = Benchmark.objects.get(runs=run), resolve(self.params.policy)
+        self._entry, self._waiver = simulators.get(self.benchmark.simulator), Waiver.of(self.params.ignore_mismatch)
+        self._platform = platforms.describe(self._entry)
+        self.simulator = SimulatorHandle(self.benchmark.simulator, self.benchmark.config, self.params.simulator_timeout)
+        self._handle: PolicyHandle | None = None
+        self._introduced = False
+        self._suite_conditions: dict[str, Any] = {}
+
+    @abstractmethod
+    def frame_stride(self, handle: PolicyHandle) -> int | None:
+        """Steps between the frames that are rendered although the policy does not look at them."""
+
+    def open_policy(self, claim: Claim) -> PolicyHandle:
+        turn = self.source.take_turn(claim, self.params.connections, self._waiver)
+        return self.source.open(
+            self.params, RolloutContext(self._entry.layout, turn, self.delay, self.batch, self.run.pk)
+        )
+
+    def introduce(self, claim: Claim, handle: PolicyHandle) -> None:
+        """Runs once per process, before its first episode."""
+        policy = handle.policy
+        if not (self.params.max_steps or self.benchmark.max_steps):
+            horizons = {task[protocol.NAME]: task.get(protocol.HORIZON) for task in self.simulator.client.tasks()}
+            if len({horizons.get(task) for task in self.benchmark.tasks}) > 1:
+                listed = [f"{task} {horizons.get(task)}" for task in sorted(self.benchmark.tasks)]
+                self._suite_conditions = {protocol.HORIZON: listed}
+        traits = {"privileged": policy.privileged, "repeatable": policy.repeatable}
+        claim.update_run(checkpoint=self.source.checkpoint, execution=handle.execution, **traits)
+        # Every process checks for itself: workers may differ, and a retry may follow a repair.
+        checks = handle.preflight(self.simulator.client, self.benchmark.tasks, self.episode_settings)
+        mismatches = [check for check in checks if check["verdict"] == "mismatch"]
+        objections = [
+            f"{each['name']}: {each['detail']}" for each in mismatches if not self._waiver.covers(each["name"])
+        ]
+        with claim.writing() as run:
+            run.update(preflight=checks)
+            if not objections:
+                run.update(waived=sorted({*run.waived, *(each["name"] for each in mismatches)}))
+                platforms.note(run, self._platform)
+        if objections:
+            raise RunFailed("\n".join(["The preflight stopped this run.", *objections]))
+
+    def episode_settings(self, key: EpisodeKey) -> EpisodeSettings:
+        max_steps, stride = (
+            self.params.max_steps or self.benchmark.max_steps,
+            self._handle and self.frame_stride(self._handle),
+        )
+        return EpisodeSettings(key, max_steps, self.benchmark.success_rule, stride, self.params.episode_timeout)
+
+    def execute(self, claim: Claim) -> None:
+        self._handle = handle = self._handle or self.open_policy(claim)
+        try:
+            if not self._introduced:
+                self.introduce(claim, handle)
+                self._introduced = True
+            self._execute(claim, handle)
+        except SimulatorLost:
+            self.simulator.close()
+            handle.hang_up()  # our turn at its server ends with the claim
+            raise
+        except (PolicyError, PolicyUnusable) as error:
+            if handle.server_has_died():
+                raise ServerLost(f"The policy server died. {error}") from error
+            raise
+
+    def _execute(self, claim: Claim, handle: PolicyHandle) -> None:
+        key = EpisodeKey.model_validate(claim.item.payload)
+        settings = self.episode_settings(key)
+        info, folder = roll_out(claim, self.simulator, handle.policy, settings, self.scratch / claim.token)
+        if info.outcome == "error" and claim.item.attempts < MAX_ATTEMPTS and handle.server_has_died():
+            raise ServerLost(f"The policy server died. {info.error}")
+        if info.solved_at_reset:
+            claim.warn(f"Some {key.task} episodes start with the goal met. They count as failures for every policy.")
+        conditions = info.conditions | self._suite_conditions
+        fingerprint = (
+            fingerprints.build(conditions, info.specs, self.benchmark.tasks, self.delay) if info.specs else None
+        )
+        commit_episode(claim, info, folder, fingerprint)
+
+    def close(self) -> None:
+        self.simulator.close()
+        if self._handle is not None:
+            self._handle.close()
+
+
+def roll_out(
+    claim: Claim, simulator: SimulatorHandle, policy: Policy, settings: EpisodeSettings, folder: Path
+) -> tuple[EpisodeInfo, Path]:
+    """The episode, and the folder that holds it."""
+    try:
+        return run_episode(simulator.client, policy, settings, folder), folder
+    except SimulatorLost as error:
+        simulator.close()
+        if claim.item.attempts < MAX_ATTEMPTS:
+            raise
+        # One episode that kills the simulator must not cost the others.
+        cause = f"The simulator was lost in each of {MAX_ATTEMPTS} attempts. {error}"
+        folder = folder.with_suffix(".lost")
+        return write_info(
+            folder, EpisodeInfo(task=settings.key.task, key=settings.key, outcome="error", error=cause)
+        ), folder
+
+
+def commit_episode(
+    claim: Claim, info: EpisodeInfo, folder: Path, fingerprint: dict[str, Any] | None, *, quietly: bool = False
+) -> None:
+    name = f"{info.task} #{info.key.index}" if info.key else info.task
+    if not quietly:
+        logger.info("%s: %s after %s steps%s", name, info.outcome, info.steps, info.error and f". {info.error}")
+    with claim.storing(folder) as (path, size), claim.committing() as run:
+        if fingerprint:
+            _check_fingerprint(run, fingerprint)
+        episode_record(info, run=run, item=claim.item, path=path, bytes=size).save()
+    if info.outcome == "error":
+        _give_up_if_hopeless(run)
+
+
+def _check_fingerprint(run: Run, fingerprint: dict[str, Any]) -> None:
+    if not run.fingerprint:
+        run.update(fingerprint=fingerprint)
+    elif unlike := fingerprints.differences(fingerprint, run.fingerprint):
+        raise RunFailed(
+            f"This worker's simulator differs from the one that began the run: {'; '.join(unlike)}. "
+            "Give all workers the same versions, or clone the run."
+        )
+
+
+def _give_up_if_hopeless(run: Run) -> None:
+    tried = run.episodes.filter(item__status=WorkItem.Status.DONE)  # the others are errors that Retry will replace
+    counts = rollouts.tally_of(tried)
+    tasks_tried = tried.values("task").distinct()  # one broken task says nothing of the others
+    hopeless = counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP
+    if hopeless and tasks_tried.count() >= min(2, len(Benchmark.objects.get(runs=run).tasks)):
+        lifecycle.fail(run.pk, rollouts.only_errors(run), rollouts.tally(run))

@@ -1,0 +1,151 @@
+"""What the kinds that roll out have in common."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+from django.db.models import Count, Q, QuerySet, Sum
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from jobs.catalog import installations
+from jobs.errors import BadParameters, within
+from jobs.kind import Plan
+from jobs.models import Benchmark, Episode, Run
+from jobs.params import (
+    NOT_A_FLAG,
+    Line,
+    Params,
+    Seed,
+    StepLimit,
+    field,
+    validate,
+)
+from jobs.queue import requirements
+from jobs.queue.backlog import EpisodeGrid
+from jobs.serving.options import PolicyOptions
+from jobs.serving.source import PolicySource
+from policies.checks import Waiver
+from rollyard.keys import Split
+from simulators.client import REPLY_SECONDS
+from simulators.registry import SimulatorEntry, simulators
+
+MAX_EPISODES_PER_RUN = 100_000
+_FLAG = TypeAdapter(bool)
+
+Stride = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
+
+
+def _waived_checks(given: Any) -> str | bool | None:
+    """True, or the checks' names as the preflight spells them."""
+    if isinstance(given, list):
+        given = ",".join(map(str, given))
+    with suppress(ValidationError):  # then it is not a flag
+        return _FLAG.validate_python(given) or None
+    if not isinstance(given, str | None):
+        raise ValueError("Give true, or the names of checks with commas between them")
+    return ", ".join(sorted(Waiver.of(given).names)) or None
+
+
+class _Where(Params):
+    benchmark: Line = field(title="Benchmark", description="A suite, or one task.", choices="benchmark")
+
+
+class RolloutParams(PolicyOptions, _Where):
+    episodes: int
+    seed: Seed = field(
+        0, title="Seed", description="The same seed gives every policy the same initial states.", advanced=True
+    )
+    max_steps: StepLimit | None = field(
+        None, title="Step limit", description="Leave empty for the benchmark's own.", advanced=True
+    )
+    simulator_timeout: Annotated[float, Field(gt=0, le=86_400), NOT_A_FLAG] = field(
+        REPLY_SECONDS,
+        title="Simulator deadline",
+        description="Seconds for one reply. After that the simulator is killed, and the episode tried again.",
+        advanced=True,
+    )
+    episode_timeout: Annotated[float, Field(gt=0, le=604_800), NOT_A_FLAG] | None = field(
+        None,
+        title="Episode deadline",
+        description="Seconds on the clock, after which an episode is an error. Leave empty for none.",
+        advanced=True,
+    )
+    ignore_mismatch: Annotated[str | bool | None, BeforeValidator(_waived_checks)] = field(
+        None,
+        title="Checks to waive",
+        description="For a shift that you intend: names such as 'control rate, image: wrist', or true for all.",
+        advanced=True,
+    )
+
+
+def plan(
+    title: str, benchmark: Benchmark, split: Split, source: PolicySource, params: RolloutParams, delay: int = 0
+) -> Plan:
+    if source.capabilities.privileged and not _simulator(benchmark).has_expert_for(benchmark.tasks):
+        raise BadParameters({"policy": f"{benchmark.name} has no scripted expert."})
+    source.check(params, delay)
+    check_split(benchmark, split, params.seed, params.episodes)
+    check_total("episodes", params.episodes * len(benchmark.tasks))
+    return Plan(
+        title=title,
+        params=params,
+        items=EpisodeGrid(benchmark.tasks, split, params.seed, params.episodes),
+        needs=[source.output],
+        requires=[*requirements.of_simulators([benchmark.simulator]), *source.requirements(params)],
+        fields=run_fields(benchmark, source.name, split) | source.run_fields(params.connections),
+    )
+
+
+def run_fields(benchmark: Benchmark, policy: str, split: Split) -> dict[str, Any]:
+    return {"benchmark": benchmark, "policy": policy, "split": split, "serial": _simulator(benchmark).one_client}
+
+
+def _simulator(benchmark: Benchmark) -> SimulatorEntry:
+    if (entry := simulators.loaded().get(benchmark.simulator)) is None:
+        if benchmark.has_own_evaluator:
+            raise BadParameters({"benchmark": "This one has an evaluator of its own. Launch it with that recipe."})
+        raise BadParameters({"benchmark": f"Its simulator, {benchmark.simulator}, is not installed or fails to load."})
+    if not installations.is_usable(benchmark.simulator):
+        advice = f"Install it on the Simulators page, or run: rollyard install {benchmark.simulator}"
+        raise BadParameters({"benchmark": f"{entry.title} is not installed. {advice}"})
+    return entry
+
+
+def check_total(parameter: str, episodes: int) -> None:
+    if episodes > MAX_EPISODES_PER_RUN:
+        problem = f"That makes {episodes:,} episodes; a run takes at most {MAX_EPISODES_PER_RUN:,}."
+        raise BadParameters({parameter: problem})
+
+
+def check_split(benchmark: Benchmark, split: Split, seed: int = 0, episodes: int = 0) -> None:
+    """Running a published initial state again under another name would count it twice."""
+    if (entry := _simulator(benchmark)).scenes_of is None:
+        return
+    with within("benchmark"):
+        published = entry.scenes_of(validate(entry.config, benchmark.config))
+    only = f"{benchmark.name} has only its {published} published test episodes"
+    if split != "test":
+        raise BadParameters({"benchmark": f"{only}, and no {split} split."})
+    if seed:
+        raise BadParameters({"seed": f"{only}, so the seed must be 0."})
+    if episodes > published:
+        raise BadParameters({"episodes": f"{only}."})
+
+
+def tally(run: Run) -> dict[str, int]:
+    return tally_of(run.episodes.all())
+
+
+def tally_of(episodes: QuerySet[Episode]) -> dict[str, int]:
+    return episodes.aggregate(
+        episodes=Count("id"),
+        successes=Count("id", filter=Q(outcome="success")),
+        failures=Count("id", filter=Q(outcome="failure")),
+        errors=Count("id", filter=Q(outcome="error")),
+        solved_at_reset=Count("id", filter=Q(solved_at_reset=True)),
+        steps=Sum("steps", default=0),
+    )
+
+
+def only_errors(run: Run) -> str:
+    first = run.episodes.earliest("id")
+    return f"Every episode ended in an error. The first: {first.error}"

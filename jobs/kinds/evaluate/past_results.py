@@ -1,0 +1,67 @@
+"""`evaluate results=FOLDER`: takes in what BEHAVIOR's evaluator has written elsewhere."""
+
+from pathlib import Path
+from typing import Any
+
+from jobs.catalog import benchmarks
+from jobs.errors import BadParameters
+from jobs.kind import Executor, Plan
+from jobs.kinds.common.recipes import located
+from jobs.kinds.evaluate.base import Evaluation
+from jobs.models import Checkpoint, Run
+from jobs.params import Line, Params, PathText, field
+from jobs.recipes import behavior_results
+
+
+class PastResultsParams(Params):
+    results: PathText = field(
+        title="Folder",
+        description="On the server: the evaluator's output, with json/ or metrics/, and videos/.",
+        reaches="path",
+    )
+    policy: Line = field(
+        title="Policy", description="A checkpoint, or any name for the policy that was evaluated.", choices="checkpoint"
+    )
+
+
+class ImportPastResults(Evaluation[PastResultsParams]):
+    description = "Import the scores and videos of an evaluation that ran elsewhere. They get a board of their own."
+    params = PastResultsParams
+    retries_errors = False
+
+    def plan(self, params: PastResultsParams) -> Plan:
+        folder = located(params.results, "results")
+        items: dict[str, dict[str, Any]] = {}
+        tasks = set()
+        for file in behavior_results.files_in(folder):
+            try:
+                result = behavior_results.read(file)
+            except behavior_results.BadResult as error:
+                raise BadParameters({"results": f"{error}."}) from error
+            if (key := f"{result.task}/{result.instance}/{result.rollout}") in items:
+                raise BadParameters(
+                    {"results": f"{file} and {items[key]['file']} are the same rollout. Import them apart."}
+                )
+            items[key] = {"file": str(file)}
+            tasks.add(result.task)
+        if not items:
+            raise BadParameters({"results": f"{folder} has no result files, in json/ or in metrics/."})
+        benchmark = benchmarks.of_evaluator("behavior", sorted(tasks))
+        checkpoint = Checkpoint.objects.filter(name=params.policy).first()
+        return Plan(
+            title=f"Import results of {params.policy} on {benchmark.name}",
+            params=params.model_copy(update={"results": str(folder)}),
+            items=items,
+            fields={
+                "benchmark": benchmark,
+                "policy": params.policy,
+                "checkpoint": checkpoint,
+                "split": "test",
+                "repeatable": False,
+            },
+        )
+
+    def executor(self, run: Run, scratch: Path) -> Executor[PastResultsParams]:
+        from jobs.kinds.evaluate.recipe_executor import PastResultsExecutor
+
+        return PastResultsExecutor(run, scratch)

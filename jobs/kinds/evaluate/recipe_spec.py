@@ -1,0 +1,80 @@
+"""`evaluate recipe=NAME`: an external evaluator drives the loop, and Rollyard serves it and records."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from jobs.catalog import benchmarks
+from jobs.errors import BadParameters
+from jobs.kind import Executor, Plan
+from jobs.kinds.common import rollouts
+from jobs.kinds.evaluate.base import Evaluation, label_field, row_name
+from jobs.models import Requirement, Run
+from jobs.params import Line, Listed, NewName, field, numbers_in
+from jobs.recipes import config
+from jobs.recipes.parameters import params_model
+from jobs.serving.options import PolicyOptions
+from jobs.serving.source import resolve
+
+
+def task_names(text: str) -> list[str]:
+    names = list(dict.fromkeys(text.replace(",", " ").split()))
+    if not names or not all(name.isascii() and name.isidentifier() and len(name) <= 100 for name in names):
+        raise ValueError("Write names such as turning_on_radio, with commas between them")
+    return names
+
+
+class RecipeEvaluateParams(PolicyOptions):
+    recipe: str
+    tasks: Annotated[Listed, AfterValidator(lambda text: ",".join(task_names(text)))] = field(
+        title="Tasks", description="Such as turning_on_radio,picking_up_trash."
+    )
+    instances: Annotated[Listed, AfterValidator(lambda text: numbers_in(text) and text)] = field(
+        "0-9", title="Instances", description="Places in each task's list of test instances."
+    )
+    prompt: Line | None = field(None, title="Prompt", description="Leave empty for each task's own.", advanced=True)
+    label: NewName | None = label_field()
+    frame_stride: rollouts.Stride = field(
+        30, title="Frame stride", description="Frames are also kept wherever the policy looked.", advanced=True
+    )
+
+
+class EvaluateByRecipe(Evaluation[RecipeEvaluateParams]):
+    params = RecipeEvaluateParams
+
+    def form_model(self, values: Mapping[str, Any]) -> type[RecipeEvaluateParams]:
+        recipe = config.find(values["recipe"], "evaluate")
+        return params_model(RecipeEvaluateParams, recipe, recipe.parameters)
+
+    def describe(self, values: Mapping[str, Any]) -> str:
+        return config.find(values["recipe"], "evaluate").summary
+
+    def plan(self, params: RecipeEvaluateParams) -> Plan:
+        recipe, source = config.find(params.recipe, "evaluate"), resolve(params.policy)
+        if source.capabilities.privileged:
+            raise BadParameters({"policy": f"{recipe.title} has no scripted expert."})
+        tasks, name = task_names(params.tasks), row_name(params.policy, params.label)
+        if params.prompt and len(tasks) > 1:
+            raise BadParameters({"prompt": "One prompt cannot serve several tasks."})
+        source.check(params)
+        benchmark = benchmarks.of_evaluator(recipe.name, tasks)
+        return Plan(
+            title=f"Evaluate {name} on {benchmark.name}",
+            params=params,
+            items={
+                f"{task}/{index}": {"task": task, "split": "test", "seed": 0, "index": index}
+                for task in tasks
+                for index in numbers_in(params.instances)
+            },
+            needs=[source.output],
+            requires=[Requirement("recipe", recipe.name), *source.requirements(params)],
+            fields={"benchmark": benchmark, "policy": name, "split": "test", "repeatable": False}
+            | source.run_fields(params.connections),
+        )
+
+    def executor(self, run: Run, scratch: Path) -> Executor[RecipeEvaluateParams]:
+        from jobs.kinds.evaluate.recipe_executor import RecipeEvaluateExecutor
+
+        return RecipeEvaluateExecutor(run, scratch)

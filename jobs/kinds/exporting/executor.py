@@ -1,0 +1,96 @@
+"""Feeds a dataset's episodes to a format's writer, and stores what it wrote."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from django.utils.text import slugify
+
+from episodes.formats.exporting import Contents, Demo, ExportError, survey
+from episodes.formats.write_hdf5 import write_hdf5
+from episodes.formats.write_lerobot import write_lerobot
+from episodes.formats.write_rlds import write_rlds
+from jobs.errors import RunFailed
+from jobs.executors.progress import Progress
+from jobs.kind import Executor
+from jobs.kinds.exporting.frames import FrameSource, Origin
+from jobs.kinds.exporting.spec import ExportParams, exported_specs
+from jobs.models import Dataset
+from jobs.queue.claims import Claim
+from jobs.storage import storage
+from rollyard.recording import Recording
+
+logger = logging.getLogger(__name__)
+
+
+class ExportExecutor(Executor[ExportParams]):
+    def execute(self, claim: Claim) -> None:
+        folder = self.scratch / claim.token
+        written, result = write_export(claim, self.params, folder)
+        with claim.storing(folder) as (path, size), claim.committing():
+            stored = {
+                "path": storage().address(str(path / written.relative_to(folder))),
+                "folder": path,
+                "bytes": size,
+            }
+            self.run.update(result=stored | result)
+
+
+def write_export(
+    claim: Claim, params: ExportParams, folder: Path, *, counts_as_progress: bool = True
+) -> tuple[Path, dict[str, Any]]:
+    """What a reader of the format opens, somewhere below `folder`, and figures on it."""
+    try:
+        return _export(claim, params, folder, Progress(claim) if counts_as_progress else None)
+    except ExportError as error:
+        raise RunFailed(str(error)) from error
+
+
+def _export(claim: Claim, params: ExportParams, folder: Path, progress: Progress | None) -> tuple[Path, dict[str, Any]]:
+    name, origins = params.dataset, _dataset_episodes(claim, params.dataset)
+    specs, warnings = exported_specs(params, Recording(origins[0].folder).specs)
+    for warning in warnings:
+        claim.warn(warning)
+    recordings, labels = (Recording(each.folder) for each in origins), params.actions == "labels"
+    contents = survey(slugify(name)[:80] or "dataset", specs, recordings, claim.warn, labels=labels)
+    with FrameSource(specs.cameras) as source:
+        steps = source.check(origins)
+        logger.info("Writing %s episodes of %s steps in all as %s", len(origins), steps, params.format_title)
+
+        def demos() -> Iterator[Demo]:
+            for origin in origins:
+                recording = Recording(origin.folder)
+                frames = source.frames(origin, recording)
+                counted = progress.counting(frames, steps) if progress else frames
+                yield Demo.of(recording, counted, labels=labels)
+
+        written = _write(folder, contents, demos(), params)
+    if mismatch := source.mismatch():
+        claim.warn(mismatch)
+    return written, {
+        "format": params.format_title,
+        "episodes": len(origins),
+        "frames": steps,
+        "cameras": list(specs.camera_names),
+        "replayed_episodes": source.replayed,
+    }
+
+
+def _dataset_episodes(claim: Claim, name: str) -> list[Origin]:
+    dataset = Dataset.objects.filter(name=name).first()
+    if dataset is None:
+        raise RunFailed(f"The dataset '{name}' has been deleted.")
+    claim.update_run(dataset=dataset)
+    return [
+        Origin(f"Episode {episode.pk} ({episode})", storage().local_path(episode.path), episode.run.benchmark)
+        for episode in dataset.ordered_episodes().prefetch_related("run__benchmark")
+    ]
+
+
+def _write(folder: Path, contents: Contents, demos: Iterator[Demo], params: ExportParams) -> Path:
+    if params.format == "lerobot":
+        return write_lerobot(folder, contents, demos, version=params.version or "v3.0", crf=params.video_crf)
+    if params.format == "rlds":
+        return write_rlds(folder, contents, demos, layout=params.layout or "generic", quality=params.jpeg_quality)
+    return write_hdf5(folder, contents, demos)

@@ -1,0 +1,95 @@
+"""`import`: turns HDF5, RLDS, LeRobot or a Rollyard download into a dataset."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from episodes.formats.export_layouts import Layout
+from episodes.formats.lerobot_files import HUB
+from jobs.catalog import outputs
+from jobs.catalog.hub import hub_id
+from jobs.errors import BadParameters
+from jobs.kind import Executor, Plan, RunKind
+from jobs.models import Output, Run
+from jobs.params import NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
+from jobs.storage import uploads
+
+_GUESSED = "Guessed if not given."
+
+
+class ImportParams(Params):
+    path: PathText = field(
+        title="Path or Hugging Face id",
+        description="A file, folder or zip on the server, or a LeRobot dataset such as lerobot/pusht.",
+        reaches="dataset",
+    )
+    name: NewName | None = field(None, title="Dataset name", description="Leave empty to have one chosen.")
+    format: Literal["hdf5", "rlds", "lerobot", "rollyard"] | None = field(
+        None, title="Format", description="Detected if not given."
+    )
+    cameras: Names | None = field(None, title="Cameras", description=_GUESSED)
+    state: Names | None = field(None, title="State", description=f"These keys are joined in order. {_GUESSED}")
+    action: Names | None = field(None, title="Action", description=f"These keys are joined in order. {_GUESSED}")
+    splits: Names | None = field(None, title="Splits", description="Of an RLDS dataset. All if not given.")
+    prompt_key: Line | None = field(None, title="Prompt from", description="The key that holds each episode's prompt.")
+    prompt: Line | None = field(None, title="Prompt", description="For episodes that have none.")
+    orientation: Literal["as_stored", "flip_vertically", "rotate_180", "mirror"] | None = field(
+        None, title="Orientation", description="Turn the frames the way that the policy will see them live."
+    )
+    rate: Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG] | None = field(
+        None, title="Rate", description="Steps per second. Nothing is resampled."
+    )
+    rlds_layout: Layout | None = field(
+        None, title="Also export as RLDS", description="In this layout, as soon as the dataset is there."
+    )
+
+    @property
+    def corrections(self) -> dict[str, Any]:
+        """What was said about how to read the source."""
+        return self.model_dump(exclude={"path", "name", "format", "rlds_layout"}, exclude_none=True)
+
+
+def locate(text: str) -> str:
+    """An absolute path that exists, or hf://owner/name."""
+    if name := hub_id(text):
+        return HUB + name
+    if os.path.isfile(path := os.path.abspath(os.path.expanduser(text))) or os.path.isdir(path):
+        return path
+    raise BadParameters({"path": f"There is no file or folder {path} on the server."})
+
+
+def suggested_name(path: str) -> str:
+    parts = [part for part in path.partition(STEP_MARK if path.startswith(HUB) else "\0")[0].split("/") if part]
+    named = [part for part in parts if not re.fullmatch(r"[0-9]+(\.[0-9]+){2}", part)]  # not TFDS's version folder
+    stem = re.sub(r"\.(hdf5?|h5|zip)$", "", named[-1], flags=re.IGNORECASE) if named else ""
+    return outputs.unused_name(Output.DATASET, stem or "imported")
+
+
+class Import(RunKind[ImportParams]):
+    title = "Import"
+    description = "Read HDF5, RLDS, LeRobot or a Rollyard download, and keep it as a dataset."
+    params = ImportParams
+    makes_dataset = True
+
+    def plan(self, params: ImportParams) -> Plan:
+        path = locate(params.path)
+        if path.startswith(HUB) and params.format not in (None, "lerobot"):
+            raise BadParameters({"format": "Only LeRobot datasets come from Hugging Face."})
+        uploads.publish(path)
+        name = params.name or suggested_name(path)
+        export = {"dataset": name, "format": "rlds", "layout": params.rlds_layout}
+        return Plan(
+            title=f"Import {name}",
+            params=params.model_copy(update={"name": name, "path": path}),
+            items={"import": {}},
+            makes=[(Output.DATASET, name)],
+            followers=[("export", export)] if params.rlds_layout else [],
+        )
+
+    def executor(self, run: Run, scratch: Path) -> Executor[ImportParams]:
+        from jobs.kinds.importing.executor import ImportExecutor
+
+        return ImportExecutor(run, scratch)

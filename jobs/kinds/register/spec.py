@@ -1,0 +1,103 @@
+"""`register`: takes in the checkpoints of an experiment that an external tool has trained."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from django.urls import reverse
+
+from jobs.catalog import outputs
+from jobs.errors import BadParameters
+from jobs.kind import Executor, Plan, RunKind
+from jobs.kinds.common.recipes import located, mapping_for, recipe_forms
+from jobs.kinds.common.training import checkpoints_context
+from jobs.models import Dataset, Output, Requirement, Run
+from jobs.params import STEP_MARK, Line, NewName, Params, PathText, field
+from jobs.recipes import config, folders
+from jobs.recipes.parameters import params_model
+from jobs.serving.recipe import RecipeServed
+from rollyard.specs import Specs
+
+MAX_CHECKPOINTS = 1000
+_LAYOUT_HELP = "What the model expects, such as libero."
+
+
+class RegisterParams(Params):
+    recipe: Line = field(title="Recipe", description="The one that can serve these checkpoints.")
+    path: PathText = field(
+        title="Folder",
+        description="An experiment with all its steps, or one checkpoint, on the server.",
+        reaches="path",
+    )
+    name: NewName | None = field(
+        None, title="Checkpoint name", description="Of the last step. Earlier ones are named like name@1000."
+    )
+    dataset: Line | None = field(
+        None,
+        title="Trained on",
+        description="Optional. The preflight then compares live frames with it, and results on its initial states are flagged.",
+        choices="dataset",
+    )
+    layout: Line | None = field(None, title="Observation mapping", description=_LAYOUT_HELP, choices="layout")
+
+
+class RegisterByRecipe(RunKind[RegisterParams]):
+    title = "Register"
+    description = "Take in the checkpoints of an experiment that was trained elsewhere. Its folder is left as it is."
+    params = RegisterParams
+
+    def form_model(self, values: Mapping[str, Any]) -> type[RegisterParams]:
+        if "recipe" not in values:
+            return RegisterParams
+        recipe, more = config.find(values["recipe"], "serve"), {}
+        if recipe.train and recipe.train.applies_mapping:  # its models differ in this, and a guess would score 0
+            more["layout"] = (Line, field(title="Observation mapping", description=_LAYOUT_HELP, choices="layout"))
+        return params_model(RegisterParams, recipe, recipe.serving_parameters, **more)
+
+    def plan(self, params: RegisterParams) -> Plan:
+        recipe = config.find(params.recipe, "serve")
+        assert recipe.checkpoints is not None
+        folder = located(params.path, "path")
+        found = folders.registrable(recipe.checkpoints, folder)
+        if not 0 < len(found) <= MAX_CHECKPOINTS:
+            marks = " or ".join(recipe.checkpoints.finished)
+            cause = (
+                f"{len(found)} checkpoints, more than {MAX_CHECKPOINTS}"
+                if found
+                else f"no checkpoint with {marks} in it"
+            )
+            raise BadParameters({"path": f"{folder} has {cause}."})
+        needs = [outputs.find(Output.DATASET, params.dataset, field="dataset")] if params.dataset else []
+        dataset = Dataset.objects.filter(name=params.dataset or "").first()
+        mapping = mapping_for(recipe, params.model_dump(), Specs.model_validate(dataset.specs) if dataset else None)
+        name = params.name or outputs.unused_name(Output.CHECKPOINT, folder.name)
+        names = {step: name if step == max(found) else f"{name}{STEP_MARK}{step}" for step in found}
+        return Plan(
+            title=f"Register {name}",
+            params=params.model_copy(update={"name": name, "path": str(folder), "layout": mapping.name}),
+            items={f"step {step}": {"step": step, "name": names[step], "folder": str(found[step])} for step in found},
+            needs=needs,
+            requires=[Requirement("recipe", recipe.name)],
+            policy=RecipeServed(recipe=recipe.name),
+            makes=[(Output.CHECKPOINT, each) for each in reversed(names.values())],
+            fields={"dataset": dataset, "serial": True},
+        )
+
+    def executor(self, run: Run, scratch: Path) -> Executor[RegisterParams]:
+        from jobs.kinds.register.executor import RegisterExecutor
+
+        return RegisterExecutor(run, scratch)
+
+    def finish(self, run: Run) -> dict[str, Any]:
+        return {"checkpoint": run.params["name"], "checkpoints": run.checkpoints.count()}
+
+    def page_context(self, run: Run) -> dict[str, Any]:
+        return checkpoints_context(run)
+
+
+class Register(RegisterByRecipe):
+    variants = {"recipe": RegisterByRecipe()}
+
+    def forms(self) -> list[tuple[str, str]]:
+        folders = [(f"{label} folder", address) for label, address in recipe_forms("register", "serve")]
+        return [*folders, ("Running server", reverse("register_server"))]

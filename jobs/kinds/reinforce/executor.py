@@ -1,0 +1,165 @@
+"""Rolls out the episodes of a `reinforce` run, and updates the policy between them. Any worker can take any item."""
+
+import logging
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from jobs.catalog import readers
+from jobs.errors import RunFailed
+from jobs.kind import Executor
+from jobs.kinds.common.rollout_executor import commit_episode, roll_out
+from jobs.kinds.common.training_records import add_checkpoint
+from jobs.kinds.reinforce.spec import ReinforceParams, checkpoint_names, update_key
+from jobs.models import Benchmark, Episode, Run, WorkItem
+from jobs.models.checkpoints import Info
+from jobs.queue.claims import Claim
+from jobs.results import rounding
+from jobs.rollout.loop import EpisodeSettings
+from jobs.serving.simulator import SimulatorHandle
+from jobs.serving.source import resolve
+from jobs.storage import artifacts, storage
+from policies import profile
+from policies.checkpoint import read_as, write_info
+from policies.reinforcement import grpo
+from policies.reinforcement.contract import Actor, Tuning
+from rollyard.keys import EpisodeKey
+from rollyard.recording import Recording
+
+logger = logging.getLogger(__name__)
+
+_STATE = "state"  # in an update's payload: where its weights and optimiser are stored
+_RATIO_TOLERANCE = 0.05  # room for rounding, which differs between one row and a minibatch
+
+
+class ReinforceExecutor(Executor[ReinforceParams]):
+    def __init__(self, run: Run, scratch: Path) -> None:
+        super().__init__(run, scratch)
+        self._source = resolve(self.params.policy)
+        self._benchmark, self._start = Benchmark.objects.get(runs=run), self._source.stored
+        self._opened = ExitStack()
+        simulator = SimulatorHandle(self._benchmark.simulator, self._benchmark.config)
+        self._simulator = self._opened.enter_context(closing(simulator))
+        self._actor: Actor | None = None
+        self._updates: int | None = 0  # that the actor's weights have had; None while one is under way
+
+    def execute(self, claim: Claim) -> None:
+        iteration, benchmark = claim.item.payload["iteration"], self._benchmark
+        actor = self._actor_after(iteration - 1)
+        if "key" not in claim.item.payload:
+            self._update(claim, actor, iteration)
+            return
+        key = EpisodeKey.model_validate(claim.item.payload["key"])
+        settings = EpisodeSettings(key, self.params.max_steps or benchmark.max_steps, benchmark.success_rule)
+        info, folder = roll_out(claim, self._simulator, actor, settings, self.scratch / claim.token)
+        commit_episode(claim, info, folder, None, quietly=info.outcome != "error")
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _actor_after(self, updates: int) -> Actor:
+        if self._actor is None or (self._updates != updates and not updates):
+            params = self.params
+            tuning = Tuning(params.learning_rate or 0, params.noise or 0, params.seed)
+            self._actor = self._opened.enter_context(
+                self._source.actor(tuning, params.lora_rank, params.feature_servers)
+            )
+            self._updates = 0
+        if self._updates != updates:
+            self._actor.resume(storage().local_path(self._state_path(updates)))
+            self._updates = updates
+        return self._actor
+
+    def _state_path(self, updates: int) -> str:
+        return self.run.items.get(key=update_key(updates)).payload[_STATE]
+
+    def _update(self, claim: Claim, actor: Actor, iteration: int) -> None:
+        params = self.params
+        episodes = list(self.run.episodes.filter(item__stage=claim.item.stage - 1).order_by("item_id"))
+        groups: dict[tuple[str, int], list[Episode]] = defaultdict(list)
+        for episode in episodes:
+            groups[episode.task, episode.index].append(episode)
+        if all(episode.outcome == "error" for episode in episodes):
+            raise RunFailed(f"Every episode of iteration {iteration} ended in an error. The first: {episodes[0].error}")
+        self._updates = None
+        metrics = _outcomes(episodes, self._benchmark) | grpo.update(
+            actor,
+            [[Recording(storage().local_path(each.path)) for each in group] for group in groups.values()],
+            grpo.Objective(**params.model_dump(include={"reward", "discount", "clip", "kl", "epochs", "batch_size"})),
+            np.random.default_rng([params.seed, iteration]),
+        )
+        _warn(claim, metrics)
+        folder = self.scratch / claim.token
+        info = self._save(actor, folder, iteration)
+        names = checkpoint_names(params)
+        with claim.storing(folder) as stored, claim.committing() as run:
+            claim.record_metrics(iteration, metrics)
+            WorkItem.objects.filter(pk=claim.item.pk).update(payload=claim.item.payload | {_STATE: stored[0]})
+            if iteration in names:
+                add_checkpoint(run, names[iteration], stored, info, [], self._start, self._start.dataset)
+            spent = _discard(list(groups.values()), params.keep_groups)
+            if iteration > 1 and iteration - 1 not in names:
+                spent.append(self._state_path(iteration - 1))
+            artifacts.discard_paths(spent)
+        self._updates = iteration
+        logger.info(
+            "Iteration %s: %s%% of %s episodes succeeded; %s of %s groups were useful",
+            *(
+                iteration,
+                rounding.percentage(metrics["success"], 0),
+                len(episodes),
+                metrics["useful_groups"],
+                len(groups),
+            ),
+        )
+
+    def _save(self, actor: Actor, folder: Path, iteration: int) -> Info:
+        source = storage().local_path(self._start.path)
+        folder.mkdir()
+        actor.save(folder)
+        if (source / profile.FILE).exists():
+            shutil.copyfile(source / profile.FILE, folder / profile.FILE)
+        info = read_as(type(self._start.info), source)
+        lineage = info.lineage | {"reinforced": {"run": self.run.pk, "params": self.run.params}}
+        changes = {"step": iteration, "metrics": {}, "lineage": lineage}
+        info = info.model_copy(update=changes | ({"adapter": True} if self.params.lora_rank else {}))
+        write_info(folder, info)
+        return info
+
+
+def _outcomes(episodes: Sequence[Episode], benchmark: Benchmark) -> dict[str, float]:
+    """An error counts as a failure, as it does on a leaderboard."""
+    found = {"success": np.mean([each.outcome == "success" for each in episodes]).item()}
+    if benchmark.metric == "score":
+        found["score"] = np.mean([each.score or 0 for each in episodes]).item()
+    errors = sum(each.outcome == "error" for each in episodes)
+    return found | ({"errors": errors} if errors else {})
+
+
+def _warn(claim: Claim, metrics: dict[str, float]) -> None:
+    if not metrics["useful_groups"]:
+        claim.warn(
+            "In some iterations every group had one outcome, so nothing was learnt from them. If all failed, raise "
+            "the step limit, lower the noise, or start from a better policy.",
+        )
+    if metrics.get("first_ratio_error", 0) > _RATIO_TOLERANCE:
+        claim.warn("Before an update, some log-probabilities differed from the recorded ones. The update is biased.")
+
+
+def _discard(groups: list[list[Episode]], keep: int) -> list[str]:
+    """Deletes the records of all but `keep` groups, mixed ones first, and returns their paths.
+
+    Errors stay, and so does what somebody has tagged, annotated, replayed, mapped or put in a dataset.
+    """
+    groups = sorted(groups, key=lambda group: len({(each.outcome, each.score) for each in group}) == 1)
+    spare = Episode.objects.filter(pk__in=[each.pk for group in groups[keep:] for each in group])
+    spare = spare.filter(memberships=None, tags=None, replay=None, notes="").exclude(outcome="error")
+    for _, read in readers.of_episodes():
+        spare = spare.exclude(pk__in=read)
+    paths = list(spare.values_list("path", flat=True))
+    spare.delete()
+    return paths

@@ -1,0 +1,78 @@
+"""Renders and stores replays."""
+
+import logging
+from pathlib import Path
+
+from episodes.video import VideoWriter
+from jobs.errors import RunFailed
+from jobs.kind import Executor
+from jobs.kinds.replay.spec import ReplayParams
+from jobs.models import Benchmark, Episode, Replay
+from jobs.queue.claims import Claim
+from jobs.rollout.replay import ReplayDiverged, replay_frames
+from jobs.serving.simulator import SimulatorHandle
+from jobs.storage import artifacts, storage
+from rollyard.recording import Recording, video_file
+from simulators.client import EnvClient, SimulatorLost
+from simulators.registry import simulators
+
+logger = logging.getLogger(__name__)
+
+_STEPS_PER_REPORT = 5
+
+
+class ReplayExecutor(Executor[ReplayParams]):
+    _simulator: SimulatorHandle | None = None
+    _benchmark: Benchmark | None = None
+
+    def execute(self, claim: Claim) -> None:
+        if not (wanted := Episode.objects.filter(pk=claim.item.payload["episode"])).exists():
+            raise RunFailed(f"Episode {claim.item.payload['episode']} has been deleted.")
+        wanted = wanted.filter(replay=None)
+        episode = wanted.select_related("run__benchmark").first()
+        if episode is None or episode.run.benchmark is None:
+            with claim.committing():
+                logger.info("%s has its replay by now", claim.item.key)
+            return
+        folder = self.scratch / claim.token
+        try:
+            cameras = self._render(claim, self._env(episode.run.benchmark), episode, folder)
+        except SimulatorLost:
+            self.close()
+            raise
+        except ReplayDiverged as error:
+            raise RunFailed(f"Episode {episode.pk} ({episode}) cannot be replayed. {error}") from error
+        with claim.storing(folder) as (path, size), claim.committing() as run:
+            if wanted.exists():
+                Replay.objects.create(episode=episode, run=run, path=path, bytes=size, cameras=cameras)
+            else:  # another run was quicker
+                artifacts.discard_paths([path])
+        logger.info("Replayed %s: all %s states match the recording", episode, episode.steps + 1)
+
+    def close(self) -> None:
+        if self._simulator is not None:
+            self._simulator.close()
+
+    def _env(self, benchmark: Benchmark) -> EnvClient:
+        if self._simulator is None or benchmark != self._benchmark:
+            self.close()
+            config = {**benchmark.config, **simulators.get(benchmark.simulator).replay_config}
+            self._simulator, self._benchmark = SimulatorHandle(benchmark.simulator, config), benchmark
+        return self._simulator.client
+
+    def _render(self, claim: Claim, env: EnvClient, episode: Episode, folder: Path) -> list[str]:
+        recording = Recording(storage().local_path(episode.path))
+        alone = self.run.items.count() == 1
+        writers: dict[str, VideoWriter] = {}
+        for step, images in enumerate(replay_frames(env, recording)):
+            for camera, pixels in images.items():
+                if camera not in writers:
+                    height, width, _ = pixels.shape
+                    path, control_dt = folder / video_file(camera), recording.specs.control_dt
+                    writers[camera] = VideoWriter(path, height, width, control_dt, lossless=False)
+                writers[camera].add(step, pixels)
+            if alone and step % _STEPS_PER_REPORT == 0:
+                claim.update_run(progress=step / (episode.steps + 1))
+        for writer in writers.values():
+            writer.close()
+        return list(writers)

@@ -1,0 +1,115 @@
+"""`train` with `vlm`: clones a teacher into a controller on that model's hidden state."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from jobs.catalog import outputs
+from jobs.errors import BadParameters
+from jobs.kind import Executor, Plan
+from jobs.kinds.common.training import TrainingKind, TrainingSteps
+from jobs.models import Dataset, Output, Run
+from jobs.params import (
+    NOT_A_FLAG,
+    BatchSize,
+    FeatureServers,
+    LearningRate,
+    Line,
+    NewName,
+    Params,
+    PathText,
+    Seed,
+    field,
+)
+from jobs.serving import options
+from jobs.serving.controller import Controller
+from policies.controller import bins
+from policies.controller.features import NAME_MARK, FeatureSpec, Pooling
+from rollyard.specs import Specs
+
+SHARES = 32  # in which the frames are encoded, by as many workers as are free
+
+
+class FeatureParams(Params):
+    vlm: PathText = field(
+        title="Vision-language model",
+        description="A Hugging Face image-text model, by name or folder, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
+        reaches="model",
+    )
+    image_size: Annotated[int, Field(ge=16, le=2048), NOT_A_FLAG] = field(
+        256, title="Image size", description="Pixels per side, as the model gets a frame.", advanced=True
+    )
+    question: Line = field(
+        f"Is there a {NAME_MARK}?", title="Question", description=f"{NAME_MARK} stands for the target.", advanced=True
+    )
+    layer: Annotated[int, Field(ge=-1000, le=1000), NOT_A_FLAG] | None = field(
+        None,
+        title="Layer",
+        description="Of the hidden state. -1 is the last, and empty is 70% of the way.",
+        advanced=True,
+    )
+    pooling: Pooling = field(
+        "image",
+        title="Tokens in the feature",
+        description="The last one, the mean of all, or each of the image's and the mean of the question's.",
+        advanced=True,
+    )
+
+    def spec(self) -> FeatureSpec:
+        if NAME_MARK not in self.question:
+            raise BadParameters({"question": f"It must hold {NAME_MARK}, or the model never learns the target."})
+        return FeatureSpec(**self.model_dump(include=set(FeatureSpec.model_fields)))
+
+
+class _Data(Params):
+    dataset: Line = field(
+        title="Dataset", description="Collected from the expert with 'Perceive every' set.", choices="dataset"
+    )
+
+
+class ControllerParams(FeatureParams, _Data):
+    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    steps: TrainingSteps = field(1500, title="Training steps")
+    batch_size: BatchSize = field(64, title="Batch size", advanced=True)
+    learning_rate: LearningRate = field(1e-3, title="Peak learning rate", advanced=True)
+    feature_servers: FeatureServers = options.feature_servers_field()
+    seed: Seed = field(0, title="Seed", advanced=True)
+
+
+class TrainController(TrainingKind[ControllerParams]):
+    description = "Clone a teacher into a small controller on a frozen vision-language model's hidden state."
+    params = ControllerParams
+
+    def plan(self, params: ControllerParams) -> Plan:
+        params.spec()
+        data = outputs.find(Output.DATASET, params.dataset, field="dataset")
+        dataset = Dataset.objects.filter(name=params.dataset).first()
+        if dataset and (problem := bins.problem(Specs.model_validate(dataset.specs))):
+            raise BadParameters({"dataset": problem})
+        if (
+            data.run
+            and isinstance(made_with := data.run.parameters, options.PolicyOptions)
+            and not made_with.perceive_every
+        ):
+            raise BadParameters(
+                {"dataset": f"'{data.name}' was collected without perceive_every, so it marks no frames."}
+            )
+        name = params.name or outputs.unused_name(Output.CHECKPOINT, f"controller-{params.dataset}")
+        return Plan(
+            title=f"Train {name}",
+            params=params.model_copy(update={"name": name}),
+            items={f"features {share + 1}": {"share": share} for share in range(SHARES)} | {"train": {}},
+            stages={"train": 1},
+            needs=[data],
+            requires=Controller().requirements(
+                options.PolicyOptions(policy=name, feature_servers=params.feature_servers)
+            ),
+            policy=Controller(),
+            makes=[(Output.CHECKPOINT, name)],
+        )
+
+    def executor(self, run: Run, scratch: Path) -> Executor[ControllerParams]:
+        from jobs.kinds.train.controller_executor import ControllerExecutor
+
+        return ControllerExecutor(run, scratch)

@@ -1,0 +1,115 @@
+"""The parameters of `train`, of which a recipe's form borrows some."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from jobs.catalog import benchmarks
+from jobs.errors import BadParameters
+from jobs.kinds.common.training import PRESETS_OWN, TrainingSteps, names_by_step
+from jobs.params import (
+    NOT_A_FLAG,
+    BatchSize,
+    EpisodeCount,
+    LearningRate,
+    Line,
+    NewName,
+    Params,
+    Seed,
+    Weights,
+    field,
+)
+
+
+class TrainParams(Params):
+    dataset: Line = field(
+        title="Dataset", description="One that is still being collected works too.", choices="dataset"
+    )
+    preset: Line = field("tiny", title="Preset", choices="preset")
+    steps: TrainingSteps | None = field(None, title="Training steps", description=PRESETS_OWN)
+    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    save_every: TrainingSteps | None = field(
+        None, title="Save every", description="Steps between checkpoints, named like name@1000. Empty saves the last."
+    )
+    validate_on: Line | None = field(
+        None,
+        title="Validate on",
+        description="Evaluates every saved checkpoint on this benchmark's validation episodes, on another worker.",
+        choices="benchmark",
+    )
+    validation_episodes: EpisodeCount = field(10, title="Validation episodes per task", advanced=True)
+    seed: Seed = field(0, title="Seed", advanced=True)
+    batch_size: BatchSize | None = field(None, title="Batch size", description=PRESETS_OWN, advanced=True)
+    learning_rate: LearningRate | None = field(None, title="Peak learning rate", description=PRESETS_OWN, advanced=True)
+    state_encoding: Literal["continuous", "bins"] | None = field(
+        None, title="State encoding", description="One continuous token, or a 256-bin token per value.", advanced=True
+    )
+    init_from: Line | None = field(
+        None,
+        title="Fine-tune from",
+        description="A checkpoint, whose preset, cameras and statistics then hold.",
+        choices="checkpoint",
+        advanced=True,
+    )
+    augment: Literal["auto", "on", "off"] = field(
+        "off", title="Image augmentation", description="Auto: on if any frames are compressed video.", advanced=True
+    )
+    hosts: Annotated[int, Field(ge=1, le=256), NOT_A_FLAG] = field(
+        1, title="Hosts", description="Workers that train together. It starts when all are free.", advanced=True
+    )
+    fsdp_devices: Annotated[int, Field(ge=0, le=8192), NOT_A_FLAG] = field(
+        1,
+        title="FSDP group size",
+        description="Devices that share one copy of weights and optimiser. 1 is data-parallel; 0 is all devices.",
+        advanced=True,
+    )
+    accumulate: Annotated[int, Field(ge=1, le=1024), NOT_A_FLAG] = field(
+        1, title="Accumulated passes", description="Splits each batch to save memory.", advanced=True
+    )
+    buffer_mb: Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG] = field(
+        2048, title="Shuffle buffer, MB", description="Of decoded samples. Larger data is streamed.", advanced=True
+    )
+    resume_every: TrainingSteps = field(
+        1000, title="Resume point every", description="The most steps that a crash can cost.", advanced=True
+    )
+    wandb_project: Line | None = field(
+        None, title="W&B project", description="Mirrors metrics there, with the worker's own W&B login.", advanced=True
+    )
+    bfloat16: bool = field(False, title="Compute in bfloat16", advanced=True)
+    mix: Weights = field(
+        {},
+        title="Mix in other datasets",
+        description="Each gets its weight's share of the samples. The main dataset has weight 1, unless listed here.",
+        choices="dataset",
+        advanced=True,
+    )
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """By dataset, the main one first."""
+        return {self.dataset: 1.0, **self.mix}
+
+
+def checkpoint_names(params: TrainParams) -> dict[int, str]:
+    return names_by_step(str(params.name), params.steps or 0, params.save_every)
+
+
+def rank_items(hosts: int) -> dict[str, dict[str, Any]]:
+    return {f"rank {rank}" if hosts > 1 else "train": {"rank": rank} for rank in range(hosts)}
+
+
+def validation_params(params: Mapping[str, Any], checkpoint: str) -> dict[str, Any]:
+    """Of the evaluation that follows a checkpoint. Empty if none is wanted."""
+    if not params["validate_on"]:
+        return {}
+    try:
+        benchmark = benchmarks.find(params["validate_on"])
+    except BadParameters as error:
+        raise BadParameters({"validate_on": error.errors["benchmark"]}) from error
+    return {
+        "policy": checkpoint,
+        "benchmark": benchmark.name,
+        "split": "validation",
+        "episodes": params["validation_episodes"],
+    }

@@ -1,0 +1,101 @@
+"""`train recipe=NAME`: trains with an external tool, and registers its checkpoints as they appear."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from jobs.catalog import outputs
+from jobs.kind import Executor, Plan
+from jobs.kinds.common.recipes import mapping_for
+from jobs.kinds.common.training import TrainingKind
+from jobs.kinds.exporting.spec import NO_CAMERAS, ExportParams, exported_specs
+from jobs.kinds.train.params import TrainParams, rank_items, validation_params
+from jobs.models import Dataset, Output, Run
+from jobs.params import Line, NewName, Params, field, validate
+from jobs.recipes import config
+from jobs.recipes.commands import fill
+from jobs.recipes.parameters import params_model
+from jobs.recipes.schema import Export
+from jobs.serving.recipe import RecipeServed
+from rollyard.specs import Specs
+
+
+class RecipeTrainParams(Params):
+    """A recipe's form has those of these that apply to it, and the recipe's own parameters."""
+
+    recipe: str
+    dataset: Line | None = field(None, title="Dataset")
+    cameras: Line | None = field(
+        None, title="Cameras", description="Such as corner,wrist. Empty keeps all.", advanced=True
+    )
+    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    hosts: int = 1
+
+    def export(self, wanted: Export, values: Mapping[str, Any]) -> ExportParams:
+        chosen = {
+            name: fill(text, values) for name, text in wanted.model_dump(exclude={"at"}, exclude_none=True).items()
+        }
+        return validate(ExportParams, chosen | {"dataset": self.dataset, "cameras": self.cameras})
+
+
+class TrainByRecipe(TrainingKind[RecipeTrainParams]):
+    params = RecipeTrainParams
+
+    def form_model(self, values: Mapping[str, Any]) -> Any:
+        recipe = config.find(values["recipe"], "train")
+        assert recipe.train is not None
+        own, more = RecipeTrainParams.model_fields, {}
+        first = {"name": own["name"]}
+        if recipe.train.dataset:
+            first = {"dataset": TrainParams.model_fields["dataset"], "cameras": own["cameras"], **first}
+        for name in ("validate_on", "validation_episodes", *(["hosts"] if recipe.train.cluster is not None else [])):
+            more[name] = (TrainParams.model_fields[name].annotation, TrainParams.model_fields[name])
+        if recipe.train.applies_mapping:
+            description = "How frames are named, turned and resized, in training and in every evaluation."
+            more["layout"] = (
+                Line,
+                field(recipe.mapping, title="Observation mapping", description=description, choices="layout"),
+            )
+        shared: dict[str, Any] = {name: (each.annotation, each) for name, each in first.items()}
+        return params_model(create_model("RecipeTrain", __base__=Params, **shared), recipe, recipe.parameters, **more)
+
+    def describe(self, values: Mapping[str, Any]) -> str:
+        return config.find(values["recipe"], "train").summary
+
+    def plan(self, params: Params) -> Plan:
+        values = params.model_dump()
+        known = RecipeTrainParams.model_validate(values, extra="ignore")
+        recipe, needs, specs, needs_frames = config.find(known.recipe, "train"), [], None, False
+        if recipe.train and recipe.train.dataset:
+            export = known.export(recipe.train.dataset, values)
+            needs, needs_frames = (
+                [outputs.find(Output.DATASET, export.dataset, field="dataset")],
+                export.cameras != NO_CAMERAS,
+            )
+            if dataset := Dataset.objects.filter(name=export.dataset).first():
+                specs, _ = exported_specs(export, Specs.model_validate(dataset.specs))
+        mapping_for(recipe, values, specs)
+        name = known.name or outputs.unused_name(Output.CHECKPOINT, f"{recipe.name}-{known.dataset or ''}")
+        outputs.require_free_steps(name)
+        source, validation = RecipeServed(recipe=recipe.name), validation_params(values, name)
+        return Plan(
+            title=f"Train {name} with {recipe.title}",
+            params=params.model_copy(update={"name": name}),
+            items=rank_items(known.hosts),
+            needs=needs,
+            requires=source.requirements(),
+            makes=[(Output.CHECKPOINT, name)],
+            policy=source,
+            fields={"hosts": known.hosts, "needs_frames": needs_frames},
+            followers=[("evaluate", validation)] if validation else [],
+        )
+
+    def wants_all_gpus(self, run: Run) -> bool:
+        return run.hosts > 1 or run.params.get("fsdp_devices", 1) != 1
+
+    def executor(self, run: Run, scratch: Path) -> Executor[RecipeTrainParams]:
+        from jobs.kinds.train.recipe_executor import RecipeTrainExecutor
+
+        return RecipeTrainExecutor(run, scratch)

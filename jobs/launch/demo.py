@@ -1,0 +1,40 @@
+"""The demo: the whole loop on four Meta-World tasks, sized for two CPU cores."""
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from jobs.launch.launching import launch
+from jobs.models import Group, Output
+from jobs.params import EXPERT, STEP_MARK, ZERO
+
+BENCHMARK = "metaworld/demo"
+DATASET = "demo-data"
+POLICY = "demo-policy"
+DEMONSTRATIONS_PER_TASK = 130
+# Frames cost most. For as many frames, more scenes at a wider stride teach more than fewer scenes at a narrow one.
+FRAME_STRIDE = 8
+TRAINING_STEPS = 4000
+TEST_SCENES_PER_TASK = 20
+
+
+@transaction.atomic
+def queue_demo(owner: User) -> Group | None:
+    """Returns None if this home already has the demo."""
+    if Output.objects.filter(name__in=[DATASET, POLICY]).exists():
+        return None
+    group = Group.objects.create(name="Demo")
+    collect = {
+        "benchmark": BENCHMARK,
+        "episodes": DEMONSTRATIONS_PER_TASK,
+        "frame_stride": FRAME_STRIDE,
+        "name": DATASET,
+    }
+    dataset = launch("collect", collect, owner=owner, group=group).outputs.get()
+    halfway = TRAINING_STEPS // 2
+    train = {"dataset": DATASET, "steps": TRAINING_STEPS, "save_every": halfway, "name": POLICY}
+    launch("train", train, owner=owner, group=group)
+    for policy in (EXPERT, ZERO, f"{POLICY}{STEP_MARK}{halfway}", POLICY):
+        evaluate = {"benchmark": BENCHMARK, "policy": policy, "episodes": TEST_SCENES_PER_TASK}
+        # Every core collects first; the baselines then run beside the training, which takes longest.
+        launch("evaluate", evaluate, owner=owner, group=group, after=[dataset])
+    return group

@@ -1,0 +1,161 @@
+"""Turns a request into a queued run, or refuses it whole."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from pydantic import Field
+
+from episodes.registry import UnknownName
+from jobs.catalog import outputs
+from jobs.errors import BadParameters, Refused, within
+from jobs.kind import Plan, RunKind, choose_variant, run_kinds
+from jobs.launch import allowlist
+from jobs.models import Group, Output, Requirement, Run, WorkItem
+from jobs.params import NOT_A_FLAG, Params, field, validate
+from jobs.queue import backlog, dispatch, lifecycle, requirements
+
+Priority = Literal["low", "normal", "high"]
+
+
+class Placement(Params):
+    """Every kind takes these. They decide where and when a run is done, and are not among its parameters."""
+
+    priority: Priority = field("normal", title="Priority", advanced=True)
+    gpus: Annotated[int, Field(ge=1, le=64), NOT_A_FLAG] | None = field(
+        None,
+        title="GPUs",
+        description="Waits for a worker with this many. Empty takes one if there is one.",
+        advanced=True,
+    )
+
+
+def launch(
+    kind: str,
+    values: Mapping[str, Any],
+    *,
+    owner: User | None = None,
+    group: Group | None = None,
+    after: Sequence[Output] = (),
+    inline: bool = False,
+) -> Run:
+    """Raises BadParameters and queues nothing, or returns the queued run.
+
+    `after` adds outputs to wait for. With `inline`, the caller does the work and no worker is told.
+    """
+    request = _checked(kind, values, owner)  # it may walk a folder, so it holds no lock
+    with transaction.atomic():  # a plan chooses a free name, which must stay free
+        return _queue(request, request.spec.plan(request.params), owner, group, after, inline)
+
+
+def launch_group(name: str, kind: str, cells: Sequence[Mapping[str, Any]], owner: User | None) -> Group:
+    """All of them, or none. They are planned before anything is written, so that no other writer waits for that."""
+    requests = [_checked(kind, values, owner) for values in cells]
+    plans = [request.spec.plan(request.params) for request in requests]
+    with transaction.atomic():
+        group = Group.objects.create(name=name)
+        for request, plan in zip(requests, plans, strict=True):
+            _queue(request, plan, owner, group)
+    return group
+
+
+class _Request(NamedTuple):
+    kind: str
+    variant: str
+    spec: RunKind[Any]
+    params: Params
+    placement: Placement
+
+
+def _checked(kind: str, values: Mapping[str, Any], owner: User | None) -> _Request:
+    try:
+        variant, spec = choose_variant(kind, values)
+    except UnknownName as error:
+        raise BadParameters({"kind": str(error)}) from error
+    model = spec.form_model(values)
+    placed = {name: value for name, value in values.items() if name in Placement.model_fields}
+    placement, values = validate(Placement, placed), {name: values[name] for name in values if name not in placed}
+    allowlist.check(owner, model, values)
+    return _Request(kind, variant, spec, validate(model, values), placement)
+
+
+def _queue(
+    request: _Request,
+    plan: Plan,
+    owner: User | None,
+    group: Group | None,
+    after: Sequence[Output] = (),
+    inline: bool = False,
+) -> Run:
+    needs, placement = list(filter(None, plan.needs)), request.placement
+    if gone := {*needs} - {*outputs.lock(needs)}:
+        raise BadParameters({output.kind: f"The {output} has just been deleted." for output in gone})
+    if plan.followers and group is None:
+        group = Group.objects.create(name=plan.title[:200])
+    run = Run(
+        kind=request.kind,
+        variant=request.variant,
+        title=plan.title[:400],
+        params=plan.params.model_dump(mode="json"),
+        inputs=[str(output) for output in needs],
+        owner=owner,
+        group=group,
+        priority=Run.PRIORITIES[placement.priority],
+        gpus=placement.gpus or 0,
+        **plan.fields,
+    )
+    requires = [*plan.requires, *(requirements.to_fill_frames(needs) if run.needs_frames else ())]
+    if request.kind not in run_kinds.built_in:
+        requires.append(Requirement(run_kinds.what, request.kind))
+    run.requires = list(dict.fromkeys(requires))
+    run.save()
+    run.needs.add(*needs, *after)
+    for output_kind, name in plan.makes:
+        outputs.reserve(output_kind, name, run, plan.policy and plan.policy.promise())
+    if isinstance(plan.items, backlog.EpisodeGrid):
+        backlog.begin(run, plan.items)
+    else:
+        WorkItem.objects.bulk_create(
+            _item(run, key, payload, plan.stages.get(key, 0)) for key, payload in plan.items.items()
+        )
+    for follower_kind, follower_values in plan.followers:
+        launch(
+            follower_kind, follower_values | {"priority": placement.priority}, owner=owner, group=group, inline=inline
+        )
+    if inline:
+        dispatch.hold_back([run.pk])
+    else:
+        transaction.on_commit(lambda: dispatch.send(run.pk))
+    return run
+
+
+def clone(run: Run, owner: User | None) -> Run:
+    """The same run again, and so not on a namesake of what it was launched on."""
+    if lost := lifecycle.lost_input(run):
+        raise Refused(lost)
+    return launch(run.kind, lifecycle.cloned_params(run), owner=owner)
+
+
+def _item(run: Run, key: str, payload: dict[str, Any], stage: int) -> WorkItem:
+    status = WorkItem.Status.LATER if stage else WorkItem.Status.PENDING
+    return WorkItem(run=run, key=key, payload=payload, stage=stage, status=status)
+
+
+@transaction.atomic
+def launch_pipeline(
+    collect: Mapping[str, Any], train: Mapping[str, Any], evaluate: Mapping[str, Any], *, owner: User | None = None
+) -> Group:
+    """Collect → train → evaluate, each waiting on the one before. Errors name fields as `train.steps`."""
+    group = Group.objects.create(name="Pipeline")
+
+    def stage(kind: str, values: Mapping[str, Any]) -> Run:
+        with within(kind):
+            return launch(kind, values, owner=owner, group=group)
+
+    collected = stage("collect", collect).params
+    policy = stage("train", {**train, "dataset": collected["name"]}).params["name"]
+    stage("evaluate", {**evaluate, "policy": policy, "benchmark": collected["benchmark"]})
+    group.name = f"Collect, train and evaluate {policy}"
+    group.save()
+    return group

@@ -1,0 +1,106 @@
+"""A residual head, on the one base policy that it was trained for."""
+
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from jobs.errors import BadParameters
+from jobs.models import Benchmark, Checkpoint, Requirement
+from jobs.models.requirements import TORCH
+from jobs.serving.external_servers import ExternalServer
+from jobs.serving.handle import PolicyHandle, RolloutContext
+from jobs.serving.options import CorrectionOptions, PolicyOptions
+from jobs.serving.source import Capabilities, PolicySource, Turn, resolve, source_of
+from jobs.storage import storage
+from policies.base import ChunkPolicy, PolicyUnusable, blank_observation
+from policies.chunking import RECEDING, Schedule
+from policies.correction.info import CorrectionInfo, identity_of
+from policies.correction.session import CorrectedPolicy, Correction
+from rollyard.policy.openpi import PREFIX_Z
+from rollyard.specs import Specs
+
+_PROBE_TOLERANCE = 0.05  # of the latent's length: room for another GPU's rounding in bfloat16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corrected(PolicySource):
+    base_name: str
+
+    what = "a residual head"
+    training_advice = "Fine-tune its base."
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self | None:
+        return cls(base_name=checkpoint.info.base.name) if isinstance(checkpoint.info, CorrectionInfo) else None
+
+    @cached_property
+    def base(self) -> PolicySource:
+        if self.checkpoint is None:
+            return resolve(self.base_name)
+        if self.checkpoint.parent is None:
+            raise BadParameters({"policy": f"{self.name} corrects {self.base_name}, which has been deleted."})
+        return source_of(self.checkpoint.parent)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        base, options = self.base.capabilities, CorrectionOptions.model_fields
+        return Capabilities(
+            chunked=True, horizon=base.horizon, execute=base.execute, stateful=base.stateful, options=options
+        )
+
+    def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
+        return [TORCH, *self.base.requirements()]
+
+    def check_schedule(self, schedule: Schedule) -> None:
+        if schedule.mode != RECEDING:
+            raise BadParameters(
+                {"mode": f"A head corrects the actions of one untouched chunk, so it needs {RECEDING}."}
+            )
+        super().check_schedule(schedule)
+
+    def external_server(self) -> ExternalServer | None:
+        return self.base.external_server()
+
+    def open(self, options: PolicyOptions, context: RolloutContext) -> PolicyHandle:
+        with ExitStack() as on_failure:
+            handle = on_failure.enter_context(closing(self.base.open(options, context)))
+            correction = self.correction(options, context.turn)
+            on_failure.pop_all()
+        handle.wrappers.append(lambda base: CorrectedPolicy(base, correction))
+        return handle
+
+    def chunk_policy(
+        self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
+    ) -> AbstractContextManager[ChunkPolicy]:
+        return self.base.chunk_policy(specs, benchmark, turn)
+
+    def correction(self, options: PolicyOptions, turn: Turn = None) -> Correction:
+        """Raises PolicyUnusable if its base is no longer what it was."""
+        from policies.correction.head import TorchHead
+
+        head = TorchHead(storage().local_path(self.stored.path))
+        same = identity(self.base.stored) == head.info.base.identity
+        if same and len(known := np.array(head.info.base.probe)):
+            with self.chunk_policy(head.info.specs, turn=turn) as policy:
+                now = probe(policy)
+            tolerance = _PROBE_TOLERANCE * np.linalg.norm(known)
+            same = now is not None and now.shape == known.shape and np.linalg.norm(now - known) <= tolerance
+        if not same:
+            raise PolicyUnusable(
+                f"{self.name} was trained for another model than {self.base_name} now is. Train a new head."
+            )
+        return Correction(head, 1.0 if options.residual_scale is None else options.residual_scale, options.delta_clip)
+
+
+def identity(base: Checkpoint) -> str:
+    """Empty for a server, which has no files."""
+    return identity_of(storage().local_path(base.path)) if base.path else ""
+
+
+def probe(policy: ChunkPolicy) -> np.ndarray | None:
+    """The latent of a blank observation, if it gives latents."""
+    latent = policy.infer_episode(lambda: [blank_observation(policy.specs)], int)[0].extras.get(PREFIX_Z)
+    return None if latent is None else latent.ravel()

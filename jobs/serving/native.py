@@ -1,0 +1,90 @@
+"""A whole model of one of Rollyard's back ends, built in or a plug-in's."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from jobs.errors import BadParameters
+from jobs.models import Benchmark, Checkpoint, Requirement
+from jobs.processes.servers import start_policy_server
+from jobs.serving.handle import RolloutContext
+from jobs.serving.options import ONLY_CONTROLLERS, PolicyOptions
+from jobs.serving.served import Served, Server, started
+from jobs.serving.source import Capabilities, Turn
+from jobs.storage import storage
+from policies.base import ChunkPolicy
+from policies.checkpoint import CheckpointInfo, load_model
+from policies.registry import backends
+from policies.reinforcement.chunks import ChunkActor
+from policies.reinforcement.contract import Actor, Tuning
+from policies.serving.remote import Endpoint
+from rollyard.specs import Specs
+
+EXPLORATION_NOISE = 0.2  # GRPO's default, as a standard deviation of normalised actions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Native(Served):
+    backend: str
+    horizon: int | None
+    execute: int | None
+    model: dict[str, str | None]  # the training parameters that chose its architecture, which a fine-tuning keeps
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self | None:
+        if not isinstance(info := checkpoint.info, CheckpointInfo):
+            return None
+        return cls.trained_with(info.lineage.get("params", {}), info.backend, info.horizon, info.execute)
+
+    @classmethod
+    def trained_with(cls, params: dict[str, Any], backend: str, horizon: int, execute: int) -> Self:
+        model = {name: params.get(name) for name in ("preset", "state_encoding") if params}
+        return cls(backend=backend, horizon=horizon, execute=execute, model=model)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        entry = backends.loaded().get(self.backend)  # this host may lack the plug-in
+        return Capabilities(
+            chunked=True,
+            horizon=self.horizon,
+            execute=self.execute,
+            batchable=entry is not None,
+            guidable=bool(entry and entry.guidable),
+            tunable=bool(entry and entry.tuner),
+            fine_tunable=True,
+            correctable=True,
+        )
+
+    def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
+        return [requirement_of(self.backend)] if self.backend else []
+
+    def start_server(self, context: RolloutContext) -> Server:
+        start = partial(start_policy_server, storage().local_path(self.stored.path), context.batch)
+        return started(
+            start, self.stored, context, share=context.batch > 1 or bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        )
+
+    def endpoint(self, url: str, options: PolicyOptions, layout: str) -> Endpoint:
+        return Endpoint(url, specs=self.stored.info.specs)
+
+    def chunk_policy(  # type: ignore[override]
+        self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
+    ) -> AbstractContextManager[ChunkPolicy]:
+        return nullcontext(load_model(storage().local_path(self.stored.path)))
+
+    def tuned(self, lora_rank: int | None, feature_servers: str | None) -> tuple[Self, dict[str, float]]:
+        if lora_rank or feature_servers:
+            raise BadParameters({"lora_rank" if lora_rank else "feature_servers": ONLY_CONTROLLERS})
+        return self, {"kl": 0.0, "noise": EXPLORATION_NOISE, "learning_rate": backends.get(self.backend).tuning_rate}
+
+    def actor(self, tuning: Tuning, lora_rank: int | None, servers: str | None) -> AbstractContextManager[Actor]:
+        return nullcontext(ChunkActor(storage().local_path(self.stored.path), tuning))
+
+
+def requirement_of(backend: str) -> Requirement:
+    """Every worker has the built-in back ends, but perhaps not the packages that they run on."""
+    if backend in backends.built_in:
+        return Requirement("package", str(backends.get(backend).package))
+    return Requirement("back end", backend)

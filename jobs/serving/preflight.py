@@ -1,0 +1,133 @@
+"""Runs the preflight before a rollout's first episode, and keeps its findings on the run."""
+
+import base64
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from episodes.formats.exporting import with_cameras
+from jobs.models import Checkpoint
+from jobs.serving.handle import SettingsFor
+from jobs.storage import storage
+from policies import action_checks, preflight
+from policies.action_checks import commanded_joints
+from policies.base import PolicyError, PolicyUnusable
+from policies.checks import ACTION_RANGE, Check
+from policies.profile import TrainingProfile
+from policies.serving.remote import RemotePolicy
+from rollyard.env import protocol
+from rollyard.keys import EpisodeKey
+from rollyard.policy.external import Spread, Statistics
+from rollyard.policy.mapping import MappingError
+from rollyard.policy.observation import Observation
+from rollyard.specs import Specs
+from simulators.client import EnvClient, SimulatorError
+
+_TASKS_CHECKED = 3  # each costs the building of a task
+
+
+def run_preflight(
+    env: EnvClient, policy: RemotePolicy, checkpoint: Checkpoint | None, tasks: Sequence[str], settings_for: SettingsFor
+) -> list[dict[str, Any]]:
+    """The checks as plain data."""
+    trained = policy.trained
+    profile = TrainingProfile.load(storage().local_path(checkpoint.path)) if checkpoint and checkpoint.path else None
+    prompts = {
+        task[protocol.NAME]: task[protocol.PROMPT]
+        for task in env.tasks()
+        if task[protocol.NAME] in tasks and protocol.PROMPT in task
+    }
+    seen = set(profile.prompts) if profile else set()
+    starts: list[Observation] = []
+    try:
+        # Tasks that the policy knows come first, because only they can show a definite mismatch.
+        for task in reversed(
+            sorted(tasks, key=lambda task: prompts.get(task) not in seen)[: _TASKS_CHECKED if profile else 1]
+        ):
+            key = EpisodeKey(task=task, split="train", seed=0, index=0)
+            start = env.reset(settings_for(key).token())
+            frame = env.observe(start.specs.camera_names)
+            starts.insert(0, Observation(0, start.prompt, frame.state, frame.images))
+    except SimulatorError as error:
+        return [asdict(Check("All", "unchecked", str(error)))]
+    live, used, first = start.specs, trained, starts[0]
+    if trained and not policy.names_its_keys:
+        live, starts, used = _under_trained_names(policy, trained, live, starts)
+    checks, pairs = preflight.check_data(
+        profile, trained, starts, [*prompts.values(), *(each.prompt for each in starts)]
+    )
+    pictures = {
+        f"Image: {camera}": {"live": _data_url(pair.live), "training": _data_url(pair.training)}
+        for camera, pair in pairs.items()
+    }
+    every_check = [*checks, *preflight.check_specs(used, live)]
+    statistics = (checkpoint and getattr(checkpoint.info, "statistics", None)) or Statistics()
+    better = [] if trained else preflight.check_statistics(statistics, live, starts)
+    with suppress(MappingError):  # the checks of cameras and sizes, or else the first episode, say why
+        better += policy.check_requests(start.specs)
+    better += _check_actions(policy, key, start.specs, first, statistics.action)
+    every_check = list({check.name: check for check in (*every_check, *better)}.values())
+    if policy.advertisement and policy.advertisement.no_latents:
+        every_check.append(Check("Latents", "unchecked", f"None are recorded. {policy.advertisement.no_latents}"))
+    return [asdict(check) | pictures.get(check.name, {}) for check in every_check]
+
+
+def _check_actions(
+    policy: RemotePolicy, key: EpisodeKey, specs: Specs, first: Observation, trained: Spread | None
+) -> list[Check]:
+    def first_action() -> np.ndarray:
+        """Asks for one chunk, as an episode of its own."""
+        decision = policy.session(key, specs).act(replace(first, step_limit=1))
+        policy.end_episode()
+        return decision.actions[0]
+
+    if _cannot_run(policy, specs):
+        return []
+    try:
+        if len(commanded_joints(specs)) > 1 and not policy.names_its_keys:
+            return [action_checks.check_joint_targets(specs, first.state, first_action(), trained)]
+        return [action_checks.check_statistics(trained, specs.action, first_action)] if trained else []
+    except PolicyError as error:
+        return [Check(ACTION_RANGE, "unchecked", str(error))]
+
+
+def _cannot_run(policy: RemotePolicy, specs: Specs) -> bool:
+    """Then other checks say why."""
+    try:
+        policy.mapping_for(specs)
+    except PolicyUnusable:
+        return True
+    return False
+
+
+def _under_trained_names(
+    policy: RemotePolicy, trained: Specs, live: Specs, starts: list[Observation]
+) -> tuple[Specs, list[Observation], Specs]:
+    """The live specs and starts, and the trained specs, with just the cameras that the key mapping pairs."""
+    try:
+        names = dict(
+            zip(
+                policy.mapping.fitted(live, trained).camera_names,
+                policy.mapping.fitted(trained).camera_names,
+                strict=True,
+            )
+        )
+    except MappingError as error:
+        raise PolicyUnusable(str(error)) from error
+    renamed = tuple(each.model_copy(update={"name": names[each.name]}) for each in live.cameras if each.name in names)
+    return (
+        live.model_copy(update={"cameras": renamed}),
+        [replace(each, images={theirs: each.images[ours] for ours, theirs in names.items()}) for each in starts],
+        with_cameras(trained, list(names.values())),
+    )
+
+
+def _data_url(pixels: np.ndarray) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=92, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

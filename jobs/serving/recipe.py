@@ -1,0 +1,72 @@
+"""An external tool's checkpoint, which that tool's recipe serves."""
+
+import socket
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+from jobs.errors import BadParameters, RunFailed
+from jobs.models import Checkpoint, Requirement
+from jobs.processes.servers import ServerProcess
+from jobs.recipes import commands, config
+from jobs.recipes.parameters import own_values
+from jobs.recipes.schema import Recipe, Serving
+from jobs.serving.external_servers import ExternalServer
+from jobs.serving.handle import RolloutContext
+from jobs.serving.options import PolicyOptions
+from jobs.serving.served import Served, Server, started
+from jobs.serving.source import Capabilities
+from jobs.storage import storage
+from policies.checkpoint import INFO_FILE
+from policies.serving.remote import Endpoint
+from rollyard.policy.external import WEIGHTS, ExternalInfo
+from rollyard.policy.websocket_server import LOOPBACK
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeServed(Served):
+    recipe: str
+
+    what = "an external tool's model"
+    training_advice = "Train it with that tool's recipe."
+    page = "recipe.html"
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self | None:
+        return cls(recipe=checkpoint.info.recipe) if isinstance(checkpoint.info, ExternalInfo) else None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(chunked=True, stateful=True, correctable=True)
+
+    def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
+        return [Requirement("recipe", self.recipe)]
+
+    def external_server(self) -> ExternalServer:
+        serve = recipe.serve if (recipe := config.load().recipes.get(self.recipe)) else None
+        return ExternalServer("", serve.connections, serve.varying_metadata) if serve else ExternalServer("")
+
+    def start_server(self, context: RolloutContext) -> Server:
+        recipe, serve, info = self._serving
+        folder = storage().local_path(self.stored.path)
+        with socket.create_server((LOOPBACK, 0)) as probe:
+            port = probe.getsockname()[1]
+        ours = {"checkpoint": folder / WEIGHTS, "job": folder / INFO_FILE, "port": port}
+        invocation = commands.invocation(
+            recipe, serve.command, own_values(recipe.serving_parameters, info.config) | ours
+        )
+        start = partial(ServerProcess, f"{recipe.title} server", *invocation, port, serve.startup_seconds)
+        return started(start, self.stored, context, share=True)
+
+    def endpoint(self, url: str, options: PolicyOptions, layout: str) -> Endpoint:
+        _, serve, info = self._serving
+        return Endpoint(url, serve.protocol, info.mapping, info.specs)
+
+    @cached_property
+    def _serving(self) -> tuple[Recipe, Serving, ExternalInfo]:
+        try:
+            recipe = config.find(self.recipe, "serve")
+        except BadParameters as error:
+            raise RunFailed(f"{self.name} cannot be served here. {error.errors['recipe']}") from error
+        assert recipe.serve is not None and isinstance(self.stored.info, ExternalInfo)
+        return recipe, recipe.serve, self.stored.info

@@ -1,0 +1,135 @@
+"""The checks behind `rollyard doctor`. Each returns what it found, or raises with the way to mend it."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DatabaseError, connection
+from kombu import Connection
+
+from jobs.errors import Refused, StorageLost
+from jobs.kind import run_kinds
+from jobs.models import Worker
+from jobs.processes import hardware
+from jobs.processes.interpreter import listed_python_environment
+from jobs.processes.process import ProcessFailed, output_of
+from jobs.queue.broker import SQLITE_SCHEME, broker_url
+from jobs.recipes import commands, config
+from jobs.serving.source import policy_sources
+from jobs.site.home import prepare
+from jobs.site.services import redis_program
+from jobs.storage.ownership import require_own_storage
+from policies.registry import backends
+from simulators import gl
+from simulators.registry import simulators
+
+_LEAST_FREE_BYTES = 2**30
+
+
+class Unhealthy(RuntimeError):
+    pass
+
+
+def check_rendering() -> str:
+    try:
+        return f"MuJoCo draws with {hardware.probe_renderer()}"
+    except gl.NoRenderer as error:
+        raise Unhealthy(str(error)) from error
+
+
+def check_gpu() -> str:
+    script = "import jax; print(', '.join(d.device_kind for d in jax.devices() if d.platform != 'cpu'))"
+    try:
+        if devices := output_of([sys.executable, "-c", script], listed_python_environment()):
+            return devices
+    except ProcessFailed as error:
+        raise Unhealthy(f"JAX does not start: {error}\nRun: pip install -r requirements.txt") from error
+    if hardware.find_gpus():
+        raise Unhealthy("This host has an NVIDIA card that JAX does not see.\nRun: pip install 'jax[cuda12]'")
+    return "none, so training runs on the CPU; use the `tiny` preset"
+
+
+def check_broker() -> str:
+    url = broker_url()
+    if url.startswith(SQLITE_SCHEME):
+        program = redis_program()
+        return f"`rollyard up` starts {program}" if program else "SQLite; install redis-server for quicker pick-ups"
+    shown = url.rpartition("@")[2]  # without the password
+    try:
+        with Connection(url, connect_timeout=3) as broker:
+            broker.ensure_connection(max_retries=0)
+    except Exception as error:  # each transport has errors of its own
+        raise Unhealthy(f"Cannot reach {shown}: {error}\nStart it, or correct or unset CELERY_BROKER_URL.") from error
+    return f"{shown} answers"
+
+
+def check_database() -> str:
+    try:
+        prepare()
+        return f"{connection.display_name}, up to date; workers online: {Worker.online().count()}"
+    except (DatabaseError, ImproperlyConfigured, Refused, StorageLost) as error:
+        raise Unhealthy(f"{error}\nCorrect or unset DATABASE_URL, and check that ROLLYARD_HOME is writable.") from error
+
+
+def check_storage() -> str:
+    root = Path(settings.MEDIA_ROOT)
+    try:
+        require_own_storage()
+        root.mkdir(exist_ok=True)
+        with tempfile.TemporaryFile(dir=root) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        raise Unhealthy(f"Cannot write to {root}: {error}\nMend its permissions, or move ROLLYARD_HOME.") from error
+    except (Refused, StorageLost, DatabaseError) as error:
+        raise Unhealthy(f"{error}\nCheck ROLLYARD_STORAGE, and for a bucket the AWS_* variables.") from error
+    free = shutil.disk_usage(root).free
+    if free < _LEAST_FREE_BYTES:
+        raise Unhealthy(f"{root} has only {free / 2**20:.0f} MB free.\nDelete old runs, or move ROLLYARD_HOME.")
+    return f"{settings.STORAGE_URL or root}, {free / 2**30:.0f} GB free here"
+
+
+def check_plugins() -> str:
+    found, broken = [], []
+    for registry in (simulators, backends, run_kinds, policy_sources):
+        loaded, errors = registry.load_all()
+        found.append(f"{registry.what}: {', '.join(loaded)}")
+        broken += [f"The {registry.what} '{name}' does not load: {error}" for name, error in errors.items()]
+    for name, entry in backends.loaded().items():
+        if name not in backends.built_in and (error := _import_error(entry.loader, entry.trainer)):
+            broken.append(f"The {backends.what} '{name}' does not load: {error}")
+    if broken:
+        raise Unhealthy("\n".join([*broken, "Reinstall or uninstall the package that provides it."]))
+    return "; ".join(found)
+
+
+def check_recipes() -> str:
+    loaded = config.load()
+    absent = filter(None, map(commands.host_problem, loaded.recipes.values()))
+    if problems := [*loaded.errors.values(), *absent]:
+        raise Unhealthy("\n".join(problems))
+    return ", ".join(loaded.recipes) or f"none; docs/recipes.md says how to add them to {config.path()}"
+
+
+def _import_error(*references: str) -> str | None:
+    """In a process of its own, since these bring whole frameworks."""
+    script = "import pkgutil, sys; [pkgutil.resolve_name(each) for each in sys.argv[1:]]"
+    try:
+        output_of([sys.executable, "-c", script, *references], listed_python_environment())
+    except ProcessFailed as error:
+        return str(error).rpartition("\n")[2]
+    return None
+
+
+CHECKS: dict[str, Callable[[], str]] = {
+    "rendering": check_rendering,
+    "GPU": check_gpu,
+    "broker": check_broker,
+    "database": check_database,
+    "storage": check_storage,
+    "plug-ins": check_plugins,
+    "recipes": check_recipes,
+}

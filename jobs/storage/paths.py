@@ -1,0 +1,30 @@
+"""Where things lie within the storage."""
+
+import re
+
+RUNS = "runs"
+
+
+def run_folder(run_id: int) -> str:
+    return f"{RUNS}/{run_id}"
+
+
+def work_folder(run_id: int) -> str:
+    """Where an external trainer works. It outlives an attempt, so that the next can resume."""
+    return f"{run_folder(run_id)}/work"
+
+
+def chunks_folder(checkpoint_id: int) -> str:
+    """The chunks that a base policy inferred on some episodes, kept for the next residual head."""
+    return f"plans/{checkpoint_id}"
+
+
+def features_folder(dataset_id: int) -> str:
+    """What vision-language models made of its frames, kept for the next controller."""
+    return f"features/{dataset_id}"
+
+
+def run_number(path: str) -> int | None:
+    """The id of the run whose folder holds this path."""
+    found = re.match(rf"{RUNS}/([0-9]{{1,15}})(/|$)", path)
+    return int(found[1]) if found else None

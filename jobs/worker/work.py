@@ -1,0 +1,124 @@
+"""Inside a run's subprocess: claims items one by one and hands them to the kind's executor."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from django.db import DatabaseError
+
+from jobs.catalog.virtualenvs import InstallFailed
+from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost
+from jobs.kind import Executor
+from jobs.launch import allowlist
+from jobs.models import Run
+from jobs.processes.servers import ServerFailed, ServerLost
+from jobs.queue import claims, dispatch, lifecycle, scheduling
+from jobs.queue.claims import Claim
+from jobs.rollout.loop import TimeoutTooShort
+from jobs.storage import database, disk
+from policies.base import PolicyError, PolicyUnusable
+from policies.checkpoint import CheckpointError
+from policies.training import HostLost, TrainingError
+from rollyard.recording import RecordingError
+from simulators.client import SimulatorError, SimulatorLost
+
+logger = logging.getLogger(__name__)
+
+_STAGE_POLL_SECONDS = 0.2
+_QUICK_TO_RANK = 30  # runs of one benchmark
+
+# These explain themselves; anything else is a crash, and its traceback goes to the log.
+_EXPLAINED = (
+    RunFailed,
+    BadParameters,
+    PolicyError,
+    InstallFailed,
+    TimeoutTooShort,
+    PolicyUnusable,
+    ServerFailed,
+    SimulatorError,
+    CheckpointError,
+    RecordingError,
+    TrainingError,
+)
+
+
+def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> None:
+    """A lost database or a full disk ends the process, and its supervisor deals with what it held."""
+    threading.Thread(target=_beat, args=(holder,), daemon=True).start()
+    executor: Executor[Any] | None = None
+    try:
+        for claim in _claims(run_id, holder, worker):
+            try:
+                if executor is None:
+                    run = Run.objects.get(pk=run_id)
+                    # A link within an allowed path may have changed since the launch.
+                    allowlist.check(run.owner, run.spec.form_model(run.params), run.params, only_paths=True)
+                    executor = run.spec.executor(run, scratch)
+                executor.execute(claim)
+            except ClaimLost as error:
+                logger.info("Dropped the work: %s", error)
+            except database.LOST:
+                raise
+            except (SimulatorLost, HostLost, ServerLost, StorageLost) as error:
+                claim.release(f"{str(error).rstrip('.')}.")
+                if isinstance(error, ServerLost) and executor is not None:
+                    executor.close()
+                    executor = None
+            except _EXPLAINED as error:
+                if disk.full_folder():  # which is then the cause behind the one that it gives
+                    raise
+                _fail(claim, str(error))
+            except Exception as error:
+                if disk.cause_of(error):
+                    raise
+                logger.exception("The run crashed on %s", claim.item.key)
+                _fail(claim, f"{type(error).__name__}: {error}. The log has the traceback.")
+    finally:
+        if executor is not None:
+            executor.close()
+    _rank_ahead(run_id)
+
+
+def _rank_ahead(run_id: int) -> None:
+    """Spares the next reader of a large leaderboard the wait."""
+    run = Run.evaluations().filter(pk=run_id).exclude(status__in=Run.ACTIVE).first()
+    if run and run.benchmark and run.benchmark.runs.count() > _QUICK_TO_RANK:
+        from jobs.results import standings  # SciPy would delay every run's start
+
+        standings.store(run.benchmark, run.split)
+
+
+def _claims(run_id: int, holder: str, worker: str) -> Iterator[Claim]:
+    if Run.objects.filter(pk=run_id, hosts__gt=1).exists():
+        yield from filter(None, [claims.claim_of(holder)])  # a process can join a cluster only once
+        return
+    while True:
+        if claim := claims.claim_next(run_id, holder):
+            yield claim
+        elif dispatch.has_stages_to_come(run_id):
+            time.sleep(_STAGE_POLL_SECONDS)  # it stays warm for the next stage
+        else:
+            return
+        if worker and scheduling.should_preempt(run_id, worker):
+            return
+
+
+def _fail(claim: Claim, message: str) -> None:
+    try:
+        with claim.writing() as run:
+            lifecycle.fail(run.pk, message)
+    except ClaimLost:
+        logger.info("Work that was no longer ours failed: %s", message)
+
+
+def _beat(holder: str) -> None:
+    while True:
+        time.sleep(claims.HEARTBEAT_SECONDS)
+        try:
+            claims.heartbeat(holder)
+        except DatabaseError as error:
+            database.reconnect(error)

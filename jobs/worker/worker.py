@@ -1,0 +1,175 @@
+"""A Celery worker. Its tasks only supervise subprocesses, so threads are all the pool it needs."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import psutil
+from celery import signals
+from django.db import connection
+from django.utils import timezone
+
+from jobs.models import Run, Worker
+from jobs.processes import hardware
+from jobs.processes.hardware import Gpu
+from jobs.processes.interpreter import handler_that_sets
+from jobs.queue import claims, dispatch, scheduling, webhook
+from jobs.queue.celery import QUEUE, app, declare
+from jobs.storage import database, storage, tidying
+from jobs.worker import capabilities
+from jobs.worker.supervisor import Slot, supervise
+from simulators import gl
+
+logger = logging.getLogger(__name__)
+
+_SWEEP_SECONDS, _REPORT_SECONDS, _TIDY_SECONDS = 1.0, 5.0, 3600.0
+_WAKE_AGAIN_SECONDS = 3.0  # if the last message has not arrived by then
+_PAUSE_SECONDS = 0.1  # between two runs, so that one that is given up at once cannot spin the slot
+_BACK_OFF_SECONDS = 30.0  # a run whose process cannot start here is left to the others for this long
+
+
+class _ThisWorker:
+    def __init__(self) -> None:
+        self.name = ""
+        self.stopping = threading.Event()
+        self._lock = threading.RLock()
+        self._taken: list[tuple[Run, list[Gpu]]] = []  # one for each busy slot
+        self._backed_off: dict[int, float] = {}
+        self._facts: dict[str, Any] = {}
+        self._woken_at = 0.0
+
+    @property
+    def queue(self) -> str:
+        return f"{QUEUE}.{self.name}"
+
+    def begin(self, name: str, slots: int) -> None:
+        try:
+            renderer = hardware.find_renderer()  # once, for every run that this worker starts
+        except gl.NoRenderer as error:
+            logger.warning("%s", error)
+            renderer = ""
+        self.name, gpus = name, hardware.find_gpus()
+        self._facts = {
+            "slots": slots,
+            "renderer": renderer,
+            "gpus": gpus,
+            "has_accelerator": bool(gpus) or hardware.has_accelerator(),
+            "memory_bytes": psutil.virtual_memory().total,
+            "started_at": timezone.now(),
+        }
+        self.survey()
+
+    def survey(self) -> None:
+        """Simulators and recipes come and go while it runs."""
+        self._facts["capabilities"] = capabilities.of_this_host(renders=bool(self._facts["renderer"]))
+        self._report()
+
+    def work(self) -> None:
+        """Fills one slot, for as long as there is a run for it."""
+        self._woken_at = 0
+        while not self.stopping.is_set() and (taken := database.retrying(self._take)):
+            run, gpus = taken
+            try:
+                self.wake()  # so that the run spreads over the other slots
+                slot = Slot(self.name, hardware.environment_for(gpus))
+                if not supervise(run.pk, stopping=self.stopping, slot=slot):
+                    self._backed_off[run.pk] = time.monotonic()
+            finally:
+                with self._lock:
+                    self._taken = [each for each in self._taken if each is not taken]
+                database.retrying(self._report)
+            self.stopping.wait(_PAUSE_SECONDS)
+
+    def wake(self) -> None:
+        """Makes up for lost messages, and for those that reached a worker that could not do the run."""
+        if time.monotonic() - self._woken_at > _WAKE_AGAIN_SECONDS and (run := self._next()):
+            self._woken_at = time.monotonic()
+            dispatch.send(run.pk, self.queue)
+
+    def _next(self) -> Run | None:
+        left_to_others = [
+            pk for pk, since in self._backed_off.copy().items() if time.monotonic() - since < _BACK_OFF_SECONDS
+        ]
+        with self._lock:
+            me = Worker.objects.filter(name=self.name).first() or self._report()
+            me.run_ids = [run.pk for run, _ in self._taken]
+            return scheduling.next_for(me, left_to_others)
+
+    def _take(self) -> tuple[Run, list[Gpu]] | None:
+        with self._lock:
+            if (run := self._next()) is None:
+                return None
+            taken = run, scheduling.gpus_for(Worker(**self._facts), run, self._taken)
+            self._report(run.pk)
+            self._taken.append(taken)
+            return taken
+
+    def _report(self, *joining: int) -> Worker:
+        with self._lock:
+            now = {"run_ids": sorted([*joining, *(run.pk for run, _ in self._taken)]), "seen_at": timezone.now()}
+            return Worker.objects.update_or_create(name=self.name, defaults=self._facts | now)[0]
+
+    def repeat(self, seconds: float, chore: Callable[[], object]) -> threading.Thread:
+        def loop() -> None:
+            while not self.stopping.wait(seconds):
+                try:
+                    chore()
+                except database.LOST as error:
+                    database.reconnect(error)
+                except Exception:
+                    logger.exception("A chore of the worker failed; it will be tried again")
+
+        (thread := threading.Thread(target=loop, daemon=True)).start()
+        return thread
+
+
+_worker = _ThisWorker()
+
+
+@app.task(name=dispatch.TASK_NAME)
+def supervise_run(run_id: int) -> None:
+    """The message only wakes a slot. The database says which run comes first, and it may be another by now."""
+    try:
+        _worker.work()
+    finally:
+        connection.close()
+
+
+def _tidy() -> None:
+    tidying.tidy()
+    Worker.objects.filter(seen_at__lt=timezone.now() - Worker.FORGOTTEN_AFTER).delete()
+    if not Worker.objects.get(name=_worker.name).run_ids:  # a training reads its copies for days
+        storage().trim_copies()
+
+
+def run_worker(slots: int, name: str | None = None) -> None:
+    """Works until SIGTERM or Ctrl-C, then hands its unfinished items back."""
+    _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots)
+    declare(_worker.queue)
+    signals.worker_shutting_down.connect(handler_that_sets(_worker.stopping), weak=False)
+    every = partial(_worker.repeat, _SWEEP_SECONDS)
+    reporter = _worker.repeat(_REPORT_SECONDS, _worker.survey)
+    for chore in (claims.release_silent, _worker.wake, webhook.announce_due):
+        every(chore)
+    _worker.repeat(_TIDY_SECONDS, _tidy)
+    try:
+        app.Worker(
+            hostname=_worker.name,
+            queues=[QUEUE, _worker.queue],
+            pool="threads",
+            concurrency=slots,
+            quiet=True,
+            loglevel="WARNING",
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        ).start()
+    finally:
+        _worker.stopping.set()
+        reporter.join()
+        Worker.objects.filter(name=_worker.name).delete()

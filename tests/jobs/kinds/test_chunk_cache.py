@@ -1,0 +1,32 @@
+"""A checkpoint's number can pass to another when a database is restored or replaced. Its cached plans must not."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from jobs.kinds.correct.executor import CorrectExecutor
+from jobs.launch.launching import launch
+from jobs.queue import claims
+from policies.correction.info import Base
+from tests.policies.test_correction import HORIZON, Stamping
+from tests.support.synthetic import checkpoint
+from tests.support.training import numbered
+
+
+class Shifted(Stamping):
+    def plan(self, *arguments, **options):
+        chunk = super().plan(*arguments, **options)
+        chunk.actions[:] += 100
+        return chunk
+
+
+def test_other_weights_under_the_same_number_get_plans_of_their_own(home, tmp_path):
+    run = launch("evaluate", {"policy": "zero", "benchmark": "toy/point", "episodes": 1}, inline=True)
+    executor, claim, parent = CorrectExecutor(run, tmp_path), claims.claim_next(run.pk, "host/a"), checkpoint("base")
+    episode = SimpleNamespace(folder=numbered(tmp_path, 7, 3, stride=1).folder)
+    firsts = []
+    for identity, planner in (("forgotten", Stamping()), ("new", Shifted()), ("forgotten", None)):
+        base = Base(name="base", identity=identity, horizon=HORIZON, latent_width=1)
+        with np.load(executor._cached_plans(claim, parent, planner, base, [episode])[episode.folder]) as plans:
+            firsts.append(plans["chunk"].flat[0])
+    assert firsts == [0, 100, 0]

@@ -1,0 +1,126 @@
+"""The shipped BEHAVIOR recipes, unchanged, against a stand-in that sits where the evaluator would."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from jobs.errors import BadParameters
+from jobs.launch.launching import launch
+from jobs.models import Benchmark
+from jobs.results import standings
+from jobs.storage import storage
+from rollyard.recording import Recording
+from tests.jobs.recipes.behavior_stand_in import write_result
+from tests.jobs.recipes.setting_up import HERE
+from tests.support.helpers import constant, external_server, run_now
+
+RADIO = "Turn on the radio <b>now</b>."
+
+
+@pytest.fixture(autouse=True)
+def checkout(home, set_up, tmp_path):
+    for place in ("omnigibson/eval", "OmniGibson/omnigibson/learning"):
+        (tmp_path / place).mkdir(parents=True)
+        shutil.copy(HERE / "behavior_stand_in.py", tmp_path / place / "eval.py")
+    (tmp_path / "prompts.json").write_text(json.dumps({"radio": {"task": RADIO}, "trash": "Take it out."}))
+    where = {"python": sys.executable, "directory": tmp_path}
+    set_up(**{"behavior": where | {"evaluate": {"prompts": "prompts.json"}}, "behavior-2025": where})
+
+
+def recordings(run):
+    return [Recording(storage().local_path(each.path)) for each in run.episodes.order_by("task", "index")]
+
+
+def test_an_openpi_policy_is_served_prompted_recorded_and_ranked_by_q_score(member):
+    with external_server(constant([2, 2, 0.5, 0.5, *range(19)], rows=4)) as (url, requests):
+        run = run_now("evaluate", recipe="behavior", policy=url, label="comet", tasks="radio,trash", instances="0-1")
+    assert (run.error, run.warnings, run.result.get("successes")) == ("", [], 2)
+    assert [each["prompt"] for each in requests] == [RADIO] * 6 + ["Take it out."] * 6
+    cameras = ("egocentric_camera", "wrist_image_left", "wrist_image_right")
+    assert [requests[1][f"observation/{name}"][9, 9].tolist() for name in cameras] == [
+        [40, 4, 0],
+        [120, 4, 0],
+        [200, 4, 0],
+    ]
+
+    played = recordings(run)
+    assert [(each.info.outcome, each.info.score) for each in played] == [("success", 1), ("failure", 0.5)] * 2
+    first = played[0]
+    np.testing.assert_array_equal(first.states, np.arange(256) + np.arange(10)[:, None])
+    assert first.actions.shape == (10, 23) and first.column("offset").tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
+    assert first.info.frame_steps["head"] == [0, 4, 8] and first.info.metrics["agent_distance_left"] == 1.5
+    shown = {step: round(pixels.mean() / 20) for step, pixels in first.frames("evaluator")}
+    assert shown == {step + 1: step for step in range(9)}
+
+    zero = run_now("evaluate", recipe="behavior", policy="zero", tasks="trash radio", instances=[0, 1])
+    (board,) = standings.boards(run.benchmark)
+    assert [(row.name, row.value) for row in board.rows] == [("comet", 0.75), ("zero", 0)]
+    episode = run.episodes.first().pk
+    pages = [f"/runs/{run.pk}/", f"/leaderboards/{run.benchmark_id}/", "/leaderboards/", "/", f"/episodes/{episode}/"]
+    for address in [*pages, f"/episodes/{episode}/videos/evaluator.mp4", f"/compare/?run={run.pk}&run={zero.pk}"]:
+        assert member.get(address).status_code == 200, address
+
+
+def test_the_2025_form_reaches_a_behavior_server_with_all_that_the_evaluator_sent():
+    def comet(request):
+        return None if "reset" in request else {"action": np.full((1, 23), 0.5)}
+
+    with external_server(comet) as (url, requests):
+        run = run_now(
+            "evaluate",
+            recipe="behavior-2025",
+            policy=url,
+            protocol="behavior",
+            tasks="turn_it_on",
+            instances=0,
+            max_steps=3,
+        )
+    (played,) = recordings(run)
+    assert (played.info.prompt, played.info.steps, played.info.outcome) == ("turn it on", 3, "success")
+    assert "no file of prompts" in run.warnings[0] and run.fingerprint["max_steps"] == 3
+    assert requests[0] == {"reset": True} and len(requests) == 4
+    assert requests[3]["task_id"].tolist() == [7] and requests[3]["robot_r1::proprio"].shape == (256,)
+    assert requests[3]["robot_r1::robot_r1:zed_link:Camera:0::rgb"][0, 0].tolist() == [40, 2, 0, 255]
+
+
+def test_a_bad_reply_makes_that_episode_an_error_and_a_failed_evaluator_fails_the_run():
+    replies = iter([{"actions": np.ones((4, 23))}, {"actions": np.full((4, 23), np.nan)}])
+    with external_server(lambda request: next(replies, {"actions": np.ones((4, 23))})) as (url, _):
+        run = run_now("evaluate", recipe="behavior", policy=url, tasks="radio", instances="0,2")
+    spoilt, whole = (each.info for each in recordings(run))
+    assert (spoilt.outcome, spoilt.score, spoilt.steps, whole.outcome) == ("error", None, 4, "failure")
+    assert "NaN" in spoilt.error
+    form = {"recipe": "behavior", "policy": "zero", "tasks": "no_such_task"}
+    assert "has no prompt under 'no_such_task'" in run_now("evaluate", **form).error
+    assert "Got invalid task name" in run_now("evaluate", **form, prompt="go").error
+    for wrong in [{"tasks": "a;b"}, {"instances": "3-1"}, {"instances": "0-"}, {"policy": "expert"}]:
+        with pytest.raises(BadParameters) as refusal:
+            launch("evaluate", form | wrong)
+        assert list(refusal.value.errors) == list(wrong)
+
+
+def test_past_results_are_imported_with_their_videos(tmp_path, member):
+    output = tmp_path / "past"
+    for name, score in [("turn_it_on_242_0", 1.0), ("turn_it_on_242_1", 0.0), ("turn_it_on_7_0", 0.25)]:
+        write_result(output, "metrics", name, score, 5)
+    (output / "videos/turn_it_on_7_0.mp4").write_bytes(b"cut short")
+    run = run_now("evaluate", results=str(output), policy="last year")
+    assert (run.status, run.benchmark.name, len(run.warnings)) == ("succeeded", "behavior/turn_it_on", 2)
+    found = run.episodes.order_by("index", "sample").values_list("index", "outcome", "steps", "cameras")
+    assert list(found) == [
+        (7, "failure", 5, []),
+        (242, "success", 5, ["evaluator"]),
+        (242, "failure", 5, ["evaluator"]),
+    ]
+    assert standings.boards(run.benchmark)[0].rows[0].value == 0.625
+    for address in [f"/episodes/{each.pk}/" for each in run.episodes.all()] + [f"/launch/evaluate/?clone={run.pk}"]:
+        assert member.get(address).status_code == 200
+
+    for text, cause in [("{", "Cannot read"), ('{"q_score": {"final": NaN}}', "q_score.final"), ("[]", "dictionary")]:
+        (output / "metrics/other_1_0.json").write_text(text)
+        with pytest.raises(BadParameters, match=rf"other_1_0.json.*{cause}|{cause}.*other_1_0.json"):
+            launch("evaluate", {"results": str(output), "policy": "x"})
+    assert Benchmark.objects.filter(simulator="behavior").count() == 1

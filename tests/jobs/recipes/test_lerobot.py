@@ -1,0 +1,85 @@
+"""The recipe against the real lerobot, and vla-eval's own model server on the checkpoint that it trains."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from jobs.launch.launching import launch
+from jobs.models import Checkpoint
+from jobs.storage import storage
+from rollyard.recording import Recording
+from tests.support.helpers import closed_port, listens, run_now, run_processes, wait_until, workers
+from tests.support.peers.environments import OFFLINE, python_of
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lerobot")]
+SMALL = {"recipe": "lerobot", "dataset": "points", "batch_size": 4, "num_workers": 0, "log_every": 5}
+
+
+@pytest.fixture(params=["lerobot-0.4", "lerobot-0.7"])
+def python(request, home, set_up, tmp_path):
+    python = python_of(request.param)
+    set_up(lerobot={"python": python, "environment": OFFLINE | {"HF_HOME": str(tmp_path / "hugging-face")}})
+    assert run_now("collect", benchmark="toy/point", episodes=10, frame_stride=1, name="points").status == "succeeded"
+    return python
+
+
+def played(policy, **more):
+    run = run_now("evaluate", policy=policy, benchmark="toy/point", episodes=2, **more)
+    assert (run.status, run.error, run.result["errors"]) == ("succeeded", "", 0)
+    return [Recording(storage().local_path(each.path)).actions for each in run.episodes.order_by("index")]
+
+
+def losses(run):
+    return list(run.metrics.filter(name="loss").order_by("step").values_list("step", flat=True))
+
+
+def test_act_resumes_after_a_kill_and_every_checkpoint_is_registered(python):
+    run = launch("train", SMALL | {"small_act": True, "steps": 60, "save_every": 20, "name": "act"}, inline=True)
+    with workers(run):
+        wait_until(lambda: run.checkpoints.exists() or run.log.filter(text__startswith="Traceback").exists(), 300)
+        next(each for each in run_processes() if "rollyard.shims.lerobot_train" in each.cmdline()).kill()
+    assert (run.status, run.error) == ("succeeded", "")
+    assert run.log.filter(text__startswith="Resuming from step").exists()
+    assert list(run.checkpoints.order_by("step").values_list("name", flat=True)) == ["act@20", "act@40", "act"]
+    assert losses(run) == list(range(5, 61, 5))
+    statistics = Checkpoint.objects.get(name="act").info["statistics"]
+    assert statistics["state"]["low"] <= [0, 0] and len(statistics["action"]["high"]) == 2
+    assert len(played("act")) == 2
+
+
+def test_a_policy_with_a_history_is_served_step_by_step_and_repeats(python):
+    options = "down_dims=[16,32] num_inference_steps=2 drop_n_last_frames=0"
+    options += " use_group_norm=true pretrained_backbone_weights=null"
+    run = run_now("train", **SMALL, policy_type="diffusion", options=options, steps=5, name="diffusion")
+    assert run.status == "succeeded", run.error
+    first, again = played("diffusion"), played("diffusion")
+    np.testing.assert_array_equal(np.concatenate(first), np.concatenate(again))
+    assert not np.array_equal(first[0][:3], first[1][:3])
+
+
+@pytest.mark.parametrize("python", ["lerobot-0.7"], indirect=True)
+def test_two_hosts_train_together_and_vla_evals_server_plays_as_our_shim_does(python):
+    run = launch("train", SMALL | {"small_act": True, "steps": 10, "hosts": 2, "name": "act"}, inline=True)
+    with workers(run, 2):
+        pass
+    assert (run.status, run.error, losses(run)) == ("succeeded", "", [5, 10])
+    assert run.log.filter(text__contains="4 x 2").exists()
+    with vla_eval_server(python, storage().local_path(run.checkpoints.get().path) / "weights/pretrained_model") as url:
+        theirs = played(url, protocol="vla_eval")
+    np.testing.assert_allclose(np.concatenate(theirs), np.concatenate(played("act")), atol=1e-5)
+
+
+@contextmanager
+def vla_eval_server(python, checkpoint):
+    with closed_port() as port:
+        settings = ["--args.policy_type=act", f"--args.checkpoint={checkpoint}", "--args.device=cpu"]
+    command = [python, "-m", "vla_eval.model_servers.lerobot", "--host=127.0.0.1", f"--port={port}", *settings]
+    with subprocess.Popen(command, env=os.environ | OFFLINE | {"PYTHONPATH": ""}) as server:
+        try:
+            wait_until(lambda: server.poll() is not None or listens(port), 200)
+            yield f"ws://127.0.0.1:{port}"
+        finally:
+            server.kill()

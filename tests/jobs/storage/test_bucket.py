@@ -1,0 +1,127 @@
+"""A bucket, where a move takes many steps and a host keeps copies of what it has read."""
+
+import io
+import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from types import SimpleNamespace
+
+import boto3
+import pytest
+from django.db import connection
+
+from jobs.errors import Refused
+from jobs.models import Artifact
+from jobs.storage import set_aside, storage, tidying
+from jobs.storage.bucket import Bucket
+
+pytestmark = pytest.mark.postgresql
+
+
+class Objects(dict):
+    """Stands in for boto3's client: key → bytes. Like SeaweedFS, it goes on listing a folder that is empty."""
+
+    deleted = ()
+
+    def get_paginator(self, _):
+        return SimpleNamespace(paginate=self.pages)
+
+    def pages(self, Bucket, Prefix, **_):
+        keys = sorted(key for key in list(self) if key.startswith(Prefix))
+        ever = [key.removeprefix(Prefix) for key in (*keys, *self.deleted) if key.startswith(Prefix)]
+        folders = {key.partition("/")[0] for key in ever if "/" in key}
+        yield {
+            "Contents": [{"Key": key, "Size": 1} for key in keys],
+            "CommonPrefixes": [{"Prefix": f"{Prefix}{name}/"} for name in folders],
+        }
+
+    def copy(self, original, bucket, key):
+        self[key] = self[original["Key"]]
+
+    def delete_object(self, Bucket, Key):
+        self.pop(Key, None)
+        self.deleted += (Key,)
+
+    def upload_file(self, file, bucket, key):
+        self[key] = Path(file).read_bytes()
+
+    def download_file(self, bucket, key, file):
+        Path(file).write_bytes(self[key])
+
+
+@pytest.fixture
+def objects(home, settings, monkeypatch, tmp_path):
+    held, settings.STORAGE_URL = Objects(), "s3://lab"
+    monkeypatch.setattr(boto3, "client", lambda *_, **__: held)
+    monkeypatch.setattr(storage, "_bucket", lambda: Bucket("s3://lab", tmp_path))
+    return held
+
+
+@pytest.mark.parametrize("marks", [["owners/20200101-000000/README"], []])
+def test_what_a_host_keeps_in_its_home_does_not_make_another_bucket_its_own(objects, settings, marks):
+    tidying.tidy()
+    (settings.MEDIA_ROOT / Artifact.objects.create(run_id=1, path="runs/1/1-aaaaaaaaaaaa").path).mkdir(parents=True)
+    objects.clear()
+    objects.update(theirs := dict.fromkeys([*marks, "runs/1/1-bbbbbbbbbbbb/file"], b"1"))
+    with pytest.raises(Refused, match="belongs to another database"):
+        tidying.tidy()
+    assert objects == theirs
+
+
+def test_a_folder_that_moves_to_a_bucket_is_refused_until_its_files_are_there(objects, settings):
+    settings.STORAGE_URL = ""
+    tidying.tidy()
+    (settings.MEDIA_ROOT / Artifact.objects.create(run_id=1, path="runs/1/1-aaaaaaaaaaaa").path).mkdir(parents=True)
+    settings.STORAGE_URL = "s3://lab"
+    with pytest.raises(Refused, match="holds none of this database's files"):
+        tidying.tidy()
+    objects["runs/1/1-aaaaaaaaaaaa/file"] = b"1"
+    tidying.tidy()
+    assert sorted(key.partition("/")[0] for key in objects) == ["owners", "runs"]
+
+
+def test_folders_that_are_listed_but_empty_do_not_count(objects):
+    tidying.tidy()
+    objects["runs/7/1-aaaaaaaaaaaa/file"] = b"1"
+    assert [tidying.tidy().set_aside for _ in "12"] == [["runs/7/1-aaaaaaaaaaaa"], []]
+    set_aside.restore(7)
+    assert (set_aside.run_ids(), tidying.tidy().brought_back) == ([], [])
+
+    (ours,) = (key for key in objects if key.startswith("owners/"))
+    objects.delete_object("lab", ours)
+    objects["owners/20200101-000000/README"] = b"1"
+    with pytest.raises(Refused, match="belongs to another database"):
+        tidying.tidy()
+
+
+def test_a_download_holds_what_was_set_aside_since_the_last_one(objects, client, django_user_model):
+    client.force_login(django_user_model.objects.create_superuser("root"))
+    names = ["runs/7/1-aaaaaaaaaaaa/file", "runs/7/2-bbbbbbbbbbbb/file"]
+    for count, name in enumerate(names, start=1):
+        objects[name] = b"1"
+        set_aside.move_unknown()
+        download = b"".join(client.get("/storage/7/download").streaming_content)
+        assert zipfile.ZipFile(io.BytesIO(download)).namelist() == names[:count]
+
+
+def test_restoring_a_folder_that_is_still_being_set_aside_loses_nothing(objects):
+    objects[name := "runs/7/1-aaaaaaaaaaaa/weights"] = b"1"
+    restoring = []
+
+    def restore():
+        try:
+            set_aside.restore(7)
+        finally:
+            connection.close()
+
+    def delete_late(Bucket, Key):
+        if Key == name:
+            restoring.append(elsewhere.submit(restore))
+            wait(restoring, timeout=0.5)
+        objects.pop(Key, None)
+
+    objects.delete_object = delete_late
+    with ThreadPoolExecutor(1) as elsewhere:
+        set_aside.move_unknown()
+    restoring[0].result()
+    assert objects == {name: b"1"}

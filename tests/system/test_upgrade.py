@@ -1,0 +1,63 @@
+"""Each tests/stored_home* was written by the first version that had it. Never write one again: add a migration."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from policies.checkpoint import load_model
+from policies.samples import observations
+from rollyard.recording import Recording
+from tests.support.helpers import rollyard
+from tests.support.stored_homes import STORED, contents, unpack
+
+WALK = """
+from django.test import Client
+client = Client(headers={"Host": "localhost"})
+client.force_login(User.objects.get(username="vi"))
+pages = ["/", "/leaderboards/", "/compare/?run=4&run=5", f"/leaderboards/{Benchmark.objects.get(name='belt').pk}/"]
+for name, model in (("runs", Run), ("episodes", Episode), ("datasets", Dataset), ("checkpoints", Checkpoint)):
+    pages += [f"/{name}/{pk}/{more}" for pk in model.objects.values_list("pk", flat=True) for more in ("", "download")]
+print(len(pages), {(response := client.get(page)).status_code for page in pages}, client.get("/launch/").status_code)
+"""
+
+
+@pytest.fixture
+def old_home(own_home):
+    unpack(STORED, own_home["ROLLYARD_HOME"])
+    return own_home
+
+
+def test_every_record_of_the_stored_home_opens(old_home):
+    walked = rollyard("shell", "-v", "0", "-c", WALK, env=old_home)
+    assert walked.stdout.strip() == "30 {200} 403", walked.stderr
+    assert rollyard("tidy", env=old_home).stdout == ""
+
+
+def test_the_home_with_artifacts_keys_and_set_aside_files_opens_whole(own_home):
+    unpack(stored := STORED.with_name("stored_home_0012"), own_home["ROLLYARD_HOME"])
+    env = own_home | {"ROLLYARD_SECRET_KEY": "only for the stored home of the tests, and no secret at all"}
+    more = 'print(Checkpoint.objects.get().api_key, client.get("/reports/1/").status_code)'
+    walked = rollyard("shell", "-v", "0", "-c", WALK + more, env=env)
+    assert walked.stdout.split() == ["32", "{200}", "403", "stored-key", "200"], walked.stderr
+    assert rollyard("tidy", env=env).stdout == ""
+    assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
+
+
+@pytest.mark.parametrize(("trained_by", "played_by"), [(2, 4), (3, 5)], ids=["flow", "act"])
+def test_a_stored_checkpoint_still_plans_what_it_planned(trained_by, played_by):
+    (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, played_by))
+    recording = Recording(episode)
+    chunk = load_model(checkpoint).plan(next(observations(recording, ["front"])), recording.info.key.noise_key(0))
+    np.testing.assert_allclose(chunk.actions, recording.stream("chunk")[1][0], atol=1e-4)
+
+
+def test_a_database_from_a_newer_version_is_refused(old_home):
+    with closing(sqlite3.connect(f"{old_home['ROLLYARD_HOME']}/rollyard.sqlite3")) as database, database:
+        database.execute(
+            "INSERT INTO django_migrations (app, name, applied) VALUES ('jobs', '9999_later', '2099-01-01')"
+        )
+    refused = rollyard("token", "ada", env=old_home)
+    assert refused.returncode == 1 and "from a newer Rollyard: it has the migration 9999_later" in refused.stderr
