@@ -43,7 +43,7 @@ class StillnessWatch:
         return bool(np.any(moved > np.maximum(_MOVED_SHARE * np.ptp(finite, axis=0), _NOISE)))
 
 
-def find_flaws(
+def quality_flags(
     states: np.ndarray,
     vectors: Sequence[np.ndarray],
     watches: Mapping[str, StillnessWatch],

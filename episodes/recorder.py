@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import TypeAdapter
 
-from episodes.quality_flags import StillnessWatch, content_hash, find_flaws
+from episodes.quality_flags import StillnessWatch, content_hash, quality_flags
 from episodes.video import VideoWriter
 from rollyard import recording
 from rollyard.recording import EpisodeInfo
@@ -123,7 +123,7 @@ class Recorder:
             "specs": self._specs,
             "steps": len(actions),
             "content_hash": content_hash(info.prompt, states, actions),
-            "flaws": find_flaws(states, (actions, labels), self._watches, self._frame_steps),
+            "flaws": quality_flags(states, (actions, labels), self._watches, self._frame_steps),
             "frame_steps": dict(self._frame_steps),
             "streams": {name: list(rows[0][1].shape) for name, rows in self._streams.items()},
         }

@@ -35,7 +35,7 @@ def main() -> None:
             if (offset := steps % model.execute) == 0:
                 seen = simulator.observe(CAMERAS)
                 observation = Observation(steps, scene.prompt, seen["state"], {name: seen[name] for name in CAMERAS})
-                actions = np.clip(model.plan(observation, key.noise_key(steps)).actions, -1, 1)
+                actions = np.clip(model.infer_chunk(observation, key.noise_key(steps)).actions, -1, 1)
             won, steps = simulator.step(actions[offset]).goal_met, steps + 1
         simulator.observe(CAMERAS)  # a recording ends with the last frame
         played.append([steps, time.time()])

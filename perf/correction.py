@@ -18,12 +18,12 @@ def make(site: Site, kind: str, name: str, **params: Any) -> None:
 
 def gain(site: Site, title: str, a: int, b: int) -> tuple[float, float]:
     """In points, and its p-value."""
-    duel = site.get(f"compare?a={a}&b={b}")
+    test = site.get(f"compare?a={a}&b={b}")
     wins = [site.get(f"runs/{run}")["result"]["successes"] for run in (a, b)]
-    low, high = (100 * end for end in duel["interval"])
-    print(f"{title}: {wins[0]} against {wins[1]} of {duel['pairs']}", end=", ")
-    print(f"{low:+.1f} to {high:+.1f} points, p = {duel['p_value']:.2g}")
-    return 100 * duel["difference"], duel["p_value"]
+    low, high = (100 * end for end in test["interval"])
+    print(f"{title}: {wins[0]} against {wins[1]} of {test['pairs']}", end=", ")
+    print(f"{low:+.1f} to {high:+.1f} points, p = {test['p_value']:.2g}")
+    return 100 * test["difference"], test["p_value"]
 
 
 def conveyor(site: Site) -> dict[str, bool]:

@@ -52,7 +52,7 @@ def _redis(site: Lab, *command: str) -> str:
 
 def _send_twice(site: Lab, worker: str) -> bool:
     send = "dispatch.send(Run.objects.latest('pk').pk)"
-    site.rollyard("web", "shell", "-v", "0", "-c", f"from jobs import dispatch; {send}; {send}")
+    site.rollyard("web", "shell", "-v", "0", "-c", f"from jobs.queue import dispatch; {send}; {send}")
     return True
 
 

@@ -1,6 +1,6 @@
 """The trivial model of perf.libero, served either way: `python idle_model.py rollyard|vla-eval PORT`.
 
-It prints the time of each plan, with a mark on each episode's first.
+It prints the time of each inference, with a mark on each episode's first.
 """
 
 import sys
@@ -13,7 +13,7 @@ import numpy as np
 CHUNK = 8
 
 
-def plan(first: bool) -> dict[str, Any]:
+def infer_chunk(first: bool) -> dict[str, Any]:
     print(int(first), time.time(), flush=True)
     return {"actions": np.tile(np.array([0, 0, 0, 0, 0, 0, -1], np.float32), (CHUNK, 1))}
 
@@ -21,14 +21,14 @@ def plan(first: bool) -> dict[str, Any]:
 def serve_for_rollyard(port: int) -> None:
     from rollyard.policy.websocket_server import LOOPBACK, listen
 
-    class Conversation:
-        def greeting(self) -> dict[str, Any]:
+    class Connection:
+        def metadata(self) -> dict[str, Any]:
             return {"rollyard": {"horizon": CHUNK, "execute": CHUNK}}
 
         def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-            return plan(request["rollyard"]["step"] == 0)
+            return infer_chunk(request["rollyard"]["step"] == 0)
 
-    listen(lambda: nullcontext(Conversation()), LOOPBACK, port).serve_forever()
+    listen(lambda: nullcontext(Connection()), LOOPBACK, port).serve_forever()
 
 
 def serve_for_vla_eval(port: int) -> None:
@@ -37,7 +37,7 @@ def serve_for_vla_eval(port: int) -> None:
 
     class Server(PredictModelServer):
         def predict(self, obs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-            return plan(ctx.step == 0)
+            return infer_chunk(ctx.step == 0)
 
         def get_action_spec(self) -> dict[str, Any]:
             return {}

@@ -24,11 +24,11 @@ _NOTE_THE_PAINTING = """new MutationObserver(
 
 def evaluation() -> int:
     """Its episodes' files are links to one, so that they take no room."""
-    from jobs import storage
     from jobs.models import Episode, Run
+    from jobs.storage import storage
 
     run = Run.objects.create(kind="evaluate", title="Large", params={}, status="succeeded", policy="large")
-    (root := storage.local_path("large")).mkdir(parents=True)
+    (root := storage().local_path("large")).mkdir(parents=True)
     (root / "shared").write_bytes(os.urandom(FILE_BYTES))
     for index in range(EPISODES):
         (root / str(index)).mkdir()
@@ -51,8 +51,8 @@ def evaluation() -> int:
 
 def latent_map(source: int, episodes: int) -> int:
     """Random walks of 100 steps, and a tenth as many training steps."""
-    from jobs import storage
     from jobs.models import Episode, Run
+    from jobs.storage import storage
 
     played = list(Episode.objects.filter(run=source).values_list("pk", flat=True)[:episodes])
     owners = [*played, *range(-1, -2 - episodes // 10, -1)]
@@ -60,7 +60,7 @@ def latent_map(source: int, episodes: int) -> int:
     points["episode"], points["step"] = np.repeat(owners, 100), np.tile(np.arange(100), len(owners))
     points["training"] = points["episode"] < 0
     walks = np.random.default_rng(0).normal(size=(len(owners), 100, 256)).cumsum(1)
-    LatentMap.build(points, walks.reshape(-1, 256))[0].save(storage.local_path(path := f"maps/{episodes}"))
+    LatentMap.build(points, walks.reshape(-1, 256))[0].save(storage().local_path(path := f"maps/{episodes}"))
     result = {"path": path, "training_steps": int(points["training"].sum())}
     return Run.objects.create(
         kind="latents", title="Map", params={"runs": [source]}, status="succeeded", result=result

@@ -83,7 +83,7 @@ def main() -> None:
 
         environment = common | {"ROLLYARD_HOME": scratch, "ROLLYARD_SIMULATORS": str(cache), "PYTHONPATH": str(ROOT)}
         definition = {"name": "spatial", "tasks": ENTRY.suites["spatial"].tasks[: args.tasks]}
-        define = f"from jobs import benchmarks; benchmarks.define('libero', {definition!r}, {{}})"
+        define = f"from jobs.catalog import benchmarks; benchmarks.define('libero', {definition!r}, {{}})"
         subprocess.run([*ROLLYARD, "shell", "-v0", "-c", define], env=environment, check=True)
         launch = ["launch", "evaluate", f"policy={url}", "benchmark=spatial", f"episodes={args.episodes}", "--inline"]
         ours = timed("rollyard", sys.executable, [*ROLLYARD, *launch], port, total, environment)

@@ -81,7 +81,7 @@ def compare_batching(title: str, start: Callable[[int], ServerProcess], recordin
     def waits_of(planner: RemoteChunkPolicy, until: float) -> list[float]:
         seconds = []
         while (began := time.perf_counter()) < until:
-            planner.plan(seen, 0)
+            planner.infer_chunk(seen, 0)
             seconds.append(time.perf_counter() - began)
         return seconds
 

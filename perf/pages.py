@@ -51,14 +51,14 @@ def measure(checkpoints: int) -> tuple[dict[str, tuple[float, float, int]], floa
     from django.test.utils import CaptureQueriesContext
 
     from jobs.models import Benchmark, Episode, Ranking, Run
-    from jobs.results import standings
+    from jobs.results import cached_boards
     from perf import synthetic
 
     Run.objects.filter(status__in=Run.ACTIVE).update(status="succeeded")
     synthetic.fill(checkpoints)
     synthetic.begin_some(8)
     print(f"{Episode.objects.count():,} episodes and {Run.objects.count():,} runs in {connection.vendor}", flush=True)
-    standings.boards_of(Benchmark.objects.filter(built_in=False))  # as workers do
+    cached_boards.boards_of(Benchmark.objects.filter(built_in=False))  # as workers do
     found, paths = {}, pages()
     with web.serving() as site:
         for name, path in paths.items():

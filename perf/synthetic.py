@@ -1,8 +1,10 @@
 """Fills a database with the records of a busy team, without playing anything. Needs Django to be set up."""
 
 import base64
+import json
 from collections.abc import Iterator
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -78,9 +80,12 @@ def _dataset(name: str, benchmark: Benchmark, random: np.random.Generator) -> Da
 
 def _policy(name: str, dataset: Dataset, benchmarks: list[Benchmark], random: np.random.Generator) -> None:
     training = _run("train", f"Train {name}", params={"name": name}, dataset=dataset)
-    info = {"backend": "flow", "config": {}, "lineage": {}, "filler": "." * 3000}
+    info = json.loads(
+        next(Path(__file__).parent.parent.glob("tests/stored_home/storage/runs/2/*/checkpoint.json")).read_bytes()
+    )
+    info |= {"lineage": {}, "filler": "." * 2000}
     checkpoint = Checkpoint.objects.create(
-        name=name, run=training, dataset=dataset, path=name, bytes=1, step=1000, colour=training.pk, info=info
+        name=name, run=training, dataset=dataset, path=name, bytes=1, step=1000, colour=training.pk, info_json=info
     )
     checkpoint.learnt_from.add(dataset)
     skill, picture = (

@@ -91,14 +91,14 @@ class ChunkPolicy(ABC):
     may_keep_state = False  # from one observation to the next, so that two episodes must not be interleaved
 
     @abstractmethod
-    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+    def infer_chunk(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         """`latents` adds extras and changes no action."""
 
     def infer_episode(
         self, observations: Callable[[], Iterable[Observation]], noise_key: Callable[[int], int]
     ) -> dict[int, Chunk]:
         """Step → its chunk with latents, for a recorded episode. `observations` may be called again, to start over."""
-        return {seen.step: self.plan(seen, noise_key(seen.step), latents=True) for seen in observations()}
+        return {seen.step: self.infer_chunk(seen, noise_key(seen.step), latents=True) for seen in observations()}
 
     def for_one_client(self) -> AbstractContextManager["ChunkPolicy"]:
         return nullcontext(self)
@@ -126,7 +126,7 @@ class Model(ChunkPolicy):
     def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:
         """Each row is a pure function of its observation and key. Without `latents`, they may be left out."""
 
-    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+    def infer_chunk(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         return infer_batch(self, [observation], [noise_key], latents=latents)[0]
 
     def _infer_guided(self, observations: Observations, noise_keys: Sequence[int], guide: Guide) -> Chunks:

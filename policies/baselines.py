@@ -53,7 +53,7 @@ class ZeroChunkPolicy(ChunkPolicy):
     def __init__(self, specs: Specs) -> None:
         self.specs = specs.model_copy(update={"cameras": ()})
 
-    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+    def infer_chunk(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         return Chunk(np.zeros((self.horizon, self.specs.action.size), np.float32))
 
 

@@ -14,7 +14,7 @@ from rollyard.specs import VectorSpec
 
 RECEDING, ENSEMBLE, COMBINED = "receding_horizon", "temporal_ensemble", "receding_temporal"
 GUIDED = "real_time_chunking"
-USUAL_GROWTH, USUAL_GUIDANCE = 0.005, 5.0
+USUAL_COEFFICIENT, USUAL_GUIDANCE = 0.005, 5.0
 _USUAL_COMBINED_CHUNKS = 3
 _LONGEST_EPISODE = 100_000
 
@@ -55,7 +55,7 @@ class Schedule:
             return "guidance", f"Only {GUIDED} takes this."
         return None
 
-    def steps_per_plan(self, horizon: int, usual: int | None) -> int:
+    def steps_per_chunk(self, horizon: int, usual: int | None) -> int:
         return 1 if self.mode == ENSEMBLE else self.execute or usual or self.rows(horizon) - self.delay
 
     def rows(self, horizon: int) -> int:
@@ -66,7 +66,7 @@ class Schedule:
 
     def problem(self, horizon: int, usual: int | None) -> str | None:
         """Why chunks of `horizon` actions cannot be played this way, or None if they can."""
-        execute, rows, delay = self.steps_per_plan(horizon, usual), self.rows(horizon), self.delay
+        execute, rows, delay = self.steps_per_chunk(horizon, usual), self.rows(horizon), self.delay
         if delay <= execute <= rows - delay:
             return None
         if not delay:
@@ -83,7 +83,7 @@ class Schedule:
             "execute": None if self.execute == usual or self.mode == ENSEMBLE else self.execute,
             "ensemble": None if (self.mode, self.ensemble) == (COMBINED, _USUAL_COMBINED_CHUNKS) else self.ensemble,
             "chunk_length": self.chunk_length,
-            "growth": None if self.growth == USUAL_GROWTH else self.growth,
+            "growth": None if self.growth == USUAL_COEFFICIENT else self.growth,
             "guidance": None if self.guidance == USUAL_GUIDANCE else self.guidance,
         }
         return {name: value for name, value in settings.items() if value is not None}
@@ -122,7 +122,7 @@ class ChunkSession(Session):
             raise PolicyError(f"The policy's chunk has {horizon} actions, after chunks of {self._horizon}")
         if problem := schedule.problem(horizon, self._usual_execute):
             raise PolicyUnusable(problem)
-        steps = schedule.steps_per_plan(horizon, self._usual_execute)
+        steps = schedule.steps_per_chunk(horizon, self._usual_execute)
         if horizon > MAX_ACTION_HORIZON:
             # Millions of actions would be kept, blended and recorded. The copy lets go of the reply.
             limit = observation.step_limit or _LONGEST_EPISODE
@@ -153,6 +153,6 @@ class ChunkSession(Session):
         origin = playing[-1].number, step - playing[-1].start
         if len(rows) == 1:
             return rows[0], origin
-        exponents = (USUAL_GROWTH if schedule.growth is None else schedule.growth) * np.arange(len(rows))
+        exponents = (USUAL_COEFFICIENT if schedule.growth is None else schedule.growth) * np.arange(len(rows))
         blend = np.average(rows, axis=0, weights=np.exp(exponents - exponents.max()))
         return np.where(self._grippers, rows[-1], blend).astype(rows.dtype), origin

@@ -33,7 +33,7 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
                     "x": [point.step for point in points],
                     "y": [point.value for point in points],
                     "intervals": [point.row.interval for point in points],
-                    "counts": [point.row.scene_count for point in points],
+                    "counts": [point.row.episode_count for point in points],
                     "best": next((place for place, point in enumerate(points) if point.best), None),
                 }
             )
@@ -84,7 +84,7 @@ def _delay_line(name: str, rows: list[Row]) -> dict[str, Any]:
         "x": [row.run.fingerprint["delay"] for row in rows],
         "y": [row.value for row in rows],
         "intervals": [row.interval for row in rows],
-        "counts": [row.scene_count for row in rows],
+        "counts": [row.episode_count for row in rows],
     }
 
 

@@ -9,7 +9,7 @@ from django.db.models import BooleanField, Count, ExpressionWrapper, Q
 from jobs.catalog import episode_index, installations
 from jobs.kind import kinds_that
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run
-from jobs.results import scenes
+from jobs.results import episode_results
 from webapp.listing import Filter, Listing, choices, containing, distinct
 from webapp.queries import ids, named_set
 
@@ -20,7 +20,7 @@ def _counted_by(rows: list[str]) -> Q:
     """Each value lists the runs of one row, which counts each episode once."""
     if len(rows) > _MOST_ROWS:
         raise BadRequest(f"At most {_MOST_ROWS} rows can be opened together.")
-    return reduce(operator.or_, (scenes.pooled_episodes(ids([runs], "A run")) for runs in rows))
+    return reduce(operator.or_, (episode_results.pooled_episodes(ids([runs], "A run")) for runs in rows))
 
 
 RUNS = Listing(

@@ -8,7 +8,7 @@ from django.template.loaders import filesystem
 
 
 class Loader(filesystem.Loader):
-    def get_template_sources(self, template_name: str) -> Iterator[Origin]:  # type: ignore[override]
+    def get_template_sources(self, template_name: str) -> Iterator[Origin]:
         if os.path.isabs(template_name):
             yield Origin(template_name, template_name, self)
         else:

@@ -14,7 +14,7 @@ DEMONSTRATIONS_PER_TASK = 130
 # Frames cost most. For as many frames, more scenes at a wider stride teach more than fewer scenes at a narrow one.
 FRAME_STRIDE = 8
 TRAINING_STEPS = 4000
-TEST_SCENES_PER_TASK = 20
+TEST_EPISODES_PER_TASK = 20
 
 
 @transaction.atomic
@@ -34,7 +34,7 @@ def queue_demo(owner: User) -> Group | None:
     train = {"dataset": DATASET, "steps": TRAINING_STEPS, "save_every": halfway, "name": POLICY}
     launch("train", train, owner=owner, group=group)
     for policy in (EXPERT, ZERO, f"{POLICY}{STEP_MARK}{halfway}", POLICY):
-        evaluate = {"benchmark": BENCHMARK, "policy": policy, "episodes": TEST_SCENES_PER_TASK}
+        evaluate = {"benchmark": BENCHMARK, "policy": policy, "episodes": TEST_EPISODES_PER_TASK}
         # Every core collects first; the baselines then run beside the training, which takes longest.
         launch("evaluate", evaluate, owner=owner, group=group, after=[dataset])
     return group

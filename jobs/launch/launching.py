@@ -112,7 +112,7 @@ def _queue(
     run.save()
     run.needs.add(*needs, *after)
     for output_kind, name in plan.makes:
-        outputs.reserve(output_kind, name, run, plan.policy and plan.policy.promise())
+        outputs.reserve(output_kind, name, run, plan.policy.promise() if plan.policy else None)
     if isinstance(plan.items, backlog.EpisodeGrid):
         backlog.begin(run, plan.items)
     else:

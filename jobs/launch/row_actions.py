@@ -10,9 +10,9 @@ from jobs.launch.sweeps import launch_evaluations
 from jobs.models import Group, Run
 from jobs.params import is_url
 from jobs.queue import lifecycle
-from jobs.results import episode_sets, leaderboard, standings
+from jobs.results import cached_boards, episode_sets, leaderboard
+from jobs.results.cached_boards import Board, CachedRow
 from jobs.results.episode_sets import NamedSet
-from jobs.results.standings import Board, Standing
 
 
 def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | None:
@@ -49,7 +49,7 @@ def complete_others(run: Run, asked: NamedSet | None, owner: User | None) -> tup
     if not largest.rank:
         raise Refused(f"{largest.name} is not ranked, so no row can be completed up to it.")
     groups, refusals, wanted = [], [], NamedSet.parse(largest.own_set)
-    for row in standings.with_runs([row for row in board.rows if row.rank and row.own_set != largest.own_set]):
+    for row in cached_boards.with_runs([row for row in board.rows if row.rank and row.own_set != largest.own_set]):
         try:
             if group := complete(row.run, wanted, owner):
                 groups.append(group)
@@ -78,8 +78,8 @@ def reinstate(run: Run) -> None:
     run.superseded_by.clear()
 
 
-def _place_of(run: Run, asked: NamedSet | None) -> tuple[Board, Standing]:
-    for board in standings.boards(run.benchmark, run.split, asked=asked) if run.benchmark else []:
+def _place_of(run: Run, asked: NamedSet | None) -> tuple[Board, CachedRow]:
+    for board in cached_boards.boards(run.benchmark, run.split, asked=asked) if run.benchmark else []:
         for row in board.rows:
             if run.pk in row.run_ids:
                 return board, row

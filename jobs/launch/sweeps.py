@@ -12,8 +12,8 @@ from jobs.launch.launching import launch_group
 from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
 from jobs.params import EXPERT, ZERO, EpisodeCount, Line, Params, PolicyName, Seed, StepLimit, field, validate
 from jobs.queue import lifecycle
+from jobs.results.cached_boards import Board
 from jobs.results.episode_sets import NamedSet
-from jobs.results.standings import Board
 from simulators.registry import simulators
 
 MAX_RUNS_PER_GROUP = 500
@@ -93,7 +93,7 @@ def checkpoints_for(benchmark: Benchmark) -> list[str]:
     return list(dict.fromkeys(fitting))
 
 
-def launch_rematch(runs: Sequence[Run], episodes: int, owner: User | None) -> Group:
+def launch_replication(runs: Sequence[Run], episodes: int, owner: User | None) -> Group:
     """The same policies under the same rules, with a seed that no run has used. Takes two, as the advice does."""
     if len(runs) != 2:
         raise Refused(f"A rematch is between two policies, not {len(runs)}.")

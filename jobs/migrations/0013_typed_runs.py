@@ -55,7 +55,7 @@ def _promise(apps: Any, run: Any) -> dict[str, Any]:
         return {"source": "recipe", "recipe": params["recipe"]}
     if "vlm" in params:
         return {"source": "controller"}
-    backend = _BACKENDS.get(params.get("preset"), "")  # a plug-in's is known once the checkpoint exists
+    backend = _BACKENDS.get(params.get("preset", ""), "")  # a plug-in's is known once the checkpoint exists
     return _native(backend, params, 16 if backend else None, 8 if backend else None)
 
 

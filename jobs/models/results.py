@@ -10,7 +10,7 @@ from jobs.models.runs import Run
 
 
 class Ranking(models.Model):
-    """What jobs.results.standings has worked out. Deleting one loses nothing."""
+    """What jobs.results.cached_boards has worked out. Deleting one loses nothing."""
 
     benchmark = models.ForeignKey(Benchmark, models.CASCADE, related_name="+")
     split = models.CharField(max_length=10)

@@ -9,10 +9,10 @@ from typing import Any
 
 from jobs.errors import Refused
 from jobs.models import Run
-from jobs.results import episode_sets, fingerprints, leaderboard, lineage, rounding, scenes, statistics
+from jobs.results import episode_results, episode_sets, fingerprints, leaderboard, lineage, rounding, statistics
+from jobs.results.episode_results import Pairing
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
-from jobs.results.scenes import Pairing
 
 MOST_AT_ONCE = 4
 # Where the observed gap is smaller than this, the advice on scenes is for finding a gap of this size.
@@ -20,12 +20,12 @@ SMALLEST_GAP_OF_INTEREST = 0.05
 
 
 @dataclass(frozen=True)
-class Duel:
+class PairedTest:
     a: Row
     b: Row
     pairing: Pairing
     p_value: float  # after Holm's correction over the duels shown together
-    spared: Row | None  # the row that is unbeaten only because its errors are no win for its rival
+    inconclusive: Row | None  # the row that is unbeaten only because its errors are no win for its rival
 
     @property
     def settled(self) -> bool:
@@ -48,18 +48,18 @@ class Duel:
         return _gap_in_words(self.gap_to_find, self.a.metric)
 
     @property
-    def fresh_scenes_per_task(self) -> int | None:
+    def fresh_episodes_per_task(self) -> int | None:
         """For a new test of just these two. Adding scenes to this one until it passes would inflate its error rate."""
-        if self.settled or self.spared or not self.pairing.pairs:
+        if self.settled or self.inconclusive or not self.pairing.pairs:
             return None
         gap = self.gap_to_find
-        least_mean_square = gap if self.a.metric == scenes.SUCCESS else gap**2
+        least_mean_square = gap if self.a.metric == episode_results.SUCCESS else gap**2
         pairs = statistics.pairs_to_detect(gap, max(self.pairing.mean_square, least_mean_square))
         return math.ceil(pairs / max(1, len(self.a.tasks)))
 
     @property
-    def fresh_scenes(self) -> int | None:
-        return self.fresh_scenes_per_task and self.fresh_scenes_per_task * max(1, len(self.a.tasks))
+    def fresh_episodes(self) -> int | None:
+        return self.fresh_episodes_per_task and self.fresh_episodes_per_task * max(1, len(self.a.tasks))
 
 
 def rows_of(runs: Sequence[Run]) -> list[Row]:
@@ -69,7 +69,7 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
             raise Refused(f"Run {run.pk} is not an evaluation with episodes.")
         if unlike := fingerprints.differences(run.fingerprint, runs[0].fingerprint):
             raise Refused(f"Run {run.pk} was not played like run {runs[0].pk}: it has {'; '.join(unlike)}.")
-    metric = runs[0].benchmark.metric if runs[0].benchmark else scenes.SUCCESS
+    metric = runs[0].benchmark.metric if runs[0].benchmark else episode_results.SUCCESS
     rows = leaderboard.rows_alone(runs, [metric] * len(runs))
     names = [row.name for row in rows]
     for row in rows:
@@ -91,7 +91,7 @@ def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
 def on_shared(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:
     """As on a leaderboard, but unfinished rows take part, and tasks may be uneven if nothing else is shared."""
     for may_be_uneven in (False, True):
-        chosen = episode_sets.choose([row.scenes for row in rows], rows[0].tasks, asked, may_be_uneven=may_be_uneven)
+        chosen = episode_sets.choose([row.results for row in rows], rows[0].tasks, asked, may_be_uneven=may_be_uneven)
         scored = [leaderboard.scored_on(chosen, row) for row in rows]
         if len(compared(scored)) > 1:
             return chosen, scored
@@ -129,19 +129,19 @@ def _settings(row: Row) -> dict[str, Any]:
     return {name.replace("_", " "): value for name, value in (settings | row.run.execution).items()}
 
 
-def duels(rows: Sequence[Row]) -> list[Duel]:
-    return duels_between(list(combinations(rows, 2)))
+def paired_tests(rows: Sequence[Row]) -> list[PairedTest]:
+    return paired_tests_between(list(combinations(rows, 2)))
 
 
-def duels_between(couples: Sequence[tuple[Row, Row]]) -> list[Duel]:
-    pairings = [scenes.pair_up(a.scenes, b.scenes, a.metric) for a, b in couples]
+def paired_tests_between(couples: Sequence[tuple[Row, Row]]) -> list[PairedTest]:
+    pairings = [episode_results.pair_up(a.results, b.results, a.metric) for a, b in couples]
     return [
-        Duel(a, b, pairing, judgement.p_value, {1: a, -1: b}.get(judgement.spared))
-        for (a, b), pairing, judgement in zip(couples, pairings, scenes.judge(pairings), strict=True)
+        PairedTest(a, b, pairing, judgement.p_value, {1: a, -1: b}.get(judgement.inconclusive))
+        for (a, b), pairing, judgement in zip(couples, pairings, episode_results.judge(pairings), strict=True)
     ]
 
 
-def rematches(rows: Sequence[Row]) -> list[list[Run]]:
+def replications(rows: Sequence[Row]) -> list[list[Run]]:
     """The runs of each rematch that these rows have had among themselves, the earliest first."""
     by_group = defaultdict(list)
     played = Run.objects.filter(benchmark=rows[0].run.benchmark, split=rows[0].run.split, params__rematch=True)
@@ -150,22 +150,22 @@ def rematches(rows: Sequence[Row]) -> list[list[Run]]:
     return [runs for runs in by_group.values() if len(runs) > 1]
 
 
-def verdict(rows: Sequence[Row], found: Sequence[Duel]) -> str:
+def verdict(rows: Sequence[Row], found: Sequence[PairedTest]) -> str:
     """One sentence. `rows` are from `on_shared`, and the duels among those that it compares."""
     if not (sharing := compared(rows)):
         return "These policies share no episode, so they cannot be compared: evaluate them with the same seed."
     clauses = [_verdict_on_two(found[0]) if len(found) == 1 else _verdict_on_several(sharing, found)]
-    if len(found) > 1 and (spared := [row for row in sharing if any(duel.spared is row for duel in found)]):
-        clauses.append(f"the errors of {_listed(spared)} may hide a loss")
+    if len(found) > 1 and (inconclusive := [row for row in sharing if any(test.inconclusive is row for test in found)]):
+        clauses.append(f"the errors of {_listed(inconclusive)} may hide a loss")
     if others := [row for row in rows if row not in sharing]:
         clauses.append(f"{_listed(others)} {'lacks' if len(others) == 1 else 'lack'} some of these episodes")
     return f"{'; '.join(clauses)}."
 
 
-def _verdict_on_several(rows: Sequence[Row], found: Sequence[Duel]) -> str:
-    beaten = [row for row in rows if any(duel.winner not in (None, row) and row in (duel.a, duel.b) for duel in found)]
+def _verdict_on_several(rows: Sequence[Row], found: Sequence[PairedTest]) -> str:
+    beaten = [row for row in rows if any(test.winner not in (None, row) and row in (test.a, test.b) for test in found)]
     unbeaten = [row for row in rows if row not in beaten]
-    if len(unbeaten) == 1 and sum(duel.winner is unbeaten[0] for duel in found) == len(rows) - 1:
+    if len(unbeaten) == 1 and sum(test.winner is unbeaten[0] for test in found) == len(rows) - 1:
         return f"{unbeaten[0].name} is better than {_listed(beaten)}"
     if not beaten or not unbeaten:
         return f"These scenes cannot separate {_listed(rows)}"
@@ -176,20 +176,20 @@ def _verdict_on_several(rows: Sequence[Row], found: Sequence[Duel]) -> str:
 
 
 def _gap_in_words(gap: float, metric: str) -> str:
-    if metric == scenes.SUCCESS:
+    if metric == episode_results.SUCCESS:
         return f"{rounding.significant(100 * gap, 3)} points"
     return f"{rounding.significant(gap, 3)} in score"
 
 
-def _verdict_on_two(duel: Duel) -> str:
-    pairing = duel.pairing
-    ahead, behind = (duel.a, duel.b) if (pairing.difference or 0) >= 0 else (duel.b, duel.a)
-    gap = _gap_in_words(abs(pairing.difference or 0), duel.a.metric)
-    if duel.settled:
+def _verdict_on_two(test: PairedTest) -> str:
+    pairing = test.pairing
+    ahead, behind = (test.a, test.b) if (pairing.difference or 0) >= 0 else (test.b, test.a)
+    gap = _gap_in_words(abs(pairing.difference or 0), test.a.metric)
+    if test.settled:
         return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared scenes"
-    if duel.spared:
+    if test.inconclusive:
         return f"{ahead.name} leads by {gap}, but only a retry of {behind.name}'s errors can show that it is better"
-    opening = f"These {pairing.pairs} scenes cannot separate {duel.a.name} and {duel.b.name}"
+    opening = f"These {pairing.pairs} scenes cannot separate {test.a.name} and {test.b.name}"
     if not pairing.difference:
         return f"{opening}: they score the same"
     cause = "errors or chance" if pairing.errors_a or pairing.errors_b else "chance"

@@ -12,7 +12,7 @@ import numpy as np
 from django.db.models import Q
 
 from jobs.errors import BadParameters
-from jobs.results.scenes import SceneKey, Scenes
+from jobs.results.episode_results import ResultKey, Results
 
 _PART = re.compile(r"(\d{1,10}):(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)(?::(.+))?", re.ASCII)
 _MOST_NAMED, _MOST_PARTS, _LONGEST_NAME = 200_000, 500, 50_000  # what a query and a command line can take
@@ -43,7 +43,7 @@ class NamedSet:
             indices[int(match[1]), match[3] and unquote(match[3])] |= frozenset().union(*spans)
         return cls(name, dict(indices))
 
-    def keys(self, tasks: Collection[str], split: str) -> set[SceneKey]:
+    def keys(self, tasks: Collection[str], split: str) -> set[ResultKey]:
         return {
             (task, split, seed, index)
             for (seed, only), indices in self.indices.items()
@@ -76,7 +76,7 @@ class Offer(NamedTuple):
 
 @dataclass(frozen=True)
 class EpisodeSet:
-    starts: Mapping[SceneKey, str] = field(default_factory=dict)  # the hash of each episode's initial state
+    starts: Mapping[ResultKey, str] = field(default_factory=dict)  # the hash of each episode's initial state
     name: str = ""
     offers: Sequence[Offer] = ()  # the default first; this set is among them
     as_asked: bool = False
@@ -84,7 +84,7 @@ class EpisodeSet:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def lacking(self, played: Scenes) -> list[SceneKey]:
+    def lacking(self, played: Results) -> list[ResultKey]:
         """An episode that began in another state is another episode. One whose reset failed is taken at its key."""
         return [
             key for key, start in self.starts.items() if key not in played or played[key].start_hash not in (start, "")
@@ -92,7 +92,7 @@ class EpisodeSet:
 
 
 def choose(
-    played: Sequence[Scenes], tasks: Sequence[str], asked: NamedSet | None = None, *, may_be_uneven: bool = False
+    played: Sequence[Results], tasks: Sequence[str], asked: NamedSet | None = None, *, may_be_uneven: bool = False
 ) -> EpisodeSet:
     """The set that was asked for, if some row has it. Else the one with the largest (complete rows − 1) × episodes.
 
@@ -100,7 +100,7 @@ def choose(
     as many episodes of each task.
     """
     bits = _Bits(played)
-    rows = Counter(bits.of(scenes) for scenes in played if scenes)
+    rows = Counter(bits.of(results) for results in played if results)
     of_task = [bits.of_keys(key for key in bits.keys if key[0] == task) for task in tasks]
 
     def complete(mask: int) -> int:
@@ -129,7 +129,7 @@ def choose(
     return EpisodeSet(starts, name_of(starts, tasks), list(offers.values()), bool(wanted))
 
 
-def name_of(keys: Iterable[SceneKey], tasks: Collection[str]) -> str:
+def name_of(keys: Iterable[ResultKey], tasks: Collection[str]) -> str:
     by_seed: dict[int, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for task, _, seed, index in keys:
         by_seed[seed or 0][task].add(index)
@@ -170,24 +170,24 @@ def _intersections(rows: Counter[int]) -> set[int]:
 class _Bits:
     """Sets of episodes as the bits of an integer, so that a thousand rows can be intersected quickly."""
 
-    def __init__(self, played: Sequence[Scenes]) -> None:
-        seen = Counter((key, result.start_hash) for scenes in played for key, result in scenes.items())
+    def __init__(self, played: Sequence[Results]) -> None:
+        seen = Counter((key, result.start_hash) for results in played for key, result in results.items())
         self._episodes = list(seen)
         self._places = {episode: place for place, episode in enumerate(seen)}
-        self.keys: dict[SceneKey, list[int]] = defaultdict(list)  # the places of its initial states, commonest first
+        self.keys: dict[ResultKey, list[int]] = defaultdict(list)  # the places of its initial states, commonest first
         for (key, start), _ in sorted(seen.items(), key=lambda item: (not item[0][1], -item[1])):
             self.keys[key].append(self._places[key, start])
 
-    def of(self, scenes: Scenes) -> int:
+    def of(self, results: Results) -> int:
         return self._mask(
             self._places[key, result.start_hash] if result.start_hash else self.keys[key][0]
-            for key, result in scenes.items()
+            for key, result in results.items()
         )
 
-    def of_keys(self, keys: Iterable[SceneKey]) -> int:
+    def of_keys(self, keys: Iterable[ResultKey]) -> int:
         return self._mask(place for key in keys for place in self.keys.get(key, ()))
 
-    def starts(self, mask: int) -> dict[SceneKey, str]:
+    def starts(self, mask: int) -> dict[ResultKey, str]:
         return dict(episode for episode, bit in zip(self._episodes, reversed(f"{mask:b}"), strict=False) if bit == "1")
 
     def _mask(self, places: Iterable[int]) -> int:

@@ -13,9 +13,9 @@ from django.db.models import QuerySet
 
 from jobs.models import Benchmark, Checkpoint, Run
 from jobs.params import EXPERT, ZERO, is_url
-from jobs.results import episode_sets, fingerprints, leaks, reruns, round_robin, scenes
+from jobs.results import episode_results, episode_sets, fingerprints, leaks, reruns, round_robin
+from jobs.results.episode_results import Result, ResultKey, Results
 from jobs.results.episode_sets import EpisodeSet, NamedSet
-from jobs.results.scenes import Result, SceneKey, Scenes
 from jobs.results.statistics import Interval
 
 _ROLES = {EXPERT: "ceiling", ZERO: "floor"}
@@ -28,10 +28,10 @@ class Row:
     """A policy with its execution settings, pooled over its runs."""
 
     runs: Sequence[Run]
-    scenes: Scenes  # that its figures count
+    results: Results  # that its figures count
     metric: str
     set_name: str = ""  # of the set that it is scored on. Empty where its figures count all that it has
-    lacking: Sequence[SceneKey] = ()  # of the set that the others are scored on
+    lacking: Sequence[ResultKey] = ()  # of the set that the others are scored on
     rank: int | None = None
     last_rank: int | None = None  # where its tie ends
     beaten_by: list[str] = field(default_factory=list)
@@ -42,10 +42,10 @@ class Row:
     supersedes: Sequence[int] = ()  # the runs of its policy that have been superseded
     numbered: bool = False  # another row beside it has the same policy and settings
     superseded: bool = False  # so it is on no board
-    whole: Scenes | None = None  # all that it has, where `scenes` are those of a set
+    whole: Results | None = None  # all that it has, where `scenes` are those of a set
 
     def __post_init__(self) -> None:
-        self.value, self.interval = scenes.estimate(self.scenes.values(), self.metric)
+        self.value, self.interval = episode_results.estimate(self.results.values(), self.metric)
 
     @property
     def run(self) -> Run:
@@ -81,27 +81,27 @@ class Row:
 
     @cached_property
     def outcomes(self) -> Counter[str]:
-        return Counter(result.outcome for result in self.scenes.values())
+        return Counter(result.outcome for result in self.results.values())
 
     @property
-    def scene_count(self) -> int:
-        return len(self.scenes)
+    def episode_count(self) -> int:
+        return len(self.results)
 
     @property
     def own_count(self) -> int:
-        return len(self.whole or self.scenes)
+        return len(self.whole or self.results)
 
     @property
     def own_value(self) -> float | None:
         """Over all the episodes that it has."""
-        if self.own_count == self.scene_count:
+        if self.own_count == self.episode_count:
             return self.value
-        return scenes.estimate((self.whole or {}).values(), self.metric)[0]
+        return episode_results.estimate((self.whole or {}).values(), self.metric)[0]
 
     @property
     def mostly_left_out(self) -> bool:
         """The set has at most half of its episodes, so its figure may be far from what is known of it."""
-        return 0 < 2 * self.scene_count <= self.own_count
+        return 0 < 2 * self.episode_count <= self.own_count
 
     @property
     def successes(self) -> int:
@@ -118,13 +118,16 @@ class Row:
     @cached_property
     def by_task(self) -> dict[str, list[Result]]:
         grouped: dict[str, list[Result]] = {task: [] for task in self.tasks}
-        for (task, *_), result in self.scenes.items():
+        for (task, *_), result in self.results.items():
             grouped.setdefault(task, []).append(result)
         return grouped
 
     @cached_property
     def task_figures(self) -> TaskFigures:
-        return {task: (*scenes.estimate(results, self.metric), len(results)) for task, results in self.by_task.items()}
+        return {
+            task: (*episode_results.estimate(results, self.metric), len(results))
+            for task, results in self.by_task.items()
+        }
 
     @property
     def unfinished(self) -> bool:
@@ -142,7 +145,7 @@ class Row:
     @property
     def other_starts(self) -> int:
         """How many of the episodes that it lacks it has from another initial state, where no rerun replaces them."""
-        held = (self.scenes[key] for key in self.lacking if key in self.scenes)
+        held = (self.results[key] for key in self.lacking if key in self.results)
         return 0 if self.unfinished else sum(result.outcome != "error" for result in held)
 
     @property
@@ -157,8 +160,8 @@ class Row:
     @property
     def out_of_bounds(self) -> float:
         """The share of its actions that lay far outside the action space."""
-        steps = sum(result.steps for result in self.scenes.values())
-        return sum(result.out_of_bounds for result in self.scenes.values()) / max(1, steps)
+        steps = sum(result.steps for result in self.results.values())
+        return sum(result.out_of_bounds for result in self.results.values()) / max(1, steps)
 
     @property
     def run_to_retry(self) -> int:
@@ -166,24 +169,24 @@ class Row:
         return next((run for run in reversed(self.runs) if run.result.get("errors")), self.run).pk
 
     @cached_property
-    def scenes_trained_on(self) -> int:
-        return leaks.trained_on(self.runs, self.scenes)
+    def episodes_trained_on(self) -> int:
+        return leaks.trained_on(self.runs, self.results)
 
     @property
     def solved_at_reset(self) -> int:
-        return sum(result.solved_at_reset for result in self.scenes.values())
+        return sum(result.solved_at_reset for result in self.results.values())
 
     @property
     def steps_to_success(self) -> float | None:
-        return _median(result.steps for result in self.scenes.values() if result.outcome == "success")
+        return _median(result.steps for result in self.results.values() if result.outcome == "success")
 
     @property
     def action_change(self) -> float | None:
-        return _median(result.action_change for result in self.scenes.values())
+        return _median(result.action_change for result in self.results.values())
 
     @property
     def inference_ms(self) -> float | None:
-        return _median(result.inference_ms for result in self.scenes.values())
+        return _median(result.inference_ms for result in self.results.values())
 
 
 class _Placed(Protocol):
@@ -208,7 +211,7 @@ def row_key(run: Run) -> tuple[object, ...]:
     return run.policy, run.checkpoint_id, json.dumps(run.execution, sort_keys=True), launch
 
 
-def is_rematch(run: Run) -> bool:
+def is_replication(run: Run) -> bool:
     return bool(run.params.get("rematch"))
 
 
@@ -220,7 +223,7 @@ def evaluations(split: str) -> QuerySet[Run]:
 def counted(runs: QuerySet[Run]) -> list[Run]:
     """Without rematches: adding scenes because a test stayed open would inflate its error rate."""
     light = runs.select_related("checkpoint").defer("preflight", "checkpoint__info_json").order_by("pk")
-    return [run for run in light if not is_rematch(run)]
+    return [run for run in light if not is_replication(run)]
 
 
 def counted_runs(benchmark: Benchmark, split: str, policies: Iterable[str]) -> list[Run]:
@@ -236,7 +239,7 @@ def superseded_among(runs: Iterable[Run]) -> set[int]:
 
 
 def rows_alone(runs: Sequence[Run], metrics: Sequence[str]) -> list[Row]:
-    by_run = scenes.load_by_run(run.pk for run in runs)
+    by_run = episode_results.load_by_run(run.pk for run in runs)
     replaced = superseded_among(runs)
     return [
         Row([run], by_run[run.pk], metric, superseded=run.pk in replaced)
@@ -258,11 +261,11 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
     for key, group in grouped.items():
         if standing := [run for run in group if run.pk not in replaced]:
             chosen[key] = [run for run in standing if run.status == Run.Status.SUCCEEDED] or standing[-1:]
-    by_run = scenes.load_by_run(run.pk for group in chosen.values() for run in group)
+    by_run = episode_results.load_by_run(run.pk for group in chosen.values() for run in group)
     return [
         Row(
             pool.runs,
-            pool.scenes,
+            pool.results,
             metric,
             disagreements=pool.disagreements,
             variation=reruns.variation(pool, by_run, metric),
@@ -277,7 +280,7 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
 
 def kinship(run: Run) -> tuple[object, ...]:
     """Equal for the runs that share a row if they agree."""
-    return run.benchmark_id, run.split, is_rematch(run), fingerprints.digest(run.fingerprint), row_key(run)
+    return run.benchmark_id, run.split, is_replication(run), fingerprints.digest(run.fingerprint), row_key(run)
 
 
 def kin_of(run: Run) -> list[Run]:
@@ -298,7 +301,7 @@ def contradicted_by(run: Run) -> Run | None:
     rows = make_rows(kin, run.benchmark.metric) if run.benchmark and len(kin) > 1 else []
     if not any(run in row.runs for row in rows):
         return None
-    latest = max(rows, key=lambda row: scenes.seniority(row.runs[-1]))
+    latest = max(rows, key=lambda row: episode_results.seniority(row.runs[-1]))
     return None if run in latest.runs else latest.runs[-1]
 
 
@@ -312,14 +315,16 @@ def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
 
 def scored_on(chosen: EpisodeSet, row: Row) -> Row:
     """Its figures count just these episodes. If it lacks some, they go on counting all that it has."""
-    if (lacking := chosen.lacking(row.scenes)) or not chosen:
+    if (lacking := chosen.lacking(row.results)) or not chosen:
         return replace(row, lacking=lacking)
-    return replace(row, scenes={key: row.scenes[key] for key in chosen.starts}, set_name=chosen.name, whole=row.scenes)
+    return replace(
+        row, results={key: row.results[key] for key in chosen.starts}, set_name=chosen.name, whole=row.results
+    )
 
 
 def score_alike(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:
     """The rows in their order. Those that have a `set_name` are scored on the same episodes."""
-    chosen = episode_sets.choose([row.scenes for row in rows if row.contends], rows[0].tasks, asked)
+    chosen = episode_sets.choose([row.results for row in rows if row.contends], rows[0].tasks, asked)
     scored = []
     for row in rows:
         if row.unfinished:  # its episodes will not be pooled with a later run's, so it has everything still to do
@@ -337,7 +342,7 @@ def rank(rows: Sequence[Row]) -> list[Row]:
     """
     ranked = sorted((row for row in rows if row.set_name), key=lambda row: -(row.value or 0))
     if ranked:
-        beaten, through_errors = round_robin.judge([row.scenes for row in ranked], ranked[0].metric)
+        beaten, through_errors = round_robin.judge([row.results for row in ranked], ranked[0].metric)
         firsts = np.maximum.accumulate(1 + beaten.sum(1))
         lasts = np.minimum.accumulate((len(ranked) - beaten.sum(0))[::-1])[::-1]
         # Rows of one value share a place. Sums of scores in another order may differ in their last bits.

@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 
 from jobs.kind import kinds_that
 from jobs.models import Checkpoint, Dataset, DatasetMember, Episode, Run
-from jobs.results.scenes import SceneKey, load_by_run
+from jobs.results.episode_results import ResultKey, load_by_run
 
 # Where evidence is kept once its records are deleted: in a checkpoint's info, and in an evaluation's result.
 _KEPT = "leaks"
@@ -24,12 +24,12 @@ def lineage(checkpoint: Checkpoint) -> list[Checkpoint]:
     return [checkpoint, *(lineage(checkpoint.parent) if checkpoint.parent else ())]
 
 
-def trained_on(runs: Sequence[Run], scenes: Collection[SceneKey]) -> int:
+def trained_on(runs: Sequence[Run], results: Collection[ResultKey]) -> int:
     """How many scenes of one policy's runs are in the data that it, or an ancestor, learnt from."""
     checkpoint = runs[0].checkpoint
     if checkpoint is None:
-        return len({tuple(key) for run in runs for key in _kept(run.result, "trained_on")}.intersection(scenes))
-    return len(_learnt(checkpoint, scenes))
+        return len({tuple(key) for run in runs for key in _kept(run.result, "trained_on")}.intersection(results))
+    return len(_learnt(checkpoint, results))
 
 
 def exposed(checkpoint_ids: Collection[int], split: str) -> set[int]:
@@ -41,14 +41,14 @@ def exposed(checkpoint_ids: Collection[int], split: str) -> set[int]:
     return {pk for pk, dataset in datasets if dataset in tainted}
 
 
-def passed_over(runs: Sequence[Run], scenes: Collection[SceneKey], reported: Collection[str]) -> list[str]:
+def selected_on_test(runs: Sequence[Run], results: Collection[ResultKey], reported: Collection[str]) -> list[str]:
     """Other checkpoints of the policy's training, or an ancestor's, that met these scenes but are not reported.
 
     Whoever saw those results could have picked this one by them. Archived and deleted runs count too.
     """
     checkpoint = runs[0].checkpoint
     trials = _trials(checkpoint) if checkpoint else [trial for run in runs for trial in _kept(run.result, "trials")]
-    series = {key[:3] for key in scenes}
+    series = {key[:3] for key in results}
     return sorted({policy for policy, *met in trials if tuple(met) in series and policy not in reported})
 
 
@@ -73,13 +73,13 @@ def evidence_kept(checkpoints: QuerySet[Checkpoint], runs: QuerySet[Run]) -> Ite
             kin.save(update_fields=["info_json"])
 
 
-def _learnt(checkpoint: Checkpoint, scenes: Collection[SceneKey]) -> set[SceneKey]:
+def _learnt(checkpoint: Checkpoint, results: Collection[ResultKey]) -> set[ResultKey]:
     episodes = Episode.objects.filter(
         datasets__in=Dataset.objects.filter(Q(taught=checkpoint) | Q(checkpoints=checkpoint)),
-        split__in={split for _, split, _, _ in scenes},
-        seed__in={seed for _, _, seed, _ in scenes},
+        split__in={split for _, split, _, _ in results},
+        seed__in={seed for _, _, seed, _ in results},
     )
-    return set(episodes.values_list("task", "split", "seed", "index")).intersection(scenes)
+    return set(episodes.values_list("task", "split", "seed", "index")).intersection(results)
 
 
 def _trials(checkpoint: Checkpoint) -> set[Trial]:

@@ -11,7 +11,7 @@ from django.template.defaultfilters import pluralize
 from jobs.errors import BadParameters
 from jobs.models import Report, ReportEntry, Run
 from jobs.params import Line, Params, validate
-from jobs.results import caveats, fingerprints, leaderboard, leaks, methods, rounding, rules, scenes
+from jobs.results import caveats, episode_results, fingerprints, leaderboard, leaks, methods, rounding, rules
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
 
@@ -35,7 +35,7 @@ class Column:
 
     @property
     def heading(self) -> str:
-        unit = "%" if self.metric == scenes.SUCCESS else "score"
+        unit = "%" if self.metric == episode_results.SUCCESS else "score"
         return f"{self.title} ({unit}, n={self.episodes})" if self.episodes else f"{self.title} ({unit})"
 
 
@@ -66,7 +66,7 @@ class Cell:
 
     @property
     def figure(self) -> str:
-        is_rate = self.metric == scenes.SUCCESS
+        is_rate = self.metric == episode_results.SUCCESS
         text = str(rounding.percentage(self.mean, 1) if is_rate else rounding.fixed(self.mean, 3))
         if self.deviation is not None:
             text += f" ± {rounding.fixed(100 * self.deviation, 1) if is_rate else rounding.fixed(self.deviation, 3)}"
@@ -163,7 +163,7 @@ def build(report: Report, asked: NamedSet | None = None) -> Table:
     by_column: dict[object, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
         run = entry.run
-        scenes_played = run.split, leaderboard.is_rematch(run)
+        scenes_played = run.split, leaderboard.is_replication(run)
         by_column[run.benchmark_id, scenes_played, fingerprints.digest(run.fingerprint)][entry.method].append(run)
     columns = _columns([[run for runs in named.values() for run in runs] for named in by_column.values()])
     table = Table(columns, [], [], [METHOD_NOTE])
@@ -198,10 +198,10 @@ def _columns(groups: Sequence[Sequence[Run]]) -> list[Column]:
     for runs in groups:
         run = runs[0]
         apart = [] if run.split == "test" else [run.split]
-        if leaderboard.is_rematch(run):
+        if leaderboard.is_replication(run):
             apart.append("rematch")
         title = f"{run.benchmark}: {'; '.join(said)}" if (said := apart + remarks[run]) else str(run.benchmark)
-        metric = run.benchmark.metric if run.benchmark else scenes.SUCCESS
+        metric = run.benchmark.metric if run.benchmark else episode_results.SUCCESS
         columns.append(Column(title, metric, None if apart or rules.of_runs(runs) else run.benchmark_id))
     return columns
 
@@ -236,16 +236,16 @@ def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], report
             effect = (
                 "it is left out"
                 if complete
-                else f"its figure counts its own {row.scene_count}, and compares with no other"
+                else f"its figure counts its own {row.episode_count}, and compares with no other"
             )
             flags.append(f"{LACKING_MARK} On {column.title}, {row.name} {cause}, so {effect}.")
     rows, cautions = complete or rows, set()
     for row in rows:
         repeats[seed_of[row.run]].append(row.value or 0.0)
-        if count := row.scenes_trained_on:
+        if count := row.episodes_trained_on:
             marks.add(TRAINED_MARK)
             flags.append(f"{TRAINED_MARK} {row.name} was trained on {count} of the reported scenes of {column.title}.")
-        if rivals := leaks.passed_over(row.runs, row.scenes, reported):
+        if rivals := leaks.selected_on_test(row.runs, row.results, reported):
             marks.add(SELECTED_MARK)
             flags.append(
                 f"{SELECTED_MARK} {row.name} may have been selected on the reported scenes of {column.title}: "
@@ -260,7 +260,7 @@ def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], report
             flags.append(f"On {column.title}, {row.name} {caveat.predicate}.")
     by_seed = {seed: statistics.fmean(values) for seed, values in repeats.items()}
     return Cell(
-        column.metric, by_seed, [row.scene_count for row in rows], rows, "".join(sorted(marks)), sorted(cautions)
+        column.metric, by_seed, [row.episode_count for row in rows], rows, "".join(sorted(marks)), sorted(cautions)
     )
 
 

@@ -11,11 +11,11 @@ def main() -> None:
     django.setup()
 
     from jobs.models import Benchmark  # models can be imported only after setup
-    from jobs.results import standings
+    from jobs.results import cached_boards
     from jobs.results.episode_sets import NamedSet
 
     benchmark, split, asked = sys.argv[1:]
-    standings.store(Benchmark.objects.get(pk=benchmark), split, NamedSet.parse(asked) if asked else None)
+    cached_boards.store(Benchmark.objects.get(pk=benchmark), split, NamedSet.parse(asked) if asked else None)
 
 
 if __name__ == "__main__":

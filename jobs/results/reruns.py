@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jobs.models import Run
-from jobs.results import platforms, rounding, scenes, statistics
-from jobs.results.scenes import Result, SceneKey, Scenes
+from jobs.results import episode_results, platforms, rounding, statistics
+from jobs.results.episode_results import Result, ResultKey, Results
 from policies.serving.metadata import changes
 
 # Whole samples are tested strictly, because adding seeds is routine and each would risk a false alarm. Less so once a
@@ -21,19 +21,19 @@ _SAME_SCORE = 1e-6
 @dataclass
 class Pool:
     runs: list[Run]
-    scenes: dict[SceneKey, Result]
+    results: dict[ResultKey, Result]
     disagreements: list[str] = field(default_factory=list)  # with the policy's other pools, in whole sentences
 
 
-def pools(runs: Sequence[Run], by_run: Mapping[int, Scenes], metric: str) -> list[Pool]:
+def pools(runs: Sequence[Run], by_run: Mapping[int, Results], metric: str) -> list[Pool]:
     """The earliest first. A run joins the latest pool that it agrees with, since what changed has likely stayed."""
     found: list[Pool] = []
-    for run in sorted(runs, key=scenes.seniority):
+    for run in sorted(runs, key=episode_results.seniority):
         causes = []
-        for pool in sorted(found, key=lambda pool: scenes.seniority(pool.runs[-1]), reverse=True):
+        for pool in sorted(found, key=lambda pool: episode_results.seniority(pool.runs[-1]), reverse=True):
             if not (cause := _disagreement(run, pool, by_run, metric)):
                 pool.runs.append(run)
-                pool.scenes = scenes.pool([pool.scenes, by_run[run.pk]])
+                pool.results = episode_results.pool([pool.results, by_run[run.pk]])
                 break
             causes.append((pool, f"Run {run.pk} disagrees with {named(pool.runs)}: {cause}."))
         else:
@@ -43,7 +43,7 @@ def pools(runs: Sequence[Run], by_run: Mapping[int, Scenes], metric: str) -> lis
     return found
 
 
-def variation(pool: Pool, by_run: Mapping[int, Scenes], metric: str) -> str:
+def variation(pool: Pool, by_run: Mapping[int, Results], metric: str) -> str:
     """A phrase, if the pooled runs have different results on an episode. Chance may do that, but so may a new model."""
     if len(pool.runs) == 1:
         return ""
@@ -59,7 +59,7 @@ def variation(pool: Pool, by_run: Mapping[int, Scenes], metric: str) -> str:
     return f"pools {named(pool.runs)}; {unlike} of {len(shared)} shared {episodes} {differ}"
 
 
-def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Scenes], metric: str) -> str | None:
+def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Results], metric: str) -> str | None:
     own = by_run[run.pk]
     for earlier in pool.runs:
         if _metadata_changed(run, earlier):
@@ -72,13 +72,13 @@ def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Scenes], metric: st
                     "repeatable and ran on the same kind of device and renderer"
                 )
     alpha = _ALPHA_UNPAIRED
-    if pairs := _pairs(pool.scenes, own):
+    if pairs := _pairs(pool.results, own):
         before, after = (np.array([result.value(metric) for result in side]) for side in zip(*pairs, strict=True))
-        if scenes.paired_test(after - before, metric) < statistics.ALPHA:
+        if episode_results.paired_test(after - before, metric) < statistics.ALPHA:
             return f"on the {len(pairs)} episodes that they share, {_change(before, after, metric)}"
         if np.abs(after - before).max() > _SAME_SCORE:
             alpha = _ALPHA_AFTER_A_CHANGE
-    old, new = _by_task(pool.scenes, metric), _by_task(own, metric)
+    old, new = _by_task(pool.results, metric), _by_task(own, metric)
     if strata := [(old[task], new[task]) for task in sorted(old.keys() & new.keys())]:
         before, after = (np.concatenate(side) for side in zip(*strata, strict=True))
         if len(pairs) < max(len(before), len(after)) and statistics.unpaired_test(strata) < alpha:
@@ -86,7 +86,7 @@ def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Scenes], metric: st
     return None
 
 
-def _by_task(played: Scenes, metric: str) -> dict[str, np.ndarray]:
+def _by_task(played: Results, metric: str) -> dict[str, np.ndarray]:
     """Errors may leave two runs with different shares of an easy task, so tasks are not mixed."""
     values = defaultdict(list)
     for (task, *_), result in played.items():
@@ -112,7 +112,7 @@ def _on_one_known_platform(run: Run) -> bool:
     return len(run.platforms) == 1 and run.platforms != [platforms.UNKNOWN] and not run.server_address
 
 
-def _pairs(before: Scenes, after: Scenes) -> list[tuple[Result, Result]]:
+def _pairs(before: Results, after: Results) -> list[tuple[Result, Result]]:
     """An error says nothing of what the policy would have done."""
     both = ((before[key], result) for key, result in after.items() if key in before)
     return [pair for pair in both if "error" not in (pair[0].outcome, pair[1].outcome)]
@@ -122,14 +122,16 @@ def _same(one: Result, other: Result) -> bool:
     ended_alike = (one.outcome, one.steps) == (other.outcome, other.steps)
     return (
         ended_alike
-        and scenes.same_start(one, other)
+        and episode_results.same_start(one, other)
         and math.isclose(one.score or 0, other.score or 0, abs_tol=_SAME_SCORE)
     )
 
 
 def _change(before: np.ndarray, after: np.ndarray, metric: str) -> str:
     old, new = (
-        f"{rounding.percentage(side.mean(), 0)}%" if metric == scenes.SUCCESS else rounding.fixed(side.mean(), 2)
+        f"{rounding.percentage(side.mean(), 0)}%"
+        if metric == episode_results.SUCCESS
+        else rounding.fixed(side.mean(), 2)
         for side in (before, after)
     )
     return f"{metric} went from {old} to {new}, which chance does not explain"

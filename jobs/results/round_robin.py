@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobs.results import scenes, statistics
-from jobs.results.scenes import Scenes
+from jobs.results import episode_results, statistics
+from jobs.results.episode_results import Results
 
 
 class Verdicts(NamedTuple):
@@ -17,7 +17,7 @@ class Verdicts(NamedTuple):
     through_errors: np.ndarray  # (rows,) bool: it has a loss that only its errors make significant
 
 
-def judge(played: Sequence[Scenes], metric: str) -> Verdicts:
+def judge(played: Sequence[Results], metric: str) -> Verdicts:
     """All of `played` must hold the same episodes."""
     count = len(played)
     verdicts = Verdicts(np.zeros((count, count), bool), np.zeros(count, bool))
@@ -33,9 +33,9 @@ def judge(played: Sequence[Scenes], metric: str) -> Verdicts:
     if min(np.isnan(p_values).sum(), np.isnan(if_failed).sum()) * statistics.LEAST_UNBOUNDED >= statistics.ALPHA:
         p_values, if_failed = np.nan_to_num(p_values, nan=1), np.nan_to_num(if_failed, nan=1)
     for pair in np.flatnonzero(np.isnan(p_values) | np.isnan(if_failed)):
-        pairing = scenes.pair_up(played[a[pair]], played[b[pair]], metric)
+        pairing = episode_results.pair_up(played[a[pair]], played[b[pair]], metric)
         p_values[pair], if_failed[pair] = pairing.p_value, pairing.p_value_if_errors_failed
-    won, hinges = statistics.holm(if_failed) < statistics.ALPHA, scenes.corrected(p_values, if_failed)[1]
+    won, hinges = statistics.holm(if_failed) < statistics.ALPHA, episode_results.corrected(p_values, if_failed)[1]
     losers, winners = np.where(ahead < 0, a, b), np.where(ahead < 0, b, a)
     verdicts.beaten[losers[won], winners[won]] = True
     verdicts.through_errors[losers[hinges]] = True
@@ -45,8 +45,8 @@ def judge(played: Sequence[Scenes], metric: str) -> Verdicts:
 def _against_later(values: np.ndarray, errors: np.ndarray, metric: str) -> np.ndarray:
     """Of the first row, (3, later rows): the p-value, the same had errors been failures, and the summed difference."""
     differences = values[0] - values[1:]
-    case, leader = scenes.stronger_case(differences, errors[0], errors[1:])
-    test = _mcnemar if metric == scenes.SUCCESS else statistics.sign_flip_bound
+    case, leader = episode_results.stronger_case(differences, errors[0], errors[1:])
+    test = _mcnemar if metric == episode_results.SUCCESS else statistics.sign_flip_bound
     p_values = np.where(leader == 0, 1, test(case))
     if_failed, erred = p_values.copy(), (errors[0] | errors[1:]).any(1)
     if_failed[erred] = test(differences[erred])

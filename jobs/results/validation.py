@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from jobs.models import Checkpoint, Run
 from jobs.results import comparison, leaderboard, rules
-from jobs.results.comparison import Duel
+from jobs.results.comparison import PairedTest
 from jobs.results.leaderboard import Row
 
 
@@ -17,7 +17,7 @@ class Point:
     curve: str  # points of one curve were evaluated alike
     remarks: list[str]  # on the curve's rules
     best: bool = False
-    against_start: Duel | None = None  # for a training that improves a policy, and so must beat it
+    against_start: PairedTest | None = None  # for a training that improves a policy, and so must beat it
 
     @property
     def value(self) -> float:
@@ -41,7 +41,7 @@ def candidates(training: Run) -> list[Candidate]:
     runs = Run.evaluations().filter(split="validation", archived=False, policy__in=found)
     by_benchmark = defaultdict(list)
     for run in runs.select_related("benchmark", "checkpoint").order_by("pk"):
-        if leaderboard.is_rematch(run):
+        if leaderboard.is_replication(run):
             continue
         if run.active:
             found[run.policy].pending.append(run)
@@ -76,11 +76,11 @@ def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None)
     eligible = points if len(points) > 1 and not improves else []
     if origin := next((point for point in points if point.row.checkpoint == start), None):
         later = [point for point in points if point is not origin]
-        for point, duel in zip(
-            later, comparison.duels_between([(each.row, origin.row) for each in later]), strict=True
+        for point, test in zip(
+            later, comparison.paired_tests_between([(each.row, origin.row) for each in later]), strict=True
         ):
-            point.against_start = duel
-            if duel.winner is point.row:
+            point.against_start = test
+            if test.winner is point.row:
                 eligible.append(point)
     if eligible:
         max(eligible, key=lambda point: (point.value, point.step)).best = True  # a tie goes to the later

@@ -34,11 +34,11 @@ class Relay:
         self.heard_at = time.monotonic()
         self.steps = self.out_of_bounds = 0
         self.inference_seconds: list[float] = []
-        self._player: behavior.Player | None = None
+        self._player: behavior.ActionQueue | None = None
         self._their_names: dict[str, str] = {}
         self._over = False
 
-    def greeting(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
@@ -78,7 +78,7 @@ class Relay:
         if self.recorder is None or self._player is None:
             self.specs = _specs_of(seen)
             self.recorder = Recorder(self._folder, self.specs)
-            self._player = behavior.Player(self._policy.session(self._key, self._as_the_policy_says(self.specs)))
+            self._player = behavior.ActionQueue(self._policy.session(self._key, self._as_the_policy_says(self.specs)))
         self.recorder.add_observation(seen.state)
         if self.steps % self._stride == 0 or (not self._player.queued and self._player.needs.cameras):
             self.recorder.add_frames(seen.images)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jobs.params import NOT_A_FLAG, ChunkSteps, FeatureServers, Line, Params, PolicyName, field
-from policies.chunking import USUAL_GROWTH, USUAL_GUIDANCE, Mode, Schedule
+from policies.chunking import USUAL_COEFFICIENT, USUAL_GUIDANCE, Mode, Schedule
 from policies.serving.clients import ProtocolName
 
 POLICY_HELP = "expert, zero, the name of a checkpoint or server, or a ws:// address."
@@ -51,7 +51,7 @@ class ChunkOptions(Params):
     growth: Annotated[float, Field(ge=-10, le=10), NOT_A_FLAG] | None = field(
         None,
         title="Ensemble coefficient",
-        description=f"Each newer chunk weighs exp(this) times more. Empty means {USUAL_GROWTH}; ACT uses -0.01.",
+        description=f"Each newer chunk weighs exp(this) times more. Empty means {USUAL_COEFFICIENT}; ACT uses -0.01.",
         advanced=True,
     )
     guidance: Annotated[float, Field(gt=0, le=1000), NOT_A_FLAG] | None = field(

@@ -72,8 +72,8 @@ def run_preflight(
         better += policy.check_requests(start.specs)
     better += _check_actions(policy, key, start.specs, first, statistics.action)
     every_check = list({check.name: check for check in (*every_check, *better)}.values())
-    if policy.advertisement and policy.advertisement.no_latents:
-        every_check.append(Check("Latents", "unchecked", f"None are recorded. {policy.advertisement.no_latents}"))
+    if policy.rollyard_metadata and policy.rollyard_metadata.no_latents:
+        every_check.append(Check("Latents", "unchecked", f"None are recorded. {policy.rollyard_metadata.no_latents}"))
     return [asdict(check) | pictures.get(check.name, {}) for check in every_check]
 
 

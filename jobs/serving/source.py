@@ -92,7 +92,7 @@ class PolicySource(ABC):
             raise BadParameters({unusual[0]: self.why_no_chunks})
         if can.horizon and (problem := schedule.problem(can.horizon, can.execute)):
             raise BadParameters({"delay" if schedule.delay else "execute": problem})
-        if (execute := schedule.steps_per_plan(2**31, None)) < schedule.delay:
+        if (execute := schedule.steps_per_chunk(2**31, None)) < schedule.delay:
             raise BadParameters({"delay": f"The delay must be at most execute, which is {execute}."})
 
     @property

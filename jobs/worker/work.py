@@ -87,9 +87,9 @@ def _rank_ahead(run_id: int) -> None:
     """Spares the next reader of a large leaderboard the wait."""
     run = Run.evaluations().filter(pk=run_id).exclude(status__in=Run.ACTIVE).first()
     if run and run.benchmark and run.benchmark.runs.count() > _QUICK_TO_RANK:
-        from jobs.results import standings  # SciPy would delay every run's start
+        from jobs.results import cached_boards  # SciPy would delay every run's start
 
-        standings.store(run.benchmark, run.split)
+        cached_boards.store(run.benchmark, run.split)
 
 
 def _claims(run_id: int, holder: str, worker: str) -> Iterator[Claim]:

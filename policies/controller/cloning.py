@@ -9,7 +9,7 @@ from policies.checkpoint import write_info
 from policies.controller import bins
 from policies.controller.network import ControllerNetwork, fresh
 from policies.controller.numpy_controller import FILE, Controller
-from policies.controller.samples import CloningJob, Lessons
+from policies.controller.samples import CloningJob, Samples
 from policies.training import TrainingObserver
 
 RANK = 32
@@ -48,7 +48,7 @@ class _Student(nn.Module):
         return Controller(arrays | scaling)
 
 
-def _batch(data: Lessons, steps: np.ndarray, histories: np.ndarray, tables: dict[str, np.ndarray]) -> list[Tensor]:
+def _batch(data: Samples, steps: np.ndarray, histories: np.ndarray, tables: dict[str, np.ndarray]) -> list[Tensor]:
     """Features, histories, and for each head the share that each of its bins should get."""
     batch = [torch.tensor(data.features[data.call[steps]]), torch.tensor(data.history[histories])]
     for chosen, (head, table) in zip(data.bins[steps].T, tables.items(), strict=True):

@@ -17,7 +17,7 @@ from rollyard.recording import Recording
 
 
 @dataclass(frozen=True)
-class Lessons:
+class Samples:
     features: np.ndarray  # (calls, tokens, width)
     call: np.ndarray  # (steps,): the feature that is held
     history: np.ndarray  # (steps, 40), of the executed actions
@@ -27,8 +27,8 @@ class Lessons:
 @dataclass(frozen=True)
 class CloningJob:
     info: ControllerInfo
-    training: Lessons
-    held_out: Lessons | None
+    training: Samples
+    held_out: Samples | None
     steps: int
     batch_size: int
     learning_rate: float
@@ -58,7 +58,7 @@ def cache_features(source: FeatureSource, recording: Recording, camera: str, fil
     partial.replace(file)
 
 
-def lessons(files: Mapping[Path, Path], tables: dict[str, np.ndarray]) -> Lessons:
+def samples_of(files: Mapping[Path, Path], tables: dict[str, np.ndarray]) -> Samples:
     """`files` has each recording's features."""
     features, asked, history, labels = [], [], [], []
     for folder, file in files.items():
@@ -69,4 +69,4 @@ def lessons(files: Mapping[Path, Path], tables: dict[str, np.ndarray]) -> Lesson
         history += [history_values(camera[:step]) for step in range(len(camera))]
         labels.append(bins.nearest(recording.labels, tables))
     call = np.cumsum(np.concatenate(asked)) - 1
-    return Lessons(np.concatenate(features), call, np.stack(history), np.concatenate(labels))
+    return Samples(np.concatenate(features), call, np.stack(history), np.concatenate(labels))

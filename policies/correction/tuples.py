@@ -50,7 +50,7 @@ def is_cached(file: Path) -> bool:
         return False
 
 
-def cache_plans(base: ChunkPolicy, latent_width: int, recording: Recording, file: Path) -> None:
+def cache_chunks(base: ChunkPolicy, latent_width: int, recording: Recording, file: Path) -> None:
     """Runs the base at every step that has its frames. The file appears whole or not at all."""
     key = EpisodeKey(task=recording.info.content_hash, split="train", seed=0, index=0)
     chunks = base.infer_episode(partial(observations, recording, base.specs.camera_names), key.noise_key)

@@ -42,14 +42,14 @@ class ChunkActor(Actor):
             raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
         twin = key.model_copy(update={"sample": key.sample - key.sample % 2})
 
-        def plan(seen: Observation) -> Chunk:
+        def infer_chunk(seen: Observation) -> Chunk:
             inputs = {name: values[None] for name, values in info.transforms.inputs(seen).items()}
             random = (_Mirrored if key.sample % 2 else np.random.Generator)(np.random.PCG64(twin.noise_key(seen.step)))
             chunk, draw, log_probs = (each[0] for each in self._model.explore(inputs, random))
             actions = checked_numbers(info.transforms.action.restore(chunk), "actions")
             return Chunk(actions, {DRAW: draw, ACTION_LOG_PROBS: log_probs})
 
-        return ChunkSession(plan, info.specs.camera_names, specs.action, Schedule(), info.execute)
+        return ChunkSession(infer_chunk, info.specs.camera_names, specs.action, Schedule(), info.execute)
 
     def transitions(self, recording: Recording) -> Rows:
         steps, draws = recording.stream(DRAW)

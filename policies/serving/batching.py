@@ -81,9 +81,9 @@ class BatchedChunkPolicy(ChunkPolicy):
         for size in {self._padded(count) for count in range(1, batch + 1)}:  # or a client would wait for each compiling
             self._plan_all([(blank_observation(self.specs), 0, True)] * size)
 
-    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+    def infer_chunk(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         if observation.guide is not None:  # each has a guide of its own
-            return self._model.plan(observation, noise_key, latents=latents)
+            return self._model.infer_chunk(observation, noise_key, latents=latents)
         return self._coalescer.submit((observation, noise_key, latents)).result()
 
     def _padded(self, count: int) -> int:

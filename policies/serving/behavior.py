@@ -41,7 +41,7 @@ class Move(NamedTuple):
     decision: Decision | None  # if the Session was asked at this step
 
 
-class Player:
+class ActionQueue:
     """Hands out a Session's actions one by one, and asks it again when they have run out."""
 
     def __init__(self, session: Session) -> None:

@@ -40,7 +40,7 @@ class ServerMetadata(BaseModel):
 class Client(ABC):
     title: str
     schedules_itself = False  # the server keeps the chunks, and hands out single actions
-    advertisement: ServerMetadata | None = None
+    rollyard_metadata: ServerMetadata | None = None
 
     def __init__(self, link: Link) -> None:
         self.link = link
@@ -52,7 +52,7 @@ class Client(ABC):
 
     def check_requests(self, mapping: ObservationMapping, specs: Specs) -> list[Check]:
         """Whether the server gets what its metadata asks for."""
-        needed = self.advertisement.cameras_needed if self.advertisement else ()
+        needed = self.rollyard_metadata.cameras_needed if self.rollyard_metadata else ()
         sent = ["/".join(each.key) for each in mapping.cameras]
         if missing := [key for key in needed if key not in sent]:
             given = ", ".join(sent) or "no camera"
@@ -75,12 +75,12 @@ class Client(ABC):
     def _read_greeting(self, frame: bytes | str) -> None:
         greeting = codec.decode(frame)
         self.metadata, offered = storable(greeting, self.link.without_key), greeting.get(openpi.ROLLYARD)
-        self.advertisement = None if offered is None else ServerMetadata.model_validate(offered)
+        self.rollyard_metadata = None if offered is None else ServerMetadata.model_validate(offered)
 
     def _exchange(self, request: dict[str, Any], seen: Observation, noise_key: int) -> dict[str, Any]:
         options: dict[str, Any] = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True, openpi.STEP: seen.step}
         options |= {openpi.GUIDE: vars(seen.guide)} if seen.guide else {}
-        ours = {openpi.ROLLYARD: options} if self.advertisement else {}
+        ours = {openpi.ROLLYARD: options} if self.rollyard_metadata else {}
         return self.link.ask(codec.encode(request | ours), codec.decode)
 
 
@@ -100,7 +100,7 @@ class BehaviorClient(Client):
         self.link.tell(codec.encode({behavior.RESET: True}))
 
     def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
-        prompt = {openpi.PROMPT: seen.prompt} if self.advertisement else {}  # the protocol itself has none
+        prompt = {openpi.PROMPT: seen.prompt} if self.rollyard_metadata else {}  # the protocol itself has none
         reply = self._exchange(self._framed({**seen.extras, **request}) | prompt, seen, noise_key)
         action = checked_numbers(_field(reply, behavior.ACTION), behavior.ACTION)
         if action.shape not in ((size,), (1, size)):

@@ -60,33 +60,37 @@ class RemotePolicy(Policy):
         )
         self._client = CLIENTS[endpoint.protocol](link)
         self._connect()
-        self.batch = self.advertisement.batch if self.advertisement else 1
-        self.repeatable = self.advertisement is not None and self.batch == 1
+        self.batch = self.rollyard_metadata.batch if self.rollyard_metadata else 1
+        self.repeatable = self.rollyard_metadata is not None and self.batch == 1
 
     @property
-    def advertisement(self) -> ServerMetadata | None:
-        return self._client.advertisement
+    def rollyard_metadata(self) -> ServerMetadata | None:
+        return self._client.rollyard_metadata
 
     @property
     def trained(self) -> Specs | None:
-        return (self.advertisement and self.advertisement.specs) or self._endpoint.specs
+        return (self.rollyard_metadata and self.rollyard_metadata.specs) or self._endpoint.specs
 
     @property
     def names_its_keys(self) -> bool:
-        return self.advertisement is not None and self.advertisement.specs is not None
+        return self.rollyard_metadata is not None and self.rollyard_metadata.specs is not None
 
     @property
     def mapping(self) -> ObservationMapping:
-        if not (self.advertisement and self.names_its_keys):
+        if not (self.rollyard_metadata and self.names_its_keys):
             return self._endpoint.mapping
-        cameras = [CameraKey(key=(key,), camera=name) for name, key in (self.advertisement.camera_keys or {}).items()]
-        return self.advertisement.mapping or OWN.model_copy(update={"cameras": tuple(cameras), "other_cameras": None})
+        cameras = [
+            CameraKey(key=(key,), camera=name) for name, key in (self.rollyard_metadata.camera_keys or {}).items()
+        ]
+        return self.rollyard_metadata.mapping or OWN.model_copy(
+            update={"cameras": tuple(cameras), "other_cameras": None}
+        )
 
     @property
     def usual_execute(self) -> int | None:
         if self._client.schedules_itself:
             return None
-        return (self.advertisement and self.advertisement.execute) or self.mapping.execute
+        return (self.rollyard_metadata and self.rollyard_metadata.execute) or self.mapping.execute
 
     def mapping_for(self, specs: Specs) -> ObservationMapping:
         """Raises PolicyUnusable if the policy cannot run on these."""
@@ -109,19 +113,19 @@ class RemotePolicy(Policy):
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         self.begin_episode()
         mapping = self.mapping_for(specs)
-        if self._schedule.mode == GUIDED and not (self.advertisement and self.advertisement.takes_guide):
+        if self._schedule.mode == GUIDED and not (self.rollyard_metadata and self.rollyard_metadata.takes_guide):
             raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
 
-        def plan(seen: Observation) -> Chunk:
+        def infer_chunk(seen: Observation) -> Chunk:
             if seen.step == 0:
                 self._client.begin(key.task, seen.prompt)
             return self.ask(mapping, specs.action.size, seen, key.noise_key(seen.step))
 
-        return ChunkSession(plan, mapping.camera_names, specs.action, self._schedule, self.usual_execute)
+        return ChunkSession(infer_chunk, mapping.camera_names, specs.action, self._schedule, self.usual_execute)
 
     def begin_episode(self) -> None:
         link = self._client.link
-        if not (link.is_open if self.advertisement else link.is_fresh):
+        if not (link.is_open if self.rollyard_metadata else link.is_fresh):
             self._connect()
 
     def ask(self, mapping: ObservationMapping, action_size: int, seen: Observation, noise_key: int) -> Chunk:
@@ -129,9 +133,9 @@ class RemotePolicy(Policy):
         return replace(chunk, actions=mapping.actions(chunk.actions))
 
     def end_episode(self) -> None:
-        self._client.link.expect_silence(linger=not self.advertisement)
+        self._client.link.expect_silence(linger=not self.rollyard_metadata)
         self._client.end()
-        if not self.advertisement:
+        if not self.rollyard_metadata:
             self.close()
 
     def close(self) -> None:
@@ -140,7 +144,7 @@ class RemotePolicy(Policy):
     def _connect(self) -> None:
         self._client.connect()
         try:
-            self._endpoint.on_metadata(self._client.metadata, self.advertisement is not None)
+            self._endpoint.on_metadata(self._client.metadata, self.rollyard_metadata is not None)
         except BaseException:
             self.close()
             raise
@@ -161,11 +165,11 @@ class RemoteChunkPolicy(ChunkPolicy):
         if self.horizon > MAX_ACTION_HORIZON:
             raise PolicyUnusable(f"The server's chunks have {self.horizon:,} actions, above {MAX_ACTION_HORIZON:,}.")
         self.execute = self._policy.usual_execute or self.horizon
-        self.repeatable, self.batch = self._policy.advertisement is not None, self._policy.batch
+        self.repeatable, self.batch = self._policy.rollyard_metadata is not None, self._policy.batch
         self.may_keep_state = not (self.repeatable or endpoint.stateless)
         self._again = partial(RemoteChunkPolicy, replace(endpoint, known_alive=True), specs, self.horizon)
 
-    def plan(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
+    def infer_chunk(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         if observation.step == 0:
             self._policy.begin_episode()
         chunk = self._ask(observation, noise_key)

@@ -36,7 +36,7 @@ class Serving:
     turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held for as long as a client is connected
 
 
-class OpenPIConversation:
+class OpenPIConnection:
     """Each observation is answered with a whole chunk."""
 
     def __init__(self, planner: ChunkPolicy, serving: Serving) -> None:
@@ -44,13 +44,13 @@ class OpenPIConversation:
         self._mapping = serving.mapping.fitted(planner.specs)
         self._requests = 0
 
-    def greeting(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         named = {"model": self._serving.model} if self._serving.model else {}
         if not self._planner.repeatable:
             return named
-        return named | {openpi.ROLLYARD: self._advertisement().model_dump(mode="json", exclude_defaults=True)}
+        return named | {openpi.ROLLYARD: self._rollyard_metadata().model_dump(mode="json", exclude_defaults=True)}
 
-    def _advertisement(self) -> ServerMetadata:
+    def _rollyard_metadata(self) -> ServerMetadata:
         planner, mapping = self._planner, self._mapping
         return ServerMetadata(
             specs=planner.specs,
@@ -90,32 +90,32 @@ class OpenPIConversation:
 
     def _plan(self, request: dict[str, Any], seen: Observation) -> Chunk:
         latents = bool((request.get(openpi.ROLLYARD) or {}).get(openpi.LATENTS) or self._serving.correction)
-        return self._planner.plan(seen, websocket_server.noise_key(request), latents=latents)
+        return self._planner.infer_chunk(seen, websocket_server.noise_key(request), latents=latents)
 
 
-class _PlayingConversation(OpenPIConversation):
+class _QueueingConnection(OpenPIConnection):
     """Keeps the chunks to itself, in a queue of its connection and environment."""
 
     def __init__(self, planner: ChunkPolicy, serving: Serving) -> None:
         super().__init__(planner, serving)
-        self._players: list[behavior.Player] = []
+        self._players: list[behavior.ActionQueue] = []
         self._request: dict[str, Any] = {}
 
-    def _player(self) -> behavior.Player:
+    def _player(self) -> behavior.ActionQueue:
         specs, serving = self._planner.specs, self._serving
 
-        def plan(seen: Observation) -> Chunk:
+        def infer_chunk(seen: Observation) -> Chunk:
             return self._plan(self._request, seen)
 
-        session = ChunkSession(plan, specs.camera_names, specs.action, serving.schedule, self._planner.execute)
-        return behavior.Player(serving.correction.wrap(session) if serving.correction else session)
+        session = ChunkSession(infer_chunk, specs.camera_names, specs.action, serving.schedule, self._planner.execute)
+        return behavior.ActionQueue(serving.correction.wrap(session) if serving.correction else session)
 
 
-class CorrectedConversation(_PlayingConversation):
+class CorrectedConnection(_QueueingConnection):
     """OpenPI's protocol for a head, which must see every step: each chunk has one row."""
 
-    def _advertisement(self) -> ServerMetadata:
-        return super()._advertisement().model_copy(update={"horizon": 1, "execute": 1, "takes_guide": False})
+    def _rollyard_metadata(self) -> ServerMetadata:
+        return super()._rollyard_metadata().model_copy(update={"horizon": 1, "execute": 1, "takes_guide": False})
 
     def _chunk(self, request: dict[str, Any], seen: Observation) -> Chunk:
         self._request = request
@@ -124,7 +124,7 @@ class CorrectedConversation(_PlayingConversation):
         return Chunk(self._players[0].move(seen).action[None])
 
 
-class BehaviorConversation(_PlayingConversation):
+class BehaviorConnection(_QueueingConnection):
     """Each observation is answered with one action."""
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
@@ -159,7 +159,7 @@ class BehaviorConversation(_PlayingConversation):
         return reply | {behavior.ACTION_CHUNK: actions} if len(moves[0]) > 1 else reply
 
 
-PROTOCOLS = {"openpi": OpenPIConversation, "behavior": BehaviorConversation}
+PROTOCOLS = {"openpi": OpenPIConnection, "behavior": BehaviorConnection}
 
 
 def open_server(planner: ChunkPolicy, protocol: str, host: str, port: int, serving: Serving | None = None) -> Server:
@@ -171,11 +171,11 @@ def open_server(planner: ChunkPolicy, protocol: str, host: str, port: int, servi
         raise PolicyUnusable(problem)
     if serving.schedule.mode == GUIDED and not planner.takes_guide:
         raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
-    talk = CorrectedConversation if serving.correction and protocol == "openpi" else PROTOCOLS[protocol]
+    talk = CorrectedConnection if serving.correction and protocol == "openpi" else PROTOCOLS[protocol]
     planner.infer_episode(lambda: [blank_observation(planner.specs)], int)
 
     @contextmanager
-    def conversation() -> Iterator[OpenPIConversation]:
+    def conversation() -> Iterator[OpenPIConnection]:
         with serving.turn(), planner.for_one_client() as own:
             yield talk(own, serving)
 

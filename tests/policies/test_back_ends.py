@@ -26,7 +26,7 @@ from rollyard.keys import EpisodeKey
 from rollyard.policy.observation import Observation
 from rollyard.recording import Recording
 from tests import ROOT
-from tests.policies.test_flow import evaluate
+from tests.support.checkpoints import evaluate
 from tests.support.helpers import rollyard, run_now
 from tests.support.training import Observer, demonstrations, job_for
 
@@ -43,11 +43,7 @@ def installed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(target)
         patch.setenv("PYTHONPATH", f"{os.environ['PYTHONPATH']}{os.pathsep}{target}")
-        patch.setitem(
-            vars(backends),
-            "_references",
-            Registry(backends.what, backends.group, BackendEntry, backends.built_in)._references,
-        )
+        patch.setitem(vars(backends), "_plug_ins", Registry(backends.what, backends.group, BackendEntry, {})._plug_ins)
         yield target
 
 
@@ -57,7 +53,7 @@ def recordings(toy_url, tmp_path_factory):
 
 
 def fit(preset, recordings, scratch, **options):
-    entry, _ = find_preset(preset)
+    entry = backends.get(find_preset(preset)[0])
     pkgutil.resolve_name(entry.trainer)(job_for(recordings, scratch, preset, **options), observer := Observer())
     return observer
 
@@ -102,7 +98,7 @@ def test_rows_of_a_batch_are_pure_and_independent_and_latents_change_nothing(tra
     np.testing.assert_array_equal(whole.actions, model.infer(batch, [1, 2, 3], latents=False).actions)
     for row, key in enumerate([1, 2, 3]):
         seen = Observation(0, batch["prompt"][row], batch["state"][row], {"front": batch["images"]["front"][row]})
-        alone = model.plan(seen, key, latents=True)
+        alone = model.infer_chunk(seen, key, latents=True)
         np.testing.assert_allclose(alone.actions, whole.actions[row], atol=1e-4)
         np.testing.assert_allclose(alone.extras["prefix_z"], whole.latents[row], atol=1e-4)
 
@@ -212,7 +208,7 @@ def test_a_back_end_that_returns_nonsense_is_named(trained, batch, monkeypatch):
     for actions, cause in [(np.zeros((16, 2)), r"shape \(16, 2\)"), (np.full((1, 16, 2), np.nan), "NaN")]:
         monkeypatch.setattr(model, "infer", lambda *_, latents, actions=actions: Chunks(actions))
         with pytest.raises(PolicyError, match=cause):
-            model.plan(seen, 0)
+            model.infer_chunk(seen, 0)
 
 
 def test_broken_plug_ins_are_shown_hide_no_other_and_are_tried_again(

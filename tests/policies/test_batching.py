@@ -14,8 +14,8 @@ from jobs.storage import storage
 from policies.base import Chunks, Model
 from policies.serving.batching import BatchedChunkPolicy
 from rollyard.recording import Recording
-from tests.policies.test_protocols import served, specs_of
 from tests.support.helpers import remote, run_now, wait_until, workers
+from tests.support.own_server import served, specs_of
 
 
 class Gated(Model):

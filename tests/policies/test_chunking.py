@@ -21,10 +21,10 @@ def play(schedule, horizon, steps):
     """Row r of chunk c holds 100 c + r."""
     numbers = count()
 
-    def plan(_):
+    def infer_chunk(_):
         return Chunk(np.tile(100.0 * next(numbers) + np.arange(horizon), (2, 1)).T)
 
-    session, actions = ChunkSession(plan, (), ACTION, schedule), []
+    session, actions = ChunkSession(infer_chunk, (), ACTION, schedule), []
     while len(actions) < steps:
         actions.extend(session.act(Observation(len(actions), "", np.zeros(0), {})).actions)
     return np.array(actions[:steps])

@@ -25,7 +25,7 @@ from policies.controller.network import ControllerNetwork, fresh
 from policies.controller.numpy_controller import FILE, Controller, history_values
 from policies.controller.perception import Perception
 from policies.controller.policy import ControllerPolicy, ControllerSettings
-from policies.controller.samples import CloningJob, Lessons
+from policies.controller.samples import CloningJob, Samples
 from policies.reinforcement import grpo
 from policies.reinforcement.contract import Tuning
 from rollyard.keys import EpisodeKey
@@ -106,16 +106,16 @@ def test_sampling_follows_the_probabilities():
 
 
 def test_cloning_learns_to_turn_to_the_token_that_matches_the_question(tmp_path):
-    def lessons(seed):
+    def samples_of(seed):
         """Two image tokens hold a sign each, and the question holds one of the two."""
         random = np.random.default_rng(seed)
         left, asked = random.choice([-1, 1], (2, 600))
         features = np.stack([left, -left, asked], 1)[..., None] * np.arange(1, 9) + 5
         actions = np.stack([np.zeros(600), asked > 0, np.where(left == asked, -16, 16)], 1)
         labels = bins.nearest(actions, bins.tables(SPECS))
-        return Lessons(np.float32(features), np.arange(600), np.zeros((600, 40), np.float32), labels), actions
+        return Samples(np.float32(features), np.arange(600), np.zeros((600, 40), np.float32), labels), actions
 
-    (taught, _), (new, actions) = lessons(0), lessons(1)
+    (taught, _), (new, actions) = samples_of(0), samples_of(1)
     cloning.train(CloningJob(info_for(SPECS), taught, new, 200, 64, 3e-3, 0, tmp_path / "c"), Observer())
     controller, random = Controller.load(tmp_path / "c" / FILE), np.random.default_rng(0)
     played = [controller.sample(controller.log_probs(each.ravel(), np.zeros(40)), random) for each in new.features]
@@ -198,7 +198,7 @@ def test_from_the_teacher_to_a_reinforced_adapter(home, member, tmp_path):
         trained = run_now("train", dataset="tour", vlm=vlm, image_size=32, steps=200, name="walker", **shared)
         assert trained.status == "succeeded", trained.error
         misled = run_now("evaluate", policy="walker", episodes=1, wrong_name=True, **short, **shared)
-    assert Checkpoint.objects.get().info["config"]["perceive_every"] == 5
+    assert Checkpoint.objects.get().info_json["config"]["perceive_every"] == 5
     assert (misled.result["errors"], misled.execution, misled.repeatable) == (0, {"wrong_name": True}, False)
     timeline = member.get(reverse("episode", args=[misled.episodes.get().pk])).context["timeline"]
     second_call = min([5, *(step for step, _ in timeline["prompts"][1:])])

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from episodes.recorder import Recorder
-from policies.base import Chunk, ChunkPolicy, Needs, PolicyUnusable
+from policies.base import Needs, PolicyUnusable
 from policies.checkpoint import write_info
 from policies.chunking import ChunkSession, Schedule
 from policies.correction.head import TorchHead
@@ -16,25 +16,14 @@ from policies.correction.info import PRESETS, Base, CorrectionInfo
 from policies.correction.network import HeadNetwork
 from policies.correction.session import Correction, as_plan
 from policies.correction.trainer import train
-from policies.correction.tuples import HeadJob, Planned, Tuples, cache_plans, is_cached
+from policies.correction.tuples import HeadJob, Planned, Tuples, cache_chunks, is_cached
 from policies.flow.matching import guide_weights, sample_chunks
 from policies.transforms import QuantileScale
 from rollyard.policy.observation import Observation
 from rollyard.recording import EpisodeInfo, Recording
-from rollyard.specs import Specs
-from tests.policies.test_protocols import served, talking
+from tests.support.own_server import served, talking
+from tests.support.stamping import HORIZON, Stamping, specs_of
 from tests.support.training import Observer, numbered
-
-HORIZON = 6
-
-
-def specs_of(state=2, action=2, cameras=("front",)):
-    return Specs(
-        cameras=[{"name": name, "height": 16, "width": 16} for name in cameras],
-        state={"names": list(map(str, range(state)))},
-        action={"names": list(map(str, range(action)))},
-        control_dt=0.1,
-    )
 
 
 def info_of(specs, preset="light", cameras=(), horizon=HORIZON, latent=1):
@@ -45,22 +34,6 @@ def info_of(specs, preset="light", cameras=(), horizon=HORIZON, latent=1):
     return CorrectionInfo(
         config=PRESETS[preset].config, base=base, specs=specs, cameras=cameras, state=state, action=action
     )
-
-
-class Stamping(ChunkPolicy):
-    """Row k of the chunk planned at state (_, t) is (t, k), and its latent is t."""
-
-    horizon, execute, specs = HORIZON, 3, specs_of()
-
-    def __init__(self):
-        self.seen = []
-
-    def plan(self, observation, noise_key=0, *, latents=True):
-        self.seen.append((observation.step, list(observation.images)))
-        now = observation.state[1]
-        return Chunk(
-            np.float32([[now, row] for row in range(HORIZON)]), {"prefix_z": np.float32([now])} if latents else {}
-        )
 
 
 class Telling:
@@ -130,7 +103,7 @@ def test_tuples_pair_each_plan_with_the_later_steps_of_its_own_episode(tmp_path,
     for number, steps in [(7, 9), (8, 3)]:
         recording, file = numbered(tmp_path, number, steps, stride=2), tmp_path / f"{number}.npz"
         assert not is_cached(file)
-        cache_plans(Stamping(), 1, recording, file)
+        cache_chunks(Stamping(), 1, recording, file)
         episodes.append(Planned(recording.folder, file))
     tuples = Tuples(info_of(specs_of(), cameras=cameras), episodes, tmp_path / "tuples")
     batch = tuples.batch(np.arange(len(tuples)))
@@ -161,7 +134,7 @@ def test_a_head_learns_a_known_residual(tmp_path, preset):
             recorder.add_action([value, 0])
         recorder.finish(EpisodeInfo(task="t"))
         episodes.append(Planned(tmp_path / str(number), tmp_path / f"{number}.npz"))
-        cache_plans(Stamping(), 1, Recording(episodes[-1].recording), episodes[-1].plans)
+        cache_chunks(Stamping(), 1, Recording(episodes[-1].recording), episodes[-1].plans)
     scale = QuantileScale(q01=[-3, -3], q99=[3, 3])
     info = info_of(specs, preset).model_copy(update={"state": scale, "action": scale})
     data = Tuples(info, episodes[:6], tmp_path / "a"), Tuples(info, episodes[6:], tmp_path / "b")
@@ -233,7 +206,9 @@ def test_real_time_chunking_follows_the_published_update():
 def test_the_guide_is_what_remains_of_the_previous_chunk():
     guides, base = [], Stamping()
     schedule = Schedule("real_time_chunking", execute=2, delay=1, guidance=3)
-    session = ChunkSession(lambda seen: guides.append(seen.guide) or base.plan(seen), (), base.specs.action, schedule)
+    session = ChunkSession(
+        lambda seen: guides.append(seen.guide) or base.infer_chunk(seen), (), base.specs.action, schedule
+    )
     for step in (0, 2, 4):
         session.act(Observation(step, "", np.float32([0, step]), {}))
     assert guides[0] is None and (guides[2].delay, guides[2].strength) == (1, 3)

@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import threading
 import urllib.request
-from contextlib import closing, contextmanager
 
 import jax
 import numpy as np
@@ -14,35 +12,16 @@ from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from websockets.sync.client import connect
 
-from jobs.rollout.loop import EpisodeSettings, run_episode
 from policies.checkpoint import CheckpointError, load_model
 from policies.flow import attention, layers
 from policies.flow.entry import ENTRY
 from policies.flow.matching import build_network, sample_chunks
-from policies.serving.server import open_server
 from policies.transforms import QuantileScale, Tokenizer, Transforms
-from rollyard.keys import EpisodeKey
 from rollyard.policy.observation import Observation, resize_with_padding
-from rollyard.recording import Recording
-from tests.support.helpers import remote
+from tests.support.checkpoints import evaluate, served
 from tests.support.training import demonstrations, fit
 
 pytestmark = pytest.mark.xdist_group("policy")
-
-
-@contextmanager
-def served(folder, protocol="openpi"):
-    with open_server(load_model(folder), protocol, "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server.socket.getsockname()[1]
-
-
-def evaluate(folder, toy, tmp_path, indices=range(20)):
-    with served(folder) as port, closing(remote(f"ws://127.0.0.1:{port}")) as policy:
-        for index in indices:
-            plan = EpisodeSettings(EpisodeKey(task="point", split="test", seed=0, index=index))
-            run_episode(toy, policy, plan, tmp_path / f"{port}-{index}")
-            yield Recording(tmp_path / f"{port}-{index}")
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +67,9 @@ def test_an_episode_repeats_bit_for_bit_in_any_order_and_records_its_latents(tin
 def test_asking_for_the_latent_changes_no_action(tiny, seen):
     model = load_model(tiny.folders[1])
     plain, with_latent, other_noise = (
-        model.plan(seen, 7),
-        model.plan(seen, 7, latents=True),
-        model.plan(seen, 8, latents=True),
+        model.infer_chunk(seen, 7),
+        model.infer_chunk(seen, 7, latents=True),
+        model.infer_chunk(seen, 8, latents=True),
     )
     np.testing.assert_array_equal(plain.actions, with_latent.actions)
     np.testing.assert_array_equal(with_latent.extras["prefix_z"], other_noise.extras["prefix_z"])
@@ -105,7 +84,8 @@ def test_no_transform_touches_the_latent(tiny, seen, tmp_path):
         }
 
     original, doubled = (
-        load_model(each).plan(seen, 0, latents=True) for each in (tiny.folders[1], edited(tiny, tmp_path, double))
+        load_model(each).infer_chunk(seen, 0, latents=True)
+        for each in (tiny.folders[1], edited(tiny, tmp_path, double))
     )
     np.testing.assert_allclose(doubled.actions, 2 * original.actions, rtol=1e-5)
     np.testing.assert_array_equal(doubled.extras["prefix_z"], original.extras["prefix_z"])
@@ -217,7 +197,7 @@ def test_the_server_explains_a_bad_request_and_answers_health_checks(tiny, seen)
 
 def test_the_behavior_protocol_gives_single_actions_from_each_connections_own_queue(tiny, seen):
     request = request_for(seen) | {"rollyard": {"noise_key": 1}}
-    chunk = load_model(tiny.folders[1]).plan(seen, 1).actions
+    chunk = load_model(tiny.folders[1]).infer_chunk(seen, 1).actions
 
     def ask(socket):
         socket.send(msgpack_numpy.packb(request))

@@ -65,7 +65,7 @@ def losses(metrics, first=1):
 
 def actions(folder, recordings):
     seen = Observation(0, "do point", np.zeros(2, np.float32), {"front": next(recordings[0].frames("front"))[1]})
-    return load_model(folder).plan(seen, 0).actions
+    return load_model(folder).infer_chunk(seen, 0).actions
 
 
 @pytest.mark.slow

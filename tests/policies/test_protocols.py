@@ -4,7 +4,7 @@ import io
 import logging
 import threading
 import zipfile
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import msgpack
 import numpy as np
@@ -12,7 +12,6 @@ import pytest
 from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 from jobs.models import Checkpoint
@@ -20,25 +19,15 @@ from jobs.rollout.loop import EpisodeSettings, run_episode
 from policies.base import Chunks, Model, PolicyUnusable
 from policies.chunking import Schedule
 from policies.serving.layouts import LAYOUTS
-from policies.serving.server import Serving, open_server
 from rollyard.keys import EpisodeKey
 from rollyard.policy.mapping import MappingError, ObservationMapping
 from rollyard.policy.observation import Observation
 from rollyard.recording import Recording
-from rollyard.specs import Specs
 from tests.jobs.recipes.behavior_stand_in import observation
 from tests.support.helpers import external_server, remote, run_now
+from tests.support.own_server import served, specs_of, talking
 
 KEY = "s3cret-K3y"
-
-
-def specs_of(cameras, state, action=2):
-    return Specs(
-        cameras=[{"name": name, "height": 224, "width": 224} for name in cameras],
-        state={"names": [*map(str, range(state - 1)), "grip"]},
-        action={"names": list(map(str, range(action)))},
-        control_dt=0.05,
-    )
 
 
 class Echo(Model):
@@ -53,25 +42,6 @@ class Echo(Model):
         reds = [frames[0, 0, 0, 0] for frames in observations["images"].values()]
         rows = [[observations["state"][0, 0], row, len(observations["prompt"][0]), *reds] for row in range(6)]
         return Chunks(np.pad(rows, ((0, 0), (0, 23)))[None, :, : self.specs.action.size])
-
-
-@contextmanager
-def served(model, protocol="openpi", **serving):
-    with open_server(model, protocol, "127.0.0.1", 0, Serving(**serving)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
-
-
-@contextmanager
-def talking(url):
-    def ask(request):
-        socket.send(msgpack_numpy.packb(request))
-        reply = None if "reset" in request else socket.recv(30)
-        return msgpack_numpy.unpackb(reply) if isinstance(reply, bytes) else reply
-
-    with connect(url, proxy=None) as socket:
-        socket.recv()
-        yield ask
 
 
 def episode(toy, policy, folder, steps=5):

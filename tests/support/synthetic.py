@@ -6,14 +6,40 @@ from jobs.models import Benchmark, Checkpoint, Episode, Output, Run
 
 OUTCOMES = {"S": "success", "F": "failure", "E": "error"}
 _numbers = count()
+_SCALE = {"q01": [0], "q99": [1]}
+_SPECS = {"cameras": [], "state": {"names": ["x"]}, "action": {"names": ["x"]}, "control_dt": 0.1}
+_TRANSFORMS = {
+    "cameras": [],
+    "image_size": 8,
+    "tokenizer": {"words": [], "length": 1},
+    "state": _SCALE,
+    "action": _SCALE,
+}
+WHOLE_MODEL = {"backend": "flow", "horizon": 16, "execute": 8, "parameters": 5, "config": {"width": 4}, "step": 1}
+WHOLE_MODEL |= {"specs": _SPECS, "transforms": _TRANSFORMS}
+
+
+def recipe_info(recipe):
+    return {"backend": "recipe", "recipe": recipe, "config": {}, "mapping": {"name": "rollyard"}}
+
+
+def head_info(base, lineage):
+    config, described = (
+        {"architecture": "mlp", "width": 4, "depth": 1},
+        {"identity": "", "horizon": 16, "latent_width": 0},
+    )
+    own = {"config": config, "base": {"name": base.name, **described}, "cameras": [], "state": _SCALE, "action": _SCALE}
+    return {"backend": "correction", "specs": _SPECS, "lineage": lineage, **own}
 
 
 def checkpoint(name, *, training=None, step=100, dataset=None, loss=None, **params):
     Output.objects.create(kind="checkpoint", name=name, ready=True, run=training)
     lineage = {"params": {"name": name, "preset": "tiny", "seed": 0, **params}}
-    info = {"horizon": 16, "execute": 8, "parameters": 5, "config": {"width": 4}, "lineage": lineage}
+    info = WHOLE_MODEL | {"step": step, "lineage": lineage}
     fields = {"run": training, "dataset": dataset, "step": step, "validation_loss": loss}
-    made = Checkpoint.objects.create(name=name, path=f"made-up/{name}", bytes=1000, colour=0, info=info, **fields)
+    made = Checkpoint.objects.create(
+        name=name, path=f"synthetic/{name}", bytes=1000, colour=0, info_json=info, **fields
+    )
     made.learnt_from.set([dataset] if dataset else [])
     return made
 
@@ -47,7 +73,7 @@ def evaluation(
     Episode.objects.bulk_create(
         Episode(
             run=run,
-            path=f"made-up/{next(_numbers)}",
+            path=f"synthetic/{next(_numbers)}",
             bytes=10,
             task=task,
             split=split,

@@ -93,7 +93,7 @@ def tools(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path / "plugin")
-    monkeypatch.setitem(simulators._references, "bare", "bare_entry:ENTRY")  # this process has looked already
+    monkeypatch.setitem(simulators._plug_ins, "bare", "bare_entry:ENTRY")  # this process has looked already
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "plugin"), prepend=os.pathsep)
     monkeypatch.setenv("ROLLYARD_SIMULATORS", str(tmp_path / "simulators"))
     return tmp_path

@@ -157,13 +157,7 @@ def test_the_env_server_imports_only_numpy_msgpack_and_websockets():
         "print(*sorted({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert [name for name in loaded if "cython" not in name] == [
-        "episodes",
-        "msgpack",
-        "numpy",
-        "simulators",
-        "websockets",
-    ]
+    assert [name for name in loaded if "cython" not in name] == ["msgpack", "numpy", "rollyard", "websockets"]
 
 
 def test_the_migrations_match_the_models(own_home):

@@ -50,7 +50,9 @@ def test_the_home_with_artifacts_keys_and_set_aside_files_opens_whole(own_home):
 def test_a_stored_checkpoint_still_plans_what_it_planned(trained_by, played_by):
     (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, played_by))
     recording = Recording(episode)
-    chunk = load_model(checkpoint).plan(next(observations(recording, ["front"])), recording.info.key.noise_key(0))
+    chunk = load_model(checkpoint).infer_chunk(
+        next(observations(recording, ["front"])), recording.info.key.noise_key(0)
+    )
     np.testing.assert_allclose(chunk.actions, recording.stream("chunk")[1][0], atol=1e-4)
 
 
@@ -61,3 +63,26 @@ def test_a_database_from_a_newer_version_is_refused(old_home):
         )
     refused = rollyard("token", "ada", env=old_home)
     assert refused.returncode == 1 and "from a newer Rollyard: it has the migration 9999_later" in refused.stderr
+
+
+def test_unfinished_runs_of_the_stored_home_keep_their_requirements_variants_and_coming_checkpoints(own_home):
+    requires = '["the simulator toy", "a renderer", "jax", "the back end my own", "the recipe tool"]'
+    unpack(
+        STORED,
+        own_home["ROLLYARD_HOME"],
+        f"UPDATE jobs_run SET status = 'queued', requires = '{requires}' WHERE id = 2;",
+        """UPDATE jobs_run SET status = 'queued', params = '{"recipe": "tool", "name": "b"}' WHERE id = 3;""",
+        "INSERT INTO jobs_output (kind, name, ready, run_id) VALUES ('checkpoint', 'a', 0, 2), ('checkpoint', 'b', 0, 3);",
+    )
+    script = """
+from jobs.serving.source import resolve
+print(*Run.objects.get(pk=2).requires, sep="; ")
+print([run.variant for run in Run.objects.filter(kind="train").order_by("pk")])
+print([(*map(str, resolve(name).requirements()), resolve(name).capabilities.guidable) for name in "ab"])
+"""
+    shown = rollyard("shell", "-v", "0", "-c", script, env=own_home)
+    assert shown.stdout.splitlines() == [
+        "the simulator toy; a renderer; jax; the back end my own; the recipe tool",
+        "['', 'recipe']",
+        "[('jax', True), ('the recipe tool', False)]",
+    ], shown.stderr

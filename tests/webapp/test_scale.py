@@ -9,8 +9,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs.models import Benchmark, Checkpoint, Episode, Ranking, Run
-from jobs.results import round_robin, scenes, standings, statistics
-from jobs.results.scenes import Result
+from jobs.results import cached_boards, episode_results, round_robin, statistics
+from jobs.results.episode_results import Result
 from tests.support.helpers import run_now
 from tests.support.synthetic import checkpoint, evaluation
 from webapp import paging
@@ -32,14 +32,16 @@ def random_rows(random, count, size, metric):
 def test_a_round_robin_agrees_with_judging_pair_by_pair(metric, count, size):
     played = list(random_rows(np.random.default_rng(count), count, size, metric))
     couples = list(combinations(range(count), 2))
-    pairings = [scenes.pair_up(played[a], played[b], metric) for a, b in couples]
-    beaten, spared = np.zeros((count, count), bool), np.zeros(count, bool)
+    pairings = [episode_results.pair_up(played[a], played[b], metric) for a, b in couples]
+    beaten, inconclusive = np.zeros((count, count), bool), np.zeros(count, bool)
     if_failed = statistics.holm([pairing.p_value_if_errors_failed for pairing in pairings])
-    for (a, b), pairing, judgement, p_value in zip(couples, pairings, scenes.judge(pairings), if_failed, strict=True):
+    for (a, b), pairing, judgement, p_value in zip(
+        couples, pairings, episode_results.judge(pairings), if_failed, strict=True
+    ):
         beaten[(b, a) if pairing.difference > 0 else (a, b)] = p_value < 0.05
-        spared[a if judgement.spared > 0 else b] |= judgement.spared != 0
-    assert beaten.any() and spared.any()
-    np.testing.assert_equal(tuple(round_robin.judge(played, metric)), (beaten, spared))
+        inconclusive[a if judgement.inconclusive > 0 else b] |= judgement.inconclusive != 0
+    assert beaten.any() and inconclusive.any()
+    np.testing.assert_equal(tuple(round_robin.judge(played, metric)), (beaten, inconclusive))
 
 
 def test_a_crowded_board_of_scores_skips_only_pairs_that_could_not_be_settled(monkeypatch):
@@ -54,7 +56,7 @@ def test_a_crowded_board_of_scores_skips_only_pairs_that_could_not_be_settled(mo
         for row in rows
     ]
     with monkeypatch.context() as patch:
-        patch.delattr(scenes, "pair_up")
+        patch.delattr(episode_results, "pair_up")
         quick = round_robin.judge(played, "score")
     monkeypatch.setattr(statistics, "LEAST_UNBOUNDED", 0)
     np.testing.assert_equal(tuple(quick), tuple(round_robin.judge(played, "score")))
@@ -62,7 +64,7 @@ def test_a_crowded_board_of_scores_skips_only_pairs_that_could_not_be_settled(mo
 
 
 def shown():
-    boards = standings.boards(Benchmark.objects.get(name="toy/point"))
+    boards = cached_boards.boards(Benchmark.objects.get(name="toy/point"))
     return [(row.name, row.rank, row.successes) for board in boards for row in board.rows]
 
 
@@ -104,14 +106,14 @@ def test_a_worker_ranks_a_long_board_when_its_run_ends(home):
         evaluation(f"p{number}", "SF")
     run = run_now("evaluate", policy="zero", benchmark="toy/point", episodes=1)
     stamp = Ranking.objects.get().stamp
-    assert any(row.run_ids == [run.pk] for board in standings.boards(run.benchmark) for row in board.rows)
+    assert any(row.run_ids == [run.pk] for board in cached_boards.boards(run.benchmark) for row in board.rows)
     assert Ranking.objects.get().stamp == stamp
 
 
 def test_a_large_board_is_ranked_outside_the_process_that_asks(home, monkeypatch):
     evaluation("a", "S" * 10), evaluation("b", "F" * 10)
-    monkeypatch.setattr(standings, "_FEW_EPISODES", 19)
-    monkeypatch.delattr(standings, "_work_out")
+    monkeypatch.setattr(cached_boards, "_FEW_EPISODES", 19)
+    monkeypatch.delattr(cached_boards, "_work_out")
     assert shown() == [("a", 1, 10), ("b", 2, 0)]
 
 

@@ -18,7 +18,7 @@ from jobs.kind import run_kinds
 from jobs.launch import delay_sweeps, launching, registered_servers, row_actions
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run, Worker
 from jobs.queue import lifecycle
-from jobs.results import comparison, rules, scenes, standings
+from jobs.results import cached_boards, comparison, episode_results, rules
 from jobs.results.episode_sets import NamedSet
 from rollyard.keys import Split
 from webapp.access import member
@@ -107,7 +107,7 @@ def list_runs(
 ) -> QuerySet[Run]:
     runs = Run.objects.filter(**_given(kind=kind, status=status, policy=policy))
     return (
-        runs.annotate(outside_share=scenes.out_of_bounds(OuterRef("pk")))
+        runs.annotate(outside_share=episode_results.out_of_bounds(OuterRef("pk")))
         .prefetch_related("needs", "superseded_by")
         .order_by("-pk")
     )
@@ -199,7 +199,7 @@ def list_episodes(
     if run is not None:
         episodes = episodes.filter(run=get_run(request, run))
     if row:
-        episodes = episodes.filter(scenes.pooled_episodes([int(pk) for pk in row.split(",")]))
+        episodes = episodes.filter(episode_results.pooled_episodes([int(pk) for pk in row.split(",")]))
     if named := _named(set):
         episodes = episodes.filter(named.as_filter())
     return episodes.order_by("run_id", "task", "index", "sample")
@@ -243,7 +243,7 @@ def list_benchmarks(request: HttpRequest) -> QuerySet[Benchmark]:
 @api.get("leaderboard", response={200: schemas.LeaderboardOut, 422: Problem})
 def get_leaderboard(request: HttpRequest, benchmark: str, set: str | None = None) -> dict[str, Any]:
     found = benchmarks.find(benchmark)
-    boards = standings.boards(found, by_task=True, asked=_named(set))
+    boards = cached_boards.boards(found, by_task=True, asked=_named(set))
     if set and not any(board.as_asked for board in boards):
         raise BadParameters({"set": "No row has all of these episodes."})
     groups = [
@@ -253,7 +253,7 @@ def get_leaderboard(request: HttpRequest, benchmark: str, set: str | None = None
             "episodes": board.episodes,
             "set": board.set_name or None,
             "sets": [{"set": offer.name, "episodes": offer.episodes, "rows": offer.rows} for offer in board.offers],
-            "rows": [schemas.RowOut.fields_of(row) for row in standings.with_runs(board.rows)],
+            "rows": [schemas.RowOut.fields_of(row) for row in cached_boards.with_runs(board.rows)],
         }
         for board in boards
     ]
@@ -266,15 +266,15 @@ def compare_runs(request: HttpRequest, a: Id, b: Id, set: str | None = None) -> 
     chosen, rows = comparison.on_shared(comparison.rows_of(runs), _named(set))
     if set and not chosen.as_asked:
         raise BadParameters({"set": "These runs do not both have all of these episodes."})
-    (duel,) = comparison.duels(rows)
-    pairing = duel.pairing
+    (test,) = comparison.paired_tests(rows)
+    pairing = test.pairing
     return {
         **{name: getattr(pairing, name) for name in ("pairs", "errors_a", "errors_b", "difference", "interval")},
         "only_a": len(pairing.won_by_a),
         "only_b": len(pairing.won_by_b),
-        "p_value": duel.p_value,
-        "verdict": comparison.verdict(rows, [duel]),
-        "fresh_scenes": duel.fresh_scenes,
+        "p_value": test.p_value,
+        "verdict": comparison.verdict(rows, [test]),
+        "fresh_scenes": test.fresh_episodes,
         "set": chosen.name or None,
         "differences": list(rules.of_runs(runs).values()),
         "waived_a": rows[0].waived,

@@ -7,8 +7,8 @@ from django.urls import reverse
 from ninja import Field, Schema
 
 from jobs.models import Checkpoint, Episode, Run, Worker
-from jobs.results import scenes
-from jobs.results.standings import Standing
+from jobs.results import episode_results
+from jobs.results.cached_boards import CachedRow
 from webapp.templatetags.display import queued_for
 
 
@@ -65,7 +65,7 @@ class RunOut(Schema):
     @staticmethod
     def resolve_out_of_bounds(run: Run) -> float | None:
         """A list has worked it out for all its runs in one query."""
-        return run.outside_share if hasattr(run, "outside_share") else scenes.out_of_bounds(run.pk).first()
+        return run.outside_share if hasattr(run, "outside_share") else episode_results.out_of_bounds(run.pk).first()
 
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:
@@ -182,7 +182,7 @@ class RowOut(Schema):
     disagreements: list[str] = Field(description="Why other runs of its policy are not pooled with it.")
     variation: str = Field(description="How its pooled runs differ on the episodes that they share, if they do.")
     supersedes: list[int]
-    scenes_trained_on: int = Field(description="How many of the episodes that it counts are in its training data.")
+    episodes_trained_on: int = Field(description="How many of the episodes that it counts are in its training data.")
     waived: list[str]
     out_of_bounds: float
     partial: bool
@@ -202,14 +202,14 @@ class RowOut(Schema):
     inference_ms: float | None
 
     @classmethod
-    def fields_of(cls, row: Standing) -> dict[str, Any]:
+    def fields_of(cls, row: CachedRow) -> dict[str, Any]:
         own = {
             "execution": row.run.execution,
             "privileged": row.run.privileged,
             "set": row.set_name or None,
             "lacking": row.lacking_count,
             "runs": row.run_ids,
-            "episodes": row.scene_count,
+            "episodes": row.episode_count,
             "tasks": {task: value for task, (value, _, _) in row.task_figures.items()},
         }
         return {name: own[name] if name in own else getattr(row, name) for name in cls.model_fields}

@@ -14,11 +14,11 @@ from django.views.decorators.http import require_safe
 from jobs.errors import Refused
 from jobs.launch import sweeps
 from jobs.models import Checkpoint, Episode, Replay, Run
-from jobs.results import comparison, leaderboard, rules, standings
+from jobs.results import cached_boards, comparison, leaderboard, rules
+from jobs.results.cached_boards import Board, CachedRow
+from jobs.results.episode_results import ResultKey
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
-from jobs.results.scenes import SceneKey
-from jobs.results.standings import Board, Standing
 from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
 from webapp.access import member
@@ -39,28 +39,28 @@ def compare_page(request: HttpRequest) -> HttpResponse:
         chosen, rows = _rows(request.GET)
         if request.method == "POST":
             episodes = whole_number(request.POST.get("episodes", ""), "The number of episodes")
-            return redirect("group", sweeps.launch_rematch([row.run for row in rows], episodes, member(request)).pk)
+            return redirect("group", sweeps.launch_replication([row.run for row in rows], episodes, member(request)).pk)
     except Refused as error:
         messages.error(request, str(error))
         return redirect("compare")
-    duels = comparison.duels(comparison.compared(rows))
-    open_duels = [duel for duel in duels if duel.fresh_scenes]
-    is_rematch = all(leaderboard.is_rematch(row.run) for row in rows)
-    reach = max([0.1, *(abs(end) for duel in duels for end in duel.pairing.interval or ())]) * 1.1
+    paired_tests = comparison.paired_tests(comparison.compared(rows))
+    not_significant = [test for test in paired_tests if test.fresh_episodes]
+    is_replication = all(leaderboard.is_replication(row.run) for row in rows)
+    reach = max([0.1, *(abs(end) for test in paired_tests for end in test.pairing.interval or ())]) * 1.1
     context = {
         "rows": rows,
         "results": sorted(rows, key=lambda row: (not row.set_name, -(row.value or 0))),
         "metric": rows[0].metric,
         "benchmark": rows[0].run.benchmark,
-        "verdict": comparison.verdict(rows, duels),
-        "duels": [_presented(duel, reach, "row" if "row" in request.GET else "run") for duel in duels],
+        "verdict": comparison.verdict(rows, paired_tests),
+        "paired_tests": [_presented(test, reach, "row" if "row" in request.GET else "run") for test in paired_tests],
         "chosen": chosen,
         "offers": [offer for offer in chosen.offers if offer.rows > 1],
         "asked_in_vain": chosen and request.GET.get("set") and not chosen.as_asked,
         "departures": list(rules.of_runs([run for row in rows for run in row.runs]).values()),
-        "easiest": min(open_duels, key=lambda duel: duel.fresh_scenes or 0, default=None),
-        "is_rematch": is_rematch,
-        "rematches": [] if is_rematch else comparison.rematches(rows),
+        "easiest": min(not_significant, key=lambda test: test.fresh_episodes or 0, default=None),
+        "is_replication": is_replication,
+        "replications": [] if is_replication else comparison.replications(rows),
         "settings": comparison.differing_settings(rows),
         "heat_map": heat_map(rows),
         "flips": len(_flipped(comparison.compared(rows))),
@@ -82,7 +82,7 @@ def flips_page(request: HttpRequest) -> HttpResponse:
         "rows": rows,
         "metric": rows[0].metric,
         "scenes": [
-            {"task": key[0], "index": key[3], "results": [row.scenes.get(key) for row in rows]} for key in flipped
+            {"task": key[0], "index": key[3], "results": [row.results.get(key) for row in rows]} for key in flipped
         ],
         "place": place,
         "shared": len(chosen),
@@ -116,7 +116,7 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     selected, wanted = ids(request.GET.getlist("selected"), "The selection"), {each.pk for each in checkpoints}
     offers: list[dict[str, Any]] = []
     for split in _SPLITS:
-        for benchmark, boards in standings.boards_of(evaluated(split), split).items():
+        for benchmark, boards in cached_boards.boards_of(evaluated(split), split).items():
             for board in boards:
                 ticked, page = [row.run_ids[0] for row in _alike(board, wanted)], page_of(board, request.GET)
                 if len(board.rows) >= 2 and wanted <= {row.checkpoint_id for row in board.rows} and (page or ticked):
@@ -126,7 +126,7 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     if checkpoints and len(offers) == 1 and offers[0]["ticked"]:
         return redirect(reverse("compare", query=[("row", pk) for pk in offers[0]["ticked"]]))
     offers.sort(key=lambda offer: offer["benchmark"].name)
-    present = {id(row) for row in standings.with_runs([row for offer in offers for row in offer["rows"]])}
+    present = {id(row) for row in cached_boards.with_runs([row for offer in offers for row in offer["rows"]])}
     offers = [offer | {"rows": [row for row in offer["rows"] if id(row) in present]} for offer in offers]
     sweep = reverse("launch_sweep", query=[("policies", checkpoint.name) for checkpoint in checkpoints])
     context = {"offers": offers, "checkpoints": checkpoints, "sweep": sweep, "selected": selected}
@@ -134,14 +134,14 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     return render(request, "results/choose.html", context)
 
 
-def _alike(board: Board, checkpoint_ids: set[int]) -> list[Standing]:
+def _alike(board: Board, checkpoint_ids: set[int]) -> list[CachedRow]:
     """A row for each checkpoint: those with equal settings that share most episodes. Empty leaves it to the reader."""
-    by_settings: dict[str, list[Standing]] = defaultdict(list)
-    for row in standings.with_runs([row for row in board.rows if row.checkpoint_id in checkpoint_ids]):
+    by_settings: dict[str, list[CachedRow]] = defaultdict(list)
+    for row in cached_boards.with_runs([row for row in board.rows if row.checkpoint_id in checkpoint_ids]):
         if row.own_set and not (row.unfinished or row.held_back):
             by_settings[json.dumps(row.run.execution, sort_keys=True)].append(row)
 
-    def shared(rows: list[Standing]) -> int:
+    def shared(rows: list[CachedRow]) -> int:
         tasks = board.fingerprint.get("tasks", [])
         return len(set.intersection(*(NamedSet.parse(row.own_set).keys(tasks, "") for row in rows)))
 
@@ -149,35 +149,35 @@ def _alike(board: Board, checkpoint_ids: set[int]) -> list[Standing]:
     return max(whole, key=lambda rows: (shared(rows), not rows[0].run.execution), default=[])
 
 
-def _presented(duel: comparison.Duel, reach: float, parameter: str) -> dict[str, Any]:
+def _presented(test: comparison.PairedTest, reach: float, parameter: str) -> dict[str, Any]:
     """Positions run from 0 to 1 along an axis that has no difference at its middle."""
-    low, high = duel.pairing.interval or (0.0, 0.0)
-    point, start, end = (0.5 + value / (2 * reach) for value in (duel.pairing.difference or 0.0, low, high))
-    query = [(parameter, duel.a.run.pk), (parameter, duel.b.run.pk), ("set", duel.a.set_name)]
-    return {"duel": duel, "point": point, "span": (start, end), "flips_url": reverse("flips", query=query)}
+    low, high = test.pairing.interval or (0.0, 0.0)
+    point, start, end = (0.5 + value / (2 * reach) for value in (test.pairing.difference or 0.0, low, high))
+    query = [(parameter, test.a.run.pk), (parameter, test.b.run.pk), ("set", test.a.set_name)]
+    return {"test": test, "point": point, "span": (start, end), "flips_url": reverse("flips", query=query)}
 
 
-def _flipped(rows: Sequence[Row]) -> list[SceneKey]:
+def _flipped(rows: Sequence[Row]) -> list[ResultKey]:
     """Scenes that some policy really won against another, the widest gap first."""
-    keys = {key for duel in comparison.duels(rows) for key in (*duel.pairing.won_by_a, *duel.pairing.won_by_b)}
+    keys = {key for test in comparison.paired_tests(rows) for key in (*test.pairing.won_by_a, *test.pairing.won_by_b)}
 
-    def gap(key: SceneKey) -> float:
-        values = [row.scenes[key].value(row.metric) for row in rows if key in row.scenes]
+    def gap(key: ResultKey) -> float:
+        values = [row.results[key].value(row.metric) for row in rows if key in row.results]
         return max(values) - min(values)
 
     return sorted(keys, key=lambda key: (-gap(key), key))
 
 
-def _sides(rows: Sequence[Row], key: SceneKey) -> list[dict[str, Any]]:
-    playing = [row for row in rows if key in row.scenes]
-    episodes = Episode.objects.in_bulk([row.scenes[key].id for row in playing])
+def _sides(rows: Sequence[Row], key: ResultKey) -> list[dict[str, Any]]:
+    playing = [row for row in rows if key in row.results]
+    episodes = Episode.objects.in_bulk([row.results[key].id for row in playing])
     replays = {replay.episode_id: replay for replay in Replay.objects.filter(episode__in=episodes)}
     if len(replays) < len(episodes):  # like beside like
         replays = {}
     return [
         {"row": row, "episode": episode, "videos": videos_of(episode, replays.get(episode.pk))}
         for row in playing
-        for episode in [episodes[row.scenes[key].id]]
+        for episode in [episodes[row.results[key].id]]
     ]
 
 

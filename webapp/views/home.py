@@ -7,7 +7,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from jobs.launch.demo import queue_demo
 from jobs.models import Episode, Run, Worker
-from jobs.results import standings
+from jobs.results import cached_boards
 from webapp.access import member, needs
 from webapp.listings import RUNS
 from webapp.models import Role
@@ -25,7 +25,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         .order_by("-pk")
         .first()
     )
-    boards = standings.boards(latest.benchmark) if latest else []
+    boards = cached_boards.boards(latest.benchmark) if latest and latest.benchmark else []
     context = {
         "runs": active + list(runs.exclude(status__in=Run.ACTIVE).order_by("-pk")[: 8 - len(active)]),
         "live": bool(active),
@@ -33,7 +33,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "episodes": _latest_episodes(),
         "benchmark": latest and latest.benchmark,
         "board": boards[0] if boards else None,
-        "best": standings.with_runs(boards[0].rows[:6]) if boards else [],
+        "best": cached_boards.with_runs(boards[0].rows[:6]) if boards else [],
     }
     return render(request, "overview.html", context)
 

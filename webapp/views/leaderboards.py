@@ -14,9 +14,9 @@ from jobs.errors import BadParameters, Refused
 from jobs.launch import row_actions, sweeps
 from jobs.models import Benchmark, Run
 from jobs.recipes import config
-from jobs.results import standings
+from jobs.results import cached_boards
+from jobs.results.cached_boards import Board, CachedRow
 from jobs.results.leaderboard import Row
-from jobs.results.standings import Board, Standing
 from simulators.registry import simulators
 from webapp.access import member
 from webapp.queries import asked_set, ids, whole_number
@@ -30,10 +30,12 @@ _MOST_COLUMNS = 12
 @form_page
 def matrix(request: HttpRequest) -> HttpResponse:
     """Policies × benchmarks, each benchmark by its main board."""
-    columns = [(benchmark, found[0]) for benchmark, found in standings.boards_of(evaluated("test")).items() if found]
+    columns = [
+        (benchmark, found[0]) for benchmark, found in cached_boards.boards_of(evaluated("test")).items() if found
+    ]
     columns = sorted(columns, key=lambda column: -len(column[1].rows))
     shown, others = columns[:_MOST_COLUMNS], columns[_MOST_COLUMNS:]
-    policies: dict[str, Standing] = {}
+    policies: dict[str, CachedRow] = {}
     for row in sorted((row for _, board in shown for row in board.rows), key=lambda row: row.rank is None):
         policies.setdefault(row.key, row)
     page = _page(list(policies.values()), request.GET)
@@ -46,7 +48,8 @@ def matrix(request: HttpRequest) -> HttpResponse:
         "columns": shown,
         "others": [benchmark for benchmark, _ in others],
         "lines": [
-            {"row": row, "cells": [column.get(row.key) for column in by_column]} for row in standings.with_runs(page)
+            {"row": row, "cells": [column.get(row.key) for column in by_column]}
+            for row in cached_boards.with_runs(page)
         ],
         "page": page,
         "searchable": len(policies) > ROWS_PER_PAGE or "q" in request.GET,
@@ -67,7 +70,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
             messages.error(request, str(error))
             return redirect(request.get_full_path())
     asked, selected = asked_set(request.GET), ids(request.GET.getlist("selected"), "The selection")
-    boards = standings.boards(benchmark, by_task=True, asked=asked)
+    boards = cached_boards.boards(benchmark, by_task=True, asked=asked)
     checkpoints = sweeps.checkpoints_for(benchmark)
     pages = [page_of(board, request.GET) for board in boards]
     missing = {
@@ -89,7 +92,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
         "boards": [
             {"board": board, "page": page, "rows": rows, "heat_map": heat_map(rows), "missing": missing[board.digest]}
             for board, page in zip(boards, pages, strict=True)
-            for rows in [standings.with_runs(with_selected(board, page, selected))]
+            for rows in [cached_boards.with_runs(with_selected(board, page, selected))]
         ],
         "searchable": any(len(board.rows) > ROWS_PER_PAGE for board in boards) or "q" in request.GET,
         "underway": underway,
@@ -108,7 +111,7 @@ def evaluated(split: str) -> list[Benchmark]:
     return list(Benchmark.objects.filter(Exists(runs), archived=False).order_by("name"))
 
 
-def heat_map(rows: Sequence[Row | Standing]) -> list[dict[str, Any]]:
+def heat_map(rows: Sequence[Row | CachedRow]) -> list[dict[str, Any]]:
     """A line per task and a cell per row, for templates/results/heat_map.html."""
     return [
         {"task": task, "cells": [(row, *row.task_figures[task]) for row in rows]}
@@ -116,7 +119,7 @@ def heat_map(rows: Sequence[Row | Standing]) -> list[dict[str, Any]]:
     ]
 
 
-def page_of(board: Board, query: QueryDict) -> "Page[Standing]":
+def page_of(board: Board, query: QueryDict) -> "Page[CachedRow]":
     """Sorted by a column of templates/results/ranking.html, or else by rank. What is missing goes last."""
     rows, sort = board.rows, query.get("sort", "")
     if (column := sort.removeprefix("-")) in _SORTS:
@@ -125,13 +128,13 @@ def page_of(board: Board, query: QueryDict) -> "Page[Standing]":
     return _page(rows, query)
 
 
-def with_selected(board: Board, page: "Page[Standing]", run_ids: Sequence[int]) -> list[Standing]:
+def with_selected(board: Board, page: "Page[CachedRow]", run_ids: Sequence[int]) -> list[CachedRow]:
     """Ticked rows stay in sight on other pages, so that any two can be compared."""
     shown = {row.key for row in page}
     return [*(row for row in board.rows if row.run_ids[0] in run_ids and row.key not in shown), *page]
 
 
-def _page(rows: Sequence[Standing], query: QueryDict) -> "Page[Standing]":
+def _page(rows: Sequence[CachedRow], query: QueryDict) -> "Page[CachedRow]":
     for word in query.get("q", "").casefold().split():
         rows = [row for row in rows if word in row.name.casefold()]
     return Paginator(rows, ROWS_PER_PAGE).get_page(query.get("page"))

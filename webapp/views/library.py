@@ -12,7 +12,7 @@ from jobs.errors import BadParameters, within
 from jobs.kind import template_of
 from jobs.launch import allowlist
 from jobs.models import Checkpoint
-from jobs.results import heads, standings
+from jobs.results import against_parent, cached_boards
 from jobs.serving.source import source_of
 from simulators.registry import simulators
 from webapp.access import member
@@ -33,7 +33,7 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     tested = {run.benchmark: None for run in runs if run.spec.ranked and run.split == "test" and run.benchmark}
     placings = [
         {"benchmark": benchmark, "board": board, "row": row}
-        for benchmark, boards in standings.boards_of(tested).items()
+        for benchmark, boards in cached_boards.boards_of(tested).items()
         for board in boards
         for row in board.rows
         if row.checkpoint_id == checkpoint.pk
@@ -49,11 +49,14 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     if checkpoint.needs_parent and checkpoint.parent:
         maker = checkpoint.dataset.run if checkpoint.dataset else None
         both = {"policies": [checkpoint.name, checkpoint.parent.name], "benchmark": (maker and maker.benchmark) or ""}
-        context |= {"against_base": heads.duels_with_base(checkpoint), "both": urlencode(both, doseq=True)}
+        context |= {
+            "against_base": against_parent.paired_tests_with_parent(checkpoint),
+            "both": urlencode(both, doseq=True),
+        }
     elif checkpoint.parent and "reinforced" in checkpoint.info.lineage:
         benchmark = checkpoint.info.lineage["reinforced"]["params"].get("benchmark", "")
         sweep = urlencode({"policies": [checkpoint.name, checkpoint.parent.name], "benchmarks": benchmark}, doseq=True)
-        context |= {"against_base": heads.duels_with_base(checkpoint), "with_start": sweep}
+        context |= {"against_base": against_parent.paired_tests_with_parent(checkpoint), "with_start": sweep}
     return render(request, template_of(source, source.page, "library/checkpoint.html"), context)
 
 

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_safe
 
 from jobs.errors import BadParameters, Refused
 from jobs.models import Benchmark, Report
-from jobs.results import methods, reports, standings
+from jobs.results import cached_boards, methods, reports
 from webapp import tables
 from webapp.archives import safe_name
 from webapp.listings import REPORTS, RUNS
@@ -55,7 +55,7 @@ def _chosen_runs(query: QueryDict) -> list[int]:
     if "board" not in query:
         return ids(query.getlist("run"), "A run")
     benchmark, _, digest = query.get("board", "").partition("-")
-    boards = standings.boards(get_object_or_404(Benchmark, pk=whole_number(benchmark, "The benchmark")))
+    boards = cached_boards.boards(get_object_or_404(Benchmark, pk=whole_number(benchmark, "The benchmark")))
     rows = [row for board in boards if board.digest == digest for row in board.rows]
     if ticked := set(ids(query.getlist("row"), "A run")):
         return [*ticked, *(pk for row in rows if ticked.intersection(row.run_ids) for pk in row.run_ids)]

@@ -13,7 +13,7 @@ from jobs.errors import Refused
 from jobs.kind import kinds_that, run_kinds, template_of
 from jobs.models import Group, Run, Worker
 from jobs.queue import lifecycle
-from jobs.results import comparison, scenes
+from jobs.results import comparison, episode_results
 from webapp import figures
 from webapp.listings import EPISODES, RUNS
 from webapp.queries import ids
@@ -57,7 +57,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     if run.benchmark is not None:
         context["list"] = EPISODES.context(request.GET, {"run": run.pk})
         context["has_latents"] = run.episodes.filter(has_latents=True).exists()
-        context["out_of_bounds"] = scenes.out_of_bounds(run.pk).first()
+        context["out_of_bounds"] = episode_results.out_of_bounds(run.pk).first()
         context["errors"] = run.episodes.filter(outcome="error").count()
     return render(request, template_of(run.spec, "page.html", "runs/run.html"), context | run.spec.page_context(run))
 

@@ -29,7 +29,7 @@ class CameraKey(Frozen):
     optional: bool = False
 
     @model_validator(mode="after")
-    def _names_a_camera(self) -> "ObservationMapping":
+    def _names_a_camera(self) -> "CameraKey":
         if self.camera is None and self.position is None:
             raise ValueError("give a camera or a position")
         return self

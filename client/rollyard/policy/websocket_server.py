@@ -22,16 +22,16 @@ LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 64 * 2**20
 
 
-class Conversation(Protocol):
+class Connection(Protocol):
     """One connection, with all that must not leak into another."""
 
-    def greeting(self) -> dict[str, Any]: ...
+    def metadata(self) -> dict[str, Any]: ...
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
         """None sends nothing."""
 
 
-Opener = Callable[[], AbstractContextManager[Conversation]]
+Opener = Callable[[], AbstractContextManager[Connection]]
 
 
 def listen(open_conversation: Opener, host: str, port: int, api_key: str | None = None) -> Server:
@@ -90,8 +90,8 @@ def _talk(connection: ServerConnection, open_conversation: Opener) -> None:
         logger.info("A client left without closing: %s", error)
 
 
-def _answer_all(connection: ServerConnection, conversation: Conversation) -> None:
-    connection.send(codec.encode(conversation.greeting()))
+def _answer_all(connection: ServerConnection, conversation: Connection) -> None:
+    connection.send(codec.encode(conversation.metadata()))
     for frame in connection:
         began = time.perf_counter()
         if (reply := conversation.answer(codec.decode(frame))) is not None:

@@ -34,13 +34,13 @@ class Loaded:
         self.lock = threading.Lock()  # torch has one random generator for all threads
 
 
-class Conversation:
+class Connection:
     def __init__(self, loaded: Loaded) -> None:
         self._loaded = loaded
         self._policy = copy.copy(loaded.policy)  # shares the weights; `reset` gives it queues of its own
         self._policy.reset()
 
-    def greeting(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         config = self._loaded.config
         horizon, execute = (config.chunk_size, config.n_action_steps) if self._loaded.gives_chunks else (1, 1)
         reason = "LeRobot's policies have no common way to give it."
@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, required=True)
     args = parser.parse_args()
     loaded = Loaded(args.checkpoint)
-    server = websocket_server.listen(lambda: nullcontext(Conversation(loaded)), websocket_server.LOOPBACK, args.port)
+    server = websocket_server.listen(lambda: nullcontext(Connection(loaded)), websocket_server.LOOPBACK, args.port)
     websocket_server.announce_and_serve(server)
 
 

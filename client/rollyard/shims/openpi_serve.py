@@ -31,7 +31,7 @@ class Shim:
         self._pool = _prefix_pooler(model) if isinstance(model, Pi0) else None
         self._no_latents = "" if self._pool else f"Only π0 and π0.5 in JAX give it, and this is {type(model).__name__}."
 
-    def greeting(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         offer = {"horizon": self._noise_shape[0], "no_latents": self._no_latents}
         return {**self._policy.metadata, openpi.ROLLYARD: offer}
 

@@ -84,7 +84,7 @@ class RolloutExecutor(Executor[Rollout]):
     def episode_settings(self, key: EpisodeKey) -> EpisodeSettings:
         max_steps, stride = (
             self.params.max_steps or self.benchmark.max_steps,
-            self._handle and self.frame_stride(self._handle),
+            self.frame_stride(self._handle) if self._handle else None,
         )
         return EpisodeSettings(key, max_steps, self.benchmark.success_rule, stride, self.params.episode_timeout)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from episodes.loading.survey import Surveyed, pooled, survey
 from jobs.errors import RunFailed
-from jobs.executors.progress import Progress
 from jobs.kind import Executor
+from jobs.kinds.common.progress import Progress
 from jobs.kinds.common.training_records import OneCheckpoint, training_data
 from jobs.kinds.correct.spec import CorrectParams
 from jobs.models import Checkpoint, Dataset
@@ -18,7 +18,7 @@ from jobs.storage import paths, storage
 from policies.base import ChunkPolicy
 from policies.correction.info import PRESETS, Base, CorrectionInfo
 from policies.correction.trainer import train
-from policies.correction.tuples import HeadJob, Planned, Tuples, cache_plans, is_cached
+from policies.correction.tuples import HeadJob, Planned, Tuples, cache_chunks, is_cached
 from policies.samples import fine_tuning_problem, hold_out
 from policies.transforms import QuantileScale
 from rollyard.recording import Recording
@@ -80,7 +80,7 @@ class CorrectExecutor(Executor[CorrectParams]):
         missing = [recording for recording, file in files.items() if not is_cached(file)]
         logger.info("Running %s on %s episodes; %s are cached", parent.name, len(missing), len(files) - len(missing))
         for recording in Progress(claim).counting(missing, round(len(missing) / _SHARE_OF_BUILDING)):
-            cache_plans(policy, base.latent_width, Recording(recording), files[recording])
+            cache_chunks(policy, base.latent_width, Recording(recording), files[recording])
         return files
 
 

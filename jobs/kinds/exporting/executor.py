@@ -12,8 +12,8 @@ from episodes.formats.write_hdf5 import write_hdf5
 from episodes.formats.write_lerobot import write_lerobot
 from episodes.formats.write_rlds import write_rlds
 from jobs.errors import RunFailed
-from jobs.executors.progress import Progress
 from jobs.kind import Executor
+from jobs.kinds.common.progress import Progress
 from jobs.kinds.exporting.frames import FrameSource, Origin
 from jobs.kinds.exporting.spec import ExportParams, exported_specs
 from jobs.models import Dataset

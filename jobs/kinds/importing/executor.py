@@ -15,8 +15,8 @@ from episodes.formats.unpack import is_zip, unpack
 from jobs.catalog.datasets import create_dataset
 from jobs.catalog.episode_records import episode_record
 from jobs.errors import RunFailed
-from jobs.executors.progress import Progress
 from jobs.kind import Executor
+from jobs.kinds.common.progress import Progress
 from jobs.kinds.common.rollouts import MAX_EPISODES_PER_RUN
 from jobs.kinds.importing.spec import ImportParams
 from jobs.models import Episode

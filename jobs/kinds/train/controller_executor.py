@@ -16,7 +16,7 @@ from jobs.serving.features import HostedFeatures
 from jobs.storage import paths, storage
 from policies.controller import bins
 from policies.controller.info import ControllerConfig, ControllerInfo
-from policies.controller.samples import CloningJob, cache_features, lessons, perceive_every
+from policies.controller.samples import CloningJob, cache_features, perceive_every, samples_of
 from policies.samples import hold_out
 from rollyard.recording import Recording
 from rollyard.specs import Specs
@@ -72,7 +72,7 @@ class ControllerExecutor(Executor[ControllerParams]):
             lineage={"run": self.run.pk, "params": self.run.params, "dataset_episodes": self._dataset.episode_count},
         )
         taught, tested = (
-            lessons({each.folder: storage().local_file(self._path_of(each.folder)) for each in chosen}, tables)
+            samples_of({each.folder: storage().local_file(self._path_of(each.folder)) for each in chosen}, tables)
             if chosen
             else None
             for chosen in (training, held_out)

@@ -96,7 +96,7 @@ class Train(TrainingKind[TrainParams]):
             title=f"Train {params.name}",
             params=params,
             items=rank_items(params.hosts),
-            needs=[*needs, parent and parent.output],
+            needs=[*needs, parent.output if parent else None],
             requires=source.requirements(),
             policy=source,
             makes=[(Output.CHECKPOINT, name) for name in reversed(names)],

@@ -4,7 +4,7 @@ import pytest
 
 from jobs.models import Checkpoint, Output, Run
 from tests.support.reading import won, words
-from tests.support.synthetic import checkpoint, evaluation, training
+from tests.support.synthetic import checkpoint, evaluation, head_info, training
 
 pytestmark = pytest.mark.usefixtures("records")
 
@@ -16,8 +16,8 @@ def grpo(*validations, status="succeeded"):
     run.needs.set(Output.objects.filter(name="start"))
     for step, outcomes in enumerate(validations, start=1):
         made = checkpoint(f"tuned@{step}", training=run, step=step)
-        made.info["lineage"]["reinforced"] = {"run": run.pk, "params": {"benchmark": "toy/point"}}
-        Checkpoint.objects.filter(pk=made.pk).update(parent=start, info=made.info)
+        made.info_json["lineage"]["reinforced"] = {"run": run.pk, "params": {"benchmark": "toy/point"}}
+        Checkpoint.objects.filter(pk=made.pk).update(parent=start, info_json=made.info_json)
         evaluation(made, outcomes, split="validation")
     return run
 
@@ -65,6 +65,6 @@ def test_a_tiny_validation_neither_wins_nor_shrinks_the_others(member):
 
 def test_a_head_and_its_base_are_shown_on_the_episodes_that_they_share(member):
     base, head = checkpoint("base"), checkpoint("head")
-    Checkpoint.objects.filter(pk=head.pk).update(parent=base, info=head.info | {"backend": "correction"})
+    Checkpoint.objects.filter(pk=head.pk).update(parent=base, info_json=head_info(base, head.info.lineage))
     evaluation(base, won(4, 4) + won(0, 16)), evaluation(head, won(3, 4))
     assert "75% 100% −25.0" in words(member.get(f"/checkpoints/{head.pk}/"))

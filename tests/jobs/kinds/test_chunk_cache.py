@@ -8,14 +8,14 @@ from jobs.kinds.correct.executor import CorrectExecutor
 from jobs.launch.launching import launch
 from jobs.queue import claims
 from policies.correction.info import Base
-from tests.policies.test_correction import HORIZON, Stamping
+from tests.support.stamping import HORIZON, Stamping
 from tests.support.synthetic import checkpoint
 from tests.support.training import numbered
 
 
 class Shifted(Stamping):
-    def plan(self, *arguments, **options):
-        chunk = super().plan(*arguments, **options)
+    def infer_chunk(self, *arguments, **options):
+        chunk = super().infer_chunk(*arguments, **options)
         chunk.actions[:] += 100
         return chunk
 

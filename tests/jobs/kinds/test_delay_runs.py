@@ -15,8 +15,8 @@ from jobs.storage import storage
 from policies.checkpoint import load_model
 from rollyard.policy.observation import Observation
 from rollyard.recording import Recording
-from tests.policies.test_protocols import talking
 from tests.support.helpers import external_server, run_now, serving, work
+from tests.support.own_server import talking
 
 TOY = {"benchmark": "toy/point", "episodes": 12}
 
@@ -70,7 +70,7 @@ def test_a_head_from_training_to_its_page(home, member):
         demo, model = Recording(storage().local_path(folder)), load_model(storage().local_path(head.parent.path))
         seen = Observation(0, demo.info.prompt, demo.states[0], {"front": next(demo.frames("front"))[1]})
         np.testing.assert_allclose(
-            offline["latent"][0], model.plan(seen, 0, latents=True).extras["prefix_z"], atol=1e-5
+            offline["latent"][0], model.infer_chunk(seen, 0, latents=True).extras["prefix_z"], atol=1e-5
         )
 
     guided = recordings(run_now("evaluate", policy="base", mode="real_time_chunking", **late))[0].stream("chunk")[1]
@@ -88,7 +88,7 @@ def test_a_head_from_training_to_its_page(home, member):
     wild.episodes.update(outcome="failure")
     head.parent.used_by.get(execution={"execute": 2}).episodes.update(outcome="success")
     page = member.get(f"/checkpoints/{head.pk}/")
-    assert [duel.pairing.pairs for duel in page.context["against_base"]] == [12]
+    assert [test.pairing.pairs for test in page.context["against_base"]] == [12]
     assert page.text.index("This head makes its base worse") < page.text.index("Validation loss")
 
     with (
@@ -116,8 +116,8 @@ def test_a_server_is_a_base_while_it_stays_the_same_and_needs_latents_unless_tol
     with external_server(lambda request: {"actions": np.ones((4, 2)), **latent}) as (url, _):
         assert run_now("correct", policy=url, dataset="points", steps=5, name="head").error == ""
         base = Checkpoint.objects.get(name="head").parent
-        assert base.is_server and recordings(run_now("evaluate", policy="head", **TOY))[0].stream("residual")[1].any()
-        assert base.info["mapping"]["name"] == "rollyard"
+        assert not base.path and recordings(run_now("evaluate", policy="head", **TOY))[0].stream("residual")[1].any()
+        assert base.info_json["mapping"]["name"] == "rollyard"
         refused(
             "policy", "correct", policy=registered_servers.register({"name": "open", "url": url}).name, dataset="points"
         )

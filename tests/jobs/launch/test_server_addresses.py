@@ -55,8 +55,8 @@ def test_stored_addresses_with_a_token_still_open_and_play(home, member):
         run = launch("evaluate", TOY | {"policy": server.url})
         Run.objects.update(params=run.params | {"policy": url})
         lab = registered_servers.register({"name": "lab", "url": server.url})
-        Checkpoint.objects.update(info=lab.info | {"config": lab.info["config"] | {"url": url}})
+        Checkpoint.objects.update(info_json=lab.info_json | {"config": lab.info_json["config"] | {"url": url}})
         assert work(Run.objects.get()).status == "succeeded"
-    assert registered_servers.edit(lab, {"connections": 2}).info["config"]["url"] == url
+    assert registered_servers.edit(lab, {"connections": 2}).info_json["config"]["url"] == url
     for page in (f"/runs/{run.pk}/", f"/checkpoints/{lab.pk}/", f"/checkpoints/{lab.pk}/edit/"):
         assert member.get(page).status_code == 200

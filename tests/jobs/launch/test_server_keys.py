@@ -31,7 +31,7 @@ def edit(ada):
 
 def stored():
     server = Checkpoint.objects.get()
-    return server.info["config"]["url"], server.api_key, server.info["connections"]
+    return server.info_json["config"]["url"], server.api_key, server.info_json["connections"]
 
 
 def test_the_database_holds_no_key_and_another_secret_is_told_the_remedy(edit, ada, settings, tmp_path):
@@ -91,7 +91,7 @@ def test_a_server_is_edited_and_its_key_never_follows_it_to_another_address(ada,
     press(ada, edit, "Save", url=THERE, api_key="new", connections="")
     assert stored() == (THERE, "new", None)
     press(ada, edit, "Save", layout="libero", **{"api_key.none": "on"})
-    assert stored() == (THERE, "", None) and Checkpoint.objects.get().info["mapping"]
+    assert stored() == (THERE, "", None) and Checkpoint.objects.get().info_json["mapping"]
 
 
 def test_an_edit_never_joins_two_policies_in_one_row(ada, edit):

@@ -2,16 +2,17 @@
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import chain
 
 import psutil
 import pytest
 from django.db import transaction
 
 from jobs.launch.launching import launch
+from jobs.processes.process import Process, ProcessFailed, output_of
 from jobs.queue import lifecycle
 from tests.jobs.recipes.setting_up import HERE, write_recipes
 from tests.support.helpers import Site, alive, wait_until, workers
@@ -114,10 +115,8 @@ def test_ctrl_c_and_a_kill_of_the_worker_with_its_run_leave_nothing(trainer, own
 
 @pytest.mark.parametrize("keeper_is_killed", [False, True])
 def test_the_whole_tree_ends_even_what_left_the_group_and_ignores_term(keeper_is_killed):
-    from jobs.processes.process import ProcessTree
-
     stubborn = "trap '' TERM; setsid sh -c \"trap '' TERM; sleep 60; :\" & sleep 60; :"
-    with ProcessTree(["sh", "-c", stubborn], env={"PATH": os.defpath}, grace_seconds=0.1) as process:
+    with Process(["sh", "-c", stubborn], {"PATH": os.defpath}, grace_seconds=0.1) as process:
         tree = wait_until(lambda: len(found := psutil.Process(process.pid).children(recursive=True)) == 4 and found)
         assert len({os.getsid(each.pid) for each in tree}) == 2
         if keeper_is_killed:
@@ -129,13 +128,25 @@ def test_the_whole_tree_ends_even_what_left_the_group_and_ignores_term(keeper_is
 @pytest.mark.parametrize(
     ("command", "status", "said"),
     [
-        (["sh", "-c", "echo done; exit 3"], 3, b"done\n"),
-        (["sh", "-c", "kill -TERM $$"], -signal.SIGTERM, b""),
-        (["/nowhere/python"], 127, b"Cannot start /nowhere/python"),
+        (["sh", "-c", "echo done; exit 3"], 3, "done"),
+        (["sh", "-c", "kill -TERM $$"], -signal.SIGTERM, ""),
+        (["/nowhere/python"], 127, "Cannot start /nowhere/python"),
     ],
 )
 def test_a_tree_ends_as_its_command_did(command, status, said):
-    from jobs.processes.process import ProcessTree
+    with Process(command, {"PATH": os.defpath}) as process:
+        assert ("".join(chain.from_iterable(process.output())).startswith(said), process.wait()) == (True, status)
 
-    with ProcessTree(command, env={"PATH": os.defpath}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        assert (process.stdout.read().startswith(said), process.wait()) == (True, status)
+
+def test_a_command_gives_its_replies_or_the_cause_of_its_failure():
+    def shell(script, seconds=60):
+        return output_of(["sh", "-c", script], {"PATH": os.defpath}, seconds)
+
+    assert shell(r"echo noise >&2; printf '10%%\r\033[1m100%%\033[0m\nno newline'") == "100%\nno newline"
+    assert len(shell("seq 100000; seq 100000 >&2").split()) == 100_000  # more than a pipe holds
+    with pytest.raises(ProcessFailed, match=r"^ValueError: no$"):
+        shell(r"printf 'loading\nTraceback\n  File x\nValueError: no\n' >&2; exit 1")
+    with pytest.raises(ProcessFailed, match="exited with status 4"):
+        shell("exit 4")
+    with pytest.raises(ProcessFailed, match=r"no answer in 0\.1 s"):
+        shell("sleep 60", 0.1)

@@ -123,3 +123,13 @@ def test_an_import_refuses_an_episode_past_the_step_limit(home, tmp_path):
     hdf5(tmp_path / "long.hdf5", {"robot0_eef_pos": 3}, (), demos=[0], steps=110_000)
     run = run_now("import", path=str(tmp_path / "long.hdf5"))
     assert run.status == "failed" and "110,000 steps, and an episode may have at most 100,000" in run.error
+
+
+def test_a_run_that_was_stored_before_some_parameters_existed_can_be_retried(home):
+    given = {"benchmark": "toy/point", "episodes": 1}
+    for kind, oldest in (("collect", given | {"name": "data"}), ("evaluate", given | {"policy": "zero"})):
+        run = launch(kind, oldest, inline=True)
+        lifecycle.cancel(run)
+        run.update(params=oldest | {"since_removed": 1})
+        lifecycle.retry(run)
+        assert (work(run).status, run.episodes.count()) == ("succeeded", 1)

@@ -15,7 +15,7 @@ from jobs.errors import BadParameters, ClaimLost, Refused
 from jobs.launch.launching import launch, launch_pipeline
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Run, WorkItem
 from jobs.queue import claims, dispatch, lifecycle
-from jobs.results import standings
+from jobs.results import cached_boards
 from jobs.storage import paths, storage
 from policies.serving import link
 from rollyard.recording import Recording
@@ -105,7 +105,7 @@ def test_runs_on_different_physics_are_ranked_apart(monkeypatch):
     run_now("evaluate", policy="expert", benchmark="toy/point", episodes=2)
     monkeypatch.setenv("TOY_PHYSICS", "2")
     run_now("evaluate", policy="zero", benchmark="toy/point", episodes=2)
-    first, second = standings.boards(Benchmark.objects.get(name="toy/point"))
+    first, second = cached_boards.boards(Benchmark.objects.get(name="toy/point"))
     assert ([row.name for row in first.rows], second.differences) == (["expert"], ["physics version 2, not 1"])
 
 
@@ -283,8 +283,8 @@ def test_a_pipeline_waits_then_keeps_its_lineage_and_resumes_its_training():
     assert not set(evaluation.episodes.values_list("start_hash")) & set(dataset.episodes.values_list("start_hash"))
 
     spelled_out = run_now("evaluate", policy="policy", benchmark="toy/pair", episodes=2, execute=8)
-    (board,) = standings.boards(evaluation.benchmark)
-    assert [(row.run_ids, row.scene_count) for row in board.rows] == [([evaluation.pk, spelled_out.pk], 4)]
+    (board,) = cached_boards.boards(evaluation.benchmark)
+    assert [(row.run_ids, row.episode_count) for row in board.rows] == [([evaluation.pk, spelled_out.pk], 4)]
     for one, other in zip(*(run.episodes.order_by("item_id") for run in (evaluation, spelled_out)), strict=True):
         np.testing.assert_array_equal(*(Recording(storage().local_path(each.path)).actions for each in (one, other)))
 

@@ -1,4 +1,4 @@
-"""Which worker takes which run, on which cards; and webhooks."""
+"""Which worker takes which run, on which GPUs; and webhooks."""
 
 import hashlib
 import hmac
@@ -23,8 +23,8 @@ from jobs.worker import supervisor
 
 pytestmark = pytest.mark.postgresql
 
-CARDS = [{"index": index, "name": "card", "megabytes": 1, "egl": 2 - index} for index in range(3)]
-OFFERS = ["the simulator toy", "jax"]
+GPUS = [{"index": index, "name": "card", "megabytes": 1, "egl": 2 - index} for index in range(3)]
+CAPABILITIES = [("simulator", "toy"), ("package", "jax")]
 
 
 def queue(kind="evaluate", **params):
@@ -34,7 +34,7 @@ def queue(kind="evaluate", **params):
 
 
 def worker(name="one", busy=(), **fields):
-    usual = {"slots": 2, "offers": OFFERS, "run_ids": [run.pk for run in busy]}
+    usual = {"slots": 2, "capabilities": CAPABILITIES, "run_ids": [run.pk for run in busy]}
     for run in busy:
         claims.claim_next(run.pk, name)
     return Worker.objects.update_or_create(name=name, defaults=usual | fields)[0]
@@ -45,10 +45,10 @@ def test_a_run_goes_only_to_a_worker_that_can_and_says_what_it_waits_for(records
     assert scheduling.queued_for(run) == "a worker to come online"
     assert scheduling.next_for(worker()) is None
     assert scheduling.queued_for(run) == "a worker with the simulator metaworld and a renderer"
-    assert scheduling.next_for(worker("two", offers=["the simulator metaworld", "a renderer"])) == run
+    assert scheduling.next_for(worker("two", capabilities=[("simulator", "metaworld"), ("renderer", "")])) == run
     assert scheduling.queued_for(queue("train", preset="act")) == "a worker with torch"
     hungry = queue(gpus=2)
-    assert scheduling.next_for(worker(gpus=CARDS[:1])) is None and scheduling.next_for(worker(gpus=CARDS)) == hungry
+    assert scheduling.next_for(worker(gpus=GPUS[:1])) is None and scheduling.next_for(worker(gpus=GPUS)) == hungry
 
 
 def test_priority_comes_first_then_evaluations_then_age(records):
@@ -63,24 +63,23 @@ def test_priority_comes_first_then_evaluations_then_age(records):
     assert "priority" not in high.params and scheduling.next_for(worker()) == high
 
 
-def test_trainings_leave_a_slot_and_their_cards_alone(records):
+def test_trainings_leave_a_slot_and_their_gpus_alone(records):
     first, second = queue("train"), queue("train")
     assert scheduling.next_for(worker(busy=[first])) is None
     assert scheduling.queued_for(second) == "a free slot for training"
-    assert scheduling.next_for(worker(busy=[first], slots=4, gpus=CARDS[:1])) is None
-    roomy = worker(busy=[first], slots=4, gpus=CARDS)
+    assert scheduling.next_for(worker(busy=[first], slots=4, gpus=GPUS[:1])) is None
+    roomy = worker(busy=[first], slots=4, gpus=GPUS)
     assert scheduling.next_for(roomy) == second
     evaluation = queue()
-    taken = [(first, CARDS[:1]), (evaluation, CARDS[1:2]), (evaluation, CARDS[1:2]), (evaluation, CARDS[2:])]
-    assert scheduling.gpus_for(roomy, second, taken) == CARDS[2:]
-    assert scheduling.gpus_for(roomy, queue("train", fsdp_devices=0), []) == CARDS
+    taken = [(first, GPUS[:1]), (evaluation, GPUS[1:2]), (evaluation, GPUS[1:2]), (evaluation, GPUS[2:])]
+    assert scheduling.gpus_for(roomy, second, taken) == GPUS[2:]
+    assert scheduling.gpus_for(roomy, queue("train", fsdp_devices=0), []) == GPUS
     assert (
-        hardware.environment_for(CARDS[2:]).items()
-        >= {"CUDA_VISIBLE_DEVICES": "2", "MUJOCO_EGL_DEVICE_ID": "0"}.items()
+        hardware.environment_for(GPUS[2:]).items() >= {"CUDA_VISIBLE_DEVICES": "2", "MUJOCO_EGL_DEVICE_ID": "0"}.items()
     )
 
 
-def test_a_slot_makes_way_for_what_goes_first_and_for_draining(records):
+def test_a_slot_is_preempted_for_what_goes_first_and_for_draining(records):
     long = queue(episodes=50)
     worker(busy=[long, long])
     queue()
@@ -106,7 +105,7 @@ def test_a_drained_worker_finishes_its_episode_and_takes_no_other(home):
     assert run.items.filter(attempts__gt=0).count() == run.episodes.count()
 
 
-def test_cards_are_read_from_nvidia_smi_less_the_hidden(tmp_path, monkeypatch):
+def test_gpus_are_read_from_nvidia_smi_less_the_hidden(tmp_path, monkeypatch):
     (tool := tmp_path / "nvidia-smi").write_text(
         "#!/bin/sh\necho '0, GPU-aa, 81559, NVIDIA H100, PCIe\n1, GPU-bb, [N/A], B'\n"
     )

@@ -24,6 +24,7 @@ from policies.serving.remote import Endpoint, RemoteChunkPolicy
 from policies.serving.server import Serving, open_server
 from rollyard.specs import Specs, VectorSpec
 from tests.jobs.recipes.setting_up import write_recipes
+from tests.support import synthetic
 from tests.support.helpers import serving, wait_until, workers
 from tests.support.scripted_servers import counting, counts, recordings, scripted, still
 
@@ -148,7 +149,7 @@ def test_a_recipes_server_gets_one_episode_at_a_time_unless_the_recipe_declares_
     monkeypatch.setenv("ROLLYARD_RECIPES", str(file))
     for name in ("plain", "wide"):
         Output.objects.create(kind="checkpoint", name=name, ready=True)
-        Checkpoint.objects.create(name=name, bytes=0, step=0, colour=0, info={"backend": "recipe", "recipe": name})
+        Checkpoint.objects.create(name=name, bytes=0, step=0, colour=0, info_json=synthetic.recipe_info(name))
     runs = [queue("plain"), queue("plain"), queue("wide"), queue("plain", connections=3)]  # each starts its own
     taken = [sum(bool(claims.claim_next(run.pk, f"{run.pk}{holder}")) for holder in "abcd") for run in runs]
     assert taken == [1, 1, 2, 3]

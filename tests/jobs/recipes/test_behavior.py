@@ -10,7 +10,7 @@ import pytest
 from jobs.errors import BadParameters
 from jobs.launch.launching import launch
 from jobs.models import Benchmark
-from jobs.results import standings
+from jobs.results import cached_boards
 from jobs.storage import storage
 from rollyard.recording import Recording
 from tests.jobs.recipes.behavior_stand_in import write_result
@@ -56,7 +56,7 @@ def test_an_openpi_policy_is_served_prompted_recorded_and_ranked_by_q_score(memb
     assert shown == {step + 1: step for step in range(9)}
 
     zero = run_now("evaluate", recipe="behavior", policy="zero", tasks="trash radio", instances=[0, 1])
-    (board,) = standings.boards(run.benchmark)
+    (board,) = cached_boards.boards(run.benchmark)
     assert [(row.name, row.value) for row in board.rows] == [("comet", 0.75), ("zero", 0)]
     episode = run.episodes.first().pk
     pages = [f"/runs/{run.pk}/", f"/leaderboards/{run.benchmark_id}/", "/leaderboards/", "/", f"/episodes/{episode}/"]
@@ -115,7 +115,7 @@ def test_past_results_are_imported_with_their_videos(tmp_path, member):
         (242, "success", 5, ["evaluator"]),
         (242, "failure", 5, ["evaluator"]),
     ]
-    assert standings.boards(run.benchmark)[0].rows[0].value == 0.625
+    assert cached_boards.boards(run.benchmark)[0].rows[0].value == 0.625
     for address in [f"/episodes/{each.pk}/" for each in run.episodes.all()] + [f"/launch/evaluate/?clone={run.pk}"]:
         assert member.get(address).status_code == 200
 

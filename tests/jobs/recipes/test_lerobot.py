@@ -45,7 +45,7 @@ def test_act_resumes_after_a_kill_and_every_checkpoint_is_registered(python):
     assert run.log.filter(text__startswith="Resuming from step").exists()
     assert list(run.checkpoints.order_by("step").values_list("name", flat=True)) == ["act@20", "act@40", "act"]
     assert losses(run) == list(range(5, 61, 5))
-    statistics = Checkpoint.objects.get(name="act").info["statistics"]
+    statistics = Checkpoint.objects.get(name="act").info_json["statistics"]
     assert statistics["state"]["low"] <= [0, 0] and len(statistics["action"]["high"]) == 2
     assert len(played("act")) == 2
 

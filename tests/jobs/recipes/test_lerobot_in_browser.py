@@ -50,8 +50,8 @@ def test_a_small_act_beats_zero_on_the_leaderboard(page, site):
 
     runs = {run["title"].split()[1]: run for run in site.api("runs")["items"] if run["kind"] == "evaluate"}
     print({name: run["result"]["successes"] for name, run in runs.items()})
-    duel = site.api(f"compare?a={runs['door-act']['id']}&b={runs['zero']['id']}")
-    assert duel["only_a"] > duel["only_b"] and duel["p_value"] < 0.05
+    test = site.api(f"compare?a={runs['door-act']['id']}&b={runs['zero']['id']}")
+    assert test["only_a"] > test["only_b"] and test["p_value"] < 0.05
     page.get_by_role("link", name=BENCHMARK, exact=True).first.click()
     names = page.locator("table").first.locator("tbody td.name").all_inner_texts()
     assert [name.split()[0] for name in names][-1] == "zero" and any("door-act" in name for name in names)

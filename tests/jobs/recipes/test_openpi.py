@@ -80,7 +80,7 @@ def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(environmen
     assert (training.status, training.error, training.warnings) == ("succeeded", "", [])
     assert list(training.metrics.filter(name="loss").values_list("step", flat=True)) == [0, 1]
     checkpoint = Checkpoint.objects.get(name="pi")
-    assert len(checkpoint.info["statistics"]["action"]["low"]) == 4
+    assert len(checkpoint.info_json["statistics"]["action"]["low"]) == 4
 
     run = run_now("evaluate", policy="pi", benchmark="metaworld/reach", episodes=1, max_steps=4, timeout=900)
     assert (run.status, run.result["errors"], run.repeatable) == ("succeeded", 0, True)

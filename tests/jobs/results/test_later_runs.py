@@ -170,7 +170,7 @@ def test_the_api_names_trained_scenes_and_an_unknown_dataset(records, member):
     )
     DatasetMember.objects.create(dataset=data, episode=collected.episodes.get(), position=0)
     evaluation(checkpoint("a", dataset=data), "S")
-    assert {row["policy"]: row["scenes_trained_on"] for row in board(member)["rows"]} == {"expert": 0, "a": 1}
+    assert {row["policy"]: row["episodes_trained_on"] for row in board(member)["rows"]} == {"expert": 0, "a": 1}
     assert member.get("/api/v1/episodes?dataset=data").json()["count"] == 1
     unknown = member.get("/api/v1/episodes?dataset=date")
     assert (unknown.status_code, unknown.json()["detail"]) == (404, "There is no dataset named 'date'.")

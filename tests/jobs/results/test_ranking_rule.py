@@ -4,7 +4,7 @@ import pytest
 
 from jobs.catalog.deletion import Deletion
 from jobs.models import Benchmark, Episode, Ranking, Run
-from jobs.results import standings
+from jobs.results import cached_boards
 from tests.support.helpers import constant, external_server, run_now, work
 from tests.support.reading import board, board_address, link, opened, won, words
 from tests.support.synthetic import checkpoint, evaluation
@@ -52,7 +52,7 @@ def test_no_rank_is_better_than_that_of_a_higher_value(records, member):
 def test_the_reader_can_choose_another_set(home, member, monkeypatch, elsewhere):
     evaluation("a", won(20, 20)), evaluation("b", "FF" + won(17, 18)), evaluation("tiny", "SF")
     if elsewhere:
-        monkeypatch.setattr(standings, "_FEW_EPISODES", 1)
+        monkeypatch.setattr(cached_boards, "_FEW_EPISODES", 1)
     address = link(member.get(board_address()), "2, which 3 rows have")
     assert "Ranking on 2 episodes" in words(member.get(address))
     assert ranks(member, set="0:0-1") == [("a", 1, 2), ("tiny", 1, 2), ("b", 1, 2)]

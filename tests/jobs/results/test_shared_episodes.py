@@ -8,7 +8,7 @@ import pytest
 
 from jobs.models import Checkpoint, Report, Run
 from tests.support.reading import board_address, link, opened, won, words
-from tests.support.synthetic import checkpoint, evaluation
+from tests.support.synthetic import checkpoint, evaluation, head_info
 
 pytestmark = pytest.mark.usefixtures("records")
 
@@ -33,9 +33,9 @@ def derived(name, parent, way, **params):
     made = checkpoint(name, step=10)
     own = {"run": 1, "params": {"name": name, "seed": 0, **params}}
     own["params"]["init_from" if way == "fine-tune" else "policy"] = parent.name
-    lineage = parent.info["lineage"] | {"reinforced": own} if way == "grpo" else own
-    info = made.info | {"lineage": lineage, "backend": "correction" if way == "head" else "flow"}
-    Checkpoint.objects.filter(pk=made.pk).update(parent=parent, info=info)
+    lineage = parent.info_json["lineage"] | {"reinforced": own} if way == "grpo" else own
+    info = head_info(parent, lineage) if way == "head" else made.info_json | {"lineage": lineage}
+    Checkpoint.objects.filter(pk=made.pk).update(parent=parent, info_json=info)
     return Checkpoint.objects.get(pk=made.pk)
 
 
@@ -79,7 +79,7 @@ def test_flips_of_policies_that_share_nothing_say_so(member):
 def test_compare_scores_all_on_the_same_episodes_and_sets_a_tiny_run_aside(member):
     runs = [evaluation("a", won(10, 10) + won(0, 15)), evaluation("b", won(1, 10)), evaluation("tiny", "S")]
     page = member.get("/compare/", {"run": [run.pk for run in runs]})
-    assert [(row.name, row.value, row.scene_count) for row in page.context["rows"]] == [
+    assert [(row.name, row.value, row.episode_count) for row in page.context["rows"]] == [
         ("a", 1, 10),
         ("b", 0.1, 10),
         ("tiny", 1, 1),

@@ -11,7 +11,7 @@ from jobs.launch import registered_servers
 from jobs.queue import lifecycle
 from jobs.rollout.loop import EpisodeSettings, run_episode
 from policies.base import PolicyUnusable
-from policies.correction.tuples import cache_plans
+from policies.correction.tuples import cache_chunks
 from policies.serving import link, metadata
 from policies.serving.remote import Endpoint, RemoteChunkPolicy
 from rollyard.keys import EpisodeKey
@@ -53,7 +53,7 @@ def test_encoding_recordings_gives_each_a_connection_and_starts_over_after_losin
         (recording,) = play(server)
     with scripted(hangs_up_once) as server, closing(RemoteChunkPolicy(Endpoint(server.url), recording.specs)) as base:
         for name in "ab":
-            cache_plans(base, 0, recording, tmp_path / f"{name}.npz")
+            cache_chunks(base, 0, recording, tmp_path / f"{name}.npz")
             assert np.rint(100 * np.load(tmp_path / f"{name}.npz")["chunk"][:5, 0, 0]).tolist() == CLEAN
 
 

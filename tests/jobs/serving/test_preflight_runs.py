@@ -44,7 +44,7 @@ def with_statistics(server, low, high, **more):
     """As a recipe's checkpoint has them."""
     checkpoint = registered_servers.register({"name": f"lab-{server.port}", "url": server.url, **more})
     statistics = {"statistics": {"action": {"low": low, "high": high}}}
-    Checkpoint.objects.filter(pk=checkpoint.pk).update(info=checkpoint.info | statistics)
+    Checkpoint.objects.filter(pk=checkpoint.pk).update(info_json=checkpoint.info_json | statistics)
     return checkpoint.name
 
 
@@ -133,7 +133,7 @@ def pi05_behind_the_shim(cameras, renamed):
     with mock.patch.dict(sys.modules, dict.fromkeys(["lerobot.configs.policies", "lerobot.policies.factory"], lerobot)):
         shim = importlib.import_module("rollyard.shims.lerobot_serve")
     loaded = shim.Loaded(mock.MagicMock())
-    with websocket_server.listen(lambda: nullcontext(shim.Conversation(loaded)), "127.0.0.1", 0) as server:
+    with websocket_server.listen(lambda: nullcontext(shim.Connection(loaded)), "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
 

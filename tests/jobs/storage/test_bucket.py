@@ -3,6 +3,7 @@
 import io
 import zipfile
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,8 +13,7 @@ from django.db import connection
 
 from jobs.errors import Refused
 from jobs.models import Artifact
-from jobs.storage import set_aside, storage, tidying
-from jobs.storage.bucket import Bucket
+from jobs.storage import _open, set_aside, tidying
 
 pytestmark = pytest.mark.postgresql
 
@@ -53,7 +53,8 @@ class Objects(dict):
 def objects(home, settings, monkeypatch, tmp_path):
     held, settings.STORAGE_URL = Objects(), "s3://lab"
     monkeypatch.setattr(boto3, "client", lambda *_, **__: held)
-    monkeypatch.setattr(storage, "_bucket", lambda: Bucket("s3://lab", tmp_path))
+    monkeypatch.setattr("jobs.storage._open", cache(_open.__wrapped__))  # so that it gets this client
+    settings.ROLLYARD_HOME = tmp_path
     return held
 
 

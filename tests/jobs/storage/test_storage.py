@@ -17,7 +17,7 @@ from jobs.queue import claims
 from jobs.storage import storage
 from tests.support.helpers import run_now
 from tests.support.stored_homes import contents
-from tests.support.synthetic import checkpoint
+from tests.support.synthetic import checkpoint, recipe_info
 
 pytestmark = pytest.mark.postgresql
 
@@ -137,7 +137,7 @@ def test_linked_weights_that_cannot_be_copied_hold_up_no_others(home, tmp_path, 
     for name in ("large", "small"):
         put(path := f"weights/{name}")
         os.link(settings.MEDIA_ROOT / path / "file", tmp_path / name)
-        Checkpoint.objects.filter(pk=checkpoint(name).pk).update(path=path, info={"recipe": "tool"})
+        Checkpoint.objects.filter(pk=checkpoint(name).pk).update(path=path, info_json=recipe_info("tool"))
 
     def short_of_room(source, target, copyfile=shutil.copyfile):
         if "large" in source.parts:

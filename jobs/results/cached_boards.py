@@ -35,7 +35,7 @@ _reranking = threading.Lock()
 
 
 @dataclass(slots=True)
-class Standing:
+class CachedRow:
     """The figures of a `Row`, under the same names, without its scenes."""
 
     key: str
@@ -54,14 +54,14 @@ class Standing:
     other_starts: int
     value: float | None
     interval: Interval | None
-    scene_count: int
+    episode_count: int
     own_count: int
     own_value: float | None
     mostly_left_out: bool
     successes: int
     errors: int
     solved_at_reset: int
-    scenes_trained_on: int
+    episodes_trained_on: int
     steps_to_success: float | None
     action_change: float | None
     inference_ms: float | None
@@ -85,7 +85,7 @@ class Standing:
 class Board:
     fingerprint: dict[str, Any]
     metric: str
-    rows: list[Standing]
+    rows: list[CachedRow]
     limit: int | None = None  # see `rules.given_limit`
     rule_params: dict[str, Any] | None = None  # that launch a run for this board; None for an external evaluator's
     set_name: str = ""  # of the episodes that its ranked rows are scored on
@@ -101,12 +101,12 @@ class Board:
         return fingerprints.digest(self.fingerprint)
 
     @property
-    def mostly_left_out(self) -> list[Standing]:
+    def mostly_left_out(self) -> list[CachedRow]:
         """The rows with most episodes come first."""
         return sorted((row for row in self.rows if row.mostly_left_out), key=lambda row: -row.own_count)
 
 
-_STORED = [each.name for each in fields(Standing) if each.init]
+_STORED = [each.name for each in fields(CachedRow) if each.init]
 
 
 def boards(
@@ -144,7 +144,7 @@ def store(benchmark: Benchmark, split: str, asked: NamedSet | None = None) -> No
         _work_out(benchmark, split, states, asked)
 
 
-def with_runs(rows: Sequence[Standing]) -> list[Standing]:
+def with_runs(rows: Sequence[CachedRow]) -> list[CachedRow]:
     """Fills in `run`. A row whose run has just been deleted is left out."""
     runs = Run.objects.select_related("checkpoint").defer("preflight", "checkpoint__info_json")
     by_id = runs.in_bulk([row.run_ids[0] for row in rows])
@@ -201,7 +201,7 @@ def _work_out(benchmark: Benchmark, split: str, states: list[_State], asked: Nam
         if not (whole := leaderboard.make_rows(alike, benchmark.metric)):
             continue
         chosen, rows = leaderboard.score_alike(whole, asked)
-        own_sets = {row.run.pk: episode_sets.name_of(row.scenes, row.tasks) for row in whole}
+        own_sets = {row.run.pk: episode_sets.name_of(row.results, row.tasks) for row in whole}
         standings = _standings(leaderboard.rank(rows), split, own_sets)
         about = [rules.given_limit(alike), _rule_params(alike), chosen.name, len(chosen), chosen.as_asked]
         packed.append(
@@ -232,7 +232,7 @@ def _rule_params(runs: Sequence[Run]) -> dict[str, Any] | None:
     return None
 
 
-def _standings(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> list[Standing]:
+def _standings(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> list[CachedRow]:
     exposed, found = {None, *leaks.exposed({row.checkpoint_id for row in rows if row.checkpoint_id}, split)}, []
     for row in rows:
         own: dict[str, Any] = {
@@ -240,9 +240,9 @@ def _standings(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> lis
             "beaten_by": row.beaten_by[:_RIVALS_NAMED],
             "own_set": own_sets.get(row.run.pk, ""),
             "lacking_set": episode_sets.name_of(row.lacking, row.tasks),
-            "scenes_trained_on": row.scenes_trained_on if row.checkpoint_id in exposed else 0,
+            "episodes_trained_on": row.episodes_trained_on if row.checkpoint_id in exposed else 0,
         }
-        found.append(Standing(*(own[name] if name in own else getattr(row, name) for name in _STORED)))
+        found.append(CachedRow(*(own[name] if name in own else getattr(row, name) for name in _STORED)))
         found[-1].task_figures = row.task_figures
     return found
 
@@ -250,7 +250,7 @@ def _standings(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> lis
 def _unpack(ranking: Ranking, metric: str, by_task: bool) -> list[Board]:
     found = []
     for fingerprint, about, offers, rows in json.loads(ranking.boards):
-        found.append(Board(fingerprint, metric, [Standing(*row) for row in rows], *about))
+        found.append(Board(fingerprint, metric, [CachedRow(*row) for row in rows], *about))
         found[-1].offers = [Offer(*offer) for offer in offers]
     if by_task:
         figures = json.loads(ranking.by_task)
@@ -261,7 +261,7 @@ def _unpack(ranking: Ranking, metric: str, by_task: bool) -> list[Board]:
 
 def _live_rows(
     active: Sequence[Run], benchmarks: dict[int, Benchmark], split: str
-) -> dict[int, list[tuple[Run, Standing]]]:
+) -> dict[int, list[tuple[Run, CachedRow]]]:
     begun = [run for run in active if run.fingerprint]
     rows = leaderboard.rows_alone(begun, [benchmarks[run.benchmark_id or 0].metric for run in begun])
     found = defaultdict(list)
@@ -270,7 +270,7 @@ def _live_rows(
     return found
 
 
-def _merged(kept: list[Board], live: Sequence[tuple[Run, Standing]]) -> list[Board]:
+def _merged(kept: list[Board], live: Sequence[tuple[Run, CachedRow]]) -> list[Board]:
     """An active run shows only where its row has no succeeded run, and no later one."""
     by_digest = {board.digest: board for board in kept}
     for run, row in live:

@@ -4,26 +4,26 @@ from collections.abc import Iterator
 
 from jobs.models import Benchmark, Checkpoint, Run
 from jobs.results import comparison, leaderboard, validation
-from jobs.results.comparison import Duel
+from jobs.results.comparison import PairedTest
 from jobs.results.leaderboard import Row
 
 _OF_THE_HEAD = ("residual_scale", "delta_clip")
 
 
-def duels_with_base(head: Checkpoint) -> list[Duel]:
+def paired_tests_with_parent(head: Checkpoint) -> list[PairedTest]:
     """The head is `a` in each, and both are scored on the episodes that they share. Its losses come first."""
     shared = (comparison.compared(comparison.on_shared(couple)[1]) for couple in _couples(head))
-    found = {(duel.a.run, duel.b.run): duel for rows in shared for duel in comparison.duels(rows)}
+    found = {(test.a.run, test.b.run): test for rows in shared for test in comparison.paired_tests(rows)}
     # Its training's page allows for that training's other checkpoints, and the two pages must give one verdict.
     for candidate in validation.candidates(head.run) if head.run else ():
         if candidate.checkpoint == head:
-            found |= {(duel.a.run, duel.b.run): duel for point in candidate.points if (duel := point.against_start)}
+            found |= {(test.a.run, test.b.run): test for point in candidate.points if (test := point.against_start)}
     return sorted(
         found.values(),
-        key=lambda duel: (
-            duel.winner is not duel.b,
-            duel.a.run.split != "test",
-            duel.a.run.fingerprint.get("delay", 0),
+        key=lambda test: (
+            test.winner is not test.b,
+            test.a.run.split != "test",
+            test.a.run.fingerprint.get("delay", 0),
         ),
     )
 

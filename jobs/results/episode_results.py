@@ -17,7 +17,7 @@ from jobs.results.statistics import Interval
 
 SUCCESS, SCORE = "success", "score"
 
-SceneKey = tuple[str, str, int | None, int]  # task, split, seed, index
+ResultKey = tuple[str, str, int | None, int]  # task, split, seed, index
 
 
 class Result(NamedTuple):
@@ -38,11 +38,11 @@ class Result(NamedTuple):
         return self.score or 0.0
 
 
-Scenes = Mapping[SceneKey, Result]
+Results = Mapping[ResultKey, Result]
 
 
-def load_by_run(run_ids: Iterable[int]) -> dict[int, dict[SceneKey, Result]]:
-    found: dict[int, dict[SceneKey, Result]] = defaultdict(dict)
+def load_by_run(run_ids: Iterable[int]) -> dict[int, dict[ResultKey, Result]]:
+    found: dict[int, dict[ResultKey, Result]] = defaultdict(dict)
     episodes = Episode.objects.filter(run_id__in=list(run_ids), sample=0).order_by()
     columns = episodes.values_list("run_id", "task", "split", "seed", "index", *Result._fields)
     once = dict[Any, Any]().setdefault  # rows repeat each other's keys and hashes, which would double the memory
@@ -57,11 +57,11 @@ def seniority(run: Run) -> tuple[datetime, int]:
     return run.succeeded_at or run.created_at, run.pk
 
 
-def pool(runs_in_order: Iterable[Scenes]) -> dict[SceneKey, Result]:
+def pool(runs_in_order: Iterable[Results]) -> dict[ResultKey, Result]:
     """Each scene counts once, with its first result, so a rerun cannot fish for luck. Only an error is replaced."""
-    pooled: dict[SceneKey, Result] = {}
-    for scenes in runs_in_order:
-        for key, result in scenes.items():
+    pooled: dict[ResultKey, Result] = {}
+    for results in runs_in_order:
+        for key, result in results.items():
             if key not in pooled or pooled[key].outcome == "error":
                 pooled[key] = result
     return pooled
@@ -106,9 +106,9 @@ def estimate(results: Iterable[Result], metric: str) -> tuple[float | None, Inte
 class Pairing:
     """A against B on the scenes that both played."""
 
-    keys: list[SceneKey]
-    won_by_a: list[SceneKey]  # A did better, and B really played
-    won_by_b: list[SceneKey]
+    keys: list[ResultKey]
+    won_by_a: list[ResultKey]  # A did better, and B really played
+    won_by_b: list[ResultKey]
     errors_a: int
     errors_b: int
     difference: float | None  # mean of A − B, with errors worth nothing
@@ -136,7 +136,7 @@ def stronger_case(differences: np.ndarray, error_a: np.ndarray, error_b: np.ndar
     return np.where((sum_a >= sum_b)[..., None], for_a, for_b), np.where(sum_a > 0, 1, -1 * (sum_b > 0))
 
 
-def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
+def pair_up(a: Results, b: Results, metric: str) -> Pairing:
     keys = [key for key in a if key in b and same_start(a[key], b[key])]
     if not keys:
         return Pairing([], [], [], 0, 0, None, None, 0.0, 0.0, 0, 1.0, 1.0)
@@ -168,7 +168,7 @@ def pair_up(a: Scenes, b: Scenes, metric: str) -> Pairing:
 
 class Judgement(NamedTuple):
     p_value: float  # after Holm's correction
-    spared: int  # 1 for A, −1 for B: unbeaten only because its errors are no win for its rival. Else 0
+    inconclusive: int  # 1 for A, −1 for B: unbeaten only because its errors are no win for its rival. Else 0
 
 
 def judge(pairings: Sequence[Pairing]) -> list[Judgement]:
