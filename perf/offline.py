@@ -13,7 +13,8 @@ from typing import Any
 
 from episodes.loading.survey import Source
 from jobs.processes.servers import ServerProcess, start_env_server
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from policies.baselines import ExpertPolicy
 from policies.flow.entry import ENTRY as FLOW
 from policies.samples import observations

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 
-from jobs.rollout.loop import EpisodeSettings
+from jobs.rollout.settings import EpisodeSettings
 from policies.base import Policy
 from rollyard.policy.observation import Observation
 from simulators.client import EnvClient

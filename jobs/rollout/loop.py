@@ -3,19 +3,18 @@
 import logging
 import shutil
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from episodes.recorder import Recorder, write_info
 from jobs.errors import is_disk_full
 from jobs.processes.servers import ServerFailed, ServerLost
+from jobs.rollout.settings import EpisodeSettings
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
 from policies.base import STARTS_PER_EPISODE, ConnectionLost, Decision, Needs, Policy, PolicyError, PolicyUnusable
 from rollyard.env import protocol
-from rollyard.keys import EpisodeKey
 from rollyard.policy.observation import Observation
 from rollyard.recording import TRUTH, EpisodeInfo
 from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, Start
@@ -27,25 +26,6 @@ _STEPS_PER_MESSAGE = 256  # the simulator answers with every step's state, in a 
 
 class TimeoutTooShort(ValueError):
     """It would cut off episodes that the horizon allows."""
-
-
-@dataclass(frozen=True)
-class EpisodeSettings:
-    key: EpisodeKey
-    max_steps: int | None = None  # None keeps the simulator's horizon
-    success_rule: str = protocol.EVER
-    frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
-    timeout: float | None = None  # seconds on the clock
-
-    def token(self) -> dict[str, Any]:
-        published = self.key.split == "test" and self.key.seed == 0
-        return {
-            protocol.FIXED_START: self.key.index if published else None,
-            protocol.TASK: self.key.task,
-            protocol.SEED: self.key.reset_seed(),
-            protocol.MAX_STEPS: self.max_steps,
-            protocol.SUCCESS_RULE: self.success_rule,
-        }
 
 
 def run_episode(env: EnvClient, policy: Policy, plan: EpisodeSettings, folder: Path) -> EpisodeInfo:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jobs.rollout.loop import EpisodeSettings
+from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.external_servers import ServerUse
 from policies.base import Policy
 from rollyard.keys import EpisodeKey

@@ -13,7 +13,8 @@ from scipy import stats
 from episodes.registry import Registry
 from jobs.errors import BadParameters
 from jobs.launch.launching import launch
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from jobs.storage import storage
 from policies import checkpoint
 from policies.base import Chunks, PolicyError

@@ -14,7 +14,8 @@ from jobs.errors import BadParameters
 from jobs.launch.launching import launch
 from jobs.models import Checkpoint
 from jobs.processes.servers import start_env_server
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from jobs.storage import storage
 from policies.checkpoint import write_info
 from policies.controller import bins, cloning

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from jobs.processes.servers import start_env_server
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from policies.baselines import ExpertPolicy
 from policies.preflight import check_data, check_specs
 from policies.profile import TrainingProfile

@@ -15,7 +15,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.server import serve
 
 from jobs.models import Checkpoint
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from policies.base import Chunks, Model, PolicyUnusable
 from policies.chunking import Schedule
 from policies.serving.layouts import LAYOUTS

@@ -3,7 +3,8 @@
 import threading
 from contextlib import closing, contextmanager
 
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from policies.checkpoint import load_model
 from policies.serving.server import open_server
 from rollyard.keys import EpisodeKey

@@ -11,7 +11,8 @@ import numpy as np
 
 from episodes.loading.survey import Source
 from episodes.recorder import Recorder
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from policies.baselines import ExpertPolicy, NoisyPolicy
 from policies.registry import find_preset
 from policies.samples import Mixture

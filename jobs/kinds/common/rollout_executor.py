@@ -15,7 +15,8 @@ from jobs.processes.servers import ServerLost
 from jobs.queue import lifecycle
 from jobs.queue.claims import MAX_ATTEMPTS, Claim
 from jobs.results import fingerprints, platforms
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.handle import PolicyHandle, RolloutContext
 from jobs.serving.simulator import SimulatorHandle
 from jobs.serving.source import resolve

@@ -19,7 +19,7 @@ from jobs.models import Benchmark, Episode, Run, WorkItem
 from jobs.models.checkpoints import Info
 from jobs.queue.claims import Claim
 from jobs.results import rounding
-from jobs.rollout.loop import EpisodeSettings
+from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.simulator import SimulatorHandle
 from jobs.serving.source import resolve
 from jobs.storage import artifacts, storage

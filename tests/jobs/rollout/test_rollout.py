@@ -7,7 +7,8 @@ import av
 import numpy as np
 import pytest
 
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from policies.base import Decision, Needs, Policy, PolicyUnusable, Session
 from policies.baselines import ExpertPolicy, NoisyPolicy, ZeroPolicy
 from policies.samples import encode

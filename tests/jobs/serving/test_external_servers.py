@@ -9,7 +9,8 @@ import pytest
 
 from jobs.launch import registered_servers
 from jobs.queue import lifecycle
-from jobs.rollout.loop import EpisodeSettings, run_episode
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
 from policies.base import PolicyUnusable
 from policies.correction.tuples import cache_chunks
 from policies.serving import link, metadata

@@ -11,7 +11,7 @@ from jobs.models import Episode
 from jobs.params import ZERO, validate
 from jobs.processes.servers import ServerFailed
 from jobs.recipes.config import find_mapping
-from jobs.rollout.loop import EpisodeSettings
+from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.external_servers import RelayedServer
 from jobs.serving.options import PolicyOptions
 from jobs.serving.simulator import SimulatorHandle

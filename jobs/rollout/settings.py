@@ -1,0 +1,26 @@
+"""What decides one episode. It is apart from the loop, whose video encoder the web process must not load."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rollyard.env import protocol
+from rollyard.keys import EpisodeKey
+
+
+@dataclass(frozen=True)
+class EpisodeSettings:
+    key: EpisodeKey
+    max_steps: int | None = None  # None keeps the simulator's horizon
+    success_rule: str = protocol.EVER
+    frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
+    timeout: float | None = None  # seconds on the clock
+
+    def token(self) -> dict[str, Any]:
+        published = self.key.split == "test" and self.key.seed == 0
+        return {
+            protocol.FIXED_START: self.key.index if published else None,
+            protocol.TASK: self.key.task,
+            protocol.SEED: self.key.reset_seed(),
+            protocol.MAX_STEPS: self.max_steps,
+            protocol.SUCCESS_RULE: self.success_rule,
+        }
