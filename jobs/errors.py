@@ -1,6 +1,8 @@
+"""The errors that cross the layers of `jobs`."""
+
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +22,24 @@ def within(section: str) -> Iterator[None]:
         yield
     except BadParameters as error:
         raise BadParameters({f"{section}.{name}": message for name, message in error.errors.items()}) from error
+
+
+@contextmanager
+def renaming(fields: Mapping[str, str]) -> Iterator[None]:
+    """Reports BadParameters under the caller's own names for these fields."""
+    try:
+        yield
+    except BadParameters as error:
+        raise BadParameters({fields.get(name, name): message for name, message in error.errors.items()}) from error
+
+
+@contextmanager
+def blaming(field: str, error_type: type[Exception]) -> Iterator[None]:
+    """Turns an error of this type into BadParameters for `field`."""
+    try:
+        yield
+    except error_type as error:
+        raise BadParameters({field: str(error)}) from error
 
 
 class Refused(RuntimeError):

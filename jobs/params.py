@@ -12,6 +12,7 @@ from rollyard.specs import MAX_STEPS
 
 EXPERT, ZERO = "expert", "zero"
 STEP_MARK = "@"  # as in my-policy@1000
+NAME_IS_OPTIONAL = "Leave empty to have one chosen."
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -60,14 +61,6 @@ def _policy_or_address(policy: str) -> str:
     return policy
 
 
-def _feature_servers(text: str) -> str:
-    for address in addresses_in(text):
-        parts = urlsplit(address)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
-            raise ValueError("A feature server's address looks like http://host:8100")
-    return ",".join(addresses_in(text))
-
-
 def addresses_in(text: str | None) -> list[str]:
     return list(dict.fromkeys(each.rstrip("/") for each in _printable(text or "").replace(",", " ").split()))
 
@@ -98,11 +91,10 @@ def numbers_in(text: str) -> list[int]:
     numbers: list[int] = []
     for part in text.replace(",", " ").split():
         first, dash, last = part.partition("-")
-        if not (
-            first.isdecimal() and (last if dash else first).isdecimal() and int(first) <= int(last or first) < 1000
-        ):
+        last = last if dash else first
+        if not (first.isdecimal() and last.isdecimal() and int(first) <= int(last) < 1000):
             raise ValueError(f"'{part[:20]}' is no number below 1000, and no range such as 0-9")
-        numbers += range(int(first), int(last or first) + 1)
+        numbers += range(int(first), int(last) + 1)
     if not numbers:
         raise ValueError("Give at least one number")
     return list(dict.fromkeys(numbers))
@@ -120,7 +112,7 @@ StepLimit = Annotated[int, Field(ge=1, le=MAX_STEPS), NOT_A_FLAG]
 ChunkSteps = Annotated[int, Field(ge=1, le=1_000), NOT_A_FLAG]
 BatchSize = Annotated[int, Field(ge=1, le=8192), NOT_A_FLAG]
 LearningRate = Annotated[float, Field(gt=0, le=1), NOT_A_FLAG]
-FeatureServers = Annotated[Listed, AfterValidator(_feature_servers)] | None
+NumberRanges = Annotated[Listed, AfterValidator(lambda text: numbers_in(text) and text)]  # such as 0-2,7
 
 IdList = Annotated[
     list[Annotated[int, Field(ge=1, lt=2**63), NOT_A_FLAG]],
@@ -148,17 +140,21 @@ def field(
     description: str = "",
     choices: str = "",
     advanced: bool = False,
-    reaches: str = "",
+    allowlist: str = "",
     **bounds: Any,
 ) -> Any:
-    """`choices` names the records that a form suggests; `advanced` folds it away; jobs.launch.allowlist checks `reaches`."""
-    hints = {
-        "x-choices": choices,
-        "x-advanced": advanced,
-        "x-reaches": reaches or "address" * (choices in ("policy", "checkpoint")),
-    }
+    """`choices` names the records that a form suggests, and `advanced` folds the field away.
+
+    `allowlist` says what the value makes Rollyard open, such as a "path", so that jobs.launch.allowlist checks it.
+    """
+    if not allowlist and choices in ("policy", "checkpoint"):
+        allowlist = "address"
+    hints = {"x-choices": choices, "x-advanced": advanced, "x-reaches": allowlist}
     extra: dict[str, Any] = {name: hint for name, hint in hints.items() if hint}
     return Field(default, title=title, description=description, json_schema_extra=extra, **bounds)
+
+
+RunSeed = Annotated[Seed, field(title="Seed", advanced=True)]
 
 
 def validate(model: type[Model], values: Mapping[str, Any]) -> Model:

@@ -73,7 +73,7 @@ def save_delays(site: Site, page: Page) -> None:
     page.get_by_role("link", name="belt-head").click()
     head = page.url
     page.get_by_role("link", name="Sweep the delay").click()
-    page.get_by_label("Also play flow policies").check()
+    page.get_by_label("Also evaluate flow policies").check()
     page.get_by_label("Episodes per task").fill("30")
     page.get_by_role("button", name="Launch").click()
     site.wait()

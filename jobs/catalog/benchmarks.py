@@ -43,9 +43,8 @@ def sync_built_ins() -> None:
 def find(name: str) -> Benchmark:
     if benchmark := Benchmark.objects.filter(name=name).first():
         return benchmark
-    raise BadParameters(
-        {"benchmark": str(UnknownName("benchmark", name, Benchmark.objects.values_list("name", flat=True)))}
-    )
+    known = Benchmark.objects.values_list("name", flat=True)
+    raise BadParameters({"benchmark": str(UnknownName("benchmark", name, known))})
 
 
 def usual_layout_of(benchmark: Benchmark | None) -> str:
@@ -93,10 +92,11 @@ def define(simulator: str, values: Mapping[str, Any], config: Mapping[str, Any])
         raise BadParameters({"name": f"There is already a benchmark named '{definition.name}'."})
     with within("config"):
         checked = validate(entry.config, config)
-    tasks = entry.tasks_of(checked) if entry.tasks_of else _chosen(definition.tasks, entry.tasks)
-    if entry.problem and (problem := entry.problem(list(dict.fromkeys(tasks)), checked)):
+    chosen = entry.tasks_of(checked) if entry.tasks_of else _chosen(definition.tasks, entry.tasks)
+    tasks = list(dict.fromkeys(chosen))
+    if entry.problem and (problem := entry.problem(tasks, checked)):
         raise BadParameters({"tasks": problem})
-    fields = definition.model_dump(exclude_none=True) | {"tasks": list(dict.fromkeys(tasks))}
+    fields = definition.model_dump(exclude_none=True) | {"tasks": tasks}
     return Benchmark.objects.create(simulator=simulator, config=checked.model_dump(mode="json"), **fields)
 
 

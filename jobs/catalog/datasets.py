@@ -6,6 +6,7 @@ from itertools import groupby
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.template.defaultfilters import pluralize
 
 from jobs.catalog import outputs
 from jobs.errors import Refused
@@ -61,19 +62,14 @@ def dataset_from_episodes(name: str, chosen: QuerySet[Episode]) -> Dataset:
     episodes = list(chosen.exclude(outcome="error").filter(steps__gt=0).order_by("run_id", "item_id", "pk"))
     if not episodes:
         raise Refused("None of these episodes has steps to learn from.")
-    one_per_run = {episode.run_id: Recording(storage().local_path(episode.path)).specs for episode in _firsts(episodes)}
-    for run_id, specs in one_per_run.items():
-        if specs != one_per_run[episodes[0].run_id]:
+    firsts = [next(of_run) for _, of_run in groupby(episodes, key=lambda episode: episode.run_id)]
+    specs_by_run = {episode.run_id: Recording(storage().local_path(episode.path)).specs for episode in firsts}
+    for run_id, specs in specs_by_run.items():
+        if specs != specs_by_run[episodes[0].run_id]:
             raise Refused(
                 f"The episodes of runs {episodes[0].run_id} and {run_id} differ in cameras, state, actions or rate, "
                 "so they cannot be one dataset."
             )
     outputs.reserve(Output.DATASET, name, None)
-    runs = ", ".join(map(str, one_per_run))
-    return create_dataset(
-        name, episodes, origin=f"Chosen from the episodes of run{'s' * (len(one_per_run) > 1)} {runs}."
-    )
-
-
-def _firsts(episodes: Sequence[Episode]) -> list[Episode]:
-    return [next(of_run) for _, of_run in groupby(episodes, key=lambda episode: episode.run_id)]
+    origin = f"Chosen from the episodes of run{pluralize(firsts)} {', '.join(map(str, specs_by_run))}."
+    return create_dataset(name, episodes, origin=origin)

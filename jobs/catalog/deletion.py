@@ -85,26 +85,21 @@ class Deletion:
         heads = [child.pk for child in children if child.needs_parent]
         learnt = Q(dataset__in=self.datasets) | Q(learnt_from__in=self.datasets)
         reading, showing = self._readers(), readers.showing().exclude(pk__in=self.runs)
+        shown = Q(pk__in=reading) | Q(checkpoint__in=self.checkpoints)
+        finished = others.exclude(status__in=Run.ACTIVE).exclude(pk__in=showing)
+        users = finished.filter(checkpoint__in=self.checkpoints)
         kinds: list[tuple[QuerySet, str, bool]] = [
             (self.runs.filter(status__in=Run.ACTIVE), "is still active: cancel it first", True),
             (self.benchmarks.filter(built_in=True), "is built in: archive it to hide it", True),
             (active.filter(self._needed() | Q(pk__in=reading)), "is active and needs this", True),
             (active.filter(datasets__in=self.datasets), "is still adding to this", True),
-            (
-                showing.filter(Q(pk__in=reading) | Q(checkpoint__in=self.checkpoints)),
-                "shows this: delete it first",
-                True,
-            ),
+            (showing.filter(shown), "shows this: delete it first", True),
             (active.filter(checkpoints__in=self.checkpoints), "may still resume from this", True),
             (Report.objects.filter(pinned).exclude(pk__in=self.reports), "pins this", True),
             (self._kept_datasets.filter(episodes__run__in=self.runs), "holds episodes of this", True),
             (kept_checkpoints.filter(learnt), "was trained on this", True),
             (others.filter(benchmark__in=self.benchmarks), "was run on this", True),
-            (
-                others.filter(checkpoint__in=self.checkpoints).exclude(status__in=Run.ACTIVE).exclude(pk__in=showing),
-                "used this checkpoint: its results stay, but cannot be repeated",
-                False,
-            ),
+            (users, "used this checkpoint: its results stay, but cannot be repeated", False),
             (children.filter(pk__in=heads), "corrects this, and cannot run without it", True),
             (children.exclude(pk__in=heads), "was fine-tuned from this, and stays", False),
             (self._kept_datasets.filter(parents__in=self.datasets), "was made from this, and stays", False),
@@ -149,15 +144,8 @@ class Deletion:
             checkpoint.used_by.update(policy=f"{checkpoint.name} (deleted #{checkpoint.pk})")
             if checkpoint.archived:  # it has been keeping them off the leaderboards
                 Run.evaluations().filter(checkpoint=checkpoint).update(archived=True)
-        doomed = [
-            self._outputs(),
-            self.reports,
-            self.checkpoints,
-            self.datasets,
-            self.episodes,
-            self.runs,
-            self.benchmarks,
-        ]
+        made = [self._outputs(), self.reports, self.checkpoints, self.datasets, self.episodes]
+        doomed = [*made, self.runs, self.benchmarks]  # each before those that it refers to
         # The sets are defined in terms of each other, so all are read before any is deleted.
         read = [(records.model, list(records.values_list("pk", flat=True))) for records in doomed]
         with leaks.evidence_kept(self.checkpoints, self.runs):

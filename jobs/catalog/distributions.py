@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from django.template.defaultfilters import pluralize
 
 from episodes.quality_flags import NOT_FINITE
 from jobs.models import Dataset, Episode
@@ -50,10 +51,8 @@ def tasks(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
     for task, own in sorted(grouped.items(), key=lambda item: (-len(item[1]), item[0])):
         steps, judged = [each.steps for each in own], [each.outcome == "success" for each in own if each.outcome]
         lengths = {"least": min(steps), "median": statistics.median(steps), "most": max(steps)}
-        success = statistics.fmean(judged) if judged else None
-        found.append(
-            {"name": task, "count": len(own), "success": success, "bins": _bins(np.array(steps), span), **lengths}
-        )
+        figures = {"count": len(own), "success": statistics.fmean(judged) if judged else None}
+        found.append({"name": task, "bins": _bins(np.array(steps), span), **figures, **lengths})
     return found
 
 
@@ -120,4 +119,4 @@ def _bins(values: np.ndarray, span: tuple[float, float]) -> list[int]:
 
 
 def _counted(episodes: Sequence[Episode]) -> str:
-    return f"{len(episodes):,} episode{'s' * (len(episodes) > 1)}"
+    return f"{len(episodes):,} episode{pluralize(episodes)}"

@@ -37,9 +37,8 @@ def matching(word: str) -> Q:
     broad = len(tasks) > _BROAD * len(every_task)
     found = Q(task__in=tasks) | Q(run__in=runs if broad else list(runs))
     for column in ("error", "notes"):
-        written = Episode.objects.filter(**{f"{column}__gt": "", f"{column}__icontains": word}).values_list(
-            "pk", flat=True
-        )
+        contains = {f"{column}__gt": "", f"{column}__icontains": word}
+        written = Episode.objects.filter(**contains).values_list("pk", flat=True)
         few = list(written[: _FEW + 1])
         found |= Q(pk__in=few if len(few) <= _FEW else written)
     if broad:

@@ -14,8 +14,5 @@ def hub_id(text: str) -> str | None:
     path, hub = os.path.abspath(os.path.expanduser(text)), _HUB_ID.fullmatch(text)
     if not hub or os.path.exists(path):
         return None
-    return (
-        hub["id"]
-        if hub["named"] or not (os.path.isdir(os.path.dirname(path)) or text.lower().endswith(_FILE_ENDINGS))
-        else None
-    )
+    looks_like_path = os.path.isdir(os.path.dirname(path)) or text.lower().endswith(_FILE_ENDINGS)
+    return hub["id"] if hub["named"] or not looks_like_path else None

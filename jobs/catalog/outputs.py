@@ -20,10 +20,10 @@ def available(kind: str) -> QuerySet[Output]:
     return Output.objects.filter(Q(ready=True) | Q(run__status__in=Run.ACTIVE), kind=kind)
 
 
-def find(kind: str, name: str, *, field: str) -> Output:
-    if output := available(kind).filter(name=name).first():
+def find_dataset(name: str, field: str = "dataset") -> Output:
+    if output := available(Output.DATASET).filter(name=name).first():
         return output
-    raise not_found(kind, name, field)
+    raise not_found(Output.DATASET, name, field)
 
 
 def not_found(kind: str, name: str, field: str, also_known: tuple[str, ...] = ()) -> BadParameters:

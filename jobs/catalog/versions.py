@@ -11,7 +11,7 @@ from pydantic import Field
 from jobs.catalog import outputs
 from jobs.catalog.datasets import create_dataset
 from jobs.catalog.distributions import duplicates
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, renaming
 from jobs.models import Dataset, Episode, Output
 from jobs.params import NOT_A_FLAG, NewName, Params, Seed, StepLimit, field, validate
 from rollyard.specs import Specs
@@ -61,13 +61,14 @@ def filtered(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
         # Duplicates go last, so that the copy that stays is one that passed the rest.
         copies = set(duplicates(episodes)) if rule.drop_duplicates else set()
         kept = [episode for episode in episodes if not applies(episode)]
-        left_out += [f"{reason} ({len(episodes) - len(kept):,})"] * (len(kept) < len(episodes))
+        if dropped := len(episodes) - len(kept):
+            left_out.append(f"{reason} ({dropped:,})")
         episodes = kept
-    if not episodes or not left_out:
-        raise BadParameters(
-            {"filter": "No episode passes." if left_out else "Every episode passes, so nothing changes."}
-        )
-    return _version("name", rule.name, episodes, [dataset], f"{dataset.name} without {', '.join(left_out)}.")
+    if not episodes:
+        raise BadParameters({"filter": "No episode passes."})
+    if not left_out:
+        raise BadParameters({"filter": "Every episode passes, so nothing changes."})
+    return _version(rule.name, episodes, [dataset], f"{dataset.name} without {', '.join(left_out)}.")
 
 
 @transaction.atomic
@@ -87,13 +88,10 @@ def split(dataset: Dataset, values: Mapping[str, Any]) -> tuple[Dataset, Dataset
     parts = [[episode for episode in episodes if (starts[episode] in held) == second] for second in (False, True)]
     if not all(parts):
         raise BadParameters({"percent": f"With {len(set(starts.values()))} different starts, one part would be empty."})
-    first, second = (
-        _version(
-            box, getattr(rule, box), part, [dataset], f"{share:g}% of {dataset.name}, split with seed {rule.seed}."
-        )
-        for box, part, share in zip(("name", "other_name"), parts, (100 - rule.percent, rule.percent), strict=True)
-    )
-    return first, second
+    how = f"of {dataset.name}, split with seed {rule.seed}."
+    first = _version(rule.name, parts[0], [dataset], f"{100 - rule.percent:g}% {how}")
+    with renaming({"name": "other_name"}):
+        return first, _version(rule.other_name, parts[1], [dataset], f"{rule.percent:g}% {how}")
 
 
 @transaction.atomic
@@ -110,7 +108,7 @@ def merged(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
     if len(parents) == 1:
         raise BadParameters({"others": "Choose at least one."})
     episodes = list(dict.fromkeys(episode for parent in parents for episode in parent.ordered_episodes()))
-    return _version("name", rule.name, episodes, parents, f"Merged from {', '.join(map(str, parents))}.")
+    return _version(rule.name, episodes, parents, f"Merged from {', '.join(map(str, parents))}.")
 
 
 def unlike(a: Dataset, b: Dataset) -> list[str]:
@@ -129,11 +127,8 @@ def _starts(episodes: Sequence[Episode]) -> dict[Episode, str]:
     }
 
 
-def _version(box: str, name: str, episodes: Sequence[Episode], parents: Sequence[Dataset], origin: str) -> Dataset:
-    try:
-        outputs.reserve(Output.DATASET, name, None)
-    except BadParameters as error:
-        raise BadParameters({box: error.errors["name"]}) from error
+def _version(name: str, episodes: Sequence[Episode], parents: Sequence[Dataset], origin: str) -> Dataset:
+    outputs.reserve(Output.DATASET, name, None)
     dataset = create_dataset(name, episodes, origin=origin)
     dataset.parents.set(parents)
     return dataset

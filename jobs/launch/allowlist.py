@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -18,15 +18,23 @@ from pydantic import BaseModel
 
 from jobs.catalog.hub import hub_id
 from jobs.errors import BadParameters
-from jobs.launch.addresses import credential_problem
 from jobs.models import AllowlistEntry
 from jobs.params import is_url
 from jobs.storage import uploads
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_MOST_ENTRIES = 1_000_000
+_MAX_ENTRIES = 1_000_000
 _HOST = re.compile(r"(\[(?P<six>[0-9a-f:]+)\]|(?P<name>[a-z0-9*._-]+))(:(?P<port>[0-9*]{1,5}))?")
 _MODEL = re.compile(r"[\w-][\w.-]*/[\w.-]+|gs://[\w.-]+(/[\w-][\w.-]*)*/?", re.ASCII)
+# Only whole names and endings, so that max_tokens, tokenizer and unnorm_key pass.
+_CREDENTIAL = re.compile(
+    r"key|sig|pass|pw|.*(token|secret|password|passwd|passphrase|passcode|pwd|credentials?|signature|jwt|bearer"
+    r"|auth|authorization|(api|access|secret|private|auth|app|client|subscription)key)"
+)
+_KEY_ADVICE = (
+    "Register a policy server with its API key, and with a key parameter if it wants the key in the address. "
+    "Env and feature servers get the workers' ROLLYARD_ENV_KEY and ROLLYARD_FEATURE_KEY."
+)
 
 
 def check(user: User | None, model: type[BaseModel], values: Mapping[str, Any], *, only_paths: bool = False) -> None:
@@ -56,9 +64,23 @@ def allow(kind: str, text: str) -> AllowlistEntry:
 def _problem(kind: str, text: str, *, trusted: bool) -> str | None:
     addresses = {"address": [text], "addresses": text.replace(",", " ").split()}.get(kind, [])
     for address in filter(is_url, addresses):
-        if problem := credential_problem(address):
+        if problem := _credential_problem(address):
             return problem
     return None if trusted else _PROBLEMS[kind](text)
+
+
+def _credential_problem(address: str) -> str | None:
+    """Titles, leaderboards, downloads and the API show an address to everybody."""
+    try:
+        parts = urlsplit(address)
+    except ValueError as error:
+        return f"{error}."
+    if "@" in parts.netloc:
+        return f"Leave credentials out of the address: every member can read it. {_KEY_ADVICE}"
+    for name, _ in parse_qsl(f"{parts.query}&{parts.fragment}".replace(";", "&")):
+        if _CREDENTIAL.fullmatch(re.sub(r"[^a-z]", "", name.lower())):
+            return f"Leave credentials such as '{name}' out of the address: every member can read it. {_KEY_ADVICE}"
+    return None
 
 
 def _patterns(kind: str) -> list[str]:
@@ -81,9 +103,8 @@ def _path_problem(text: str) -> str | None:
     own = [settings.ROLLYARD_HOME, Path(settings.MEDIA_ROOT).resolve()]  # keys, and files that members uploaded
     for each in _with_links(path):
         if not any(map(each.is_relative_to, roots)):
-            return _refusal(
-                "that path" if each == path else "a path that a link in it leads to", AllowlistEntry.Kind.PATH
-            )
+            what = "that path" if each == path else "a path that a link in it leads to"
+            return _refusal(what, AllowlistEntry.Kind.PATH)
         if any(each.is_relative_to(folder) or folder.is_relative_to(each) for folder in own):
             return "Members may not use Rollyard's own folders, or one that holds them."
     return None
@@ -95,8 +116,8 @@ def _with_links(path: Path) -> Iterator[Path]:
     while waiting:
         yield (top := waiting.pop())
         for folder, folders, files in os.walk(top):
-            if (entries := entries + len(folders) + len(files)) > _MOST_ENTRIES:
-                raise BadParameters({"path": f"It holds more than {_MOST_ENTRIES:,} files. Name a folder within it."})
+            if (entries := entries + len(folders) + len(files)) > _MAX_ENTRIES:
+                raise BadParameters({"path": f"It holds more than {_MAX_ENTRIES:,} files. Name a folder within it."})
             links = [entry for name in (*folders, *files) if (entry := Path(folder, name)).is_symlink()]
             waiting += (new := {Path(os.path.realpath(link)) for link in links} - seen)
             seen |= new

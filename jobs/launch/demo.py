@@ -23,13 +23,8 @@ def queue_demo(owner: User) -> Group | None:
     if Output.objects.filter(name__in=[DATASET, POLICY]).exists():
         return None
     group = Group.objects.create(name="Demo")
-    collect = {
-        "benchmark": BENCHMARK,
-        "episodes": DEMONSTRATIONS_PER_TASK,
-        "frame_stride": FRAME_STRIDE,
-        "name": DATASET,
-    }
-    dataset = launch("collect", collect, owner=owner, group=group).outputs.get()
+    collect = {"benchmark": BENCHMARK, "episodes": DEMONSTRATIONS_PER_TASK, "frame_stride": FRAME_STRIDE}
+    dataset = launch("collect", collect | {"name": DATASET}, owner=owner, group=group).outputs.get()
     halfway = TRAINING_STEPS // 2
     train = {"dataset": DATASET, "steps": TRAINING_STEPS, "save_every": halfway, "name": POLICY}
     launch("train", train, owner=owner, group=group)

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from episodes.registry import UnknownName
 from jobs.catalog import outputs
-from jobs.errors import BadParameters, Refused, within
+from jobs.errors import BadParameters, Refused, blaming, within
 from jobs.kind import Plan, RunKind, choose_variant, run_kinds
 from jobs.launch import allowlist
 from jobs.models import Group, Output, Requirement, Run, WorkItem
@@ -69,10 +69,8 @@ class _Request(NamedTuple):
 
 
 def _checked(kind: str, values: Mapping[str, Any], owner: User | None) -> _Request:
-    try:
+    with blaming("kind", UnknownName):
         variant, spec = choose_variant(kind, values)
-    except UnknownName as error:
-        raise BadParameters({"kind": str(error)}) from error
     model = spec.form_model(values)
     placed = {name: value for name, value in values.items() if name in Placement.model_fields}
     placement, values = validate(Placement, placed), {name: values[name] for name in values if name not in placed}
@@ -116,13 +114,10 @@ def _queue(
     if isinstance(plan.items, backlog.EpisodeGrid):
         backlog.begin(run, plan.items)
     else:
-        WorkItem.objects.bulk_create(
-            _item(run, key, payload, plan.stages.get(key, 0)) for key, payload in plan.items.items()
-        )
+        WorkItem.objects.bulk_create(_item(run, plan, *each) for each in plan.items.items())
     for follower_kind, follower_values in plan.followers:
-        launch(
-            follower_kind, follower_values | {"priority": placement.priority}, owner=owner, group=group, inline=inline
-        )
+        values = follower_values | {"priority": placement.priority}
+        launch(follower_kind, values, owner=owner, group=group, inline=inline)
     if inline:
         dispatch.hold_back([run.pk])
     else:
@@ -137,7 +132,8 @@ def clone(run: Run, owner: User | None) -> Run:
     return launch(run.kind, lifecycle.cloned_params(run), owner=owner)
 
 
-def _item(run: Run, key: str, payload: dict[str, Any], stage: int) -> WorkItem:
+def _item(run: Run, plan: Plan, key: str, payload: dict[str, Any]) -> WorkItem:
+    stage = plan.stages.get(key, 0)
     status = WorkItem.Status.LATER if stage else WorkItem.Status.PENDING
     return WorkItem(run=run, key=key, payload=payload, stage=stage, status=status)
 

@@ -39,7 +39,7 @@ class _Name(Params):
 
 class _Settings(Params):
     url: Annotated[PolicyName, AfterValidator(_an_address)] = field(
-        title="Address", description="As the workers reach it, such as ws://gpu-1:8000.", reaches="address"
+        title="Address", description="As the workers reach it, such as ws://gpu-1:8000.", allowlist="address"
     )
     protocol: ProtocolName = field("openpi", title="Protocol")
     layout: Line | None = field(
@@ -84,13 +84,8 @@ def register(values: Mapping[str, Any], owner: User | None = None) -> Checkpoint
     allowlist.check(owner, ServerParams, values)
     params = validate(ServerParams, values)
     outputs.reserve(Output.CHECKPOINT, params.name, None)
-    server = Checkpoint(
-        name=params.name,
-        bytes=0,
-        step=0,
-        colour=outputs.deliver(Output.CHECKPOINT, params.name, None).pk,
-        info_json=_info(params, _mapping(params)),
-    )
+    colour = outputs.deliver(Output.CHECKPOINT, params.name, None).pk
+    server = Checkpoint(name=params.name, bytes=0, step=0, colour=colour, info_json=_info(params, _mapping(params)))
     server.api_key = _key(params)
     server.save()
     return server

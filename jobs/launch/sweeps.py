@@ -1,19 +1,35 @@
-"""Launches many evaluations as one group: a sweep, a leaderboard's missing cells, or a rematch on fresh scenes."""
+"""Launches many evaluations as one group: a sweep, a delay sweep, a leaderboard's missing cells, or a replication."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal
 
 from django.contrib.auth.models import User
 from django.db.models import Max
 
-from jobs.errors import BadParameters, Refused
+from jobs.errors import BadParameters, Refused, renaming
 from jobs.launch.launching import launch_group
 from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
-from jobs.params import EXPERT, ZERO, EpisodeCount, Line, Params, PolicyName, Seed, StepLimit, field, validate
+from jobs.params import (
+    EXPERT,
+    ZERO,
+    EpisodeCount,
+    Line,
+    NumberRanges,
+    Params,
+    PolicyName,
+    RunSeed,
+    StepLimit,
+    field,
+    numbers_in,
+    validate,
+)
 from jobs.queue import lifecycle
 from jobs.results.cached_boards import Board
 from jobs.results.episode_sets import NamedSet
+from jobs.serving.source import resolve
+from policies.chunking import GUIDED, RECEDING, Schedule
 from simulators.registry import simulators
 
 MAX_RUNS_PER_GROUP = 500
@@ -23,11 +39,26 @@ class SweepParams(Params):
     policies: list[PolicyName] = field(title="Policies", choices="policy")
     benchmarks: list[Line] = field(title="Benchmarks", choices="benchmark")
     episodes: EpisodeCount = field(20, title="Episodes per task")
-    seed: Seed = field(0, title="Seed", advanced=True)
+    seed: RunSeed = 0
     split: Literal["test", "validation"] = field("test", title="Split", advanced=True)
     max_steps: StepLimit | None = field(
         None, title="Step limit", description="Empty keeps each benchmark's own.", advanced=True
     )
+
+
+class DelaySweepParams(Params):
+    policies: list[PolicyName] = field(title="Policies", choices="checkpoint")
+    benchmark: Line = field(title="Benchmark", choices="benchmark")
+    delays: NumberRanges = field("0,2,4,8", title="Delays", description="In simulated steps.")
+    executes: NumberRanges = field(
+        "8",
+        title="Actions executed per chunk",
+        description="Pairs outside delay ≤ execute ≤ chunk − delay are left out.",
+    )
+    episodes: EpisodeCount = field(50, title="Episodes per task")
+    real_time_chunking: bool = field(False, title="Also evaluate flow policies with Real-Time Chunking")
+    seed: RunSeed = 0
+    split: Literal["test", "validation"] = field("test", title="Split", advanced=True)
 
 
 @dataclass(frozen=True)
@@ -44,11 +75,35 @@ def launch_sweep(values: Mapping[str, Any], *, owner: User | None = None) -> Gro
         raise BadParameters(dict.fromkeys(empty, "Choose at least one."))
     common = params.model_dump(exclude={"policies", "benchmarks"})
     cells = [{**common, "policy": policy, "benchmark": benchmark} for benchmark in benchmarks for policy in policies]
-    try:
+    with renaming({"policy": "policies", "benchmark": "benchmarks"}):
         return launch_evaluations(f"Sweep of {len(policies)} × {len(benchmarks)}", cells, owner)
-    except BadParameters as error:
-        plural = {"policy": "policies", "benchmark": "benchmarks"}
-        raise BadParameters({plural.get(name, name): message for name, message in error.errors.items()}) from error
+
+
+def launch_delay_sweep(values: Mapping[str, Any], *, owner: User | None = None) -> Group:
+    params = validate(DelaySweepParams, values)
+    if not params.policies:
+        raise BadParameters({"policies": "Choose at least one."})
+    common = params.model_dump(include={"benchmark", "episodes", "seed", "split"})
+    with renaming({"policy": "policies", "delay": "delays", "execute": "executes"}):
+        cells = [common | cell for policy in dict.fromkeys(params.policies) for cell in _delay_cells(policy, params)]
+        return launch_evaluations(f"Delay sweep on {params.benchmark}"[:200], cells, owner)
+
+
+def _delay_cells(policy: str, params: DelaySweepParams) -> Iterator[dict[str, Any]]:
+    source = resolve(policy)
+    if not (can := source.capabilities).chunked:
+        raise BadParameters({"policy": f"{source.why_no_chunks} A delay means nothing to it."})
+    # Whether the server at a bare address can be guided is not known until it answers.
+    modes = [RECEDING, GUIDED] if params.real_time_chunking and can.guidable and source.output else [RECEDING]
+    pairs = [
+        (execute, delay)
+        for execute, delay in product(numbers_in(params.executes), numbers_in(params.delays))
+        if not Schedule(execute=execute, delay=delay).problem(can.horizon or 2**31, None)
+    ]
+    if not pairs:
+        raise BadParameters({"delay": f"No pair keeps delay ≤ execute ≤ chunk − delay for {policy}."})
+    for mode, (execute, delay) in product(modes, pairs):
+        yield {"policy": policy, "mode": mode, "execute": execute, "delay": delay}
 
 
 def launch_evaluations(name: str, cells: Sequence[Mapping[str, Any]], owner: User | None) -> Group:
@@ -94,16 +149,16 @@ def checkpoints_for(benchmark: Benchmark) -> list[str]:
 
 
 def launch_replication(runs: Sequence[Run], episodes: int, owner: User | None) -> Group:
-    """The same policies under the same rules, with a seed that no run has used. Takes two, as the advice does."""
+    """Evaluates the two runs' policies again under the same rules, with a seed that no run has used."""
     if len(runs) != 2:
-        raise Refused(f"A rematch is between two policies, not {len(runs)}.")
+        raise Refused(f"A replication compares two policies, not {len(runs)}.")
     for obstacle in filter(None, map(lifecycle.lost_input, runs)):
-        raise Refused(f"The rematch cannot be launched. {obstacle}")
+        raise Refused(f"The replication cannot be launched. {obstacle}")
     used = [Episode.objects.aggregate(most=Max("seed", default=0))["most"]]
     used += [run.params.get("seed", 0) for run in Run.objects.filter(status__in=Run.ACTIVE)]
     seed = (max(used) + 1) % 2**31
     try:
         cells = [{**run.params, "episodes": episodes, "seed": seed, "rematch": True} for run in runs]
-        return launch_evaluations(f"Rematch of {runs[0].policy[:90]} and {runs[1].policy[:90]}", cells, owner)
+        return launch_evaluations(f"Replication of {runs[0].policy[:90]} and {runs[1].policy[:90]}", cells, owner)
     except BadParameters as error:
-        raise Refused(f"The rematch cannot be launched. {error}") from error
+        raise Refused(f"The replication cannot be launched. {error}") from error

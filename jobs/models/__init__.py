@@ -1,4 +1,6 @@
-"""The records."""
+"""The database's tables, with one module for each subject."""
+
+# ruff: noqa: F401
 
 from jobs.models.artifacts import Artifact
 from jobs.models.benchmarks import Benchmark
@@ -9,31 +11,4 @@ from jobs.models.records import Labelled, Record, Tag
 from jobs.models.requirements import Requirement
 from jobs.models.results import Ranking, Report, ReportEntry
 from jobs.models.runs import Group, LogLine, MetricPoint, Output, Run, WorkItem
-from jobs.models.servers import ServerLease
-from jobs.models.site import AllowlistEntry, Worker
-
-__all__ = [
-    "AllowlistEntry",
-    "Artifact",
-    "Benchmark",
-    "Checkpoint",
-    "Dataset",
-    "DatasetMember",
-    "Episode",
-    "Group",
-    "Labelled",
-    "LogLine",
-    "MetricPoint",
-    "Output",
-    "Ranking",
-    "Record",
-    "Replay",
-    "Report",
-    "ReportEntry",
-    "Requirement",
-    "Run",
-    "ServerLease",
-    "Tag",
-    "WorkItem",
-    "Worker",
-]
+from jobs.models.site import AllowlistEntry, ServerLease, Worker

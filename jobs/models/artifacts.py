@@ -20,9 +20,6 @@ class Artifact(models.Model):
     class Meta:
         indexes = (models.Index(fields=["id"], condition=Q(discarded_at__isnull=False), name="artifact_discarded"),)
 
-    def __str__(self) -> str:
-        return self.path
-
     @classmethod
     def kept(cls) -> models.QuerySet["Artifact"]:
         return cls.objects.filter(discarded_at=None)

@@ -7,6 +7,7 @@ from django.db import models
 from jobs.models.episodes import Episode
 from jobs.models.records import Record
 from jobs.models.runs import Run
+from rollyard.specs import Specs
 
 
 class Dataset(Record):
@@ -28,6 +29,10 @@ class Dataset(Record):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def typed_specs(self) -> Specs:
+        return Specs.model_validate(self.specs)
+
     def ordered_episodes(self) -> models.QuerySet[Episode]:
         return Episode.objects.filter(memberships__dataset=self).order_by("memberships__position")
 
@@ -39,6 +44,3 @@ class DatasetMember(models.Model):
 
     class Meta:
         constraints: ClassVar = [models.UniqueConstraint(fields=["dataset", "position"], name="one_member_per_place")]
-
-    def __str__(self) -> str:
-        return f"Member {self.position} of dataset {self.dataset_id}"

@@ -76,6 +76,3 @@ class Replay(models.Model):
     path = models.CharField(max_length=300)  # in storage
     bytes = models.BigIntegerField()
     cameras = models.JSONField()
-
-    def __str__(self) -> str:
-        return f"Replay of episode {self.episode_id}"

@@ -24,9 +24,6 @@ class Ranking(models.Model):
             models.UniqueConstraint(fields=["benchmark", "split", "choice"], name="one_ranking_per_choice")
         ]
 
-    def __str__(self) -> str:
-        return f"Ranking of benchmark {self.benchmark_id} on {self.split} scenes"
-
 
 class Report(Record):
     """A table of results that pins its runs: they cannot be deleted or changed while it exists."""
@@ -46,6 +43,3 @@ class ReportEntry(models.Model):
 
     class Meta:
         constraints: ClassVar = [models.UniqueConstraint(fields=["report", "run"], name="one_entry_per_run")]
-
-    def __str__(self) -> str:
-        return f"Run {self.run_id} as {self.method}"

@@ -224,6 +224,3 @@ class MetricPoint(models.Model):
 
     class Meta:
         constraints: ClassVar = [models.UniqueConstraint(fields=["run", "name", "step"], name="one_value_per_step")]
-
-    def __str__(self) -> str:
-        return f"{self.name} at step {self.step}"

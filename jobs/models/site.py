@@ -1,4 +1,4 @@
-"""The allowlist and the workers."""
+"""What the hosts of a site share: the allowlist, the workers, and the leases on external policy servers."""
 
 from datetime import timedelta
 
@@ -20,9 +20,6 @@ class AllowlistEntry(models.Model):
 
     kind = models.CharField(max_length=10, choices=Kind)
     pattern = models.CharField(max_length=1000)
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.pattern}"
 
 
 class Worker(models.Model):
@@ -59,3 +56,13 @@ class Worker(models.Model):
     @classmethod
     def online(cls) -> models.QuerySet["Worker"]:
         return cls.objects.filter(seen_at__gte=timezone.now() - cls.SILENT_AFTER)
+
+
+class ServerLease(models.Model):
+    """A process's turn at a server, which lapses unless it is renewed: see jobs.queue.server_turns."""
+
+    address = models.CharField(max_length=300)  # empty for the server that a recipe starts for one run
+    run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="+")  # None for a client of `serve_policy`
+    holder = models.CharField(max_length=200, unique=True)
+    connections = models.PositiveIntegerField()  # the most leases that may exist at this server while this one does
+    heartbeat_at = models.DateTimeField()

@@ -1,4 +1,4 @@
-"""A worker's cards, found without loading JAX or torch. `python -m jobs.processes.hardware` prints CUDA's index → EGL's."""
+"""Finds a worker's GPUs without loading JAX or torch. Run as a module, it prints each CUDA index's EGL index."""
 
 import ctypes
 import json
@@ -28,7 +28,7 @@ class Gpu(TypedDict):
 
 
 def find_gpus() -> list[Gpu]:
-    """NVIDIA's cards, less any that CUDA_VISIBLE_DEVICES hides."""
+    """NVIDIA's GPUs, less any that CUDA_VISIBLE_DEVICES hides."""
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total,name", "--format=csv,noheader,nounits"]
@@ -59,11 +59,11 @@ def probe_renderer() -> str:
     return gl.find_backend(child_environment.listed(*child_environment.OUR_PYTHON))
 
 
-def environment_for(cards: Sequence[Gpu]) -> dict[str, str]:
-    if not cards:
+def environment_for(gpus: Sequence[Gpu]) -> dict[str, str]:
+    if not gpus:
         return {}
-    visible = ",".join(str(card["index"]) for card in cards)
-    return {**_ORDER, "CUDA_VISIBLE_DEVICES": visible, "MUJOCO_EGL_DEVICE_ID": str(cards[0]["egl"])}
+    visible = ",".join(str(gpu["index"]) for gpu in gpus)
+    return {**_ORDER, "CUDA_VISIBLE_DEVICES": visible, "MUJOCO_EGL_DEVICE_ID": str(gpus[0]["egl"])}
 
 
 def _output(command: list[str]) -> str:
@@ -78,16 +78,16 @@ def _output(command: list[str]) -> str:
 
 
 def _egl_devices() -> dict[int, int]:
-    """EGL counts the cards in an order of its own, and ignores CUDA_VISIBLE_DEVICES."""
+    """EGL counts the GPUs in an order of its own, and ignores CUDA_VISIBLE_DEVICES."""
     find = ctypes.CDLL("libEGL.so.1").eglGetProcAddress
     find.restype = pointer = ctypes.c_void_p
     list_devices = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_int, pointer, pointer)(find(b"eglQueryDevicesEXT"))
     attribute = ctypes.CFUNCTYPE(ctypes.c_uint, pointer, ctypes.c_int, pointer)(find(b"eglQueryDeviceAttribEXT"))
-    devices, count, card, found = (pointer * 64)(), ctypes.c_int(), ctypes.c_ssize_t(), {}
+    devices, count, gpu, found = (pointer * 64)(), ctypes.c_int(), ctypes.c_ssize_t(), {}
     list_devices(len(devices), devices, ctypes.byref(count))
     for place, device in enumerate(devices[: count.value]):
-        if attribute(device, _EGL_CUDA_DEVICE_NV, ctypes.byref(card)):
-            found[card.value] = place
+        if attribute(device, _EGL_CUDA_DEVICE_NV, ctypes.byref(gpu)):
+            found[gpu.value] = place
     return found
 
 

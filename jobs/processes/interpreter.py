@@ -35,10 +35,9 @@ def listed_python_environment(*more: str) -> dict[str, str]:
 def _same_code() -> dict[str, str]:
     """Lets it find the same code and home, from any working directory."""
     inherited = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    path = dict.fromkeys([str(settings.BASE_DIR), child_environment.parent_of("rollyard"), *inherited])
     return {
         "ROLLYARD_HOME": str(settings.ROLLYARD_HOME),
-        "PYTHONPATH": os.pathsep.join(
-            dict.fromkeys([str(settings.BASE_DIR), child_environment.parent_of("rollyard"), *inherited])
-        ),
+        "PYTHONPATH": os.pathsep.join(path),
         "PYTHONSAFEPATH": "1",  # a folder named `jobs` in the user's working directory must not shadow ours
     }

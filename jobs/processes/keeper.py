@@ -43,9 +43,8 @@ def main() -> None:
         print(f"Cannot start {order['command'][0]}: {error}", file=sys.stderr)
         sys.exit(_CANNOT_START)
     while child.returncode is None:
-        if signals not in select.select([sys.stdin, signals], [], [])[0] or set(os.read(signals, 99)) != {
-            signal.SIGCHLD
-        }:
+        readable = select.select([sys.stdin, signals], [], [])[0]
+        if signals not in readable or set(os.read(signals, 99)) != {signal.SIGCHLD}:
             break
         _reap(child)
     _end_all(child, order["grace_seconds"])

@@ -140,9 +140,8 @@ def claim_next(run_id: int, holder: str) -> Claim | None:
             status=_CLAIMED, claim=token, holder=holder, heartbeat_at=Now(), attempts=F("attempts") + 1
         )
         if run.status == Run.Status.QUEUED:
-            Run.objects.filter(pk=run_id).update(
-                status=Run.Status.RUNNING, started_at=run.started_at or now, paced_from=F("progress"), paced_since=now
-            )
+            pace = {"paced_from": F("progress"), "paced_since": now}
+            run.update(status=Run.Status.RUNNING, started_at=run.started_at or now, **pace)
         item.attempts, item.claim = item.attempts + 1, token
         return Claim(item, token) if won else None
 
@@ -223,11 +222,6 @@ def _finish(run: Run) -> None:
         lifecycle.fail(run.pk, str(error), error.result)
     else:
         now = timezone.now()
-        run.update(
-            status=Run.Status.SUCCEEDED,
-            result=result,
-            succeeded_at=run.succeeded_at or now,
-            finished_at=now,
-            announce_at=now,
-        )
+        times = {"succeeded_at": run.succeeded_at or now, "finished_at": now, "announce_at": now}
+        run.update(status=Run.Status.SUCCEEDED, result=result, **times)
         requirements.renew_for_users_of(run)

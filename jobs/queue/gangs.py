@@ -34,7 +34,7 @@ def assemble(run: Run, holder: str, stopping: threading.Event, on_poll: Callable
     return None
 
 
-def meet(claim: Claim) -> Cluster:
+def rendezvous(claim: Claim) -> Cluster:
     """In a rank's process: where rank 0 listens in this attempt."""
     rank, hosts = claim.item.payload["rank"], claim.item.run.hosts
     if hosts == 1:

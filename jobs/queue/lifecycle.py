@@ -37,9 +37,7 @@ def stop(run_id: int, status: str, message: str = "", **fields: Any) -> bool:
         message = f"The retry of its errors {verb}, so those that are left still count. {message}".strip()
         status, fields = Run.Status.SUCCEEDED, {"result": run.spec.finish(run), "progress": 1}
     active.update(status=status, error=_shortened(message), finished_at=now, announce_at=now, **fields)
-    WorkItem.objects.filter(run_id=run_id, status=WorkItem.Status.CLAIMED).update(
-        status=WorkItem.Status.PENDING, claim=""
-    )
+    run.items.filter(status=WorkItem.Status.CLAIMED).update(status=WorkItem.Status.PENDING, claim="")
     for waiting in Run.objects.filter(status__in=Run.ACTIVE, needs__run_id=run_id, needs__ready=False).distinct():
         reason = f"It was waiting for run {run_id}, which {verb}. Retrying that run retries this one too."
         stop(waiting.pk, status, reason, stopped_by_id=run_id)
@@ -66,10 +64,8 @@ def retry_obstacle(run: Run) -> str | None:
         return obstacle
     for output in run.needs.filter(ready=False).exclude(run__status__in=Run.ACTIVE):
         return f"Run {run.pk} needs the {output}, which was never finished. Retry run {output.run_id} first."
-    if (
-        not run.items.exclude(status=WorkItem.Status.DONE).exists()
-        and not run.episodes.filter(outcome="error").exists()
-    ):
+    unfinished = run.items.exclude(status=WorkItem.Status.DONE)
+    if not unfinished.exists() and not run.episodes.filter(outcome="error").exists():
         return f"Run {run.pk} did all its work, and would end the same way. Clone it and change its settings."
     if run.params.get("name") and not run.outputs.filter(name=run.params["name"]).exists():
         return f"'{run.params['name']}' has been deleted, or another run has taken its name. Clone this run instead."

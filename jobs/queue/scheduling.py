@@ -18,7 +18,7 @@ def lacking(worker: Worker, run: Run) -> list[str]:
     return [*gpus, *(str(each) for each in run.requires if each not in worker.capabilities)]
 
 
-def in_turn(runs: QuerySet[Run]) -> QuerySet[Run]:
+def in_queue_order(runs: QuerySet[Run]) -> QuerySet[Run]:
     """By priority, then trainings last, then the oldest."""
     trains = Case(When(kind__in=kinds_that(lambda kind: kind.trains), then=1), default=0)
     return runs.order_by("-priority", trains, "pk")
@@ -29,9 +29,9 @@ def next_for(worker: Worker, excluding: Sequence[int] = ()) -> Run | None:
         return None
     others = list(Worker.online().exclude(pk=worker.pk))
     attending = Counter(pk for each in (worker, *others) for pk in each.run_ids)
-    for run in in_turn(_due().exclude(pk__in=excluding)):
+    for run in in_queue_order(_due().exclude(pk__in=excluding)):
         has_place = attending[run.pk] < _places(run) and _server_has_place(run, attending)
-        if has_place and _may_start(worker, run) and _takes_its_turn(worker, run, others):
+        if has_place and _may_start(worker, run) and _may_join_gang(worker, run, others):
             return run
     return None
 
@@ -53,13 +53,12 @@ def should_preempt(run_id: int, worker_name: str) -> bool:
         return True
     if not Run.objects.filter(status=Run.Status.QUEUED).exists():  # far cheaper than asking which of them are due
         return False
-    for waiting in in_turn(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
-        if (waiting.priority, not waiting.spec.trains) > (run.priority, not run.spec.trains) and _may_start(
-            worker, waiting
-        ):
-            able = [each for each in Worker.online() if waiting.pk in each.run_ids or _has_room(each, waiting)]
-            if not able:
-                return True
+    for waiting in in_queue_order(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
+        goes_first = (waiting.priority, not waiting.spec.trains) > (run.priority, not run.spec.trains)
+        if not (goes_first and _may_start(worker, waiting)):
+            continue
+        if not any(waiting.pk in each.run_ids or _has_room(each, waiting) for each in Worker.online()):
+            return True
     return False
 
 
@@ -135,7 +134,7 @@ def _gpus_wanted(worker: Worker, run: Run) -> int:
     return run.gpus or (len(worker.gpus) if run.spec.wants_all_gpus(run) else min(len(worker.gpus), 1))
 
 
-def _takes_its_turn(worker: Worker, run: Run, others: Sequence[Worker]) -> bool:
+def _may_join_gang(worker: Worker, run: Run, others: Sequence[Worker]) -> bool:
     """Ranks spread over the workers before one takes two. One run assembles at a time, so that two never hold half
     of the workers each."""
     if run.hosts == 1:
@@ -144,7 +143,7 @@ def _takes_its_turn(worker: Worker, run: Run, others: Sequence[Worker]) -> bool:
         return False
     if run.pk in worker.run_ids and any(_seats(each, run) and run.pk not in each.run_ids for each in others):
         return False
-    gangs = list(in_turn(dispatch.claimable().filter(hosts__gt=1)))
+    gangs = list(in_queue_order(dispatch.claimable().filter(hosts__gt=1)))
     assembling = [each for each in gangs if each.status == Run.Status.RUNNING or each.pk in worker.run_ids]
     able = [each for each in gangs if each.hosts <= sum(_seats(one, each) for one in (worker, *others))]
     return run in (assembling or able)[:1]

@@ -49,7 +49,9 @@ class Result:
 def files_in(folder: Path) -> list[Path]:
     """Of one output folder, of its folder of results, or of a folder that holds several outputs."""
     patterns = [f"{above}{name}/*.json" for above in ("", "*/") for name in _FOLDERS]
-    found = [file for pattern in (*patterns, *["*.json"] * (folder.name in _FOLDERS)) for file in folder.glob(pattern)]
+    if folder.name in _FOLDERS:
+        patterns.append("*.json")
+    found = [file for pattern in patterns for file in folder.glob(pattern)]
     return sorted(file for file in found if not file.name.startswith("."))
 
 

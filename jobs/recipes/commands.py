@@ -1,9 +1,11 @@
-"""Turns a recipe's argument list into a process's arguments, environment and working directory."""
+"""Runs a recipe's commands: fills in their arguments, environment and working directory, and starts them."""
 
 import hashlib
 import os
+import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +14,10 @@ from django.conf import settings
 
 from jobs.errors import RunFailed
 from jobs.processes import child_environment
-from jobs.processes.process import ProcessFailed, output_of
+from jobs.processes.process import Process, ProcessFailed, output_of
 from jobs.recipes import config
 from jobs.recipes.schema import PLACEHOLDER, Argument, Conditional, Recipe
+from policies.training import HostLost
 
 _SHIMS = "rollyard.shims."
 
@@ -23,6 +26,29 @@ class Invocation(NamedTuple):
     arguments: list[str]
     environment: dict[str, str]
     directory: Path | None
+
+
+class Program(Process):
+    """A recipe's running program, whose output goes to the run's log."""
+
+    def __init__(self, title: str, invocation: Invocation, scratch: Path) -> None:
+        """It runs in `scratch` unless its recipe names a directory."""
+        self._title, (arguments, environment, directory) = title, invocation
+        print(f"Starting {title}: {shlex.join(arguments)}", file=sys.stderr)
+        super().__init__(arguments, environment, directory=directory or scratch, grace_seconds=5)
+
+    def output(self) -> Iterator[list[str]]:
+        for lines in super().output():
+            sys.stderr.writelines(f"{line}\n" for line in lines)
+            yield lines
+
+    def check(self, *, may_follow_another: bool = False) -> None:
+        """Raises if it failed. A kill is worth another attempt, and so is a rank that another may have taken along."""
+        if self.wait() < 0:
+            raise HostLost(f"{self._title} {self.ending}")
+        if self.returncode:
+            message = "\n".join([f"{self._title} {self.ending}.", *self.log.last])
+            raise HostLost(message) if may_follow_another else RunFailed(message)
 
 
 def invocation(

@@ -103,12 +103,11 @@ def _extended(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Tables are merged, and all else is replaced."""
-    both = {
-        name
-        for name in base.keys() & changes.keys()
-        if isinstance(base[name], dict) and isinstance(changes[name], dict)
-    }
-    return base | changes | {name: _merged(base[name], changes[name]) for name in both}
+    merged = base | changes
+    for name, change in changes.items():
+        if isinstance(base.get(name), dict) and isinstance(change, dict):
+            merged[name] = _merged(base[name], change)
+    return merged
 
 
 def _in_words(error: Exception) -> str:

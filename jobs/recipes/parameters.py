@@ -33,7 +33,7 @@ def _field(name: str, parameter: Parameter) -> tuple[Any, Any]:
             description=parameter.description,
             advanced=parameter.advanced,
             # A pattern is the administrator's own limit. Free text could name anything to load.
-            reaches="" if parameter.pattern else {"text": "model", "words": "code"}.get(parameter.type, ""),
+            allowlist="" if parameter.pattern else {"text": "model", "words": "code"}.get(parameter.type, ""),
             validate_default=True,
         ),
     )

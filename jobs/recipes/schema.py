@@ -19,16 +19,8 @@ _FORM_FIELDS = {
     *("recipe", "name", "path", "layout", "cameras", "validate_on", "validation_episodes", "results", "label"),
     *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "connections", "rematch"),
     *("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip"),
-    *(
-        "perceive_every",
-        "wrong_name",
-        "omit_features",
-        "record_reference",
-        "feature_servers",
-        "vlm",
-        "priority",
-        "gpus",
-    ),
+    *("perceive_every", "wrong_name", "omit_features", "record_reference", "feature_servers", "vlm"),
+    *("priority", "gpus"),
 }
 
 Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -147,11 +139,8 @@ class Recipe(Frozen):
             raise ValueError(f"Rollyard itself uses the name {min(clash)}, so no parameter can have it")
         if train := self.train:
             settings = (*train.environment.values(), *(train.cluster or {}).values(), train.output)
-            _check_names(
-                "train",
-                [train.command, train.resume or (), *train.prepare, settings],
-                {*self.parameters, *TRAINING_VALUES},
-            )
+            commands = [train.command, train.resume or (), *train.prepare, settings]
+            _check_names("train", commands, {*self.parameters, *TRAINING_VALUES})
         if self.serve:
             _check_names("serve", [self.serve.command], {*self.serving_parameters, *SERVING_VALUES})
         if self.evaluate:

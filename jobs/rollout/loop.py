@@ -10,7 +10,7 @@ import numpy as np
 
 from episodes.recorder import Recorder, write_info
 from jobs.errors import is_disk_full
-from jobs.processes.servers import ServerFailed, ServerLost
+from jobs.processes.servers import ServerFailed
 from jobs.rollout.settings import EpisodeSettings
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
 from policies.base import STARTS_PER_EPISODE, ConnectionLost, Decision, Needs, Policy, PolicyError, PolicyUnusable
@@ -25,11 +25,11 @@ _STEPS_PER_MESSAGE = 256  # the simulator answers with every step's state, in a 
 
 
 class TimeoutTooShort(ValueError):
-    """It would cut off episodes that the horizon allows."""
+    """It would cut off episodes that the step limit allows."""
 
 
-def run_episode(env: EnvClient, policy: Policy, plan: EpisodeSettings, folder: Path) -> EpisodeInfo:
-    """Plays one episode and records it in `folder`.
+def run_episode(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: Path) -> EpisodeInfo:
+    """Rolls out one episode and records it in `folder`.
 
     A fault that ends only this episode gives the outcome `error`, with all that happened before it recorded.
     SimulatorLost, PolicyUnusable and a full disk say nothing about the episode, and are raised.
@@ -37,51 +37,53 @@ def run_episode(env: EnvClient, policy: Policy, plan: EpisodeSettings, folder: P
     """
     for _ in range(STARTS_PER_EPISODE - 1):
         try:
-            return _attempt(env, policy, plan, folder, may_restart=True)
+            return _attempt(env, policy, settings, folder, last=False)
         except ConnectionLost as error:
-            logger.warning("%s. Episode %s of %s starts again.", error, plan.key.index, plan.key.task)
+            logger.warning("%s. Episode %s of %s starts again.", error, settings.key.index, settings.key.task)
             shutil.rmtree(folder)
-    return _attempt(env, policy, plan, folder, may_restart=False)
+    return _attempt(env, policy, settings, folder, last=True)
 
 
-def _attempt(env: EnvClient, policy: Policy, plan: EpisodeSettings, folder: Path, *, may_restart: bool) -> EpisodeInfo:
-    info = EpisodeInfo(task=plan.key.task, key=plan.key, reset_token=plan.token())
+def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: Path, *, last: bool) -> EpisodeInfo:
+    info = EpisodeInfo(task=settings.key.task, key=settings.key, reset_token=settings.token())
     try:
-        start = env.reset(plan.token())
+        start = env.reset(settings.token())
     except SimulatorError as error:
         return write_info(folder, info.model_copy(update={"outcome": "error", "error": str(error)}))
-    if plan.timeout and plan.timeout < (needed := start.conditions[protocol.HORIZON] * start.specs.control_dt):
-        raise TimeoutTooShort(
-            f"episode_timeout is {plan.timeout:g} s, but the horizon of {start.conditions[protocol.HORIZON]} steps "
-            f"lasts {needed:g} s in real time. Raise it, or lower max_steps."
-        )
+    if settings.timeout:
+        steps = start.conditions[protocol.HORIZON]
+        if settings.timeout < (needed := steps * start.specs.control_dt):
+            raise TimeoutTooShort(
+                f"episode_timeout is {settings.timeout:g} s, but the limit of {steps} steps "
+                f"lasts {needed:g} s in real time. Raise it, or lower max_steps."
+            )
     info.prompt, info.start_hash, info.conditions = start.prompt, start.start_hash, start.conditions
-    rollout = _Rollout(env, policy, plan, start, Recorder(folder, start.specs))
+    rollout = _Rollout(env, policy, settings, start, folder)
     try:
-        last = rollout.play()
-    except (SimulatorLost, ServerLost, ServerFailed, PolicyUnusable):
+        final = rollout.run()
+    except (SimulatorLost, ServerFailed, PolicyUnusable):
         raise
     except (PolicyError, SimulatorError) as error:
         info.outcome, info.error = "error", str(error)
-        if may_restart and isinstance(error, ConnectionLost):
+        if not last and isinstance(error, ConnectionLost):
             rollout.recorder.finish(info)  # which closes its videos
             raise
     except Exception as error:
         if is_disk_full(error):
             raise
-        logger.exception("Episode %s of %s raised", plan.key.index, plan.key.task)
+        logger.exception("Episode %s of %s raised", settings.key.index, settings.key.task)
         info.outcome, info.error = "error", f"{type(error).__name__}: {error}"
     else:
         info.solved_at_reset = start.frame.goal_met
-        info.outcome, info.score = "success" if last.success else "failure", last.score
+        info.outcome, info.score = "success" if final.success else "failure", final.score
     info.metrics, info.prompts = rollout.metrics(), rollout.prompts
     return rollout.recorder.finish(info)
 
 
 class _Rollout:
-    def __init__(self, env: EnvClient, policy: Policy, plan: EpisodeSettings, start: Start, recorder: Recorder) -> None:
-        self._env, self._policy, self._plan, self._start = env, policy, plan, start
-        self.recorder = recorder
+    def __init__(self, env: EnvClient, policy: Policy, settings: EpisodeSettings, start: Start, folder: Path) -> None:
+        self._env, self._policy, self._settings, self._start = env, policy, settings, start
+        self.recorder = Recorder(folder, start.specs)
         self.prompts: dict[int, str] = {}
         self._began = time.perf_counter()
         self._inference_seconds: list[float] = []
@@ -89,18 +91,18 @@ class _Rollout:
         self._prompt = start.prompt
         self._out_of_bounds = 0
 
-    def play(self) -> Frame:
+    def run(self) -> Frame:
         frame = self._start.frame
         self._record_observation(frame)
-        # A goal that is met before the first action shows no skill: the scene is not played, and nobody wins it.
+        # A goal that is met before the first action shows no skill, so the episode fails without running the policy.
         if not frame.goal_met:
-            session = self._policy.session(self._plan.key, self._start.specs)
+            session = self._policy.session(self._settings.key, self._start.specs)
             needs = self._permitted(session.first_needs)
             frame = self._env.observe(self._cameras_at(0, needs), expert=needs.expert_action)
             self.recorder.add_frames(frame.images)
             while not frame.done:
-                if self._plan.timeout and time.perf_counter() - self._began > self._plan.timeout:
-                    raise PolicyError(f"The episode took more than its {self._plan.timeout:g} s")
+                if self._settings.timeout and time.perf_counter() - self._began > self._settings.timeout:
+                    raise PolicyError(f"The episode took more than its {self._settings.timeout:g} s")
                 decision, prompt = session.act(self._observation(frame, needs)), self._prompt
                 needs = self._permitted(decision.needs)
                 frame = self._execute(decision, needs)
@@ -122,22 +124,22 @@ class _Rollout:
         return metrics
 
     def _execute(self, decision: Decision, needs: Needs) -> Frame:
-        """Plays the decision's actions, pausing only where the frame stride wants a picture."""
+        """Executes the decision's actions, pausing only where the frame stride needs a frame."""
         actions = self._bounded(decision.actions)
         for name, value in decision.extras.items():
             self.recorder.add_extra(name, value)
         if decision.inference_seconds is not None:
             self._inference_seconds.append(decision.inference_seconds)
-        played = 0
+        sent = 0
         while True:
-            step, stride = self.recorder.step, self._plan.frame_stride
-            count = min(len(actions) - played, _STEPS_PER_MESSAGE, stride - step % stride if stride else len(actions))
-            wanted = needs if played + count == len(actions) else Needs()
+            step, stride = self.recorder.step, self._settings.frame_stride
+            count = min(len(actions) - sent, _STEPS_PER_MESSAGE, stride - step % stride if stride else len(actions))
+            wanted = needs if sent + count == len(actions) else Needs()
             cameras = self._cameras_at(step + count, wanted)
-            for frame in self._env.step(actions[played : played + count], cameras, expert=wanted.expert_action):
-                self._record(decision, played, actions[played], frame)
-                played += 1
-            if frame.done or played == len(actions):
+            for frame in self._env.step(actions[sent : sent + count], cameras, expert=wanted.expert_action):
+                self._record(decision, sent, actions[sent], frame)
+                sent += 1
+            if frame.done or sent == len(actions):
                 return frame
 
     def _record(self, decision: Decision, position: int, action: np.ndarray, frame: Frame) -> None:
@@ -175,7 +177,7 @@ class _Rollout:
         return np.clip(actions, spec.low or -np.inf, spec.high or np.inf).astype(np.float32)
 
     def _cameras_at(self, step: int, needs: Needs) -> tuple[str, ...]:
-        stride = self._plan.frame_stride
+        stride = self._settings.frame_stride
         return self._start.specs.camera_names if stride and step % stride == 0 else needs.cameras
 
     def _permitted(self, needs: Needs) -> Needs:

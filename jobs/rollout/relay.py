@@ -31,10 +31,10 @@ class Relay:
         self.recorder: Recorder | None = None
         self.specs: Specs | None = None
         self.failure: Exception | None = None
-        self.heard_at = time.monotonic()
+        self.last_request_at = time.monotonic()
         self.steps = self.out_of_bounds = 0
         self.inference_seconds: list[float] = []
-        self._player: behavior.ActionQueue | None = None
+        self._queue: behavior.ActionQueue | None = None
         self._their_names: dict[str, str] = {}
         self._over = False
 
@@ -53,7 +53,7 @@ class Relay:
             self.failure = error
             raise
         finally:
-            self.heard_at = time.monotonic()
+            self.last_request_at = time.monotonic()
 
     def end_episode(self) -> None:
         """Once the evaluator has gone."""
@@ -75,17 +75,16 @@ class Relay:
             raise ValueError("it plays more than one episode, and its recipe must ask for exactly one")
         present = tuple(each for each in _MAPPING.cameras if value_at(parts[0], each.key) is not None)
         seen = _MAPPING.model_copy(update={"cameras": present}).unpack(parts[0], self.steps, self._prompt)
-        if self.recorder is None or self._player is None:
+        if self.recorder is None or self._queue is None:
             self.specs = _specs_of(seen)
             self.recorder = Recorder(self._folder, self.specs)
-            self._player = behavior.ActionQueue(self._policy.session(self._key, self._as_the_policy_says(self.specs)))
+            self._queue = behavior.ActionQueue(self._policy.session(self._key, self._with_trained_names(self.specs)))
         self.recorder.add_observation(seen.state)
-        if self.steps % self._stride == 0 or (not self._player.queued and self._player.needs.cameras):
+        if self.steps % self._stride == 0 or (not self._queue.queued and self._queue.needs.cameras):
             self.recorder.add_frames(seen.images)
         images = {self._their_names.get(name, name): pixels for name, pixels in seen.images.items()}
-        action, origin, decision = self._player.move(
-            replace(seen, images=images, extras=behavior.other_arrays(parts[0]))
-        )
+        observation = replace(seen, images=images, extras=behavior.other_arrays(parts[0]))
+        action, origin, decision = self._queue.move(observation)
         if decision is not None:
             for name, value in decision.extras.items():
                 self.recorder.add_extra(name, value)
@@ -97,7 +96,7 @@ class Relay:
         action = action.astype(np.float32)
         return {behavior.ACTION: action[None] if batched else action}
 
-    def _as_the_policy_says(self, specs: Specs) -> Specs:
+    def _with_trained_names(self, specs: Specs) -> Specs:
         """A policy trained on an import has its own names for head, left wrist and right wrist, in this order."""
         if self._trained:
             ours = {each.key: str(each.camera) for each in _MAPPING.cameras}
@@ -109,10 +108,9 @@ class Relay:
 
 
 def _specs_of(seen: Observation) -> Specs:
+    cameras = [CameraSpec(name=name, height=each.shape[0], width=each.shape[1]) for name, each in seen.images.items()]
     return Specs(
-        cameras=tuple(
-            CameraSpec(name=name, height=each.shape[0], width=each.shape[1]) for name, each in seen.images.items()
-        ),
+        cameras=tuple(cameras),
         state=VectorSpec(names=tuple(f"proprio_{place}" for place in range(len(seen.state)))),
         action=behavior.R1_PRO_ACTION,
         control_dt=behavior.CONTROL_DT,

@@ -56,9 +56,8 @@ class Corrected(PolicySource):
 
     def check_schedule(self, schedule: Schedule) -> None:
         if schedule.mode != RECEDING:
-            raise BadParameters(
-                {"mode": f"A head corrects the actions of one untouched chunk, so it needs {RECEDING}."}
-            )
+            problem = f"A head corrects the actions of one untouched chunk, so it needs {RECEDING}."
+            raise BadParameters({"mode": problem})
         super().check_schedule(schedule)
 
     def external_server(self) -> ExternalServer | None:

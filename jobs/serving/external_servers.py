@@ -61,8 +61,8 @@ class ServerUse:
         # The launch knew only the address as typed, and a registered server may have been edited since.
         with claim.writing() as run:
             self._holder = item.get().holder
-            advertised = run.server_metadata is not None and run.connections is None
-            run.connections = server.connections or (None if advertised else 1)
+            known_as_ours = run.server_metadata is not None and run.connections is None
+            run.connections = server.connections or (None if known_as_ours else 1)
             run.server_address = run.server_address if run.server_address in addresses else min(addresses)
             run.save(update_fields=["connections", "server_address"])
             if not (has_turn := server_turns.take(run, self._holder)):
@@ -73,24 +73,23 @@ class ServerUse:
 
     def watched(self, endpoint: Endpoint) -> Endpoint:
         others = Run.objects.filter(Q(status__in=Run.ACTIVE) | Q(finished_at__gt=timezone.now() - _LATELY))
-        greeted = others.filter(server_address=self._address, server_metadata__isnull=False)
-        return replace(endpoint, known_alive=greeted.exists(), waiver=self._waiver, on_metadata=self._hear)
+        answered = others.filter(server_address=self._address, server_metadata__isnull=False)
+        return replace(endpoint, known_alive=answered.exists(), waiver=self._waiver, on_metadata=self._check_metadata)
 
-    def _hear(self, metadata: Metadata, advertises: bool) -> None:
+    def _check_metadata(self, metadata: Metadata, is_ours: bool) -> None:
         metadata = masked(metadata, self._server.varying_metadata)
         if metadata in self._accepted:
             return
         with transaction.atomic():
             run = self._run.select_for_update().get()
             # Masked again, because keys may have been declared before a Retry.
-            first = masked(
-                metadata if run.server_metadata is None else run.server_metadata, self._server.varying_metadata
-            )
+            stored = metadata if run.server_metadata is None else run.server_metadata
+            first = masked(stored, self._server.varying_metadata)
             if found := changes(first, metadata):
                 advice = "Start the first model again and Retry, or Clone this run to use the new one."
                 raise _changed(self._server.url, found, advice)
             self._run.update(server_metadata=first)
-            if advertises and not self._server.connections:
+            if is_ours and not self._server.connections:
                 self._run.update(connections=None)
                 server_turns.leave(self._holder)
         self._accepted = [metadata]
@@ -100,16 +99,16 @@ class RelayedServer:
     """What `serve_policy` needs to stand in front of an external server: its clients take turns with the runs."""
 
     def __init__(self, server: ExternalServer) -> None:
-        self._server, self._first, self._advertises = server, list[Metadata](), False
+        self._server, self._first, self._is_ours = server, list[Metadata](), False
         self._address = min(_addresses(server.url)) or f"relay {uuid.uuid4().hex}"
 
     def watched(self, endpoint: Endpoint) -> Endpoint:
-        return replace(endpoint, on_metadata=self._hear)
+        return replace(endpoint, on_metadata=self._check_metadata)
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Waits a bounded time for it. Each client has a thread of its own, and so a connection to the database."""
-        if self._advertises and not self._server.connections:
+        if self._is_ours and not self._server.connections:
             yield
             return
         holder, over = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}", threading.Event()
@@ -140,10 +139,10 @@ class RelayedServer:
                 )
             time.sleep(_POLL_SECONDS)
 
-    def _hear(self, metadata: Metadata, advertises: bool) -> None:
+    def _check_metadata(self, metadata: Metadata, is_ours: bool) -> None:
         metadata = masked(metadata, self._server.varying_metadata)
         if not self._first:
-            self._first, self._advertises = [metadata], advertises
+            self._first, self._is_ours = [metadata], is_ours
         elif found := changes(self._first[0], metadata):
             raise _changed(self._server.url, found, "Start serve_policy again to serve the new one.")
 

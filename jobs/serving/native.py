@@ -62,9 +62,8 @@ class Native(Served):
 
     def start_server(self, context: RolloutContext) -> Server:
         start = partial(start_policy_server, storage().local_path(self.stored.path), context.batch)
-        return started(
-            start, self.stored, context, share=context.batch > 1 or bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
-        )
+        on_gpu = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        return started(start, self.stored, context, share=context.batch > 1 or on_gpu)
 
     def endpoint(self, url: str, options: PolicyOptions, layout: str) -> Endpoint:
         return Endpoint(url, specs=self.stored.info.specs)

@@ -1,10 +1,11 @@
 """The parameters that say which policy acts in a rollout, and how. They come in groups, and their keys are flat."""
 
-from typing import Annotated, Any
+from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from jobs.params import NOT_A_FLAG, ChunkSteps, FeatureServers, Line, Params, PolicyName, field
+from jobs.params import NOT_A_FLAG, ChunkSteps, Line, Listed, Params, PolicyName, addresses_in, field
 from policies.chunking import USUAL_COEFFICIENT, USUAL_GUIDANCE, Mode, Schedule
 from policies.serving.clients import ProtocolName
 
@@ -12,14 +13,19 @@ POLICY_HELP = "expert, zero, the name of a checkpoint or server, or a ws:// addr
 ONLY_CONTROLLERS = "Only a controller on a vision-language model takes this."
 
 
-def feature_servers_field() -> Any:
-    return field(
-        None,
-        title="Feature servers",
-        description="Addresses that share a controller's model, with commas between. Empty: each worker runs it.",
-        reaches="addresses",
-        advanced=True,
-    )
+def _feature_addresses(text: str) -> str:
+    for address in addresses_in(text):
+        parts = urlsplit(address)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
+            raise ValueError("A feature server's address looks like http://host:8100")
+    return ",".join(addresses_in(text))
+
+
+_FEATURE_HELP = "Addresses that share a controller's model, with commas between. If empty, each worker runs it."
+FeatureServers = Annotated[
+    Annotated[Listed, AfterValidator(_feature_addresses)] | None,
+    field(title="Feature servers", description=_FEATURE_HELP, allowlist="addresses", advanced=True),
+]
 
 
 class _Named(Params):
@@ -36,7 +42,7 @@ class ChunkOptions(Params):
     mode: Mode = field(
         "receding_horizon",
         title="Chunk execution",
-        description="Temporal ensemble infers at every step and averages the chunks. Receding temporal does so less often.",
+        description="Temporal ensemble infers at every step and averages chunks. Receding temporal infers less often.",
         advanced=True,
     )
     ensemble: ChunkSteps | None = field(
@@ -69,7 +75,7 @@ class CorrectionOptions(Params):
     residual_scale: Annotated[float, Field(ge=0, le=10), NOT_A_FLAG] | None = field(
         None,
         title="Residual scale",
-        description="Scales a residual head's output. Empty means 1, and 0 leaves the base policy's actions as they are.",
+        description="Scales a residual head's output. Empty means 1, and 0 gives the base policy's own actions.",
         advanced=True,
     )
     delta_clip: Annotated[float, Field(gt=0), NOT_A_FLAG] | None = field(
@@ -115,7 +121,7 @@ class ControllerOptions(Params):
     wrong_name: bool = field(False, title="Tell a controller's model the wrong target, as a control", advanced=True)
     omit_features: bool = field(False, title="Leave a controller's features out of the recording", advanced=True)
     record_reference: bool = field(False, title="Record the cloned controller's log-probabilities", advanced=True)
-    feature_servers: FeatureServers = feature_servers_field()
+    feature_servers: FeatureServers = None
 
 
 class PolicyOptions(ControllerOptions, ServerOptions, CorrectionOptions, ChunkOptions, _Named):

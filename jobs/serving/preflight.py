@@ -43,12 +43,11 @@ def run_preflight(
         if task[protocol.NAME] in tasks and protocol.PROMPT in task
     }
     seen = set(profile.prompts) if profile else set()
+    # Only tasks that the policy was trained on can show a definite mismatch.
+    known_first = sorted(tasks, key=lambda task: prompts.get(task) not in seen)
     starts: list[Observation] = []
     try:
-        # Tasks that the policy knows come first, because only they can show a definite mismatch.
-        for task in reversed(
-            sorted(tasks, key=lambda task: prompts.get(task) not in seen)[: _TASKS_CHECKED if profile else 1]
-        ):
+        for task in reversed(known_first[: _TASKS_CHECKED if profile else 1]):
             key = EpisodeKey(task=task, split="train", seed=0, index=0)
             start = env.reset(settings_for(key).token())
             frame = env.observe(start.specs.camera_names)
@@ -58,9 +57,8 @@ def run_preflight(
     live, used, first = start.specs, trained, starts[0]
     if trained and not policy.names_its_keys:
         live, starts, used = _under_trained_names(policy, trained, live, starts)
-    checks, pairs = preflight.check_data(
-        profile, trained, starts, [*prompts.values(), *(each.prompt for each in starts)]
-    )
+    live_prompts = [*prompts.values(), *(each.prompt for each in starts)]
+    checks, pairs = preflight.check_data(profile, trained, starts, live_prompts)
     pictures = {
         f"Image: {camera}": {"live": _data_url(pair.live), "training": _data_url(pair.training)}
         for camera, pair in pairs.items()
@@ -110,15 +108,10 @@ def _under_trained_names(
 ) -> tuple[Specs, list[Observation], Specs]:
     """The live specs and starts, and the trained specs, with just the cameras that the key mapping pairs."""
     try:
-        names = dict(
-            zip(
-                policy.mapping.fitted(live, trained).camera_names,
-                policy.mapping.fitted(trained).camera_names,
-                strict=True,
-            )
-        )
+        of_live, of_trained = policy.mapping.fitted(live, trained), policy.mapping.fitted(trained)
     except MappingError as error:
         raise PolicyUnusable(str(error)) from error
+    names = dict(zip(of_live.camera_names, of_trained.camera_names, strict=True))
     renamed = tuple(each.model_copy(update={"name": names[each.name]}) for each in live.cameras if each.name in names)
     return (
         live.model_copy(update={"cameras": renamed}),

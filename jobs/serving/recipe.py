@@ -52,9 +52,8 @@ class RecipeServed(Served):
         with socket.create_server((LOOPBACK, 0)) as probe:
             port = probe.getsockname()[1]
         ours = {"checkpoint": folder / WEIGHTS, "job": folder / INFO_FILE, "port": port}
-        invocation = commands.invocation(
-            recipe, serve.command, own_values(recipe.serving_parameters, info.config) | ours
-        )
+        values = own_values(recipe.serving_parameters, info.config) | ours
+        invocation = commands.invocation(recipe, serve.command, values)
         start = partial(ServerProcess, f"{recipe.title} server", *invocation, port, serve.startup_seconds)
         return started(start, self.stored, context, share=True)
 

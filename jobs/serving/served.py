@@ -76,9 +76,8 @@ class ServedHandle(PolicyHandle):
         """Waits until the server listens."""
         endpoint = self._source.endpoint(self._server.url if self._server else "", self._options, self._context.layout)
         external = self._source.external_server()
-        return replace(
-            endpoint, stateless=bool(external and (external.connections or 1) > 1), has_died=self.server_has_died
-        )
+        stateless = bool(external and (external.connections or 1) > 1)
+        return replace(endpoint, stateless=stateless, has_died=self.server_has_died)
 
     @property
     def unwrapped(self) -> RemotePolicy:
@@ -86,10 +85,8 @@ class ServedHandle(PolicyHandle):
             self.close()
             self._server = self._source.start_server(self._context)
         if self._remote is None:
-            endpoint, turn = self.endpoint(), self._context.turn
-            self._remote = RemotePolicy(
-                turn.watched(endpoint) if turn else endpoint, self._schedule, self._options.timeout
-            )
+            endpoint = turn.watched(self.endpoint()) if (turn := self._context.turn) else self.endpoint()
+            self._remote = RemotePolicy(endpoint, self._schedule, self._options.timeout)
         return self._remote
 
     @property
@@ -98,10 +95,8 @@ class ServedHandle(PolicyHandle):
         settings = self._schedule.unusual(policy.usual_execute) | options.unusual_correction()
         if policy.batch > 1:
             settings["batch"] = policy.batch
-        if (
-            options.layout not in (None, usual_layout(options.protocol, self._context.layout))
-            and not policy.names_its_keys
-        ):
+        usual = usual_layout(options.protocol, self._context.layout)
+        if options.layout not in (None, usual) and not policy.names_its_keys:
             settings["layout"] = options.layout
         return settings
 

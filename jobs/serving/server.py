@@ -34,9 +34,8 @@ class RunningServer(Served):
     @classmethod
     def _at(cls, url: str, protocol: str, layout: str | None) -> Self:
         mapping = find_mapping(layout) if layout else None
-        return cls(
-            name=url, info=ServerInfo(config=ServerAddress(url=url, protocol=protocol, layout=layout), mapping=mapping)
-        )
+        address = ServerAddress(url=url, protocol=protocol, layout=layout)
+        return cls(name=url, info=ServerInfo(config=address, mapping=mapping))
 
     @property
     def capabilities(self) -> Capabilities:

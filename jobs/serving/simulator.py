@@ -1,6 +1,6 @@
 """The simulator of one run's process, behind its own websocket."""
 
-from functools import partial
+from typing import Any, Self
 
 from jobs.catalog import installations
 from jobs.processes.servers import ENV_SERVER, ServerProcess, start_env_server
@@ -9,17 +9,21 @@ from simulators.registry import simulators
 
 
 class SimulatorHandle:
-    """Starts the env server at once, and again after `close`. An inline run installs a missing simulator first."""
+    """Holds one env server at a time. After `close`, the next use of `client` starts it again."""
 
-    def __init__(self, simulator: str, config: dict[str, object], timeout: float = REPLY_SECONDS) -> None:
-        installation = installations.of(simulator)
-        installation.ensure()
-        self._start = partial(
-            start_env_server, simulators.get(simulator).adapter, config, installation.command(ENV_SERVER)
-        )
-        self._server: ServerProcess | None = self._start()
+    def __init__(self, timeout: float = REPLY_SECONDS) -> None:
+        self._timeout, self._simulator, self._config = timeout, "", dict[str, Any]()
+        self._server: ServerProcess | None = None
         self._client: EnvClient | None = None
-        self._timeout = timeout
+
+    def use(self, simulator: str, config: dict[str, Any]) -> Self:
+        """Starts this simulator in the background, in place of any other. An inline run installs it if need be."""
+        if (simulator, config) != (self._simulator, self._config):
+            self.close()
+            installations.of(simulator).ensure()
+            self._simulator, self._config = simulator, config
+            self._server = self._start()
+        return self
 
     @property
     def client(self) -> EnvClient:
@@ -27,6 +31,10 @@ class SimulatorHandle:
             self._server = self._server or self._start()
             self._client = EnvClient(self._server.url, timeout=self._timeout)
         return self._client
+
+    def _start(self) -> ServerProcess:
+        command = installations.of(self._simulator).command(ENV_SERVER)
+        return start_env_server(simulators.get(self._simulator).adapter, self._config, command)
 
     def close(self) -> None:
         if self._server is not None:

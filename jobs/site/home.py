@@ -1,24 +1,18 @@
 """Makes ROLLYARD_HOME and the database ready for use, whether they are empty or from an earlier release."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
-from filelock import FileLock
 
 from jobs.catalog.benchmarks import sync_built_ins
 from jobs.errors import Refused
 from jobs.storage import ownership, set_aside, tidying
-
-_LOCK_NUMBER = int.from_bytes(b"rollyard", "big")
+from jobs.storage.locks import exclusive
 
 
 def prepare(*, adopt: bool = False) -> tidying.Tidied:
     """Refuses a storage that is another database's, unless told to `adopt` it. Returns what it has moved."""
-    with FileLock(settings.ROLLYARD_HOME / "prepare.lock"), _alone_among_hosts():
+    with exclusive("prepare"):
         executor = MigrationExecutor(connection)
         if unknown := set(executor.loader.applied_migrations) - set(executor.loader.graph.nodes):
             newest = max(name for _, name in unknown)
@@ -33,16 +27,3 @@ def prepare(*, adopt: bool = False) -> tidying.Tidied:
         if upgrading:
             tidying.unlink_weights()
     return tidying.Tidied(set_aside=moved, brought_back=brought_back)
-
-
-@contextmanager
-def _alone_among_hosts() -> Iterator[None]:
-    if connection.vendor != "postgresql":
-        yield
-        return
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(%s)", [_LOCK_NUMBER])
-    try:
-        yield
-    finally:
-        connection.close()  # which frees the lock

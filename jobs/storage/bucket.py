@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import boto3
 from boto3.exceptions import Boto3Error
@@ -74,11 +75,8 @@ class BucketStorage(Storage):
         return sorted({*super().folders_in(path), *self.shared_folders_in(path)})
 
     def shared_folders_in(self, path: str) -> list[str]:
-        pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._name, Prefix=f"{self._prefix}{path}/", Delimiter="/"
-        )
-        with self._explained():
-            return [PurePosixPath(each["Prefix"]).name for page in pages for each in page.get("CommonPrefixes", ())]
+        listed = self._list(f"{path}/", "CommonPrefixes", Delimiter="/")
+        return [PurePosixPath(each["Prefix"]).name for each in listed]
 
     def is_shared(self, path: str) -> bool:
         """Some servers go on listing a folder whose last file has gone."""
@@ -147,14 +145,16 @@ class BucketStorage(Storage):
         return [key for key, _ in self._files(beginning)]
 
     def _files(self, beginning: str, page_size: int = 1000) -> Iterator[tuple[str, int]]:
-        """(key, bytes)."""
-        pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._name, Prefix=self._prefix + beginning, PaginationConfig={"PageSize": page_size}
-        )
+        """Yields the key and the bytes of each file."""
+        for each in self._list(beginning, "Contents", PaginationConfig={"PageSize": page_size}):
+            if not each["Key"].endswith("/"):
+                yield each["Key"].removeprefix(self._prefix), each["Size"]
+
+    def _list(self, beginning: str, section: str, **options: object) -> Iterator[dict[str, Any]]:
+        paginator = self._client.get_paginator("list_objects_v2")
         with self._explained():
-            for each in (each for page in pages for each in page.get("Contents", ())):
-                if not each["Key"].endswith("/"):
-                    yield each["Key"].removeprefix(self._prefix), each["Size"]
+            for page in paginator.paginate(Bucket=self._name, Prefix=self._prefix + beginning, **options):
+                yield from page.get(section, ())
 
     def _each(self, work: Callable[..., object], items: Iterable[object]) -> None:
         with self._explained(), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:

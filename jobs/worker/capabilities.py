@@ -12,16 +12,14 @@ from simulators.registry import simulators
 
 
 def of_this_host(*, renders: bool) -> list[Requirement]:
-    found = [
-        Requirement("package", name) for name in ("jax", "torch", "transformers") if importlib.util.find_spec(name)
-    ]
+    packages = filter(importlib.util.find_spec, ("jax", "torch", "transformers"))
+    found = [Requirement("package", name) for name in packages]
     if renders:
         found.append(RENDERER)
     found += [installations.requirement(name) for name in simulators.loaded() if installations.of(name).ready]
     found += [Requirement("back end", name) for name in backends.loaded() if name not in backends.built_in]
     for registry in (run_kinds, policy_sources):
         found += [Requirement(registry.what, name) for name in registry.loaded() if name not in registry.built_in]
-    found += [
-        Requirement("recipe", each.name) for each in config.load().recipes.values() if not commands.host_problem(each)
-    ]
+    recipes = config.load().recipes.values()
+    found += [Requirement("recipe", each.name) for each in recipes if not commands.host_problem(each)]
     return found + [requirement for kind in run_kinds.loaded().values() for requirement in kind.provided_here()]

@@ -1,4 +1,4 @@
-"""A run's own subprocess: `python -m jobs.worker.runner RUN HOLDER SCRATCH WORKER`. Its supervisor starts and ends it."""
+"""A run's own subprocess: `python -m jobs.worker.runner RUN HOLDER SCRATCH WORKER`. A supervisor starts it."""
 
 import gc
 import logging

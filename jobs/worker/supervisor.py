@@ -120,9 +120,8 @@ def _watch(
         return _Ending(disk.describe(full), disk_full=True)
     try:
         (root := settings.ROLLYARD_HOME / "scratch").mkdir(exist_ok=True)
-        folder = tempfile.TemporaryDirectory(
-            dir=root, prefix=f"{holder.rpartition('/')[2]}-", ignore_cleanup_errors=True
-        )
+        prefix = f"{holder.rpartition('/')[2]}-"  # by which tidying finds its owner
+        folder = tempfile.TemporaryDirectory(dir=root, prefix=prefix, ignore_cleanup_errors=True)
     except OSError as error:
         return _Ending(f"The worker has no room to work in: {error}.")
     command = [sys.executable, "-m", "jobs.worker.runner", str(run_id), holder, folder.name, slot.worker]

@@ -9,6 +9,8 @@ from typing import Any
 
 from django.db import DatabaseError
 
+from episodes.formats.exporting import ExportError
+from episodes.formats.sources import SourceError
 from jobs.catalog.virtualenvs import InstallFailed
 from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost
 from jobs.kind import Executor
@@ -42,6 +44,8 @@ _EXPLAINED = (
     SimulatorError,
     CheckpointError,
     RecordingError,
+    ExportError,
+    SourceError,
     TrainingError,
 )
 

@@ -6,7 +6,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import psutil
@@ -92,9 +91,8 @@ class _ThisWorker:
             dispatch.send(run.pk, self.queue)
 
     def _next(self) -> Run | None:
-        left_to_others = [
-            pk for pk, since in self._backed_off.copy().items() if time.monotonic() - since < _BACK_OFF_SECONDS
-        ]
+        lately = time.monotonic() - _BACK_OFF_SECONDS
+        left_to_others = [pk for pk, since in self._backed_off.copy().items() if since > lately]
         with self._lock:
             me = Worker.objects.filter(name=self.name).first() or self._report()
             me.run_ids = [run.pk for run, _ in self._taken]
@@ -152,10 +150,9 @@ def run_worker(slots: int, name: str | None = None) -> None:
     _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots)
     declare(_worker.queue)
     signals.worker_shutting_down.connect(handler_that_sets(_worker.stopping), weak=False)
-    every = partial(_worker.repeat, _SWEEP_SECONDS)
     reporter = _worker.repeat(_REPORT_SECONDS, _worker.survey)
     for chore in (claims.release_silent, _worker.wake, webhook.announce_due):
-        every(chore)
+        _worker.repeat(_SWEEP_SECONDS, chore)
     _worker.repeat(_TIDY_SECONDS, _tidy)
     try:
         app.Worker(

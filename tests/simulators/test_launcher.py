@@ -84,7 +84,7 @@ def test_a_hung_simulator_is_killed_and_its_episode_tried_again(home, tmp_path, 
 
 def test_an_episode_deadline_must_cover_the_horizon_and_then_holds(home):
     run = run_now("evaluate", benchmark="toy/never", policy="zero", episodes=1, episode_timeout=0.9)
-    assert "episode_timeout is 0.9 s, but the horizon of 20 steps lasts 1 s" in run.error
+    assert "episode_timeout is 0.9 s, but the limit of 20 steps lasts 1 s" in run.error
 
     def slowly(request):
         time.sleep(0.4)

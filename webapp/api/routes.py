@@ -15,7 +15,7 @@ from pydantic import ConfigDict, TypeAdapter
 from jobs.catalog import benchmarks
 from jobs.errors import BadParameters, Refused
 from jobs.kind import run_kinds
-from jobs.launch import delay_sweeps, launching, registered_servers, row_actions
+from jobs.launch import launching, registered_servers, row_actions, sweeps
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run, Worker
 from jobs.queue import lifecycle
 from jobs.results import cached_boards, comparison, episode_results, rules
@@ -83,7 +83,7 @@ class RunIn(Schema):
     params: dict[str, Any] = Field(default_factory=dict, json_schema_extra=_params_schema())
 
 
-class DelaySweepIn(Schema, delay_sweeps.DelaySweepParams):
+class DelaySweepIn(Schema, sweeps.DelaySweepParams):
     pass
 
 
@@ -224,9 +224,7 @@ def list_checkpoints(request: HttpRequest) -> QuerySet[Checkpoint]:
 
 @api.post("delay-sweeps", response={201: list[RunOut], 422: Problem})
 def launch_delay_sweep(request: HttpRequest, body: DelaySweepIn) -> Status[list[Run]]:
-    return Status(
-        201, list(delay_sweeps.launch_delay_sweep(body.model_dump(), owner=member(request)).runs.order_by("pk"))
-    )
+    return Status(201, list(sweeps.launch_delay_sweep(body.model_dump(), owner=member(request)).runs.order_by("pk")))
 
 
 @api.post("servers", response={201: schemas.CheckpointOut, 422: Problem})

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_http_methods
 
 from jobs.errors import BadParameters
 from jobs.kind import choose_variant, run_kinds
-from jobs.launch import delay_sweeps, demo, launching, sweeps
+from jobs.launch import demo, launching, sweeps
 from jobs.models import Group, Run
 from jobs.queue import lifecycle
 from webapp.access import View, member, needs
@@ -109,7 +109,7 @@ def sweep(request: HttpRequest) -> HttpResponse:
 @members_form
 def delay_sweep(request: HttpRequest) -> HttpResponse:
     description = "Play the chosen policies as if inference took time, and plot their results against that delay."
-    return _sweep_page(request, Form(delay_sweeps.DelaySweepParams), delay_sweeps.launch_delay_sweep, description)
+    return _sweep_page(request, Form(sweeps.DelaySweepParams), sweeps.launch_delay_sweep, description)
 
 
 def _sweep_page(request: HttpRequest, form: Form, launch: Callable[..., Group], description: str) -> HttpResponse:

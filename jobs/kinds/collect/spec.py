@@ -12,7 +12,7 @@ from jobs.errors import RunFailed
 from jobs.kind import Executor, Plan, RunKind
 from jobs.kinds.common import rollouts
 from jobs.models import Output, Run
-from jobs.params import EXPERT, NOT_A_FLAG, EpisodeCount, NewName, PolicyName, field
+from jobs.params import EXPERT, NAME_IS_OPTIONAL, NOT_A_FLAG, EpisodeCount, NewName, PolicyName, field
 from jobs.serving.options import POLICY_HELP
 from jobs.serving.source import resolve
 
@@ -20,7 +20,7 @@ from jobs.serving.source import resolve
 class CollectParams(rollouts.RolloutParams):
     policy: PolicyName = field(EXPERT, title="Policy", description=POLICY_HELP, choices="policy")
     episodes: EpisodeCount = field(50, title="Episodes per task")
-    name: NewName | None = field(None, title="Dataset name", description="Leave empty to have one chosen.")
+    name: NewName | None = field(None, title="Dataset name", description=NAME_IS_OPTIONAL)
     noise: Annotated[float, Field(ge=0, le=2), NOT_A_FLAG] = field(
         0.15,
         title="Action noise",
@@ -52,7 +52,7 @@ class Collect(RunKind[CollectParams]):
         return CollectExecutor(run, scratch)
 
     def finish(self, run: Run) -> dict[str, Any]:
-        counts = rollouts.tally(run)
+        counts = rollouts.tally(run.episodes.all())
         if counts["errors"] == counts["episodes"]:
             raise RunFailed(rollouts.only_errors(run))
         outcomes = ["success"] if self.params_of(run).successes_only else ["success", "failure"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.urls import reverse
 
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, blaming
 from jobs.recipes import config
 from jobs.recipes.schema import Recipe
 from rollyard.policy.mapping import MappingError, ObservationMapping
@@ -25,11 +25,9 @@ def recipe_forms(kind: str, section: str) -> list[tuple[str, str]]:
 def mapping_for(recipe: Recipe, params: Mapping[str, Any], specs: Specs | None) -> ObservationMapping:
     """Raises BadParameters if it does not fit the training data."""
     mapping = config.find_mapping(params.get("layout") or recipe.mapping)
-    try:
-        if specs is not None:
+    if specs is not None:
+        with blaming("layout" if "layout" in params else "dataset", MappingError):
             mapping.fitted(specs)
-    except MappingError as error:
-        raise BadParameters({"layout" if "layout" in params else "dataset": str(error)}) from error
     return mapping
 
 

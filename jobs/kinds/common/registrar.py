@@ -62,7 +62,7 @@ class Registrar:
     def _profile(self) -> TrainingProfile | None:
         if self._dataset is None:
             return None
-        data = Mixture([training_data(self._dataset, 1)], partial(logger.debug, "%s"), self._draft.specs)
+        data = Mixture([training_data(self._dataset)], partial(logger.debug, "%s"), self._draft.specs)
         return TrainingProfile.of(data.episodes, data.fit_transforms(_PROFILE_PIXELS, _PROFILE_WORDS))
 
 

@@ -43,9 +43,10 @@ class RolloutExecutor(Executor[Rollout]):
         self.benchmark, self.source = Benchmark.objects.get(runs=run), resolve(self.params.policy)
         self._entry, self._waiver = simulators.get(self.benchmark.simulator), Waiver.of(self.params.ignore_mismatch)
         self._platform = platforms.describe(self._entry)
-        self.simulator = SimulatorHandle(self.benchmark.simulator, self.benchmark.config, self.params.simulator_timeout)
+        self.simulator = SimulatorHandle(self.params.simulator_timeout)
+        self.simulator.use(self.benchmark.simulator, self.benchmark.config)
         self._handle: PolicyHandle | None = None
-        self._introduced = False
+        self._checked = False
         self._suite_conditions: dict[str, Any] = {}
 
     @abstractmethod
@@ -54,47 +55,42 @@ class RolloutExecutor(Executor[Rollout]):
 
     def open_policy(self, claim: Claim) -> PolicyHandle:
         turn = self.source.take_turn(claim, self.params.connections, self._waiver)
-        return self.source.open(
-            self.params, RolloutContext(self._entry.layout, turn, self.delay, self.batch, self.run.pk)
-        )
+        context = RolloutContext(self._entry.layout, turn, self.delay, self.batch, self.run.pk)
+        return self.source.open(self.params, context)
 
-    def introduce(self, claim: Claim, handle: PolicyHandle) -> None:
-        """Runs once per process, before its first episode."""
+    def before_first_episode(self, claim: Claim, handle: PolicyHandle) -> None:
+        """Runs the preflight and stores the run's settings. Each process does this once."""
         policy = handle.policy
         if not (self.params.max_steps or self.benchmark.max_steps):
-            horizons = {task[protocol.NAME]: task.get(protocol.HORIZON) for task in self.simulator.client.tasks()}
-            if len({horizons.get(task) for task in self.benchmark.tasks}) > 1:
-                listed = [f"{task} {horizons.get(task)}" for task in sorted(self.benchmark.tasks)]
+            limits = {task[protocol.NAME]: task.get(protocol.HORIZON) for task in self.simulator.client.tasks()}
+            if len({limits.get(task) for task in self.benchmark.tasks}) > 1:
+                listed = [f"{task} {limits.get(task)}" for task in sorted(self.benchmark.tasks)]
                 self._suite_conditions = {protocol.HORIZON: listed}
         traits = {"privileged": policy.privileged, "repeatable": policy.repeatable}
         claim.update_run(checkpoint=self.source.checkpoint, execution=handle.execution, **traits)
         # Every process checks for itself: workers may differ, and a retry may follow a repair.
         checks = handle.preflight(self.simulator.client, self.benchmark.tasks, self.episode_settings)
-        mismatches = [check for check in checks if check["verdict"] == "mismatch"]
-        objections = [
-            f"{each['name']}: {each['detail']}" for each in mismatches if not self._waiver.covers(each["name"])
-        ]
+        mismatches = {check["name"]: check["detail"] for check in checks if check["verdict"] == "mismatch"}
+        objections = [f"{name}: {detail}" for name, detail in mismatches.items() if not self._waiver.covers(name)]
         with claim.writing() as run:
             run.update(preflight=checks)
             if not objections:
-                run.update(waived=sorted({*run.waived, *(each["name"] for each in mismatches)}))
+                run.update(waived=sorted({*run.waived, *mismatches}))
                 platforms.note(run, self._platform)
         if objections:
             raise RunFailed("\n".join(["The preflight stopped this run.", *objections]))
 
     def episode_settings(self, key: EpisodeKey) -> EpisodeSettings:
-        max_steps, stride = (
-            self.params.max_steps or self.benchmark.max_steps,
-            self.frame_stride(self._handle) if self._handle else None,
-        )
+        max_steps = self.params.max_steps or self.benchmark.max_steps
+        stride = self.frame_stride(self._handle) if self._handle else None
         return EpisodeSettings(key, max_steps, self.benchmark.success_rule, stride, self.params.episode_timeout)
 
     def execute(self, claim: Claim) -> None:
         self._handle = handle = self._handle or self.open_policy(claim)
         try:
-            if not self._introduced:
-                self.introduce(claim, handle)
-                self._introduced = True
+            if not self._checked:
+                self.before_first_episode(claim, handle)
+                self._checked = True
             self._execute(claim, handle)
         except SimulatorLost:
             self.simulator.close()
@@ -113,10 +109,8 @@ class RolloutExecutor(Executor[Rollout]):
             raise ServerLost(f"The policy server died. {info.error}")
         if info.solved_at_reset:
             claim.warn(f"Some {key.task} episodes start with the goal met. They count as failures for every policy.")
-        conditions = info.conditions | self._suite_conditions
-        fingerprint = (
-            fingerprints.build(conditions, info.specs, self.benchmark.tasks, self.delay) if info.specs else None
-        )
+        conditions, tasks = info.conditions | self._suite_conditions, self.benchmark.tasks
+        fingerprint = fingerprints.build(conditions, info.specs, tasks, self.delay) if info.specs else None
         commit_episode(claim, info, folder, fingerprint)
 
     def close(self) -> None:
@@ -138,9 +132,8 @@ def roll_out(
         # One episode that kills the simulator must not cost the others.
         cause = f"The simulator was lost in each of {MAX_ATTEMPTS} attempts. {error}"
         folder = folder.with_suffix(".lost")
-        return write_info(
-            folder, EpisodeInfo(task=settings.key.task, key=settings.key, outcome="error", error=cause)
-        ), folder
+        info = EpisodeInfo(task=settings.key.task, key=settings.key, outcome="error", error=cause)
+        return write_info(folder, info), folder
 
 
 def commit_episode(
@@ -169,8 +162,8 @@ def _check_fingerprint(run: Run, fingerprint: dict[str, Any]) -> None:
 
 def _give_up_if_hopeless(run: Run) -> None:
     tried = run.episodes.filter(item__status=WorkItem.Status.DONE)  # the others are errors that Retry will replace
-    counts = rollouts.tally_of(tried)
+    counts = rollouts.tally(tried)
     tasks_tried = tried.values("task").distinct()  # one broken task says nothing of the others
     hopeless = counts["errors"] == counts["episodes"] >= _ERRORS_BEFORE_GIVING_UP
     if hopeless and tasks_tried.count() >= min(2, len(Benchmark.objects.get(runs=run).tasks)):
-        lifecycle.fail(run.pk, rollouts.only_errors(run), rollouts.tally(run))
+        lifecycle.fail(run.pk, rollouts.only_errors(run), rollouts.tally(run.episodes.all()))

@@ -10,15 +10,7 @@ from jobs.catalog import installations
 from jobs.errors import BadParameters, within
 from jobs.kind import Plan
 from jobs.models import Benchmark, Episode, Run
-from jobs.params import (
-    NOT_A_FLAG,
-    Line,
-    Params,
-    Seed,
-    StepLimit,
-    field,
-    validate,
-)
+from jobs.params import NOT_A_FLAG, Line, Params, Seed, StepLimit, field, validate
 from jobs.queue import requirements
 from jobs.queue.backlog import EpisodeGrid
 from jobs.serving.options import PolicyOptions
@@ -131,11 +123,7 @@ def check_split(benchmark: Benchmark, split: Split, seed: int = 0, episodes: int
         raise BadParameters({"episodes": f"{only}."})
 
 
-def tally(run: Run) -> dict[str, int]:
-    return tally_of(run.episodes.all())
-
-
-def tally_of(episodes: QuerySet[Episode]) -> dict[str, int]:
+def tally(episodes: QuerySet[Episode]) -> dict[str, int]:
     return episodes.aggregate(
         episodes=Count("id"),
         successes=Count("id", filter=Q(outcome="success")),

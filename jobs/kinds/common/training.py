@@ -7,11 +7,18 @@ from pydantic import Field
 from jobs.errors import BadParameters
 from jobs.kind import Curve, P, RunKind
 from jobs.models import Run
-from jobs.params import NOT_A_FLAG, STEP_MARK
+from jobs.params import NAME_IS_OPTIONAL, NOT_A_FLAG, STEP_MARK, NewName, field
 
 MAX_CHECKPOINTS_PER_RUN = 200
 TrainingSteps = Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG]
 PRESETS_OWN = "Leave empty for the preset's own."
+CheckpointName = Annotated[NewName | None, field(title="Checkpoint name", description=NAME_IS_OPTIONAL)]
+
+
+def with_preset(params: P, preset: object, name: str) -> P:
+    """Fills in the checkpoint's name, and the preset's value of each setting that was left empty."""
+    filled = {key: getattr(params, key) or getattr(preset, key) for key in ("steps", "batch_size", "learning_rate")}
+    return params.model_copy(update={"name": name, **filled})
 
 
 def names_by_step(name: str, steps: int, every: int | None) -> dict[int, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -14,9 +15,14 @@ from jobs.storage import storage
 from policies.checkpoint import read_as
 
 
-def training_data(dataset: Dataset, weight: float) -> Source:
+def training_data(dataset: Dataset, weight: float = 1) -> Source:
     paths = dataset.ordered_episodes().values_list("path", flat=True)
     return Source(dataset.name, [storage().local_path(path) for path in paths], weight)
+
+
+def lineage(run: Run, *datasets: Dataset) -> dict[str, Any]:
+    episodes = sum(dataset.episode_count for dataset in datasets) if datasets else None
+    return {"run": run.pk, "params": run.params, "dataset_episodes": episodes}
 
 
 def add_checkpoint(

@@ -8,7 +8,7 @@ from episodes.loading.survey import Surveyed, pooled, survey
 from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.common.progress import Progress
-from jobs.kinds.common.training_records import OneCheckpoint, training_data
+from jobs.kinds.common.training_records import OneCheckpoint, lineage, training_data
 from jobs.kinds.correct.spec import CorrectParams
 from jobs.models import Checkpoint, Dataset
 from jobs.queue.claims import Claim
@@ -36,9 +36,8 @@ class CorrectExecutor(Executor[CorrectParams]):
         with claim.writing():
             self.run.update(dataset=dataset)
             self.run.metrics.all().delete()  # an earlier attempt's
-        data_specs = Specs.model_validate(dataset.specs)
-        with source.chunk_policy(data_specs, turn=source.take_turn(claim)) as policy:
-            if problem := fine_tuning_problem(policy.specs, dataset.name, data_specs):
+        with source.chunk_policy(dataset.typed_specs, turn=source.take_turn(claim)) as policy:
+            if problem := fine_tuning_problem(policy.specs, dataset.name, dataset.typed_specs):
                 raise RunFailed(problem)
             base, cameras = _described(parent, policy, params.latents), params.camera_places(policy.specs)
             episodes = _usable(claim, dataset, policy.specs)
@@ -52,7 +51,7 @@ class CorrectExecutor(Executor[CorrectParams]):
             cameras=cameras,
             state=QuantileScale.fit(states, weights),
             action=QuantileScale.fit(labels, weights),
-            lineage={"run": self.run.pk, "params": self.run.params, "dataset_episodes": dataset.episode_count},
+            lineage=lineage(self.run, dataset),
         )
         scratch = self.scratch / claim.token
 
@@ -67,13 +66,12 @@ class CorrectExecutor(Executor[CorrectParams]):
             folder=scratch / "head",
         )
         logger.info("Training on %s tuples of %s episodes", f"{len(job.training):,}", f"{len(training):,}")
-        records = OneCheckpoint(claim, CorrectionInfo, dataset, parent, job.steps, _SHARE_OF_BUILDING)
-        train(job, records)
+        train(job, OneCheckpoint(claim, CorrectionInfo, dataset, parent, job.steps, _SHARE_OF_BUILDING))
 
     def _cached_chunks(
         self, claim: Claim, parent: Checkpoint, policy: ChunkPolicy, base: Base, episodes: Sequence[Surveyed]
     ) -> dict[Path, Path]:
-        """Recording → its file of chunks. A server may serve another model tomorrow, so its chunks serve only this run."""
+        """Maps each recording to its file of chunks. A server's model can change, so only this run uses its chunks."""
         kind = f"run-{self.run.pk}" if not parent.path else f"{base.identity}-latents-{base.latent_width}"
         folder = storage().working_path(paths.chunks_folder(parent.pk)) / kind
         files = {each.folder: folder / f"{each.folder.parent.name}-{each.folder.name}.npz" for each in episodes}
@@ -98,7 +96,7 @@ def _described(parent: Checkpoint, policy: ChunkPolicy, wants_latents: bool) -> 
 
 
 def _usable(claim: Claim, dataset: Dataset, specs: Specs) -> list[Surveyed]:
-    usable = [each for each in survey(training_data(dataset, 1), specs.camera_names) if each.finite]
+    usable = [each for each in survey(training_data(dataset), specs.camera_names) if each.finite]
     if not usable:
         raise RunFailed(f"The dataset '{dataset.name}' has no episode with finite values, actions and frames.")
     if left_out := dataset.episode_count - len(usable):

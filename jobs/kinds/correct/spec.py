@@ -1,27 +1,17 @@
 """`correct`: trains an A2C2 head, which corrects each action of a frozen base policy."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from jobs.catalog import benchmarks, outputs
 from jobs.errors import BadParameters
 from jobs.kind import Executor, Plan
-from jobs.kinds.common.training import PRESETS_OWN, TrainingKind, TrainingSteps
+from jobs.kinds.common.training import PRESETS_OWN, CheckpointName, TrainingKind, TrainingSteps, with_preset
 from jobs.launch import registered_servers
 from jobs.models import Dataset, Output, Run
 from jobs.models.checkpoints import ServerInfo
 from jobs.models.requirements import TORCH
-from jobs.params import (
-    BatchSize,
-    LearningRate,
-    Line,
-    NewName,
-    Params,
-    PolicyName,
-    Seed,
-    field,
-    is_url,
-)
+from jobs.params import BatchSize, LearningRate, Line, Params, PolicyName, RunSeed, field, is_url
 from jobs.serving.corrected import Corrected
 from jobs.serving.source import resolve
 from policies.checkpoint import CheckpointInfo
@@ -38,7 +28,7 @@ class CorrectParams(Params):
     preset: Literal["light", "transformer"] = field(
         "light", title="Head", description="Light is an MLP, for control loops that have little time."
     )
-    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    name: CheckpointName = None
     cameras: Line | None = field(
         None,
         title="Cameras",
@@ -48,7 +38,7 @@ class CorrectParams(Params):
     steps: TrainingSteps | None = field(None, title="Training steps", description=PRESETS_OWN, advanced=True)
     batch_size: BatchSize | None = field(None, title="Batch size", description=PRESETS_OWN, advanced=True)
     learning_rate: LearningRate | None = field(None, title="Peak learning rate", description=PRESETS_OWN, advanced=True)
-    seed: Seed = field(0, title="Seed", advanced=True)
+    seed: RunSeed = 0
 
     def camera_places(self, of_base: Specs) -> tuple[int, ...]:
         wanted = list(dict.fromkeys((self.cameras or "").replace(",", " ").split()))
@@ -65,22 +55,16 @@ class Correct(TrainingKind[CorrectParams]):
     params = CorrectParams
 
     def plan(self, params: CorrectParams) -> Plan:
-        data = outputs.find(Output.DATASET, params.dataset, field="dataset")
+        data = outputs.find_dataset(params.dataset)
         if is_url(params.policy):  # a head must be able to name its base
             layout = benchmarks.usual_layout_of(data.run.benchmark if data.run else None)
-            server = {
-                "name": outputs.unused_name(Output.CHECKPOINT, params.policy),
-                "url": params.policy,
-                "layout": layout,
-            }
+            name = outputs.unused_name(Output.CHECKPOINT, params.policy)
+            server = {"name": name, "url": params.policy, "layout": layout}
             params = params.model_copy(update={"policy": registered_servers.register(server).name})
         base, dataset = resolve(params.policy), Dataset.objects.filter(name=params.dataset).first()
         if not base.capabilities.correctable:
-            cause = (
-                f"{base.name} is {base.what} already. Correct its base."
-                if base.capabilities.chunked
-                else base.why_no_chunks
-            )
+            is_head = f"{base.name} is {base.what} already. Correct its base."
+            cause = is_head if base.capabilities.chunked else base.why_no_chunks
             raise BadParameters({"policy": f"There is nothing to correct. {cause}"})
         info = base.checkpoint and base.checkpoint.info
         if isinstance(info, ServerInfo) and not info.mapping:
@@ -88,16 +72,12 @@ class Correct(TrainingKind[CorrectParams]):
             raise BadParameters({"policy": f"{base.name} has no observation mapping of its own, {advice}"})
         if isinstance(info, CheckpointInfo) and dataset:
             params.camera_places(info.specs)
-            if problem := fine_tuning_problem(info.specs, dataset.name, Specs.model_validate(dataset.specs)):
+            if problem := fine_tuning_problem(info.specs, dataset.name, dataset.typed_specs):
                 raise BadParameters({"dataset": problem})
-        preset = PRESETS[params.preset]
-        filled: dict[str, Any] = {
-            name: getattr(params, name) or getattr(preset, name) for name in ("steps", "batch_size", "learning_rate")
-        }
         name = params.name or outputs.unused_name(Output.CHECKPOINT, f"{params.policy}-corrected")
         return Plan(
             title=f"Correct {params.policy} as {name}",
-            params=params.model_copy(update={"name": name, **filled}),
+            params=with_preset(params, PRESETS[params.preset], name),
             items={"correct": {}},
             needs=[base.output, data],
             requires=[TORCH, *base.requirements()],

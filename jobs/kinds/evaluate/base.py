@@ -1,23 +1,25 @@
 """What all variants of `evaluate` have in common."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from jobs.errors import BadParameters, RunFailed
 from jobs.kind import P, RunKind
 from jobs.kinds.common import rollouts
-from jobs.models import Run
-from jobs.params import field, is_url
+from jobs.models import Benchmark, Run
+from jobs.params import NewName, field, is_url
 
-
-def label_field() -> Any:
-    description = "Names the model behind a ws:// address. Runs with one label share a leaderboard row."
-    return field(None, title="Server label", description=description, advanced=True)
+_LABEL_HELP = "Names the model behind a ws:// address. Runs with one label share a leaderboard row."
+ServerLabel = Annotated[NewName | None, field(title="Server label", description=_LABEL_HELP, advanced=True)]
 
 
 def row_name(policy: str, label: str | None) -> str:
     if label and not is_url(policy):
         raise BadParameters({"label": "Only a ws:// policy takes a label."})
     return label or policy
+
+
+def external_run_fields(benchmark: Benchmark, policy: str) -> dict[str, Any]:
+    return {"benchmark": benchmark, "policy": policy, "split": "test", "repeatable": False}
 
 
 class Evaluation(RunKind[P]):
@@ -27,7 +29,7 @@ class Evaluation(RunKind[P]):
     ranked = retries_errors = True
 
     def finish(self, run: Run) -> dict[str, Any]:
-        counts = rollouts.tally(run)
+        counts = rollouts.tally(run.episodes.all())
         if counts["errors"] == counts["episodes"]:
             raise RunFailed(rollouts.only_errors(run), counts)
         return counts
@@ -48,8 +50,8 @@ class Evaluation(RunKind[P]):
 
         if not run.fingerprint:
             return {}
-        kin = leaderboard.kin_of(run) if run.status == Run.Status.SUCCEEDED else []
+        related = leaderboard.kin_of(run) if run.status == Run.Status.SUCCEEDED else []
         (row,) = comparison.rows_of([run])
-        rows = leaderboard.make_rows(kin, row.metric) if len(kin) > 1 else []
+        rows = leaderboard.make_rows(related, row.metric) if len(related) > 1 else []
         pooled = next((each for each in rows if run in each.runs), None)
         return {"row": row, "pooled": pooled, "departures": list(rules.of_runs([run]).values()), "errors": None}

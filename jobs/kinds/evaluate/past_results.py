@@ -7,7 +7,7 @@ from jobs.catalog import benchmarks
 from jobs.errors import BadParameters
 from jobs.kind import Executor, Plan
 from jobs.kinds.common.recipes import located
-from jobs.kinds.evaluate.base import Evaluation
+from jobs.kinds.evaluate.base import Evaluation, external_run_fields
 from jobs.models import Checkpoint, Run
 from jobs.params import Line, Params, PathText, field
 from jobs.recipes import behavior_results
@@ -17,7 +17,7 @@ class PastResultsParams(Params):
     results: PathText = field(
         title="Folder",
         description="On the server: the evaluator's output, with json/ or metrics/, and videos/.",
-        reaches="path",
+        allowlist="path",
     )
     policy: Line = field(
         title="Policy", description="A checkpoint, or any name for the policy that was evaluated.", choices="checkpoint"
@@ -39,9 +39,8 @@ class ImportPastResults(Evaluation[PastResultsParams]):
             except behavior_results.BadResult as error:
                 raise BadParameters({"results": f"{error}."}) from error
             if (key := f"{result.task}/{result.instance}/{result.rollout}") in items:
-                raise BadParameters(
-                    {"results": f"{file} and {items[key]['file']} are the same rollout. Import them apart."}
-                )
+                problem = f"{file} and {items[key]['file']} are the same rollout. Import them separately."
+                raise BadParameters({"results": problem})
             items[key] = {"file": str(file)}
             tasks.add(result.task)
         if not items:
@@ -52,13 +51,7 @@ class ImportPastResults(Evaluation[PastResultsParams]):
             title=f"Import results of {params.policy} on {benchmark.name}",
             params=params.model_copy(update={"results": str(folder)}),
             items=items,
-            fields={
-                "benchmark": benchmark,
-                "policy": params.policy,
-                "checkpoint": checkpoint,
-                "split": "test",
-                "repeatable": False,
-            },
+            fields=external_run_fields(benchmark, params.policy) | {"checkpoint": checkpoint},
         )
 
     def executor(self, run: Run, scratch: Path) -> Executor[PastResultsParams]:

@@ -27,7 +27,6 @@ from jobs.queue.claims import MAX_ATTEMPTS, Claim
 from jobs.recipes import behavior_results, commands, config
 from jobs.recipes.behavior_results import BadResult, Result
 from jobs.recipes.parameters import own_values
-from jobs.recipes.programs import Program
 from jobs.results import fingerprints
 from jobs.rollout.relay import Relay
 from jobs.serving.handle import PolicyHandle, RolloutContext
@@ -86,7 +85,7 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
         if relay.failure:
             info.outcome, info.error = "error", str(relay.failure)
         else:
-            _join(claim, info, relay.recorder, self._result(output, key))
+            _add_result(claim, info, relay.recorder, self._result(output, key))
         info.metrics |= relay.metrics()
         fingerprint = fingerprints.build(self._conditions, relay.specs, self._tasks, 0)
         commit_episode(claim, relay.recorder.finish(info), folder, fingerprint)
@@ -103,13 +102,13 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
             host, port = server.socket.getsockname()
             ours = {"task": key.task, "instance": key.index, "host": host, "port": port, "output": output}
             invocation = commands.invocation(self._recipe, self._rules.command, self._values | ours)
-            with Program(self._recipe.title, invocation, self.scratch) as program:
+            with commands.Program(self._recipe.title, invocation, self.scratch) as program:
                 for _ in program.output():
                     if relay.failure:
                         return
                     if not claim.held():
                         raise ClaimLost(f"{claim.item.key} is no longer ours")
-                    if time.monotonic() - relay.heard_at > self._rules.silence_seconds:
+                    if time.monotonic() - relay.last_request_at > self._rules.silence_seconds:
                         raise HostLost(f"{self._recipe.title} was silent for {self._rules.silence_seconds:g} s")
                 if not relay.failure:
                     program.check()
@@ -125,10 +124,8 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
         file = (commands.directory(self._recipe) or config.path().parent) / Path(self._rules.prompts).expanduser()
         try:
             entries = json.loads(file.read_bytes())
-            found = {
-                task: entries[task]["task"] if isinstance(entries[task], dict) else entries[task]
-                for task in self._tasks
-            }
+            found = {task: entries[task] for task in self._tasks}
+            found = {task: each["task"] if isinstance(each, dict) else each for task, each in found.items()}
         except KeyError as error:
             raise RunFailed(f"{file} has no prompt under {error}.") from error
         except (OSError, ValueError, TypeError) as error:
@@ -155,7 +152,7 @@ class PastResultsExecutor(Executor[PastResultsParams]):
             claim.warn("Some instances have several rollouts. All are kept, and leaderboards count the first.")
         conditions = {"simulator": "behavior", "source": "imported result files"}
         info = EpisodeInfo(task=key.task, key=key, conditions=conditions, source={"path": str(file)})
-        _join(claim, info, recorder, result)
+        _add_result(claim, info, recorder, result)
         fingerprint = fingerprints.build(conditions, specs, Benchmark.objects.get(runs=self.run).tasks, 0)
         commit_episode(claim, recorder.finish(info), folder, fingerprint)
 
@@ -167,7 +164,7 @@ def _read(file: Path) -> Result:
         raise RunFailed(f"{error}.") from error
 
 
-def _join(claim: Claim, info: EpisodeInfo, recorder: Recorder, result: Result) -> None:
+def _add_result(claim: Claim, info: EpisodeInfo, recorder: Recorder, result: Result) -> None:
     info.outcome, info.score = "success" if result.success else "failure", result.score
     info.metrics = {**result.metrics, "instance_id": result.instance}
     info.start_hash = hashlib.sha256(f"behavior {result.task} {result.instance}".encode()).hexdigest()[:32]

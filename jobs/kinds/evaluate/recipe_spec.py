@@ -10,9 +10,9 @@ from jobs.catalog import benchmarks
 from jobs.errors import BadParameters
 from jobs.kind import Executor, Plan
 from jobs.kinds.common import rollouts
-from jobs.kinds.evaluate.base import Evaluation, label_field, row_name
+from jobs.kinds.evaluate.base import Evaluation, ServerLabel, external_run_fields, row_name
 from jobs.models import Requirement, Run
-from jobs.params import Line, Listed, NewName, field, numbers_in
+from jobs.params import Line, Listed, NumberRanges, field, numbers_in
 from jobs.recipes import config
 from jobs.recipes.parameters import params_model
 from jobs.serving.options import PolicyOptions
@@ -31,11 +31,11 @@ class RecipeEvaluateParams(PolicyOptions):
     tasks: Annotated[Listed, AfterValidator(lambda text: ",".join(task_names(text)))] = field(
         title="Tasks", description="Such as turning_on_radio,picking_up_trash."
     )
-    instances: Annotated[Listed, AfterValidator(lambda text: numbers_in(text) and text)] = field(
+    instances: NumberRanges = field(
         "0-9", title="Instances", description="Places in each task's list of test instances."
     )
     prompt: Line | None = field(None, title="Prompt", description="Leave empty for each task's own.", advanced=True)
-    label: NewName | None = label_field()
+    label: ServerLabel = None
     frame_stride: rollouts.Stride = field(
         30, title="Frame stride", description="Frames are also kept wherever the policy looked.", advanced=True
     )
@@ -70,8 +70,7 @@ class EvaluateByRecipe(Evaluation[RecipeEvaluateParams]):
             },
             needs=[source.output],
             requires=[Requirement("recipe", recipe.name), *source.requirements(params)],
-            fields={"benchmark": benchmark, "policy": name, "split": "test", "repeatable": False}
-            | source.run_fields(params.connections),
+            fields=external_run_fields(benchmark, name) | source.run_fields(params.connections),
         )
 
     def executor(self, run: Run, scratch: Path) -> Executor[RecipeEvaluateParams]:

@@ -12,11 +12,11 @@ from jobs.errors import BadParameters
 from jobs.kind import Executor, Plan
 from jobs.kinds.common import rollouts
 from jobs.kinds.common.recipes import recipe_forms
-from jobs.kinds.evaluate.base import Evaluation, label_field, row_name
+from jobs.kinds.evaluate.base import Evaluation, ServerLabel, row_name
 from jobs.kinds.evaluate.past_results import ImportPastResults
 from jobs.kinds.evaluate.recipe_spec import EvaluateByRecipe
 from jobs.models import Run
-from jobs.params import NOT_A_FLAG, EpisodeCount, NewName, field
+from jobs.params import NOT_A_FLAG, EpisodeCount, field
 from jobs.serving.source import resolve
 from policies.chunking import RECEDING
 from policies.serving.batching import MOST_AT_ONCE, NOT_BATCHABLE
@@ -38,7 +38,7 @@ class EvaluateParams(rollouts.RolloutParams):
         description=f"Simulated steps until a new chunk takes over. Or '{MEASURED}', from the policy's latency.",
         advanced=True,
     )
-    label: NewName | None = label_field()
+    label: ServerLabel = None
     frame_stride: rollouts.Stride | None = field(
         None,
         title="Frame stride",

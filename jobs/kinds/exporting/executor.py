@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from django.utils.text import slugify
 
-from episodes.formats.exporting import Contents, Demo, ExportError, survey
+from episodes.formats.exporting import Contents, Demo, survey
 from episodes.formats.write_hdf5 import write_hdf5
 from episodes.formats.write_lerobot import write_lerobot
 from episodes.formats.write_rlds import write_rlds
@@ -18,6 +19,7 @@ from jobs.kinds.exporting.frames import FrameSource, Origin
 from jobs.kinds.exporting.spec import ExportParams, exported_specs
 from jobs.models import Dataset
 from jobs.queue.claims import Claim
+from jobs.serving.simulator import SimulatorHandle
 from jobs.storage import storage
 from rollyard.recording import Recording
 
@@ -27,34 +29,24 @@ logger = logging.getLogger(__name__)
 class ExportExecutor(Executor[ExportParams]):
     def execute(self, claim: Claim) -> None:
         folder = self.scratch / claim.token
-        written, result = write_export(claim, self.params, folder)
-        with claim.storing(folder) as (path, size), claim.committing():
-            stored = {
-                "path": storage().address(str(path / written.relative_to(folder))),
-                "folder": path,
-                "bytes": size,
-            }
-            self.run.update(result=stored | result)
+        written, result = write_export(claim, self.params, folder, Progress(claim))
+        with claim.storing(folder) as (path, size), claim.committing() as run:
+            address = storage().address(str(path / written.relative_to(folder)))
+            run.update(result={"path": address, "folder": path, "bytes": size} | result)
 
 
 def write_export(
-    claim: Claim, params: ExportParams, folder: Path, *, counts_as_progress: bool = True
+    claim: Claim, params: ExportParams, folder: Path, progress: Progress | None = None
 ) -> tuple[Path, dict[str, Any]]:
-    """What a reader of the format opens, somewhere below `folder`, and figures on it."""
-    try:
-        return _export(claim, params, folder, Progress(claim) if counts_as_progress else None)
-    except ExportError as error:
-        raise RunFailed(str(error)) from error
-
-
-def _export(claim: Claim, params: ExportParams, folder: Path, progress: Progress | None) -> tuple[Path, dict[str, Any]]:
+    """Returns the path below `folder` that a reader of the format opens, and figures for the run's result."""
     name, origins = params.dataset, _dataset_episodes(claim, params.dataset)
     specs, warnings = exported_specs(params, Recording(origins[0].folder).specs)
     for warning in warnings:
         claim.warn(warning)
     recordings, labels = (Recording(each.folder) for each in origins), params.actions == "labels"
     contents = survey(slugify(name)[:80] or "dataset", specs, recordings, claim.warn, labels=labels)
-    with FrameSource(specs.cameras) as source:
+    with closing(SimulatorHandle()) as simulator:
+        source = FrameSource(specs.cameras, simulator)
         steps = source.check(origins)
         logger.info("Writing %s episodes of %s steps in all as %s", len(origins), steps, params.format_title)
 

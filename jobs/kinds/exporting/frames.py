@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 
@@ -29,18 +28,10 @@ class Origin:
 
 
 class FrameSource:
-    def __init__(self, cameras: Sequence[CameraSpec]) -> None:
-        self._cameras, self._names = cameras, [camera.name for camera in cameras]
-        self._simulator: SimulatorHandle | None = None
-        self._opened_as: tuple[str, dict[str, Any]] | None = None
+    def __init__(self, cameras: Sequence[CameraSpec], simulator: SimulatorHandle) -> None:
+        self._cameras, self._names, self._simulator = cameras, [camera.name for camera in cameras], simulator
         self._stand_ins: dict[str, Benchmark | None] = {}
         self.replayed = self._compared = self._unlike = self._largest_difference = 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._close_simulator()
 
     def check(self, origins: Sequence[Origin]) -> int:
         """Refuses an episode that cannot be filled in before any is written. Returns the steps of them all."""
@@ -119,16 +110,7 @@ class FrameSource:
 
     def _env(self, benchmark: Benchmark) -> EnvClient:
         """With the benchmark's own settings, not those of a replay for viewing, so that the pixels are the same."""
-        wanted = (benchmark.simulator, benchmark.config)
-        if self._simulator is None or wanted != self._opened_as:
-            self._close_simulator()
-            self._simulator, self._opened_as = SimulatorHandle(*wanted), wanted
-        return self._simulator.client
-
-    def _close_simulator(self) -> None:
-        if self._simulator is not None:
-            self._simulator.close()
-            self._simulator = None
+        return self._simulator.use(benchmark.simulator, benchmark.config).client
 
     def _refusal(self, origin: Origin, info: EpisodeInfo, cause: str) -> RunFailed:
         cameras = sparse_cameras(info, self._names)

@@ -1,7 +1,6 @@
 """`export`: writes a dataset as LeRobot, RLDS or HDF5."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,9 +9,9 @@ from pydantic import Field
 from episodes.formats.export_layouts import Layout, kinder_specs
 from episodes.formats.exporting import ExportError, require_even_sizes, with_cameras
 from jobs.catalog import outputs
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, blaming
 from jobs.kind import Executor, Plan, RunKind
-from jobs.models import Dataset, Output, Run
+from jobs.models import Dataset, Run
 from jobs.params import NOT_A_FLAG, Line, Params, field
 from rollyard.specs import Specs
 
@@ -81,23 +80,15 @@ def exported_specs(params: ExportParams, specs: Specs) -> tuple[Specs, list[str]
     warnings: list[str] = []
     if params.cameras:
         names = [] if params.cameras == NO_CAMERAS else params.cameras.replace(",", " ").split() or [params.cameras]
-        with _blaming("cameras"):
+        with blaming("cameras", ExportError):
             specs = with_cameras(specs, list(dict.fromkeys(names)))
     if params.layout and params.layout != "generic":
-        with _blaming("cameras" if params.cameras and specs.state.size else "layout"):
+        with blaming("cameras" if params.cameras and specs.state.size else "layout", ExportError):
             specs = kinder_specs(params.layout, specs, in_order=bool(params.cameras), warn=warnings.append)
     if params.video_crf:
-        with _blaming("frames"):
+        with blaming("frames", ExportError):
             require_even_sizes(specs)
     return specs, warnings
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ExportError as error:
-        raise BadParameters({name: str(error)}) from error
 
 
 def _refuse_idle_settings(params: ExportParams) -> None:
@@ -120,10 +111,10 @@ class Export(RunKind[ExportParams]):
 
     def plan(self, params: ExportParams) -> Plan:
         _refuse_idle_settings(params)
-        output = outputs.find(Output.DATASET, params.dataset, field="dataset")
+        output = outputs.find_dataset(params.dataset)
         dataset = Dataset.objects.filter(name=params.dataset).first()
         if dataset is not None:  # one that is still being made is checked when the run starts
-            exported_specs(params, Specs.model_validate(dataset.specs))
+            exported_specs(params, dataset.typed_specs)
         return Plan(
             title=f"Export {params.dataset} as {params.format_title}",
             params=params,

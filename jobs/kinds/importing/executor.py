@@ -32,28 +32,18 @@ class ImportExecutor(Executor[ImportParams]):
     def execute(self, claim: Claim) -> None:
         params, warnings = self.params, Warnings()
         work = self.scratch / claim.token
-        try:
-            title, count, imported = _read(params, work, warnings)
-            logger.info("Reading about %s episodes of %s", count, title)
-            episodes = [
-                self._record(folder, info, index)
-                for index, (folder, info) in enumerate(Progress(claim).counting(imported, count))
-            ]
-        except SourceError as error:
-            raise RunFailed(str(error)) from error
+        title, count, imported = _read(params, work, warnings)
+        logger.info("Reading about %s episodes of %s", count, title)
+        counted = Progress(claim).counting(imported, count)
+        episodes = [self._record(folder, info, index) for index, (folder, info) in enumerate(counted)]
         if not episodes:
             raise RunFailed(" ".join(["No episode could be imported.", *warnings.sentences()]))
         with claim.storing(work / "recordings", in_parts=True) as (path, _), claim.committing():
             for episode in episodes:
                 episode.path = f"{path}/{episode.path}"
             dataset = create_dataset(str(params.name), Episode.objects.bulk_create(episodes, 500), run=self.run)
-            result = {
-                "dataset": dataset.name,
-                "format": title,
-                "episodes": dataset.episode_count,
-                "frames": dataset.step_count,
-                "warnings": warnings.sentences(),
-            }
+            sizes = {"episodes": dataset.episode_count, "frames": dataset.step_count}
+            result = {"dataset": dataset.name, "format": title, **sizes, "warnings": warnings.sentences()}
             self.run.update(result=result, warnings=result["warnings"])
         uploads.discard(params.path)
 

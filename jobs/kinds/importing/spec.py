@@ -14,7 +14,7 @@ from jobs.catalog.hub import hub_id
 from jobs.errors import BadParameters
 from jobs.kind import Executor, Plan, RunKind
 from jobs.models import Output, Run
-from jobs.params import NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
+from jobs.params import NAME_IS_OPTIONAL, NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
 from jobs.storage import uploads
 
 _GUESSED = "Guessed if not given."
@@ -24,9 +24,9 @@ class ImportParams(Params):
     path: PathText = field(
         title="Path or Hugging Face id",
         description="A file, folder or zip on the server, or a LeRobot dataset such as lerobot/pusht.",
-        reaches="dataset",
+        allowlist="dataset",
     )
-    name: NewName | None = field(None, title="Dataset name", description="Leave empty to have one chosen.")
+    name: NewName | None = field(None, title="Dataset name", description=NAME_IS_OPTIONAL)
     format: Literal["hdf5", "rlds", "lerobot", "rollyard"] | None = field(
         None, title="Format", description="Detected if not given."
     )

@@ -1,6 +1,7 @@
 """Gathers latents and stores their map."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ import numpy as np
 
 from jobs.errors import RunFailed
 from jobs.kind import Executor
+from jobs.kinds.common.progress import Progress
 from jobs.kinds.latents.latent_map import POINT, LatentMap
 from jobs.kinds.latents.spec import LatentsParams, maps
 from jobs.models import Checkpoint, Episode, Run
@@ -28,7 +30,6 @@ logger = logging.getLogger(__name__)
 
 MAX_ROLLOUT_STEPS = 200_000
 MAX_TRAINING_STEPS = 20_000
-_EPISODES_PER_REPORT = 20
 
 
 class LatentsExecutor(Executor[LatentsParams]):
@@ -44,9 +45,8 @@ class LatentsExecutor(Executor[LatentsParams]):
 
     def execute(self, claim: Claim) -> None:
         checkpoint = self.run.checkpoint
-        rollouts = list(
-            Episode.objects.filter(run__in=self.params.runs, steps__gt=0).select_related("run").order_by("pk")
-        )
+        of_runs = Episode.objects.filter(run__in=self.params.runs, steps__gt=0)
+        rollouts = list(of_runs.select_related("run").order_by("pk"))
         if gone := set(self.params.runs) - {episode.run_id for episode in rollouts}:
             raise RunFailed(f"The episodes of run {min(gone)} have been deleted.")
         rollouts = self._thinned(claim, rollouts, MAX_ROLLOUT_STEPS, "runs'")
@@ -55,12 +55,10 @@ class LatentsExecutor(Executor[LatentsParams]):
         training = self._thinned(claim, training, MAX_TRAINING_STEPS, "training")
         episodes = [(episode, False) for episode in rollouts] + [(episode, True) for episode in training]
         points, latents, known = [], [], self._earlier_latents(checkpoint)
-        for done, (episode, in_training) in enumerate(episodes):
+        for episode, in_training in Progress(claim).counting(episodes, len(episodes)):
             for step, latent in known.get(episode.pk) or self._latents(claim, episode, checkpoint):
                 points.append((episode.pk, step, in_training, 0, 0, 0))
                 latents.append(latent.ravel())
-            if done % _EPISODES_PER_REPORT == 0:
-                claim.update_run(progress=done / len(episodes))
         table = np.array(points, POINT)
         if table["training"].all():
             raise RunFailed("These runs have no step with a latent, or with frames to encode.")
@@ -96,17 +94,16 @@ class LatentsExecutor(Executor[LatentsParams]):
             self._policies = {recording.specs: self._opened.enter_context(opening)}
         model = self._policies[recording.specs]
         if problems := spec_mismatches(model.specs, recording.specs):
-            raise RunFailed(
-                f"{checkpoint.name} cannot encode the episodes of run {episode.run_id}. {' '.join(problems)}"
-            )
+            cause = " ".join(problems)
+            raise RunFailed(f"{checkpoint.name} cannot encode the episodes of run {episode.run_id}. {cause}")
         chunks = model.infer_episode(partial(observations, recording, model.specs.camera_names), lambda step: 0)
         extras = [(step, chunk.extras) for step, chunk in chunks.items()]
         if any(PREFIX_Z not in found for _, found in extras):
             raise RunFailed(f"{checkpoint.name} gives no latents.")
         return [(step, found[PREFIX_Z]) for step, found in extras]
 
-    def _thinned(self, claim: Claim, episodes: Sequence[Episode], most_steps: int, whose: str) -> list[Episode]:
-        every = max(1, -(-sum(episode.frames for episode in episodes) // most_steps))
+    def _thinned(self, claim: Claim, episodes: Sequence[Episode], max_steps: int, whose: str) -> list[Episode]:
+        every = max(1, math.ceil(sum(episode.frames for episode in episodes) / max_steps))
         if every > 1:
-            claim.warn(f"The map holds one in {every} of the {whose} episodes, to stay near {most_steps:,} steps.")
+            claim.warn(f"The map holds one in {every} of the {whose} episodes, to stay near {max_steps:,} steps.")
         return list(episodes[::every])

@@ -42,9 +42,8 @@ class LatentMap:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(
-            *(np.load(folder / name, mmap_mode="r", allow_pickle=False) for name in (_POINTS_FILE, _LATENTS_FILE))
-        )
+        arrays = (np.load(folder / name, mmap_mode="r", allow_pickle=False) for name in (_POINTS_FILE, _LATENTS_FILE))
+        return cls(*arrays)
 
     def locate(self, episode: int, step: int) -> int | None:
         """The episode's last point at or before the step."""

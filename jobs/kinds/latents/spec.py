@@ -46,9 +46,8 @@ class MapLatents(RunKind[LatentsParams]):
         if checkpoint is None:
             for run in runs:
                 if not run.episodes.filter(has_latents=True).exists():
-                    raise BadParameters(
-                        {"runs": f"Run {run.pk} recorded no latents. Add a run of a checkpoint to encode it."}
-                    )
+                    problem = f"Run {run.pk} recorded no latents. Add a run of a checkpoint to encode it."
+                    raise BadParameters({"runs": problem})
             if len({run.policy for run in runs}) > 1:
                 raise BadParameters({"runs": "Different servers' latents share no space. Add a run of a checkpoint."})
         title = f"Map the latents of run{pluralize(runs)} {', '.join(map(str, params.runs))}"

@@ -9,7 +9,6 @@ from jobs.models import Dataset, Run
 from jobs.queue.claims import Claim
 from jobs.recipes import config
 from jobs.recipes.parameters import own_values
-from rollyard.specs import Specs
 
 
 class RegisterExecutor(Executor[RegisterParams]):
@@ -17,7 +16,7 @@ class RegisterExecutor(Executor[RegisterParams]):
         super().__init__(run, scratch)
         recipe = config.find(self.params.recipe, "serve")
         self._dataset = Dataset.objects.filter(name=self.params.dataset or "").first()
-        specs = Specs.model_validate(self._dataset.specs) if self._dataset else None
+        specs = self._dataset.typed_specs if self._dataset else None
         values = own_values(recipe.serving_parameters, run.params)
         draft = draft_info(run, recipe, values, specs, lineage={"run": run.pk, "source": self.params.path})
         self._registrar = Registrar(recipe, draft, self._dataset, scratch)

@@ -16,7 +16,6 @@ from jobs.params import STEP_MARK, Line, NewName, Params, PathText, field
 from jobs.recipes import config, folders
 from jobs.recipes.parameters import params_model
 from jobs.serving.recipe import RecipeServed
-from rollyard.specs import Specs
 
 MAX_CHECKPOINTS = 1000
 _LAYOUT_HELP = "What the model expects, such as libero."
@@ -27,7 +26,7 @@ class RegisterParams(Params):
     path: PathText = field(
         title="Folder",
         description="An experiment with all its steps, or one checkpoint, on the server.",
-        reaches="path",
+        allowlist="path",
     )
     name: NewName | None = field(
         None, title="Checkpoint name", description="Of the last step. Earlier ones are named like name@1000."
@@ -35,7 +34,7 @@ class RegisterParams(Params):
     dataset: Line | None = field(
         None,
         title="Trained on",
-        description="Optional. The preflight then compares live frames with it, and results on its initial states are flagged.",
+        description="Optional. The preflight compares live frames with it, and results on its episodes are flagged.",
         choices="dataset",
     )
     layout: Line | None = field(None, title="Observation mapping", description=_LAYOUT_HELP, choices="layout")
@@ -59,17 +58,14 @@ class RegisterByRecipe(RunKind[RegisterParams]):
         assert recipe.checkpoints is not None
         folder = located(params.path, "path")
         found = folders.registrable(recipe.checkpoints, folder)
-        if not 0 < len(found) <= MAX_CHECKPOINTS:
+        if not found:
             marks = " or ".join(recipe.checkpoints.finished)
-            cause = (
-                f"{len(found)} checkpoints, more than {MAX_CHECKPOINTS}"
-                if found
-                else f"no checkpoint with {marks} in it"
-            )
-            raise BadParameters({"path": f"{folder} has {cause}."})
-        needs = [outputs.find(Output.DATASET, params.dataset, field="dataset")] if params.dataset else []
+            raise BadParameters({"path": f"{folder} has no checkpoint with {marks} in it."})
+        if len(found) > MAX_CHECKPOINTS:
+            raise BadParameters({"path": f"{folder} has {len(found)} checkpoints, more than {MAX_CHECKPOINTS}."})
+        needs = [outputs.find_dataset(params.dataset)] if params.dataset else []
         dataset = Dataset.objects.filter(name=params.dataset or "").first()
-        mapping = mapping_for(recipe, params.model_dump(), Specs.model_validate(dataset.specs) if dataset else None)
+        mapping = mapping_for(recipe, params.model_dump(), dataset.typed_specs if dataset else None)
         name = params.name or outputs.unused_name(Output.CHECKPOINT, folder.name)
         names = {step: name if step == max(found) else f"{name}{STEP_MARK}{step}" for step in found}
         return Plan(

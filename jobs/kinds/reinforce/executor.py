@@ -4,7 +4,7 @@ import logging
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -41,9 +41,9 @@ class ReinforceExecutor(Executor[ReinforceParams]):
         super().__init__(run, scratch)
         self._source = resolve(self.params.policy)
         self._benchmark, self._start = Benchmark.objects.get(runs=run), self._source.stored
+        self._simulator = SimulatorHandle().use(self._benchmark.simulator, self._benchmark.config)
         self._opened = ExitStack()
-        simulator = SimulatorHandle(self._benchmark.simulator, self._benchmark.config)
-        self._simulator = self._opened.enter_context(closing(simulator))
+        self._opened.callback(self._simulator.close)
         self._actor: Actor | None = None
         self._updates: int | None = 0  # that the actor's weights have had; None while one is under way
 
@@ -65,9 +65,8 @@ class ReinforceExecutor(Executor[ReinforceParams]):
         if self._actor is None or (self._updates != updates and not updates):
             params = self.params
             tuning = Tuning(params.learning_rate or 0, params.noise or 0, params.seed)
-            self._actor = self._opened.enter_context(
-                self._source.actor(tuning, params.lora_rank, params.feature_servers)
-            )
+            actor = self._source.actor(tuning, params.lora_rank, params.feature_servers)
+            self._actor = self._opened.enter_context(actor)
             self._updates = 0
         if self._updates != updates:
             self._actor.resume(storage().local_path(self._state_path(updates)))
@@ -101,21 +100,14 @@ class ReinforceExecutor(Executor[ReinforceParams]):
             WorkItem.objects.filter(pk=claim.item.pk).update(payload=claim.item.payload | {_STATE: stored[0]})
             if iteration in names:
                 add_checkpoint(run, names[iteration], stored, info, [], self._start, self._start.dataset)
-            spent = _discard(list(groups.values()), params.keep_groups)
+            obsolete = _discard(list(groups.values()), params.keep_groups)
             if iteration > 1 and iteration - 1 not in names:
-                spent.append(self._state_path(iteration - 1))
-            artifacts.discard_paths(spent)
+                obsolete.append(self._state_path(iteration - 1))
+            artifacts.discard_paths(obsolete)
         self._updates = iteration
-        logger.info(
-            "Iteration %s: %s%% of %s episodes succeeded; %s of %s groups were useful",
-            *(
-                iteration,
-                rounding.percentage(metrics["success"], 0),
-                len(episodes),
-                metrics["useful_groups"],
-                len(groups),
-            ),
-        )
+        success, useful = rounding.percentage(metrics["success"], 0), metrics["useful_groups"]
+        outcome = f"{success}% of {len(episodes)} episodes succeeded; {useful} of {len(groups)} groups were useful"
+        logger.info("Iteration %s: %s", iteration, outcome)
 
     def _save(self, actor: Actor, folder: Path, iteration: int) -> Info:
         source = storage().local_path(self._start.path)
@@ -156,10 +148,10 @@ def _discard(groups: list[list[Episode]], keep: int) -> list[str]:
     Errors stay, and so does what somebody has tagged, annotated, replayed, mapped or put in a dataset.
     """
     groups = sorted(groups, key=lambda group: len({(each.outcome, each.score) for each in group}) == 1)
-    spare = Episode.objects.filter(pk__in=[each.pk for group in groups[keep:] for each in group])
-    spare = spare.filter(memberships=None, tags=None, replay=None, notes="").exclude(outcome="error")
+    unwanted = Episode.objects.filter(pk__in=[each.pk for group in groups[keep:] for each in group])
+    unwanted = unwanted.filter(memberships=None, tags=None, replay=None, notes="").exclude(outcome="error")
     for _, read in readers.of_episodes():
-        spare = spare.exclude(pk__in=read)
-    paths = list(spare.values_list("path", flat=True))
-    spare.delete()
+        unwanted = unwanted.exclude(pk__in=read)
+    paths = list(unwanted.values_list("path", flat=True))
+    unwanted.delete()
     return paths

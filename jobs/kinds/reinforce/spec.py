@@ -3,25 +3,23 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from pydantic import Field
 
 from jobs.catalog import benchmarks, outputs
 from jobs.errors import BadParameters
 from jobs.kind import Curve, Executor, Plan
 from jobs.kinds.common import rollouts
-from jobs.kinds.common.training import TrainingKind, names_by_step
+from jobs.kinds.common.training import CheckpointName, TrainingKind, names_by_step
 from jobs.models import Benchmark, Output, Run
 from jobs.params import (
     NOT_A_FLAG,
     BatchSize,
-    FeatureServers,
     LearningRate,
     Line,
-    NewName,
     Params,
     PolicyName,
-    Seed,
+    RunSeed,
     StepLimit,
     field,
 )
@@ -34,7 +32,7 @@ from policies.registry import backends
 from rollyard.keys import EpisodeKey
 
 Count = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
-CountOrNone = Annotated[int, Field(ge=0, le=10_000), NOT_A_FLAG]
+CountOrZero = Annotated[int, Field(ge=0, le=10_000), NOT_A_FLAG]
 
 _FIRST_INDEX = 10_000  # beyond any that `collect` reaches, since a policy has learnt those by heart
 _SAMPLES_SHOWN = 8
@@ -46,7 +44,7 @@ class ReinforceParams(Params):
     )
     benchmark: Line = field(title="Benchmark", description="Episodes come from its train split.", choices="benchmark")
     iterations: Count = field(20, title="Iterations", description="Each rolls out its groups, then updates the policy.")
-    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    name: CheckpointName = None
     max_steps: StepLimit | None = field(
         None,
         title="Step limit while exploring",
@@ -57,7 +55,7 @@ class ReinforceParams(Params):
         title="Save every",
         description="Iterations between checkpoints, named like name@10. Empty saves the last.",
     )
-    validation_episodes: CountOrNone = field(
+    validation_episodes: CountOrZero = field(
         20,
         title="Validation episodes per task",
         description="The start and each checkpoint are evaluated on validation episodes. 0 leaves that out.",
@@ -91,7 +89,7 @@ class ReinforceParams(Params):
     clip: Annotated[float, Field(gt=0, lt=1), NOT_A_FLAG] = field(0.2, title="Clip range", advanced=True)
     epochs: Annotated[int, Field(ge=1, le=100), NOT_A_FLAG] = field(2, title="Epochs per update", advanced=True)
     batch_size: BatchSize = field(256, title="Transitions per minibatch", advanced=True)
-    keep_groups: CountOrNone = field(
+    keep_groups: CountOrZero = field(
         1,
         title="Groups kept per iteration",
         description="The other recordings are deleted once they have been learnt from.",
@@ -103,8 +101,8 @@ class ReinforceParams(Params):
         description="Also trains an adapter on a controller's vision-language model.",
         advanced=True,
     )
-    feature_servers: FeatureServers = options.feature_servers_field()
-    seed: Seed = field(0, title="Seed", advanced=True)
+    feature_servers: options.FeatureServers = None
+    seed: RunSeed = 0
 
 
 def checkpoint_names(params: ReinforceParams) -> dict[int, str]:
@@ -121,9 +119,8 @@ def _items(params: ReinforceParams, tasks: list[str]) -> tuple[dict[str, dict[st
     stages = {}
     for iteration in range(1, params.iterations + 1):
         numbers = range((iteration - 1) * params.groups, iteration * params.groups)
-        for task, index in sorted(
-            (tasks[number % len(tasks)], _FIRST_INDEX + number // len(tasks)) for number in numbers
-        ):
+        starts = [(tasks[number % len(tasks)], _FIRST_INDEX + number // len(tasks)) for number in numbers]
+        for task, index in sorted(starts):
             for sample in range(params.group_size):
                 key = EpisodeKey(task=task, split="train", seed=params.seed, index=index, sample=sample)
                 items[name := f"{task}/{index}/{sample}"] = {"iteration": iteration, "key": key.model_dump()}
@@ -161,21 +158,16 @@ class Reinforce(TrainingKind[ReinforceParams]):
             raise BadParameters({"policy": f"{params.policy} {cause}. Controllers do, and these back ends: {able}."})
         tuned, usual = start.tuned(params.lora_rank, params.feature_servers)
         if params.noise and "noise" not in usual:
-            raise BadParameters(
-                {"noise": f"{start.name} is {start.what}, which explores by sampling and takes no noise."}
-            )
+            problem = f"{start.name} is {start.what}, which explores by sampling and takes no noise."
+            raise BadParameters({"noise": problem})
         own = options.PolicyOptions(policy=params.policy, feature_servers=params.feature_servers)
-        defaults = {
-            **usual,
-            "reward": benchmark.metric,
-            "name": outputs.unused_name(Output.CHECKPOINT, f"{params.policy}-grpo"),
-        }
-        params = params.model_copy(
-            update={name: value for name, value in defaults.items() if getattr(params, name) is None}
-        )
+        free_name = outputs.unused_name(Output.CHECKPOINT, f"{params.policy}-grpo")
+        defaults = {**usual, "reward": benchmark.metric, "name": free_name}
+        params = params.model_copy(update={key: each for key, each in defaults.items() if getattr(params, key) is None})
         names = list(checkpoint_names(params).values())
         validation = {"benchmark": benchmark.name, "split": "validation", "episodes": params.validation_episodes}
         validation |= params.model_dump(include={"feature_servers"})
+        validated = [params.policy, *names] if params.validation_episodes else []
         items, stages = _items(params, benchmark.tasks)
         return Plan(
             title=f"RL fine-tune {params.policy} as {params.name}",
@@ -187,11 +179,7 @@ class Reinforce(TrainingKind[ReinforceParams]):
             policy=tuned,
             makes=[(Output.CHECKPOINT, name) for name in reversed(names)],
             fields=rollouts.run_fields(benchmark, str(params.name), "train"),
-            followers=[
-                ("evaluate", validation | {"policy": name})
-                for name in (params.policy, *names)
-                if params.validation_episodes
-            ],
+            followers=[("evaluate", validation | {"policy": name}) for name in validated],
         )
 
     def executor(self, run: Run, scratch: Path) -> Executor[ReinforceParams]:
@@ -200,18 +188,17 @@ class Reinforce(TrainingKind[ReinforceParams]):
         return ReinforceExecutor(run, scratch)
 
     def finish(self, run: Run) -> dict[str, Any]:
+        def values(name: str) -> QuerySet[Any, float]:
+            return run.metrics.filter(name=name).order_by("step").values_list("value", flat=True)
+
         metric = Benchmark.objects.get(runs=run).metric
-        values = run.metrics.filter(name=metric).order_by("step").values_list("value", flat=True)
         return {
             "checkpoint": run.params["name"],
             "iterations": run.params["iterations"],
             "metric": metric,  # while exploring, in the first and the last iteration
-            "first": values.first(),
-            "last": values.last(),
-            **{
-                name: round(sum(run.metrics.filter(name=name).values_list("value", flat=True)))
-                for name in ("useful_groups", "dropped_groups", "errors")
-            },
+            "first": values(metric).first(),
+            "last": values(metric).last(),
+            **{name: round(sum(values(name))) for name in ("useful_groups", "dropped_groups", "errors")},
         }
 
     def page_context(self, run: Run) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from pathlib import Path
 from episodes.video import VideoWriter
 from jobs.errors import RunFailed
 from jobs.kind import Executor
+from jobs.kinds.common.progress import Progress
 from jobs.kinds.replay.spec import ReplayParams
-from jobs.models import Benchmark, Episode, Replay
+from jobs.models import Benchmark, Episode, Replay, Run
 from jobs.queue.claims import Claim
 from jobs.rollout.replay import ReplayDiverged, replay_frames
 from jobs.serving.simulator import SimulatorHandle
@@ -18,12 +19,11 @@ from simulators.registry import simulators
 
 logger = logging.getLogger(__name__)
 
-_STEPS_PER_REPORT = 5
-
 
 class ReplayExecutor(Executor[ReplayParams]):
-    _simulator: SimulatorHandle | None = None
-    _benchmark: Benchmark | None = None
+    def __init__(self, run: Run, scratch: Path) -> None:
+        super().__init__(run, scratch)
+        self._simulator = SimulatorHandle()
 
     def execute(self, claim: Claim) -> None:
         if not (wanted := Episode.objects.filter(pk=claim.item.payload["episode"])).exists():
@@ -50,29 +50,25 @@ class ReplayExecutor(Executor[ReplayParams]):
         logger.info("Replayed %s: all %s states match the recording", episode, episode.steps + 1)
 
     def close(self) -> None:
-        if self._simulator is not None:
-            self._simulator.close()
+        self._simulator.close()
 
     def _env(self, benchmark: Benchmark) -> EnvClient:
-        if self._simulator is None or benchmark != self._benchmark:
-            self.close()
-            config = {**benchmark.config, **simulators.get(benchmark.simulator).replay_config}
-            self._simulator, self._benchmark = SimulatorHandle(benchmark.simulator, config), benchmark
-        return self._simulator.client
+        config = {**benchmark.config, **simulators.get(benchmark.simulator).replay_config}
+        return self._simulator.use(benchmark.simulator, config).client
 
     def _render(self, claim: Claim, env: EnvClient, episode: Episode, folder: Path) -> list[str]:
         recording = Recording(storage().local_path(episode.path))
-        alone = self.run.items.count() == 1
+        frames = replay_frames(env, recording)
+        if self.run.items.count() == 1:  # with several items, each commit moves the progress bar
+            frames = Progress(claim).counting(frames, episode.steps + 1)
         writers: dict[str, VideoWriter] = {}
-        for step, images in enumerate(replay_frames(env, recording)):
+        for step, images in enumerate(frames):
             for camera, pixels in images.items():
                 if camera not in writers:
                     height, width, _ = pixels.shape
                     path, control_dt = folder / video_file(camera), recording.specs.control_dt
                     writers[camera] = VideoWriter(path, height, width, control_dt, lossless=False)
                 writers[camera].add(step, pixels)
-            if alone and step % _STEPS_PER_REPORT == 0:
-                claim.update_run(progress=step / (episode.steps + 1))
         for writer in writers.values():
             writer.close()
         return list(writers)

@@ -8,34 +8,22 @@ from pydantic import Field
 from jobs.catalog import outputs
 from jobs.errors import BadParameters
 from jobs.kind import Executor, Plan
-from jobs.kinds.common.training import TrainingKind, TrainingSteps
+from jobs.kinds.common.training import CheckpointName, TrainingKind, TrainingSteps
 from jobs.models import Dataset, Output, Run
-from jobs.params import (
-    NOT_A_FLAG,
-    BatchSize,
-    FeatureServers,
-    LearningRate,
-    Line,
-    NewName,
-    Params,
-    PathText,
-    Seed,
-    field,
-)
+from jobs.params import NOT_A_FLAG, BatchSize, LearningRate, Line, Params, PathText, RunSeed, field
 from jobs.serving import options
 from jobs.serving.controller import Controller
 from policies.controller import bins
 from policies.controller.features import NAME_MARK, FeatureSpec, Pooling
-from rollyard.specs import Specs
 
-SHARES = 32  # in which the frames are encoded, by as many workers as are free
+SHARDS = 32  # in which the frames are encoded, by as many workers as are free
 
 
 class FeatureParams(Params):
     vlm: PathText = field(
         title="Vision-language model",
         description="A Hugging Face image-text model, by name or folder, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
-        reaches="model",
+        allowlist="model",
     )
     image_size: Annotated[int, Field(ge=16, le=2048), NOT_A_FLAG] = field(
         256, title="Image size", description="Pixels per side, as the model gets a frame.", advanced=True
@@ -69,12 +57,12 @@ class _Data(Params):
 
 
 class ControllerParams(FeatureParams, _Data):
-    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    name: CheckpointName = None
     steps: TrainingSteps = field(1500, title="Training steps")
     batch_size: BatchSize = field(64, title="Batch size", advanced=True)
     learning_rate: LearningRate = field(1e-3, title="Peak learning rate", advanced=True)
-    feature_servers: FeatureServers = options.feature_servers_field()
-    seed: Seed = field(0, title="Seed", advanced=True)
+    feature_servers: options.FeatureServers = None
+    seed: RunSeed = 0
 
 
 class TrainController(TrainingKind[ControllerParams]):
@@ -83,28 +71,23 @@ class TrainController(TrainingKind[ControllerParams]):
 
     def plan(self, params: ControllerParams) -> Plan:
         params.spec()
-        data = outputs.find(Output.DATASET, params.dataset, field="dataset")
+        data = outputs.find_dataset(params.dataset)
         dataset = Dataset.objects.filter(name=params.dataset).first()
-        if dataset and (problem := bins.problem(Specs.model_validate(dataset.specs))):
+        if dataset and (problem := bins.problem(dataset.typed_specs)):
             raise BadParameters({"dataset": problem})
-        if (
-            data.run
-            and isinstance(made_with := data.run.parameters, options.PolicyOptions)
-            and not made_with.perceive_every
-        ):
-            raise BadParameters(
-                {"dataset": f"'{data.name}' was collected without perceive_every, so it marks no frames."}
-            )
+        made_with = data.run.parameters if data.run else None
+        if isinstance(made_with, options.PolicyOptions) and not made_with.perceive_every:
+            problem = f"'{data.name}' was collected without perceive_every, so it marks no frames."
+            raise BadParameters({"dataset": problem})
         name = params.name or outputs.unused_name(Output.CHECKPOINT, f"controller-{params.dataset}")
+        serving = options.PolicyOptions(policy=name, feature_servers=params.feature_servers)
         return Plan(
             title=f"Train {name}",
             params=params.model_copy(update={"name": name}),
-            items={f"features {share + 1}": {"share": share} for share in range(SHARES)} | {"train": {}},
+            items={f"features {shard + 1}": {"share": shard} for shard in range(SHARDS)} | {"train": {}},
             stages={"train": 1},
             needs=[data],
-            requires=Controller().requirements(
-                options.PolicyOptions(policy=name, feature_servers=params.feature_servers)
-            ),
+            requires=Controller().requirements(serving),
             policy=Controller(),
             makes=[(Output.CHECKPOINT, name)],
         )

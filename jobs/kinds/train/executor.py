@@ -4,10 +4,11 @@ import logging
 import pkgutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from jobs.kind import Executor
-from jobs.kinds.common.training_records import add_checkpoint, training_data
+from jobs.kinds.common.training_records import add_checkpoint, lineage, training_data
 from jobs.kinds.train.params import TrainParams, checkpoint_names
 from jobs.kinds.train.wandb_mirror import WandbMirror
 from jobs.models import Checkpoint, Dataset, Run, WorkItem
@@ -38,11 +39,7 @@ class TrainExecutor(Executor[TrainParams]):
             seed=params.seed,
             save_steps={*names, *range(params.resume_every, max(names), params.resume_every)},
             scratch=self.scratch / claim.token,
-            lineage={
-                "run": self.run.pk,
-                "params": self.run.params,
-                "dataset_episodes": sum(dataset.episode_count for dataset in datasets),
-            },
+            lineage=lineage(self.run, *datasets),
             resume_from=storage().local_path(resume_path) if step else None,
             init_from=storage().local_path(parent.path) if parent else None,
             augment={"auto": None, "on": True, "off": False}[params.augment],
@@ -50,7 +47,7 @@ class TrainExecutor(Executor[TrainParams]):
             accumulate=params.accumulate,
             bfloat16=params.bfloat16,
             fsdp_devices=params.fsdp_devices,
-            cluster=gangs.meet(claim),
+            cluster=gangs.rendezvous(claim),
         )
         train = pkgutil.resolve_name(backends.get(backend).trainer)
         if job.cluster.rank > 0:
@@ -75,9 +72,8 @@ def _resume_point(run: Run) -> tuple[int, str]:
 def _latest_state(run: Run) -> tuple[int, str]:
     """A backup that was taken while the training ran may lack its resume point."""
     step, path = _resume_point(run)
-    return max(
-        [(step, path) if step and storage().exists(path) else (0, ""), *run.checkpoints.values_list("step", "path")]
-    )
+    point = (step, path) if step and storage().exists(path) else (0, "")
+    return max([point, *run.checkpoints.values_list("step", "path")])
 
 
 class _Silent:
@@ -90,35 +86,32 @@ class _Silent:
         pass
 
 
+@dataclass
 class _Records:
     """A TrainingObserver that writes to the database for as long as the claim holds."""
 
-    def __init__(
-        self,
-        claim: Claim,
-        datasets: Sequence[Dataset],
-        parent: Checkpoint | None,
-        names: dict[int, str],
-        mirror: WandbMirror,
-    ) -> None:
-        self._claim, self._datasets, self._parent, self._names, self._mirror = claim, datasets, parent, names, mirror
+    claim: Claim
+    datasets: Sequence[Dataset]
+    parent: Checkpoint | None
+    names: dict[int, str]  # of its checkpoints, by step
+    mirror: WandbMirror
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None:
-        self._claim.record_metrics(step, metrics, step / max(self._names))
-        self._mirror.log(step, metrics)
+        self.claim.record_metrics(step, metrics, step / max(self.names))
+        self.mirror.log(step, metrics)
 
     def warn(self, message: str) -> None:
-        self._claim.warn(message)
+        self.claim.warn(message)
 
     def saved(self, folder: Path) -> None:
         info = read_info(folder)
-        name = self._names.get(info.step)
-        with self._claim.storing(folder, f"-step-{info.step}") as (path, size), self._claim.writing() as run:
+        name = self.names.get(info.step)
+        with self.claim.storing(folder, f"-step-{info.step}") as (path, size), self.claim.writing() as run:
             artifacts.discard_paths([_resume_point(run)[1]])
-            gangs.note(self._claim, resume_point=(0, "") if name else (info.step, path))
+            gangs.note(self.claim, resume_point=(0, "") if name else (info.step, path))
             # Only crashes with no progress between them count towards giving up.
             run.items.filter(status=WorkItem.Status.CLAIMED).update(attempts=1)
             if name is None:
                 return
-            add_checkpoint(run, name, (path, size), info, self._datasets, self._parent)
+            add_checkpoint(run, name, (path, size), info, self.datasets, self.parent)
         logger.info("Saved %s", name)

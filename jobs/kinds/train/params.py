@@ -6,17 +6,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from jobs.catalog import benchmarks
-from jobs.errors import BadParameters
-from jobs.kinds.common.training import PRESETS_OWN, TrainingSteps, names_by_step
+from jobs.errors import renaming
+from jobs.kinds.common.training import PRESETS_OWN, CheckpointName, TrainingSteps, names_by_step
 from jobs.params import (
     NOT_A_FLAG,
     BatchSize,
     EpisodeCount,
     LearningRate,
     Line,
-    NewName,
     Params,
-    Seed,
+    RunSeed,
     Weights,
     field,
 )
@@ -28,7 +27,7 @@ class TrainParams(Params):
     )
     preset: Line = field("tiny", title="Preset", choices="preset")
     steps: TrainingSteps | None = field(None, title="Training steps", description=PRESETS_OWN)
-    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    name: CheckpointName = None
     save_every: TrainingSteps | None = field(
         None, title="Save every", description="Steps between checkpoints, named like name@1000. Empty saves the last."
     )
@@ -39,7 +38,7 @@ class TrainParams(Params):
         choices="benchmark",
     )
     validation_episodes: EpisodeCount = field(10, title="Validation episodes per task", advanced=True)
-    seed: Seed = field(0, title="Seed", advanced=True)
+    seed: RunSeed = 0
     batch_size: BatchSize | None = field(None, title="Batch size", description=PRESETS_OWN, advanced=True)
     learning_rate: LearningRate | None = field(None, title="Peak learning rate", description=PRESETS_OWN, advanced=True)
     state_encoding: Literal["continuous", "bins"] | None = field(
@@ -103,13 +102,7 @@ def validation_params(params: Mapping[str, Any], checkpoint: str) -> dict[str, A
     """Of the evaluation that follows a checkpoint. Empty if none is wanted."""
     if not params["validate_on"]:
         return {}
-    try:
+    with renaming({"benchmark": "validate_on"}):
         benchmark = benchmarks.find(params["validate_on"])
-    except BadParameters as error:
-        raise BadParameters({"validate_on": error.errors["benchmark"]}) from error
-    return {
-        "policy": checkpoint,
-        "benchmark": benchmark.name,
-        "split": "validation",
-        "episodes": params["validation_episodes"],
-    }
+    episodes = params["validation_episodes"]
+    return {"policy": checkpoint, "benchmark": benchmark.name, "split": "validation", "episodes": episodes}

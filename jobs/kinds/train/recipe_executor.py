@@ -16,6 +16,7 @@ from filelock import FileLock
 from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.common.registrar import Registrar, draft_info
+from jobs.kinds.common.training_records import lineage
 from jobs.kinds.exporting.executor import write_export
 from jobs.kinds.exporting.spec import exported_specs
 from jobs.kinds.train.params import validation_params
@@ -27,15 +28,13 @@ from jobs.queue import gangs
 from jobs.queue.claims import Claim
 from jobs.recipes import commands, config, folders
 from jobs.recipes.parameters import own_values
-from jobs.recipes.programs import Program
 from jobs.recipes.schema import Argument
 from jobs.storage import artifacts, paths, storage
-from rollyard.specs import Specs
 
 logger = logging.getLogger(__name__)
 
 _NAMED_VALUE = re.compile(r"([A-Za-z][\w/.-]{0,99})\s*[=:]\s*([^\s,;]+)")
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def metrics_in(pattern: re.Pattern[str], lines: Iterable[str]) -> Iterator[tuple[int, str, float]]:
@@ -58,20 +57,13 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         self._work = storage().working_path(self._work_path)
         self._export = self.params.export(recipe.train.dataset, run.params) if recipe.train.dataset else None
         self._dataset = Dataset.objects.get(name=self.params.dataset) if self._export else None
-        specs = None
-        if self._export and self._dataset:
-            specs, _ = exported_specs(self._export, Specs.model_validate(self._dataset.specs))
+        specs = exported_specs(self._export, self._dataset.typed_specs)[0] if self._export and self._dataset else None
         own = own_values(recipe.parameters, run.params)
-        episodes = self._dataset.episode_count if self._dataset else None
-        lineage = {"run": run.pk, "params": run.params, "dataset_episodes": episodes}
-        self._draft = draft_info(run, recipe, own, specs, trained_here=specs is not None, lineage=lineage)
+        origin = lineage(run, self._dataset) if self._dataset else lineage(run)
+        self._draft = draft_info(run, recipe, own, specs, trained_here=specs is not None, lineage=origin)
         self._registrar = Registrar(recipe, self._draft, self._dataset, scratch)
-        self._values: dict[str, Any] = own | {
-            "work": self._work,
-            "job": self._work / "job.json",
-            "rank": 0,
-            "hosts": run.hosts,
-        }
+        places = {"work": self._work, "job": self._work / "job.json"}
+        self._values: dict[str, Any] = {**own, **places, "rank": 0, "hosts": run.hosts}
         self._values["dataset"] = self._work / recipe.train.dataset.at if recipe.train.dataset else None
         self._output = self._work / commands.fill(recipe.train.output, self._values)
         if self._work.resolve() not in self._output.resolve().parents:
@@ -98,15 +90,11 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
     def _train(self, claim: Claim, leading: bool) -> None:
         if leading:
             self._prepare(claim)
-        cluster = gangs.meet(claim)  # the others wait here
+        cluster = gangs.rendezvous(claim)  # the others wait here
         host, _, port = cluster.coordinator.rpartition(":")
         latest = next(reversed(self._finished().values()), None)
-        self._values |= {
-            "rank": cluster.rank,
-            "coordinator_host": host or None,
-            "coordinator_port": port or None,
-            "latest": latest,
-        }
+        coordinator = {"coordinator_host": host or None, "coordinator_port": port or None}
+        self._values |= {"rank": cluster.rank, "latest": latest, **coordinator}
         command = (latest and self._training.resume) or self._training.command
         self._run(claim, self._recipe.title, command, watching=leading, together=cluster.hosts > 1)
 
@@ -117,7 +105,7 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         if not (done := self._work / "prepared").exists():
             self._values["job"].write_text(self._draft.model_dump_json(indent=1), encoding="utf-8")
             if self._export and not (target := self._values["dataset"]).exists():
-                written, _ = write_export(claim, self._export, self.scratch / claim.token, counts_as_progress=False)
+                written, _ = write_export(claim, self._export, self.scratch / claim.token)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.rmtree(arriving := self._work / "arriving", ignore_errors=True)
                 Path(shutil.move(written, arriving)).rename(target)  # whole, or not at all
@@ -138,16 +126,16 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         environment = self._training.environment | (self._training.cluster or {} if together else {})
         invocation = commands.invocation(self._recipe, command, self._values, environment)
         due, lines = 0.0, []
-        with Program(title, invocation, self._work) as program:
+        with commands.Program(title, invocation, self._work) as program:
             for new_lines in program.output():
                 lines += new_lines
                 if time.monotonic() >= due:
-                    self._look(claim, lines if watching else None)
-                    due, lines = time.monotonic() + _LOOK_SECONDS, []
-            self._look(claim, lines if watching else None)
+                    self._poll(claim, lines if watching else None)
+                    due, lines = time.monotonic() + _POLL_SECONDS, []
+            self._poll(claim, lines if watching else None)
             program.check(may_follow_another=together)
 
-    def _look(self, claim: Claim, lines: list[str] | None) -> None:
+    def _poll(self, claim: Claim, lines: list[str] | None) -> None:
         """Also ends the program if the claim is lost."""
         with claim.writing():
             if lines and self._training.metrics:

@@ -9,17 +9,16 @@ from pydantic import create_model
 from jobs.catalog import outputs
 from jobs.kind import Executor, Plan
 from jobs.kinds.common.recipes import mapping_for
-from jobs.kinds.common.training import TrainingKind
+from jobs.kinds.common.training import CheckpointName, TrainingKind
 from jobs.kinds.exporting.spec import NO_CAMERAS, ExportParams, exported_specs
 from jobs.kinds.train.params import TrainParams, rank_items, validation_params
 from jobs.models import Dataset, Output, Run
-from jobs.params import Line, NewName, Params, field, validate
+from jobs.params import Line, Params, field, validate
 from jobs.recipes import config
 from jobs.recipes.commands import fill
 from jobs.recipes.parameters import params_model
 from jobs.recipes.schema import Export
 from jobs.serving.recipe import RecipeServed
-from rollyard.specs import Specs
 
 
 class RecipeTrainParams(Params):
@@ -30,13 +29,12 @@ class RecipeTrainParams(Params):
     cameras: Line | None = field(
         None, title="Cameras", description="Such as corner,wrist. Empty keeps all.", advanced=True
     )
-    name: NewName | None = field(None, title="Checkpoint name", description="Leave empty to have one chosen.")
+    name: CheckpointName = None
     hosts: int = 1
 
     def export(self, wanted: Export, values: Mapping[str, Any]) -> ExportParams:
-        chosen = {
-            name: fill(text, values) for name, text in wanted.model_dump(exclude={"at"}, exclude_none=True).items()
-        }
+        templates = wanted.model_dump(exclude={"at"}, exclude_none=True)
+        chosen = {name: fill(text, values) for name, text in templates.items()}
         return validate(ExportParams, chosen | {"dataset": self.dataset, "cameras": self.cameras})
 
 
@@ -54,10 +52,8 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
             more[name] = (TrainParams.model_fields[name].annotation, TrainParams.model_fields[name])
         if recipe.train.applies_mapping:
             description = "How frames are named, turned and resized, in training and in every evaluation."
-            more["layout"] = (
-                Line,
-                field(recipe.mapping, title="Observation mapping", description=description, choices="layout"),
-            )
+            layout = field(recipe.mapping, title="Observation mapping", description=description, choices="layout")
+            more["layout"] = (Line, layout)
         shared: dict[str, Any] = {name: (each.annotation, each) for name, each in first.items()}
         return params_model(create_model("RecipeTrain", __base__=Params, **shared), recipe, recipe.parameters, **more)
 
@@ -70,12 +66,9 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
         recipe, needs, specs, needs_frames = config.find(known.recipe, "train"), [], None, False
         if recipe.train and recipe.train.dataset:
             export = known.export(recipe.train.dataset, values)
-            needs, needs_frames = (
-                [outputs.find(Output.DATASET, export.dataset, field="dataset")],
-                export.cameras != NO_CAMERAS,
-            )
+            needs, needs_frames = [outputs.find_dataset(export.dataset)], export.cameras != NO_CAMERAS
             if dataset := Dataset.objects.filter(name=export.dataset).first():
-                specs, _ = exported_specs(export, Specs.model_validate(dataset.specs))
+                specs, _ = exported_specs(export, dataset.typed_specs)
         mapping_for(recipe, values, specs)
         name = known.name or outputs.unused_name(Output.CHECKPOINT, f"{recipe.name}-{known.dataset or ''}")
         outputs.require_free_steps(name)

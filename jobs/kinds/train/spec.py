@@ -6,10 +6,10 @@ from django.urls import reverse
 
 from episodes.registry import UnknownName
 from jobs.catalog import outputs
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, blaming
 from jobs.kind import Executor, Plan
 from jobs.kinds.common.recipes import recipe_forms
-from jobs.kinds.common.training import TrainingKind
+from jobs.kinds.common.training import TrainingKind, with_preset
 from jobs.kinds.train.controller_spec import TrainController
 from jobs.kinds.train.params import TrainParams, checkpoint_names, rank_items, validation_params
 from jobs.kinds.train.recipe_spec import TrainByRecipe
@@ -19,7 +19,6 @@ from jobs.serving.source import PolicySource, resolve
 from policies.layout import Layout
 from policies.registry import BackendEntry, Preset, backends, find_preset
 from policies.samples import fine_tuning_problem, mixing_problem
-from rollyard.specs import Specs
 
 
 def _check_that_the_back_end_can(params: TrainParams, backend: BackendEntry, preset: Preset) -> None:
@@ -42,7 +41,7 @@ def _with_the_model_of(parent: PolicySource, params: TrainParams) -> TrainParams
 def _check_that_the_data_fit(params: TrainParams) -> None:
     """As far as the records allow: a dataset may still be on its way."""
     found = Dataset.objects.in_bulk(list(params.weights), field_name="name")
-    specs = {name: Specs.model_validate(found[name].specs) for name in params.weights if name in found}
+    specs = {name: found[name].typed_specs for name in params.weights if name in found}
     if specs and (problem := mixing_problem(specs)):
         raise BadParameters({"mix": problem})
     if (parent := Checkpoint.objects.filter(name=params.init_from or "").first()) and parent.info.specs:
@@ -66,31 +65,21 @@ class Train(TrainingKind[TrainParams]):
         return [("Rollyard's models", plain), ("Controller on a VLM", f"{plain}?vlm="), *recipe_forms("train", "train")]
 
     def plan(self, params: TrainParams) -> Plan:
-        needs = [
-            outputs.find(Output.DATASET, name, field="dataset" if name == params.dataset else "mix")
-            for name in params.weights
-        ]
+        needs = [outputs.find_dataset(name, "dataset" if name == params.dataset else "mix") for name in params.weights]
         if parent := resolve(params.init_from, "init_from") if params.init_from else None:
             params = _with_the_model_of(parent, params)
-        try:
+        with blaming("preset", UnknownName):
             backend, preset = find_preset(params.preset)
-        except UnknownName as error:
-            raise BadParameters({"preset": str(error)}) from error
         _check_that_the_back_end_can(params, backends.get(backend), preset)
         batch_size = params.batch_size or preset.batch_size
         # A worker checks again, with the devices that it really has.
         if problem := Layout(params.hosts, 1, 1, batch_size, params.accumulate).batch_problem():
             raise BadParameters({"batch_size": problem})
         _check_that_the_data_fit(params)
-        params = params.model_copy(
-            update={
-                "name": params.name or outputs.unused_name(Output.CHECKPOINT, f"{params.preset}-{params.dataset}"),
-                "steps": params.steps or preset.steps,
-                "batch_size": batch_size,
-                "learning_rate": params.learning_rate or preset.learning_rate,
-            }
-        )
+        name = params.name or outputs.unused_name(Output.CHECKPOINT, f"{params.preset}-{params.dataset}")
+        params = with_preset(params, preset, name)
         names = checkpoint_names(params).values()
+        validations = [validation_params(params.model_dump(), name) for name in names]
         source = Native.trained_with(params.model_dump(), backend, preset.config.horizon, preset.config.execute)
         return Plan(
             title=f"Train {params.name}",
@@ -101,9 +90,7 @@ class Train(TrainingKind[TrainParams]):
             policy=source,
             makes=[(Output.CHECKPOINT, name) for name in reversed(names)],
             fields={"hosts": params.hosts},
-            followers=[
-                ("evaluate", validation_params(params.model_dump(), name)) for name in names if params.validate_on
-            ],
+            followers=[("evaluate", each) for each in validations if each],
         )
 
     def wants_all_gpus(self, run: Run) -> bool:

@@ -8,8 +8,8 @@ import pytest
 from jobs.catalog.deletion import Deletion
 from jobs.errors import BadParameters, Refused
 from jobs.launch import registered_servers
-from jobs.launch.delay_sweeps import launch_delay_sweep
 from jobs.launch.launching import launch
+from jobs.launch.sweeps import launch_delay_sweep
 from jobs.models import Checkpoint
 from jobs.storage import storage
 from policies.checkpoint import load_model

@@ -59,7 +59,7 @@ def test_priority_comes_first_then_evaluations_then_age(records):
         queue(),
         queue("train", priority="high"),
     )
-    assert list(scheduling.in_turn(Run.objects.all())) == [high, older, newer, training, low]
+    assert list(scheduling.in_queue_order(Run.objects.all())) == [high, older, newer, training, low]
     assert "priority" not in high.params and scheduling.next_for(worker()) == high
 
 

@@ -119,5 +119,5 @@ def _specs_of(benchmark_name: str) -> Specs:
             {"benchmark": f"The specs of {benchmark} are known only once its recipe has evaluated on it."}
         )
     key = EpisodeKey(task=benchmark.tasks[0], split="train", seed=0, index=0)
-    with closing(SimulatorHandle(benchmark.simulator, benchmark.config)) as simulator:
+    with closing(SimulatorHandle().use(benchmark.simulator, benchmark.config)) as simulator:
         return simulator.client.reset(EpisodeSettings(key, benchmark.max_steps).token()).specs
