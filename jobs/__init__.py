@@ -1,0 +1,1 @@
+"""Runs and all that they need: the records, the queue, workers, storage, and the kinds of run."""

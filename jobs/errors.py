@@ -55,7 +55,7 @@ class RunFailed(RuntimeError):
 
 
 class StorageLost(RuntimeError):
-    """The bucket did not do as asked. Another attempt may work."""
+    """A request to the bucket failed. Another attempt may work."""
 
 
 class ClaimLost(RuntimeError):
@@ -63,7 +63,7 @@ class ClaimLost(RuntimeError):
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Libraries wrap it in errors of their own."""
+    """Also looks at the error's causes, because libraries wrap a full disk in errors of their own."""
     if error is None:
         return False
     full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or os.strerror(errno.ENOSPC) in str(error)

@@ -31,10 +31,10 @@ class Plan:
     params: Params  # with defaults such as the name filled in
     items: Mapping[str, dict[str, Any]] | EpisodeGrid  # key → payload, in the order to work on them
     needs: Sequence[Output | None] = ()  # datasets and checkpoints to wait for
-    requires: Sequence[Requirement] = ()  # of a worker
+    requires: Sequence[Requirement] = ()  # what a worker must have to take the run
     makes: Sequence[tuple[str, str]] = ()  # (kind of output, name)
     policy: PolicySource | None = None  # what the checkpoints that it makes will be
-    fields: Mapping[str, Any] = field(default_factory=dict)  # of the Run
+    fields: Mapping[str, Any] = field(default_factory=dict)  # columns to set on the Run
     followers: Sequence[tuple[str, dict[str, Any]]] = ()  # (kind, params) of runs to launch with it
     stages: Mapping[str, int] = field(default_factory=dict)  # key → stage, where that is not 0
 
@@ -43,7 +43,7 @@ class Plan:
 class Curve:
     """How a metric is drawn."""
 
-    title: str  # empty hides it
+    title: str  # an empty title hides the metric
     percent: bool = False
     smooth: bool = False
 
@@ -81,7 +81,7 @@ class RunKind(Generic[P]):
     makes_dataset = False  # its episodes exist for that dataset, and go when no dataset holds them
     improves_policy = False  # its checkpoints are judged against the one that it started from
     several_samples = False  # it rolls each initial state out several times
-    installs_simulator = False  # the one that its parameter `simulator` names
+    installs_simulator = False  # it installs the one that its parameter `simulator` names
     shows_inputs = False  # its result shows what it `reads`, so that must stay while the run exists
     bookkeeping: Sequence[str] = ()  # the parameters that have no effect on the weights, beyond rounding
 
@@ -96,11 +96,11 @@ class RunKind(Generic[P]):
         return self.description
 
     def forms(self) -> list[tuple[str, str]]:
-        """(label, address) of each of its launch forms, if it has several."""
+        """The label and the address of each of its launch forms, if it has several."""
         return []
 
     def params_of(self, run: Run) -> P:
-        """A parameter that the run is too old to have takes its default."""
+        """The run's stored parameters as this kind's model. One that was added since takes its default."""
         return self.params.model_validate({k: v for k, v in run.params.items() if k in self.params.model_fields})
 
     def plan(self, params: P) -> Plan:
@@ -108,7 +108,7 @@ class RunKind(Generic[P]):
         raise NotImplementedError
 
     def provided_here(self) -> Sequence[Requirement]:
-        """Called on each worker: the requirements of this kind's own that the host meets."""
+        """Each worker calls this to learn which of this kind's own requirements its host meets."""
         return ()
 
     def suits(self, worker: Worker, run: Run) -> bool:
@@ -123,7 +123,7 @@ class RunKind(Generic[P]):
         raise NotImplementedError
 
     def finish(self, run: Run) -> dict[str, Any]:
-        """The result, within the last commit. By default it is what the executor stored. May raise RunFailed."""
+        """The last commit calls it for the result, by default what the executor stored. May raise RunFailed."""
         run.refresh_from_db()
         return run.result
 
@@ -138,7 +138,7 @@ class RunKind(Generic[P]):
         return {}
 
     def downloads(self, run: Run) -> Mapping[str, str]:
-        """A folder's name in the run's download → its path in storage."""
+        """Maps the name of each folder in the run's download to its path in storage."""
         return {}
 
 
@@ -146,7 +146,7 @@ run_kinds: Registry[RunKind[Any]] = Registry("kind of run", "rollyard.run_kinds"
 
 
 def kinds_that(have: Callable[[RunKind[Any]], object]) -> list[str]:
-    """Their names, to filter runs by."""
+    """The names of the kinds for which `have` is true, to filter runs by."""
     return [name for name, kind in run_kinds.loaded().items() if have(kind)]
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks, datasets, output names, tags, simulator installations, and deleting records."""

@@ -18,8 +18,8 @@ def sync_built_ins() -> None:
     stored = {benchmark.name: benchmark for benchmark in Benchmark.objects.all()}
     changed = {}
     for simulator, entry in simulators.loaded().items():
-        alone = entry.tasks if entry.task_benchmarks else {}
-        single_tasks = {task: Suite((task,), f"{prompt.capitalize()}.") for task, prompt in alone.items()}
+        own_tasks = entry.tasks if entry.task_benchmarks else {}
+        single_tasks = {task: Suite((task,), f"{prompt.capitalize()}.") for task, prompt in own_tasks.items()}
         for short_name, suite in (single_tasks | dict(entry.suites)).items():
             name = f"{simulator}/{short_name}"
             fields = {
@@ -53,13 +53,13 @@ def usual_layout_of(benchmark: Benchmark | None) -> str:
 
 
 def of_evaluator(recipe: str, tasks: Sequence[str]) -> Benchmark:
-    """The record under which an outside evaluator's results on these tasks are ranked. It is made on first use."""
+    """The record under which an external evaluator's results on these tasks are ranked. It is made on first use."""
     tasks = sorted(tasks)
     several = f"{len(tasks)}-tasks-{hashlib.sha256(' '.join(tasks).encode()).hexdigest()[:6]}"
     fields = {"simulator": recipe, "config": {"evaluator": True}, "tasks": tasks, "metric": "score"}
     benchmark, _ = Benchmark.objects.get_or_create(
         name=f"{recipe}/{tasks[0][:150] if len(tasks) == 1 else several}",
-        defaults=fields | {"description": "Played by an evaluator of its own, and ranked by its q-score."},
+        defaults=fields | {"description": "Run by an external evaluator, and ranked by its q-score."},
     )
     if not benchmark.has_own_evaluator:
         raise BadParameters({"tasks": f"Another benchmark has the name '{benchmark.name}'."})
@@ -72,11 +72,11 @@ class Definition(Params):
     )
     description: Line | None = field(None, title="Description")
     tasks: list[str] = field([], title="Tasks")
-    max_steps: StepLimit | None = field(None, title="Step limit", description="Leave empty for the simulator's own.")
+    max_steps: StepLimit | None = field(None, title="Episode step limit", description="Empty keeps the simulator's.")
     success_rule: Literal["ever", "at_end"] = field(
         "ever",
         title="Success rule",
-        description="Ever: the episode is won once the goal holds. At end: the goal must hold at the step limit.",
+        description="Ever: an episode succeeds once the goal holds. At end: the goal must hold at the step limit.",
     )
     metric: Literal["success", "score"] = field(
         "success", title="Ranked by", description="The score gives partial credit, from 0 to 1."

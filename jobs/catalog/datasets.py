@@ -24,7 +24,7 @@ def create_dataset(name: str, episodes: Sequence[Episode], *, run: Run | None = 
 
 
 def dataset_of_run(run: Run, episodes: Sequence[Episode]) -> Dataset:
-    """After a Retry of its errors, a run has more episodes. A dataset that was used stays, and gets a successor."""
+    """Retrying a run's errors adds episodes. If its dataset has been used by then, they go into a new version."""
     if (earlier := run.datasets.order_by("pk").last()) is None:
         return create_dataset(run.params["name"], episodes, run=run)
     if earlier.episode_count == len(episodes):

@@ -33,11 +33,11 @@ from jobs.storage import artifacts, paths
 class Dependent:
     record: Record
     reason: str
-    blocks: bool  # False: it stays, and the deletion goes ahead
+    blocks: bool  # if not, the deletion goes ahead and this record stays
 
 
 def _by_id(records: QuerySet[Any]) -> QuerySet[Any]:
-    """SQLite cannot parse queries that nest much deeper than those below."""
+    """Replaces a query by its ids, because SQLite cannot parse queries that nest much deeper than those below."""
     return records.model._default_manager.filter(pk__in=set(records.values_list("pk", flat=True)))
 
 
@@ -116,7 +116,7 @@ class Deletion:
 
     @cached_property
     def episodes_staying(self) -> int:
-        """Those of the deleted datasets that another dataset holds, or that are a run's results."""
+        """How many episodes of the deleted datasets stay, because they are in another dataset or a run's results."""
         return self._held.exclude(pk__in=self.episodes).count()
 
     @transaction.atomic
@@ -140,7 +140,7 @@ class Deletion:
             ]
         )
         for checkpoint in self.checkpoints:
-            # Its name is free again, and a namesake's results must not join these on a leaderboard.
+            # Its name is free again, and the results of a new checkpoint with that name must not join these.
             checkpoint.used_by.update(policy=f"{checkpoint.name} (deleted #{checkpoint.pk})")
             if checkpoint.archived:  # it has been keeping them off the leaderboards
                 Run.evaluations().filter(checkpoint=checkpoint).update(archived=True)
@@ -155,7 +155,7 @@ class Deletion:
         Group.objects.filter(runs=None).delete()
 
     def _needed(self) -> Q:
-        """Of the runs that were launched on any of this."""
+        """Selects the runs that were launched on any of the records to delete."""
         return (
             Q(needs__in=self._outputs())
             | Q(checkpoint__in=self.checkpoints)

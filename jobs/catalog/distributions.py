@@ -16,7 +16,7 @@ from jobs.storage import storage
 from rollyard.recording import Recording
 
 _BINS = 24
-_MOST_EPISODES = 2000  # read while somebody waits for the page
+_MAX_EPISODES = 2000  # read while somebody waits for the page
 _HISTOGRAM_VALUES = 5_000_000  # kept in memory, per vector
 
 
@@ -30,9 +30,9 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     """Computed once, since a dataset never changes."""
     if dataset.summary is None:
         paths = list(dataset.ordered_episodes().values_list("path", flat=True))
-        paths = paths[:: math.ceil(len(paths) / _MOST_EPISODES)]
+        paths = paths[:: math.ceil(len(paths) / _MAX_EPISODES)]
         rows = dataset.step_count * len(paths) / dataset.episode_count
-        tallies = {part: _Tally(dataset.specs[part]["names"], rows) for part in ("action", "state")}
+        tallies = {part: _RunningStatistics(dataset.specs[part]["names"], rows) for part in ("action", "state")}
         for path in paths:
             recording = Recording(storage().local_path(path))
             tallies["action"].add(recording.labels)
@@ -61,14 +61,14 @@ def concerns(episodes: Sequence[Episode], found: dict[str, Any]) -> list[Concern
     for part in ("action", "state"):
         if constant := [each["name"] for each in found[part] if each["constant"]]:
             listed.append(Concern(f"Constant in the {part}: {', '.join(constant)}. A policy can learn nothing there."))
-    by_flaw: dict[str, list[Episode]] = defaultdict(list)
+    by_flag: dict[str, list[Episode]] = defaultdict(list)
     for episode in episodes:
-        for flaw in episode.flaws:
-            by_flaw[flaw].append(episode)
-    for flaw, flawed in sorted(by_flaw.items()):
-        kind, _, camera = flaw.partition(": ")
+        for flag in episode.flaws:
+            by_flag[flag].append(episode)
+    for flag, flagged in sorted(by_flag.items()):
+        kind, _, camera = flag.partition(": ")
         what = "NaN or infinite values" if kind == NOT_FINITE else f"Frozen video from {camera} while the robot moves"
-        listed.append(Concern(f"{what}, in {_counted(flawed)}:", flawed))
+        listed.append(Concern(f"{what}, in {_counted(flagged)}:", flagged))
     if copies := duplicates(episodes):
         listed.append(Concern(f"The same prompt, states and actions as an earlier one, in {_counted(copies)}:", copies))
     return listed
@@ -80,13 +80,13 @@ def duplicates(episodes: Sequence[Episode]) -> list[Episode]:
     return [episode for episode in episodes if episode.content_hash and first[episode.content_hash] is not episode]
 
 
-class _Tally:
-    """Exact moments and bounds of the finite values. Only the histogram is drawn from a share of the rows."""
+class _RunningStatistics:
+    """Exact moments and bounds of the finite values. Only the histogram is drawn from a subsample of the steps."""
 
     def __init__(self, names: Sequence[str], expected_rows: float) -> None:
         self._names, self._stride = names, max(1, math.ceil(expected_rows * len(names) / _HISTOGRAM_VALUES))
         self._count, self._sum, self._squares = np.zeros((3, len(names)))
-        self._least, self._most = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+        self._min, self._max = np.full(len(names), np.inf), np.full(len(names), -np.inf)
         self._kept: list[np.ndarray] = []
 
     def add(self, rows: np.ndarray) -> None:
@@ -95,8 +95,8 @@ class _Tally:
         self._count += finite.sum(0)
         self._sum += values.sum(0)
         self._squares += np.square(values).sum(0)
-        self._least = np.minimum(self._least, values.min(0, where=finite, initial=np.inf))
-        self._most = np.maximum(self._most, values.max(0, where=finite, initial=-np.inf))
+        self._min = np.minimum(self._min, values.min(0, where=finite, initial=np.inf))
+        self._max = np.maximum(self._max, values.max(0, where=finite, initial=-np.inf))
         self._kept.append(rows[len(self._kept) % self._stride :: self._stride].copy())
 
     def dimensions(self) -> list[dict[str, Any]]:
@@ -104,10 +104,10 @@ class _Tally:
         for place, (name, values) in enumerate(zip(self._names, np.concatenate(self._kept).T, strict=True)):
             figures: dict[str, Any] = {"constant": False, "bins": []}
             if count := self._count[place]:
-                mean, least, most = self._sum[place] / count, float(self._least[place]), float(self._most[place])
-                deviation = math.sqrt(max(0, self._squares[place] / count - mean**2)) if least < most else 0.0
-                figures = {"least": least, "most": most, "mean": float(mean), "deviation": deviation}
-                figures |= {"constant": least == most, "bins": _bins(values[np.isfinite(values)], (least, most))}
+                mean, low, high = self._sum[place] / count, float(self._min[place]), float(self._max[place])
+                std = math.sqrt(max(0, self._squares[place] / count - mean**2)) if low < high else 0.0
+                figures = {"least": low, "most": high, "mean": float(mean), "deviation": std}
+                figures |= {"constant": low == high, "bins": _bins(values[np.isfinite(values)], (low, high))}
             found.append({"name": name, **figures})
         return found
 

@@ -8,12 +8,12 @@ from django.db.models.lookups import Exact
 
 from jobs.models import Episode, Run
 
-_BROAD = 0.25  # of the tasks
+_BROAD = 0.25  # a search is broad if it matches more than this fraction of the tasks
 _FEW = 2000  # ids that are spelt out, because PostgreSQL uses no index for a subquery under OR
 
 
 def values_of(column: Literal["task", "split"]) -> list[str]:
-    """Each once, in order. It hops from value to value, where DISTINCT would read the whole index."""
+    """The distinct values, in order. It hops from one to the next, where DISTINCT would read the whole index."""
     table = Episode._meta.db_table
     with connection.cursor() as cursor:
         cursor.execute(
@@ -25,8 +25,8 @@ def values_of(column: Literal["task", "split"]) -> list[str]:
 
 
 def policies() -> list[str]:
-    played = Run.objects.filter(Exists(Episode.objects.filter(run=OuterRef("pk"))))
-    return list(played.order_by("policy").values_list("policy", flat=True).distinct())
+    with_episodes = Run.objects.filter(Exists(Episode.objects.filter(run=OuterRef("pk"))))
+    return list(with_episodes.order_by("policy").values_list("policy", flat=True).distinct())
 
 
 def matching(word: str) -> Q:
@@ -42,6 +42,6 @@ def matching(word: str) -> Q:
         few = list(written[: _FEW + 1])
         found |= Q(pk__in=few if len(few) <= _FEW else written)
     if broad:
-        # Hidden from the planner, which would gather and sort every match where the newest rows soon fill a page.
+        # Hidden from the query planner, which would sort every match although the newest rows soon fill a page.
         return Q(Exact(Case(When(found, then=1), default=0), 1))
     return found

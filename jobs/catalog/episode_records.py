@@ -9,12 +9,12 @@ _COPIED = {"task", "start_hash", "score", "solved_at_reset", "steps", "content_h
 
 
 def episode_record(info: EpisodeInfo, **fields: object) -> Episode:
-    """Unsaved. `fields` hold its run, path and bytes, and its index if the recording has no key."""
+    """Returns an unsaved Episode. `fields` hold its run, path and bytes, and its index if the recording has no key."""
     cameras = [name for name in (info.specs.camera_names if info.specs else ()) if info.frame_steps.get(name)]
     summary = {
         **(info.key.model_dump() if info.key else {}),
         **info.model_dump(include=_COPIED),
-        "error": info.error.replace("\0", ""),  # a peer's words, and PostgreSQL stores no NUL
+        "error": info.error.replace("\0", ""),  # it may come from any server, and PostgreSQL stores no NUL
         "outcome": info.outcome or "",
         "frames": max(map(len, info.frame_steps.values()), default=0),
         "cameras": cameras,

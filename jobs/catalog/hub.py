@@ -10,7 +10,7 @@ _FILE_ENDINGS = (".hdf5", ".h5", ".hdf", ".zip", ".json", ".parquet")
 
 
 def hub_id(text: str) -> str | None:
-    """None for what names a path on the server."""
+    """Returns None if the text names a path on the server."""
     path, hub = os.path.abspath(os.path.expanduser(text)), _HUB_ID.fullmatch(text)
     if not hub or os.path.exists(path):
         return None

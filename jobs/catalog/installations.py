@@ -26,7 +26,7 @@ def requirement(simulator: str) -> Requirement:
 
 
 def is_usable(simulator: str) -> bool:
-    """Here, on a worker, or asked for by somebody."""
+    """Whether it is installed here or on a worker, or somebody has launched its installation."""
     if of(simulator).ready or any(requirement(simulator) in each.capabilities for each in Worker.objects.all()):
         return True
     run = latest_install(simulator)

@@ -1,7 +1,7 @@
 """Runs a module in another virtualenv: `python -I isolated.py '{"package": "its parent folder"}' module ARGUMENT…`.
 
-Only the named packages are lent. A folder on PYTHONPATH would bring its neighbours too, which in an installed
-Rollyard are all the packages whose pins conflict.
+Only the named packages become importable. Putting their folder on PYTHONPATH would bring the packages beside them
+too, and in an installed Rollyard those conflict with the virtualenv's pins.
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
 
-class _Lender:
+class _PackageFinder:
     def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
 
@@ -19,6 +19,6 @@ class _Lender:
 
 
 if __name__ == "__main__":
-    sys.meta_path.insert(0, _Lender(json.loads(sys.argv[1])))
+    sys.meta_path.insert(0, _PackageFinder(json.loads(sys.argv[1])))
     sys.argv = sys.argv[2:]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

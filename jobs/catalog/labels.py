@@ -30,7 +30,7 @@ class _Labels(Params):
 
 @dataclass(frozen=True)
 class LabelText:
-    """As a form holds them."""
+    """A record's tags and notes, as a form holds them."""
 
     tags: str
     notes: str

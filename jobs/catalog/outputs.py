@@ -16,7 +16,7 @@ from jobs.params import EXPERT, STEP_MARK, ZERO
 
 
 def available(kind: str) -> QuerySet[Output]:
-    """Those that exist, or that an active run is making."""
+    """The outputs that exist, or that an active run is making."""
     return Output.objects.filter(Q(ready=True) | Q(run__status__in=Run.ACTIVE), kind=kind)
 
 
@@ -41,14 +41,14 @@ def unused_name(kind: str, words: str) -> str:
 
 
 def require_free_steps(name: str) -> None:
-    """For a run that cannot tell beforehand which names like name@1000 it will need."""
+    """Refuses the name if any like name@1000 is taken. A recipe cannot tell beforehand which steps it will save."""
     if taken := available(Output.CHECKPOINT).filter(name__startswith=name + STEP_MARK).first():
         raise BadParameters({"name": f"There is already a checkpoint named '{taken.name}'. Choose another name."})
 
 
 @transaction.atomic
 def reserve(kind: str, name: str, run: Run | None, policy: dict[str, Any] | None = None) -> Output:
-    """A name that a stopped run never delivered is free again. Runs that waited for it do not get the namesake."""
+    """A name that a stopped run never delivered is free again. Runs that waited for it do not get the new output."""
     own = {"run": run, "policy": policy or {}}
     # The lock makes the second of two launches wait, and then see the first.
     output, created = Output.objects.select_for_update().get_or_create(kind=kind, name=name, defaults=own)

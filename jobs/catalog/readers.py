@@ -18,7 +18,7 @@ def showing() -> QuerySet[Run]:
 
 
 def of_episodes() -> Iterator[tuple[Run, QuerySet[Episode]]]:
-    """(run, the episodes that it cannot do without)."""
+    """Yields each run that reads other runs' episodes, with those episodes."""
     for run in Run.objects.filter(Q(status__in=Run.ACTIVE) | Q(pk__in=showing())).defer("preflight"):
         if (read := run.spec.reads(run)) is not None:
             yield run, read

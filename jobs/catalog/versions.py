@@ -19,8 +19,8 @@ from rollyard.specs import Specs
 
 class Filter(Params):
     name: NewName = field(title="New dataset's name")
-    min_steps: StepLimit | None = field(None, title="Fewest steps")
-    max_steps: StepLimit | None = field(None, title="Most steps")
+    min_steps: StepLimit | None = field(None, title="Minimum steps")
+    max_steps: StepLimit | None = field(None, title="Maximum steps")
     drop_failures: bool = field(False, title="Leave out failures")
     drop_flawed: bool = field(False, title="Leave out NaNs and frozen video")
     drop_duplicates: bool = field(False, title="Leave out duplicates")
@@ -31,7 +31,9 @@ class Split(Params):
     name: NewName = field(title="First part's name")
     other_name: NewName = field(title="Second part's name")
     percent: Annotated[float, Field(gt=0, lt=100), NOT_A_FLAG] = field(
-        10, title="Percent in the second part", description="Of each task. Episodes with one start stay together."
+        10,
+        title="Percent in the second part",
+        description="Of each task. Episodes with the same initial state stay together.",
     )
     seed: Seed = field(0, title="Seed")
 
@@ -87,7 +89,7 @@ def split(dataset: Dataset, values: Mapping[str, Any]) -> tuple[Dataset, Dataset
         owed -= len(drawn[: max(0, round(owed))])
     parts = [[episode for episode in episodes if (starts[episode] in held) == second] for second in (False, True)]
     if not all(parts):
-        raise BadParameters({"percent": f"With {len(set(starts.values()))} different starts, one part would be empty."})
+        raise BadParameters({"percent": f"With {len(set(starts.values()))} initial states, one part would be empty."})
     how = f"of {dataset.name}, split with seed {rule.seed}."
     first = _version(rule.name, parts[0], [dataset], f"{100 - rule.percent:g}% {how}")
     with renaming({"name": "other_name"}):
@@ -96,7 +98,7 @@ def split(dataset: Dataset, values: Mapping[str, Any]) -> tuple[Dataset, Dataset
 
 @transaction.atomic
 def merged(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
-    """An episode that several of them hold comes once."""
+    """An episode that is in several of the datasets is included once."""
     rule, parents = validate(Merge, values), [dataset]
     for name in dict.fromkeys(rule.others):
         other = Dataset.objects.exclude(pk=dataset.pk).filter(name=name).first()
@@ -116,7 +118,7 @@ def unlike(a: Dataset, b: Dataset) -> list[str]:
 
 
 def _starts(episodes: Sequence[Episode]) -> dict[Episode, str]:
-    """One name for the episodes that share a scene or are copies, since either would leak across a split."""
+    """Gives one name to episodes that share an initial state or are copies, since they would leak across a split."""
     of_content: dict[str, str] = {}
     for episode in episodes:
         if episode.start_hash and episode.content_hash:

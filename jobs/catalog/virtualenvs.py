@@ -44,11 +44,11 @@ class Installation:
         if self._entry.pins is None:
             return [sys.executable, "-m", module]
         packages = {"rollyard", self._entry.adapter.partition(":")[0].partition(".")[0]}
-        lent = json.dumps({package: child_environment.parent_of(package) for package in sorted(packages)})
-        return [self._python, "-I", str(Path(__file__).with_name("isolated.py")), lent, module]
+        parents = json.dumps({package: child_environment.parent_of(package) for package in sorted(packages)})
+        return [self._python, "-I", str(Path(__file__).with_name("isolated.py")), parents, module]
 
     def ensure(self, progress: Progress = lambda fraction: None) -> None:
-        """Whoever finds another process at it waits for that one. What an interrupted try left is built over."""
+        """Installs it if need be. Waits if another process is installing it, and resumes an interrupted install."""
         if self.ready:
             return
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -93,13 +93,13 @@ class Installation:
         self,
         what: str,
         command: Sequence[str],
-        heard: Callable[[str], None] = lambda line: None,
+        on_line: Callable[[str], None] = lambda line: None,
         variables: Sequence[str] = (),
     ) -> None:
         with Process(command, child_environment.listed(*variables)) as process:
             for line in chain.from_iterable(process.output()):
                 logger.info("%s", line)
-                heard(line)
+                on_line(line)
         if process.returncode:
             raise InstallFailed("\n".join([f"{what} failed for {self._entry.title}.", *process.log.last]))
 

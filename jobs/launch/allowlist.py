@@ -1,6 +1,6 @@
 """The paths, hosts and models that a member may have the server or a worker open. Administrators may open any.
 
-A parameter declares what it `reaches`, and `check` reads that before anything is opened. Nobody may put a
+A parameter is marked with `field(allowlist=…)`, and `check` reads that before anything is opened. Nobody may put a
 credential into an address. That is checked here, and not by the field's type, so that stored records still load.
 """
 
@@ -93,7 +93,7 @@ def _refusal(what: str, kind: str) -> str:
 
 
 def _path_problem(text: str) -> str | None:
-    """The same answer whether or not the path exists."""
+    """Gives the same answer whether or not the path exists, so that it reveals nothing."""
     if "\0" in text:
         return "Control characters are not allowed."
     if ".." in Path(text).parts:  # after a link, readers disagree on where it leads
@@ -111,7 +111,7 @@ def _path_problem(text: str) -> str | None:
 
 
 def _with_links(path: Path) -> Iterator[Path]:
-    """The path, and where each link below it leads. Each is given before it is looked into."""
+    """Yields the path, and the target of each link below it. Each is yielded before it is searched."""
     waiting, seen, entries = [path], {path}, 0
     while waiting:
         yield (top := waiting.pop())
@@ -156,7 +156,7 @@ def _host_matches(host: str, pattern: str) -> bool:
 
 
 def _model_problem(text: str) -> str | None:
-    """A model's files can name code to load."""
+    """Models are restricted because their files can name code to load."""
     if not _MODEL.fullmatch(text):
         return _path_problem(text) if os.path.isabs(text) else "Give a name such as owner/model, or a full path."
     allowed = any(fnmatchcase(text, each) for each in _patterns(AllowlistEntry.Kind.MODEL))

@@ -1,4 +1,4 @@
-"""The demo: the whole loop on four Meta-World tasks, sized for two CPU cores."""
+"""The demo: the whole pipeline on four Meta-World tasks, sized for two CPU cores."""
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -11,7 +11,7 @@ BENCHMARK = "metaworld/demo"
 DATASET = "demo-data"
 POLICY = "demo-policy"
 DEMONSTRATIONS_PER_TASK = 130
-# Frames cost most. For as many frames, more scenes at a wider stride teach more than fewer scenes at a narrow one.
+# Rendering costs most. For the same number of frames, more episodes at a wider stride teach more.
 FRAME_STRIDE = 8
 TRAINING_STEPS = 4000
 TEST_EPISODES_PER_TASK = 20

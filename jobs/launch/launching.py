@@ -50,7 +50,7 @@ def launch(
 
 
 def launch_group(name: str, kind: str, cells: Sequence[Mapping[str, Any]], owner: User | None) -> Group:
-    """All of them, or none. They are planned before anything is written, so that no other writer waits for that."""
+    """Queues all the runs or none. They are planned before the transaction opens, so that no other writer waits."""
     requests = [_checked(kind, values, owner) for values in cells]
     plans = [request.spec.plan(request.params) for request in requests]
     with transaction.atomic():
@@ -126,7 +126,7 @@ def _queue(
 
 
 def clone(run: Run, owner: User | None) -> Run:
-    """The same run again, and so not on a namesake of what it was launched on."""
+    """Launches the same run again. Refuses if an input was deleted, even if another has taken its name."""
     if lost := lifecycle.lost_input(run):
         raise Refused(lost)
     return launch(run.kind, lifecycle.cloned_params(run), owner=owner)

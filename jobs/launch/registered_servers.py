@@ -95,7 +95,7 @@ def register(values: Mapping[str, Any], owner: User | None = None) -> Checkpoint
 def edit(
     server: Checkpoint, changes: Mapping[str, Any], user: User | None = None, seen: Mapping[str, str] | None = None
 ) -> Checkpoint:
-    """What `changes` leaves out stays, and None clears. `seen` is the `as_text` that the editor started from."""
+    """A setting that `changes` lacks stays, and None clears one. `seen` is the `as_text` that the editor began with."""
     server = Checkpoint.objects.select_for_update().get(pk=server.pk)
     if seen is not None:
         _refuse_conflicts(changes, seen, as_text(server))
@@ -115,7 +115,7 @@ def edit(
 
 
 def as_text(server: Checkpoint) -> dict[str, str]:
-    """Its settings as a form holds them. In place of the key stands a mark that changes with it."""
+    """Its settings as a form holds them. The key is replaced by a hash that changes with it."""
     mark = hashlib.sha256(server.encrypted_api_key.encode()).hexdigest()[:12]
     return {name: str(value or "") for name, value in _settings(server).items()} | {"api_key": mark}
 

@@ -1,4 +1,4 @@
-"""What a member can do to a leaderboard's row. Doing any of it twice does it once."""
+"""What a member can do to a leaderboard's row. Each action is idempotent."""
 
 from typing import Any
 
@@ -32,9 +32,9 @@ def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | No
             raise Refused(obstacle)
         try:
             settings = lifecycle.cloned_params(first)
-            cells = [settings | cell for cell in _scene_params(first, NamedSet.parse(row.lacking_set))]
-            begun = [_doing(cell, first) for cell in cells]
-            if not (to_launch := [cell for cell, doing in zip(cells, begun, strict=True) if doing is None]):
+            cells = [settings | cell for cell in _episode_params(first, NamedSet.parse(row.lacking_set))]
+            begun = [_already_launched(cell, first) for cell in cells]
+            if not (to_launch := [cell for cell, group in zip(cells, begun, strict=True) if group is None]):
                 return begun[0]
             group = launch_evaluations(f"Complete {row.name}"[:200], to_launch, owner)
         except BadParameters as error:
@@ -86,7 +86,7 @@ def _place_of(run: Run, asked: NamedSet | None) -> tuple[Board, CachedRow]:
     raise Refused(f"Run {run.pk} is in no row of a leaderboard.")
 
 
-def _doing(cell: dict[str, Any], first: Run) -> Group | None:
+def _already_launched(cell: dict[str, Any], first: Run) -> Group | None:
     """The group of an active run that has these parameters, and will join the row of `first`."""
     active = Run.objects.filter(kind=first.kind, policy=first.policy, status__in=Run.ACTIVE).exclude(group=None)
     if is_url(first.policy):
@@ -94,11 +94,11 @@ def _doing(cell: dict[str, Any], first: Run) -> Group | None:
     return next((run.group for run in active if lifecycle.cloned_params(run) == cell), None)
 
 
-def _scene_params(run: Run, lacking: NamedSet) -> list[dict[str, Any]]:
-    """For each run to launch. One always begins at index 0, so it also checks that the row's episodes repeat."""
+def _episode_params(run: Run, lacking: NamedSet) -> list[dict[str, Any]]:
+    """The episodes of each run to launch. A run begins at index 0, so it also checks that the row's episodes repeat."""
     by_seed = lacking.by_seed()
     if "instances" in run.params:
         return [{"instances": episode_sets.ranges(by_seed[0])}]
     if "episodes" in run.params:
         return [{"seed": seed, "episodes": max(indices) + 1} for seed, indices in by_seed.items()]
-    raise Refused(f"Run {run.pk} took in results from elsewhere. Evaluate the rest there, and import them too.")
+    raise Refused(f"Run {run.pk} imported its results. Evaluate the rest there, and import them too.")

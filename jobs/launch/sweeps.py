@@ -42,7 +42,7 @@ class SweepParams(Params):
     seed: RunSeed = 0
     split: Literal["test", "validation"] = field("test", title="Split", advanced=True)
     max_steps: StepLimit | None = field(
-        None, title="Step limit", description="Empty keeps each benchmark's own.", advanced=True
+        None, title="Episode step limit", description="Empty keeps each benchmark's own.", advanced=True
     )
 
 
@@ -107,7 +107,7 @@ def _delay_cells(policy: str, params: DelaySweepParams) -> Iterator[dict[str, An
 
 
 def launch_evaluations(name: str, cells: Sequence[Mapping[str, Any]], owner: User | None) -> Group:
-    """All of them, or none."""
+    """Queues all the evaluations or none."""
     if len(cells) > MAX_RUNS_PER_GROUP:
         raise BadParameters({"policy": f"That makes {len(cells)} runs; a group takes at most {MAX_RUNS_PER_GROUP}."})
     return launch_group(name, "evaluate", cells, owner)

@@ -13,7 +13,7 @@ class Artifact(models.Model):
     run = models.ForeignKey(Run, models.DO_NOTHING, null=True, db_constraint=False, related_name="artifacts")
     path = models.CharField(max_length=300, unique=True)  # in storage
     bytes = models.BigIntegerField(default=0)
-    discarded_at = models.DateTimeField(null=True)  # from then on, any host may delete the files
+    discarded_at = models.DateTimeField(null=True)  # once this is set, any host may delete the files
     missing = models.BooleanField(default=False)  # the storage lacked it when it was last tidied
     on_each_host = models.BooleanField(default=False)  # a work folder or a cache, which a bucket does not share
 

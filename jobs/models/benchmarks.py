@@ -13,7 +13,7 @@ class Benchmark(Record):
     simulator = models.CharField(max_length=100)
     config = models.JSONField()  # of the simulator
     tasks = models.JSONField()
-    max_steps = models.PositiveIntegerField(null=True)  # None keeps the simulator's horizon
+    max_steps = models.PositiveIntegerField(null=True)  # None keeps the simulator's step limit
     success_rule = models.CharField(max_length=10, default="ever")
     metric = models.CharField(max_length=10, default="success")
     built_in = models.BooleanField(default=False)
@@ -23,5 +23,5 @@ class Benchmark(Record):
 
     @property
     def has_own_evaluator(self) -> bool:
-        """Then `simulator` names that evaluator's recipe."""
+        """Whether an external evaluator runs it. If so, `simulator` names that evaluator's recipe."""
         return "evaluator" in self.config

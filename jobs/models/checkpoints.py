@@ -39,7 +39,7 @@ class ServerInfo(BaseModel):
 
 
 Info = CheckpointInfo | CorrectionInfo | ControllerInfo | ExternalInfo | ServerInfo
-# The union is told apart by `backend`. Any other value is the name of a back end, whose model is whole.
+# The union is told apart by `backend`. Any other value names the back end of an ordinary model.
 _INFO_TYPES: dict[str, type[Info]] = {
     each.model_fields["backend"].default: each for each in (CorrectionInfo, ControllerInfo, ExternalInfo, ServerInfo)
 }
@@ -66,7 +66,7 @@ class Checkpoint(Record):
 
     @property
     def api_key(self) -> str:
-        """Never shown, logged or put in a download."""
+        """A registered server's key. It is never shown, logged or put in a download."""
         if not self.encrypted_api_key:
             return ""
         host, _, encrypted = self.encrypted_api_key.rpartition(" ")

@@ -23,7 +23,7 @@ class Labelled(models.Model):
 
 
 class Record(Labelled):
-    """Can also be archived or deleted. A single episode cannot: that would change its run's result."""
+    """A record can also be archived or deleted. A single episode cannot: that would change its run's result."""
 
     archived = models.BooleanField(default=False)
 

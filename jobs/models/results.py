@@ -15,7 +15,7 @@ class Ranking(models.Model):
     benchmark = models.ForeignKey(Benchmark, models.CASCADE, related_name="+")
     split = models.CharField(max_length=10)
     choice = models.CharField(max_length=64, blank=True)  # a hash of the set that a reader chose; empty for the default
-    cache_key = models.CharField(max_length=64)  # of the runs behind it
+    cache_key = models.CharField(max_length=64)  # changes with the runs behind it
     boards = models.TextField()  # JSON that is only read whole, which is quicker as text
     by_task = models.TextField()
 
@@ -39,7 +39,7 @@ class ReportEntry(models.Model):
     report = models.ForeignKey(Report, models.CASCADE, related_name="entries")
     run = models.ForeignKey(Run, models.PROTECT, related_name="report_entries")
     method = models.CharField(max_length=200)  # the row that the run belongs to
-    seed = models.JSONField(null=True)  # of its training, as saved: deleting an ancestor would change it
+    seed = models.JSONField(null=True)  # the training seed, copied here since deleting an ancestor would change it
 
     class Meta:
         constraints: ClassVar = [models.UniqueConstraint(fields=["report", "run"], name="one_entry_per_run")]

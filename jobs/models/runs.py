@@ -49,9 +49,9 @@ class Run(Record):
     stopped_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="stopped")
     dispatch_after = models.DateTimeField(default=timezone.now)  # no worker takes it before then
     priority = models.SmallIntegerField(default=0)
-    gpus = models.PositiveIntegerField(default=0)  # that each process must have; 0 takes one if there is one
-    needs_frames = models.BooleanField(default=False)  # at every step of its datasets, which may take replays
-    requires = RequirementsField(default=list)  # of a worker
+    gpus = models.PositiveIntegerField(default=0)  # for each process; 0 takes one if there is one
+    needs_frames = models.BooleanField(default=False)  # it reads a frame at every step, which may take replays
+    requires = RequirementsField(default=list)  # what a worker must have to take it
     announce_at = models.DateTimeField(null=True, db_index=True)  # when its end is next due at the webhook
 
     hosts = models.PositiveIntegerField(default=1)  # above 1, its items are ranks that must all run at once
@@ -63,7 +63,7 @@ class Run(Record):
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     succeeded_at = models.DateTimeField(null=True)  # the first time. Retrying its errors does not undo that
-    earlier_seconds = models.FloatField(default=0)  # that it took before its latest Retry
+    earlier_seconds = models.FloatField(default=0)  # the time that it took before its latest Retry
 
     benchmark = models.ForeignKey(Benchmark, models.PROTECT, null=True, related_name="runs")
     dataset = models.ForeignKey("Dataset", models.SET_NULL, null=True, related_name="used_by")
@@ -115,7 +115,7 @@ class Run(Record):
 
     @property
     def parameters(self) -> Any:
-        """As its kind's model."""
+        """Its parameters, as an instance of its kind's model."""
         return self.spec.params_of(self)
 
     def update(self, **fields: Any) -> None:
@@ -154,13 +154,13 @@ class Run(Record):
         return [output for output in self.needs.all() if not output.ready] if self.active else []
 
     def deleted_inputs(self) -> list[str]:
-        """What it was launched on and is gone. A namesake may exist by now, but is something else."""
+        """The inputs that have been deleted. A new output with the same name does not replace one."""
         present = {str(output) for output in self.needs.all()}
         return [name for name in self.inputs if name not in present]
 
 
 class Output(models.Model):
-    """One dataset or checkpoint, from the launch that reserves its name. A namesake is another row."""
+    """One dataset or checkpoint, from the launch that reserves its name. A reused name gets a new row."""
 
     DATASET, CHECKPOINT = "dataset", "checkpoint"
 

@@ -1,4 +1,4 @@
-"""The environment variables that a child process gets, unless it is one of ours that needs the records.
+"""The environment variables that a child process gets, unless it is one of ours that needs the database.
 
 Simulators, models, recipes and pip's builds are other people's code, which may log or upload its environment.
 """

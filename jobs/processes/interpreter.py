@@ -1,4 +1,4 @@
-"""What a Python process of Rollyard's own needs: its environment, and a safe way to hear signals."""
+"""What a Python process of Rollyard's own needs: its environment, and a safe way to handle signals."""
 
 import os
 import queue
@@ -11,7 +11,7 @@ from jobs.processes import child_environment
 
 
 def handler_that_sets(event: threading.Event) -> Callable[..., None]:
-    """For signals. Setting it in the handler would wait for ever on a lock that the interrupted code holds."""
+    """A signal handler that sets the event from a thread. Setting it directly can deadlock the interrupted code."""
     signalled: queue.SimpleQueue[None] = queue.SimpleQueue()  # its `put` is reentrant
 
     def relay() -> None:
@@ -23,17 +23,17 @@ def handler_that_sets(event: threading.Event) -> Callable[..., None]:
 
 
 def python_environment() -> dict[str, str]:
-    """For a child interpreter of ours that needs the records, and so gets every secret."""
+    """For a child interpreter of ours that needs the database, and so gets every secret."""
     return {**os.environ, **_same_code()}
 
 
 def listed_python_environment(*more: str) -> dict[str, str]:
-    """For a child interpreter that needs no records. `more` names variables that it needs besides the usual ones."""
+    """For a child interpreter that needs no database. `more` names variables besides the usual ones."""
     return child_environment.listed(*child_environment.OUR_PYTHON, *more) | _same_code()
 
 
 def _same_code() -> dict[str, str]:
-    """Lets it find the same code and home, from any working directory."""
+    """Lets a child find the same code and home, from any working directory."""
     inherited = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     path = dict.fromkeys([str(settings.BASE_DIR), child_environment.parent_of("rollyard"), *inherited])
     return {

@@ -1,6 +1,6 @@
 """Runs one command, and leaves none of its descendants behind. `Process` starts it.
 
-It reads its order as one line of JSON. When the command ends, or standard input closes because the owner is done or
+It reads the command as one line of JSON. When the command ends, or standard input closes because the owner is done or
 dead, it kills whatever is left and then ends as the command did. Linux hands it every orphan among the descendants,
 so neither a new session nor a double fork escapes. It imports only the standard library, in order to start quickly.
 """
@@ -81,7 +81,7 @@ def _end_all(child: subprocess.Popen[bytes], grace_seconds: float) -> None:
 
 
 def _send(pid: int, number: int) -> bool:
-    """False if it has gone, or is another user's."""
+    """Returns False if the process has gone, or is another user's."""
     try:
         os.kill(pid, number)
     except (ProcessLookupError, PermissionError):

@@ -104,11 +104,11 @@ class Process(subprocess.Popen[bytes]):
             start_new_session=True,  # so that a signal to our process group, such as Ctrl-C, does not reach it
         )
         self.log, self.replies = Lines(self.stderr or self.stdout), Lines(self.stderr and self.stdout)
-        self._leash = cast(IO[bytes], self.stdin)
+        self._keeper_input = cast(IO[bytes], self.stdin)
         self._born = psutil.Process(self.pid).create_time()
         order = {"command": command, "environment": {**environment, **marks}, "scratch": scratch}
-        self._leash.write(f"{json.dumps(order | {'grace_seconds': grace_seconds})}\n".encode())
-        self._leash.flush()
+        self._keeper_input.write(f"{json.dumps(order | {'grace_seconds': grace_seconds})}\n".encode())
+        self._keeper_input.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -135,7 +135,7 @@ class Process(subprocess.Popen[bytes]):
 
     def end(self) -> None:
         """Returns when the command and all its descendants have gone."""
-        self._leash.close()
+        self._keeper_input.close()
         self.terminate()  # a fork of this process may hold the pipe open
         if self.wait() < 0 or sys.platform != "linux":  # the keeper may have been killed, or was handed no orphans
             while self._kill_marked():

@@ -92,7 +92,7 @@ class ServerProcess:
         return self._process.poll() is None
 
     def has_died(self) -> bool:
-        """After a lost connection. A killed process closes its sockets a moment before it ends."""
+        """Call it after a lost connection. A killed process closes its sockets a moment before it ends."""
         return self._process.ends_within(_POLL_SECONDS)
 
     def close(self) -> None:

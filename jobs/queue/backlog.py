@@ -12,12 +12,12 @@ from jobs.models import Run, WorkItem
 from rollyard.keys import EpisodeKey, Split
 
 _AT_LAUNCH = 8  # items of each run, and a sweep has up to 500 runs
-_LEAST_PENDING, _AT_ONCE = 200, 500
+_MIN_PENDING, _AT_ONCE = 200, 500
 
 
 @dataclass(frozen=True)
 class EpisodeGrid:
-    """Task by task, because building a task's scene costs more than an episode of it."""
+    """A rollout's episodes. They go task by task, because building a task costs more than an episode of it."""
 
     tasks: list[str]
     split: Split
@@ -39,8 +39,8 @@ def begin(run: Run, grid: EpisodeGrid) -> None:
 
 
 def top_up(run: Run) -> None:
-    """With the run's row locked. It keeps enough items pending for every slot to find one."""
-    if run.backlog and not run.items.filter(status=WorkItem.Status.PENDING)[_LEAST_PENDING:].exists():
+    """Keeps enough items pending for every slot to find one. The caller must have locked the run's row."""
+    if run.backlog and not run.items.filter(status=WorkItem.Status.PENDING)[_MIN_PENDING:].exists():
         _write(run, _AT_ONCE)
 
 

@@ -65,7 +65,7 @@ class Claim:
 
     @contextmanager
     def storing(self, folder: Path, name: str = "", *, in_parts: bool = False) -> Iterator[tuple[str, int]]:
-        """Moves a folder under this attempt's own prefix: (path, bytes). The block's transaction records it.
+        """Moves a folder into storage, and yields its path and bytes. The block's transaction records it.
 
         With `in_parts`, each folder within it is an artifact of its own, which can be deleted alone.
         """

@@ -22,7 +22,7 @@ def claimable() -> QuerySet[Run]:
 
 
 def ready() -> QuerySet[Run]:
-    """Those that are claimable, and those that wait only for their turn at a policy server."""
+    """The claimable runs, and those that wait only for their turn at a policy server."""
     return Run.objects.filter(
         Exists(WorkItem.objects.filter(run=OuterRef("pk"), status=WorkItem.Status.PENDING)),
         ~Exists(Output.objects.filter(needed_by=OuterRef("pk"), ready=False)),
@@ -40,7 +40,7 @@ def has_stages_to_come(run_id: int) -> bool:
 
 
 def send(run_id: int, queue: str | None = None) -> None:
-    """To any idle worker, or to one worker's own queue."""
+    """Wakes any idle worker, or the one whose own queue is given."""
     # Imported here because an inline run never needs Celery.
     from kombu.exceptions import OperationalError
 

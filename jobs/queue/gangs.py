@@ -35,7 +35,7 @@ def assemble(run: Run, holder: str, stopping: threading.Event, on_poll: Callable
 
 
 def rendezvous(claim: Claim) -> Cluster:
-    """In a rank's process: where rank 0 listens in this attempt."""
+    """Each rank's process calls this, and waits to learn where rank 0 listens in this attempt."""
     rank, hosts = claim.item.payload["rank"], claim.item.run.hosts
     if hosts == 1:
         return Cluster()

@@ -73,7 +73,7 @@ def retry_obstacle(run: Run) -> str | None:
 
 
 def lost_input(run: Run) -> str | None:
-    """Says so, if something that the run was launched on is gone."""
+    """A message if one of the run's inputs has been deleted, or else None."""
     for name in run.deleted_inputs():
         kind, _, bare_name = name.partition(" ")
         if Output.objects.filter(kind=kind, name=bare_name).exists():
@@ -129,7 +129,7 @@ def cancel_all(runs: QuerySet[Run]) -> int:
 
 
 def retry_all(runs: QuerySet[Run]) -> int:
-    """Retries those that can be, each before the runs that wait for it. Returns how many that set going."""
+    """Retries those that can be, each before the runs that wait for it. Returns how many are active again."""
     stopped = list(runs.exclude(status__in=Run.ACTIVE).order_by("pk"))
     for run in stopped:
         run.refresh_from_db()

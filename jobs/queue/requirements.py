@@ -1,4 +1,4 @@
-"""What it takes of a worker to roll out in a simulator, or to replay a dataset's episodes."""
+"""What a worker must have to roll out in a simulator, or to replay a dataset's episodes."""
 
 from collections.abc import Iterable
 

@@ -19,7 +19,7 @@ def lacking(worker: Worker, run: Run) -> list[str]:
 
 
 def in_queue_order(runs: QuerySet[Run]) -> QuerySet[Run]:
-    """By priority, then trainings last, then the oldest."""
+    """Higher priority goes first. Within a priority, trainings go last, and older runs first."""
     trains = Case(When(kind__in=kinds_that(lambda kind: kind.trains), then=1), default=0)
     return runs.order_by("-priority", trains, "pk")
 
@@ -37,7 +37,7 @@ def next_for(worker: Worker, excluding: Sequence[int] = ()) -> Run | None:
 
 
 def gpus_for(worker: Worker, run: Run, taken: Sequence[tuple[Run, Sequence[Gpu]]]) -> list[Gpu]:
-    """The least used, and for a training none that another training has. `taken` is of the worker's busy slots."""
+    """Picks the least used GPUs, avoiding those of a training. `taken` holds each busy slot's run and GPUs."""
     load = Counter(gpu["index"] for _, gpus in taken for gpu in gpus)
     training = {gpu["index"] for other, gpus in taken if not other.spec.preemptible for gpu in gpus}
     in_order = sorted(worker.gpus, key=lambda gpu: (gpu["index"] in training, load[gpu["index"]]))
@@ -45,7 +45,7 @@ def gpus_for(worker: Worker, run: Run, taken: Sequence[tuple[Run, Sequence[Gpu]]
 
 
 def should_preempt(run_id: int, worker_name: str) -> bool:
-    """Between two items: whether the worker is being drained, or a run that goes first lacks a slot or our server."""
+    """Asked between two items. True if the worker is draining, or a more urgent run needs this slot or server."""
     worker, run = Worker.objects.filter(name=worker_name).first(), Run.objects.filter(pk=run_id).first()
     if worker is None or run is None or worker.draining:
         return worker is not None
@@ -135,8 +135,7 @@ def _gpus_wanted(worker: Worker, run: Run) -> int:
 
 
 def _may_join_gang(worker: Worker, run: Run, others: Sequence[Worker]) -> bool:
-    """Ranks spread over the workers before one takes two. One run assembles at a time, so that two never hold half
-    of the workers each."""
+    """Ranks spread over the workers before one takes two. One gang assembles at a time, so that two cannot deadlock."""
     if run.hosts == 1:
         return True
     if not worker.free_seats:

@@ -102,5 +102,5 @@ def leases_at(address: str, run: Run | None = None) -> list[ServerLease]:
 
 
 def _is_full(leases: Sequence[ServerLease], connections: int) -> bool:
-    """The lowest limit holds: one run's word that a server is stateless cannot spoil another run's episodes."""
+    """The lowest limit holds: one run's claim that a server is stateless cannot spoil another run's episodes."""
     return len(leases) >= min([connections, *(each.connections for each in leases)])

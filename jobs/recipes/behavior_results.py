@@ -47,7 +47,7 @@ class Result:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Of one output folder, of its folder of results, or of a folder that holds several outputs."""
+    """The result files in an output folder, in its folder of results, or in a folder that holds several outputs."""
     patterns = [f"{above}{name}/*.json" for above in ("", "*/") for name in _FOLDERS]
     if folder.name in _FOLDERS:
         patterns.append("*.json")

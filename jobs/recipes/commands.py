@@ -43,7 +43,7 @@ class Program(Process):
             yield lines
 
     def check(self, *, may_follow_another: bool = False) -> None:
-        """Raises if it failed. A kill is worth another attempt, and so is a rank that another may have taken along."""
+        """Raises if it failed. It is retried if it was killed, or if another rank's failure may have caused its own."""
         if self.wait() < 0:
             raise HostLost(f"{self._title} {self.ending}")
         if self.returncode:
@@ -54,7 +54,7 @@ class Program(Process):
 def invocation(
     recipe: Recipe, command: Sequence[Argument], values: Mapping[str, Any], more: Mapping[str, str] | None = None
 ) -> Invocation:
-    """`more` is environment, with placeholders."""
+    """`more` holds further environment variables, whose values may have placeholders."""
     if problem := host_problem(recipe):
         raise RunFailed(problem)
     python = _python(recipe)
@@ -85,7 +85,7 @@ def directory(recipe: Recipe) -> Path | None:
 
 
 def fill(text: str, values: Mapping[str, Any]) -> str:
-    """In one pass, so that braces in a value stay text."""
+    """Fills the placeholders in one pass, so that braces in a value stay text."""
 
     def shown(value: Any) -> str:
         return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
@@ -94,7 +94,7 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
 
 
 def _filled(argument: Argument, values: Mapping[str, Any]) -> list[str]:
-    """An argument, or a group of them, is dropped if a value is empty, and repeated for each of some words."""
+    """An argument, or a group of them, is dropped if a value is empty, and repeated for each word of a list."""
     if isinstance(argument, Conditional):
         wanted = not argument.when or _is_set(values.get(argument.when))
         if not wanted or (argument.unless and _is_set(values.get(argument.unless))):
@@ -114,7 +114,7 @@ def _is_set(value: Any) -> bool:
 
 
 def _python(recipe: Recipe) -> str:
-    """Its link is not resolved, because that would leave the virtualenv."""
+    """The recipe's interpreter. Its link is not resolved, because that would leave the virtualenv."""
     return str(_located(recipe.python)) if os.sep in recipe.python else shutil.which(recipe.python) or recipe.python
 
 

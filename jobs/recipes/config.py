@@ -24,7 +24,7 @@ SHIPPED = {file.stem: file for file in sorted(Path(__file__).with_name("shipped"
 class Config:
     recipes: dict[str, Recipe] = field(default_factory=dict)
     mappings: dict[str, ObservationMapping] = field(default_factory=LAYOUTS.copy)
-    errors: dict[str, str] = field(default_factory=dict)  # by table, or "" for the file; one hides no other
+    errors: dict[str, str] = field(default_factory=dict)  # by table, or under "" for the whole file
 
 
 def path() -> Path:
@@ -67,7 +67,7 @@ def find(name: Any, section: str) -> Recipe:
 def find_mapping(name: str) -> ObservationMapping:
     config = load()
     if name not in config.mappings:
-        problem = config.errors.get(f"mappings.{name}") or UnknownName("key mapping", name, config.mappings)
+        problem = config.errors.get(f"mappings.{name}") or UnknownName("observation mapping", name, config.mappings)
         raise BadParameters({"layout": str(problem)})
     return config.mappings[name]
 
@@ -87,7 +87,7 @@ def _add(config: Config, section: str, name: str, fields: Any) -> None:
     whole = _extended({"extends": name, **fields} if name in SHIPPED else fields)
     recipe = Recipe.model_validate({"title": name, **whole, "name": name})
     if recipe.mapping not in config.mappings:
-        raise UnknownName("key mapping", recipe.mapping, config.mappings)
+        raise UnknownName("observation mapping", recipe.mapping, config.mappings)
     optional = {key: each for key, each in recipe.parameters.items() if not each.required}
     validate(params_model(Params, recipe, optional), {"recipe": name})  # the defaults keep their own rules
     config.recipes[name] = recipe

@@ -1,4 +1,4 @@
-"""Finds the finished checkpoints in another tool's experiment folder, and takes their weights."""
+"""Finds the finished checkpoints in an external tool's experiment folder, and takes their weights."""
 
 import os
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from jobs.storage.folder import copy_files
 
 
 def finished(rules: Checkpoints, experiment: Path, *, live: bool = False) -> dict[int, Path]:
-    """Step → folder, in order. A trainer that is `live` may be in the middle of writing one."""
+    """Maps each step to its folder, in order. A trainer that is `live` may be in the middle of writing one."""
     parent = experiment / rules.folder
     found = {step: folder for folder in parent.glob("*") if (step := _step(rules, folder)) is not None}
     if rules.newest and (live or (parent / rules.newest).is_symlink()):
@@ -26,7 +26,7 @@ def registrable(rules: Checkpoints, folder: Path) -> dict[int, Path]:
 
 
 def take_weights(rules: Checkpoints, source: Path, target: Path) -> None:
-    """A copy, since a link would change beneath its results whenever the source is written in place."""
+    """Copies the weights. A link would change beneath its results whenever the source is written in place."""
     before = _versions(source, rules.leave_out)
     copy_files(source, target, rules.leave_out)
     if _versions(source, rules.leave_out) != before:
@@ -34,7 +34,7 @@ def take_weights(rules: Checkpoints, source: Path, target: Path) -> None:
 
 
 def _versions(folder: Path, leaving_out: Collection[str] = ()) -> dict[Path, tuple[int, int]]:
-    """File → (bytes, when it was last written)."""
+    """Maps each file to its size and the time at which it was last written."""
     found: dict[Path, tuple[int, int]] = {}
     for entry in folder.iterdir():
         if entry.name not in leaving_out:

@@ -11,14 +11,14 @@ from jobs.recipes.schema import Parameter, Recipe
 
 
 def params_model(base: type[Model], recipe: Recipe, parameters: Mapping[str, Parameter], **more: Any) -> type[Model]:
-    """`base`, then the recipe's parameters, then `more` as (type, field)."""
+    """A model with the fields of `base`, then the recipe's parameters, then `more`, each as (type, field)."""
     own = {name: _field(name, each) for name, each in parameters.items()}
     fields: dict[str, Any] = {"recipe": (Literal[recipe.name], field(title="Recipe")), **own, **more}
     return create_model(base.__name__, __base__=base, **fields)
 
 
 def own_values(parameters: Mapping[str, Parameter], params: Mapping[str, Any]) -> dict[str, Any]:
-    """A parameter that the recipe has gained since takes its default."""
+    """The values of the recipe's own parameters. One that was added after the launch takes its default."""
     return {name: params.get(name, each.default) for name, each in parameters.items()}
 
 

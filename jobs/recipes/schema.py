@@ -35,7 +35,7 @@ class Parameter(Frozen):
     minimum: float | None = None
     maximum: float | None = None
     choices: tuple[str, ...] = ()
-    pattern: re.Pattern[str] | None = None  # that a text, or each word, must match whole
+    pattern: re.Pattern[str] | None = None  # a text, or each word, must match it in full
     advanced: bool = False
     serving: bool = False  # the server needs it, so registering a folder asks for it too
 
@@ -70,7 +70,7 @@ class Training(Frozen):
     dataset: Export | None = None
     output: str  # the experiment folder, below {work}
     metrics: re.Pattern[str] | None = None
-    applies_mapping: bool = False  # the trainer reads the key mapping from {job}, so the form offers a choice
+    applies_mapping: bool = False  # the trainer reads the observation mapping from {job}, so it can be chosen
     environment: dict[str, str] = {}
     cluster: dict[str, str] | None = None  # more environment, for hosts above 1; without it there is one host
 

@@ -1,4 +1,4 @@
-"""Reads the normalisation statistics in another tool's checkpoint, for the preflight."""
+"""Reads the normalisation statistics in an external tool's checkpoint, for the preflight."""
 
 import json
 from collections.abc import Mapping
@@ -51,8 +51,8 @@ def _spread(found: Mapping[str, Any]) -> Spread:
             low, high = (np.asarray(found[name], float) for name in names)
             break
     else:
-        mean, deviation = np.asarray(found["mean"], float), np.asarray(found["std"], float)
-        low, high = mean - 3 * deviation, mean + 3 * deviation
+        mean, std = np.asarray(found["mean"], float), np.asarray(found["std"], float)
+        low, high = mean - 3 * std, mean + 3 * std
     if low.ndim != 1 or low.shape != high.shape:
         raise ValueError(f"bounds of shapes {low.shape} and {high.shape}")
     return Spread(low=low.tolist(), high=high.tolist())

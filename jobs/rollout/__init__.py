@@ -1,0 +1,1 @@
+"""The episode loop, the relay for external evaluators, and replaying a recording. None of it imports Django."""

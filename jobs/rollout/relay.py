@@ -1,4 +1,4 @@
-"""Stands between an outside evaluator and a policy for one episode: supplies the prompt, and records every step."""
+"""Stands between an external evaluator and a policy for one episode: supplies the prompt, and records every step."""
 
 import time
 from dataclasses import replace
@@ -21,7 +21,7 @@ _MAPPING = LAYOUTS["behavior"]
 
 
 class Relay:
-    """A conversation in BEHAVIOR's protocol. It offers no chunks, since the steps within one would go unseen."""
+    """Handles requests in BEHAVIOR's protocol. It sends no chunks, since the steps within one would go unrecorded."""
 
     def __init__(
         self, policy: Policy, trained: Specs | None, key: EpisodeKey, prompt: str, folder: Path, frame_stride: int
@@ -56,7 +56,7 @@ class Relay:
             self.last_request_at = time.monotonic()
 
     def end_episode(self) -> None:
-        """Once the evaluator has gone."""
+        """Call it once the evaluator has exited."""
         if self.failure is None and self.steps:
             try:
                 self._policy.end_episode()
@@ -72,7 +72,7 @@ class Relay:
     def _step(self, request: dict[str, Any]) -> dict[str, Any]:
         parts, batched = behavior.environments(request)
         if self._over or len(parts) > 1:
-            raise ValueError("it plays more than one episode, and its recipe must ask for exactly one")
+            raise ValueError("it runs more than one episode, and its recipe must ask for exactly one")
         present = tuple(each for each in _MAPPING.cameras if value_at(parts[0], each.key) is not None)
         seen = _MAPPING.model_copy(update={"cameras": present}).unpack(parts[0], self.steps, self._prompt)
         if self.recorder is None or self._queue is None:

@@ -1,4 +1,4 @@
-"""Plays a recording's actions again from its reset token, checking every state against the recorded one."""
+"""Executes a recording's actions again from its reset token, checking every state against the recorded one."""
 
 from collections.abc import Iterator, Sequence
 
@@ -41,7 +41,9 @@ def replay_frames(
         return frame.images
 
     if start.start_hash != recording.info.start_hash:
-        raise ReplayDiverged("The simulator no longer builds the recorded scene from this episode's reset token.")
+        raise ReplayDiverged(
+            "The simulator no longer builds the recorded initial state from this episode's reset token."
+        )
     yield checked(0, env.observe(cameras))
     for step, action in enumerate(recording.actions, start=1):
         yield checked(step, env.step(action[None], cameras)[0])

@@ -10,10 +10,10 @@ from rollyard.keys import EpisodeKey
 @dataclass(frozen=True)
 class EpisodeSettings:
     key: EpisodeKey
-    max_steps: int | None = None  # None keeps the simulator's horizon
+    max_steps: int | None = None  # None keeps the simulator's step limit
     success_rule: str = protocol.EVER
     frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
-    timeout: float | None = None  # seconds on the clock
+    timeout: float | None = None  # in wall-clock seconds
 
     def token(self) -> dict[str, Any]:
         published = self.key.split == "test" and self.key.seed == 0

@@ -95,7 +95,7 @@ class Corrected(PolicySource):
 
 
 def identity(base: Checkpoint) -> str:
-    """Empty for a server, which has no files."""
+    """A hash of the base policy's files. It is empty for a server, which has none."""
     return identity_of(storage().local_path(base.path)) if base.path else ""
 
 

@@ -96,7 +96,7 @@ class ServerUse:
 
 
 class RelayedServer:
-    """What `serve_policy` needs to stand in front of an external server: its clients take turns with the runs."""
+    """An external server behind `serve_policy`, whose clients take turns with the runs."""
 
     def __init__(self, server: ExternalServer) -> None:
         self._server, self._first, self._is_ours = server, list[Metadata](), False
@@ -107,7 +107,7 @@ class RelayedServer:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Waits a bounded time for it. Each client has a thread of its own, and so a connection to the database."""
+        """Waits a bounded time for a turn. Each client has a thread of its own, and so a connection to the database."""
         if self._is_ours and not self._server.connections:
             yield
             return
@@ -165,7 +165,7 @@ def _changed(url: str, found: list[str], advice: str) -> PolicyUnusable:
 
 
 def _addresses(url: str) -> set[str]:
-    """By number, so that two names for one host share their turns."""
+    """Resolves the host to its IP addresses, so that two names for one host share their turns."""
     if not url:
         return {""}
     try:

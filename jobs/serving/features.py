@@ -15,7 +15,7 @@ from policies.correction.info import identity_of
 
 
 class HostedFeatures:
-    """A FeatureSource. Its own server starts with the first question, and again if it dies."""
+    """A FeatureSource. Its own server starts with the first request, and again if it dies."""
 
     def __init__(self, spec: FeatureSpec, servers: str | None, adapter: Path | None = None) -> None:
         self.spec, self.adapter = spec, adapter

@@ -1,4 +1,4 @@
-"""A whole model of one of Rollyard's back ends, built in or a plug-in's."""
+"""A checkpoint of one of Rollyard's back ends, whether that is built in or a plug-in."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext

@@ -63,7 +63,7 @@ class ChunkOptions(Params):
     guidance: Annotated[float, Field(gt=0, le=1000), NOT_A_FLAG] | None = field(
         None,
         title="Guidance",
-        description=f"The most that Real-Time Chunking steers. Empty means {USUAL_GUIDANCE:g}.",
+        description=f"The maximum guidance weight of Real-Time Chunking. Empty means {USUAL_GUIDANCE:g}.",
         advanced=True,
     )
 
@@ -95,7 +95,7 @@ class ServerOptions(Params):
     timeout: Annotated[float, Field(gt=0, le=3600), NOT_A_FLAG] = field(
         120, title="Reply deadline", description="Seconds that the policy may take for one reply.", advanced=True
     )
-    protocol: ProtocolName = field("openpi", title="Server protocol", description="Of a ws:// address.", advanced=True)
+    protocol: ProtocolName = field("openpi", title="Server protocol", description="For a ws:// address.", advanced=True)
     connections: Annotated[int, Field(ge=1, le=1000), NOT_A_FLAG] | None = field(
         None,
         title="Connections",

@@ -34,7 +34,7 @@ _TASKS_CHECKED = 3  # each costs the building of a task
 def run_preflight(
     env: EnvClient, policy: RemotePolicy, checkpoint: Checkpoint | None, tasks: Sequence[str], settings_for: SettingsFor
 ) -> list[dict[str, Any]]:
-    """The checks as plain data."""
+    """Returns the checks as plain data."""
     trained = policy.trained
     profile = TrainingProfile.load(storage().local_path(checkpoint.path)) if checkpoint and checkpoint.path else None
     prompts = {
@@ -95,7 +95,7 @@ def _check_actions(
 
 
 def _cannot_run(policy: RemotePolicy, specs: Specs) -> bool:
-    """Then other checks say why."""
+    """Whether the observation mapping does not fit. If so, other checks say why."""
     try:
         policy.mapping_for(specs)
     except PolicyUnusable:
@@ -106,7 +106,7 @@ def _cannot_run(policy: RemotePolicy, specs: Specs) -> bool:
 def _under_trained_names(
     policy: RemotePolicy, trained: Specs, live: Specs, starts: list[Observation]
 ) -> tuple[Specs, list[Observation], Specs]:
-    """The live specs and starts, and the trained specs, with just the cameras that the key mapping pairs."""
+    """The live specs and observations, and the trained specs, with only the cameras that the mapping pairs."""
     try:
         of_live, of_trained = policy.mapping.fitted(live, trained), policy.mapping.fitted(trained)
     except MappingError as error:

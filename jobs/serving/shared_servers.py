@@ -1,4 +1,4 @@
-"""One policy server for all the processes of a run that have the same host and cards.
+"""One policy server for all the processes of a run that have the same host and GPUs.
 
 The first to come starts it, and keeps it until the others have left. Locks end with their process, however it dies.
 """

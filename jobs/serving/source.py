@@ -28,7 +28,7 @@ Turn = ServerUse | RelayedServer | None  # the caller's turn at an external serv
 @dataclass(frozen=True)
 class Capabilities:
     chunked: bool = False  # it hands over whole action chunks, so a run can schedule and delay them
-    horizon: int | None = None  # actions in a chunk, where that is known before it runs
+    horizon: int | None = None  # the action horizon (actions in a chunk), if that is known before it runs
     execute: int | None = None  # of those, how many are usually executed
     stateful: bool = False  # its server may remember earlier observations, so it takes `connections`
     batchable: bool = False
@@ -54,7 +54,7 @@ class PolicySource(ABC):
 
     @classmethod
     def named(cls, name: str) -> Self | None:
-        """For a name that is no checkpoint's. May raise BadParameters."""
+        """The source that this name stands for, if it is of this class and no checkpoint. May raise BadParameters."""
         return None
 
     @classmethod
@@ -63,14 +63,14 @@ class PolicySource(ABC):
 
     @abstractmethod
     def open(self, options: PolicyOptions, context: RolloutContext) -> PolicyHandle:
-        """In a run's own process: starts whatever it needs. The caller closes the handle."""
+        """Starts whatever the policy needs, in a run's own process. The caller closes the handle."""
 
     @property
     def capabilities(self) -> Capabilities:
         return Capabilities()
 
     def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
-        """By default, a worker that has this plug-in."""
+        """What a worker must have to run this policy. By default it must have this plug-in."""
         return [Requirement(policy_sources.what, self._registered_as)]
 
     def check(self, options: PolicyOptions, delay: int = 0) -> None:
@@ -113,7 +113,7 @@ class PolicySource(ABC):
     def chunk_policy(
         self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
     ) -> AbstractContextManager[ChunkPolicy]:
-        """For use outside a rollout. `specs` and `benchmark` say what it will see, where it leaves that open."""
+        """Opens it for use outside a rollout. `specs` and `benchmark` say what it will see, if it does not know."""
         raise RunFailed(self.why_no_chunks)
 
     def correction(self, options: PolicyOptions, turn: Turn = None) -> Correction | None:
@@ -121,7 +121,7 @@ class PolicySource(ABC):
         return None
 
     def tuned(self, lora_rank: int | None, feature_servers: str | None) -> tuple[Self, dict[str, float]]:
-        """If `tunable`: what GRPO will make of it, and the defaults of GRPO's parameters. May raise BadParameters."""
+        """The source that GRPO will make of a `tunable` one, and GRPO's defaults for it. May raise BadParameters."""
         raise NotImplementedError
 
     def actor(self, tuning: Tuning, lora_rank: int | None, servers: str | None) -> AbstractContextManager[Actor]:

@@ -1,0 +1,1 @@
+"""Preparing and checking an installation, and the local services of `rollyard up`."""

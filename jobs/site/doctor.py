@@ -27,7 +27,7 @@ from policies.registry import backends
 from simulators import gl
 from simulators.registry import simulators
 
-_LEAST_FREE_BYTES = 2**30
+_MIN_FREE_BYTES = 2**30
 
 
 class Unhealthy(RuntimeError):
@@ -49,7 +49,7 @@ def check_gpu() -> str:
     except ProcessFailed as error:
         raise Unhealthy(f"JAX does not start: {error}\nRun: pip install -r requirements.txt") from error
     if hardware.find_gpus():
-        raise Unhealthy("This host has an NVIDIA card that JAX does not see.\nRun: pip install 'jax[cuda12]'")
+        raise Unhealthy("This host has an NVIDIA GPU that JAX does not see.\nRun: pip install 'jax[cuda12]'")
     return "none, so training runs on the CPU; use the `tiny` preset"
 
 
@@ -87,7 +87,7 @@ def check_storage() -> str:
     except (Refused, StorageLost, DatabaseError) as error:
         raise Unhealthy(f"{error}\nCheck ROLLYARD_STORAGE, and for a bucket the AWS_* variables.") from error
     free = shutil.disk_usage(root).free
-    if free < _LEAST_FREE_BYTES:
+    if free < _MIN_FREE_BYTES:
         raise Unhealthy(f"{root} has only {free / 2**20:.0f} MB free.\nDelete old runs, or move ROLLYARD_HOME.")
     return f"{settings.STORAGE_URL or root}, {free / 2**30:.0f} GB free here"
 
@@ -115,7 +115,7 @@ def check_recipes() -> str:
 
 
 def _import_error(*references: str) -> str | None:
-    """In a process of its own, since these bring whole frameworks."""
+    """Imports them in a process of its own, since they bring whole frameworks."""
     script = "import pkgutil, sys; [pkgutil.resolve_name(each) for each in sys.argv[1:]]"
     try:
         output_of([sys.executable, "-c", script, *references], listed_python_environment())

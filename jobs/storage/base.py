@@ -20,7 +20,7 @@ class Storage(ABC):
 
     @abstractmethod
     def local_path(self, path: str) -> Path:
-        """A stored folder, to read."""
+        """A path on this host at which a stored folder can be read."""
 
     @abstractmethod
     def local_file(self, path: str) -> Path:
@@ -28,7 +28,7 @@ class Storage(ABC):
 
     @abstractmethod
     def address(self, path: str) -> str:
-        """Where a user finds it."""
+        """The path or URL at which a user finds it."""
 
     @abstractmethod
     def put_folder(self, folder: Path, path: str) -> None:
@@ -52,11 +52,11 @@ class Storage(ABC):
         """Frees the space that this host's copies of stored folders take beyond their limit."""
 
     def working_path(self, path: str) -> Path:
-        """For files that change or can be made again."""
+        """A path on this host for files that change or can be made again."""
         return self.root / path
 
     def files_in(self, path: str) -> Iterator[tuple[str, Path]]:
-        """(name within the folder, file), in a fixed order. No path means no files, and not the whole storage."""
+        """Yields each file's name within the folder and its local path, in order. An empty path has no files."""
         return _files(self.local_path(path)) if path else iter(())
 
     def present_files_in(self, path: str) -> Iterator[tuple[str, Path]]:
@@ -77,7 +77,7 @@ class Storage(ABC):
         return bytes_in(self.working_path(path))
 
     def move_folder(self, source: str, target: str) -> None:
-        """Another host may be making the same move."""
+        """Moves a folder, even while another host is making the same move."""
         here, there = self.working_path(source), self.working_path(target)
         if not here.exists():
             return
@@ -90,7 +90,7 @@ class Storage(ABC):
                 here.rename(there)
 
     def delete_folder(self, path: str) -> None:
-        """Committed files go through jobs.storage.artifacts."""
+        """Deletes at once. Committed files must be deleted through jobs.storage.artifacts."""
         while path and self.working_path(path).exists():
             with suppress(FileNotFoundError):  # another process is deleting it too
                 shutil.rmtree(self.working_path(path))

@@ -114,7 +114,7 @@ class BucketStorage(Storage):
                 total -= size
 
     def _copy(self, path: str, find_keys: Callable[[], list[str]]) -> Path:
-        """It appears whole or not at all. If nothing is stored there, nothing appears."""
+        """Downloads a local copy, which appears whole or not at all. If nothing is stored there, nothing appears."""
         entry = self._copies / hashlib.sha256(path.encode()).hexdigest()[:32]
         if entry.exists():
             os.utime(entry)

@@ -1,4 +1,4 @@
-"""Outlasting a database that restarts, or is out of reach for a while."""
+"""Retrying work while the database restarts, or is out of reach for a while."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from jobs.storage import disk
 logger = logging.getLogger(__name__)
 
 LOST = (OperationalError, InterfaceError)
-_PATIENCE_SECONDS = 120.0
+_RETRY_SECONDS = 120.0
 
 Result = TypeVar("Result")
 
@@ -25,8 +25,8 @@ def reconnect(error: Exception) -> None:
 
 
 def retrying(work: Callable[[], Result]) -> Result:
-    """For work that does no harm if it is done twice: a commit can succeed and its answer be lost."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    """The work must be idempotent: a commit can succeed and its answer be lost."""
+    deadline = time.monotonic() + _RETRY_SECONDS
     while True:
         try:
             return work()

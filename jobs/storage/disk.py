@@ -1,4 +1,4 @@
-"""Full disks: telling that one is, and keeping the room that SQLite needs in order to record it.
+"""Detects a full disk, and keeps the room that SQLite needs in order to record it.
 
 Failing, cancelling and deleting a run are all writes. So a reserve of space lies beside a SQLite database, and is
 given up piece by piece once the disk is full. Runs stop until it can be made whole again, so they do not use it up.
@@ -17,7 +17,7 @@ from django.db import DatabaseError, connection
 
 from jobs.errors import is_disk_full
 
-FULL_STATUS = errno.ENOSPC  # with which a run's process says that it met a full disk
+FULL_STATUS = errno.ENOSPC  # the exit status of a run's process that found the disk full
 _LOW_BYTES = 2**20
 _PIECES, _PIECE_BYTES = 16, 2 * 2**20
 _PROBE_BYTES = 2**16
@@ -69,7 +69,7 @@ def restore_reserve() -> None:
 
 
 def make_room() -> None:
-    """Before using the database, which on a full disk cannot even be opened."""
+    """Call it before using the database, which on a full disk cannot even be opened."""
     if (folder := _database_folder()) and _free_bytes(folder) < _LOW_BYTES:
         spend_reserve()
 
@@ -91,7 +91,7 @@ def _folders() -> list[Path]:
 
 
 def _pieces(folder: Path) -> list[Path]:
-    """They take at most an eighth of a small disk."""
+    """The files of the reserve. They take at most an eighth of a small disk."""
     count = min(_PIECES, shutil.disk_usage(folder).total // 8 // _PIECE_BYTES)
     return [folder / "reserve" / str(number) for number in range(count)]
 

@@ -43,7 +43,7 @@ def require_own_storage() -> None:
 
 
 def adopt() -> list[str]:
-    """On an administrator's word. Returns what it set aside."""
+    """Makes the storage this database's, when an administrator asks. Returns the paths that it set aside."""
     moved = set_aside.move_unknown()
     _mark()
     return moved

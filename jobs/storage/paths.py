@@ -20,7 +20,7 @@ def chunks_folder(checkpoint_id: int) -> str:
 
 
 def features_folder(dataset_id: int) -> str:
-    """What vision-language models made of its frames, kept for the next controller."""
+    """The vision-language features of a dataset's frames, kept for the next controller."""
     return f"features/{dataset_id}"
 
 

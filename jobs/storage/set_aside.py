@@ -63,7 +63,7 @@ def bring_back_known() -> list[str]:
 
 
 def restore(run_id: int) -> None:
-    """Puts them back, with rows that keep them there."""
+    """Puts a run's folders back, and records them so that they are not set aside again."""
     paths = [path for path, _ in _waiting(run_id) if storage().exists(f"{FOLDER}/{path}")]
     if not paths:
         raise Refused(f"Nothing of run {run_id} is set aside.")
@@ -91,12 +91,12 @@ def _move(source: str, target: str) -> None:
 
 
 def _waiting(run_id: int) -> Iterator[tuple[str, bool]]:
-    """(path, whether it is known) of what is set aside from a run."""
+    """Yields each path that is set aside from a run, and whether the database knows it."""
     return _Known(run_id).sort(paths.run_folder(run_id), FOLDER)
 
 
 def _unknown_in(run_id: int) -> list[str]:
-    """In this order: an attempt that holds no claim when the claims are read can commit nothing afterwards."""
+    """Lists the folders before it reads the claims: an attempt that holds no claim by then can commit nothing."""
     root = paths.run_folder(run_id)
     names = storage().folders_in(root)
     claimed = WorkItem.objects.filter(run_id=run_id, status=WorkItem.Status.CLAIMED)
@@ -117,7 +117,7 @@ class _Known:
         self._parents = {path.rpartition("/")[0] for path in self._paths}  # an import stores a folder of recordings
 
     def sort(self, folder: str, under: str = "", names: list[str] | None = None) -> Iterator[tuple[str, bool]]:
-        """(path, whether it is known) of what lies in `folder`, or in its namesake `under` another."""
+        """Yields each path in `folder`, or in its copy `under` another folder, and whether it is known."""
         for name in storage().folders_in(str(PurePosixPath(under, folder))) if names is None else names:
             if (path := f"{folder}/{name}") in self._parents and path not in self._paths:
                 yield from self.sort(path, under)

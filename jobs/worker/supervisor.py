@@ -29,7 +29,7 @@ _MAX_LINE_LENGTH, _MAX_UNSTORED_LINES = 4000, 10_000
 
 @dataclass(frozen=True)
 class Slot:
-    """A place on a worker. An inline run has the one with no name."""
+    """A place on a worker. An inline run's slot names no worker."""
 
     worker: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class _Ending:
 def supervise(
     run_id: int, *, stopping: threading.Event, slot: Slot | None = None, on_poll: Callable[[], None] = lambda: None
 ) -> bool:
-    """Works on the run until nothing is left to claim, the slot must make way, or `stopping` is set.
+    """Works on the run until nothing is left to claim, the slot is preempted, or `stopping` is set.
 
     Of a run with several ranks it takes one rank, for one attempt. Returns False if its process cannot start here.
     """
@@ -165,7 +165,7 @@ def _watch(
 
 def _environment() -> dict[str, str]:
     return {
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # several runs may share one card
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # several runs may share one GPU
         "JAX_COMPILATION_CACHE_DIR": str(settings.ROLLYARD_HOME / "cache" / "jax"),
         "OMP_WAIT_POLICY": "PASSIVE",  # torch's idle threads would spin, and starve the other slots
         "PYTHONUNBUFFERED": "1",

@@ -52,7 +52,7 @@ _EXPLAINED = (
 
 def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> None:
     """A lost database or a full disk ends the process, and its supervisor deals with what it held."""
-    threading.Thread(target=_beat, args=(holder,), daemon=True).start()
+    threading.Thread(target=_send_heartbeats, args=(holder,), daemon=True).start()
     executor: Executor[Any] | None = None
     try:
         for claim in _claims(run_id, holder, worker):
@@ -88,7 +88,7 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
 
 
 def _rank_ahead(run_id: int) -> None:
-    """Spares the next reader of a large leaderboard the wait."""
+    """Ranks a large leaderboard in advance, so that its next reader does not wait."""
     run = Run.evaluations().filter(pk=run_id).exclude(status__in=Run.ACTIVE).first()
     if run and run.benchmark and run.benchmark.runs.count() > _QUICK_TO_RANK:
         from jobs.results import cached_boards  # SciPy would delay every run's start
@@ -119,7 +119,7 @@ def _fail(claim: Claim, message: str) -> None:
         logger.info("Work that was no longer ours failed: %s", message)
 
 
-def _beat(holder: str) -> None:
+def _send_heartbeats(holder: str) -> None:
     while True:
         time.sleep(claims.HEARTBEAT_SECONDS)
         try:

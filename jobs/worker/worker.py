@@ -64,7 +64,7 @@ class _ThisWorker:
         self.survey()
 
     def survey(self) -> None:
-        """Simulators and recipes come and go while it runs."""
+        """Reports this host's capabilities, which change as simulators and recipes come and go."""
         self._facts["capabilities"] = capabilities.of_this_host(renders=bool(self._facts["renderer"]))
         self._report()
 

@@ -12,7 +12,7 @@ from simulators.registry import SimulatorEntry, Suite
 
 GOAL_STEPS = {"goal-at-20": range(20, 99), "goal-5-to-7": range(5, 8), "solved": range(99)}
 TASKS = ["point", "point-too", "never", "slow", "fragile", "dies-once", "dies", "brief", *GOAL_STEPS]
-HORIZONS = {"brief": 9}
+STEP_LIMITS = {"brief": 9}
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 
 
@@ -30,7 +30,7 @@ class Toy(Simulator):
         self.renders, self.counts_renders = 0, config.get("counts_renders", True)
 
     def tasks(self, spec):
-        return [{"name": name, "task": f"do {name}", "horizon": HORIZONS.get(name, 20)} for name in TASKS]
+        return [{"name": name, "task": f"do {name}", "horizon": STEP_LIMITS.get(name, 20)} for name in TASKS]
 
     def reset(self, token):
         self.task, self.steps = token["task"], 0
@@ -47,7 +47,7 @@ class Toy(Simulator):
         return Scene(
             f"do {self.task}",
             specs,
-            HORIZONS.get(self.task, 20),
+            STEP_LIMITS.get(self.task, 20),
             self.goal.tobytes().hex(),
             conditions,
             self.goal_met(),

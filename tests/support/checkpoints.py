@@ -22,6 +22,6 @@ def served(folder, protocol="openpi"):
 def evaluate(folder, toy, tmp_path, indices=range(20)):
     with served(folder) as port, closing(remote(f"ws://127.0.0.1:{port}")) as policy:
         for index in indices:
-            plan = EpisodeSettings(EpisodeKey(task="point", split="test", seed=0, index=index))
-            run_episode(toy, policy, plan, tmp_path / f"{port}-{index}")
+            settings = EpisodeSettings(EpisodeKey(task="point", split="test", seed=0, index=index))
+            run_episode(toy, policy, settings, tmp_path / f"{port}-{index}")
             yield Recording(tmp_path / f"{port}-{index}")

@@ -113,8 +113,8 @@ def remote(url, *, layout="rollyard", protocol="openpi", timeout=120, api_key=""
     return RemotePolicy(Endpoint(url, protocol, LAYOUTS[layout], api_key=api_key), Schedule(**schedule), timeout)
 
 
-def constant(action, rows=8):
-    return lambda request: {"actions": np.tile(np.float32(action), (rows, 1))}
+def constant(action, horizon=8):
+    return lambda request: {"actions": np.tile(np.float32(action), (horizon, 1))}
 
 
 @contextmanager

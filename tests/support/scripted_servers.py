@@ -60,9 +60,9 @@ class Scripted:
             if self.protocol != "vla_eval":
                 connection.send(msgpack_numpy.packb(self.metadata))
             for frame in connection:
-                self._hear(msgpack_numpy.unpackb(frame))
+                self._receive(msgpack_numpy.unpackb(frame))
 
-    def _hear(self, message):
+    def _receive(self, message):
         self.here.message = message
         if message.get("type") == "hello":
             self.here.connection.send(msgpack.packb(message | {"payload": {"protocol_version": 1, **self.metadata}}))

@@ -18,7 +18,7 @@ def specs_of(state=2, action=2, cameras=("front",)):
 
 
 class Stamping(ChunkPolicy):
-    """Row k of the chunk planned at state (_, t) is (t, k), and its latent is t."""
+    """Action k of the chunk inferred at state (_, t) is (t, k), and its latent is t."""
 
     horizon, execute, specs = HORIZON, 3, specs_of()
 
@@ -28,6 +28,4 @@ class Stamping(ChunkPolicy):
     def infer_chunk(self, observation, noise_key=0, *, latents=True):
         self.seen.append((observation.step, list(observation.images)))
         now = observation.state[1]
-        return Chunk(
-            np.float32([[now, row] for row in range(HORIZON)]), {"prefix_z": np.float32([now])} if latents else {}
-        )
+        return Chunk(np.float32([[now, k] for k in range(HORIZON)]), {"prefix_z": np.float32([now])} if latents else {})

@@ -54,8 +54,8 @@ def fit(*arguments, **options):
 def demonstrations(toy_url, root, count, task="point"):
     with closing(EnvClient(toy_url)) as env:
         for index in range(count):
-            plan = EpisodeSettings(EpisodeKey(task=task, split="train", seed=0, index=index), frame_stride=2)
-            run_episode(env, NoisyPolicy(ExpertPolicy(), 0.2), plan, root / str(index))
+            settings = EpisodeSettings(EpisodeKey(task=task, split="train", seed=0, index=index), frame_stride=2)
+            run_episode(env, NoisyPolicy(ExpertPolicy(), 0.2), settings, root / str(index))
     return [Recording(root / str(index)) for index in range(count)]
 
 

@@ -1,4 +1,4 @@
-"""Generated input, for the API, the wire decoders and the dataset readers. Each must refuse in its own words."""
+"""Generated input, for the API, the protocol decoders and the dataset readers. Each must refuse in its own words."""
 
 import os
 import shutil
@@ -41,7 +41,7 @@ from webapp.models import ApiToken
 # These formats have no checksum on these parts, so no reader can tell changed bytes there from other values.
 UNCHECKED = {".mp4": {"pixels"}, ".hdf5": {"actions", "states", "pixels"}}
 ROUNDS = int(os.environ.get("ROLLYARD_FUZZ_ROUNDS", "1"))  # more for a longer hunt
-PATIENT = {"suppress_health_check": list(HealthCheck), "phases": [Phase.generate]}
+LENIENT = {"suppress_health_check": list(HealthCheck), "phases": [Phase.generate]}
 WORDS = [
     "cmd",
     "reset",
@@ -71,7 +71,7 @@ VALUES = st.recursive(
 FRAMES = st.binary(max_size=40) | st.dictionaries(st.sampled_from(WORDS), VALUES, max_size=4).map(msgpack.packb)
 
 
-@settings(max_examples=300 * ROUNDS, **PATIENT)
+@settings(max_examples=300 * ROUNDS, **LENIENT)
 @given(FRAMES | st.integers(1, 100_000).map(lambda depth: b"\x81\xa1a" * depth + b"\x00"))
 def test_any_frame_is_decoded_or_refused_and_the_env_server_always_answers(frame):
     with suppress(codec.CodecError):
@@ -122,7 +122,7 @@ def written(number):
     return {part: [[number, step] for step in range(3)] for part in ("actions", "states", "pixels")}
 
 
-@settings(max_examples=25 * ROUNDS, **PATIENT)
+@settings(max_examples=25 * ROUNDS, **LENIENT)
 @given(st.integers(0, 2**32))
 def test_a_damaged_dataset_is_refused_or_gives_what_was_written(sound, tmp_path_factory, seed):
     work, random = tmp_path_factory.mktemp("damaged"), np.random.default_rng(seed)
@@ -139,7 +139,7 @@ def test_a_damaged_dataset_is_refused_or_gives_what_was_written(sound, tmp_path_
 
 
 def require_faithful(episodes, warnings, damaged):
-    """No episode is made up, doubled or reordered, none is lost or cut in silence, and at most one is altered."""
+    """No episode is invented, doubled or reordered, none is lost or cut in silence, and at most one is altered."""
     assert len(episodes) == 2 or (len(episodes) < 2 and warnings)
 
     def differences(episode, number):
@@ -202,7 +202,7 @@ def test_schemathesis_finds_no_server_error(schema):
     for operation in (each.ok() for each in schema.get_all_operations()):
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode])
 
-        @settings(max_examples=(30 if operation.body else 6) * ROUNDS, **PATIENT)
+        @settings(max_examples=(30 if operation.body else 6) * ROUNDS, **LENIENT)
         @given(cases)
         def probe(case):
             statuses.add(case.call_and_validate(headers=headers, checks=[not_a_server_error]).status_code)

@@ -34,10 +34,10 @@ def test_collect_train_and_evaluate_cross_the_hosts(site):
 
     collected = only_on("worker-1", "collect", benchmark="toy/point", episodes=6, name="points")
     only_on("worker-2", "train", dataset="points", preset="act", steps=5, name="probe")
-    played = only_on("worker-1", "evaluate", policy="probe", benchmark="toy/point", episodes=2)
-    assert (played["result"]["episodes"], played["result"]["errors"]) == (2, 0)
+    evaluation = only_on("worker-1", "evaluate", policy="probe", benchmark="toy/point", episodes=2)
+    assert (evaluation["result"]["episodes"], evaluation["result"]["errors"]) == (2, 0)
     assert site.api("leaderboard?benchmark=toy/point")["groups"][0]["rows"][0]["policy"] == "probe"
-    episode = site.api(f"episodes?run={played['id']}")["items"][0]
+    episode = site.api(f"episodes?run={evaluation['id']}")["items"][0]
     assert site.fetch(episode["video_url"], None, "--range", "4-7") == b"ftyp"
     for page in ("", "workers", "datasets/1", "checkpoints/1", "leaderboards", f"episodes/{episode['id']}", "runs/2"):
         assert b"</html>" in site.fetch(f"/{page}/".replace("//", "/"))

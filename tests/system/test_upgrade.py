@@ -46,9 +46,9 @@ def test_the_home_with_artifacts_keys_and_set_aside_files_opens_whole(own_home):
     assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
 
 
-@pytest.mark.parametrize(("trained_by", "played_by"), [(2, 4), (3, 5)], ids=["flow", "act"])
-def test_a_stored_checkpoint_still_plans_what_it_planned(trained_by, played_by):
-    (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, played_by))
+@pytest.mark.parametrize(("trained_by", "evaluated_by"), [(2, 4), (3, 5)], ids=["flow", "act"])
+def test_a_stored_checkpoint_still_infers_the_same_chunks(trained_by, evaluated_by):
+    (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, evaluated_by))
     recording = Recording(episode)
     chunk = load_model(checkpoint).infer_chunk(
         next(observations(recording, ["front"])), recording.info.key.noise_key(0)
@@ -72,7 +72,8 @@ def test_unfinished_runs_of_the_stored_home_keep_their_requirements_variants_and
         own_home["ROLLYARD_HOME"],
         f"UPDATE jobs_run SET status = 'queued', requires = '{requires}' WHERE id = 2;",
         """UPDATE jobs_run SET status = 'queued', params = '{"recipe": "tool", "name": "b"}' WHERE id = 3;""",
-        "INSERT INTO jobs_output (kind, name, ready, run_id) VALUES ('checkpoint', 'a', 0, 2), ('checkpoint', 'b', 0, 3);",
+        "INSERT INTO jobs_output (kind, name, ready, run_id) "
+        "VALUES ('checkpoint', 'a', 0, 2), ('checkpoint', 'b', 0, 3);",
     )
     script = """
 from jobs.serving.source import resolve

@@ -1,0 +1,1 @@
+"""`collect`: records demonstrations as a dataset."""

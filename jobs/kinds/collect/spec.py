@@ -24,7 +24,7 @@ class CollectParams(rollouts.RolloutParams):
     noise: Annotated[float, Field(ge=0, le=2), NOT_A_FLAG] = field(
         0.15,
         title="Action noise",
-        description="Std, as a fraction of half the action range. Labels stay clean, so the data teach recovery.",
+        description="Its std, as a fraction of half the action range. Labels stay clean, so the data teach recovery.",
         advanced=True,
     )
     frame_stride: rollouts.Stride = field(

@@ -1,0 +1,1 @@
+"""What several kinds of run share: rolling out, training, and using recipes."""

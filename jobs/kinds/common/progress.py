@@ -16,7 +16,7 @@ class Progress:
         self._claim, self._share, self._due = claim, 0.0, 0.0
 
     def counting(self, items: Iterable[Item], total: int) -> Iterator[Item]:
-        """Each item is one of `total` in the whole work."""
+        """Yields the items, and moves the run's progress bar by 1 / `total` after each."""
         for item in items:
             yield item
             self._share += 1 / max(total, 1)

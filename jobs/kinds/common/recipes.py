@@ -1,4 +1,4 @@
-"""What the kinds that a recipe varies have in common."""
+"""What the kinds that have a variant for recipes share."""
 
 import os
 from collections import Counter
@@ -16,14 +16,14 @@ from rollyard.specs import Specs
 
 
 def recipe_forms(kind: str, section: str) -> list[tuple[str, str]]:
-    """(label, address) of a launch form for each recipe that has this section."""
+    """The label and the address of a launch form for each recipe that has this section."""
     recipes = [each for each in config.load().recipes.values() if getattr(each, section)]
     titles, address = Counter(each.title for each in recipes), reverse("launch", args=[kind])
     return [(each.title if titles[each.title] == 1 else each.name, f"{address}?recipe={each.name}") for each in recipes]
 
 
 def mapping_for(recipe: Recipe, params: Mapping[str, Any], specs: Specs | None) -> ObservationMapping:
-    """Raises BadParameters if it does not fit the training data."""
+    """The observation mapping to use. Raises BadParameters if it does not fit the training data."""
     mapping = config.find_mapping(params.get("layout") or recipe.mapping)
     if specs is not None:
         with blaming("layout" if "layout" in params else "dataset", MappingError):

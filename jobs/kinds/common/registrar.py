@@ -26,7 +26,7 @@ _PROFILE_PIXELS, _PROFILE_WORDS = 64, 48
 
 
 class Registrar:
-    """`draft` is what all the checkpoints of one experiment share."""
+    """`draft` holds the fields that all the checkpoints of one experiment share."""
 
     def __init__(self, recipe: Recipe, draft: ExternalInfo, dataset: Dataset | None, scratch: Path) -> None:
         assert recipe.checkpoints is not None

@@ -122,7 +122,7 @@ class RolloutExecutor(Executor[Rollout]):
 def roll_out(
     claim: Claim, simulator: SimulatorHandle, policy: Policy, settings: EpisodeSettings, folder: Path
 ) -> tuple[EpisodeInfo, Path]:
-    """The episode, and the folder that holds it."""
+    """Returns the episode and its folder. If its last attempt loses the simulator too, the episode is an error."""
     try:
         return run_episode(simulator.client, policy, settings, folder), folder
     except SimulatorLost as error:

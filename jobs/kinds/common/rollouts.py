@@ -1,4 +1,4 @@
-"""What the kinds that roll out have in common."""
+"""The parameters, checks and planning that the kinds which roll out a policy share."""
 
 from contextlib import suppress
 from typing import Annotated, Any
@@ -27,7 +27,7 @@ Stride = Annotated[int, Field(ge=1, le=100_000), NOT_A_FLAG]
 
 
 def _waived_checks(given: Any) -> str | bool | None:
-    """True, or the checks' names as the preflight spells them."""
+    """Returns True for all checks, or their names as the preflight spells them."""
     if isinstance(given, list):
         given = ",".join(map(str, given))
     with suppress(ValidationError):  # then it is not a flag
@@ -47,7 +47,7 @@ class RolloutParams(PolicyOptions, _Where):
         0, title="Seed", description="The same seed gives every policy the same initial states.", advanced=True
     )
     max_steps: StepLimit | None = field(
-        None, title="Step limit", description="Leave empty for the benchmark's own.", advanced=True
+        None, title="Episode step limit", description="Leave empty for the benchmark's own.", advanced=True
     )
     simulator_timeout: Annotated[float, Field(gt=0, le=86_400), NOT_A_FLAG] = field(
         REPLY_SECONDS,
@@ -58,7 +58,7 @@ class RolloutParams(PolicyOptions, _Where):
     episode_timeout: Annotated[float, Field(gt=0, le=604_800), NOT_A_FLAG] | None = field(
         None,
         title="Episode deadline",
-        description="Seconds on the clock, after which an episode is an error. Leave empty for none.",
+        description="Wall-clock seconds, after which an episode is an error. Leave empty for none.",
         advanced=True,
     )
     ignore_mismatch: Annotated[str | bool | None, BeforeValidator(_waived_checks)] = field(

@@ -22,7 +22,7 @@ def with_preset(params: P, preset: object, name: str) -> P:
 
 
 def names_by_step(name: str, steps: int, every: int | None) -> dict[int, str]:
-    """The last checkpoint has the plain name."""
+    """Names each checkpoint like name@1000, except the last, which has the plain name."""
     earlier = range(every, steps, every) if every else range(0)
     if len(earlier) >= MAX_CHECKPOINTS_PER_RUN:
         raise BadParameters({"save_every": f"A run saves at most {MAX_CHECKPOINTS_PER_RUN} checkpoints."})
@@ -30,7 +30,7 @@ def names_by_step(name: str, steps: int, every: int | None) -> dict[int, str]:
 
 
 def checkpoints_context(run: Run) -> dict[str, Any]:
-    """For templates/runs/checkpoints.html."""
+    """The context of templates/runs/checkpoints.html."""
     from jobs.results import validation  # SciPy would delay the start of every run
 
     candidates = validation.candidates(run)

@@ -34,7 +34,7 @@ def add_checkpoint(
     parent: Checkpoint | None = None,
     inherited: Dataset | None = None,
 ) -> None:
-    """Within a claim's transaction. `stored` is (path, bytes), and the main dataset is the first, or `inherited`."""
+    """Call it in a claim's transaction. `stored` is (path, bytes). The main dataset is the first, or `inherited`."""
     fields = info.model_dump(mode="json")
     checkpoint = Checkpoint.objects.create(
         name=name,
@@ -53,7 +53,7 @@ def add_checkpoint(
 
 @dataclass
 class OneCheckpoint:
-    """The TrainingObserver of a training that saves only at its end, and so ends its item."""
+    """The TrainingObserver of a training that saves one checkpoint at its end. Saving commits the work item."""
 
     claim: Claim
     info_type: type[BaseModel]

@@ -1,0 +1,1 @@
+"""`correct`: trains a residual head (A2C2) on a frozen policy."""

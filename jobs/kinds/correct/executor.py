@@ -1,4 +1,4 @@
-"""Runs the frozen base over a dataset, trains a head on the tuples, and registers it."""
+"""Runs the frozen base policy over a dataset, trains a residual head on its chunks, and registers the head."""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`correct`: trains an A2C2 head, which corrects each action of a frozen base policy."""
+"""`correct`: trains a residual head (A2C2), which corrects each action of a frozen base policy."""
 
 from pathlib import Path
 from typing import Literal
@@ -68,7 +68,7 @@ class Correct(TrainingKind[CorrectParams]):
             raise BadParameters({"policy": f"There is nothing to correct. {cause}"})
         info = base.checkpoint and base.checkpoint.info
         if isinstance(info, ServerInfo) and not info.mapping:
-            advice = "so it could see the dataset otherwise than a benchmark. Register it with one."
+            advice = "so it could see the dataset and a benchmark differently. Register it with one."
             raise BadParameters({"policy": f"{base.name} has no observation mapping of its own, {advice}"})
         if isinstance(info, CheckpointInfo) and dataset:
             params.camera_places(info.specs)

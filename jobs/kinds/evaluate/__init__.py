@@ -1,0 +1,1 @@
+"""`evaluate`: measures a policy in Rollyard's simulators or an external evaluator, or imports past results."""

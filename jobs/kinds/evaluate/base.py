@@ -45,7 +45,7 @@ class Evaluation(RunKind[P]):
         )
 
     def page_context(self, run: Run) -> dict[str, Any]:
-        """Its own figures, and its leaderboard row where reruns have a bearing on it."""
+        """The run's own figures, and its whole leaderboard row if other runs are pooled with it."""
         from jobs.results import comparison, leaderboard, rules
 
         if not run.fingerprint:

@@ -9,7 +9,7 @@ from django.template.defaultfilters import pluralize
 from jobs.kinds.common.rollout_executor import RolloutExecutor
 from jobs.kinds.evaluate.spec import MEASURED, EvaluateParams
 from jobs.queue.claims import Claim
-from jobs.rollout.loop import EpisodeSettings
+from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.handle import PolicyHandle
 from policies.base import Policy
 from rollyard.keys import EpisodeKey

@@ -1,4 +1,4 @@
-"""`evaluate results=FOLDER`: takes in what BEHAVIOR's evaluator has written elsewhere."""
+"""`evaluate results=FOLDER`: imports the result files that BEHAVIOR's evaluator wrote elsewhere."""
 
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ class PastResultsParams(Params):
 
 
 class ImportPastResults(Evaluation[PastResultsParams]):
-    description = "Import the scores and videos of an evaluation that ran elsewhere. They get a board of their own."
+    description = "Import the scores and videos of an evaluation that ran elsewhere. They get their own leaderboard."
     params = PastResultsParams
     retries_errors = False
 

@@ -1,4 +1,4 @@
-"""Makes ordinary episodes of what an external evaluator reports, as it runs or afterwards."""
+"""Turns what an external evaluator reports into episodes, as it runs or from its result files."""
 
 import hashlib
 import json

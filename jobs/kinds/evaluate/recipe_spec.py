@@ -1,4 +1,4 @@
-"""`evaluate recipe=NAME`: an external evaluator drives the loop, and Rollyard serves it and records."""
+"""`evaluate recipe=NAME`: an external evaluator drives the loop, and Rollyard serves the policy and records."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,12 +32,12 @@ class RecipeEvaluateParams(PolicyOptions):
         title="Tasks", description="Such as turning_on_radio,picking_up_trash."
     )
     instances: NumberRanges = field(
-        "0-9", title="Instances", description="Places in each task's list of test instances."
+        "0-9", title="Instances", description="Indices into each task's list of test instances."
     )
     prompt: Line | None = field(None, title="Prompt", description="Leave empty for each task's own.", advanced=True)
     label: ServerLabel = None
     frame_stride: rollouts.Stride = field(
-        30, title="Frame stride", description="Frames are also kept wherever the policy looked.", advanced=True
+        30, title="Frame stride", description="Frames are also kept at each step that the policy sees.", advanced=True
     )
 
 

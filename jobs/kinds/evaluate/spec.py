@@ -48,7 +48,7 @@ class EvaluateParams(rollouts.RolloutParams):
     batch: Annotated[int, Field(ge=1, le=MOST_AT_ONCE), NOT_A_FLAG] | None = field(
         None,
         title="Batch inference",
-        description="The most of a worker's slots to infer for at once. Quicker on a GPU, but not exactly repeatable.",
+        description="How many of a worker's slots share one batch. Quicker on a GPU, but not exactly repeatable.",
         advanced=True,
     )
     rematch: bool = field(

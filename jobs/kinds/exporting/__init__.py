@@ -1,0 +1,1 @@
+"""`export`: writes a dataset in an external format."""

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class Origin:
     title: str
     folder: Path
-    benchmark: Benchmark | None = None  # that it was recorded on
+    benchmark: Benchmark | None = None  # the one that it was recorded on
 
 
 class FrameSource:
@@ -34,7 +34,7 @@ class FrameSource:
         self.replayed = self._compared = self._unlike = self._largest_difference = 0
 
     def check(self, origins: Sequence[Origin]) -> int:
-        """Refuses an episode that cannot be filled in before any is written. Returns the steps of them all."""
+        """Returns the total of steps. Refuses an episode that cannot be replayed, before anything is written."""
         steps = to_replay = 0
         for origin in origins:
             recording = Recording(origin.folder)
@@ -96,7 +96,7 @@ class FrameSource:
         return benchmark
 
     def _stand_in(self, info: EpisodeInfo) -> Benchmark | None:
-        """For an imported download, which names its simulator but not that simulator's settings."""
+        """Finds a benchmark to replay an imported download on. It names its simulator, but not the settings."""
         simulator, key = info.conditions.get("simulator"), repr(info.conditions)
         if key not in self._stand_ins and simulator in installations.usable():
             distinct = {repr(each.config): each for each in Benchmark.objects.filter(simulator=simulator)}
@@ -109,7 +109,7 @@ class FrameSource:
         return self._stand_ins.get(key)
 
     def _env(self, benchmark: Benchmark) -> EnvClient:
-        """With the benchmark's own settings, not those of a replay for viewing, so that the pixels are the same."""
+        """Uses the benchmark's own settings, and not a replay's higher quality, so that the pixels are the same."""
         return self._simulator.use(benchmark.simulator, benchmark.config).client
 
     def _refusal(self, origin: Origin, info: EpisodeInfo, cause: str) -> RunFailed:

@@ -92,7 +92,7 @@ def exported_specs(params: ExportParams, specs: Specs) -> tuple[Specs, list[str]
 
 
 def _refuse_idle_settings(params: ExportParams) -> None:
-    """A setting that would be ignored means that its owner expects something else than they would get."""
+    """Refuses a setting that would be ignored, since whoever gave it expects an effect."""
     idle = {
         "version": (params.version and params.format != "lerobot", "Only the format lerobot has versions."),
         "layout": (params.layout and params.format != "rlds", "Only the format rlds has layouts."),

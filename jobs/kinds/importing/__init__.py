@@ -1,0 +1,1 @@
+"""`import`: reads a dataset from an external format."""

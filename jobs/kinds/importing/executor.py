@@ -60,7 +60,7 @@ class ImportExecutor(Executor[ImportParams]):
 
 
 def _read(params: ImportParams, work: Path, warnings: Warnings) -> tuple[str, int, Imported]:
-    """(format, roughly how many episodes, the episodes)."""
+    """Returns the format's title, roughly how many episodes there are, and the episodes."""
     path = uploads.on_this_host(params.path)
     if not path.startswith(HUB):
         if not Path(path).exists():

@@ -33,7 +33,9 @@ class ImportParams(Params):
     cameras: Names | None = field(None, title="Cameras", description=_GUESSED)
     state: Names | None = field(None, title="State", description=f"These keys are joined in order. {_GUESSED}")
     action: Names | None = field(None, title="Action", description=f"These keys are joined in order. {_GUESSED}")
-    splits: Names | None = field(None, title="Splits", description="Of an RLDS dataset. All if not given.")
+    splits: Names | None = field(
+        None, title="Splits", description="Those to read from an RLDS dataset. Empty reads all."
+    )
     prompt_key: Line | None = field(None, title="Prompt from", description="The key that holds each episode's prompt.")
     prompt: Line | None = field(None, title="Prompt", description="For episodes that have none.")
     orientation: Literal["as_stored", "flip_vertically", "rotate_180", "mirror"] | None = field(
@@ -48,7 +50,7 @@ class ImportParams(Params):
 
     @property
     def corrections(self) -> dict[str, Any]:
-        """What was said about how to read the source."""
+        """The parameters that override the guesses about how to read the source."""
         return self.model_dump(exclude={"path", "name", "format", "rlds_layout"}, exclude_none=True)
 
 

@@ -1,0 +1,1 @@
+"""`install`: installs a simulator on a worker."""

@@ -1,0 +1,1 @@
+"""`latents`: projects a policy's latents to two dimensions."""

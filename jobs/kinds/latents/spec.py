@@ -15,7 +15,7 @@ from jobs.serving.source import resolve
 
 class LatentsParams(Params):
     runs: IdList = field(
-        title="Runs", description="Their ids. The first with a checkpoint lends its encoder.", max_length=8
+        title="Runs", description="Their ids. The first checkpoint among them encodes all.", max_length=8
     )
 
 
@@ -24,7 +24,7 @@ def maps() -> QuerySet[Run]:
 
 
 def existing_map(run_ids: list[int]) -> Run | None:
-    """A map of just these runs that is on its way, or that none of them has outgrown."""
+    """The latest active or finished map of exactly these runs, unless they have gained episodes since."""
     latest = maps().filter(params__runs=run_ids, status__in=[*Run.ACTIVE, Run.Status.SUCCEEDED]).order_by("pk").last()
     outgrown = latest and Run.objects.filter(pk__in=run_ids, episodes__created_at__gt=latest.created_at).exists()
     return None if outgrown else latest
@@ -63,6 +63,6 @@ class MapLatents(RunKind[LatentsParams]):
         return LatentsExecutor(run, scratch)
 
     def reads(self, run: Run) -> QuerySet[Episode]:
-        """Those of its runs, and the training data beside them."""
+        """The episodes of the mapped runs, and those of the checkpoint's training data."""
         training = DatasetMember.objects.filter(dataset__checkpoints__used_by=run).values("episode")
         return Episode.objects.filter(Q(run__in=run.params["runs"]) | Q(pk__in=training))

@@ -1,0 +1,1 @@
+"""`register`: copies in checkpoints that an external tool has trained."""

@@ -1,4 +1,4 @@
-"""`register`: takes in the checkpoints of an experiment that an external tool has trained."""
+"""`register`: copies in the checkpoints of an experiment that an external tool has trained."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,7 +29,7 @@ class RegisterParams(Params):
         allowlist="path",
     )
     name: NewName | None = field(
-        None, title="Checkpoint name", description="Of the last step. Earlier ones are named like name@1000."
+        None, title="Checkpoint name", description="The last step gets it. Earlier ones are named like name@1000."
     )
     dataset: Line | None = field(
         None,
@@ -42,7 +42,7 @@ class RegisterParams(Params):
 
 class RegisterByRecipe(RunKind[RegisterParams]):
     title = "Register"
-    description = "Take in the checkpoints of an experiment that was trained elsewhere. Its folder is left as it is."
+    description = "Copy the checkpoints of an experiment that was trained elsewhere. Its folder is left as it is."
     params = RegisterParams
 
     def form_model(self, values: Mapping[str, Any]) -> type[RegisterParams]:

@@ -1,0 +1,1 @@
+"""`reinforce`: RL fine-tuning with GRPO."""

@@ -33,7 +33,7 @@ from rollyard.recording import Recording
 logger = logging.getLogger(__name__)
 
 _STATE = "state"  # in an update's payload: where its weights and optimiser are stored
-_RATIO_TOLERANCE = 0.05  # room for rounding, which differs between one row and a minibatch
+_RATIO_TOLERANCE = 0.05  # room for rounding, which differs between one sample and a minibatch
 
 
 class ReinforceExecutor(Executor[ReinforceParams]):
@@ -45,7 +45,7 @@ class ReinforceExecutor(Executor[ReinforceParams]):
         self._opened = ExitStack()
         self._opened.callback(self._simulator.close)
         self._actor: Actor | None = None
-        self._updates: int | None = 0  # that the actor's weights have had; None while one is under way
+        self._updates: int | None = 0  # how many the actor's weights have had; None during one
 
     def execute(self, claim: Claim) -> None:
         iteration, benchmark = claim.item.payload["iteration"], self._benchmark

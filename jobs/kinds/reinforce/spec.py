@@ -71,7 +71,7 @@ class ReinforceParams(Params):
     noise: Annotated[float, Field(ge=0.001, le=2), NOT_A_FLAG] | None = field(
         None,
         title="Exploration noise",
-        description=f"Std on normalised actions. Empty means {EXPLORATION_NOISE}.",
+        description=f"Its std, on normalised actions. Empty means {EXPLORATION_NOISE}.",
         advanced=True,
     )
     learning_rate: LearningRate | None = field(
@@ -154,7 +154,7 @@ class Reinforce(TrainingKind[ReinforceParams]):
         start = resolve(params.policy)
         if not start.capabilities.tunable:
             able = ", ".join(name for name, each in backends.loaded().items() if each.tuner)
-            cause = "offers neither log-probabilities nor gradients"
+            cause = "gives neither log-probabilities nor gradients"
             raise BadParameters({"policy": f"{params.policy} {cause}. Controllers do, and these back ends: {able}."})
         tuned, usual = start.tuned(params.lora_rank, params.feature_servers)
         if params.noise and "noise" not in usual:

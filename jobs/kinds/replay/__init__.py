@@ -1,0 +1,1 @@
+"""`replay`: renders recorded episodes again in high quality."""

@@ -32,7 +32,7 @@ class ReplayExecutor(Executor[ReplayParams]):
         episode = wanted.select_related("run__benchmark").first()
         if episode is None or episode.run.benchmark is None:
             with claim.committing():
-                logger.info("%s has its replay by now", claim.item.key)
+                logger.info("%s already has a replay", claim.item.key)
             return
         folder = self.scratch / claim.token
         try:

@@ -32,7 +32,7 @@ class ControllerExecutor(Executor[ControllerParams]):
             raise RunFailed(problem)
         self._specs, self._source = with_cameras(specs, specs.camera_names[:1]), training_data(self._dataset)
         self._features = HostedFeatures(spec, self.params.feature_servers)
-        # A folder or a server may hold another model tomorrow, so their features serve only this run.
+        # The model in a folder or behind a server can change, so only this run uses its features.
         lasting = not self.params.feature_servers and not Path(spec.vlm).is_dir()
         kind = hashlib.sha256(spec.model_dump_json().encode()).hexdigest()[:16] if lasting else f"run-{run.pk}"
         self._cache = f"{paths.features_folder(self._dataset.pk)}/{kind}"

@@ -16,7 +16,7 @@ from jobs.serving.controller import Controller
 from policies.controller import bins
 from policies.controller.features import NAME_MARK, FeatureSpec, Pooling
 
-SHARDS = 32  # in which the frames are encoded, by as many workers as are free
+SHARDS = 32  # the frames are encoded in this many work items, by as many workers as are free
 
 
 class FeatureParams(Params):
@@ -34,7 +34,7 @@ class FeatureParams(Params):
     layer: Annotated[int, Field(ge=-1000, le=1000), NOT_A_FLAG] | None = field(
         None,
         title="Layer",
-        description="Of the hidden state. -1 is the last, and empty is 70% of the way.",
+        description="Where the hidden state is read. -1 is the last layer, and empty is 70% of the way.",
         advanced=True,
     )
     pooling: Pooling = field(

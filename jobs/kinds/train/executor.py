@@ -64,20 +64,20 @@ class TrainExecutor(Executor[TrainParams]):
 
 
 def _resume_point(run: Run) -> tuple[int, str]:
-    """(step, path) of the unnamed checkpoint that is kept only to resume from, or (0, "")."""
+    """The step and path of the unnamed checkpoint that is kept only to resume from, or (0, "")."""
     step, path = run.items.earliest("id").payload.get("resume_point", (0, ""))
     return step, path
 
 
 def _latest_state(run: Run) -> tuple[int, str]:
-    """A backup that was taken while the training ran may lack its resume point."""
+    """The step and path to resume from. A backup that was taken while the training ran may lack its resume point."""
     step, path = _resume_point(run)
     point = (step, path) if step and storage().exists(path) else (0, "")
     return max([point, *run.checkpoints.values_list("step", "path")])
 
 
 class _Silent:
-    """For the ranks after 0, which would only repeat what it reports."""
+    """The TrainingObserver of the ranks after 0, which would only repeat what rank 0 reports."""
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None:
         pass

@@ -67,7 +67,7 @@ class TrainParams(Params):
         1, title="Accumulated passes", description="Splits each batch to save memory.", advanced=True
     )
     buffer_mb: Annotated[int, Field(ge=1, le=10_000_000), NOT_A_FLAG] = field(
-        2048, title="Shuffle buffer, MB", description="Of decoded samples. Larger data is streamed.", advanced=True
+        2048, title="Shuffle buffer, MB", description="Holds decoded samples. More data is streamed.", advanced=True
     )
     resume_every: TrainingSteps = field(
         1000, title="Resume point every", description="The most steps that a crash can cost.", advanced=True
@@ -86,7 +86,7 @@ class TrainParams(Params):
 
     @property
     def weights(self) -> dict[str, float]:
-        """By dataset, the main one first."""
+        """The sampling weight of each dataset, the main one first."""
         return {self.dataset: 1.0, **self.mix}
 
 
@@ -99,7 +99,7 @@ def rank_items(hosts: int) -> dict[str, dict[str, Any]]:
 
 
 def validation_params(params: Mapping[str, Any], checkpoint: str) -> dict[str, Any]:
-    """Of the evaluation that follows a checkpoint. Empty if none is wanted."""
+    """The parameters of the evaluation that follows a checkpoint, or an empty dict if none is wanted."""
     if not params["validate_on"]:
         return {}
     with renaming({"benchmark": "validate_on"}):

@@ -38,7 +38,7 @@ _POLL_SECONDS = 0.5
 
 
 def metrics_in(pattern: re.Pattern[str], lines: Iterable[str]) -> Iterator[tuple[int, str, float]]:
-    """(step, name, value). The group `values` holds pairs such as loss=0.1, and every other group is one metric."""
+    """Yields (step, name, value). The group `values` holds pairs such as loss=0.1, and any other is one metric."""
     for match in filter(None, map(pattern.search, lines)):
         groups = {name: text for name, text in match.groupdict().items() if text is not None}
         step, pairs = groups.pop("step", ""), _NAMED_VALUE.findall(groups.pop("values", ""))
@@ -136,7 +136,7 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
             program.check(may_follow_another=together)
 
     def _poll(self, claim: Claim, lines: list[str] | None) -> None:
-        """Also ends the program if the claim is lost."""
+        """Records new metrics and checkpoints. Raises ClaimLost, which ends the program, if the claim is lost."""
         with claim.writing():
             if lines and self._training.metrics:
                 self._record(claim, metrics_in(self._training.metrics, lines))

@@ -39,7 +39,7 @@ def _with_the_model_of(parent: PolicySource, params: TrainParams) -> TrainParams
 
 
 def _check_that_the_data_fit(params: TrainParams) -> None:
-    """As far as the records allow: a dataset may still be on its way."""
+    """Checks only the datasets and the checkpoint that exist already. Others may still be queued."""
     found = Dataset.objects.in_bulk(list(params.weights), field_name="name")
     specs = {name: found[name].typed_specs for name in params.weights if name in found}
     if specs and (problem := mixing_problem(specs)):

@@ -54,7 +54,7 @@ def test_nonsense_in_the_address_is_explained(records, member, query):
     assert (response.status_code, "must be a whole number" in response.text) == (400, True)
 
 
-def test_a_benchmark_defined_in_the_browser_is_played_by_its_own_rules(home, member):
+def test_a_benchmark_defined_in_the_browser_is_evaluated_by_its_own_rules(home, member):
     form = {
         "name": "strict",
         "tasks": ["goal-5-to-7"],

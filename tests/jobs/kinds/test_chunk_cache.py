@@ -1,4 +1,4 @@
-"""A checkpoint's number can pass to another when a database is restored or replaced. Its cached plans must not."""
+"""A checkpoint's number can pass to another when a database is restored or replaced. Its cached chunks must not."""
 
 from types import SimpleNamespace
 
@@ -20,13 +20,13 @@ class Shifted(Stamping):
         return chunk
 
 
-def test_other_weights_under_the_same_number_get_plans_of_their_own(home, tmp_path):
+def test_other_weights_under_the_same_number_get_chunks_of_their_own(home, tmp_path):
     run = launch("evaluate", {"policy": "zero", "benchmark": "toy/point", "episodes": 1}, inline=True)
     executor, claim, parent = CorrectExecutor(run, tmp_path), claims.claim_next(run.pk, "host/a"), checkpoint("base")
     episode = SimpleNamespace(folder=numbered(tmp_path, 7, 3, stride=1).folder)
     firsts = []
-    for identity, planner in (("forgotten", Stamping()), ("new", Shifted()), ("forgotten", None)):
+    for identity, policy in (("forgotten", Stamping()), ("new", Shifted()), ("forgotten", None)):
         base = Base(name="base", identity=identity, horizon=HORIZON, latent_width=1)
-        with np.load(executor._cached_plans(claim, parent, planner, base, [episode])[episode.folder]) as plans:
-            firsts.append(plans["chunk"].flat[0])
+        with np.load(executor._cached_chunks(claim, parent, policy, base, [episode])[episode.folder]) as chunks:
+            firsts.append(chunks["chunk"].flat[0])
     assert firsts == [0, 100, 0]

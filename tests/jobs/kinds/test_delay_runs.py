@@ -79,9 +79,9 @@ def test_a_head_from_training_to_its_page(home, member):
     )
 
     wild = run_now("evaluate", policy="head", residual_scale=10, **late)
-    played = recordings(wild)[0]
+    recorded = recordings(wild)[0]
     np.testing.assert_array_equal(
-        np.clip(played.stream("base_action")[1] + played.stream("residual")[1], -1, 1), played.actions
+        np.clip(recorded.stream("base_action")[1] + recorded.stream("residual")[1], -1, 1), recorded.actions
     )
     viewer = member.get(f"/episodes/{wild.episodes.first().pk}/").context["timeline"]
     assert [plot["title"] for plot in viewer["plots"]][:3] == ["Base action", "Residual", "Executed action"]
@@ -95,10 +95,10 @@ def test_a_head_from_training_to_its_page(home, member):
         serving("serve_policy", "head", "--protocol=behavior", "--execute=2", "--residual-scale=10") as port,
         talking(f"ws://127.0.0.1:{port}") as ask,
     ):
-        request = {"observation/image": next(played.frames("front"))[1], "prompt": played.info.prompt}
-        request["rollyard"] = {"noise_key": played.info.key.noise_key(0)}
-        served = [ask(request | {"observation/state": state})["action"] for state in played.states[:2]]
-    np.testing.assert_allclose(np.clip(served, -1, 1), played.actions[:2], atol=1e-4)
+        request = {"observation/image": next(recorded.frames("front"))[1], "prompt": recorded.info.prompt}
+        request["rollyard"] = {"noise_key": recorded.info.key.noise_key(0)}
+        served = [ask(request | {"observation/state": state})["action"] for state in recorded.states[:2]]
+    np.testing.assert_allclose(np.clip(served, -1, 1), recorded.actions[:2], atol=1e-4)
 
     refused("residual_scale", "evaluate", policy="base", residual_scale=0.5, **TOY)
     refused("policy", "correct", policy="head", dataset="points")

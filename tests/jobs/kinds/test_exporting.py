@@ -97,7 +97,7 @@ def test_a_replay_that_differs_fails_and_stores_nothing(home, member):
     run = run_now("export", dataset="sparse", version="v2.1")
     assert (run.status, run.result) == ("failed", {})
     assert "(point-too #0) has frames of 'front' at" in run.error
-    assert "no longer builds the recorded scene" in run.error
+    assert "no longer builds the recorded initial state" in run.error
     assert not list(storage().files_in(paths.run_folder(run.pk)))
     assert member.get(f"/runs/{run.pk}/export.zip").status_code == 404
     assert "export.zip" not in member.get(f"/runs/{run.pk}/").text

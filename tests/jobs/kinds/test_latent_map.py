@@ -7,7 +7,7 @@ from jobs.kinds.latents.latent_map import POINT, LatentMap
 
 @pytest.fixture
 def made(tmp_path):
-    """Episodes 0 to 9 were played and 10 to 29 trained on. Episode 0 strays further with each step."""
+    """Episodes 0 to 9 were rolled out and 10 to 29 trained on. Episode 0 strays further with each step."""
     points = np.zeros(1500, POINT)
     points["episode"], points["step"] = np.divmod(np.arange(1500), 50)
     points["training"] = points["episode"] >= 10

@@ -49,7 +49,7 @@ def test_a_registered_key_travels_beside_harmless_parameters_and_is_shown_nowher
     assert "token=[key]" in shown and "sekrit" not in shown
 
 
-def test_stored_addresses_with_a_token_still_open_and_play(home, member):
+def test_stored_addresses_with_a_token_still_open_and_evaluate(home, member):
     with scripted(still) as server:
         url = f"{server.url}/?token=old"
         run = launch("evaluate", TOY | {"policy": server.url})

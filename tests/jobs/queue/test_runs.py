@@ -163,7 +163,7 @@ def suite(*tasks):
     return benchmarks.define("toy", {"name": "suite", "tasks": list(tasks)}, {}).name
 
 
-def test_a_scene_that_kills_the_simulator_costs_no_other_scene():
+def test_an_episode_that_kills_the_simulator_costs_no_other_episode():
     run = run_now("evaluate", policy="expert", benchmark=suite("dies", "point"), episodes=1)
     assert (run.status, run.result["errors"], run.result["successes"]) == ("succeeded", 1, 1)
 
@@ -177,7 +177,7 @@ def test_one_broken_task_does_not_end_a_run():
     assert (run.status, run.result["errors"], run.result["failures"]) == ("succeeded", 11, 11)
 
 
-def test_tasks_with_horizons_of_their_own_share_one_fingerprint():
+def test_tasks_with_step_limits_of_their_own_share_one_fingerprint():
     run = run_now("evaluate", policy="zero", benchmark=suite("never", "brief"), episodes=1)
     assert list(run.episodes.order_by("item_id").values_list("steps", flat=True)) == [20, 9]
     assert (run.status, run.fingerprint["horizon"]) == ("succeeded", ["brief 9", "never 20"])

@@ -23,7 +23,7 @@ from jobs.worker import supervisor
 
 pytestmark = pytest.mark.postgresql
 
-GPUS = [{"index": index, "name": "card", "megabytes": 1, "egl": 2 - index} for index in range(3)]
+GPUS = [{"index": index, "name": "GPU", "megabytes": 1, "egl": 2 - index} for index in range(3)]
 CAPABILITIES = [("simulator", "toy"), ("package", "jax")]
 
 
@@ -155,12 +155,14 @@ def test_shards_share_a_server_which_outlasts_its_users_and_is_replaced_if_it_di
         assert heir.url == started[2].url
 
 
-def test_the_webhook_hears_of_each_end_signed_and_again_after_a_failure(records, settings):
-    heard, answers = [], iter([500, 200])
+def test_the_webhook_is_told_of_each_end_signed_and_again_after_a_failure(records, settings):
+    received, answers = [], iter([500, 200])
 
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
-            heard.append((self.rfile.read(int(self.headers["Content-Length"])), self.headers["X-Rollyard-Signature"]))
+            received.append(
+                (self.rfile.read(int(self.headers["Content-Length"])), self.headers["X-Rollyard-Signature"])
+            )
             self.send_response(next(answers))
             self.end_headers()
 
@@ -172,9 +174,9 @@ def test_the_webhook_hears_of_each_end_signed_and_again_after_a_failure(records,
         for expected in (1, 2, 2):
             webhook.announce_due()
             webhook.announce_due()
-            assert len(heard) == expected
+            assert len(received) == expected
             Run.objects.exclude(announce_at=None).update(announce_at=timezone.now() - timedelta(seconds=1))
         server.shutdown()
-    body, signature = heard[1]
+    body, signature = received[1]
     assert json.loads(body).items() >= {"id": run.pk, "status": "failed", "error": "It broke."}.items()
     assert signature == "sha256=" + hmac.new(b"key", body, hashlib.sha256).hexdigest()

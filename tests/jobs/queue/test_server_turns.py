@@ -58,8 +58,8 @@ def test_a_server_with_one_counter_for_all_connections_serves_two_runs_on_three_
     assert not ServerLease.objects.exists()
 
 
-@pytest.mark.parametrize("lifted_by", ["registration", "advertisement"])
-def test_a_stateless_or_advertising_server_gets_episodes_at_once(home, lifted_by):
+@pytest.mark.parametrize("lifted_by", ["registration", "metadata"])
+def test_a_stateless_server_or_one_of_ours_gets_episodes_at_once(home, lifted_by):
     both_asking = threading.Barrier(2, timeout=60)
 
     def waits_for_another(server, request):
@@ -158,9 +158,9 @@ def test_a_recipes_server_gets_one_episode_at_a_time_unless_the_recipe_declares_
 def test_a_second_connection_to_a_relay_is_told_why_it_gets_no_turn(home, monkeypatch, caplog):
     monkeypatch.setattr(external_servers, "_BEHIND_CLIENT_SECONDS", 0.2)
     specs = Specs(cameras=(), state=VectorSpec(names=("x", "y")), action=VectorSpec(names=("x", "y")), control_dt=0.1)
-    with scripted(counting) as server, closing(RemoteChunkPolicy(Endpoint(server.url), specs)) as planner:
+    with scripted(counting) as server, closing(RemoteChunkPolicy(Endpoint(server.url), specs)) as policy:
         serving = Serving(prompt="", turn=external_servers.RelayedServer(ExternalServer(server.url)).turn)
-        with open_server(planner, "behavior", "127.0.0.1", 0, serving) as relay:
+        with open_server(policy, "behavior", "127.0.0.1", 0, serving) as relay:
             threading.Thread(target=relay.serve_forever, daemon=True).start()
             url = f"ws://127.0.0.1:{relay.socket.getsockname()[1]}"
             with connect(url, proxy=None) as first:

@@ -1,4 +1,4 @@
-"""Stands in for BEHAVIOR's evaluator: its arguments, wire and result files, with none of Rollyard's code.
+"""Stands in for BEHAVIOR's evaluator: its arguments, protocol and result files, with none of Rollyard's code.
 
 A goal has four predicates. Predicate i holds if the last action's value i is above the instance's index.
 """
@@ -44,7 +44,7 @@ def write_result(output, results, name, score, steps, /, **more):
     (output / f"{results}/{name}.json").write_text(json.dumps(result | more))
 
 
-def play(task, index, host, port, output, steps, new_form):
+def roll_out(task, index, host, port, output, steps, new_form):
     assert (
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{host}:{port}/healthz").status == 200
     )
@@ -73,7 +73,7 @@ def main():
         given = dict(argument.split("=", 1) for argument in sys.argv[1:])
         (index,) = json.loads(given["eval_instance_ids"])
         where = given["model.host"], given["model.port"], given["log_path"]
-        return play(given["task.name"], index, *where, int(given.get("max_steps", 10)), new_form=False)
+        return roll_out(given["task.name"], index, *where, int(given.get("max_steps", 10)), new_form=False)
     parser = argparse.ArgumentParser()
     for name in ("--task-name", "--host", "--port", "--output-dir", "--env-wrapper"):
         parser.add_argument(name, required=True)
@@ -82,7 +82,7 @@ def main():
     parser.add_argument("--write-video", action="store_true", required=True)
     args = parser.parse_args()
     assert args.task_name != "no_such_task", "Got invalid task name"
-    return play(
+    return roll_out(
         args.task_name, args.instance_indices, args.host, args.port, args.output_dir, args.max_steps, new_form=True
     )
 

@@ -1,4 +1,4 @@
-"""An outside trainer and server that share no code with Rollyard. Its "policy" repeats the data's mean action."""
+"""An external trainer and server that share no code with Rollyard. Its "policy" repeats the data's mean action."""
 
 import argparse
 import asyncio
@@ -34,7 +34,7 @@ def train(args):
             f"\r 50%|███  |\r\x1b[1m[it {step}]\x1b[0m loss={1 / step:.4f} phase=warm gain: {'nan' if step == 2 else 2}"
         )
         if step == args.fail_at:
-            raise MemoryError("the card is full")
+            raise MemoryError("the GPU is full")
         if step % 2 == 0:
             (folder := args.out / f"step_{step}").mkdir(exist_ok=True)
             (folder / "optimiser").write_text("large")

@@ -35,7 +35,7 @@ def recordings(run):
 
 
 def test_an_openpi_policy_is_served_prompted_recorded_and_ranked_by_q_score(member):
-    with external_server(constant([2, 2, 0.5, 0.5, *range(19)], rows=4)) as (url, requests):
+    with external_server(constant([2, 2, 0.5, 0.5, *range(19)], horizon=4)) as (url, requests):
         run = run_now("evaluate", recipe="behavior", policy=url, label="comet", tasks="radio,trash", instances="0-1")
     assert (run.error, run.warnings, run.result.get("successes")) == ("", [], 2)
     assert [each["prompt"] for each in requests] == [RADIO] * 6 + ["Take it out."] * 6
@@ -46,9 +46,9 @@ def test_an_openpi_policy_is_served_prompted_recorded_and_ranked_by_q_score(memb
         [200, 4, 0],
     ]
 
-    played = recordings(run)
-    assert [(each.info.outcome, each.info.score) for each in played] == [("success", 1), ("failure", 0.5)] * 2
-    first = played[0]
+    recorded = recordings(run)
+    assert [(each.info.outcome, each.info.score) for each in recorded] == [("success", 1), ("failure", 0.5)] * 2
+    first = recorded[0]
     np.testing.assert_array_equal(first.states, np.arange(256) + np.arange(10)[:, None])
     assert first.actions.shape == (10, 23) and first.column("offset").tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
     assert first.info.frame_steps["head"] == [0, 4, 8] and first.info.metrics["agent_distance_left"] == 1.5
@@ -78,8 +78,8 @@ def test_the_2025_form_reaches_a_behavior_server_with_all_that_the_evaluator_sen
             instances=0,
             max_steps=3,
         )
-    (played,) = recordings(run)
-    assert (played.info.prompt, played.info.steps, played.info.outcome) == ("turn it on", 3, "success")
+    (recorded,) = recordings(run)
+    assert (recorded.info.prompt, recorded.info.steps, recorded.info.outcome) == ("turn it on", 3, "success")
     assert "no file of prompts" in run.warnings[0] and run.fingerprint["max_steps"] == 3
     assert requests[0] == {"reset": True} and len(requests) == 4
     assert requests[3]["task_id"].tolist() == [7] and requests[3]["robot_r1::proprio"].shape == (256,)

@@ -32,7 +32,7 @@ def test_every_shipped_recipe_needs_only_an_interpreter_and_has_its_forms(record
         ({"serve": {"command": ["serve.py", "{prot}"]}}, "[serve] uses {prot}"),
         ({"serve": {"command": ["serve.py", "{steps}"]}}, "[serve] uses {steps}"),
         ({"pyhton": "x"}, "pyhton: Extra inputs"),
-        ({"mapping": "eyez"}, "No key mapping is named 'eyez'. Did you mean eyes?"),
+        ({"mapping": "eyez"}, "No observation mapping is named 'eyez'. Did you mean eyes?"),
         ({"extends": "openpy"}, "No shipped recipe is named 'openpy'"),
         ({"parameters": TOOL["parameters"] | {"port": {"type": "integer"}}}, "itself uses the name port"),
         ({"parameters": TOOL["parameters"] | {"steps": {"type": "integer", "default": "many"}}}, "steps: Input should"),
@@ -73,7 +73,7 @@ def test_the_file_may_come_from_any_editor_and_is_read_again_after_a_repair(reco
         ({"recipe": ["tool"]}, "No recipe with"),
     ],
 )
-def test_a_member_can_give_only_what_the_recipe_offers(records, set_up, given, cause):
+def test_a_member_can_give_only_what_the_recipe_declares(records, set_up, given, cause):
     set_up({"eyes": EYES}, tool=TOOL)
     with pytest.raises(BadParameters, match=cause) as refusal:
         launch("train", {"recipe": "tool", "dataset": "points", **given})

@@ -26,7 +26,7 @@ def python(request, home, set_up, tmp_path):
     return python
 
 
-def played(policy, **more):
+def executed_actions(policy, **more):
     run = run_now("evaluate", policy=policy, benchmark="toy/point", episodes=2, **more)
     assert (run.status, run.error, run.result["errors"]) == ("succeeded", "", 0)
     return [Recording(storage().local_path(each.path)).actions for each in run.episodes.order_by("index")]
@@ -47,7 +47,7 @@ def test_act_resumes_after_a_kill_and_every_checkpoint_is_registered(python):
     assert losses(run) == list(range(5, 61, 5))
     statistics = Checkpoint.objects.get(name="act").info_json["statistics"]
     assert statistics["state"]["low"] <= [0, 0] and len(statistics["action"]["high"]) == 2
-    assert len(played("act")) == 2
+    assert len(executed_actions("act")) == 2
 
 
 def test_a_policy_with_a_history_is_served_step_by_step_and_repeats(python):
@@ -55,21 +55,21 @@ def test_a_policy_with_a_history_is_served_step_by_step_and_repeats(python):
     options += " use_group_norm=true pretrained_backbone_weights=null"
     run = run_now("train", **SMALL, policy_type="diffusion", options=options, steps=5, name="diffusion")
     assert run.status == "succeeded", run.error
-    first, again = played("diffusion"), played("diffusion")
+    first, again = executed_actions("diffusion"), executed_actions("diffusion")
     np.testing.assert_array_equal(np.concatenate(first), np.concatenate(again))
     assert not np.array_equal(first[0][:3], first[1][:3])
 
 
 @pytest.mark.parametrize("python", ["lerobot-0.7"], indirect=True)
-def test_two_hosts_train_together_and_vla_evals_server_plays_as_our_shim_does(python):
+def test_two_hosts_train_together_and_vla_evals_server_acts_as_our_shim_does(python):
     run = launch("train", SMALL | {"small_act": True, "steps": 10, "hosts": 2, "name": "act"}, inline=True)
     with workers(run, 2):
         pass
     assert (run.status, run.error, losses(run)) == ("succeeded", "", [5, 10])
     assert run.log.filter(text__contains="4 x 2").exists()
     with vla_eval_server(python, storage().local_path(run.checkpoints.get().path) / "weights/pretrained_model") as url:
-        theirs = played(url, protocol="vla_eval")
-    np.testing.assert_allclose(np.concatenate(theirs), np.concatenate(played("act")), atol=1e-5)
+        theirs = executed_actions(url, protocol="vla_eval")
+    np.testing.assert_allclose(np.concatenate(theirs), np.concatenate(executed_actions("act")), atol=1e-5)
 
 
 @contextmanager

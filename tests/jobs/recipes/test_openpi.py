@@ -84,11 +84,11 @@ def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(environmen
 
     run = run_now("evaluate", policy="pi", benchmark="metaworld/reach", episodes=1, max_steps=4, timeout=900)
     assert (run.status, run.result["errors"], run.repeatable) == ("succeeded", 0, True)
-    played = Recording(storage().local_path(run.episodes.get().path))
-    noise = np.random.default_rng(played.info.key.noise_key(0)).standard_normal((4, 32), np.float32)
-    image, wrist = (next(played.frames(camera))[1][:, ::-1] for camera in ("corner", "wrist"))
+    recorded = Recording(storage().local_path(run.episodes.get().path))
+    noise = np.random.default_rng(recorded.info.key.noise_key(0)).standard_normal((4, 32), np.float32)
+    image, wrist = (next(recorded.frames(camera))[1][:, ::-1] for camera in ("corner", "wrist"))
     case = tmp_path / "case.npz"
-    np.savez(case, image=image, wrist_image=wrist, state=played.states[0], prompt=played.info.prompt, noise=noise)
+    np.savez(case, image=image, wrist_image=wrist, state=recorded.states[0], prompt=recorded.info.prompt, noise=noise)
     with closed_port() as port:
         weights = storage().local_path(checkpoint.path) / "weights"
     command = [PYTHON, HERE / "openpi_own_infer.py", weights, case, str(port)]
@@ -96,11 +96,11 @@ def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(environmen
         try:
             assert "serving\n" in iter(theirs.stdout.readline, "")
             own = np.load(case)
-            np.testing.assert_array_equal(played.stream("chunk")[1][0], own["actions"][:, :4].astype(np.float32))
+            np.testing.assert_array_equal(recorded.stream("chunk")[1][0], own["actions"][:, :4].astype(np.float32))
             assert 2 * 256 < own["mask"].sum() < 3 * 256 and own["outputs"].shape[1] == 64
             pooled = own["outputs"][own["mask"]].mean(0)
             assert (
-                np.abs(played.stream("prefix_z")[1][0] - pooled).max()
+                np.abs(recorded.stream("prefix_z")[1][0] - pooled).max()
                 < 0.1 * np.abs(own["outputs"].mean(0) - pooled).max()
             )
 

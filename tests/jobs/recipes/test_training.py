@@ -1,4 +1,4 @@
-"""Recipes with a real outside process: training, resuming, registering and serving."""
+"""Recipes with a real external process: training, resuming, registering and serving."""
 
 import json
 
@@ -69,10 +69,15 @@ def test_a_recipe_goes_from_dataset_to_a_ranked_checkpoint(mean, member, set_up)
     assert ObservationMapping(**stored["mapping"]) == ObservationMapping(name="eyes", **EYES)
 
     set_up({"eyes": EYES | {"image_size": 99}}, tool=TOOL)  # the checkpoint keeps the mapping that it was made with
-    played = run_now("evaluate", policy="m", benchmark="toy/point", episodes=2, execute=3)
-    assert (played.status, played.result["errors"], played.execution, played.repeatable) == ("succeeded", 0, {}, False)
-    assert {each["verdict"] for each in played.preflight} == {"ok"}
-    recording = Recording(storage().local_path(played.episodes.first().path))
+    evaluation = run_now("evaluate", policy="m", benchmark="toy/point", episodes=2, execute=3)
+    assert (evaluation.status, evaluation.result["errors"], evaluation.execution, evaluation.repeatable) == (
+        "succeeded",
+        0,
+        {},
+        False,
+    )
+    assert {each["verdict"] for each in evaluation.preflight} == {"ok"}
+    recording = Recording(storage().local_path(evaluation.episodes.first().path))
     np.testing.assert_allclose(recording.actions[0], 0.5 * mean, rtol=1e-5)
     assert recording.column("offset")[:4].tolist() == [0, 1, 2, 0]
     assert not [
@@ -84,12 +89,12 @@ def test_a_recipe_goes_from_dataset_to_a_ranked_checkpoint(mean, member, set_up)
     pages = [
         f"/runs/{run.pk}/",
         f"/checkpoints/{checkpoint.pk}/",
-        f"/leaderboards/{played.benchmark_id}/",
+        f"/leaderboards/{evaluation.benchmark_id}/",
         "/checkpoints/",
     ]
     for address in [*pages, f"/launch/train/?clone={run.pk}", f"/curves/data?run={run.pk}", f"/runs/{run.pk}/download"]:
         assert member.get(address).status_code == 200, address
-    with pytest.raises(BadParameters, match="another tool's model"):
+    with pytest.raises(BadParameters, match="an external tool's model"):
         launch("train", {"dataset": "points", "init_from": "m"})
 
     with serving("serve_policy", "m") as port:
@@ -121,7 +126,7 @@ def test_a_killed_trainer_resumes_and_a_half_written_checkpoint_is_never_registe
 
 def test_a_failure_names_its_cause_and_cancelling_ends_the_trainer(mean, set_up):
     failed = work(start(fail_at=3))
-    assert (failed.error, names(failed)) == ("Mean exited with status 1.\nMemoryError: the card is full", ["m@2"])
+    assert (failed.error, names(failed)) == ("Mean exited with status 1.\nMemoryError: the GPU is full", ["m@2"])
     with pytest.raises(BadParameters, match="already a checkpoint named 'm@2'"):
         start()
     paused = start(pause_at=2, name="other")
@@ -151,9 +156,9 @@ def test_an_experiment_is_registered_whole_and_its_statistics_reach_the_prefligh
     assert (run.status, names(run), run.warnings) == ("succeeded", ["exp@9", "exp"], [])
     with (folder / "step_9/mean.txt").open("r+") as source:  # in place, as a trainer may write it
         source.write("0.55")
-    played = run_now("evaluate", policy="exp@9", benchmark="toy/point", episodes=1)
-    np.testing.assert_allclose(Recording(storage().local_path(played.episodes.get().path)).actions[0], [0.18, 0])
-    checks = {each["name"]: each for each in played.preflight}
+    evaluation = run_now("evaluate", policy="exp@9", benchmark="toy/point", episodes=1)
+    np.testing.assert_allclose(Recording(storage().local_path(evaluation.episodes.get().path)).actions[0], [0.18, 0])
+    checks = {each["name"]: each for each in evaluation.preflight}
     assert (checks["State size"]["verdict"], checks["State range"]["verdict"]) == ("ok", "suspect")
     assert "x is 0, and ran from 5 to 6" in checks["State range"]["detail"]
 

@@ -28,30 +28,30 @@ CLEAN = [1, 2, 3, 4, 5]
 
 
 @pytest.fixture
-def play(toy, tmp_path):
-    def play(server, episodes=1, steps=5, **options):
-        plan = EpisodeSettings(EpisodeKey(task="never", split="test", seed=0, index=0), steps)
+def roll_out(toy, tmp_path):
+    def roll_out(server, episodes=1, steps=5, **options):
+        settings = EpisodeSettings(EpisodeKey(task="never", split="test", seed=0, index=0), steps)
         folders = [tmp_path / str(number) for number in range(episodes)]
         with closing(remote(server.url, protocol=server.protocol, **options)) as policy:
             for folder in folders:
-                run_episode(toy, policy, plan, folder)
+                run_episode(toy, policy, settings, folder)
         return [Recording(folder) for folder in folders]
 
-    return play
+    return roll_out
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_state_on_a_connection_never_reaches_the_next_episode(play, protocol):
+def test_state_on_a_connection_never_reaches_the_next_episode(roll_out, protocol):
     with scripted(counting, protocol=protocol) as server:
-        assert list(map(counts, play(server, episodes=3))) == [CLEAN] * 3
+        assert list(map(counts, roll_out(server, episodes=3))) == [CLEAN] * 3
 
 
-def test_encoding_recordings_gives_each_a_connection_and_starts_over_after_losing_one(play, tmp_path):
+def test_encoding_recordings_gives_each_a_connection_and_starts_over_after_losing_one(roll_out, tmp_path):
     def hangs_up_once(server, request):
         return server.here.connection.close() if server.steps == 3 else counting(server, request)
 
     with scripted(counting) as server:
-        (recording,) = play(server)
+        (recording,) = roll_out(server)
     with scripted(hangs_up_once) as server, closing(RemoteChunkPolicy(Endpoint(server.url), recording.specs)) as base:
         for name in "ab":
             cache_chunks(base, 0, recording, tmp_path / f"{name}.npz")
@@ -60,7 +60,7 @@ def test_encoding_recordings_gives_each_a_connection_and_starts_over_after_losin
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize(("at", "late"), [(2, False), (5, False), (3, True)])
-def test_a_reply_that_nobody_asked_for_makes_just_that_episode_an_error(play, protocol, at, late):
+def test_a_reply_that_nobody_asked_for_makes_just_that_episode_an_error(roll_out, protocol, at, late):
     def repeats_once(server, request):
         if (len(server.requests), len(server.here.requests)) == (1, at):
             server.reply(counting(server, request))
@@ -69,13 +69,13 @@ def test_a_reply_that_nobody_asked_for_makes_just_that_episode_an_error(play, pr
         return counting(server, request)
 
     with scripted(repeats_once, protocol=protocol) as server:
-        spoilt, whole = play(server, episodes=2)
+        spoilt, whole = roll_out(server, episodes=2)
     assert (spoilt.info.outcome, whole.info.outcome, counts(whole)) == ("error", "failure", CLEAN)
     assert "nobody asked for" in spoilt.info.error or "answered request" in spoilt.info.error
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_after_a_server_was_away_the_episode_starts_again(play, protocol):
+def test_after_a_server_was_away_the_episode_starts_again(roll_out, protocol):
     def restarts_once(server, request):
         if (len(server.requests), len(server.here.requests)) != (1, 3):
             return counting(server, request)
@@ -84,15 +84,15 @@ def test_after_a_server_was_away_the_episode_starts_again(play, protocol):
         return server.here.connection.close_socket()
 
     with scripted(restarts_once, protocol=protocol) as server:
-        (recording,) = play(server)
+        (recording,) = roll_out(server)
     assert (recording.info.outcome, counts(recording)) == ("failure", CLEAN)
     assert list(map(len, server.used)) == [3, 5]
     assert [step for step, _ in recording.frames("front")] == [0, 1, 2, 3, 4, 5]
 
 
-def test_reconnecting_is_bounded(play, monkeypatch):
+def test_reconnecting_is_bounded(roll_out, monkeypatch):
     with scripted(lambda server, request: server.here.connection.close()) as server:
-        (recording,) = play(server)
+        (recording,) = roll_out(server)
     assert (recording.info.outcome, list(map(len, server.used))) == ("error", [1, 1, 1])
 
     def leaves(server, request):
@@ -101,7 +101,7 @@ def test_reconnecting_is_bounded(play, monkeypatch):
 
     monkeypatch.setattr(link, "_RECONNECT_SECONDS", 0.3)
     with scripted(leaves) as server, pytest.raises(PolicyUnusable, match=r"after trying for 0\.3 s"):
-        play(server)
+        roll_out(server)
 
 
 def test_a_run_stops_when_the_metadata_changes_and_retry_keeps_the_first(home):
@@ -155,9 +155,9 @@ def test_a_collection_counts_no_noise_as_out_of_bounds(home):
 
 
 @pytest.mark.parametrize("schedule", [{}, {"execute": 200, "delay": 3}])
-def test_a_huge_chunk_is_cut_to_the_steps_that_remain(play, schedule):
+def test_a_huge_chunk_is_cut_to_the_steps_that_remain(roll_out, schedule):
     with scripted(lambda server, request: np.linspace([0, 0], [1, 0], 300_000)) as server:
-        (recording,) = play(server, steps=300, **schedule)
+        (recording,) = roll_out(server, steps=300, **schedule)
     assert (recording.info.outcome, recording.info.steps) == ("failure", 300)
     assert recording.stream("chunk")[1].shape[1:] == (300, 2)
     np.testing.assert_allclose(recording.actions[:200, 0], np.arange(200) / 299_999, rtol=1e-5)

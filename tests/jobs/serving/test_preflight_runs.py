@@ -49,8 +49,8 @@ def with_statistics(server, low, high, **more):
 
 
 def test_one_check_is_waived_by_name_and_the_run_names_what_was_overruled(home, member):
-    offer = {"horizon": 8, "specs": toy_specs(("dy", "dx"), 0.1), "camera_keys": {"front": "image"}}
-    with scripted(still, {"rollyard": offer}) as server:
+    metadata = {"horizon": 8, "specs": toy_specs(("dy", "dx"), 0.1), "camera_keys": {"front": "image"}}
+    with scripted(still, {"rollyard": metadata}) as server:
         partly = run_now("evaluate", policy=server.url, ignore_mismatch="control_rate, Images", **TOY)
         wholly = run_now("evaluate", policy=server.url, ignore_mismatch=True, **TOY)
     assert (partly.status, partly.waived, partly.params["ignore_mismatch"]) == ("failed", [], "Control rate, Image")
@@ -100,7 +100,7 @@ def test_absolute_poses_are_refused_unless_the_benchmark_takes_them(hello):
             policy.session(key, Specs(**toy_specs()))
 
 
-def test_absolute_poses_are_played_only_if_that_check_is_waived_by_name(home):
+def test_absolute_poses_are_executed_only_if_that_check_is_waived_by_name(home):
     with scripted(still, {"observation_params": {"absolute_action": True}}, "vla_eval") as server:
         stopped, waived = (
             run_now("evaluate", policy=server.url, protocol="vla_eval", ignore_mismatch=waiver, **TOY)

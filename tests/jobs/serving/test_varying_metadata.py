@@ -49,12 +49,12 @@ def test_a_relay_follows_the_recipes_declaration(records, tmp_path, monkeypatch)
     relayed = RelayedServer(ExternalServer.behind({"backend": "recipe", "recipe": "mine"}))
     with scripted(still) as server:
 
-        def greet(**metadata):
+        def connect_with(**metadata):
             server.metadata = metadata
             with closing(RemotePolicy(relayed.watched(Endpoint(server.url)))):
                 pass
 
-        greet(session=1, model="a")
-        greet(session=2, model="a")
+        connect_with(session=1, model="a")
+        connect_with(session=2, model="a")
         with pytest.raises(PolicyUnusable, match=r'now: model was "a" and is now "b"\. .* the recipe\'s \[serve\]'):
-            greet(session=3, model="b")
+            connect_with(session=3, model="b")

@@ -100,7 +100,7 @@ def test_an_error_after_a_commit_costs_no_committed_file(home, tmp_path):
     assert present(path) == [path]
 
 
-def test_a_deletion_that_was_cut_short_is_finished_and_spares_what_it_never_knew(home, monkeypatch):
+def test_a_deletion_that_was_cut_short_is_finished_and_keeps_what_it_never_knew(home, monkeypatch):
     run = run_now("collect", benchmark="toy/point", episodes=1, name="points")
     call_command("tidy")
     put(stranger := f"runs/{run.pk}/9-aaaaaaaaaaaa", f"runs/{run.pk}/work")
