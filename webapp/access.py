@@ -17,9 +17,9 @@ from webapp.models import ApiToken, Role
 
 View = TypeVar("View", bound=Callable[..., Any])
 
-_NAME_THE_FIELD = ("/api/", "/launch/")  # these refuse a NUL by themselves
+_CHECK_NUL_THEMSELVES = ("/api/", "/launch/")  # their errors can name the field
 # Plotly writes inline styles.
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "frame-ancestors 'none'; form-action 'self'; base-uri 'none'"
 )
@@ -45,7 +45,7 @@ def member(request: HttpRequest) -> User:
 
 
 def needs(role: Role) -> Callable[[View], View]:
-    """For every method. An unmarked view can be read by a viewer, and posted to by a member."""
+    """Sets the lowest role for every HTTP method. Without this, viewers may read a view and members may post to it."""
 
     def mark(view: View) -> View:
         view.least_role = role  # type: ignore[attr-defined]
@@ -82,7 +82,7 @@ class SignInRequired(LoginRequiredMiddleware):
         if getattr(view_func, "login_required", True):
             reading = request.method in ("GET", "HEAD", "OPTIONS")
             require(request, getattr(view_func, "least_role", Role.VIEWER if reading else Role.MEMBER))
-        if not request.path.startswith(_NAME_THE_FIELD) and any(
+        if not request.path.startswith(_CHECK_NUL_THEMSELVES) and any(
             "\0" in "".join(values) for _, values in request.POST.lists()
         ):
             raise BadRequest("The form holds a NUL character.")
@@ -99,7 +99,7 @@ class SignInRequired(LoginRequiredMiddleware):
 
 
 def ask_to_sign_in(request: HttpRequest) -> HttpResponse:
-    """A form is held until then. Its own address may take only a POST, so the way back never leads there."""
+    """Keeps a posted form until the sign-in. Its address may take only a POST, so the sign-in never redirects there."""
     if request.method != "POST":
         return redirect_to_login(request.get_full_path())
     form = unsent.UnsentForm.of(request)
@@ -116,7 +116,7 @@ def content_security_policy(
 ) -> Callable[[HttpRequest], HttpResponseBase]:
     def add_header(request: HttpRequest) -> HttpResponseBase:
         response = get_response(request)
-        response.headers.setdefault("Content-Security-Policy", _POLICY)
+        response.headers.setdefault("Content-Security-Policy", _CONTENT_SECURITY_POLICY)
         return response
 
     return add_header

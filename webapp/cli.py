@@ -17,7 +17,7 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   web             start the web process alone
   worker          start a worker
   drain           let a worker finish, and take no more
-  allow           let members use a path, host or model
+  allow           add a path, host or model to the members' allowlist
   tidy            set aside stored files that no record refers to
   launch          start a run
   link            print a sign-in link
@@ -30,7 +30,7 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
 
 Django's own commands work too, such as changepassword and shell."""
 
-# These look at or change the schema themselves, must be able to report that the database is out of reach,
+# These look at or change the schema themselves, must be able to report that the database is unreachable,
 # or prepare the home in their own way.
 _WITHOUT_PREPARATION = {"doctor", "help", "makemigrations", "migrate", "showmigrations", "sqlmigrate", "tidy"}
 

@@ -61,7 +61,7 @@ class Channel(HTTPChannel):
         return not self.requests or self in self._pool.waiting
 
     def drop(self) -> None:
-        """From any thread. The server's loop then sees the hang-up, and closes the channel."""
+        """Any thread may call this. The server's loop then sees the hang-up, and closes the channel."""
         self.dropped = True
         if connected := self.socket:
             with suppress(OSError):  # the client has left by itself
@@ -91,7 +91,7 @@ class Channel(HTTPChannel):
             self.server.add_task(_UploadCheck(self))  # in a thread, since it reads the database
         return taken
 
-    def go_on(self, *, may_upload: bool) -> None:
+    def resume(self, *, may_upload: bool) -> None:
         with self.requests_lock:
             if may_upload:
                 self._may_be_large = self.request
@@ -116,7 +116,7 @@ class _UploadCheck:
         try:
             may_upload = self._opens_the_page()
         finally:
-            self._channel.go_on(may_upload=may_upload)
+            self._channel.resume(may_upload=may_upload)
 
     def cancel(self) -> None:
         self._channel.cancel()

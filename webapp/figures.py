@@ -51,18 +51,18 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def delay_charts(runs: Sequence[Run]) -> dict[str, Any]:
-    """The result against the delay: a chart per execution horizon, with a line per policy and way of playing it."""
+    """The result against the delay: a chart per execution horizon, with a line per policy and inference mode."""
     lines: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         if run.status == Run.Status.SUCCEEDED and run.fingerprint:
             (row,) = comparison.rows_of([run])
-            ways = [
+            settings = [
                 f"{value}".replace("_", " ") if name == "mode" else f"{name} {value}"
                 for name, value in run.execution.items()
                 if name != "execute"
             ]
             title = f"{row.metric.capitalize()} on {run.benchmark}, executing {run.params.get('execute') or 'as usual'}"
-            lines[title][", ".join([run.policy, *ways])].append(row)
+            lines[title][", ".join([run.policy, *settings])].append(row)
     charts = [
         {
             "title": title,

@@ -18,7 +18,7 @@ from policies.registry import presets
 KEPT = ".kept"  # ends the name of a hidden field that holds a secret, encrypted
 _KEPT_SECONDS = 24 * 3600
 _MAX_SUGGESTIONS = 300
-_SPARE_ROWS = 3
+_EMPTY_ROWS = 3
 
 
 @dataclass
@@ -32,7 +32,7 @@ class FormField:
     advanced: bool
     error: str = ""
     options: list[tuple[str, str]] = field(default_factory=list)  # (value, description)
-    # Of a password box whose secret is held elsewhere:
+    # These are for a password box whose secret the page must not hold.
     placeholder: str = ""
     kept: str = ""  # from keep_secret
     cleared: bool = False
@@ -81,7 +81,7 @@ class Form:
             if widget == "password":
                 value = ""
             if widget == "weights":
-                value = [*(value.items() if isinstance(value, dict) else value), *[("", "")] * _SPARE_ROWS]
+                value = [*(value.items() if isinstance(value, dict) else value), *[("", "")] * _EMPTY_ROWS]
             if widget in ("select", "checkboxes"):
                 # A choice that is no longer offered stays, or the browser would send another in its place.
                 offered = {str(option) for option, _ in options}
@@ -103,7 +103,7 @@ class Form:
         return found
 
     def section(self, values: Mapping[str, Any], errors: Mapping[str, str], title: str = "") -> dict[str, Any]:
-        """For templates/parts/fieldset.html."""
+        """For templates/parts/fieldsets.html."""
         fields = self.fields(values, errors)
         advanced = [each for each in fields if each.advanced]
         changed = any(
@@ -145,7 +145,7 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
         return "select" if source == "layout" else "suggest", suggestions(source)
     if schema.get("format") == "password":
         return "password", []
-    if names := (schema["items"] if several else schema).get("enum") or [schema.get("const")] * ("const" in schema):
+    if names := [schema["const"]] if "const" in schema else (schema["items"] if several else schema).get("enum"):
         return "checkboxes" if several else "select", [
             (name, "" if several else name.replace("_", " ")) for name in names
         ]
@@ -158,13 +158,17 @@ def suggestions(source: str) -> list[tuple[str, str]]:
     if source == "layout":
         return [(name, name) for name in config.load().mappings]
     if source == "benchmark":
-        playable = Benchmark.objects.filter(archived=False, simulator__in=installations.usable())
-        benchmarks = sorted(playable, key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name))
+        usable = Benchmark.objects.filter(archived=False, simulator__in=installations.usable())
+        benchmarks = sorted(usable, key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name))
         return [(benchmark.name, benchmark.description) for benchmark in benchmarks]
     kind = Output.DATASET if source == "dataset" else Output.CHECKPOINT
     archived = (Dataset if source == "dataset" else Checkpoint).objects.filter(archived=True).values("name")
     newest = outputs.available(kind).exclude(name__in=archived).order_by("-pk")[:_MAX_SUGGESTIONS]
     found = [(output.name, "" if output.ready else f"Being made by run {output.run_id}.") for output in newest]
     if source == "policy":
-        return [*found, (EXPERT, "The simulator's scripted expert: the ceiling."), (ZERO, "Does nothing: the floor.")]
+        return [
+            *found,
+            (EXPERT, "The simulator's scripted expert: an upper baseline."),
+            (ZERO, "Does nothing: a lower baseline."),
+        ]
     return found

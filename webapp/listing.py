@@ -100,7 +100,7 @@ class Listing:
         return self.filtered(query)
 
     def context(self, query: QueryDict, scope: Mapping[str, object] | None = None) -> dict[str, Any]:
-        """For templates/parts/toolbar.html and its kin. `scope` holds filters that the page itself implies."""
+        """For templates/parts/toolbar.html and the pager. `scope` holds filters that the page itself implies."""
         fixed, merged = QueryDict(mutable=True), query.copy()
         for name, value in (scope or {}).items():
             fixed[name] = merged[name] = str(value)

@@ -67,6 +67,8 @@ class LinkCancellation(models.Model):
 class SignInAttempt(models.Model):
     """Recorded before the password is checked, so that guesses sent at once all count. A right one is deleted."""
 
+    # django-axes does not fit: it has one failure limit for both name and address, and it counts a guess only after
+    # the password was checked, so guesses that are sent at once get through.
     WINDOW = timedelta(minutes=15)
     MOST_PER_NAME, MOST_PER_ADDRESS = 10, 50
 
@@ -79,7 +81,7 @@ class SignInAttempt(models.Model):
 
     @classmethod
     def begin(cls, name: str, address: str) -> "SignInAttempt | None":
-        """None if there have been too many."""
+        """Records an attempt, or returns None if there have been too many."""
         cls.objects.filter(at__lt=timezone.now() - cls.WINDOW).delete()
         attempt = cls.objects.create(name=_digest(name), address=address[:100])
         if (

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 
-MOST_COUNTED = 10_000  # and as many again each time the reader has paged that far
+MOST_COUNTED = 10_000  # counting stops here, and goes on by as many again once the reader has paged that far
 
 
 class _BoundedPaginator(Paginator):
@@ -19,7 +19,7 @@ class _BoundedPaginator(Paginator):
         return self._records.order_by().values("pk")[: self._bound + 1].count()
 
     def page(self, number: int | str) -> "Page[Any]":
-        """Ids first: sorting them takes an index alone, where whole rows would all be read and joined."""
+        """Sorts only the ids, which needs just an index. Sorting whole rows would read and join them all."""
         number, ids = self.validate_number(number), self._records.values_list("pk", flat=True)
         # Given a limit, PostgreSQL walks the whole order in the hope of meeting the few matches early.
         chosen = list((ids if self.cut_short else list(ids))[(number - 1) * self.per_page : number * self.per_page])
@@ -36,6 +36,6 @@ class _BoundedPaginator(Paginator):
 
 
 def page_of(records: QuerySet[Any], number: str | None, size: int) -> "Page[Any]":
-    """A number that is none gives the first page, and one that is too high the last."""
+    """A missing or invalid number gives the first page, and one that is too high gives the last."""
     before = (int(number[:12]) - 1) * size if number and number.isdecimal() else 0
     return _BoundedPaginator(records, size, MOST_COUNTED * (1 + max(0, before + size) // MOST_COUNTED)).get_page(number)

@@ -33,7 +33,7 @@ def folded(name: str) -> str:
 
 
 def namesakes(name: str) -> list[User]:
-    """Several only where accounts differ just by case, and none is spelt exactly like this."""
+    """The accounts with this name. There are several only if they differ just by case, and none matches exactly."""
     alike = [user for user in User.objects.order_by("pk") if folded(user.username) == folded(name)]
     return [user for user in alike if user.username == User.normalize_username(name.strip())] or alike
 
@@ -73,7 +73,7 @@ def cancel_links(*users: User) -> None:
 
 @transaction.atomic
 def give_role(user: User, role: Role) -> None:
-    if user.is_superuser and role != Role.ADMINISTRATOR:  # who could have made a link for anybody
+    if user.is_superuser and role != Role.ADMINISTRATOR:  # an administrator could have made a link for anybody
         cancel_links(*User.objects.all())
     role.give(user)
 
@@ -82,7 +82,7 @@ def give_role(user: User, role: Role) -> None:
 def suspend(user: User) -> None:
     User.objects.filter(pk=user.pk).update(is_active=False)
     _shut_out(user)
-    if user.is_superuser:  # who could have made a link for anybody
+    if user.is_superuser:  # an administrator could have made a link for anybody
         cancel_links(*User.objects.all())
 
 

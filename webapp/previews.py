@@ -80,4 +80,4 @@ def _first_values(values: np.ndarray | None) -> str:
     if values is None or not len(values) or values.dtype.kind not in "fiub":
         return ""
     shown = ", ".join(f"{value:.3g}" for value in values[0, :_SHOWN_VALUES].astype(float))
-    return shown + ", …" * (values.shape[1] > _SHOWN_VALUES)
+    return f"{shown}, …" if values.shape[1] > _SHOWN_VALUES else shown

@@ -36,7 +36,7 @@ def behind(proxies: Networks, application: WSGIApplication) -> WSGIApplication:
                 environ["wsgi.url_scheme"] = scheme
         elif scheme and settings.BEHIND_TLS:
             _warn_once(environ["REMOTE_ADDR"])
-        # Each proxy appends its own client, so all that stands before the last stranger is that stranger's word.
+        # Each proxy appends its own client, so entries before the last untrusted address may be forged.
         while senders and _is_among(environ["REMOTE_ADDR"], proxies) and (sender := _address_in(senders.pop())):
             environ["REMOTE_ADDR"] = sender
         return application(environ, start_response)

@@ -44,7 +44,7 @@ def _application() -> Any:
 
 
 def _most_connections() -> int:
-    """As many as we may open files for, with plenty to spare."""
+    """How many connections the limit on open files allows, with a wide margin."""
     allowed, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _CONNECTIONS * _FILES_PER_CONNECTION
     possible = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

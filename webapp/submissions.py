@@ -82,7 +82,9 @@ class _Sending:
         if not first.destination:
             return HttpResponse(answer["page"], status=answer["status"], headers=answer["headers"])
         if timezone.now() - first.at > _DOUBLE_CLICK:
-            messages.info(self._request, "You had sent this form before. To do the same once more, open it afresh.")
+            messages.info(
+                self._request, "You had sent this form before. To do the same once more, open the form again."
+            )
         return HttpResponseRedirect(answer["headers"]["Location"])
 
     def finish(self, response: HttpResponse) -> None:

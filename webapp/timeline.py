@@ -37,8 +37,8 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
         "dt": info.specs.control_dt,
         "frames": list(range(info.steps + 1)) if every_frame else recorded,
         "plots": [plot for plot in plots if plot["names"]],
-        "replans": recording.stream("chunk")[0].tolist() if "chunk" in info.streams else [],
-        "asked": _asked(recording),
+        "newChunks": recording.stream("chunk")[0].tolist() if "chunk" in info.streams else [],
+        "modelCalls": _model_calls(recording),
         "prompts": sorted(info.prompts.items()),
         "goalMet": [] if goal_met is None else (np.flatnonzero(goal_met) + 1).tolist(),
         "latents": _latent_strip(*recording.stream(PREFIX_Z)) if PREFIX_Z in info.streams else None,
@@ -55,12 +55,12 @@ def _controller_plots(recording: Recording) -> list[dict[str, Any]]:
         _plot("Bins", HEADS, bins),
         _plot("Log-probability", [""], log_prob[:, None]),
         _plot("Steps held", [""], held[:, None]),
-        _plot("Call to the model", ["ms"], call[:, None]),
+        _plot("Model latency", ["ms"], call[:, None]),
         _plot("History, summed", ["yaw", "pitch"], history.reshape(len(history), -1, 2).sum(1)),
     ]
 
 
-def _asked(recording: Recording) -> list[int]:
+def _model_calls(recording: Recording) -> list[int]:
     if STEPS_HELD not in recording.info.streams:
         return []
     steps, held = recording.stream(STEPS_HELD)

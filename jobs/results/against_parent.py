@@ -1,4 +1,4 @@
-"""A correction head against its base, and GRPO's checkpoint against its start, wherever both were evaluated alike."""
+"""Compares a residual head with its base policy, and an RL fine-tuned checkpoint with the one that it started from."""
 
 from collections.abc import Iterator
 
@@ -7,16 +7,16 @@ from jobs.results import comparison, leaderboard, validation
 from jobs.results.comparison import PairedTest
 from jobs.results.leaderboard import Row
 
-_OF_THE_HEAD = ("residual_scale", "delta_clip")
+_HEAD_SETTINGS = ("residual_scale", "delta_clip")
 
 
-def paired_tests_with_parent(head: Checkpoint) -> list[PairedTest]:
-    """The head is `a` in each, and both are scored on the episodes that they share. Its losses come first."""
-    shared = (comparison.compared(comparison.on_shared(couple)[1]) for couple in _couples(head))
+def paired_tests_with_parent(child: Checkpoint) -> list[PairedTest]:
+    """The checkpoint is `a` in each test, and its parent is `b`. The tests that the checkpoint loses come first."""
+    shared = (comparison.compared(comparison.on_shared(pair)[1]) for pair in _comparable_rows(child))
     found = {(test.a.run, test.b.run): test for rows in shared for test in comparison.paired_tests(rows)}
-    # Its training's page allows for that training's other checkpoints, and the two pages must give one verdict.
-    for candidate in validation.candidates(head.run) if head.run else ():
-        if candidate.checkpoint == head:
+    # The training's page corrects for testing several checkpoints. Reuse its tests, so that the two pages agree.
+    for candidate in validation.candidates(child.run) if child.run else ():
+        if candidate.checkpoint == child:
             found |= {(test.a.run, test.b.run): test for point in candidate.points if (test := point.against_start)}
     return sorted(
         found.values(),
@@ -28,23 +28,25 @@ def paired_tests_with_parent(head: Checkpoint) -> list[PairedTest]:
     )
 
 
-def _couples(head: Checkpoint) -> Iterator[tuple[Row, Row]]:
-    played = (
+def _comparable_rows(child: Checkpoint) -> Iterator[tuple[Row, Row]]:
+    evaluated = (
         Run.evaluations()
-        .filter(checkpoint=head)
+        .filter(checkpoint=child)
         .order_by("benchmark", "split")
         .values_list("benchmark", "split")
         .distinct()
     )
-    for pk, split in played:
+    for pk, split in evaluated:
         benchmark = Benchmark.objects.get(pk=pk)
         runs = [
             run
-            for run in leaderboard.counted_runs(benchmark, split, [head.name, head.parent.name if head.parent else ""])
-            if run.checkpoint_id in (head.pk, head.parent_id) and run.checkpoint_id
+            for run in leaderboard.counted_runs(
+                benchmark, split, [child.name, child.parent.name if child.parent else ""]
+            )
+            if run.checkpoint_id in (child.pk, child.parent_id) and run.checkpoint_id
         ]
         for alike in leaderboard.by_fingerprint(runs):
-            rows = [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.contends]
-            for ours in (row for row in rows if row.checkpoint == head):
-                shared = {name: value for name, value in ours.run.execution.items() if name not in _OF_THE_HEAD}
-                yield from ((ours, row) for row in rows if row.checkpoint != head and row.run.execution == shared)
+            rows = [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.rankable]
+            for ours in (row for row in rows if row.checkpoint == child):
+                shared = {name: value for name, value in ours.run.execution.items() if name not in _HEAD_SETTINGS}
+                yield from ((ours, row) for row in rows if row.checkpoint != child and row.run.execution == shared)

@@ -1,7 +1,7 @@
 """Leaderboards as pages show them: one board per benchmark, split and fingerprint.
 
-What finished runs make of a board is stored beside a stamp of those runs, and worked out again when the stamp differs.
-So nothing that changes a run need know of it. Rows of active runs are never stored.
+The rows of finished runs are cached under a key that is computed from those runs, and recomputed when the key changes.
+So code that changes a run never has to invalidate the cache. Rows of active runs are never cached.
 """
 
 import hashlib
@@ -20,15 +20,15 @@ from jobs.models import Benchmark, Episode, Ranking, Run
 from jobs.processes.interpreter import python_environment
 from jobs.processes.process import output_of
 from jobs.results import episode_sets, fingerprints, leaderboard, leaks, rules
-from jobs.results.episode_sets import NamedSet, Offer
+from jobs.results.episode_sets import NamedSet, SetOption
 from jobs.results.leaderboard import Row, TaskFigures
 from jobs.results.statistics import Interval
 
-_RULES = 3  # raise it whenever a figure or a rank is worked out differently
+_CACHE_VERSION = 3  # raise it whenever a figure, a rank or a cached sentence is computed differently
 _RIVALS_NAMED = 5
 _FEW_RUNS, _FEW_EPISODES = 200, 20_000
-_CHOICES_KEPT = 8  # of the sets that readers have asked for, per benchmark and split
-_RULE_PARAMS = ("benchmark", "max_steps", "split", "delay")  # of an evaluation: those that its board's rows share
+_CHOICES_KEPT = 8  # how many of the sets that readers have asked for stay cached, per benchmark and split
+_RULE_PARAMS = ("benchmark", "max_steps", "split", "delay")  # the launch parameters that a board's rows share
 
 _State = tuple[Any, ...]  # begins with the id of its run
 _reranking = threading.Lock()
@@ -36,7 +36,7 @@ _reranking = threading.Lock()
 
 @dataclass(slots=True)
 class CachedRow:
-    """The figures of a `Row`, under the same names, without its scenes."""
+    """The figures of a `Row`, under the same names, without its episodes."""
 
     key: str
     name: str
@@ -87,14 +87,14 @@ class Board:
     metric: str
     rows: list[CachedRow]
     limit: int | None = None  # see `rules.given_limit`
-    rule_params: dict[str, Any] | None = None  # that launch a run for this board; None for an external evaluator's
-    set_name: str = ""  # of the episodes that its ranked rows are scored on
+    rule_params: dict[str, Any] | None = None  # what launches a run for this board; None for an external evaluator
+    set_name: str = ""  # names the episodes that its ranked rows are scored on
     episodes: int = 0
     as_asked: bool = False  # the reader chose that set
-    offers: list[Offer] = field(default_factory=list)
-    departures: dict[str, str] = field(default_factory=dict)  # from the benchmark's rules
-    differences: list[str] = field(default_factory=list)  # those, and how else it differs from the first board
-    underway: list[Run] = field(default_factory=list)  # on its benchmark, whichever board they will join
+    set_options: list[SetOption] = field(default_factory=list)
+    departures: dict[str, str] = field(default_factory=dict)  # how its rules differ from the benchmark's
+    differences: list[str] = field(default_factory=list)  # the departures, and how else it differs from the first board
+    underway: list[Run] = field(default_factory=list)  # the active runs on its benchmark, whichever board they join
 
     @property
     def digest(self) -> str:
@@ -128,7 +128,7 @@ def boards_of(
     live, found = _live_rows(active, by_id, split), {}
     for pk, benchmark in by_id.items():
         if finished[pk] and (pk not in rankings or rankings[pk].cache_key != _cache_key(benchmark, finished[pk])):
-            rankings[pk] = _renewed(benchmark, split, finished[pk], asked)
+            rankings[pk] = _refreshed(benchmark, split, finished[pk], asked)
         kept = _unpack(rankings[pk], benchmark.metric, by_task) if finished[pk] else []
         found[benchmark] = _in_order(
             benchmark, _merged(kept, live[pk]), [run for run in active if run.benchmark_id == pk]
@@ -137,11 +137,11 @@ def boards_of(
 
 
 def store(benchmark: Benchmark, split: str, asked: NamedSet | None = None) -> None:
-    """Works the boards out in this process, unless they are up to date."""
+    """Computes and caches the boards in this process, unless the cache is up to date."""
     states = _states([benchmark.pk], split)[0][benchmark.pk]
     current = Ranking.objects.filter(benchmark=benchmark, split=split, choice=_choice(asked))
     if not current.filter(cache_key=_cache_key(benchmark, states)).exists():
-        _work_out(benchmark, split, states, asked)
+        _compute(benchmark, split, states, asked)
 
 
 def with_runs(rows: Sequence[CachedRow]) -> list[CachedRow]:
@@ -155,9 +155,9 @@ def with_runs(rows: Sequence[CachedRow]) -> list[CachedRow]:
 
 
 def _states(benchmark_ids: Iterable[int], split: str) -> tuple[dict[int, list[_State]], list[int]]:
-    """By benchmark, all that can change about its finished runs, whose episodes change only before `finished_at` does.
+    """Returns what the cache key needs to know of each benchmark's finished runs, and the ids of the active runs.
 
-    And the ids of the active runs.
+    Episodes need not be read, because whatever changes a run's episodes later changes its `finished_at`.
     """
     finished, active = defaultdict(list), []
     ended = Cast("finished_at", CharField())  # parsing ten thousand times would take longer than the query
@@ -173,18 +173,18 @@ def _states(benchmark_ids: Iterable[int], split: str) -> tuple[dict[int, list[_S
 
 
 def _cache_key(benchmark: Benchmark, states: list[_State]) -> str:
-    return hashlib.sha256(json.dumps([_RULES, _STORED, benchmark.metric, states]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([_CACHE_VERSION, _STORED, benchmark.metric, states]).encode()).hexdigest()
 
 
 def _choice(asked: NamedSet | None) -> str:
     return hashlib.sha256(asked.name.encode()).hexdigest() if asked else ""
 
 
-def _renewed(benchmark: Benchmark, split: str, states: list[_State], asked: NamedSet | None) -> Ranking:
-    """A large board would hold up every other request for seconds, and leave the web process 100 MB larger."""
+def _refreshed(benchmark: Benchmark, split: str, states: list[_State], asked: NamedSet | None) -> Ranking:
+    """A large board gets its own process: here it would block other requests for seconds, and keep 100 MB."""
     episodes = Episode.objects.filter(run__in=[state[0] for state in states])
     if len(states) <= _FEW_RUNS and not episodes[_FEW_EPISODES:].exists():
-        return _work_out(benchmark, split, states, asked)
+        return _compute(benchmark, split, states, asked)
     current = Ranking.objects.filter(benchmark=benchmark, split=split, choice=_choice(asked))
     with _reranking:
         if not current.filter(cache_key=_cache_key(benchmark, states)).exists():  # another request may have seen to it
@@ -193,27 +193,27 @@ def _renewed(benchmark: Benchmark, split: str, states: list[_State], asked: Name
         return current.get()
 
 
-def _work_out(benchmark: Benchmark, split: str, states: list[_State], asked: NamedSet | None) -> Ranking:
+def _compute(benchmark: Benchmark, split: str, states: list[_State], asked: NamedSet | None) -> Ranking:
     counted = leaderboard.counted(Run.objects.filter(pk__in=[state[0] for state in states]))
-    runs, stamp = [run for run in counted if run.fingerprint], _cache_key(benchmark, states)
+    runs, cache_key = [run for run in counted if run.fingerprint], _cache_key(benchmark, states)
     packed, by_task = [], dict[int, TaskFigures]()
     for alike in leaderboard.by_fingerprint(runs):
         if not (whole := leaderboard.make_rows(alike, benchmark.metric)):
             continue
         chosen, rows = leaderboard.score_alike(whole, asked)
         own_sets = {row.run.pk: episode_sets.name_of(row.results, row.tasks) for row in whole}
-        standings = _standings(leaderboard.rank(rows), split, own_sets)
+        cached = _cached_rows(leaderboard.rank(rows), split, own_sets)
         about = [rules.given_limit(alike), _rule_params(alike), chosen.name, len(chosen), chosen.as_asked]
         packed.append(
             [
                 alike[0].fingerprint,
                 about,
-                chosen.offers,
-                [[getattr(each, name) for name in _STORED] for each in standings],
+                chosen.options,
+                [[getattr(each, name) for name in _STORED] for each in cached],
             ]
         )
-        by_task |= {each.run_ids[0]: each.task_figures for each in standings}
-    ranking = Ranking(benchmark=benchmark, split=split, choice=_choice(asked), cache_key=stamp)
+        by_task |= {each.run_ids[0]: each.task_figures for each in cached}
+    ranking = Ranking(benchmark=benchmark, split=split, choice=_choice(asked), cache_key=cache_key)
     ranking.boards, ranking.by_task = json.dumps(packed), json.dumps(by_task)
     changing = ["cache_key", "boards", "by_task"]
     Ranking.objects.bulk_create(
@@ -232,7 +232,7 @@ def _rule_params(runs: Sequence[Run]) -> dict[str, Any] | None:
     return None
 
 
-def _standings(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> list[CachedRow]:
+def _cached_rows(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> list[CachedRow]:
     exposed, found = {None, *leaks.exposed({row.checkpoint_id for row in rows if row.checkpoint_id}, split)}, []
     for row in rows:
         own: dict[str, Any] = {
@@ -249,9 +249,9 @@ def _standings(rows: Sequence[Row], split: str, own_sets: dict[int, str]) -> lis
 
 def _unpack(ranking: Ranking, metric: str, by_task: bool) -> list[Board]:
     found = []
-    for fingerprint, about, offers, rows in json.loads(ranking.boards):
+    for fingerprint, about, set_options, rows in json.loads(ranking.boards):
         found.append(Board(fingerprint, metric, [CachedRow(*row) for row in rows], *about))
-        found[-1].offers = [Offer(*offer) for offer in offers]
+        found[-1].set_options = [SetOption(*option) for option in set_options]
     if by_task:
         figures = json.loads(ranking.by_task)
         for row in (row for board in found for row in board.rows):
@@ -265,13 +265,13 @@ def _live_rows(
     begun = [run for run in active if run.fingerprint]
     rows = leaderboard.rows_alone(begun, [benchmarks[run.benchmark_id or 0].metric for run in begun])
     found = defaultdict(list)
-    for run, standing in zip(begun, _standings(rows, split, {}), strict=True):
-        found[run.benchmark_id or 0].append((run, standing))
+    for run, row in zip(begun, _cached_rows(rows, split, {}), strict=True):
+        found[run.benchmark_id or 0].append((run, row))
     return found
 
 
 def _merged(kept: list[Board], live: Sequence[tuple[Run, CachedRow]]) -> list[Board]:
-    """An active run shows only where its row has no succeeded run, and no later one."""
+    """Adds the rows of active runs. One is shown only if its policy has no succeeded run and no later run."""
     by_digest = {board.digest: board for board in kept}
     for run, row in live:
         first = Board(run.fingerprint, row.metric, [], rules.given_limit([run]))

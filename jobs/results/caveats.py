@@ -11,7 +11,7 @@ from jobs.results.leaderboard import Row
 
 class Caveat(NamedTuple):
     words: str  # for a CSV file's flags
-    predicate: str  # of a sentence about the row
+    predicate: str  # completes a sentence that begins with the row's name
 
 
 def of_row(row: Row) -> list[Caveat]:
@@ -35,7 +35,7 @@ def of_row(row: Row) -> list[Caveat]:
 
 
 def disputes(rows: Sequence[Row]) -> dict[Run, Caveat]:
-    """By its first run, each row of one column that other runs contradict today, in the report or on the board."""
+    """Finds the rows of a column that other runs contradict, in the report or on the board. Keyed by first run."""
     superseded = leaderboard.superseded_among(run for row in rows for run in row.runs)
     on_board, found = _disagreements_on_board(rows), {}
     for row in rows:
@@ -52,9 +52,9 @@ def _disagreements_on_board(rows: Sequence[Row]) -> dict[Run, Sequence[str]]:
     first = rows[0].run
     if first.benchmark is None:
         return {}
-    kin = defaultdict(list)
+    by_key = defaultdict(list)
     for run in leaderboard.counted_runs(first.benchmark, first.split, {row.policy for row in rows}):
-        kin[leaderboard.kinship(run)].append(run)
-    groups = (kin[key] for key in {leaderboard.kinship(row.run) for row in rows})
+        by_key[leaderboard.pooling_key(run)].append(run)
+    groups = (by_key[key] for key in {leaderboard.pooling_key(row.run) for row in rows})
     rerun = [run for group in groups if len(group) > 1 for run in group]
     return {run: row.disagreements for row in leaderboard.make_rows(rerun, rows[0].metric) for run in row.runs}

@@ -15,7 +15,7 @@ from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.leaderboard import Row
 
 MOST_AT_ONCE = 4
-# Where the observed gap is smaller than this, the advice on scenes is for finding a gap of this size.
+# Where the observed gap is smaller than this, a replication is sized to detect a gap of this size.
 SMALLEST_GAP_OF_INTEREST = 0.05
 
 
@@ -24,16 +24,16 @@ class PairedTest:
     a: Row
     b: Row
     pairing: Pairing
-    p_value: float  # after Holm's correction over the duels shown together
+    p_value: float  # after Holm's correction over the tests shown together
     inconclusive: Row | None  # the row that is unbeaten only because its errors are no win for its rival
 
     @property
-    def settled(self) -> bool:
+    def significant(self) -> bool:
         return self.p_value < statistics.ALPHA
 
     @property
     def winner(self) -> Row | None:
-        return (self.a if self.pairing.leader > 0 else self.b) if self.settled else None
+        return (self.a if self.pairing.leader > 0 else self.b) if self.significant else None
 
     @property
     def gap_to_find(self) -> float:
@@ -49,8 +49,8 @@ class PairedTest:
 
     @property
     def fresh_episodes_per_task(self) -> int | None:
-        """For a new test of just these two. Adding scenes to this one until it passes would inflate its error rate."""
-        if self.settled or self.inconclusive or not self.pairing.pairs:
+        """The size of a replication. Adding episodes to this test until it passes would inflate its error rate."""
+        if self.significant or self.inconclusive or not self.pairing.pairs:
             return None
         gap = self.gap_to_find
         least_mean_square = gap if self.a.metric == episode_results.SUCCESS else gap**2
@@ -63,12 +63,12 @@ class PairedTest:
 
 
 def rows_of(runs: Sequence[Run]) -> list[Row]:
-    """A row for each run by itself. Refuses runs that were not played alike."""
+    """A row for each run by itself. Refuses runs that were evaluated under different rules."""
     for run in runs:
         if not run.spec.ranked or not run.fingerprint:
             raise Refused(f"Run {run.pk} is not an evaluation with episodes.")
         if unlike := fingerprints.differences(run.fingerprint, runs[0].fingerprint):
-            raise Refused(f"Run {run.pk} was not played like run {runs[0].pk}: it has {'; '.join(unlike)}.")
+            raise Refused(f"Run {run.pk} was not evaluated like run {runs[0].pk}: it has {'; '.join(unlike)}.")
     metric = runs[0].benchmark.metric if runs[0].benchmark else episode_results.SUCCESS
     rows = leaderboard.rows_alone(runs, [metric] * len(runs))
     names = [row.name for row in rows]
@@ -89,7 +89,7 @@ def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
 
 
 def on_shared(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:
-    """As on a leaderboard, but unfinished rows take part, and tasks may be uneven if nothing else is shared."""
+    """Scores the rows on shared episodes. Unlike on a leaderboard, unfinished rows count, and tasks may be uneven."""
     for may_be_uneven in (False, True):
         chosen = episode_sets.choose([row.results for row in rows], rows[0].tasks, asked, may_be_uneven=may_be_uneven)
         scored = [leaderboard.scored_on(chosen, row) for row in rows]
@@ -99,7 +99,7 @@ def on_shared(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[Episo
 
 
 def compared(rows: Sequence[Row]) -> list[Row]:
-    """Of what `on_shared` returns, those that have all the episodes."""
+    """Keeps those of the rows from `on_shared` that have all the chosen episodes."""
     return [row for row in rows if row.set_name]
 
 
@@ -133,25 +133,25 @@ def paired_tests(rows: Sequence[Row]) -> list[PairedTest]:
     return paired_tests_between(list(combinations(rows, 2)))
 
 
-def paired_tests_between(couples: Sequence[tuple[Row, Row]]) -> list[PairedTest]:
-    pairings = [episode_results.pair_up(a.results, b.results, a.metric) for a, b in couples]
+def paired_tests_between(row_pairs: Sequence[tuple[Row, Row]]) -> list[PairedTest]:
+    pairings = [episode_results.pair_up(a.results, b.results, a.metric) for a, b in row_pairs]
     return [
         PairedTest(a, b, pairing, judgement.p_value, {1: a, -1: b}.get(judgement.inconclusive))
-        for (a, b), pairing, judgement in zip(couples, pairings, episode_results.judge(pairings), strict=True)
+        for (a, b), pairing, judgement in zip(row_pairs, pairings, episode_results.judge(pairings), strict=True)
     ]
 
 
 def replications(rows: Sequence[Row]) -> list[list[Run]]:
-    """The runs of each rematch that these rows have had among themselves, the earliest first."""
+    """The runs of each replication that these rows have had among themselves, the earliest first."""
     by_group = defaultdict(list)
-    played = Run.objects.filter(benchmark=rows[0].run.benchmark, split=rows[0].run.split, params__rematch=True)
-    for run in played.filter(policy__in=[row.run.policy for row in rows]).exclude(group=None).order_by("pk"):
+    replicated = Run.objects.filter(benchmark=rows[0].run.benchmark, split=rows[0].run.split, params__rematch=True)
+    for run in replicated.filter(policy__in=[row.run.policy for row in rows]).exclude(group=None).order_by("pk"):
         by_group[run.group_id].append(run)
     return [runs for runs in by_group.values() if len(runs) > 1]
 
 
 def verdict(rows: Sequence[Row], found: Sequence[PairedTest]) -> str:
-    """One sentence. `rows` are from `on_shared`, and the duels among those that it compares."""
+    """One sentence. `rows` are from `on_shared`, and `found` are the paired tests between them."""
     if not (sharing := compared(rows)):
         return "These policies share no episode, so they cannot be compared: evaluate them with the same seed."
     clauses = [_verdict_on_two(found[0]) if len(found) == 1 else _verdict_on_several(sharing, found)]
@@ -168,11 +168,11 @@ def _verdict_on_several(rows: Sequence[Row], found: Sequence[PairedTest]) -> str
     if len(unbeaten) == 1 and sum(test.winner is unbeaten[0] for test in found) == len(rows) - 1:
         return f"{unbeaten[0].name} is better than {_listed(beaten)}"
     if not beaten or not unbeaten:
-        return f"These scenes cannot separate {_listed(rows)}"
+        return f"These episodes cannot separate {_listed(rows)}"
     behind = f"{_listed(beaten)} {'falls' if len(beaten) == 1 else 'fall'} behind"
     if len(unbeaten) == 1:
         return f"Only {unbeaten[0].name} is beaten by none; {behind}"
-    return f"These scenes cannot separate {_listed(unbeaten)}, but {behind}"
+    return f"These episodes cannot separate {_listed(unbeaten)}, but {behind}"
 
 
 def _gap_in_words(gap: float, metric: str) -> str:
@@ -185,11 +185,11 @@ def _verdict_on_two(test: PairedTest) -> str:
     pairing = test.pairing
     ahead, behind = (test.a, test.b) if (pairing.difference or 0) >= 0 else (test.b, test.a)
     gap = _gap_in_words(abs(pairing.difference or 0), test.a.metric)
-    if test.settled:
-        return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared scenes"
+    if test.significant:
+        return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared episodes"
     if test.inconclusive:
         return f"{ahead.name} leads by {gap}, but only a retry of {behind.name}'s errors can show that it is better"
-    opening = f"These {pairing.pairs} scenes cannot separate {test.a.name} and {test.b.name}"
+    opening = f"These {pairing.pairs} episodes cannot separate {test.a.name} and {test.b.name}"
     if not pairing.difference:
         return f"{opening}: they score the same"
     cause = "errors or chance" if pairing.errors_a or pairing.errors_b else "chance"

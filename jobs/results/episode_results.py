@@ -1,4 +1,4 @@
-"""A policy's results scene by scene, and the paired comparison of two such sets."""
+"""A policy's results episode by episode, and the paired comparison of two such sets."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -58,7 +58,7 @@ def seniority(run: Run) -> tuple[datetime, int]:
 
 
 def pool(runs_in_order: Iterable[Results]) -> dict[ResultKey, Result]:
-    """Each scene counts once, with its first result, so a rerun cannot fish for luck. Only an error is replaced."""
+    """Each episode counts with its first result, so rerunning until lucky gains nothing. Only errors are replaced."""
     pooled: dict[ResultKey, Result] = {}
     for results in runs_in_order:
         for key, result in results.items():
@@ -76,11 +76,11 @@ def pooled_episodes(run_ids: Sequence[int]) -> Q:
         Case(*(When(Exact(column, run.pk), then=place) for place, run in enumerate(runs)), default=0)
         for column in (F("run"), OuterRef("run"))
     )
-    twins = Episode.objects.alias(place=own).filter(
+    repeats = Episode.objects.alias(place=own).filter(
         run__in=run_ids, sample=0, **{name: OuterRef(name) for name in ("task", "split", "seed", "index")}
     )
-    first = ~Exists(twins.filter(place__lt=outer).exclude(outcome="error"))
-    replaced = Q(outcome="error") & Exists(twins.filter(place__gt=outer))
+    first = ~Exists(repeats.filter(place__lt=outer).exclude(outcome="error"))
+    replaced = Q(outcome="error") & Exists(repeats.filter(place__gt=outer))
     return Q(run__in=run_ids, sample=0) & first & ~replaced
 
 
@@ -104,10 +104,10 @@ def estimate(results: Iterable[Result], metric: str) -> tuple[float | None, Inte
 
 @dataclass(frozen=True)
 class Pairing:
-    """A against B on the scenes that both played."""
+    """A against B on the episodes that both have."""
 
     keys: list[ResultKey]
-    won_by_a: list[ResultKey]  # A did better, and B really played
+    won_by_a: list[ResultKey]  # A did better, and B had no error
     won_by_b: list[ResultKey]
     errors_a: int
     errors_b: int
@@ -125,7 +125,7 @@ class Pairing:
 
 
 def stronger_case(differences: np.ndarray, error_a: np.ndarray, error_b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The differences to test, and their leader: 1 for A, −1 for B, 0 for neither. Scenes are on the last axis.
+    """The differences to test, and their leader: 1 for A, −1 for B, 0 for neither. The last axis is episodes.
 
     An error counts against its own policy and never as the rival's win. So the case for A counts A's errors as
     losses, and takes nothing from B's. Likewise for B. At most one case can be positive.
@@ -133,7 +133,7 @@ def stronger_case(differences: np.ndarray, error_a: np.ndarray, error_b: np.ndar
     for_a = np.where(error_b, np.minimum(differences, 0), differences)
     for_b = np.where(error_a, np.minimum(-differences, 0), -differences)
     sum_a, sum_b = for_a.sum(-1), for_b.sum(-1)
-    return np.where((sum_a >= sum_b)[..., None], for_a, for_b), np.where(sum_a > 0, 1, -1 * (sum_b > 0))
+    return np.where((sum_a >= sum_b)[..., None], for_a, for_b), np.select([sum_a > 0, sum_b > 0], [1, -1])
 
 
 def pair_up(a: Results, b: Results, metric: str) -> Pairing:
@@ -172,7 +172,7 @@ class Judgement(NamedTuple):
 
 
 def judge(pairings: Sequence[Pairing]) -> list[Judgement]:
-    """Corrects over the pairings that have scenes."""
+    """Applies Holm's correction over the pairings that have episodes."""
     tested = {place: pairing for place, pairing in enumerate(pairings) if pairing.pairs}
     both = np.reshape([(each.p_value, each.p_value_if_errors_failed) for each in tested.values()], (-1, 2))
     found = [Judgement(1.0, 0)] * len(pairings)
@@ -182,10 +182,10 @@ def judge(pairings: Sequence[Pairing]) -> list[Judgement]:
 
 
 def corrected(p_values: np.ndarray, if_failed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The p-values after Holm's correction, and where a pair stays open only because errors are no failures."""
+    """The p-values after Holm's correction, and which pairs would be significant if errors counted as failures."""
     adjusted = statistics.holm(p_values)
-    settled_if_failed = statistics.holm(if_failed) < statistics.ALPHA
-    return adjusted, settled_if_failed & (adjusted >= statistics.ALPHA) & (if_failed < p_values)
+    significant_if_failed = statistics.holm(if_failed) < statistics.ALPHA
+    return adjusted, significant_if_failed & (adjusted >= statistics.ALPHA) & (if_failed < p_values)
 
 
 def paired_test(differences: np.ndarray, metric: str) -> float:
@@ -195,5 +195,5 @@ def paired_test(differences: np.ndarray, metric: str) -> float:
 
 
 def same_start(a: Result, b: Result) -> bool:
-    """A scene whose reset failed has no hash, and is taken at its key."""
+    """An episode whose reset failed has no hash of its initial state, so it matches by its key alone."""
     return a.start_hash == b.start_hash or not a.start_hash or not b.start_hash

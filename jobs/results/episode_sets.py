@@ -17,7 +17,7 @@ from jobs.results.episode_results import ResultKey, Results
 _PART = re.compile(r"(\d{1,10}):(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)(?::(.+))?", re.ASCII)
 _MOST_NAMED, _MOST_PARTS, _LONGEST_NAME = 200_000, 500, 50_000  # what a query and a command line can take
 _MOST_INTERSECTIONS = 2000  # only rows on scattered indices have more; each row's own set is still tried
-_OFFERED = 8
+_OPTIONS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class NamedSet:
         return found
 
     def as_filter(self) -> Q:
-        """Of episodes."""
+        """Selects this set in a query of episodes."""
         found = Q()
         for (seed, task), indices in self.indices.items():
             among = Q(index__range=ends[0]) if len(ends := _spans(indices)) == 1 else Q(index__in=indices)
@@ -66,41 +66,43 @@ class NamedSet:
         return found
 
 
-class Offer(NamedTuple):
+class SetOption(NamedTuple):
     """A set that the reader can choose."""
 
     name: str
     episodes: int
-    rows: int  # that have all of it
+    rows: int  # how many rows have all of its episodes
 
 
 @dataclass(frozen=True)
 class EpisodeSet:
     starts: Mapping[ResultKey, str] = field(default_factory=dict)  # the hash of each episode's initial state
     name: str = ""
-    offers: Sequence[Offer] = ()  # the default first; this set is among them
+    options: Sequence[SetOption] = ()  # the default first; this set is among them
     as_asked: bool = False
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    def lacking(self, played: Results) -> list[ResultKey]:
-        """An episode that began in another state is another episode. One whose reset failed is taken at its key."""
+    def lacking(self, results: Results) -> list[ResultKey]:
+        """An episode from another initial state counts as lacking. One whose reset failed matches by its key."""
         return [
-            key for key, start in self.starts.items() if key not in played or played[key].start_hash not in (start, "")
+            key
+            for key, start in self.starts.items()
+            if key not in results or results[key].start_hash not in (start, "")
         ]
 
 
 def choose(
-    played: Sequence[Results], tasks: Sequence[str], asked: NamedSet | None = None, *, may_be_uneven: bool = False
+    per_row: Sequence[Results], tasks: Sequence[str], asked: NamedSet | None = None, *, may_be_uneven: bool = False
 ) -> EpisodeSet:
     """The set that was asked for, if some row has it. Else the one with the largest (complete rows − 1) × episodes.
 
     A tie goes to the larger set, then to the earlier row's. A rate weighs tasks by their counts, so a set must have
     as many episodes of each task.
     """
-    bits = _Bits(played)
-    rows = Counter(bits.of(results) for results in played if results)
+    bits = _Bits(per_row)
+    rows = Counter(bits.of(results) for results in per_row if results)
     of_task = [bits.of_keys(key for key in bits.keys if key[0] == task) for task in tasks]
 
     def complete(mask: int) -> int:
@@ -121,12 +123,12 @@ def choose(
         wanted = by_merit({own & named for own in rows if (own & named).bit_count() == len(keys)})[:1]
     chosen = (wanted or candidates)[0]
     extremes = max(candidates, key=int.bit_count), max(candidates, key=complete)
-    offers: dict[str, Offer] = {}
-    for mask in dict.fromkeys([*candidates[:_OFFERED], *extremes, chosen]):
+    options: dict[str, SetOption] = {}
+    for mask in dict.fromkeys([*candidates[:_OPTIONS_SHOWN], *extremes, chosen]):
         name = name_of(bits.starts(mask), tasks)
-        offers.setdefault(name, Offer(name, mask.bit_count(), complete(mask)))
+        options.setdefault(name, SetOption(name, mask.bit_count(), complete(mask)))
     starts = bits.starts(chosen)
-    return EpisodeSet(starts, name_of(starts, tasks), list(offers.values()), bool(wanted))
+    return EpisodeSet(starts, name_of(starts, tasks), list(options.values()), bool(wanted))
 
 
 def name_of(keys: Iterable[ResultKey], tasks: Collection[str]) -> str:
@@ -153,7 +155,7 @@ def _spans(indices: Iterable[int]) -> list[tuple[int, int]]:
 
 
 def _could_hold(asked: NamedSet, tasks: Sequence[str], episodes: int) -> bool:
-    """Spares listing the keys of a set that is larger than all that was evaluated."""
+    """Avoids listing the keys of a set that is larger than all that was evaluated."""
     return sum(len(indices) * len(tasks) for (_, task), indices in asked.indices.items() if task is None) <= episodes
 
 
@@ -170,8 +172,8 @@ def _intersections(rows: Counter[int]) -> set[int]:
 class _Bits:
     """Sets of episodes as the bits of an integer, so that a thousand rows can be intersected quickly."""
 
-    def __init__(self, played: Sequence[Results]) -> None:
-        seen = Counter((key, result.start_hash) for results in played for key, result in results.items())
+    def __init__(self, per_row: Sequence[Results]) -> None:
+        seen = Counter((key, result.start_hash) for results in per_row for key, result in results.items())
         self._episodes = list(seen)
         self._places = {episode: place for place, episode in enumerate(seen)}
         self.keys: dict[ResultKey, list[int]] = defaultdict(list)  # the places of its initial states, commonest first

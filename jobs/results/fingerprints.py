@@ -24,8 +24,8 @@ def build(conditions: Mapping[str, Any], specs: Specs, tasks: Sequence[str], del
 
 
 def digest(fingerprint: Fingerprint) -> str:
-    telling = {name: value for name, value in fingerprint.items() if (name, value) not in DEFAULTS.items()}
-    return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:12]
+    non_default = {name: value for name, value in fingerprint.items() if (name, value) not in DEFAULTS.items()}
+    return hashlib.sha256(json.dumps(non_default, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def differences(one: Fingerprint, other: Fingerprint) -> list[str]:

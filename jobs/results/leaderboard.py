@@ -20,7 +20,7 @@ from jobs.results.statistics import Interval
 
 _ROLES = {EXPERT: "ceiling", ZERO: "floor"}
 
-TaskFigures = dict[str, tuple[float | None, Interval | None, int]]  # task → value, interval, scenes
+TaskFigures = dict[str, tuple[float | None, Interval | None, int]]  # task → value, interval, episode count
 
 
 @dataclass(eq=False)
@@ -28,10 +28,10 @@ class Row:
     """A policy with its execution settings, pooled over its runs."""
 
     runs: Sequence[Run]
-    results: Results  # that its figures count
+    results: Results  # the episodes that its figures count
     metric: str
-    set_name: str = ""  # of the set that it is scored on. Empty where its figures count all that it has
-    lacking: Sequence[ResultKey] = ()  # of the set that the others are scored on
+    set_name: str = ""  # names the set that it is scored on; empty if its figures count all its episodes
+    lacking: Sequence[ResultKey] = ()  # the episodes of the other rows' set that it does not have
     rank: int | None = None
     last_rank: int | None = None  # where its tie ends
     beaten_by: list[str] = field(default_factory=list)
@@ -41,8 +41,8 @@ class Row:
     held_back: bool = False  # an earlier row that it disagrees with keeps the rank
     supersedes: Sequence[int] = ()  # the runs of its policy that have been superseded
     numbered: bool = False  # another row beside it has the same policy and settings
-    superseded: bool = False  # so it is on no board
-    whole: Results | None = None  # all that it has, where `scenes` are those of a set
+    superseded: bool = False  # a later run has replaced it, so it is on no board
+    whole: Results | None = None  # all its episodes, if `results` holds only those of a set
 
     def __post_init__(self) -> None:
         self.value, self.interval = episode_results.estimate(self.results.values(), self.metric)
@@ -93,7 +93,7 @@ class Row:
 
     @property
     def own_value(self) -> float | None:
-        """Over all the episodes that it has."""
+        """The metric over all its episodes, including those outside the set."""
         if self.own_count == self.episode_count:
             return self.value
         return episode_results.estimate((self.whole or {}).values(), self.metric)[0]
@@ -144,13 +144,12 @@ class Row:
 
     @property
     def other_starts(self) -> int:
-        """How many of the episodes that it lacks it has from another initial state, where no rerun replaces them."""
+        """Counts the lacking episodes that it has from another initial state. A rerun cannot replace those."""
         held = (self.results[key] for key in self.lacking if key in self.results)
         return 0 if self.unfinished else sum(result.outcome != "error" for result in held)
 
     @property
-    def contends(self) -> bool:
-        """Whether a leaderboard may rank it."""
+    def rankable(self) -> bool:
         return not (self.unfinished or self.held_back)
 
     @property
@@ -165,7 +164,7 @@ class Row:
 
     @property
     def run_to_retry(self) -> int:
-        """An error that stands is the latest result of its scene."""
+        """The latest run with errors, since an error counts only while no later run has replaced it."""
         return next((run for run in reversed(self.runs) if run.result.get("errors")), self.run).pk
 
     @cached_property
@@ -221,7 +220,7 @@ def evaluations(split: str) -> QuerySet[Run]:
 
 
 def counted(runs: QuerySet[Run]) -> list[Run]:
-    """Without rematches: adding scenes because a test stayed open would inflate its error rate."""
+    """Leaves out replications: adding episodes because a test was not significant would inflate its error rate."""
     light = runs.select_related("checkpoint").defer("preflight", "checkpoint__info_json").order_by("pk")
     return [run for run in light if not is_replication(run)]
 
@@ -259,8 +258,8 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
         grouped[row_key(run)].append(run)
     chosen = {}
     for key, group in grouped.items():
-        if standing := [run for run in group if run.pk not in replaced]:
-            chosen[key] = [run for run in standing if run.status == Run.Status.SUCCEEDED] or standing[-1:]
+        if current := [run for run in group if run.pk not in replaced]:
+            chosen[key] = [run for run in current if run.status == Run.Status.SUCCEEDED] or current[-1:]
     by_run = episode_results.load_by_run(run.pk for group in chosen.values() for run in group)
     return [
         Row(
@@ -278,27 +277,27 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
     ]
 
 
-def kinship(run: Run) -> tuple[object, ...]:
+def pooling_key(run: Run) -> tuple[object, ...]:
     """Equal for the runs that share a row if they agree."""
     return run.benchmark_id, run.split, is_replication(run), fingerprints.digest(run.fingerprint), row_key(run)
 
 
-def kin_of(run: Run) -> list[Run]:
-    """The counted runs that have this one's policy, settings and rules."""
+def reruns_of(run: Run) -> list[Run]:
+    """The counted runs that have this one's policy, settings and rules, including itself."""
     alike = counted_runs(run.benchmark, run.split, [run.policy]) if run.benchmark else []
-    wanted = kinship(run)
-    return [each for each in alike if kinship(each) == wanted]
+    wanted = pooling_key(run)
+    return [each for each in alike if pooling_key(each) == wanted]
 
 
 def rows_around(run: Run) -> list[Row]:
-    """The rows of its kin: one, unless they disagree."""
-    return make_rows(kin_of(run), run.benchmark.metric) if run.benchmark else []
+    """The rows that this run and its reruns form. There is one, unless they disagree."""
+    return make_rows(reruns_of(run), run.benchmark.metric) if run.benchmark else []
 
 
 def contradicted_by(run: Run) -> Run | None:
     """The latest run of its policy, if their rows disagree: what the policy does now is not what this run saw."""
-    kin = kin_of(run)
-    rows = make_rows(kin, run.benchmark.metric) if run.benchmark and len(kin) > 1 else []
+    same_policy = reruns_of(run)
+    rows = make_rows(same_policy, run.benchmark.metric) if run.benchmark and len(same_policy) > 1 else []
     if not any(run in row.runs for row in rows):
         return None
     latest = max(rows, key=lambda row: episode_results.seniority(row.runs[-1]))
@@ -324,7 +323,7 @@ def scored_on(chosen: EpisodeSet, row: Row) -> Row:
 
 def score_alike(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:
     """The rows in their order. Those that have a `set_name` are scored on the same episodes."""
-    chosen = episode_sets.choose([row.results for row in rows if row.contends], rows[0].tasks, asked)
+    chosen = episode_sets.choose([row.results for row in rows if row.rankable], rows[0].tasks, asked)
     scored = []
     for row in rows:
         if row.unfinished:  # its episodes will not be pooled with a later run's, so it has everything still to do

@@ -1,6 +1,6 @@
-"""Ways in which a checkpoint has already met the scenes that it is scored on.
+"""Ways in which a checkpoint has already seen the initial states that it is scored on.
 
-Scenes are matched by key, which imported copies of a recording keep.
+Episodes are matched by key, which imported copies of a recording keep.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -16,7 +16,7 @@ from jobs.results.episode_results import ResultKey, load_by_run
 # Where evidence is kept once its records are deleted: in a checkpoint's info, and in an evaluation's result.
 _KEPT = "leaks"
 
-Trial = tuple[str, str, str, int | None]  # policy, task, split, seed; every run of these has the scene of index 0
+Trial = tuple[str, str, str, int | None]  # policy, task, split, seed; every run of these has the episode of index 0
 
 
 def lineage(checkpoint: Checkpoint) -> list[Checkpoint]:
@@ -25,7 +25,7 @@ def lineage(checkpoint: Checkpoint) -> list[Checkpoint]:
 
 
 def trained_on(runs: Sequence[Run], results: Collection[ResultKey]) -> int:
-    """How many scenes of one policy's runs are in the data that it, or an ancestor, learnt from."""
+    """How many episodes of one policy's runs are in the data that it, or an ancestor, learnt from."""
     checkpoint = runs[0].checkpoint
     if checkpoint is None:
         return len({tuple(key) for run in runs for key in _kept(run.result, "trained_on")}.intersection(results))
@@ -33,7 +33,7 @@ def trained_on(runs: Sequence[Run], results: Collection[ResultKey]) -> int:
 
 
 def exposed(checkpoint_ids: Collection[int], split: str) -> set[int]:
-    """Those that learnt from any scene of the split. For the others, `trained_on` need not be asked."""
+    """The checkpoints that were trained on any episode of the split. For the others, `trained_on` is 0."""
     learners = Checkpoint.objects.filter(pk__in=checkpoint_ids).values_list("pk", "dataset", "learnt_from")
     datasets = {(pk, dataset) for pk, *both in learners for dataset in both if dataset}
     members = DatasetMember.objects.filter(dataset__in={dataset for _, dataset in datasets}, episode__split=split)
@@ -42,14 +42,14 @@ def exposed(checkpoint_ids: Collection[int], split: str) -> set[int]:
 
 
 def selected_on_test(runs: Sequence[Run], results: Collection[ResultKey], reported: Collection[str]) -> list[str]:
-    """Other checkpoints of the policy's training, or an ancestor's, that met these scenes but are not reported.
+    """Unreported checkpoints of the policy's training, or an ancestor's, that were evaluated on these episodes.
 
     Whoever saw those results could have picked this one by them. Archived and deleted runs count too.
     """
     checkpoint = runs[0].checkpoint
     trials = _trials(checkpoint) if checkpoint else [trial for run in runs for trial in _kept(run.result, "trials")]
     series = {key[:3] for key in results}
-    return sorted({policy for policy, *met in trials if tuple(met) in series and policy not in reported})
+    return sorted({policy for policy, *tried in trials if tuple(tried) in series and policy not in reported})
 
 
 @contextmanager
@@ -64,13 +64,14 @@ def evidence_kept(checkpoints: QuerySet[Checkpoint], runs: QuerySet[Run]) -> Ite
                 run.update(result={**run.result, _KEPT: found})
     touched = Checkpoint.objects.filter(Q(pk__in=checkpoints) | Q(used_by__in=runs))
     before = {
-        kin.pk: _trials(kin) for kin in _with_descendants(Checkpoint.objects.filter(run__checkpoints__in=touched))
+        related.pk: _trials(related)
+        for related in _with_descendants(Checkpoint.objects.filter(run__checkpoints__in=touched))
     }
     yield
-    for kin in Checkpoint.objects.filter(pk__in=before):
-        if lost := before[kin.pk] - _trials(kin):
-            kin.info_json[_KEPT] = {"trials": [*_kept(kin.info_json, "trials"), *lost]}
-            kin.save(update_fields=["info_json"])
+    for related in Checkpoint.objects.filter(pk__in=before):
+        if lost := before[related.pk] - _trials(related):
+            related.info_json[_KEPT] = {"trials": [*_kept(related.info_json, "trials"), *lost]}
+            related.save(update_fields=["info_json"])
 
 
 def _learnt(checkpoint: Checkpoint, results: Collection[ResultKey]) -> set[ResultKey]:

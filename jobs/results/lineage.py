@@ -14,7 +14,7 @@ class Training:
     title: str  # empty for the first
     run: int | None
     step: int | None  # at which the weights were taken
-    params: dict[str, Any]  # that have an effect on the weights
+    params: dict[str, Any]  # only those that have an effect on the weights
     dataset_episodes: int | None = None
 
 
@@ -33,7 +33,7 @@ def trainings(checkpoint: Checkpoint) -> list[Training]:
 
 
 def _training(title: str, lineage: dict[str, Any], step: int | None, *, parent_known: bool) -> Training:
-    """A known parent is told by its own training, so that its name does not tell its seeds apart."""
+    """A known parent's name is left out, so that parents which differ only in their seed count as one method."""
     left_out = [name for kind in run_kinds.loaded().values() for name in kind.bookkeeping]
     if parent_known:
         left_out += _NAME_THE_PARENT

@@ -1,4 +1,4 @@
-"""Which evaluations a report takes for one method, and which for one of its training seeds."""
+"""Groups the evaluations of a report into methods, and finds the training seed of each."""
 
 import json
 import re
@@ -20,7 +20,7 @@ def suggest(runs: Sequence[Run]) -> dict[str, list[Run]]:
     for run in runs:
         if run.status != Run.Status.SUCCEEDED or not run.spec.ranked:
             raise Refused(f"A report takes finished evaluations only, and run {run.pk} is not one.")
-        grouped[_recipe(run)].append(run)
+        grouped[_method_key(run)].append(run)
     methods: dict[str, list[Run]] = {}
     for members in grouped.values():
         names = sorted({leaderboard.row_name(run) for run in members})
@@ -31,12 +31,12 @@ def suggest(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def training_seed(run: Run) -> str | tuple[object, ...]:
-    """It includes the ancestors' seeds. A policy whose seed is unknown is told by its name."""
+    """The seeds of the checkpoint's training and of its ancestors', or the policy's name if its seed is unknown."""
     seeds = tuple(each.params.get("seed") for each in lineage.trainings(run.checkpoint)) if run.checkpoint else (None,)
     return run.policy if seeds[-1] is None else seeds
 
 
-def _recipe(run: Run) -> object:
+def _method_key(run: Run) -> object:
     if run.checkpoint is None:
         return leaderboard.row_key(run)
     steps = [(each.title, each.step, each.params | {"seed": None}) for each in lineage.trainings(run.checkpoint)]

@@ -18,7 +18,7 @@ def describe(simulator: SimulatorEntry) -> str:
         return UNKNOWN
     parts = [_processor()]
     if hardware.has_accelerator():
-        parts += sorted({card["name"] for card in hardware.find_gpus()}) or ["an accelerator"]
+        parts += sorted({gpu["name"] for gpu in hardware.find_gpus()}) or ["an accelerator"]
     if simulator.renders:
         with suppress(gl.NoRenderer):  # the simulator says so itself, or brings a renderer of its own
             parts.append(hardware.find_renderer())
@@ -26,7 +26,7 @@ def describe(simulator: SimulatorEntry) -> str:
 
 
 def note(run: Run, name: str) -> None:
-    """With the run's row locked. Episodes from before platforms were recorded ran on an unknown one."""
+    """Adds a platform to the run, whose row must be locked. Earlier episodes without one count as unknown."""
     earlier = run.platforms or ([UNKNOWN] if run.episodes.exclude(outcome="error").exists() else [])
     run.update(platforms=sorted({*earlier, name}))
 

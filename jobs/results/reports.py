@@ -18,8 +18,8 @@ from jobs.results.leaderboard import Row
 TRAINED_MARK, SELECTED_MARK, LACKING_MARK, DISPUTED_MARK = "†", "‡", "§", "¶"
 METHOD_NOTE = "Mean ± sample standard deviation over training seeds; n is the number of episodes of each seed."
 _MARKS_IN_WORDS = {
-    TRAINED_MARK: "trained on these scenes",
-    SELECTED_MARK: "selected on these scenes",
+    TRAINED_MARK: "trained on these episodes",
+    SELECTED_MARK: "selected on these episodes",
     LACKING_MARK: "lacks some of the column's episodes",
 }
 
@@ -57,7 +57,7 @@ class Cell:
         return statistics.fmean(self.values)
 
     @property
-    def deviation(self) -> float | None:
+    def std(self) -> float | None:
         return statistics.stdev(self.values) if len(self.values) > 1 else None
 
     @property
@@ -68,8 +68,8 @@ class Cell:
     def figure(self) -> str:
         is_rate = self.metric == episode_results.SUCCESS
         text = str(rounding.percentage(self.mean, 1) if is_rate else rounding.fixed(self.mean, 3))
-        if self.deviation is not None:
-            text += f" ± {rounding.fixed(100 * self.deviation, 1) if is_rate else rounding.fixed(self.deviation, 3)}"
+        if self.std is not None:
+            text += f" ± {rounding.fixed(100 * self.std, 1) if is_rate else rounding.fixed(self.std, 3)}"
         return text + self.marks
 
     @property
@@ -121,7 +121,7 @@ class Table:
                     flags = "; ".join(
                         [*(words for mark, words in _MARKS_IN_WORDS.items() if mark in cell.marks), *cell.cautions]
                     )
-                    numbers = [cell.mean, cell.deviation, len(cell.values)]
+                    numbers = [cell.mean, cell.std, len(cell.values)]
                     lines.append([method.name, column.title, column.metric, *numbers, flags, runs, sum(cell.counts)])
         return lines
 
@@ -134,8 +134,8 @@ class _Names(Params):
 def replaced_among(runs: Sequence[Run]) -> list[Run]:
     """The superseded runs that have a successor among these. A report decides this once, when it is saved."""
     superseded = leaderboard.superseded_among(runs)
-    standing = {leaderboard.kinship(run) for run in runs if run.pk not in superseded}
-    return [run for run in runs if run.pk in superseded and leaderboard.kinship(run) in standing]
+    current = {leaderboard.pooling_key(run) for run in runs if run.pk not in superseded}
+    return [run for run in runs if run.pk in superseded and leaderboard.pooling_key(run) in current]
 
 
 @transaction.atomic
@@ -163,8 +163,8 @@ def build(report: Report, asked: NamedSet | None = None) -> Table:
     by_column: dict[object, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
         run = entry.run
-        scenes_played = run.split, leaderboard.is_replication(run)
-        by_column[run.benchmark_id, scenes_played, fingerprints.digest(run.fingerprint)][entry.method].append(run)
+        episode_group = run.split, leaderboard.is_replication(run)
+        by_column[run.benchmark_id, episode_group, fingerprints.digest(run.fingerprint)][entry.method].append(run)
     columns = _columns([[run for runs in named.values() for run in runs] for named in by_column.values()])
     table = Table(columns, [], [], [METHOD_NOTE])
     scored = [_score(column, named, asked) for column, named in zip(columns, by_column.values(), strict=True)]
@@ -199,7 +199,7 @@ def _columns(groups: Sequence[Sequence[Run]]) -> list[Column]:
         run = runs[0]
         apart = [] if run.split == "test" else [run.split]
         if leaderboard.is_replication(run):
-            apart.append("rematch")
+            apart.append("replication")
         title = f"{run.benchmark}: {'; '.join(said)}" if (said := apart + remarks[run]) else str(run.benchmark)
         metric = run.benchmark.metric if run.benchmark else episode_results.SUCCESS
         columns.append(Column(title, metric, None if apart or rules.of_runs(runs) else run.benchmark_id))
@@ -244,12 +244,14 @@ def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], report
         repeats[seed_of[row.run]].append(row.value or 0.0)
         if count := row.episodes_trained_on:
             marks.add(TRAINED_MARK)
-            flags.append(f"{TRAINED_MARK} {row.name} was trained on {count} of the reported scenes of {column.title}.")
+            flags.append(
+                f"{TRAINED_MARK} {row.name} was trained on {count} of the reported episodes of {column.title}."
+            )
         if rivals := leaks.selected_on_test(row.runs, row.results, reported):
             marks.add(SELECTED_MARK)
             flags.append(
-                f"{SELECTED_MARK} {row.name} may have been selected on the reported scenes of {column.title}: "
-                f"its training's {', '.join(rivals)} met them too."
+                f"{SELECTED_MARK} {row.name} may have been selected on the reported episodes of {column.title}: "
+                f"its training's {', '.join(rivals)} had results on them too."
             )
         if dispute := column.disputes.get(row.run):
             marks.add(DISPUTED_MARK)
@@ -265,7 +267,7 @@ def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], report
 
 
 def _add_average(table: Table) -> None:
-    """Over one column per benchmark, of test episodes under its own rules: the one with most methods, or the first."""
+    """Averages one column per benchmark: of those with test episodes under its own rules, the one with most methods."""
     by_suite = defaultdict(list)
     for place, column in enumerate(table.columns):
         if column.suite is not None:

@@ -12,8 +12,8 @@ from jobs.results import episode_results, platforms, rounding, statistics
 from jobs.results.episode_results import Result, ResultKey, Results
 from policies.serving.metadata import changes
 
-# Whole samples are tested strictly, because adding seeds is routine and each would risk a false alarm. Less so once a
-# shared episode has changed its result, or a smoke test could never differ from the full run that follows it.
+# The unpaired test is strict, because adding seeds is routine and each one risks a false alarm. It is less strict once
+# a shared episode has changed its result, or else a smoke test could never disagree with the full run that follows it.
 _ALPHA_UNPAIRED, _ALPHA_AFTER_A_CHANGE = 0.001, 0.01
 _SAME_SCORE = 1e-6
 
@@ -86,10 +86,10 @@ def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Results], metric: s
     return None
 
 
-def _by_task(played: Results, metric: str) -> dict[str, np.ndarray]:
+def _by_task(results: Results, metric: str) -> dict[str, np.ndarray]:
     """Errors may leave two runs with different shares of an easy task, so tasks are not mixed."""
     values = defaultdict(list)
-    for (task, *_), result in played.items():
+    for (task, *_), result in results.items():
         if result.outcome != "error":
             values[task].append(result.value(metric))
     return {task: np.array(each) for task, each in values.items()}
@@ -108,7 +108,7 @@ def _must_repeat(one: Run, other: Run) -> bool:
 
 
 def _on_one_known_platform(run: Run) -> bool:
-    """Of several, nothing says which an episode had. And an external server does not tell what it runs on."""
+    """With several platforms, nothing records which one ran an episode. An external server's platform is unknown."""
     return len(run.platforms) == 1 and run.platforms != [platforms.UNKNOWN] and not run.server_address
 
 

@@ -1,4 +1,4 @@
-"""Every pair of a board's rows, judged as `scenes.pair_up` and `scenes.judge` would, but a row at a time.
+"""Tests every pair of a board's rows as `episode_results.pair_up` and `judge` would, but vectorised.
 
 A thousand rows make half a million pairs, which one by one would take minutes.
 """
@@ -17,23 +17,23 @@ class Verdicts(NamedTuple):
     through_errors: np.ndarray  # (rows,) bool: it has a loss that only its errors make significant
 
 
-def judge(played: Sequence[Results], metric: str) -> Verdicts:
-    """All of `played` must hold the same episodes."""
-    count = len(played)
+def judge(rows: Sequence[Results], metric: str) -> Verdicts:
+    """Every row must hold the same episodes."""
+    count = len(rows)
     verdicts = Verdicts(np.zeros((count, count), bool), np.zeros(count, bool))
     if count < 2:
         return verdicts
-    values = np.array([[each[key].value(metric) for key in played[0]] for each in played])
-    errors = np.array([[each[key].outcome == "error" for key in played[0]] for each in played])
+    values = np.array([[each[key].value(metric) for key in rows[0]] for each in rows])
+    errors = np.array([[each[key].outcome == "error" for key in rows[0]] for each in rows])
     a, b = np.triu_indices(count, 1)
     p_values, if_failed, ahead = np.hstack(
         [_against_later(values[at:], errors[at:], metric) for at in range(count - 1)]
     )
-    # With this many left open, Holm's correction lets none of them through, whatever their exact values.
+    # With this many not yet computed, Holm's correction lets none of them through, whatever their exact values.
     if min(np.isnan(p_values).sum(), np.isnan(if_failed).sum()) * statistics.LEAST_UNBOUNDED >= statistics.ALPHA:
         p_values, if_failed = np.nan_to_num(p_values, nan=1), np.nan_to_num(if_failed, nan=1)
     for pair in np.flatnonzero(np.isnan(p_values) | np.isnan(if_failed)):
-        pairing = episode_results.pair_up(played[a[pair]], played[b[pair]], metric)
+        pairing = episode_results.pair_up(rows[a[pair]], rows[b[pair]], metric)
         p_values[pair], if_failed[pair] = pairing.p_value, pairing.p_value_if_errors_failed
     won, hinges = statistics.holm(if_failed) < statistics.ALPHA, episode_results.corrected(p_values, if_failed)[1]
     losers, winners = np.where(ahead < 0, a, b), np.where(ahead < 0, b, a)
@@ -43,7 +43,7 @@ def judge(played: Sequence[Results], metric: str) -> Verdicts:
 
 
 def _against_later(values: np.ndarray, errors: np.ndarray, metric: str) -> np.ndarray:
-    """Of the first row, (3, later rows): the p-value, the same had errors been failures, and the summed difference."""
+    """Tests the first row. Returns (3, later rows): p-value, p-value with errors as failures, summed difference."""
     differences = values[0] - values[1:]
     case, leader = episode_results.stronger_case(differences, errors[0], errors[1:])
     test = _mcnemar if metric == episode_results.SUCCESS else statistics.sign_flip_bound

@@ -13,7 +13,7 @@ _STEP_LIMITS = (HORIZON, "max_steps")  # in a fingerprint: Rollyard's, and an ex
 
 
 def given_limit(runs: Sequence[Run]) -> int | None:
-    """Of runs with one fingerprint: the step limit that they were launched with, unless one kept the usual limit."""
+    """The step limit that these runs were launched with, or None if any of them kept the default."""
     limits = [run.params.get("max_steps") for run in runs]
     return limits[0] if all(limits) else None
 
@@ -38,7 +38,7 @@ def departures(benchmark: Benchmark, fingerprint: Fingerprint, limit: int | None
 def remarks(
     fingerprint: Fingerprint, departed: dict[str, str], first: Fingerprint, first_departed: dict[str, str]
 ) -> list[str]:
-    """Its departures, and then what else sets it apart from the first results shown, such as a simulator's version."""
+    """Lists the departures, then what else differs from the first results shown, such as a simulator's version."""
     told = {*departed, *first_departed}
     if HORIZON in told:
         told.update(_STEP_LIMITS)
@@ -53,13 +53,13 @@ def of_runs(runs: Sequence[Run]) -> dict[str, str]:
 
 
 def remarks_on(groups: Sequence[Sequence[Run]]) -> list[list[str]]:
-    """For each group of runs with one fingerprint, all on one benchmark. The first under its rules is the reference."""
+    """`remarks` for each group of runs of one benchmark. The first group that follows its rules is the reference."""
     told = [(runs[0].fingerprint, of_runs(runs)) for runs in groups]
     first = min(told, key=lambda each: bool(each[1]))
     return [remarks(*each, *first) for each in told]
 
 
 def _simulators_limit(benchmark: Benchmark) -> Any:
-    """Only a simulator knows it, so it is read from the latest run that kept it."""
+    """Only the simulator knows its default step limit, so it is read from the latest run that used the default."""
     kept = benchmark.runs.filter(params__max_steps=None, fingerprint__has_key=HORIZON).order_by("-pk")
     return (kept.values_list("fingerprint", flat=True).first() or {}).get(HORIZON)

@@ -14,7 +14,7 @@ Interval = tuple[float, float]
 _Z = float(special.ndtri(1 - ALPHA / 2))
 _EXACT_UP_TO = 16  # differences; 2¹⁶ sign patterns
 _RESAMPLES = 10_000
-LEAST_UNBOUNDED = min(2 / 2**_EXACT_UP_TO, 1 / (1 + _RESAMPLES))  # of the p-values that `sign_flip_bound` leaves open
+LEAST_UNBOUNDED = min(2 / 2**_EXACT_UP_TO, 1 / (1 + _RESAMPLES))  # the smallest p-value where `sign_flip_bound` is NaN
 
 
 def wilson(successes: int, trials: int) -> Interval:
@@ -37,15 +37,15 @@ def paired_score_interval(differences: np.ndarray) -> Interval:
 
 def _adjusted_t(values: np.ndarray, bounds: Interval, added: int) -> Interval:
     """Plain Student's t is far too narrow when a sample happens to miss the rare values at the other end."""
-    least, most = min(bounds[0], values.min()), max(bounds[1], values.max())  # a plug-in may score beyond them
-    padded = np.concatenate([values, np.repeat([least, most], added)])
+    lowest, highest = min(bounds[0], values.min()), max(bounds[1], values.max())  # a plug-in may score beyond them
+    padded = np.concatenate([values, np.repeat([lowest, highest], added)])
     half = special.stdtrit(len(padded) - 1, 1 - ALPHA / 2) * padded.std(ddof=1) / math.sqrt(len(padded))
     low, high = min(values.mean(), padded.mean() - half), max(values.mean(), padded.mean() + half)
-    return float(max(least, low)), float(min(most, high))
+    return float(max(lowest, low)), float(min(highest, high))
 
 
 def paired_rate_interval(only_a: int, only_b: int, pairs: int) -> Interval:
-    """For rate A − rate B on shared scenes: Bonett and Price's adjusted Wald interval."""
+    """For rate A − rate B on shared episodes: Bonett and Price's adjusted Wald interval."""
     a, b = (only_a + 1) / (pairs + 2), (only_b + 1) / (pairs + 2)
     half = _Z * math.sqrt((a + b - (a - b) ** 2) / (pairs + 2))
     observed = (only_a - only_b) / pairs
@@ -73,7 +73,7 @@ def sign_flip_bound(differences: np.ndarray) -> np.ndarray:
 
 def sign_flip_test(differences: np.ndarray) -> float:
     """The two-sided paired permutation test on the mean difference."""
-    sizes = np.sort(np.abs(differences[differences != 0]))  # sorted, so that scene order changes nothing
+    sizes = np.sort(np.abs(differences[differences != 0]))  # sorted, so the order of episodes has no effect
     observed = abs(differences.sum()) * (1 - 1e-9)
     if len(sizes) <= _EXACT_UP_TO:
         signs = 1 - 2 * (np.arange(2 ** len(sizes))[:, None] >> np.arange(len(sizes)) & 1)
@@ -117,7 +117,7 @@ def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
 def pairs_to_detect(difference: float, mean_square: float) -> int:
     """Pairs that find a true mean difference with POWER at ALPHA, given the mean squared difference.
 
-    For success, `mean_square` is the share of scenes that flip, and this is Connor's formula for McNemar's test,
+    For success, `mean_square` is the share of episodes that flip, and this is Connor's formula for McNemar's test,
     plus the usual continuity correction because the exact test is conservative.
     """
     spread = math.sqrt(max(mean_square - difference**2, 0))

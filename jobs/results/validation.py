@@ -1,4 +1,4 @@
-"""A training run's checkpoints, and how each did on validation scenes."""
+"""A training run's checkpoints, and how each did on validation episodes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ def candidates(training: Run) -> list[Candidate]:
     for benchmark, finished in by_benchmark.items():
         groups = leaderboard.by_fingerprint(finished)
         for alike, remarks in zip(groups, rules.remarks_on(groups), strict=True):
-            if not (rows := [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.contends]):
+            if not (rows := [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.rankable]):
                 continue
             curve = ", ".join([f"Validation {benchmark.metric} on {benchmark.name}", *remarks])
             points = [Point(found[row.policy].step, row, curve, remarks) for row in leaderboard.score_alike(rows)[1]]
@@ -72,7 +72,7 @@ def curves(found: Sequence[Candidate]) -> Iterator[tuple[str, str, list[Point]]]
 
 
 def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None) -> None:
-    """It takes two to have a best. A training that `improves` a policy has one only among those that beat it."""
+    """Marks the best of two or more points. If the training `improves` a policy, the best must also beat it."""
     eligible = points if len(points) > 1 and not improves else []
     if origin := next((point for point in points if point.row.checkpoint == start), None):
         later = [point for point in points if point is not origin]

@@ -11,7 +11,7 @@ function smoothed(values, weight) {
   return values.map((value, place) => (average = weight * average + (1 - weight) * value) / (1 - weight ** (place + 1)));
 }
 
-/** Plotly's own formats would round otherwise than the pages do. */
+/** Plotly's own formats would round differently from the pages. */
 function readout({ intervals, counts }, value, place, chart) {
   if (!Number.isFinite(value)) return "";
   const write = chart.percent ? percent : significant;

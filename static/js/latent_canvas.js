@@ -1,8 +1,8 @@
 // Draws episodes' paths through the latent plane, and finds the step under the pointer.
 import { resolveColour } from "./page.js";
 
-const MARGIN = 20; // pixels, as are the next
-const REACH = 24;
+const MARGIN = 20; // pixels
+const PICK_RADIUS = 24; // pixels
 
 export class LatentCanvas {
   constructor(canvas) {
@@ -41,11 +41,11 @@ export class LatentCanvas {
 
   /** The {episode, place} nearest to a position on the canvas, if any is near. */
   nearest(x, y) {
-    let [found, least] = [null, REACH ** 2];
+    let [found, smallest] = [null, PICK_RADIUS ** 2];
     for (const episode of this.episodes) {
       for (let place = 0; place < episode.x.length; place++) {
         const distance = (this.toX(episode.x[place]) - x) ** 2 + (this.toY(episode.y[place]) - y) ** 2;
-        if (distance < least) [found, least] = [{ episode, place }, distance];
+        if (distance < smallest) [found, smallest] = [{ episode, place }, distance];
       }
     }
     return found;

@@ -16,7 +16,7 @@ export function percent(share) {
   return `${fixed(share > 0 && share < 1 ? Math.min(Math.max(100 * share, 1), 99) : 100 * share, 0)}%`;
 }
 
-/** Of sorted values. Between two of them it interpolates, so the median of an even count is the mean of the middle two. */
+/** Interpolates between sorted values, so the median of an even count is the mean of the middle two. */
 export function quantile(sorted, share) {
   const place = share * (sorted.length - 1);
   const [below, above] = [sorted[Math.floor(place)], sorted[Math.ceil(place)]];

@@ -76,11 +76,11 @@ function latentTrack(latents, steps) {
 }
 
 /** Returns tracks as {node, update(step)?}. */
-export function buildTracks({ steps, plots, replans, asked, prompts, goalMet, latents }) {
+export function buildTracks({ steps, plots, newChunks, modelCalls, prompts, goalMet, latents }) {
   return [
     prompts?.length && promptsTrack(prompts, steps),
-    asked?.length && marksTrack("Model asked", asked, "var(--muted)", steps),
-    replans?.length && marksTrack("Replans", replans, "var(--muted)", steps),
+    modelCalls?.length && marksTrack("Model calls", modelCalls, "var(--muted)", steps),
+    newChunks?.length && marksTrack("New chunks", newChunks, "var(--muted)", steps),
     goalMet?.length && marksTrack("Goal met", goalMet, "var(--good)", steps),
     ...plots.map((plot) => linesTrack(plot, steps)),
     latents && latentTrack(latents, steps),

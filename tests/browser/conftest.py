@@ -72,7 +72,7 @@ setup_page = pytest.fixture(open_page, name="setup_page", scope="package")
 
 @pytest.fixture(scope="package")
 def loop(site, setup_page):
-    """The whole loop, launched from its one form, and then the baselines from the leaderboard's button."""
+    """A pipeline, launched from its one form, and then the baselines from the leaderboard's button."""
     page = setup_page
     page.goto("/")
     page.get_by_role("link", name="Launch", exact=True).click()

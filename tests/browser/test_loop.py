@@ -111,7 +111,7 @@ def test_the_viewers_keys_plots_links_and_notes(page, site, loop):
     page.goto(f"/episodes/{episodes[0]['id']}/?step=5")
     position = page.locator("[data-position]")
     expect(position).to_contain_text("Step 5 of")
-    for track in ("Replans", "Actions", "State", "Reward", "Latent"):
+    for track in ("New chunks", "Actions", "State", "Reward", "Latent"):
         expect(page.locator(f'[data-track="{track}"]')).to_be_visible()
     for key, step in (("ArrowRight", 8), ("ArrowRight", 16), (".", 17), ("ArrowLeft", 16), (",", 15), ("Home", 0)):
         page.keyboard.press(key)

@@ -11,7 +11,7 @@ from tests.support.helpers import rollyard
 pytestmark = pytest.mark.xdist_group("browser")
 
 
-def test_from_the_leaderboard_to_a_verdict_to_flipped_scenes_side_by_side(page, site, loop):
+def test_from_the_leaderboard_to_a_verdict_to_flipped_episodes_side_by_side(page, site, loop):
     page.goto(loop.board)
     expert = page.locator(".ranking tr", has_text="expert")
     expect(expert).to_contain_text(re.compile(r"1(–\d)?\s+expert\s+ceiling\s+privileged\s+88%\s+53–98%\s+8"))
@@ -22,8 +22,8 @@ def test_from_the_leaderboard_to_a_verdict_to_flipped_scenes_side_by_side(page, 
     page.get_by_label("Select zero").check()
     page.reload()  # the selection lives in the address
     page.get_by_role("button", name="Compare").click()
-    expect(page.locator("h1")).to_have_text("expert is better than zero, by 87.5 points on 8 shared scenes.")
-    page.get_by_role("link", name="Watch the 7 scenes that flipped").click()
+    expect(page.locator("h1")).to_have_text("expert is better than zero, by 87.5 points on 8 shared episodes.")
+    page.get_by_role("link", name="Watch the 7 episodes that flipped").click()
     page.get_by_role("link", name="Next").click()
     expect(page.locator("h1")).to_contain_text("reach #1")
     videos = page.locator(".sides video")

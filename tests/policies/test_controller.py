@@ -203,7 +203,7 @@ def test_from_the_teacher_to_a_reinforced_adapter(home, member, tmp_path):
     assert (misled.result["errors"], misled.execution, misled.repeatable) == (0, {"wrong_name": True}, False)
     timeline = member.get(reverse("episode", args=[misled.episodes.get().pk])).context["timeline"]
     second_call = min([5, *(step for step, _ in timeline["prompts"][1:])])
-    assert timeline["asked"] == [0, second_call] and timeline["latents"]["width"] == 5 * 24
+    assert timeline["modelCalls"] == [0, second_call] and timeline["latents"]["width"] == 5 * 24
     assert {"Bins", "Log-probability", "True bearing"} < {plot["title"] for plot in timeline["plots"]}
 
     settings = {"groups": 4, "group_size": 3, "batch_size": 8, "epochs": 1, "validation_episodes": 0, "lora_rank": 2}

@@ -30,9 +30,9 @@ def random_rows(random, count, size, metric):
 
 @pytest.mark.parametrize(("metric", "count", "size"), [("success", 30, 60), ("score", 8, 25), ("score", 20, 70)])
 def test_a_round_robin_agrees_with_judging_pair_by_pair(metric, count, size):
-    played = list(random_rows(np.random.default_rng(count), count, size, metric))
+    rows = list(random_rows(np.random.default_rng(count), count, size, metric))
     couples = list(combinations(range(count), 2))
-    pairings = [episode_results.pair_up(played[a], played[b], metric) for a, b in couples]
+    pairings = [episode_results.pair_up(rows[a], rows[b], metric) for a, b in couples]
     beaten, inconclusive = np.zeros((count, count), bool), np.zeros(count, bool)
     if_failed = statistics.holm([pairing.p_value_if_errors_failed for pairing in pairings])
     for (a, b), pairing, judgement, p_value in zip(
@@ -41,14 +41,14 @@ def test_a_round_robin_agrees_with_judging_pair_by_pair(metric, count, size):
         beaten[(b, a) if pairing.difference > 0 else (a, b)] = p_value < 0.05
         inconclusive[a if judgement.inconclusive > 0 else b] |= judgement.inconclusive != 0
     assert beaten.any() and inconclusive.any()
-    np.testing.assert_equal(tuple(round_robin.judge(played, metric)), (beaten, inconclusive))
+    np.testing.assert_equal(tuple(round_robin.judge(rows, metric)), (beaten, inconclusive))
 
 
-def test_a_crowded_board_of_scores_skips_only_pairs_that_could_not_be_settled(monkeypatch):
+def test_a_crowded_board_of_scores_skips_only_pairs_that_could_not_be_significant(monkeypatch):
     random = np.random.default_rng(0)
     values = [*random.random((60, 6)).tolist(), [0.0] * 6]
     rows = [[*row, *[float(place == 60)] * 40] for place, row in enumerate(values)]
-    played = [
+    rows = [
         {
             ("task", "test", 0, at): Result(at, "failure", score, 1, str(at), False, None, None)
             for at, score in enumerate(row)
@@ -57,9 +57,9 @@ def test_a_crowded_board_of_scores_skips_only_pairs_that_could_not_be_settled(mo
     ]
     with monkeypatch.context() as patch:
         patch.delattr(episode_results, "pair_up")
-        quick = round_robin.judge(played, "score")
+        quick = round_robin.judge(rows, "score")
     monkeypatch.setattr(statistics, "LEAST_UNBOUNDED", 0)
-    np.testing.assert_equal(tuple(quick), tuple(round_robin.judge(played, "score")))
+    np.testing.assert_equal(tuple(quick), tuple(round_robin.judge(rows, "score")))
     assert quick.beaten[:60, 60].all()
 
 
@@ -105,9 +105,9 @@ def test_a_worker_ranks_a_long_board_when_its_run_ends(home):
     for number in range(30):
         evaluation(f"p{number}", "SF")
     run = run_now("evaluate", policy="zero", benchmark="toy/point", episodes=1)
-    stamp = Ranking.objects.get().stamp
+    cache_key = Ranking.objects.get().cache_key
     assert any(row.run_ids == [run.pk] for board in cached_boards.boards(run.benchmark) for row in board.rows)
-    assert Ranking.objects.get().stamp == stamp
+    assert Ranking.objects.get().cache_key == cache_key
 
 
 def test_a_large_board_is_ranked_outside_the_process_that_asks(home, monkeypatch):

@@ -112,7 +112,7 @@ def test_only_a_member_on_the_import_page_may_send_a_large_body(home):
 
 
 def test_forwarded_headers_count_only_from_listed_proxies(home):
-    """Every 127.x.y.z is this machine, so it can play a proxy and a stranger."""
+    """Every 127.x.y.z is this machine, so it can act as a proxy and a stranger."""
     behind_tls = os.environ | {"ROLLYARD_URL": "https://127.0.0.1"}
     secure = {"X-Forwarded-Proto": "https"}
     with serving("web", env=behind_tls) as port:

@@ -107,7 +107,7 @@ def list_runs(
 ) -> QuerySet[Run]:
     runs = Run.objects.filter(**_given(kind=kind, status=status, policy=policy))
     return (
-        runs.annotate(outside_share=episode_results.out_of_bounds(OuterRef("pk")))
+        runs.annotate(out_of_bounds_share=episode_results.out_of_bounds(OuterRef("pk")))
         .prefetch_related("needs", "superseded_by")
         .order_by("-pk")
     )
@@ -149,7 +149,7 @@ def clone_run(request: HttpRequest, run_id: Id) -> Status[Run]:
 
 @api.post("runs/{int:run_id}/complete", response={200: list[RunOut], 409: Problem, 422: Problem})
 def complete_row(request: HttpRequest, run_id: Id, set: str | None = None) -> list[Run]:
-    """The runs that give this run's row the episodes of its board that it lacks."""
+    """Evaluates this run's policy on the leaderboard episodes that it lacks, and returns the new runs."""
     group = row_actions.complete(get_run(request, run_id), _named(set), member(request))
     return list(group.runs.order_by("pk")) if group else []
 
@@ -250,7 +250,9 @@ def get_leaderboard(request: HttpRequest, benchmark: str, set: str | None = None
             "differences": board.differences,
             "episodes": board.episodes,
             "set": board.set_name or None,
-            "sets": [{"set": offer.name, "episodes": offer.episodes, "rows": offer.rows} for offer in board.offers],
+            "sets": [
+                {"set": option.name, "episodes": option.episodes, "rows": option.rows} for option in board.set_options
+            ],
             "rows": [schemas.RowOut.fields_of(row) for row in cached_boards.with_runs(board.rows)],
         }
         for board in boards

@@ -14,7 +14,7 @@ from webapp.templatetags.display import queued_for
 
 class Problem(Schema):
     detail: str
-    errors: dict[str, str] = Field(default_factory=dict, description="Field → what is wrong with it.")
+    errors: dict[str, str] = Field(default_factory=dict, description="For each invalid field, what is wrong with it.")
 
 
 class WorkerOut(Schema):
@@ -44,13 +44,13 @@ class RunOut(Schema):
     progress: float
     seconds_remaining: float | None
     waiting_for: list[str]
-    queued_for: str | None = Field(description="What a queued run lacks, beyond the inputs in waiting_for.")
+    queued_for: str | None = Field(description="What a queued run is waiting for, apart from `waiting_for`.")
     priority: str
     group_id: int | None
     fingerprint: dict[str, Any]
     repeatable: bool
     preflight: list[dict[str, Any]]
-    waived: list[str] = Field(description="The preflight's checks that found a mismatch, and were overruled.")
+    waived: list[str] = Field(description="The preflight checks that found a mismatch, and were waived.")
     out_of_bounds: float | None = Field(description="The share of its actions that lay far outside the action space.")
     superseded: bool
     created_at: datetime
@@ -64,8 +64,12 @@ class RunOut(Schema):
 
     @staticmethod
     def resolve_out_of_bounds(run: Run) -> float | None:
-        """A list has worked it out for all its runs in one query."""
-        return run.outside_share if hasattr(run, "outside_share") else episode_results.out_of_bounds(run.pk).first()
+        """The list route computes this for all its runs in one query."""
+        return (
+            run.out_of_bounds_share
+            if hasattr(run, "out_of_bounds_share")
+            else episode_results.out_of_bounds(run.pk).first()
+        )
 
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:
@@ -106,7 +110,7 @@ class EpisodeOut(Schema):
     outcome: Literal["success", "failure", "error"] | None
     score: float | None
     steps: int
-    out_of_bounds: int = Field(description="Steps whose action lay far outside the action space.")
+    out_of_bounds: int = Field(description="The number of steps whose action lay far outside the action space.")
     start_hash: str
     solved_at_reset: bool
     error: str | None
@@ -176,8 +180,8 @@ class RowOut(Schema):
     policy: str
     execution: dict[str, Any]
     rank: int | None = Field(description="Null unless the row is scored on its group's set of episodes.")
-    last_rank: int | None = Field(description="Where its tie ends: rank 1 and last_rank 3 is the page's 1–3.")
-    set: str | None = Field(description="Of the episodes that its figures count. Null where they count all it has.")
+    last_rank: int | None = Field(description="The last rank of its tie. Pages show rank 1, last_rank 3 as 1–3.")
+    set: str | None = Field(description="The set of episodes that it is scored on, or null for all its own.")
     lacking: int = Field(description="How many of its group's episodes it lacks.")
     disagreements: list[str] = Field(description="Why other runs of its policy are not pooled with it.")
     variation: str = Field(description="How its pooled runs differ on the episodes that they share, if they do.")
@@ -190,15 +194,15 @@ class RowOut(Schema):
     repeatable: bool
     runs: list[int]
     episodes: int
-    own_count: int = Field(description="All the episodes that it has, including those outside the set.")
-    own_value: float | None = Field(description="The benchmark's metric over all of those.")
+    own_count: int = Field(description="How many episodes it has, including those outside the set.")
+    own_value: float | None = Field(description="The benchmark's metric over all its episodes.")
     successes: int
     errors: int
     value: float | None = Field(description="The benchmark's metric: success rate, or mean score.")
-    interval: tuple[float, float] | None = Field(description="95%.")
+    interval: tuple[float, float] | None = Field(description="The 95% confidence interval of `value`.")
     tasks: dict[str, float | None]
     steps_to_success: float | None
-    action_change: float | None
+    action_change: float | None = Field(description="Action smoothness: the mean change between actions.")
     inference_ms: float | None
 
     @classmethod
@@ -218,14 +222,14 @@ class RowOut(Schema):
 class SetOut(Schema):
     set: str
     episodes: int
-    rows: int = Field(description="That have all of it.")
+    rows: int = Field(description="How many rows have every episode of this set.")
 
 
 class BoardOut(Schema):
     fingerprint: dict[str, Any]
     differences: list[str] = Field(description="How its rules differ from the benchmark's, and from the first group's.")
-    episodes: int = Field(description="That every ranked row is scored on.")
-    set: str | None = Field(description="Names those episodes.")
+    episodes: int = Field(description="How many episodes every ranked row is scored on.")
+    set: str | None = Field(description="The name of that set of episodes, such as 0:0-19.")
     sets: list[SetOut] = Field(description="Sets that the parameter `set` can choose, the default first.")
     rows: list[RowOut]
 
@@ -237,8 +241,8 @@ class LeaderboardOut(Schema):
 
 
 class ComparisonOut(Schema):
-    pairs: int = Field(description="Scenes that both runs played.")
-    only_a: int = Field(description="Scenes on which A did better. One where B had an error is not among them.")
+    pairs: int = Field(description="How many episodes both runs have, from the same initial states.")
+    only_a: int = Field(description="On how many episodes A did better, not counting those where B had an error.")
     only_b: int
     errors_a: int
     errors_b: int
@@ -246,8 +250,8 @@ class ComparisonOut(Schema):
     interval: tuple[float, float] | None
     p_value: float
     verdict: str
-    fresh_scenes: int | None = Field(description="How many new scenes would settle it, if it is open.")
-    set: str | None = Field(description="Names the episodes that are compared.")
+    fresh_scenes: int | None = Field(description="If not significant: how many new episodes a replication needs.")
+    set: str | None = Field(description="The name of the set of episodes that are compared.")
     differences: list[str] = Field(description="How the rules of both runs differ from the benchmark's.")
     waived_a: list[str]
     waived_b: list[str]

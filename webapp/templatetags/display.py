@@ -190,13 +190,13 @@ def counted_url(*rows: Any, **filters: str) -> str:
 
 @register.simple_tag
 def cell_url(cell: Any) -> str:
-    """Of a report's figure."""
+    """Opens the episodes behind a figure of a report."""
     return counted_url(*cell.rows)
 
 
 @register.simple_tag
 def task_cell(task: str, row: Any, value: float | None, interval: tuple[float, float] | None, count: int) -> str:
-    """Of a heat map. A tag, because a page may have a thousand."""
+    """One cell of a heat map. It is a tag because a page may have a thousand, and includes are slow."""
     span = " to ".join(in_metric(end, row.metric) for end in interval or ())
     return format_html(
         '<td{}><a href="{}" title="{} episodes{}">{} <small>of {}</small></a></td>',

@@ -1,4 +1,4 @@
-"""Comparing two to four policies, and watching the scenes on which they part."""
+"""Comparing two to four policies, and watching the episodes on which their outcomes differ."""
 
 import json
 from collections import defaultdict
@@ -46,19 +46,21 @@ def compare_page(request: HttpRequest) -> HttpResponse:
     paired_tests = comparison.paired_tests(comparison.compared(rows))
     not_significant = [test for test in paired_tests if test.fresh_episodes]
     is_replication = all(leaderboard.is_replication(row.run) for row in rows)
-    reach = max([0.1, *(abs(end) for test in paired_tests for end in test.pairing.interval or ())]) * 1.1
+    axis_limit = max([0.1, *(abs(end) for test in paired_tests for end in test.pairing.interval or ())]) * 1.1
     context = {
         "rows": rows,
-        "results": sorted(rows, key=lambda row: (not row.set_name, -(row.value or 0))),
+        "rows_by_value": sorted(rows, key=lambda row: (not row.set_name, -(row.value or 0))),
         "metric": rows[0].metric,
         "benchmark": rows[0].run.benchmark,
         "verdict": comparison.verdict(rows, paired_tests),
-        "paired_tests": [_presented(test, reach, "row" if "row" in request.GET else "run") for test in paired_tests],
+        "paired_tests": [
+            _presented(test, axis_limit, "row" if "row" in request.GET else "run") for test in paired_tests
+        ],
         "chosen": chosen,
-        "offers": [offer for offer in chosen.offers if offer.rows > 1],
-        "asked_in_vain": chosen and request.GET.get("set") and not chosen.as_asked,
+        "set_options": [option for option in chosen.options if option.rows > 1],
+        "set_not_found": chosen and request.GET.get("set") and not chosen.as_asked,
         "departures": list(rules.of_runs([run for row in rows for run in row.runs]).values()),
-        "easiest": min(not_significant, key=lambda test: test.fresh_episodes or 0, default=None),
+        "test_to_replicate": min(not_significant, key=lambda test: test.fresh_episodes or 0, default=None),
         "is_replication": is_replication,
         "replications": [] if is_replication else comparison.replications(rows),
         "settings": comparison.differing_settings(rows),
@@ -77,11 +79,11 @@ def flips_page(request: HttpRequest) -> HttpResponse:
         return redirect("compare")
     rows = comparison.compared(rows) or rows
     flipped = _flipped(rows) if chosen else []
-    place = min(whole_number(request.GET.get("scene", "0"), "The scene"), len(flipped) - 1)
+    place = min(whole_number(request.GET.get("scene", "0"), "The episode's position"), len(flipped) - 1)
     context: dict[str, Any] = {
         "rows": rows,
         "metric": rows[0].metric,
-        "scenes": [
+        "flips": [
             {"task": key[0], "index": key[3], "results": [row.results.get(key) for row in rows]} for key in flipped
         ],
         "place": place,
@@ -90,7 +92,7 @@ def flips_page(request: HttpRequest) -> HttpResponse:
     }
     if flipped:
         context["sides"] = _sides(rows, flipped[place])
-        context["scene"] = context["scenes"][place]
+        context["flip"] = context["flips"][place]
         context["clock"] = _clock([side["episode"] for side in context["sides"]])
     return render(request, "results/flips.html", context)
 
@@ -108,34 +110,34 @@ def _rows(query: QueryDict) -> tuple[EpisodeSet, list[Row]]:
 
 
 def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse:
-    """Offers the boards that have at least two rows, or the boards that have all of the given checkpoints."""
+    """Lists the boards that have at least two rows, or the boards that have all of the given checkpoints."""
     checkpoints = list(Checkpoint.objects.filter(pk__in=checkpoint_ids))
     if checkpoint_ids and not 2 <= len(checkpoints) <= comparison.MOST_AT_ONCE:
         messages.error(request, f"Choose two to four checkpoints to compare, not {len(checkpoints)}.")
         checkpoints = []
     selected, wanted = ids(request.GET.getlist("selected"), "The selection"), {each.pk for each in checkpoints}
-    offers: list[dict[str, Any]] = []
+    choices: list[dict[str, Any]] = []
     for split in _SPLITS:
         for benchmark, boards in cached_boards.boards_of(evaluated(split), split).items():
             for board in boards:
                 ticked, page = [row.run_ids[0] for row in _alike(board, wanted)], page_of(board, request.GET)
                 if len(board.rows) >= 2 and wanted <= {row.checkpoint_id for row in board.rows} and (page or ticked):
                     rows = with_selected(board, page, [*ticked, *selected])
-                    offer = {"benchmark": benchmark, "split": split, "board": board, "page": page}
-                    offers.append(offer | {"rows": rows, "ticked": ticked})
-    if checkpoints and len(offers) == 1 and offers[0]["ticked"]:
-        return redirect(reverse("compare", query=[("row", pk) for pk in offers[0]["ticked"]]))
-    offers.sort(key=lambda offer: offer["benchmark"].name)
-    present = {id(row) for row in cached_boards.with_runs([row for offer in offers for row in offer["rows"]])}
-    offers = [offer | {"rows": [row for row in offer["rows"] if id(row) in present]} for offer in offers]
+                    choice = {"benchmark": benchmark, "split": split, "board": board, "page": page}
+                    choices.append(choice | {"rows": rows, "ticked": ticked})
+    if checkpoints and len(choices) == 1 and choices[0]["ticked"]:
+        return redirect(reverse("compare", query=[("row", pk) for pk in choices[0]["ticked"]]))
+    choices.sort(key=lambda choice: choice["benchmark"].name)
+    present = {id(row) for row in cached_boards.with_runs([row for choice in choices for row in choice["rows"]])}
+    choices = [choice | {"rows": [row for row in choice["rows"] if id(row) in present]} for choice in choices]
     sweep = reverse("launch_sweep", query=[("policies", checkpoint.name) for checkpoint in checkpoints])
-    context = {"offers": offers, "checkpoints": checkpoints, "sweep": sweep, "selected": selected}
-    context["searchable"] = "q" in request.GET or any(offer["page"].has_other_pages() for offer in offers)
+    context = {"choices": choices, "checkpoints": checkpoints, "sweep": sweep, "selected": selected}
+    context["searchable"] = "q" in request.GET or any(choice["page"].has_other_pages() for choice in choices)
     return render(request, "results/choose.html", context)
 
 
 def _alike(board: Board, checkpoint_ids: set[int]) -> list[CachedRow]:
-    """A row for each checkpoint: those with equal settings that share most episodes. Empty leaves it to the reader."""
+    """Picks a row per checkpoint, with equal settings and the most shared episodes, or none if settings differ."""
     by_settings: dict[str, list[CachedRow]] = defaultdict(list)
     for row in cached_boards.with_runs([row for row in board.rows if row.checkpoint_id in checkpoint_ids]):
         if row.own_set and not (row.unfinished or row.held_back):
@@ -149,16 +151,16 @@ def _alike(board: Board, checkpoint_ids: set[int]) -> list[CachedRow]:
     return max(whole, key=lambda rows: (shared(rows), not rows[0].run.execution), default=[])
 
 
-def _presented(test: comparison.PairedTest, reach: float, parameter: str) -> dict[str, Any]:
+def _presented(test: comparison.PairedTest, axis_limit: float, parameter: str) -> dict[str, Any]:
     """Positions run from 0 to 1 along an axis that has no difference at its middle."""
     low, high = test.pairing.interval or (0.0, 0.0)
-    point, start, end = (0.5 + value / (2 * reach) for value in (test.pairing.difference or 0.0, low, high))
+    point, start, end = (0.5 + value / (2 * axis_limit) for value in (test.pairing.difference or 0.0, low, high))
     query = [(parameter, test.a.run.pk), (parameter, test.b.run.pk), ("set", test.a.set_name)]
     return {"test": test, "point": point, "span": (start, end), "flips_url": reverse("flips", query=query)}
 
 
 def _flipped(rows: Sequence[Row]) -> list[ResultKey]:
-    """Scenes that some policy really won against another, the widest gap first."""
+    """The episodes on which one policy beat another that had no error. The widest gap comes first."""
     keys = {key for test in comparison.paired_tests(rows) for key in (*test.pairing.won_by_a, *test.pairing.won_by_b)}
 
     def gap(key: ResultKey) -> float:
@@ -169,14 +171,14 @@ def _flipped(rows: Sequence[Row]) -> list[ResultKey]:
 
 
 def _sides(rows: Sequence[Row], key: ResultKey) -> list[dict[str, Any]]:
-    playing = [row for row in rows if key in row.results]
-    episodes = Episode.objects.in_bulk([row.results[key].id for row in playing])
+    present = [row for row in rows if key in row.results]
+    episodes = Episode.objects.in_bulk([row.results[key].id for row in present])
     replays = {replay.episode_id: replay for replay in Replay.objects.filter(episode__in=episodes)}
-    if len(replays) < len(episodes):  # like beside like
+    if len(replays) < len(episodes):  # a replay beside a policy's own frames would mislead
         replays = {}
     return [
         {"row": row, "episode": episode, "videos": videos_of(episode, replays.get(episode.pk))}
-        for row in playing
+        for row in present
         for episode in [episodes[row.results[key].id]]
     ]
 

@@ -38,7 +38,7 @@ def dataset_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_safe
 def dataset_contents(request: HttpRequest, pk: int) -> HttpResponse:
-    """A part of the dataset's page. It comes later, because its first viewer waits for the recordings to be read."""
+    """This part of the dataset's page loads separately, because the first visit has to read the recordings."""
     dataset = get_object_or_404(Dataset, pk=pk)
     episodes = list(dataset.ordered_episodes().only("task", "index", "steps", "outcome", "flaws", "content_hash"))
     context: dict[str, Any] = {"dataset": dataset, "tasks": distributions.tasks(episodes)}

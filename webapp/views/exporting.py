@@ -13,7 +13,7 @@ from webapp import archives
 def export_download(request: HttpRequest, pk: int) -> HttpResponseBase:
     run = get_object_or_404(Run, pk=pk)
     if not isinstance(run.spec, Export):
-        raise Http404(f"Run {pk} is no export.")
+        raise Http404(f"Run {pk} is not an export.")
     if run.status != Run.Status.SUCCEEDED:
         raise Http404(f"Run {pk} has no export: its status is '{run.status}'.")
     if not (entries := list(archives.folder_entries(run.result["folder"]))):

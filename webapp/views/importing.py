@@ -133,7 +133,7 @@ def _source_page(request: HttpRequest, values: Mapping[str, Any], errors: dict[s
 def _left_out(source: Source | list[Path]) -> list[str]:
     if isinstance(source, list):
         return [name for name in ImportParams.model_fields if name != "name"]
-    return ["path", "format", *["splits"] * (len(source.splits) < 2)]
+    return ["path", "format"] if len(source.splits) > 1 else ["path", "format", "splits"]
 
 
 def _guesses(source: Source | list[Path]) -> dict[str, Any]:

@@ -36,14 +36,14 @@ def latents_page(request: HttpRequest, pk: int) -> HttpResponse:
 def latents_data(request: HttpRequest, pk: int) -> JsonResponse:
     run, latent_map = _load(pk)
     points = np.asarray(latent_map.points)
-    played, training = points[~points["training"]], points[points["training"]]
+    rollouts, training = points[~points["training"]], points[points["training"]]
     sources = {
         source.pk: source for source in Run.objects.filter(pk__in=run.params["runs"]).select_related("checkpoint")
     }
     records = Episode.objects.filter(run__in=sources).values("id", "task", "index", "outcome", "run_id")
     known = {record["id"]: record for record in records}
     paths = []
-    for path in np.split(played, np.flatnonzero(np.diff(played["episode"])) + 1):
+    for path in np.split(rollouts, np.flatnonzero(np.diff(rollouts["episode"])) + 1):
         if record := known.get(int(path["episode"][0])):  # one that has been deleted since is left out
             novelty = None if np.isnan(path["novelty"][0]) else _rounded(path["novelty"])
             paths.append({**record, **_xy(path), "steps": path["step"].tolist(), "novelty": novelty})
@@ -64,7 +64,7 @@ def latent_neighbours(request: HttpRequest, pk: int) -> HttpResponse:
         raise Http404("This map does not hold that step.")
     context: dict[str, Any] = {"chosen": chosen, "novelty": float(latent_map.points["novelty"][place])}
     context["has_training"] = not np.isnan(context["novelty"])
-    for name, training in (("played", False), ("training", True)):
+    for name, training in (("rollouts", False), ("training", True)):
         found = latent_map.neighbours(place, training=training, count=_NEIGHBOURS)
         context[name] = [moment for point, distance in found if (moment := _moment(latent_map, point, distance))]
     return render(request, "results/neighbours.html", context)

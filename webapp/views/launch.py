@@ -65,7 +65,7 @@ def original_run(number: str, kind: str) -> Run:
 
 
 def _without(params: dict[str, Any], lost: set[str]) -> dict[str, Any]:
-    """Empties what names a deleted input, so that a clone never lands on a namesake unasked."""
+    """Clears the names of deleted inputs, so that a clone never silently uses a newer record of the same name."""
 
     def remainder(value: Any) -> Any:
         if isinstance(value, dict):
@@ -102,13 +102,13 @@ def pipeline(request: HttpRequest) -> HttpResponse:
 
 @members_form
 def sweep(request: HttpRequest) -> HttpResponse:
-    description = "Evaluate every chosen policy on every chosen benchmark, on the same scenes."
+    description = "Evaluate every chosen policy on every chosen benchmark, from the same initial states."
     return _sweep_page(request, Form(sweeps.SweepParams), sweeps.launch_sweep, description)
 
 
 @members_form
 def delay_sweep(request: HttpRequest) -> HttpResponse:
-    description = "Play the chosen policies as if inference took time, and plot their results against that delay."
+    description = "Evaluate the chosen policies with a simulated inference delay, and plot their results against it."
     return _sweep_page(request, Form(sweeps.DelaySweepParams), sweeps.launch_delay_sweep, description)
 
 

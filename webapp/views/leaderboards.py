@@ -97,10 +97,10 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
         "searchable": any(len(board.rows) > ROWS_PER_PAGE for board in boards) or "q" in request.GET,
         "underway": underway,
         "live": bool(underway),
-        "playable": benchmark.simulator in simulators.loaded(),
+        "can_evaluate": benchmark.simulator in simulators.loaded(),
         "has_recipe": benchmark.has_own_evaluator and benchmark.simulator in config.load().recipes,
         "selected": selected,
-        "asked_in_vain": asked and not any(board.as_asked for board in boards),
+        "set_not_found": asked and not any(board.as_asked for board in boards),
         "completing": {run.completes_id for board in boards[:1] for run in board.underway} - {None},
     }
     return render(request, "results/leaderboard.html", context)

@@ -31,7 +31,7 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     checkpoint = get_object_or_404(Checkpoint, pk=pk)
     runs = list(RUNS.records().filter(checkpoint=checkpoint, archived=False).prefetch_related("tags").order_by("-pk"))
     tested = {run.benchmark: None for run in runs if run.spec.ranked and run.split == "test" and run.benchmark}
-    placings = [
+    leaderboard_rows = [
         {"benchmark": benchmark, "board": board, "row": row}
         for benchmark, boards in cached_boards.boards_of(tested).items()
         for board in boards
@@ -43,20 +43,20 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
         "source": (source := source_of(checkpoint)),
         "runs": runs,
         "other_data": [dataset for dataset in checkpoint.learnt_from.all() if dataset != checkpoint.dataset],
-        "standings": placings,
+        "leaderboard_rows": leaderboard_rows,
         "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],
     }
     if checkpoint.needs_parent and checkpoint.parent:
         maker = checkpoint.dataset.run if checkpoint.dataset else None
         both = {"policies": [checkpoint.name, checkpoint.parent.name], "benchmark": (maker and maker.benchmark) or ""}
         context |= {
-            "against_base": against_parent.paired_tests_with_parent(checkpoint),
-            "both": urlencode(both, doseq=True),
+            "parent_tests": against_parent.paired_tests_with_parent(checkpoint),
+            "sweep_with_base": urlencode(both, doseq=True),
         }
     elif checkpoint.parent and "reinforced" in checkpoint.info.lineage:
         benchmark = checkpoint.info.lineage["reinforced"]["params"].get("benchmark", "")
         sweep = urlencode({"policies": [checkpoint.name, checkpoint.parent.name], "benchmarks": benchmark}, doseq=True)
-        context |= {"against_base": against_parent.paired_tests_with_parent(checkpoint), "with_start": sweep}
+        context |= {"parent_tests": against_parent.paired_tests_with_parent(checkpoint), "sweep_with_start": sweep}
     return render(request, template_of(source, source.page, "library/checkpoint.html"), context)
 
 

@@ -1,4 +1,4 @@
-"""One's own account, and the administrator's page of people and of what members may reach."""
+"""One's own account, and the administrator's page with the people and the allowlist."""
 
 import time
 from collections.abc import Callable
@@ -25,17 +25,17 @@ from webapp.queries import whole_number
 from webapp.views.accounts import LINK_USED_AT
 
 _RESET_SECONDS = 3600  # after a sign-in by link, in which the old password is not needed
-_ALLOWANCES = {
+_ALLOWLISTS = {
     "path": (
         "Server paths",
         "/data/robots",
-        "To import datasets, checkpoints and results from. Links must stay within them.",
+        "Members may import from these folders. Symbolic links must stay inside.",
     ),
-    "host": ("Hosts", "gpu-*.lab.example:8000", "Of policy, env and feature servers. Without a port, any."),
+    "host": ("Hosts", "gpu-*.lab.example:8000", "Members may use servers on these hosts. No port means any port."),
     "model": (
         "Models",
         "HuggingFaceTB/*",
-        "On the Hugging Face Hub or at gs://. A model can bring code, so trust its maker.",
+        "Members may load these from Hugging Face or gs://. A model can run code.",
     ),
 }
 
@@ -82,9 +82,9 @@ def access(request: HttpRequest) -> HttpResponse:
     context |= {
         "people": [(each, Role.of(each), len(sessions.get(each.pk, []))) for each in everybody],
         "roles": Role.values,
-        "allowances": [
+        "allowlists": [
             (kind, *words, AllowlistEntry.objects.filter(kind=kind).order_by("pattern"))
-            for kind, words in _ALLOWANCES.items()
+            for kind, words in _ALLOWLISTS.items()
         ],
     }
     return render(request, "people/access.html", context, status=422 if "refused" in context else 200)
@@ -93,7 +93,7 @@ def access(request: HttpRequest) -> HttpResponse:
 def _change(request: HttpRequest) -> User | None:
     """Returns the person to show a sign-in link for, if any."""
     action = request.POST.get("action", "role")
-    if action in _ALLOWANCES:
+    if action in _ALLOWLISTS:
         allowlist.allow(action, request.POST.get("pattern", ""))
         return None
     if action == "add":

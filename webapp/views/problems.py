@@ -12,7 +12,7 @@ from webapp.unsent import UnsentForm
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
-    return problem(request, 400, "This request makes no sense", str(exception))
+    return problem(request, 400, "This request is not valid", str(exception))
 
 
 def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -20,7 +20,7 @@ def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    detail = "Nothing lives at this address." if isinstance(exception, Resolver404) else str(exception)
+    detail = "There is no page at this address." if isinstance(exception, Resolver404) else str(exception)
     if detail.endswith("matches the given query."):
         detail = f"There is no such {detail.split()[1].lower()}. It may have been deleted."
     return problem(request, 404, "Not found", detail)

@@ -51,7 +51,7 @@ def new_report(request: HttpRequest) -> HttpResponse:
 
 
 def _chosen_runs(query: QueryDict) -> list[int]:
-    """The `run` ids. Or, of a `board`, the runs of the ticked rows, or else of all its finished rows."""
+    """Returns the `run` ids. With a `board`, returns the runs of its ticked rows, or else of all its finished rows."""
     if "board" not in query:
         return ids(query.getlist("run"), "A run")
     benchmark, _, digest = query.get("board", "").partition("-")
@@ -68,8 +68,8 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
     runs = RUNS.records().filter(report_entries__report=report).prefetch_related("tags").order_by("pk")
     table = reports.build(report, asked := asked_set(request.GET))
     context = {"report": report, "table": table, "runs": runs}
-    in_vain = asked and not any(column.chosen.as_asked for column in table.columns)
-    return render(request, "results/report.html", context | {"asked_in_vain": in_vain})
+    set_not_found = asked and not any(column.chosen.as_asked for column in table.columns)
+    return render(request, "results/report.html", context | {"set_not_found": set_not_found})
 
 
 @require_safe

@@ -38,7 +38,7 @@ def register_server(request: HttpRequest) -> HttpResponse:
 def edit_server(request: HttpRequest, pk: int) -> HttpResponse:
     server = get_object_or_404(Checkpoint, pk=pk)
     if not isinstance(server.info, ServerInfo):
-        raise Http404(f"{server} is no registered server.")
+        raise Http404(f"{server} is not a registered server.")
     errors, changes = {}, {}
     if request.method == "POST":
         values = _EDIT.read(request.POST)

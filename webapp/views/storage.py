@@ -77,7 +77,7 @@ def act(request: HttpRequest, pk: int) -> HttpResponse:
 @needs(Role.ADMINISTRATOR)
 @require_safe
 def download(request: HttpRequest, pk: int) -> HttpResponseBase:
-    """What is set aside from a run, or else what was restored of it."""
+    """Downloads the files that were set aside from a run, or else its restored files."""
     places = [set_aside.folder_of(pk)]
     if not storage().exists(places[0]):
         places = list(Artifact.kept().filter(run_id=pk).order_by("path").values_list("path", flat=True))

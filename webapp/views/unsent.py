@@ -38,7 +38,7 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
         return problems.problem(request, 403, "Not allowed", reason)
     if not request.user.is_authenticated:
         return ask_to_sign_in(request)
-    return _offer(request, [UnsentForm.of(request)], "Its page was from before you last signed in.", 403)
+    return _offer(request, [UnsentForm.of(request)], "The form was opened before you last signed in.", 403)
 
 
 def _offer(request: HttpRequest, forms: list[UnsentForm], cause: str, status: int) -> HttpResponse:

@@ -50,8 +50,8 @@ class Evaluation(RunKind[P]):
 
         if not run.fingerprint:
             return {}
-        related = leaderboard.kin_of(run) if run.status == Run.Status.SUCCEEDED else []
+        reruns = leaderboard.reruns_of(run) if run.status == Run.Status.SUCCEEDED else []
         (row,) = comparison.rows_of([run])
-        rows = leaderboard.make_rows(related, row.metric) if len(related) > 1 else []
+        rows = leaderboard.make_rows(reruns, row.metric) if len(reruns) > 1 else []
         pooled = next((each for each in rows if run in each.runs), None)
         return {"row": row, "pooled": pooled, "departures": list(rules.of_runs([run]).values()), "errors": None}

@@ -88,7 +88,7 @@ def test_a_head_from_training_to_its_page(home, member):
     wild.episodes.update(outcome="failure")
     head.parent.used_by.get(execution={"execute": 2}).episodes.update(outcome="success")
     page = member.get(f"/checkpoints/{head.pk}/")
-    assert [test.pairing.pairs for test in page.context["against_base"]] == [12]
+    assert [test.pairing.pairs for test in page.context["parent_tests"]] == [12]
     assert page.text.index("This head makes its base worse") < page.text.index("Validation loss")
 
     with (

@@ -163,7 +163,7 @@ def test_a_superseded_run_ranks_again_once_its_successors_are_gone(records, memb
     assert rows(member) == [([fourth.pk], 1)]
 
 
-def test_the_api_names_trained_scenes_and_an_unknown_dataset(records, member):
+def test_the_api_names_trained_episodes_and_an_unknown_dataset(records, member):
     collected, data = (
         evaluation("expert", "S"),
         Dataset.objects.create(name="data", specs={}, episode_count=1, step_count=1, task_counts={}),

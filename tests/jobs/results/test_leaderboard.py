@@ -33,7 +33,7 @@ def page_of(name="toy/point"):
     return f"/leaderboards/{Benchmark.objects.get(name=name).pk}/"
 
 
-def test_repeating_scenes_adds_no_evidence_and_cannot_fish_for_luck(groups):
+def test_repeating_episodes_adds_no_evidence_and_cannot_fish_for_luck(groups):
     evaluation("a", won(9, 10))
     evaluation("a", won(10, 10))
     (row,) = groups()[0]["rows"]
@@ -66,7 +66,7 @@ def test_an_error_is_never_a_rivals_win(ranks, compare, member):
     assert ranks() == [("a", 1), ("b", 2)]  # nor may crashing tie where failing would lose
     assert "retry its errors" in member.get(page_of()).text
     evaluation("b", won(20, 20))
-    assert ranks() == [("a", 1), ("b", 1)]  # the errors are replayed, and succeed
+    assert ranks() == [("a", 1), ("b", 1)]  # the errors are retried, and succeed
 
 
 def test_a_few_errors_leave_a_row_ranked(ranks):
@@ -88,18 +88,18 @@ def test_an_unfinished_or_uneven_run_is_partial_and_unranked(groups):
     assert rows == [("whole", 1, False, 4), ("stopped", None, True, 2), ("uneven", None, True, 3)]
 
 
-def test_a_row_that_shares_no_scene_cannot_come_first_by_default(ranks):
+def test_a_row_that_shares_no_episode_cannot_come_first_by_default(ranks):
     evaluation("a", won(50)), evaluation("b", won(10)), evaluation("loner", won(0), seed=9)
     assert ranks() == [("a", 1), ("b", 2), ("loner", None)]
 
 
-def test_only_the_largest_set_that_shares_scenes_is_ranked(ranks):
+def test_only_the_largest_set_that_shares_episodes_is_ranked(ranks):
     evaluation("a", won(50)), evaluation("b", won(30)), evaluation("c", won(10))
     evaluation("x", won(1), seed=9), evaluation("y", won(0), seed=9)
     assert ranks() == [("a", 1), ("b", 2), ("c", 3), ("x", None), ("y", None)]
 
 
-def test_a_rematch_is_judged_on_its_own_scenes_and_stays_off_the_board(groups, compare):
+def test_a_replication_is_judged_on_its_own_episodes_and_stays_off_the_board(groups, compare):
     evaluation("a", won(6, 10)), evaluation("b", won(4, 10))
     a, b = evaluation("a", won(20, 20), seed=1, rematch=True), evaluation("b", won(15, 20), seed=1, rematch=True)
     assert [row["episodes"] for row in groups()[0]["rows"]] == [10, 10]
@@ -116,7 +116,7 @@ def test_validation_runs_can_be_compared(member):
     runs = [evaluation(name, won(count), split="validation") for name, count in (("a", 40), ("b", 46))]
     page = member.get("/compare/", {"run": [run.pk for run in runs]})
     assert page.context["verdict"].startswith("b is better than a")
-    assert "validation scenes" in page.text
+    assert "validation episodes" in page.text
 
 
 def test_unlike_results_are_never_ranked_or_compared_together(groups, member):
@@ -131,7 +131,7 @@ def test_a_field_at_its_default_splits_no_older_results():
     assert fingerprints.digest({"horizon": 5}) != fingerprints.digest({"horizon": 5, "delay": 1})
 
 
-def test_rows_are_policies_with_their_settings_on_test_scenes(member):
+def test_rows_are_policies_with_their_settings_on_test_episodes(member):
     evaluation("a", "S"), evaluation("a", "S", execution={"execute": 2}), evaluation("b", "S", split="validation")
     evaluation("c", "S", archived=True)
     first, second = evaluation("ws://host:1", "S"), evaluation("ws://host:1", "F")
@@ -159,12 +159,12 @@ def test_what_is_missing_sorts_last_in_both_directions(member):
 @pytest.mark.parametrize(
     ("counts", "verdict"),
     [
-        ((40, 46), "b is better than a, by 12 points on 50 shared scenes."),
-        ((42, 40), "These 50 scenes cannot separate a and b: a leads by 4 points, which chance could explain."),
-        ((40, 40), "These 50 scenes cannot separate a and b: they score the same."),
+        ((40, 46), "b is better than a, by 12 points on 50 shared episodes."),
+        ((42, 40), "These 50 episodes cannot separate a and b: a leads by 4 points, which chance could explain."),
+        ((40, 40), "These 50 episodes cannot separate a and b: they score the same."),
         ((10, 50, 30), "b is better than a and c."),
-        ((49, 50, 3, 0), "These scenes cannot separate a and b, but c and d fall behind."),
-        ((49, 50, 48), "These scenes cannot separate a, b and c."),
+        ((49, 50, 3, 0), "These episodes cannot separate a and b, but c and d fall behind."),
+        ((49, 50, 48), "These episodes cannot separate a, b and c."),
     ],
 )
 def test_the_verdict(member, counts, verdict):
@@ -184,11 +184,11 @@ def test_compare_takes_checkpoints_and_shows_how_they_differ_and_where(member):
     page = member.get("/compare/", {"checkpoint": [a.pk, b.pk]}, follow=True)
     assert dict(page.context["settings"]) == {"training step": [200, 100], "seed": [2, 1]}
     flips = member.get(f"/compare/flips/?{page.request['QUERY_STRING']}")
-    assert [scene["index"] for scene in flips.context["scenes"]] == [1, 2]
+    assert [flip["index"] for flip in flips.context["flips"]] == [1, 2]
     assert "Choose two to four" in member.get("/compare/?run=1", follow=True).text
 
 
-def test_a_rematch_plays_the_advised_number_of_unseen_scenes(member, compare):
+def test_a_replication_evaluates_the_advised_number_of_unseen_episodes(member, compare):
     a, b = evaluation(checkpoint("a"), won(42)), evaluation(checkpoint("b"), won(40))
     evaluation("zero", "F", seed=3)
     advised = compare(a, b)["fresh_scenes"]
@@ -212,7 +212,7 @@ def test_a_sweep_is_one_group_that_is_cancelled_and_retried_together(member):
         assert member.post(f"{group}{action}/", follow=True).context["counts"] == {status: 4}
 
 
-def test_missing_cells_are_filled_once_on_the_boards_own_scenes(member):
+def test_missing_cells_are_filled_once_on_the_boards_own_episodes(member):
     a, b, c = checkpoint("a"), checkpoint("b"), checkpoint("c")
     evaluation(a, "SSS", seed=7), evaluation("zero", "FFF", seed=7), evaluation(b, "S", seed=7)
     evaluation(c, {"point": "S", "point-too": "S"}, benchmark="toy/pair")
@@ -232,7 +232,7 @@ def test_missing_cells_are_filled_once_on_the_boards_own_scenes(member):
     assert sweeps.checkpoints_for(Benchmark.objects.get(name="toy/point")) == []
 
 
-def test_the_best_checkpoint_is_chosen_on_validation_scenes_that_all_have_met():
+def test_the_best_checkpoint_is_chosen_on_validation_episodes_that_all_share():
     run = training()
     early, middle, late = (checkpoint(f"p@{step}", training=run, step=step) for step in (1, 2, 3))
     for each, outcomes in ((early, "SFFFSSSSSSSSSSSS"), (middle, "SSSF"), (late, "SSFF")):

@@ -52,7 +52,7 @@ def test_unlike_results_get_columns_of_their_own():
     assert [column.title for column in table.columns] == ["toy/point", "toy/point: delay 4, not 0"]
 
 
-def test_training_on_the_reported_scenes_is_flagged():
+def test_training_on_the_reported_episodes_is_flagged():
     source = evaluation("expert", "SS")
     dataset = Dataset.objects.create(name="leak", specs={}, episode_count=2, step_count=2, task_counts={})
     DatasetMember.objects.bulk_create(
@@ -60,14 +60,14 @@ def test_training_on_the_reported_scenes_is_flagged():
     )
     leaky = checkpoint("leaky", dataset=dataset)
     tested = evaluation(leaky, "SSS")
-    assert reports.build(saved([tested])).flags == ["† leaky was trained on 2 of the reported scenes of toy/point."]
+    assert reports.build(saved([tested])).flags == ["† leaky was trained on 2 of the reported episodes of toy/point."]
     assert reports.build(saved([evaluation(leaky, "SSS", seed=1)])).flags == []
     Report.objects.all().delete()
     Deletion([leaky]).carry_out()
     assert "was trained on 2" in reports.build(saved([tested])).flags[0]
 
 
-def test_selection_on_the_reported_scenes_is_flagged_and_on_validation_scenes_is_not():
+def test_selection_on_the_reported_episodes_is_flagged_and_on_validation_episodes_is_not():
     run = training()
     early, late = checkpoint("p@1", training=run, step=1), checkpoint("p", training=run, step=2)
     _, on_validation = (evaluation(each, "SS", split="validation") for each in (early, late))
@@ -84,8 +84,8 @@ def test_selection_on_the_reported_scenes_is_flagged_and_on_validation_scenes_is
 
 
 def test_checkpoints_of_one_training_seed_count_as_one_seed():
-    first, twin, other = checkpoint("m-a", seed=0), checkpoint("m-b", seed=0), checkpoint("m-c", seed=1)
-    runs = [evaluation(first, "SS"), evaluation(twin, "FF"), evaluation(other, "SS")]
+    first, same_seed, other = checkpoint("m-a", seed=0), checkpoint("m-b", seed=0), checkpoint("m-c", seed=1)
+    runs = [evaluation(first, "SS"), evaluation(same_seed, "FF"), evaluation(other, "SS")]
     assert reports.build(saved(runs)).as_text()[1] == ["m", "2", "75.0 ± 35.4"]
 
 

@@ -29,7 +29,7 @@ def suggested(member, *runs):
 
 
 def derived(name, parent, way, **params):
-    """As GRPO, a correction head or a fine-tuning records itself."""
+    """As GRPO, a residual head or a fine-tuning records itself."""
     made = checkpoint(name, step=10)
     own = {"run": 1, "params": {"name": name, "seed": 0, **params}}
     own["params"]["init_from" if way == "fine-tune" else "policy"] = parent.name
@@ -84,9 +84,9 @@ def test_compare_scores_all_on_the_same_episodes_and_sets_a_tiny_run_aside(membe
         ("b", 0.1, 10),
         ("tiny", 1, 1),
     ]
-    assert page.context["verdict"].endswith("on 10 shared scenes; tiny lacks some of these episodes.")
+    assert page.context["verdict"].endswith("on 10 shared episodes; tiny lacks some of these episodes.")
     assert opened(member, link(page, "100%")) == "S" * 10
-    assert len(member.get(link(page, "1, which 3 rows have")).context["duels"]) == 3
+    assert len(member.get(link(page, "1, which 3 rows have")).context["paired_tests"]) == 3
 
 
 def test_a_report_gives_each_count_and_sets_a_tiny_run_aside(member):
@@ -133,13 +133,13 @@ def test_a_report_of_only_delayed_runs_names_the_delay(member):
 
 @pytest.mark.parametrize("way", ["grpo", "head", "fine-tune"])
 def test_every_training_behind_a_checkpoint_tells_methods_and_seeds_apart(member, way):
-    base, twin, wide = checkpoint("base"), checkpoint("base-2", seed=2), checkpoint("wide", preset="base")
+    base, reseeded, wide = checkpoint("base"), checkpoint("base-2", seed=2), checkpoint("wide", preset="base")
     loose = evaluation(derived("loose-s0", base, way, kl=0), "SS")
     tight = evaluation(derived("tight", base, way, kl=0.1, seed=1), "FF")
     again = evaluation(derived("loose-s1", base, way, kl=0, seed=1), "SF")
-    of_twin = evaluation(derived("loose-s2", twin, way, kl=0), "FF")
+    of_reseeded = evaluation(derived("loose-s2", reseeded, way, kl=0), "FF")
     of_wide = evaluation(derived("of-wide", wide, way, kl=0), "SS")
-    assert figures(member, report(member, loose, tight, again, of_twin, of_wide)) == {
+    assert figures(member, report(member, loose, tight, again, of_reseeded, of_wide)) == {
         ("loose", "toy/point"): (0.5, 3),
         ("tight", "toy/point"): (0, 1),
         ("of-wide", "toy/point"): (1, 1),

@@ -101,7 +101,7 @@ def test_the_paired_interval_covers_94_percent_on_average():
     ],
 )
 def test_equal_policies_are_separated_at_most_5_percent_of_the_time(metric, policies, size, rate, errors):
-    """Through the leaderboard's own ranking. Scenes differ in difficulty, and only the first policy has errors."""
+    """Uses the leaderboard's ranking. Initial states differ in difficulty, and only the first policy has errors."""
     random, boards = np.random.default_rng(size), 1500
     run = SimpleNamespace(status="succeeded", fingerprint={"tasks": ["task"]}, policy="p", execution={})
     separated = 0
@@ -114,12 +114,12 @@ def test_equal_policies_are_separated_at_most_5_percent_of_the_time(metric, poli
         ]
         rows = leaderboard.rank([leaderboard.Row([run], published_episodes(each), metric, "all") for each in values])
         separated += any(row.beaten_by and not row.beaten_through_errors for row in rows)
-    print(f"{metric}, {policies} policies, {size} scenes, rate {rate}, errors {errors}: {separated / boards:.2%}")
+    print(f"{metric}, {policies} policies, {size} episodes, rate {rate}, errors {errors}: {separated / boards:.2%}")
     assert separated / boards <= 0.05
 
 
 @pytest.mark.parametrize(("only_a", "only_b"), [(0.05, 0.0), (0.15, 0.05), (0.3, 0.1), (0.125, 0.075)])
-def test_the_advised_number_of_scenes_has_about_the_promised_power(only_a, only_b):
+def test_the_advised_number_of_episodes_has_about_the_promised_power(only_a, only_b):
     pairs = statistics.pairs_to_detect(only_a - only_b, only_a + only_b)
     draws = np.random.default_rng(0).multinomial(pairs, [only_a, only_b, 1 - only_a - only_b], 4000)
     assert 0.79 <= np.mean([statistics.mcnemar(a, b) < 0.05 for a, b, _ in draws]) <= 0.95

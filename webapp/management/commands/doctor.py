@@ -6,7 +6,7 @@ from jobs.site.doctor import CHECKS, Unhealthy
 
 
 class Command(BaseCommand):
-    help = "Checks rendering, GPU, broker, database, storage, plug-ins and recipes, and says how to mend each."
+    help = "Checks rendering, GPU, broker, database, storage, plug-ins and recipes, and says how to fix each."
     requires_system_checks = ()
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -18,4 +18,4 @@ class Command(BaseCommand):
                 failed.append(name)
                 self.stdout.write(f"FAIL  {name:<10} {problem}".replace("\n", "\n" + " " * 17))
         if failed:
-            raise CommandError(f"These need mending: {', '.join(failed)}.")
+            raise CommandError(f"These checks failed: {', '.join(failed)}.")

@@ -13,7 +13,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("worker", help="its name, as on the Workers page")
-        parser.add_argument("--wait", action="store_true", help="until it is idle")
+        parser.add_argument("--wait", action="store_true", help="wait until it is idle")
         parser.add_argument("--undo", action="store_true", help="let it take work again")
 
     def handle(self, *args: Any, **options: Any) -> None:

@@ -64,7 +64,7 @@ class Command(BaseCommand):
             raise CommandError(f"Run {run.pk} failed: {run.error}")
 
     def _work_here(self, run: Run) -> None:
-        """The run, then any that were launched with it. Ctrl-C cancels them."""
+        """Executes the run, then any that were launched with it. Ctrl-C cancels them."""
         runs = list(run.group.runs.order_by("pk")) if run.group else [run]
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -24,8 +24,8 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("model", help="a controller's checkpoint, or a Hugging Face model by name or folder")
         parser.add_argument("--port", type=port, default=8100, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help=f"any other needs {KEY_VARIABLE}")
-        parser.add_argument("--batch", type=slot_count, default=server.USUAL_BATCH, help="the most frames at once")
+        parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {KEY_VARIABLE}")
+        parser.add_argument("--batch", type=slot_count, default=server.USUAL_BATCH, help="the largest batch of frames")
         for name in _SETTINGS:
             parser.add_argument(
                 f"--{name.replace('_', '-')}", help=str(FeatureParams.model_fields[name].description).replace("%", "%%")

@@ -40,13 +40,13 @@ class Command(BaseCommand):
         parser.add_argument("policy")
         parser.add_argument("--protocol", choices=PROTOCOLS, default="openpi")
         parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help=f"any other needs {KEY_VARIABLE}")
-        parser.add_argument("--layout", default="rollyard", help="the key mapping that clients use")
-        parser.add_argument("--prompt", help="for requests that have none, such as those of BEHAVIOR's evaluator")
+        parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {KEY_VARIABLE}")
+        parser.add_argument("--layout", default="rollyard", help="the observation mapping that clients use")
+        parser.add_argument("--prompt", help="the prompt for requests that have none, such as BEHAVIOR's")
         parser.add_argument(
-            "--benchmark", help="whose specs to use, for `zero` or a checkpoint that does not know its own"
+            "--benchmark", help="take the cameras and state from it, for `zero` or a checkpoint without specs"
         )
-        parser.add_argument("--batch", type=slot_count, default=1, help="the most requests to compute together")
+        parser.add_argument("--batch", type=slot_count, default=1, help="the largest batch of requests")
         for name in _SCHEDULE:
             title = PolicyOptions.model_fields[name].title
             parser.add_argument(

@@ -17,13 +17,13 @@ from webapp.management.arguments import key_for, port
 
 
 class Command(BaseCommand):
-    help = "Serves a simulator on the env wire, and prints its address."
+    help = "Serves a simulator over the env protocol, and prints its address."
     requires_system_checks = ()
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("simulator")
         parser.add_argument("--port", type=port, default=8001, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help=f"any other needs {protocol.KEY_VARIABLE}")
+        parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {protocol.KEY_VARIABLE}")
         parser.add_argument("--config", type=json.loads, default={}, help='JSON, such as {"resolution": 128}')
 
     def handle(self, *args: Any, **options: Any) -> None:

@@ -24,7 +24,9 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--demo", action="store_true", help="queue the demo, unless this home already has it")
         parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
-        parser.add_argument("--slots", type=slot_count, default=default_slots(), help="run processes at once")
+        parser.add_argument(
+            "--slots", type=slot_count, default=default_slots(), help="how many runs to work on at once"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         stopping = threading.Event()

@@ -20,7 +20,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help="any other needs ROLLYARD_URL")
+        parser.add_argument("--host", default=LOOPBACK, help="any host but loopback needs ROLLYARD_URL")
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not is_loopback(options["host"]) and not settings.PUBLIC_URL:

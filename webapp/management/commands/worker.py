@@ -16,7 +16,9 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--slots", type=slot_count, default=default_slots(), help="run processes at once")
+        parser.add_argument(
+            "--slots", type=slot_count, default=default_slots(), help="how many runs to work on at once"
+        )
         parser.add_argument("--name", type=worker_name, help="unique among the workers; the default is HOST:PID")
 
     def handle(self, *args: Any, **options: Any) -> None:
