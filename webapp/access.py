@@ -10,6 +10,7 @@ from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.deprecation import MiddlewareMixin
 
 from jobs.errors import BadParameters
 from webapp import people, unsent
@@ -111,15 +112,10 @@ def ask_to_sign_in(request: HttpRequest) -> HttpResponse:
     return render(request, "problem.html", context, status=403)
 
 
-def content_security_policy(
-    get_response: Callable[[HttpRequest], HttpResponseBase],
-) -> Callable[[HttpRequest], HttpResponseBase]:
-    def add_header(request: HttpRequest) -> HttpResponseBase:
-        response = get_response(request)
+class ContentSecurityPolicy(MiddlewareMixin):
+    def process_response(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
         response.headers.setdefault("Content-Security-Policy", _CONTENT_SECURITY_POLICY)
         return response
-
-    return add_header
 
 
 def _unauthorised(detail: str) -> JsonResponse:

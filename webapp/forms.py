@@ -25,11 +25,10 @@ _EMPTY_ROWS = 3
 class FormField:
     name: str  # with its prefix
     label: str
-    help: str
     widget: str  # text, number, select, suggest, password, checkbox, checkboxes or weights
     value: Any
-    required: bool
-    advanced: bool
+    help: str = ""
+    advanced: bool = False
     error: str = ""
     options: list[tuple[str, str]] = field(default_factory=list)  # (value, description)
     # These are for a password box whose secret the page must not hold.
@@ -94,7 +93,6 @@ class Form:
                     help=schema.get("description", ""),
                     widget=widget,
                     value=value,
-                    required="default" not in schema,
                     advanced=schema.get("x-advanced", False),
                     error=errors.get(self.prefix + name, ""),
                     options=options,
@@ -146,9 +144,9 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
     if schema.get("format") == "password":
         return "password", []
     if names := [schema["const"]] if "const" in schema else (schema["items"] if several else schema).get("enum"):
-        return "checkboxes" if several else "select", [
-            (name, "" if several else name.replace("_", " ")) for name in names
-        ]
+        if several:
+            return "checkboxes", [(name, "") for name in names]
+        return "select", [(name, name.replace("_", " ")) for name in names]
     return {"boolean": "checkbox", "integer": "number", "number": "number"}.get(schema.get("type", ""), "text"), []
 
 

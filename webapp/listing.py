@@ -8,7 +8,9 @@ from typing import Any
 
 from django.db.models import Exists, F, OrderBy, OuterRef, Q, QuerySet
 from django.db.models.lookups import IsNull
-from django.http import QueryDict
+from django.http import HttpResponse, QueryDict
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
 
 from jobs.models import Record, Tag
 from webapp.paging import page_of
@@ -127,3 +129,7 @@ class Listing:
             "query": merged.urlencode(),
             "selected": ids(query.getlist("selected"), "The selection"),
         }
+
+
+def list_view(listing: Listing, template: str) -> Callable[..., HttpResponse]:
+    return require_safe(lambda request: render(request, template, {"list": listing.context(request.GET)}))

@@ -28,7 +28,7 @@ RUNS = Listing(
     lambda: (
         Run.objects.select_related("checkpoint", "group", "benchmark")
         .defer("preflight", "checkpoint__info_json")
-        .prefetch_related("needs")
+        .prefetch_related("needs", "tags")
     ),
     search=containing("title", "error", "group__name"),
     sorts={"id": "pk", "title": "title", "status": "status", "created": "created_at"},

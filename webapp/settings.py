@@ -85,7 +85,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "webapp.full_disk.FullDisk",
+    "webapp.views.problems.FullDisk",
     "webapp.submissions.SubmitOnce",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -94,8 +94,8 @@ MIDDLEWARE = [
     "webapp.access.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "webapp.access.content_security_policy",
-    "webapp.views.problems.explain_wrong_method",
+    "webapp.access.ContentSecurityPolicy",
+    "webapp.views.problems.ExplainWrongMethod",
 ]
 ROOT_URLCONF = "webapp.urls"
 TEMPLATES = [

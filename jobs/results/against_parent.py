@@ -29,24 +29,17 @@ def paired_tests_with_parent(child: Checkpoint) -> list[PairedTest]:
 
 
 def _comparable_rows(child: Checkpoint) -> Iterator[tuple[Row, Row]]:
-    evaluated = (
-        Run.evaluations()
-        .filter(checkpoint=child)
-        .order_by("benchmark", "split")
-        .values_list("benchmark", "split")
-        .distinct()
-    )
-    for pk, split in evaluated:
+    evaluated = Run.evaluations().filter(checkpoint=child).order_by("benchmark", "split")
+    names = [child.name, child.parent.name if child.parent else ""]
+    for pk, split in evaluated.values_list("benchmark", "split").distinct():
         benchmark = Benchmark.objects.get(pk=pk)
         runs = [
             run
-            for run in leaderboard.counted_runs(
-                benchmark, split, [child.name, child.parent.name if child.parent else ""]
-            )
+            for run in leaderboard.counted_runs(benchmark, split, names)
             if run.checkpoint_id in (child.pk, child.parent_id) and run.checkpoint_id
         ]
         for alike in leaderboard.by_fingerprint(runs):
             rows = [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.rankable]
-            for ours in (row for row in rows if row.checkpoint == child):
+            for ours in (row for row in rows if row.run.checkpoint == child):
                 shared = {name: value for name, value in ours.run.execution.items() if name not in _HEAD_SETTINGS}
-                yield from ((ours, row) for row in rows if row.checkpoint != child and row.run.execution == shared)
+                yield from ((ours, row) for row in rows if row.run.checkpoint != child and row.run.execution == shared)

@@ -204,14 +204,8 @@ def _compute(benchmark: Benchmark, split: str, states: list[_State], asked: Name
         own_sets = {row.run.pk: episode_sets.name_of(row.results, row.tasks) for row in whole}
         cached = _cached_rows(leaderboard.rank(rows), split, own_sets)
         about = [rules.given_limit(alike), _rule_params(alike), chosen.name, len(chosen), chosen.as_asked]
-        packed.append(
-            [
-                alike[0].fingerprint,
-                about,
-                chosen.options,
-                [[getattr(each, name) for name in _STORED] for each in cached],
-            ]
-        )
+        values = [[getattr(each, name) for name in _STORED] for each in cached]
+        packed.append([alike[0].fingerprint, about, chosen.options, values])
         by_task |= {each.run_ids[0]: each.task_figures for each in cached}
     ranking = Ranking(benchmark=benchmark, split=split, choice=_choice(asked), cache_key=cache_key)
     ranking.boards, ranking.by_task = json.dumps(packed), json.dumps(by_task)

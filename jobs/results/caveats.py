@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobs.models import Run
-from jobs.results import episode_results, leaderboard, reruns, rounding
+from jobs.results import leaderboard, reruns, rounding
 from jobs.results.leaderboard import Row
 
 
@@ -25,10 +25,7 @@ def of_row(row: Row) -> list[Caveat]:
     if row.variation:
         found.append(Caveat("pooled runs differ", row.variation))
     if row.mostly_left_out:
-        value = row.own_value or 0
-        figure = (
-            f"{rounding.percentage(value, 1)}%" if row.metric == episode_results.SUCCESS else rounding.fixed(value, 3)
-        )
+        figure = rounding.of_metric(row.own_value or 0, row.metric, 1)
         words = f"scored on {row.episode_count} of its {row.own_count} episodes"
         found.append(Caveat(words, f"is {words}. Over all of them it has {figure}"))
     return found

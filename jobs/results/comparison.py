@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+from django.utils.text import get_text_list
+
 from jobs.errors import Refused
 from jobs.models import Run
 from jobs.results import episode_results, episode_sets, fingerprints, leaderboard, lineage, rounding, statistics
@@ -114,7 +116,7 @@ def differing_settings(rows: Sequence[Row]) -> list[tuple[str, list[Any]]]:
 def _settings(row: Row) -> dict[str, Any]:
     settings: dict[str, Any] = {"sees privileged state": row.run.privileged, "repeatable": row.run.repeatable}
     settings["waived checks"] = row.waived or None
-    if checkpoint := row.checkpoint:
+    if checkpoint := row.run.checkpoint:
         for place, training in enumerate(lineage.trainings(checkpoint)):
             own = {"training run": training.run, "training step": training.step}
             own |= {
@@ -197,5 +199,4 @@ def _verdict_on_two(test: PairedTest) -> str:
 
 
 def _listed(rows: Sequence[Row]) -> str:
-    *others, last = (row.name for row in rows)
-    return f"{', '.join(others)} and {last}" if others else last
+    return str(get_text_list([row.name for row in rows], "and"))

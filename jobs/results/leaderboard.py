@@ -64,10 +64,6 @@ class Row:
         return self.run.checkpoint_id
 
     @property
-    def checkpoint(self) -> Checkpoint | None:
-        return self.run.checkpoint
-
-    @property
     def name(self) -> str:
         return row_name(self.run, numbered=self.numbered)
 

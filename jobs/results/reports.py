@@ -226,19 +226,11 @@ def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], report
     """Rows that lack some of the column's episodes count only where the method has no others, and are then marked."""
     complete = [row for row in rows if row.set_name]
     marks, repeats = set() if complete else {LACKING_MARK}, defaultdict(list)
-    for row in rows:
-        if not row.set_name:
-            cause = (
-                f"lacks {len(row.lacking)} of the {column.episodes} episode{pluralize(column.episodes)}"
-                if row.lacking
-                else "has uneven tasks"
-            )
-            effect = (
-                "it is left out"
-                if complete
-                else f"its figure counts its own {row.episode_count}, and compares with no other"
-            )
-            flags.append(f"{LACKING_MARK} On {column.title}, {row.name} {cause}, so {effect}.")
+    for row in (row for row in rows if not row.set_name):
+        lacks = f"lacks {len(row.lacking)} of the {column.episodes} episode{pluralize(column.episodes)}"
+        alone = f"its figure counts its own {row.episode_count}, and compares with no other"
+        cause, effect = lacks if row.lacking else "has uneven tasks", "it is left out" if complete else alone
+        flags.append(f"{LACKING_MARK} On {column.title}, {row.name} {cause}, so {effect}.")
     rows, cautions = complete or rows, set()
     for row in rows:
         repeats[seed_of[row.run]].append(row.value or 0.0)

@@ -102,9 +102,8 @@ def _metadata_changed(run: Run, earlier: Run) -> bool:
 
 
 def _must_repeat(one: Run, other: Run) -> bool:
-    return (
-        all(run.repeatable and _on_one_known_platform(run) for run in (one, other)) and one.platforms == other.platforms
-    )
+    both_exact = all(run.repeatable and _on_one_known_platform(run) for run in (one, other))
+    return both_exact and one.platforms == other.platforms
 
 
 def _on_one_known_platform(run: Run) -> bool:
@@ -120,20 +119,12 @@ def _pairs(before: Results, after: Results) -> list[tuple[Result, Result]]:
 
 def _same(one: Result, other: Result) -> bool:
     ended_alike = (one.outcome, one.steps) == (other.outcome, other.steps)
-    return (
-        ended_alike
-        and episode_results.same_start(one, other)
-        and math.isclose(one.score or 0, other.score or 0, abs_tol=_SAME_SCORE)
-    )
+    scored_alike = math.isclose(one.score or 0, other.score or 0, abs_tol=_SAME_SCORE)
+    return ended_alike and scored_alike and episode_results.same_start(one, other)
 
 
 def _change(before: np.ndarray, after: np.ndarray, metric: str) -> str:
-    old, new = (
-        f"{rounding.percentage(side.mean(), 0)}%"
-        if metric == episode_results.SUCCESS
-        else rounding.fixed(side.mean(), 2)
-        for side in (before, after)
-    )
+    old, new = (rounding.of_metric(side.mean(), metric, 0) for side in (before, after))
     return f"{metric} went from {old} to {new}, which chance does not explain"
 
 

@@ -22,6 +22,11 @@ def percentage(share: float, digits: int) -> Decimal:
     return min(max(shown, smallest), 100 - smallest) if 0 < share < 1 else shown
 
 
+def of_metric(value: float, metric: str, percent_digits: int) -> str:
+    """Writes a success rate as a percentage, and a score with the same resolution."""
+    return f"{percentage(value, percent_digits)}%" if metric == "success" else str(fixed(value, percent_digits + 2))
+
+
 def _decimal(value: float) -> Decimal:
     """Without the noise of binary fractions, which makes 100 × 0.145 a little less than 14.5."""
     return Decimal(f"{value:.12g}")

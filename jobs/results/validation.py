@@ -74,7 +74,7 @@ def curves(found: Sequence[Candidate]) -> Iterator[tuple[str, str, list[Point]]]
 def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None) -> None:
     """Marks the best of two or more points. If the training `improves` a policy, the best must also beat it."""
     eligible = points if len(points) > 1 and not improves else []
-    if origin := next((point for point in points if point.row.checkpoint == start), None):
+    if origin := next((point for point in points if point.row.run.checkpoint == start), None):
         later = [point for point in points if point is not origin]
         for point, test in zip(
             later, comparison.paired_tests_between([(each.row, origin.row) for each in later]), strict=True

@@ -30,13 +30,9 @@ const groupOf = {
 };
 
 function groups() {
-  const found = new Map();
-  for (const episode of shown()) {
-    const group = groupOf[option("colour").value](episode);
-    if (!found.has(group.name)) found.set(group.name, { ...group, episodes: [] });
-    found.get(group.name).episodes.push(episode);
-  }
-  return [...found.values()];
+  const group = groupOf[option("colour").value];
+  const byName = Map.groupBy(shown(), (episode) => group(episode).name);
+  return [...byName.values()].map((episodes) => ({ ...group(episodes[0]), episodes }));
 }
 
 function drawMap() {

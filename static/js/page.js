@@ -23,10 +23,12 @@ export function swatch(colour) {
   return node;
 }
 
-/** Canvas and Plotly need the value of a colour such as var(--series-3). */
+/** Canvas and Plotly need a colour such as var(--series-3) as a plain value, for the current theme. */
 export function resolveColour(colour) {
   const name = colour.match(/^var\((.+)\)$/)?.[1];
-  return name ? getComputedStyle(document.documentElement).getPropertyValue(name).trim() : colour;
+  if (!name) return colour;
+  const [light, dark] = getComputedStyle(document.documentElement).getPropertyValue(name).match(/#\w+/g) ?? [];
+  return document.documentElement.dataset.theme === "dark" ? dark : light;
 }
 
 // In an order that keeps neighbours easy to tell apart.

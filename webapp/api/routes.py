@@ -61,13 +61,9 @@ def bad_request(request: HttpRequest, error: Any) -> HttpResponse:
 
 
 @api.exception_handler(Refused)
-def refused(request: HttpRequest, error: Any) -> HttpResponse:
-    return api.create_response(request, {"detail": str(error)}, status=409)
-
-
 @api.exception_handler(Http404)
-def not_found(request: HttpRequest, error: Any) -> HttpResponse:
-    return api.create_response(request, {"detail": str(error)}, status=404)
+def refused_or_not_found(request: HttpRequest, error: Any) -> HttpResponse:
+    return api.create_response(request, {"detail": str(error)}, status=409 if isinstance(error, Refused) else 404)
 
 
 def _params_schema() -> dict[str, Any]:
@@ -106,11 +102,8 @@ def list_runs(
     request: HttpRequest, kind: str | None = None, status: Run.Status | None = None, policy: str | None = None
 ) -> QuerySet[Run]:
     runs = Run.objects.filter(**_given(kind=kind, status=status, policy=policy))
-    return (
-        runs.annotate(out_of_bounds_share=episode_results.out_of_bounds(OuterRef("pk")))
-        .prefetch_related("needs", "superseded_by")
-        .order_by("-pk")
-    )
+    runs = runs.annotate(out_of_bounds_share=episode_results.out_of_bounds(OuterRef("pk")))
+    return runs.prefetch_related("needs", "superseded_by").order_by("-pk")
 
 
 @api.get("runs/{int:run_id}", response=RunOut)

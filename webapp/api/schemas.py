@@ -1,15 +1,18 @@
 """The JSON that the API and `rollyard launch` return."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from django.urls import reverse
 from ninja import Field, Schema
+from pydantic import BeforeValidator
 
 from jobs.models import Checkpoint, Episode, Run, Worker
 from jobs.results import episode_results
 from jobs.results.cached_boards import CachedRow
 from webapp.templatetags.display import queued_for
+
+_NULL_IF_EMPTY = BeforeValidator(lambda text: text or None)  # the database has "" where the API has null
 
 
 class Problem(Schema):
@@ -39,13 +42,13 @@ class RunOut(Schema):
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     params: dict[str, Any]
     result: dict[str, Any]
-    error: str | None
+    error: Annotated[str | None, _NULL_IF_EMPTY]
     warnings: list[str]
     progress: float
     seconds_remaining: float | None
     waiting_for: list[str]
     queued_for: str | None = Field(description="What a queued run is waiting for, apart from `waiting_for`.")
-    priority: str
+    priority: str = Field(validation_alias="priority_name")
     group_id: int | None
     fingerprint: dict[str, Any]
     repeatable: bool
@@ -59,10 +62,6 @@ class RunOut(Schema):
     download_url: str
 
     @staticmethod
-    def resolve_error(run: Run) -> str | None:
-        return run.error or None
-
-    @staticmethod
     def resolve_out_of_bounds(run: Run) -> float | None:
         """The list route computes this for all its runs in one query."""
         return (
@@ -74,10 +73,6 @@ class RunOut(Schema):
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:
         return queued_for(context or {}, run) or None
-
-    @staticmethod
-    def resolve_priority(run: Run) -> str:
-        return run.priority_name
 
     @staticmethod
     def resolve_waiting_for(run: Run) -> list[str]:
@@ -107,23 +102,15 @@ class EpisodeOut(Schema):
     split: str
     seed: int | None
     index: int
-    outcome: Literal["success", "failure", "error"] | None
+    outcome: Annotated[Literal["success", "failure", "error"] | None, _NULL_IF_EMPTY]
     score: float | None
     steps: int
     out_of_bounds: int = Field(description="The number of steps whose action lay far outside the action space.")
     start_hash: str
     solved_at_reset: bool
-    error: str | None
+    error: Annotated[str | None, _NULL_IF_EMPTY]
     video_url: str | None
     download_url: str
-
-    @staticmethod
-    def resolve_outcome(episode: Episode) -> str | None:
-        return episode.outcome or None
-
-    @staticmethod
-    def resolve_error(episode: Episode) -> str | None:
-        return episode.error or None
 
     @staticmethod
     def resolve_video_url(episode: Episode) -> str | None:

@@ -20,9 +20,12 @@ from jobs.queue import scheduling
 from jobs.results import fingerprints, rounding
 
 register = template.Library()
+register.filter("in_words", fingerprints.in_words)
+register.filter("shell_word", shlex.quote)
 
 MISSING = "–"
 PALETTE_SIZE = 10  # --series-0 to --series-9 in static/css/tokens.css
+_cached_url = cache(reverse)  # a heat map has a thousand links
 _MARKS = {
     **dict.fromkeys(("succeeded", "success", "ok"), "✓"),
     **dict.fromkeys(("failed", "failure", "mismatch"), "✕"),
@@ -104,16 +107,6 @@ def ago(moment: datetime) -> str:
 
 
 @register.filter
-def in_words(value: Any) -> str:
-    return fingerprints.in_words(value)
-
-
-@register.filter
-def shell_word(text: str) -> str:
-    return shlex.quote(text)
-
-
-@register.filter
 def setting(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -185,7 +178,7 @@ def counted_url(*rows: Any, **filters: str) -> str:
     query = [("row", ",".join(map(str, row.run_ids))) for row in rows]
     if rows[0].set_name:
         query.append(("set", rows[0].set_name))
-    return f"{_episodes_url()}?{urlencode([*query, *filters.items()], safe=',:')}"
+    return f"{_cached_url('episodes')}?{urlencode([*query, *filters.items()], safe=',:')}"
 
 
 @register.simple_tag
@@ -204,11 +197,6 @@ def task_cell(task: str, row: Any, value: float | None, interval: tuple[float, f
         counted_url(row, task=task, sort="score"),
         *(count, span and f", {span} at 95%", in_metric(value, row.metric), count),
     )
-
-
-@cache
-def _episodes_url() -> str:
-    return reverse("episodes")
 
 
 @register.simple_tag(takes_context=True)

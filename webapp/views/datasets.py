@@ -12,7 +12,7 @@ from jobs.errors import BadParameters
 from jobs.models import Dataset, Output
 from rollyard.recording import RecordingError
 from webapp.forms import Form
-from webapp.listings import DATASETS, EPISODES
+from webapp.listings import EPISODES
 from webapp.views.launch import form_page
 
 _FORMS = {"filter": Form(versions.Filter), "split": Form(versions.Split), "merge": Form(versions.Merge)}
@@ -22,11 +22,6 @@ _SUGGESTED_ENDINGS = {
     "merge": {"name": "merged"},
 }
 _MOST_CHOICES = 500  # a request takes a thousand fields
-
-
-@require_safe
-def dataset_list(request: HttpRequest) -> HttpResponse:
-    return render(request, "library/datasets.html", {"list": DATASETS.context(request.GET)})
 
 
 @require_safe

@@ -17,11 +17,6 @@ from webapp.listings import EPISODES
 
 
 @require_safe
-def episode_list(request: HttpRequest) -> HttpResponse:
-    return render(request, "episodes/list.html", {"list": EPISODES.context(request.GET)})
-
-
-@require_safe
 def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
     episode = get_object_or_404(EPISODES.records(), pk=pk)
     replay = Replay.objects.filter(episode=episode).first()

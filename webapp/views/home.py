@@ -15,16 +15,10 @@ from webapp.models import Role
 
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
-    runs = RUNS.records().filter(archived=False).prefetch_related("tags")
+    runs = RUNS.records().filter(archived=False)
     active = list(runs.filter(status__in=Run.ACTIVE).order_by("-status", "pk")[:8])
-    latest = (
-        Run.evaluations()
-        .filter(archived=False, split="test")
-        .defer("preflight")
-        .exclude(fingerprint={})
-        .order_by("-pk")
-        .first()
-    )
+    evaluations = Run.evaluations().filter(archived=False, split="test").exclude(fingerprint={})
+    latest = evaluations.defer("preflight").order_by("-pk").first()
     boards = cached_boards.boards(latest.benchmark) if latest and latest.benchmark else []
     context = {
         "runs": active + list(runs.exclude(status__in=Run.ACTIVE).order_by("-pk")[: 8 - len(active)]),
@@ -55,12 +49,7 @@ def start_demo(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def workers(request: HttpRequest) -> HttpResponse:
-    active = list(
-        RUNS.records()
-        .filter(status__in=Run.ACTIVE)
-        .prefetch_related("tags")
-        .order_by("-status", "-priority", "pk")[:200]
-    )
+    active = list(RUNS.records().filter(status__in=Run.ACTIVE).order_by("-status", "-priority", "pk")[:200])
     by_id = {run.pk: run for run in active}
     online = [
         {"worker": worker, "runs": [by_id[pk] for pk in worker.run_ids if pk in by_id]}

@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
 
-from jobs.errors import BadParameters, Refused
+from jobs.errors import BadParameters
 from jobs.launch import row_actions, sweeps
 from jobs.models import Benchmark, Run
 from jobs.recipes import config
@@ -21,10 +21,12 @@ from simulators.registry import simulators
 from webapp.access import member
 from webapp.queries import asked_set, ids, whole_number
 from webapp.views.launch import form_page
+from webapp.views.problems import refusal_as_message
 
 ROWS_PER_PAGE = 25
 _SORTS = ("value", "steps_to_success", "action_change", "inference_ms")
 _MOST_COLUMNS = 12
+_ROW_ACTIONS = ("complete", "complete_others", "supersede", "reinstate")
 
 
 @form_page
@@ -64,11 +66,9 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
     benchmark = get_object_or_404(Benchmark, pk=pk)
     if request.method == "POST" and (action := next((name for name in _ROW_ACTIONS if name in request.POST), None)):
         run = get_object_or_404(benchmark.runs, pk=whole_number(request.POST[action], "The run"))
-        try:
-            return _ROW_ACTIONS[action](request, run)
-        except Refused as error:
-            messages.error(request, str(error))
-            return redirect(request.get_full_path())
+        with refusal_as_message(request):
+            return _act_on_row(request, action, run)
+        return redirect(request.get_full_path())
     asked, selected = asked_set(request.GET), ids(request.GET.getlist("selected"), "The selection")
     boards = cached_boards.boards(benchmark, by_task=True, asked=asked)
     checkpoints = sweeps.checkpoints_for(benchmark)
@@ -152,44 +152,25 @@ def _fill(request: HttpRequest, cells: Sequence[sweeps.MissingCell], name: str) 
         return redirect(request.get_full_path())
 
 
-def _complete(request: HttpRequest, run: Run) -> HttpResponse:
-    if group := row_actions.complete(run, asked_set(request.GET), member(request)):
-        return redirect("group", group.pk)
-    messages.success(request, f"The row of run {run.pk} has all of this board's episodes.")
-    return redirect(request.get_full_path())
-
-
-def _complete_others(request: HttpRequest, run: Run) -> HttpResponse:
-    groups, refusals = row_actions.complete_others(run, asked_set(request.GET), member(request))
-    for refusal in refusals:
-        messages.error(request, str(refusal))
-    if groups:
-        messages.success(request, f"{len(groups)} row{pluralize(groups, ' is,s are')} being completed.")
-    elif not refusals:
-        messages.success(request, f"Every ranked row has all the episodes of the row of run {run.pk}.")
-    return _back(request, run)
-
-
-def _supersede(request: HttpRequest, run: Run) -> HttpResponse:
-    earlier = row_actions.supersede(run)
-    messages.success(request, f"Run {run.pk} supersedes run{pluralize(earlier)} {', '.join(map(str, earlier))}.")
-    return _back(request, run)
-
-
-def _reinstate(request: HttpRequest, run: Run) -> HttpResponse:
-    row_actions.reinstate(run)
-    messages.success(request, f"Run {run.pk} counts again.")
-    return _back(request, run)
-
-
-def _back(request: HttpRequest, run: Run) -> HttpResponse:
-    """Only test episodes have a leaderboard's page."""
+def _act_on_row(request: HttpRequest, action: str, run: Run) -> HttpResponse:
+    if action == "complete":
+        if group := row_actions.complete(run, asked_set(request.GET), member(request)):
+            return redirect("group", group.pk)
+        messages.success(request, f"The row of run {run.pk} has all of this board's episodes.")
+        return redirect(request.get_full_path())
+    if action == "complete_others":
+        groups, refusals = row_actions.complete_others(run, asked_set(request.GET), member(request))
+        for refusal in refusals:
+            messages.error(request, str(refusal))
+        if groups:
+            messages.success(request, f"{len(groups)} row{pluralize(groups, ' is,s are')} being completed.")
+        elif not refusals:
+            messages.success(request, f"Every ranked row has all the episodes of the row of run {run.pk}.")
+    elif action == "supersede":
+        earlier = row_actions.supersede(run)
+        messages.success(request, f"Run {run.pk} supersedes run{pluralize(earlier)} {', '.join(map(str, earlier))}.")
+    else:
+        row_actions.reinstate(run)
+        messages.success(request, f"Run {run.pk} counts again.")
+    # Only test episodes have a leaderboard page to go back to.
     return redirect(request.get_full_path()) if run.split == "test" else redirect("run", run.pk)
-
-
-_ROW_ACTIONS = {
-    "complete": _complete,
-    "complete_others": _complete_others,
-    "supersede": _supersede,
-    "reinstate": _reinstate,
-}

@@ -1,35 +1,33 @@
-"""Checkpoints and benchmarks."""
+"""The library's pages: checkpoints, benchmarks, simulators and recipes."""
 
 from typing import Any
 from urllib.parse import urlencode
 
+from django.contrib import messages
+from django.db.models import Count
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
-from jobs.catalog import benchmarks
+from jobs.catalog import benchmarks, installations
 from jobs.errors import BadParameters, within
 from jobs.kind import template_of
-from jobs.launch import allowlist
-from jobs.models import Checkpoint
+from jobs.launch import allowlist, launching
+from jobs.models import Benchmark, Checkpoint
+from jobs.recipes import config
 from jobs.results import against_parent, cached_boards
 from jobs.serving.source import source_of
 from simulators.registry import simulators
 from webapp.access import member
 from webapp.forms import Form, FormField
-from webapp.listings import BENCHMARKS, CHECKPOINTS, EPISODES, RUNS
+from webapp.listings import EPISODES, RUNS
 from webapp.views.launch import members_form
-
-
-@require_safe
-def checkpoint_list(request: HttpRequest) -> HttpResponse:
-    return render(request, "library/checkpoints.html", {"list": CHECKPOINTS.context(request.GET)})
 
 
 @require_safe
 def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     checkpoint = get_object_or_404(Checkpoint, pk=pk)
-    runs = list(RUNS.records().filter(checkpoint=checkpoint, archived=False).prefetch_related("tags").order_by("-pk"))
+    runs = list(RUNS.records().filter(checkpoint=checkpoint, archived=False).order_by("-pk"))
     tested = {run.benchmark: None for run in runs if run.spec.ranked and run.split == "test" and run.benchmark}
     leaderboard_rows = [
         {"benchmark": benchmark, "board": board, "row": row}
@@ -60,11 +58,6 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, template_of(source, source.page, "library/checkpoint.html"), context)
 
 
-@require_safe
-def benchmark_list(request: HttpRequest) -> HttpResponse:
-    return render(request, "library/benchmarks.html", {"list": BENCHMARKS.context(request.GET)})
-
-
 @members_form
 def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
     entry = simulators.loaded().get(simulator)
@@ -72,31 +65,62 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
         raise Http404(f"There is no simulator named '{simulator}'.")
     rules, view = Form(benchmarks.Definition, leave_out=["tasks"]), Form(entry.config, "config.")
     values: dict[str, Any] = {}
-    config: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
     errors = {}
     if request.method == "POST":
-        values, config = rules.read(request.POST) | {"tasks": request.POST.getlist("tasks")}, view.read(request.POST)
+        values, settings = rules.read(request.POST) | {"tasks": request.POST.getlist("tasks")}, view.read(request.POST)
         try:
             with within("config"):
-                allowlist.check(member(request), entry.config, config)
-            return redirect("leaderboard", benchmarks.define(simulator, values, config).pk)
+                allowlist.check(member(request), entry.config, settings)
+            return redirect("leaderboard", benchmarks.define(simulator, values, settings).pk)
         except BadParameters as error:
             errors = error.errors
-    tasks = FormField(
-        "tasks",
-        "Tasks",
-        "",
-        "checkboxes",
-        values.get("tasks", []),
-        True,
-        False,
-        errors.get("tasks", ""),
-        list(entry.tasks.items()),
-    )
+    tasks = FormField("tasks", "Tasks", "checkboxes", values.get("tasks", []), options=list(entry.tasks.items()))
+    tasks.error = errors.get("tasks", "")
     sections = [
         rules.section(values, errors, "Name and rules"),
         *([] if entry.tasks_of else [{"title": "What to solve", "basic": [tasks]}]),
-        view.section(config, errors, "What to solve" if entry.tasks_of else "What policies see"),
+        view.section(settings, errors, "What to solve" if entry.tasks_of else "What policies see"),
     ]
     context = {"simulator": entry.title, "sections": sections, "errors": errors}
     return render(request, "library/define_benchmark.html", context, status=422 if errors else 200)
+
+
+@require_safe
+def simulator_list(request: HttpRequest) -> HttpResponse:
+    entries, broken = simulators.load_all()
+    counts = dict(Benchmark.objects.filter(archived=False).values_list("simulator").annotate(Count("id")))
+    rows = [
+        {
+            "name": name,
+            "entry": entry,
+            "usable": installations.is_usable(name),
+            "run": installations.latest_install(name),
+            "benchmarks": counts.get(name, 0),
+        }
+        for name, entry in entries.items()
+    ]
+    return render(request, "library/simulators.html", {"rows": rows, "broken": broken})
+
+
+@require_POST
+def install_simulator(request: HttpRequest, simulator: str) -> HttpResponse:
+    try:
+        return redirect("run", launching.launch("install", {"simulator": simulator}, owner=member(request)).pk)
+    except BadParameters as error:
+        messages.error(request, str(error))
+        return redirect("simulators")
+
+
+@require_safe
+def recipe_list(request: HttpRequest) -> HttpResponse:
+    loaded = config.load()
+    unused = {name: config.shipped(name) for name in config.SHIPPED if name not in loaded.recipes}
+    context = {
+        "recipes": loaded.recipes.values(),
+        "errors": loaded.errors.values(),
+        "unused": unused,
+        "example": next((name for name in ("openpi", *unused) if name in unused), None),
+        "file": config.path(),
+    }
+    return render(request, "library/recipes.html", context)

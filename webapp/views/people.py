@@ -1,7 +1,6 @@
 """One's own account, and the administrator's page with the people and the allowlist."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 from django.contrib import messages
@@ -13,7 +12,6 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_http_methods
 
 from jobs.errors import BadParameters
 from jobs.launch import allowlist
@@ -23,26 +21,19 @@ from webapp.access import member, needs, sign_in_path
 from webapp.models import ApiToken, Role
 from webapp.queries import whole_number
 from webapp.views.accounts import LINK_USED_AT
+from webapp.views.launch import form_page
 
 _RESET_SECONDS = 3600  # after a sign-in by link, in which the old password is not needed
-_ALLOWLISTS = {
-    "path": (
-        "Server paths",
-        "/data/robots",
-        "Members may import from these folders. Symbolic links must stay inside.",
-    ),
+_ALLOWLISTS = {  # kind → title, example, help
+    "path": ("Server paths", "/data/robots", "Members may import from these folders. Links must stay inside them."),
     "host": ("Hosts", "gpu-*.lab.example:8000", "Members may use servers on these hosts. No port means any port."),
-    "model": (
-        "Models",
-        "HuggingFaceTB/*",
-        "Members may load these from Hugging Face or gs://. A model can run code.",
-    ),
+    "model": ("Models", "HuggingFaceTB/*", "Members may load these from Hugging Face or gs://. A model can run code."),
 }
 
 
 @needs(Role.VIEWER)
 @never_cache
-@require_http_methods(["GET", "HEAD", "POST"])
+@form_page
 def account(request: HttpRequest) -> HttpResponse:
     user, action = member(request), request.POST.get("action")
     just_used_link = time.time() - request.session.get(LINK_USED_AT, 0) < _RESET_SECONDS
@@ -66,7 +57,7 @@ def account(request: HttpRequest) -> HttpResponse:
 
 @needs(Role.ADMINISTRATOR)
 @never_cache
-@require_http_methods(["GET", "HEAD", "POST"])
+@form_page
 def access(request: HttpRequest) -> HttpResponse:
     context: dict[str, Any] = {}
     if request.method == "POST":
@@ -105,11 +96,9 @@ def _change(request: HttpRequest) -> User | None:
     person = get_object_or_404(User, pk=chosen)
     if action == "link":
         return people.require_active(person)
-    if action not in _PERSON_ACTIONS:
-        raise BadRequest("This page has no such action.")
     if person == request.user and action in ("role", "suspend"):
         raise BadParameters({"id": "You cannot change your own access. Ask another administrator."})
-    messages.success(request, _PERSON_ACTIONS[action](request, person))
+    messages.success(request, _act_on_person(request, action, person))
     return None
 
 
@@ -119,44 +108,30 @@ def _role(name: str) -> Role:
     return Role(name)
 
 
-def _give_role(request: HttpRequest, person: User) -> str:
-    could_make_links = person.is_superuser
-    people.give_role(person, role := _role(request.POST.get("role", "")))
-    others = " Everybody's unused links have ended, since an administrator can make them."
-    return f"{person.username} now has the role {role}.{others if could_make_links and not person.is_superuser else ''}"
-
-
-def _end_sessions(request: HttpRequest, person: User) -> str:
-    people.end_sessions(person, but=request.session.session_key)
-    return "Your other sessions have ended." if person == request.user else f"{person.username} is signed out."
-
-
-def _cancel_links(request: HttpRequest, person: User) -> str:
-    people.cancel_links(person)
-    return f"The sign-in links made for {person.username} so far no longer work."
-
-
-def _revoke_tokens(request: HttpRequest, person: User) -> str:
-    person.api_tokens.all().delete()
-    return f"The API tokens of {person.username} no longer work."
-
-
-def _suspend(request: HttpRequest, person: User) -> str:
-    people.suspend(person)
-    others = " So have everybody's unused links, since an administrator can make them." if person.is_superuser else ""
-    return f"{person.username} is suspended. Their sessions, links and tokens have ended for good.{others}"
-
-
-def _restore(request: HttpRequest, person: User) -> str:
-    people.restore(person)
-    return f"{person.username} can sign in again, with their password or a new link."
-
-
-_PERSON_ACTIONS: dict[str, Callable[[HttpRequest, User], str]] = {
-    "role": _give_role,
-    "end_sessions": _end_sessions,
-    "cancel_links": _cancel_links,
-    "revoke": _revoke_tokens,
-    "suspend": _suspend,
-    "restore": _restore,
-}
+def _act_on_person(request: HttpRequest, action: str, person: User) -> str:
+    """Returns the message to show."""
+    name, was_administrator = person.username, person.is_superuser
+    match action:
+        case "role":
+            people.give_role(person, role := _role(request.POST.get("role", "")))
+            demoted = was_administrator and not person.is_superuser
+            others = " Everybody's unused links have ended, since an administrator can make them." if demoted else ""
+            return f"{name} now has the role {role}.{others}"
+        case "end_sessions":
+            people.end_sessions(person, but=request.session.session_key)
+            return "Your other sessions have ended." if person == request.user else f"{name} is signed out."
+        case "cancel_links":
+            people.cancel_links(person)
+            return f"The sign-in links made for {name} so far no longer work."
+        case "revoke":
+            person.api_tokens.all().delete()
+            return f"The API tokens of {name} no longer work."
+        case "suspend":
+            people.suspend(person)
+            ended = f"{name} is suspended. Their sessions, links and tokens have ended for good."
+            others = " So have everybody's unused links, since an administrator can make them."
+            return ended + others if was_administrator else ended
+        case "restore":
+            people.restore(person)
+            return f"{name} can sign in again, with their password or a new link."
+    raise BadRequest("This page has no such action.")

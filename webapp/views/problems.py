@@ -1,13 +1,19 @@
 """Error pages that say what happened and what to do."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 
+from django.contrib import messages
+from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.urls import Resolver404
+from django.utils.deprecation import MiddlewareMixin
 
+from jobs.errors import Refused
+from jobs.storage import disk
 from webapp.unsent import UnsentForm
 
 
@@ -28,15 +34,13 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def server_error(request: HttpRequest) -> HttpResponse:
     detail = "The terminal that runs Rollyard shows the cause. `rollyard doctor` checks the installation."
-    context = {"title": "Something broke", "detail": detail, "form": UnsentForm.of(request)}
-    return HttpResponse(render_to_string("problem.html", context), status=500)
+    return _without_database(request, 500, "Something broke", detail)
 
 
-def explain_wrong_method(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """A middleware, since Django has no handler for 405 and answers with an empty page."""
+class ExplainWrongMethod(MiddlewareMixin):
+    """Django has no handler for status 405, and answers with an empty page."""
 
-    def explain(request: HttpRequest) -> HttpResponse:
-        response = get_response(request)
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if response.status_code != HTTPStatus.METHOD_NOT_ALLOWED or response.content:
             return response
         detail = f"This address takes only {response['Allow']} requests, such as those that its page's buttons send."
@@ -44,7 +48,30 @@ def explain_wrong_method(get_response: Callable[[HttpRequest], HttpResponse]) ->
         explained["Allow"] = response["Allow"]
         return explained
 
-    return explain
+
+class FullDisk(MiddlewareMixin):
+    """Keeps the pages working on a full disk, so that people can cancel and delete runs to free it."""
+
+    def process_request(self, request: HttpRequest) -> None:
+        disk.make_room()
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, OSError | DatabaseError) or (cause := disk.cause_of(error)) is None:
+            return None
+        if isinstance(error, DatabaseError):
+            disk.spend_reserve(whole=True)  # a large deletion needs more than a piece, and can then be sent again
+        if request.path.startswith("/api/"):
+            return JsonResponse({"detail": cause}, status=HTTPStatus.INSUFFICIENT_STORAGE)
+        return _without_database(request, HTTPStatus.INSUFFICIENT_STORAGE, "There is no room to save this", cause)
+
+
+@contextmanager
+def refusal_as_message(request: HttpRequest) -> Iterator[None]:
+    """If the block raises Refused, the next page shows why, and the view goes on after the block."""
+    try:
+        yield
+    except Refused as error:
+        messages.error(request, str(error))
 
 
 def problem(request: HttpRequest, status: int, title: str, detail: str, *, with_typed: bool = True) -> HttpResponse:
@@ -52,3 +79,9 @@ def problem(request: HttpRequest, status: int, title: str, detail: str, *, with_
         return JsonResponse({"detail": detail}, status=status)
     context = {"title": title, "detail": detail, "form": UnsentForm.of(request) if with_typed else None}
     return render(request, "problem.html", context, status=status)
+
+
+def _without_database(request: HttpRequest, status: int, title: str, detail: str) -> HttpResponse:
+    """Leaves out the request's context, such as the user and the messages, because the database may be failing."""
+    context = {"title": title, "detail": detail, "form": UnsentForm.of(request)}
+    return HttpResponse(render_to_string("problem.html", context), status=status)

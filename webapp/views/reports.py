@@ -12,14 +12,9 @@ from jobs.models import Benchmark, Report
 from jobs.results import cached_boards, methods, reports
 from webapp import tables
 from webapp.archives import safe_name
-from webapp.listings import REPORTS, RUNS
+from webapp.listings import RUNS
 from webapp.queries import asked_set, ids, whole_number
 from webapp.views.launch import form_page
-
-
-@require_safe
-def report_list(request: HttpRequest) -> HttpResponse:
-    return render(request, "results/reports.html", {"list": REPORTS.context(request.GET)})
 
 
 @form_page
@@ -65,7 +60,7 @@ def _chosen_runs(query: QueryDict) -> list[int]:
 @require_safe
 def report_page(request: HttpRequest, pk: int) -> HttpResponse:
     report = get_object_or_404(Report, pk=pk)
-    runs = RUNS.records().filter(report_entries__report=report).prefetch_related("tags").order_by("pk")
+    runs = RUNS.records().filter(report_entries__report=report).order_by("pk")
     table = reports.build(report, asked := asked_set(request.GET))
     context = {"report": report, "table": table, "runs": runs}
     set_not_found = asked and not any(column.chosen.as_asked for column in table.columns)

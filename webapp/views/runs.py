@@ -9,7 +9,6 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs.errors import Refused
 from jobs.kind import kinds_that, run_kinds, template_of
 from jobs.models import Group, Run, Worker
 from jobs.queue import lifecycle
@@ -17,6 +16,7 @@ from jobs.results import comparison, episode_results
 from webapp import figures
 from webapp.listings import EPISODES, RUNS
 from webapp.queries import ids
+from webapp.views.problems import refusal_as_message
 
 _LOG_LINES_SHOWN = 300
 _MAX_CURVES = 20
@@ -65,10 +65,8 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def run_action(request: HttpRequest, pk: int, action: str) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk)
-    try:
+    with refusal_as_message(request):
         (lifecycle.cancel if action == "cancel" else lifecycle.retry)(run)
-    except Refused as error:
-        messages.error(request, str(error))
     return redirect("run", pk)
 
 
@@ -83,7 +81,7 @@ def run_priority(request: HttpRequest, pk: int) -> HttpResponse:
 @require_safe
 def group_page(request: HttpRequest, pk: int) -> HttpResponse:
     group = get_object_or_404(Group, pk=pk)
-    runs = list(RUNS.records().filter(group=group).prefetch_related("tags").order_by("pk"))
+    runs = list(RUNS.records().filter(group=group).order_by("pk"))
     results = [run for run in runs if run.spec.ranked and run.status == Run.Status.SUCCEEDED]
     context = {
         "group": group,

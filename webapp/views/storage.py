@@ -9,12 +9,12 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from jobs.errors import Refused
 from jobs.models import Artifact, Run
 from jobs.storage import artifacts, set_aside, storage, tidying
 from webapp import archives
 from webapp.access import needs
 from webapp.models import Role
+from webapp.views.problems import refusal_as_message
 
 _LARGEST_SHOWN = 15
 _ACTIONS: dict[str, tuple[Callable[[int], None], str]] = {
@@ -50,11 +50,8 @@ def _with_runs(totals: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
 @needs(Role.ADMINISTRATOR)
 @require_POST
 def tidy(request: HttpRequest) -> HttpResponse:
-    try:
+    with refusal_as_message(request):
         tidied = tidying.tidy()
-    except Refused as error:
-        messages.error(request, str(error))
-    else:
         messages.success(request, f"Folders newly set aside: {len(tidied.set_aside)}. Missing: {len(tidied.missing)}.")
     return redirect("storage")
 
@@ -65,11 +62,8 @@ def act(request: HttpRequest, pk: int) -> HttpResponse:
     if (action := request.POST.get("action", "")) not in _ACTIONS:
         raise Http404("The Storage page has no such action.")
     work, message = _ACTIONS[action]
-    try:
+    with refusal_as_message(request):
         work(pk)
-    except Refused as error:
-        messages.error(request, str(error))
-    else:
         messages.success(request, message.format(pk))
     return redirect("storage")
 

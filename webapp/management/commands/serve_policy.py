@@ -109,15 +109,11 @@ def _chunk_policy(
 def _specs_of(benchmark_name: str) -> Specs:
     benchmark = benchmarks.find(benchmark_name)
     if benchmark.has_own_evaluator:
-        if (
-            episode := Episode.objects.filter(run__benchmark=benchmark, run__params__has_key="recipe")
-            .exclude(outcome="error")
-            .first()
-        ):
+        recorded = Episode.objects.filter(run__benchmark=benchmark, run__params__has_key="recipe")
+        if episode := recorded.exclude(outcome="error").first():
             return Recording(storage().local_path(episode.path)).specs
-        raise BadParameters(
-            {"benchmark": f"The specs of {benchmark} are known only once its recipe has evaluated on it."}
-        )
+        problem = f"The specs of {benchmark} are known only once its recipe has evaluated on it."
+        raise BadParameters({"benchmark": problem})
     key = EpisodeKey(task=benchmark.tasks[0], split="train", seed=0, index=0)
     with closing(SimulatorHandle().use(benchmark.simulator, benchmark.config)) as simulator:
         return simulator.client.reset(EpisodeSettings(key, benchmark.max_steps).token()).specs
