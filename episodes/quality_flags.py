@@ -1,4 +1,4 @@
-"""What can be wrong with one episode's data, found while it is recorded."""
+"""Quality flags: problems with one episode's data, which are found while it is recorded."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,12 @@ NOT_FINITE = "not finite"
 FROZEN = "frozen video"
 
 _STILL_GREY_LEVELS = 2  # a repeated frame differs by this much once a lossy codec has been over it
-_LEAST_STILL_FRAMES = 5
+_MIN_STILL_FRAMES = 5
 # The state moved if a dimension covered this share of its range in the episode, and more than sensor noise.
 _MOVED_SHARE, _NOISE = 0.2, 0.02
 
 
-class StillnessWatch:
+class FreezeDetector:
     """Notes which of a camera's frames show just what the last different one showed."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class StillnessWatch:
         starts = np.flatnonzero(self.changed)
         lengths = np.diff(starts, append=len(self.changed))
         start, length = starts[lengths.argmax()], lengths.max()
-        if length < max(_LEAST_STILL_FRAMES, len(self.changed) / 2):
+        if length < max(_MIN_STILL_FRAMES, len(self.changed) / 2):
             return False
         if length == len(self.changed) and not states.shape[1]:
             return True
@@ -46,13 +46,13 @@ class StillnessWatch:
 def quality_flags(
     states: np.ndarray,
     vectors: Sequence[np.ndarray],
-    watches: Mapping[str, StillnessWatch],
+    detectors: Mapping[str, FreezeDetector],
     frame_steps: Mapping[str, Sequence[int]],
 ) -> list[str]:
     """`vectors` are the actions and the labels."""
-    flaws = [NOT_FINITE] * any(not np.isfinite(values).all() for values in (states, *vectors))
-    frozen = (camera for camera, watch in watches.items() if watch.frozen(states[list(frame_steps[camera])]))
-    return [*flaws, *(f"{FROZEN}: {camera}" for camera in frozen)]
+    flags = [] if all(np.isfinite(values).all() for values in (states, *vectors)) else [NOT_FINITE]
+    frozen = (camera for camera, each in detectors.items() if each.frozen(states[list(frame_steps[camera])]))
+    return [*flags, *(f"{FROZEN}: {camera}" for camera in frozen)]
 
 
 def content_hash(prompt: str, states: np.ndarray, actions: np.ndarray) -> str:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import TypeAdapter
 
-from episodes.quality_flags import StillnessWatch, content_hash, quality_flags
+from episodes.quality_flags import FreezeDetector, content_hash, quality_flags
 from episodes.video import VideoWriter
 from rollyard import recording
 from rollyard.recording import EpisodeInfo
@@ -39,7 +39,7 @@ class Recorder:
         self._frame_steps: dict[str, list[int]] = defaultdict(list)
         self._writers: dict[str, list[VideoWriter]] = {}
         self._latest_frames: dict[str, np.ndarray] = {}
-        self._watches: dict[str, StillnessWatch] = defaultdict(StillnessWatch)
+        self._detectors: dict[str, FreezeDetector] = defaultdict(FreezeDetector)
 
     @property
     def step(self) -> int:
@@ -52,7 +52,7 @@ class Recorder:
             self._columns["sim_state"].append(np.array(sim_state, np.float64))
 
     def add_frames(self, images: Mapping[str, np.ndarray]) -> None:
-        """Frames of the latest observation. One that is already stored is passed over."""
+        """Frames of the latest observation. One that is already stored is skipped."""
         for camera, pixels in images.items():
             if self._frame_steps[camera][-1:] == [self.step]:
                 continue
@@ -60,7 +60,7 @@ class Recorder:
                 writer.add(self.step, pixels)
             self._frame_steps[camera].append(self.step)
             self._latest_frames[camera] = pixels
-            self._watches[camera].see(pixels)
+            self._detectors[camera].see(pixels)
 
     def add_action(
         self,
@@ -93,10 +93,8 @@ class Recorder:
         frames = islice(read_frames(file), self.step)
         if (pixels := next(frames, None)) is None:
             return
-        spec, shown = (
-            CameraSpec(name=camera, height=pixels.shape[0], width=pixels.shape[1]),
-            self._folder / recording.video_file(camera),
-        )
+        spec = CameraSpec(name=camera, height=pixels.shape[0], width=pixels.shape[1])
+        shown = self._folder / recording.video_file(camera)
         try:
             with closing(VideoWriter(shown, spec.height, spec.width, self._specs.control_dt, lossless=False)) as writer:
                 for step, pixels in enumerate(chain([pixels], frames), start=1):  # noqa: B020
@@ -123,7 +121,7 @@ class Recorder:
             "specs": self._specs,
             "steps": len(actions),
             "content_hash": content_hash(info.prompt, states, actions),
-            "flaws": quality_flags(states, (actions, labels), self._watches, self._frame_steps),
+            "flaws": quality_flags(states, (actions, labels), self._detectors, self._frame_steps),
             "frame_steps": dict(self._frame_steps),
             "streams": {name: list(rows[0][1].shape) for name, rows in self._streams.items()},
         }

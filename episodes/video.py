@@ -7,6 +7,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.container import OutputContainer
 
 _TICKS_PER_SECOND = 90_000
 _KEYFRAME_SECONDS = 1.0
@@ -16,6 +17,20 @@ _BURSTS_AHEAD = 2  # per file
 
 # Encodes while the simulator steps. One thread keeps each file's frames in order.
 _encoder = ThreadPoolExecutor(1, "encode")
+
+
+def add_h264_stream(
+    file: OutputContainer, height: int, width: int, rate: Fraction | int, options: dict[str, str], *, lossless: bool
+) -> av.VideoStream:
+    stream: av.VideoStream = file.add_stream("libx264rgb" if lossless else "libx264", rate=rate, options=options)
+    stream.pix_fmt = "rgb24" if lossless else "yuv420p"
+    stream.height, stream.width = height, width
+    stream.codec_context.thread_count = 1
+    if not lossless:
+        # The RGB conversion uses BT.601; untagged, browsers guess BT.709 and shift the colours.
+        stream.codec_context.colorspace = 6
+        stream.codec_context.color_range = 1
+    return stream
 
 
 class VideoWriter:
@@ -33,22 +48,14 @@ class VideoWriter:
         self._file = av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"})
         rate = max(1, round(1 / control_dt))
         if lossless:
-            options = {"qp": "0", "preset": "ultrafast"}
-            self._stream = self._file.add_stream("libx264rgb", rate=rate, options=options)
-            self._stream.pix_fmt = "rgb24"
-            self._padding = (0, 0)
+            options, self._padding = {"qp": "0", "preset": "ultrafast"}, (0, 0)
         else:
             # No B-frames: with uneven frame times they shift the first frame off zero.
             options = {"crf": "17", "preset": "ultrafast", "bf": "0", "forced-idr": "1"}
-            self._stream = self._file.add_stream("libx264", rate=rate, options=options)
-            self._stream.pix_fmt = "yuv420p"
-            # The RGB conversion uses BT.601; untagged, browsers guess BT.709 and shift the colours.
-            self._stream.codec_context.colorspace = 6
-            self._stream.codec_context.color_range = 1
             self._padding = (height % 2, width % 2)  # yuv420p needs even sizes
-        self._stream.height, self._stream.width = height + self._padding[0], width + self._padding[1]
+        height, width = height + self._padding[0], width + self._padding[1]
+        self._stream = add_h264_stream(self._file, height, width, rate, options, lossless=lossless)
         self._stream.time_base = self._stream.codec_context.time_base = Fraction(1, _TICKS_PER_SECOND)
-        self._stream.codec_context.thread_count = 1
 
     def add(self, step: int, pixels: np.ndarray) -> None:
         if any(self._padding):

@@ -1,7 +1,7 @@
 """Does augmentation let a policy that learnt from compressed video survive live frames? `python -m perf.augmentation`
 
 One set of demonstrations is exported as compressed video and imported again. `tiny` is trained on the copy and on
-the original, with and without augmentation, and all four play the same test scenes on live frames.
+the original, with and without augmentation, and all four are evaluated on the same test episodes.
 """
 
 import os

@@ -27,7 +27,7 @@ def main() -> None:
     from policies.checkpoint import load_model
     from rollyard.policy.observation import Observation
 
-    model, played = load_model(Path(sys.argv[1])), []
+    model, finished = load_model(Path(sys.argv[1])), []
     for index in range(int(sys.argv[2])):
         key = EpisodeKey(task=TASK, split="test", seed=int(sys.argv[3]), index=index)
         scene, steps, won = simulator.reset({"task": TASK, "seed": key.reset_seed()}), 0, False
@@ -38,8 +38,8 @@ def main() -> None:
                 actions = np.clip(model.infer_chunk(observation, key.noise_key(steps)).actions, -1, 1)
             won, steps = simulator.step(actions[offset]).goal_met, steps + 1
         simulator.observe(CAMERAS)  # a recording ends with the last frame
-        played.append([steps, time.time()])
-    print(json.dumps(played))
+        finished.append([steps, time.time()])
+    print(json.dumps(finished))
     return simulator.close()
 
 

@@ -12,7 +12,7 @@ from jobs.processes.servers import ServerProcess, start_policy_server
 from perf import offline
 from perf.site import exit_by
 from policies.flow.entry import ENTRY
-from policies.flow.trainer import train
+from policies.flow.learner import train
 from rollyard.recording import Recording
 
 

@@ -1,6 +1,6 @@
 """Measures A2C2 under a delay of half the chunk: `python -m perf.correction conveyor`, or `metaworld`.
 
-The settings below were chosen on validation scenes. In a kept home, what has been trained already is used again.
+The settings below were chosen on validation episodes. In a kept home, what has been trained already is used again.
 Exits with 1 if a target is missed.
 """
 
@@ -31,11 +31,11 @@ def conveyor(site: Site) -> dict[str, bool]:
     make(site, "train", "belt-base", dataset="belt", steps=4000)
     make(site, "correct", "belt-head", policy="belt-base", dataset="belt", cameras="wrist")
 
-    def play(policy: str, **settings: Any) -> int:
+    def evaluate(policy: str, **settings: Any) -> int:
         return site.launch("evaluate", policy=policy, benchmark="arena/conveyor", episodes=200, **settings)
 
-    prompt, plain, head = play("belt-base", execute=2), play("belt-base", **LATE), play("belt-head", **LATE)
-    guided = play("belt-base", mode="real_time_chunking", guidance=1, **LATE)
+    prompt, plain, head = evaluate("belt-base", execute=2), evaluate("belt-base", **LATE), evaluate("belt-head", **LATE)
+    guided = evaluate("belt-base", mode="real_time_chunking", guidance=1, **LATE)
     site.wait()
     undelayed = site.get(f"runs/{prompt}")["result"]["successes"]
     print(f"The base with no delay, executing 2: {undelayed} of 200")

@@ -45,9 +45,9 @@ def render() -> None:
 
 
 def train_and_serve(preset: str, scratch: Path) -> None:
-    import jax  # only once the cards have been chosen
+    import jax  # only once the GPUs have been chosen
 
-    from policies.flow.trainer import train
+    from policies.flow.learner import train
 
     if preset != "tiny" and jax.default_backend() == "cpu":
         sys.exit("JAX sees no GPU. Install its CUDA build: see docs/deployment.md.")
@@ -67,10 +67,10 @@ def main() -> None:
     args = parser.parse_args()
     if args.render:
         return render()
-    cards = [] if args.cpu else hardware.find_gpus()[:1]
-    if not cards and not args.cpu:
+    gpus = [] if args.cpu else hardware.find_gpus()[:1]
+    if not gpus and not args.cpu:
         parser.error("this host has no NVIDIA GPU")
-    os.environ |= {**hardware.environment_for(cards), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    os.environ |= {**hardware.environment_for(gpus), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     for settings in ({}, _IN_SOFTWARE):
         subprocess.run([sys.executable, "-m", "perf.gpu", "--render"], env=os.environ | settings, check=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -54,8 +54,8 @@ def latent_map(source: int, episodes: int) -> int:
     from jobs.models import Episode, Run
     from jobs.storage import storage
 
-    played = list(Episode.objects.filter(run=source).values_list("pk", flat=True)[:episodes])
-    owners = [*played, *range(-1, -2 - episodes // 10, -1)]
+    recorded = list(Episode.objects.filter(run=source).values_list("pk", flat=True)[:episodes])
+    owners = [*recorded, *range(-1, -2 - episodes // 10, -1)]
     points = np.zeros(100 * len(owners), POINT)
     points["episode"], points["step"] = np.repeat(owners, 100), np.tile(np.arange(100), len(owners))
     points["training"] = points["episode"] < 0

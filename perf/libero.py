@@ -1,7 +1,7 @@
 """Measures Rollyard against vla-eval 0.8.0 on LIBERO-Spatial: `python -m perf.libero`. It takes about ten minutes.
 
-Each plays the same tasks on one core, in the same LIBERO with the same renderer, against a model that stands still.
-Steps are timed at the model, from an episode's first plan to its last. Whole runs are timed from the command's start
+Each runs the same tasks on one core, in the same LIBERO with the same renderer, against a model that stands still.
+Steps are timed at the model, from an episode's first call to its last. Whole runs are timed from the command's start
 to its end. ROLLYARD_SIMULATORS names a folder that keeps the virtualenvs between runs.
 """
 
@@ -54,13 +54,14 @@ def timed(
             whole = time.monotonic() - began
         finally:
             server.terminate()
-        plans: list[list[float]] = []
+        calls: list[list[float]] = []
         for first, moment in map(str.split, server.communicate()[0].splitlines()):
-            plans += [[]] * (first == "1")
-            plans[-1].append(float(moment))
-    if [len(each) for each in plans] != [-(-STEPS // CHUNK)] * episodes:
-        sys.exit(f"{harness} did not play {episodes} whole episodes: it asked {[len(each) for each in plans]} times.")
-    pace = sum(CHUNK * (len(each) - 1) for each in plans) / sum(each[-1] - each[0] for each in plans)
+            if first == "1":
+                calls.append([])
+            calls[-1].append(float(moment))
+    if [len(each) for each in calls] != [-(-STEPS // CHUNK)] * episodes:
+        sys.exit(f"{harness} did not run {episodes} whole episodes: it asked {[len(each) for each in calls]} times.")
+    pace = sum(CHUNK * (len(each) - 1) for each in calls) / sum(each[-1] - each[0] for each in calls)
     print(f"{harness}: {pace:.2f} steps/s while stepping, and {whole:.0f} s in all", flush=True)
     return pace, whole
 
@@ -81,7 +82,8 @@ def main() -> None:
         common = os.environ | ONE_THREAD | KEEP_BUFFERS
         common |= {"PYOPENGL_PLATFORM": os.environ["MUJOCO_GL"], "HF_HUB_OFFLINE": "1"}
 
-        environment = common | {"ROLLYARD_HOME": scratch, "ROLLYARD_SIMULATORS": str(cache), "PYTHONPATH": str(ROOT)}
+        sources = f"{ROOT}{os.pathsep}{ROOT / 'client'}"
+        environment = common | {"ROLLYARD_HOME": scratch, "ROLLYARD_SIMULATORS": str(cache), "PYTHONPATH": sources}
         definition = {"name": "spatial", "tasks": ENTRY.suites["spatial"].tasks[: args.tasks]}
         define = f"from jobs.catalog import benchmarks; benchmarks.define('libero', {definition!r}, {{}})"
         subprocess.run([*ROLLYARD, "shell", "-v0", "-c", define], env=environment, check=True)

@@ -73,25 +73,25 @@ class Observer:
 
 
 def compare_batching(title: str, start: Callable[[int], ServerProcess], recording: Recording) -> tuple[float, float]:
-    """How many times as many plans batching makes, and the share that it adds to a lone client's wait.
+    """How many times as many chunks batching infers, and the share that it adds to a lone client's wait.
 
     `start` takes the batch size. Both servers share one core, and are asked in turns from the others.
     """
     seen, mine = next(observations(recording, recording.specs.camera_names)), cores()
 
-    def waits_of(planner: RemoteChunkPolicy, until: float) -> list[float]:
+    def waits_of(policy: RemoteChunkPolicy, until: float) -> list[float]:
         seconds = []
         while (began := time.perf_counter()) < until:
-            planner.infer_chunk(seen, 0)
+            policy.infer_chunk(seen, 0)
             seconds.append(time.perf_counter() - began)
         return seconds
 
-    plans, seconds = dict.fromkeys((1, CLIENTS), 0), dict.fromkeys((1, CLIENTS), 0.0)
+    chunks, seconds = dict.fromkeys((1, CLIENTS), 0), dict.fromkeys((1, CLIENTS), 0.0)
     lone: dict[int, list[float]] = defaultdict(list)
     with ExitStack() as opened, ThreadPoolExecutor(CLIENTS) as threads:
         opened.callback(os.sched_setaffinity, 0, mine)
         os.sched_setaffinity(0, mine[:1])
-        servers = {batch: opened.enter_context(closing(start(batch))) for batch in plans}
+        servers = {batch: opened.enter_context(closing(start(batch))) for batch in chunks}
         os.sched_setaffinity(0, mine[1:] or mine)
         crowds = {
             batch: [
@@ -102,12 +102,12 @@ def compare_batching(title: str, start: Callable[[int], ServerProcess], recordin
         }
         for batch, crowd in [*crowds.items()] * 3:
             began = time.perf_counter()
-            plans[batch] += sum(map(len, threads.map(partial(waits_of, until=began + 2), crowd)))
+            chunks[batch] += sum(map(len, threads.map(partial(waits_of, until=began + 2), crowd)))
             seconds[batch] += time.perf_counter() - began
             lone[batch] += waits_of(crowd[0], time.perf_counter() + 1)
-    plain, batched = (plans[batch] / seconds[batch] for batch in plans)
-    plain_wait, wait = (1000 * statistics.median(lone[batch]) for batch in plans)
-    print(f"{title}, {CLIENTS} clients: {batched:.0f} plans/s in batches, {plain:.0f} without: {batched / plain:.1f}×")
+    plain, batched = (chunks[batch] / seconds[batch] for batch in chunks)
+    plain_wait, wait = (1000 * statistics.median(lone[batch]) for batch in chunks)
+    print(f"{title}, {CLIENTS} clients: {batched:.0f} chunks/s in batches, {plain:.0f} without: {batched / plain:.1f}×")
     print(f"{title}, a lone client: {wait:.1f} ms with batching on, {plain_wait:.1f} ms with it off", flush=True)
     return batched / plain, wait / plain_wait - 1
 

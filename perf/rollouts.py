@@ -25,21 +25,21 @@ from simulators import gl
 
 BENCHMARK, POLICY, EPISODES, ROUNDS, LAUNCHES = "metaworld/pick-place", "picker", 100, 5, 5
 
-Played = Sequence[Sequence[float]]  # (steps, the time of its end) for each episode
+Timings = Sequence[Sequence[float]]  # (steps, the time of its end) for each episode
 
 
-def pace(*rounds: Played) -> float:
+def pace(*rounds: Timings) -> float:
     """Steps a second, from the end of each round's first episode on."""
-    ordered = [sorted(played, key=lambda each: each[1]) for played in rounds]
-    steps = sum(steps for played in ordered for steps, _ in played[1:])
-    return steps / sum(played[-1][1] - played[0][1] for played in ordered)
+    ordered = [sorted(timings, key=lambda each: each[1]) for timings in rounds]
+    steps = sum(steps for timings in ordered for steps, _ in timings[1:])
+    return steps / sum(timings[-1][1] - timings[0][1] for timings in ordered)
 
 
-def lengths(*rounds: Played) -> list[float]:
-    return [steps for played in rounds for steps, _ in played]
+def lengths(*rounds: Timings) -> list[float]:
+    return [steps for timings in rounds for steps, _ in timings]
 
 
-def bare(on: Sequence[int], *arguments: object) -> Played:
+def bare(on: Sequence[int], *arguments: object) -> Timings:
     command = [*pinned(*on), sys.executable, "-m", "perf.bare_loop", *map(str, arguments)]
     return json.loads(subprocess.check_output(command, env=os.environ | ONE_THREAD | KEEP_BUFFERS))
 
@@ -49,8 +49,8 @@ def read(home: str, query: str, *values: object) -> list[Any]:
         return database.execute(query, values).fetchall()
 
 
-def evaluate(site: Site, home: str, **params: Any) -> Played:
-    """In the order of the scenes. It watches the database, since polling the API would take a share of the cores."""
+def evaluate(site: Site, home: str, **params: Any) -> Timings:
+    """In the order of the episodes. It watches the database, since polling the API would take a share of the cores."""
     run = site.launch("evaluate", benchmark=BENCHMARK, **params)
     while (status := read(home, "SELECT status FROM jobs_run WHERE id = ?", run)[0][0]) in ("queued", "running"):
         time.sleep(0.5)

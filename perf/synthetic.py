@@ -1,4 +1,4 @@
-"""Fills a database with the records of a busy team, without playing anything. Needs Django to be set up."""
+"""Fills a database with the records of a busy team, without running anything. Needs Django to be set up."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ from django.utils import timezone
 from jobs.models import Benchmark, Checkpoint, Dataset, DatasetMember, Episode, LogLine, Run, Tag
 from simulators.metaworld.tasks import INSTRUCTIONS
 
-BENCHMARKS, TASKS, SCENES = 20, 10, 10  # each evaluation plays 10 scenes of 10 tasks
+BENCHMARKS, TASKS, EPISODES = 20, 10, 10  # each evaluation has 10 episodes of each of 10 tasks
 _COLUMNS = [
     "run_id",
     "task",
@@ -70,8 +70,8 @@ def begin_some(count: int) -> None:
 
 def _dataset(name: str, benchmark: Benchmark, random: np.random.Generator) -> Dataset:
     run = _run("collect", f"Collect {name}", benchmark=benchmark, policy="expert", split="train")
-    _insert(_episodes(run, 0.95, 10 * SCENES, random))
-    counts = dict.fromkeys(benchmark.tasks, 10 * SCENES)
+    _insert(_episodes(run, 0.95, 10 * EPISODES, random))
+    counts = dict.fromkeys(benchmark.tasks, 10 * EPISODES)
     dataset = Dataset.objects.create(name=name, run=run, specs={}, episode_count=1000, step_count=1, task_counts=counts)
     members = enumerate(run.episodes.values_list("pk", flat=True))
     DatasetMember.objects.bulk_create(DatasetMember(dataset=dataset, episode_id=pk, position=at) for at, pk in members)
@@ -93,20 +93,20 @@ def _policy(name: str, dataset: Dataset, benchmarks: list[Benchmark], random: np
         f"data:image/jpeg;base64,{base64.b64encode(random.bytes(3000)).decode()}",
     )
     for benchmark in benchmarks:
-        scenes = {"benchmark": benchmark.name, "episodes": SCENES, "seed": 0, "max_steps": None, "split": "test"}
+        settings = {"benchmark": benchmark.name, "episodes": EPISODES, "seed": 0, "max_steps": None, "split": "test"}
         run = _run(
             "evaluate",
             f"Evaluate {name} on {benchmark.name}",
-            params=scenes | {"policy": name, "delay": 0},
+            params=settings | {"policy": name, "delay": 0},
             fingerprint={"simulator": "metaworld", "tasks": sorted(benchmark.tasks), "control_dt": 0.0125},
             preflight=[{"name": "Image", "verdict": "ok", "detail": "", "live": picture, "training": picture}] * 2,
-            result={"episodes": TASKS * SCENES, "successes": round(skill * TASKS * SCENES)},
+            result={"episodes": TASKS * EPISODES, "successes": round(skill * TASKS * EPISODES)},
             benchmark=benchmark,
             checkpoint=checkpoint,
             policy=name,
             split="test",
         )
-        _insert(_episodes(run, skill, SCENES, random))
+        _insert(_episodes(run, skill, EPISODES, random))
     LogLine.objects.bulk_create(LogLine(run=run, text=f"Episode {line} has ended") for line in range(100))
     run.episodes.earliest("pk").tags.add(Tag.objects.get_or_create(name="odd")[0])
 
@@ -116,19 +116,19 @@ def _run(kind: str, title: str, **fields: Any) -> Run:
     return Run.objects.create(kind=kind, title=title, status="succeeded", progress=1, **{"params": {}} | times | fields)
 
 
-def _episodes(run: Run, skill: float, scenes: int, random: np.random.Generator) -> Iterator[tuple[Any, ...]]:
+def _episodes(run: Run, skill: float, per_task: int, random: np.random.Generator) -> Iterator[tuple[Any, ...]]:
     for task in run.benchmark.tasks if run.benchmark else ():
-        for index, (luck, mishap) in enumerate(random.random((scenes, 2)).tolist()):
+        for index, (luck, mishap) in enumerate(random.random((per_task, 2)).tolist()):
             outcome = "error" if mishap < 0.001 else "success" if luck < skill else "failure"
             score = {"error": None, "success": 1.0}.get(outcome, luck / 2)
-            error, steps = "The policy timed out" * (outcome == "error"), 50 + int(450 * luck)
+            error, steps = "The policy timed out" if outcome == "error" else "", 50 + int(450 * luck)
             start = f"{task}/{run.split}/{index}".ljust(64, "0")
             yield run.pk, task, run.split, 0, index, start, outcome, score, error, steps, 3 + luck, luck, ""
 
 
 def _insert(rows: Iterator[tuple[Any, ...]]) -> None:
     """In SQL, because building a million model instances would take minutes."""
-    model = Episode(path="made-up", bytes=1, frames=1, cameras=["corner"])
+    model = Episode(path="synthetic", bytes=1, frames=1, cameras=["corner"])
     rest = {
         field.column: field.get_db_prep_save(getattr(model, field.attname), connection)
         for field in Episode._meta.concrete_fields

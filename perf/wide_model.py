@@ -1,6 +1,6 @@
 """A policy server for perf.batching: `python -m perf.wide_model SPECS BATCH`.
 
-Its model spends a plan reading 200 MB of weights, as a large one does on a GPU, and so batching helps it.
+Its model spends each inference reading 200 MB of weights, as a large one does on a GPU, and so batching helps it.
 """
 
 import sys
@@ -33,5 +33,5 @@ class Wide(Model):
 
 if __name__ == "__main__":
     model, batch = Wide(Specs.model_validate_json(sys.argv[1])), int(sys.argv[2])
-    planner = BatchedChunkPolicy(model, batch) if batch > 1 else model
-    websocket_server.announce_and_serve(open_server(planner, "openpi", websocket_server.LOOPBACK, 0))
+    policy = BatchedChunkPolicy(model, batch) if batch > 1 else model
+    websocket_server.announce_and_serve(open_server(policy, "openpi", websocket_server.LOOPBACK, 0))

@@ -12,11 +12,11 @@ from rollyard.specs import Specs, VectorSpec
 OUT_OF_BOUNDS = "out_of_bounds_steps"  # among the metrics of a recording, if there were any
 
 _ABSURD = 1e6  # in any unit, for an action space that has no bounds
-_LEAP_RADIANS = 1.0  # no arm moves a joint this far in one step
+_JUMP_RADIANS = 1.0  # no arm moves a joint this far in one step
 
 
 def far_out_of_bounds(action: np.ndarray, space: VectorSpec) -> bool:
-    """By more than half the range's width. Sound policies overshoot a little all the time."""
+    """Whether it is outside by more than half the range's width. Good policies often overshoot a little."""
     if not (space.low and space.high):
         return bool(np.abs(action).max(initial=0) > _ABSURD)
     low, high = np.array(space.low), np.array(space.high)
@@ -43,22 +43,22 @@ def check_statistics(trained: Spread, space: VectorSpec, first_action: Callable[
     """
     if len(trained.low) != space.size or not (space.low and space.high):
         return Check(ACTION_RANGE, "unchecked", "The action space has another size, or no bounds.")
-    low, high, least, most = map(np.array, (trained.low, trained.high, space.low, space.high))
-    slack = (most - least) / 100  # so that a constant at a bound lies inside
-    shared = np.minimum(high, most + slack) - np.maximum(low, least - slack)
-    apart = shared < np.minimum(high - low, most - least) / 2
+    low, high, floor, ceiling = map(np.array, (trained.low, trained.high, space.low, space.high))
+    slack = (ceiling - floor) / 100  # so that a constant at a bound lies inside
+    shared = np.minimum(high, ceiling + slack) - np.maximum(low, floor - slack)
+    apart = shared < np.minimum(high - low, ceiling - floor) / 2
     # Some simulators' own experts overshoot this much, and rely on clipping.
-    wider = np.maximum(least - low, high - most) > most - least
+    wider = np.maximum(floor - low, high - ceiling) > ceiling - floor
     if not (apart | wider).any():
         return Check(ACTION_RANGE, "ok", "The actions of its training data fit the action space.")
     place = int((apart if apart.any() else wider).argmax())
     detail = (
         f"In training, the action {space.names[place]} ran from {low[place]:.3g} to {high[place]:.3g}; "
-        f"the benchmark takes {least[place]:.3g} to {most[place]:.3g}."
+        f"the benchmark takes {floor[place]:.3g} to {ceiling[place]:.3g}."
     )
     if apart.any():
         action = first_action()
-        if (apart & ((action < least - slack) | (action > most + slack))).any():
+        if (apart & ((action < floor - slack) | (action > ceiling + slack))).any():
             return Check(ACTION_RANGE, "mismatch", f"{detail} Its first action lies outside the bounds too.")
     return Check(ACTION_RANGE, "suspect", detail)
 
@@ -69,15 +69,15 @@ def check_joint_targets(specs: Specs, state: np.ndarray, action: np.ndarray, tra
     Statistics alone cannot tell: OpenPI keeps those of position models as offsets from the state, like velocities.
     """
     joints = commanded_joints(specs)
-    leaps = np.abs(action - state)[joints]
-    place = joints[int(leaps.argmax())]
-    if leaps.max() <= _LEAP_RADIANS:
+    jumps = np.abs(action - state)[joints]
+    place = joints[int(jumps.argmax())]
+    if jumps.max() <= _JUMP_RADIANS:
         return Check(ACTION_RANGE, "ok", "The first action is a joint position near the arm's own.")
     detail = (
         f"The benchmark takes joint positions. {specs.action.names[place]} starts at {state[place]:.3g}, "
         f"and the policy's first action sends it to {action[place]:.3g}."
     )
-    certain = (leaps > _LEAP_RADIANS).sum() > 1
+    certain = (jumps > _JUMP_RADIANS).sum() > 1
     if trained and len(trained.low) == specs.action.size:
         low, high = trained.low[place], trained.high[place]
         detail += f" In its statistics, that action runs from {low:.3g} to {high:.3g}."

@@ -71,22 +71,35 @@ class Policy(ABC):
         """Frees connections and the like."""
 
 
+class PolicyWrapper(Policy):
+    """A policy whose sessions change the actions of another policy's."""
+
+    def __init__(self, inner: Policy) -> None:
+        self._inner, self.privileged, self.repeatable = inner, inner.privileged, inner.repeatable
+
+    def end_episode(self) -> None:
+        self._inner.end_episode()
+
+    def close(self) -> None:
+        self._inner.close()
+
+
 @dataclass(frozen=True)
 class Chunk:
-    """Actions for the coming steps, planned from one observation."""
+    """Actions for the coming steps, inferred from one observation."""
 
     actions: np.ndarray  # (horizon, size)
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 class ChunkPolicy(ABC):
-    """Plans chunks from raw observations: what a policy server serves."""
+    """Infers chunks from raw observations: what a policy server serves."""
 
     specs: Specs  # of the training data; its cameras are the ones the model needs
     horizon: int
     execute: int  # how many actions of a chunk to execute unless the user says otherwise
     takes_guide = False
-    repeatable = True  # whether a plan is a pure function of its arguments
+    repeatable = True  # whether a chunk is a pure function of its arguments
     batch = 1  # the most requests that it computes together
     may_keep_state = False  # from one observation to the next, so that two episodes must not be interleaved
 
@@ -134,7 +147,7 @@ class Model(ChunkPolicy):
 
 
 def infer_batch(model: Model, seen: Sequence[Observation], noise_keys: Sequence[int], *, latents: bool) -> list[Chunk]:
-    """In one call of the model. Their frames must be of one size, and one that has a guide must come alone."""
+    """Calls the model once. All frames must have one size, and an observation with a guide must come alone."""
     batch = Observations(
         images={camera: np.stack([each.images[camera] for each in seen]) for camera in seen[0].images},
         state=np.stack([each.state for each in seen]),
@@ -146,11 +159,11 @@ def infer_batch(model: Model, seen: Sequence[Observation], noise_keys: Sequence[
         chunks = model._infer_guided(batch, noise_keys, seen[0].guide)
     if (shape := np.shape(chunks.actions)) != (expected := (len(seen), model.horizon, model.specs.action.size)):
         raise PolicyError(f"The back end's actions have shape {shape}, not {expected}")
-    offered = {PREFIX_Z: chunks.latents, LOG_PROB: chunks.log_probs} if latents else {}
+    extras = {PREFIX_Z: chunks.latents, LOG_PROB: chunks.log_probs} if latents else {}
     return [
         Chunk(
             checked_numbers(chunks.actions[row], ACTIONS),
-            {name: checked_numbers(values[row], name) for name, values in offered.items() if values is not None},
+            {name: checked_numbers(values[row], name) for name, values in extras.items() if values is not None},
         )
         for row in range(len(seen))
     ]

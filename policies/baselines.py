@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from policies.base import Chunk, ChunkPolicy, Decision, Needs, Policy, PolicyError, Session
+from policies.base import Chunk, ChunkPolicy, Decision, Needs, Policy, PolicyError, PolicyWrapper, Session
 from rollyard.keys import EpisodeKey
 from rollyard.policy.observation import Observation
 from rollyard.specs import Specs
@@ -13,7 +13,7 @@ _ZERO_STEPS_PER_DECISION = 64  # only saves round trips
 
 
 class ExpertPolicy(Policy):
-    """Plays the action of the simulator's scripted expert."""
+    """Executes the action of the simulator's scripted expert."""
 
     privileged = True
 
@@ -57,33 +57,27 @@ class ZeroChunkPolicy(ChunkPolicy):
         return Chunk(np.zeros((self.horizon, self.specs.action.size), np.float32))
 
 
-class NoisyPolicy(Policy):
+class NoisyPolicy(PolicyWrapper):
     """Adds Gaussian noise and keeps the clean actions as labels, so that the data show how to recover."""
 
-    def __init__(self, inner: Policy, deviation: float) -> None:
-        """`deviation` is a fraction of half the action's range, or in action units where it has no bounds."""
-        self._inner, self._deviation = inner, deviation
-        self.privileged, self.repeatable = inner.privileged, inner.repeatable
+    def __init__(self, inner: Policy, std: float) -> None:
+        """The noise's `std` is a fraction of half the action's range, or in action units where it has no bounds."""
+        super().__init__(inner)
+        self._std = std
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         bounds = specs.action
         half_range = np.subtract(bounds.high, bounds.low) / 2 if bounds.low and bounds.high else np.ones(bounds.size)
-        return _NoisySession(self._inner.session(key, specs), key, self._deviation * half_range)
-
-    def end_episode(self) -> None:
-        self._inner.end_episode()
-
-    def close(self) -> None:
-        self._inner.close()
+        return _NoisySession(self._inner.session(key, specs), key, self._std * half_range)
 
 
 class _NoisySession(Session):
-    def __init__(self, inner: Session, key: EpisodeKey, deviation: np.ndarray) -> None:
-        self._inner, self._deviation = inner, deviation
+    def __init__(self, inner: Session, key: EpisodeKey, std: np.ndarray) -> None:
+        self._inner, self._std = inner, std
         self._random = np.random.default_rng(key.noise_key(0, "action noise"))
         self.first_needs = inner.first_needs
 
     def act(self, observation: Observation) -> Decision:
         decision = self._inner.act(observation)
-        noise = self._random.normal(0, self._deviation, decision.actions.shape)
+        noise = self._random.normal(0, self._std, decision.actions.shape)
         return replace(decision, actions=decision.actions + noise, labels=decision.actions)

@@ -1,6 +1,5 @@
 """A checkpoint is a self-contained folder: checkpoint.json, and the back end's weights beside it."""
 
-import json
 import pkgutil
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,7 +10,7 @@ from episodes.registry import UnknownName
 from policies.base import Model
 from policies.registry import backends
 from policies.transforms import Transforms
-from rollyard.specs import Specs
+from rollyard.specs import Specs, read_versioned
 
 FORMAT_VERSION = 1
 INFO_FILE = "checkpoint.json"
@@ -56,16 +55,7 @@ def read_info(folder: Path) -> CheckpointInfo:
 
 def read_as(model: type[Info], folder: Path) -> Info:
     path = folder / INFO_FILE
-    try:
-        fields = json.loads(path.read_bytes())
-        newer = fields["format_version"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise CheckpointError(f"Cannot read {path}: {error!r}") from error
-    if newer:
-        raise CheckpointError(
-            f"{path} has format version {fields['format_version']}, and this Rollyard reads up to "
-            f"{FORMAT_VERSION}. Upgrade Rollyard."
-        )
+    fields = read_versioned(path, FORMAT_VERSION, CheckpointError)
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -78,7 +68,6 @@ def load_model(folder: Path) -> Model:
     try:
         loader = pkgutil.resolve_name(backends.get(info.backend).loader)
     except (UnknownName, ImportError) as error:
-        raise CheckpointError(
-            f"The checkpoint needs the back end '{info.backend}', which does not load: {error}"
-        ) from error
+        problem = f"The checkpoint needs the back end '{info.backend}', which does not load: {error}"
+        raise CheckpointError(problem) from error
     return loader(folder, info)

@@ -40,10 +40,10 @@ class Waiver:
 
     @classmethod
     def of(cls, given: str | bool | None) -> "Waiver":
-        """From true, or names with commas between them. Raises ValueError for a name that no check has."""
+        """Takes true, or comma-separated names of checks. Raises ValueError for a name that no check has."""
         if not isinstance(given, str):
             return cls(whole_preflight=bool(given))
-        return cls(frozenset(_spelt(name) for name in given.split(",") if name.strip()))
+        return cls(frozenset(_check_name(name) for name in given.split(",") if name.strip()))
 
     def covers(self, name: str) -> bool:
         return bool({name, name.partition(":")[0]} & self.names) or (self.whole_preflight and name not in _ONLY_BY_NAME)
@@ -53,7 +53,7 @@ class Waiver:
         return [f"{each.name}: {each.detail}" for each in stopping]
 
 
-def _spelt(name: str) -> str:
+def _check_name(name: str) -> str:
     family, _, camera = name.partition(":")
     words = " ".join(family.replace("_", " ").replace("-", " ").split()).capitalize()
     check = IMAGE if words == "Images" else words

@@ -19,65 +19,65 @@ _USUAL_COMBINED_CHUNKS = 3
 _LONGEST_EPISODE = 100_000
 
 
-def respelt(mode: Any) -> Any:
+def _fix_spelling(mode: Any) -> Any:
     """Scripts written for openpi-comet say `receeding`."""
     return mode.replace("receeding", "receding") if isinstance(mode, str) else mode
 
 
 Mode = Annotated[
     Literal["receding_horizon", "temporal_ensemble", "receding_temporal", "real_time_chunking"],
-    BeforeValidator(respelt),
+    BeforeValidator(_fix_spelling),
 ]
 
 
 @dataclass(frozen=True)
 class Schedule:
     mode: str = RECEDING
-    execute: int | None = None  # steps from one plan to the next; None is the policy's own
+    execute: int | None = None  # steps from one inference to the next; None is the policy's own
     delay: int = 0  # steps until a new chunk takes part
-    ensemble: int | None = None  # the most chunks in a blend; None is all in ENSEMBLE, and 3 in COMBINED
-    chunk_length: int | None = None  # a blend ignores the rows after these
-    growth: float | None = None  # chunk i of a blend, oldest first, weighs exp(growth × i)
-    guidance: float | None = None  # the most that GUIDED steers
+    ensemble: int | None = None  # the ensemble window, in chunks; None is all in ENSEMBLE, and 3 in COMBINED
+    chunk_length: int | None = None  # an ensemble uses only this many actions of each chunk
+    growth: float | None = None  # the ensemble coefficient: chunk i, oldest first, weighs exp(growth × i)
+    guidance: float | None = None  # the largest guidance weight in GUIDED
 
     @property
-    def blends(self) -> bool:
+    def ensembles(self) -> bool:
         return self.mode in (ENSEMBLE, COMBINED)
 
     def idle_setting(self) -> tuple[str, str] | None:
         """(field, why) for a setting that this mode would ignore."""
         if self.mode == ENSEMBLE and self.execute not in (None, 1):
-            return "execute", f"{ENSEMBLE} plans at every step. Use {COMBINED} to plan less often."
+            return "execute", f"{ENSEMBLE} infers at every step. Use {COMBINED} to infer less often."
         for name in ("ensemble", "chunk_length", "growth"):
-            if not self.blends and getattr(self, name) is not None:
-                return name, f"{self.mode} blends no chunks. Choose {ENSEMBLE} or {COMBINED}."
+            if not self.ensembles and getattr(self, name) is not None:
+                return name, f"{self.mode} ensembles no chunks. Choose {ENSEMBLE} or {COMBINED}."
         if self.mode != GUIDED and self.guidance is not None:
             return "guidance", f"Only {GUIDED} takes this."
         return None
 
     def steps_per_chunk(self, horizon: int, usual: int | None) -> int:
-        return 1 if self.mode == ENSEMBLE else self.execute or usual or self.rows(horizon) - self.delay
+        return 1 if self.mode == ENSEMBLE else self.execute or usual or self.usable_actions(horizon) - self.delay
 
-    def rows(self, horizon: int) -> int:
+    def usable_actions(self, horizon: int) -> int:
         return min(horizon, self.chunk_length or horizon)
 
-    def chunks_blended(self, horizon: int) -> int:
+    def ensemble_window(self, horizon: int) -> int:
         return self.ensemble or {ENSEMBLE: horizon, COMBINED: _USUAL_COMBINED_CHUNKS}.get(self.mode, 1)
 
     def problem(self, horizon: int, usual: int | None) -> str | None:
-        """Why chunks of `horizon` actions cannot be played this way, or None if they can."""
-        execute, rows, delay = self.steps_per_chunk(horizon, usual), self.rows(horizon), self.delay
-        if delay <= execute <= rows - delay:
+        """Why chunks of `horizon` actions cannot be executed this way, or None if they can."""
+        execute, usable, delay = self.steps_per_chunk(horizon, usual), self.usable_actions(horizon), self.delay
+        if delay <= execute <= usable - delay:
             return None
         if not delay:
-            return f"Cannot execute {execute} actions of a chunk that has {rows}."
+            return f"Cannot execute {execute} actions of a chunk that has {usable}."
         return (
-            f"With chunks of {rows} actions and a delay of {delay}, execute must be at least the delay "
-            f"and at most {rows} − {delay}; it is {execute}."
+            f"With chunks of {usable} actions and a delay of {delay}, execute must be at least the delay "
+            f"and at most {usable} − {delay}; it is {execute}."
         )
 
     def unusual(self, usual: int | None) -> dict[str, Any]:
-        """The settings that differ from the policy's own way of playing."""
+        """The settings that differ from the policy's own defaults."""
         settings = {
             "mode": None if self.mode == RECEDING else self.mode,
             "execute": None if self.execute == usual or self.mode == ENSEMBLE else self.execute,
@@ -89,33 +89,33 @@ class Schedule:
         return {name: value for name, value in settings.items() if value is not None}
 
 
-class _Planned(NamedTuple):
+class _LiveChunk(NamedTuple):
     number: int
-    start: int  # the step of its first row
+    start: int  # the step of its first action
     actions: np.ndarray
 
 
 class ChunkSession(Session):
-    """For `delay` steps after each plan, only the earlier chunks play. The first has none, so it plays at once."""
+    """For `delay` steps after each inference, only earlier chunks are executed. The first chunk is executed at once."""
 
     def __init__(
         self,
-        plan: Callable[[Observation], Chunk],
+        infer: Callable[[Observation], Chunk],
         cameras: tuple[str, ...],
         action: VectorSpec,
         schedule: Schedule,
         usual_execute: int | None = None,
     ) -> None:
         self.first_needs = Needs(cameras)
-        self._plan, self._schedule, self._usual_execute = plan, schedule, usual_execute
+        self._infer, self._schedule, self._usual_execute = infer, schedule, usual_execute
         # Half open is neither open nor closed, so grippers follow the newest chunk.
         self._grippers = np.array(["grip" in name.lower() for name in action.names])
         self._count = self._step = self._horizon = 0
-        self._live: list[_Planned] = []
+        self._live: list[_LiveChunk] = []
 
     def act(self, observation: Observation) -> Decision:
         began = time.perf_counter()
-        chunk = self._plan(self._guided(observation))
+        chunk = self._infer(self._guided(observation))
         seconds = time.perf_counter() - began
         horizon, schedule, now = len(chunk.actions), self._schedule, self._step
         if self._horizon not in (0, horizon):
@@ -124,11 +124,11 @@ class ChunkSession(Session):
             raise PolicyUnusable(problem)
         steps = schedule.steps_per_chunk(horizon, self._usual_execute)
         if horizon > MAX_ACTION_HORIZON:
-            # Millions of actions would be kept, blended and recorded. The copy lets go of the reply.
+            # Millions of actions would be kept, ensembled and recorded. The copy lets go of the reply.
             limit = observation.step_limit or _LONGEST_EPISODE
             chunk, steps = replace(chunk, actions=chunk.actions[:limit].copy()), min(steps, limit - now)
         self._live = [each for each in self._live if each.start + len(each.actions) > now]
-        self._live.append(_Planned(self._count, now, chunk.actions[: schedule.rows(horizon)]))
+        self._live.append(_LiveChunk(self._count, now, chunk.actions[: schedule.usable_actions(horizon)]))
         self._count, self._horizon = self._count + 1, horizon
         self._step += steps
         actions, origins = zip(*map(self._action_at, range(now, self._step)), strict=True)
@@ -144,15 +144,15 @@ class ChunkSession(Session):
 
     def _action_at(self, step: int) -> tuple[np.ndarray, tuple[int, int]]:
         schedule = self._schedule
-        playing = [
+        active = [
             each
             for each in self._live
             if (schedule.delay if each.number else 0) <= step - each.start < len(each.actions)
-        ][-schedule.chunks_blended(self._horizon) :]
-        rows = np.stack([each.actions[step - each.start] for each in playing])
-        origin = playing[-1].number, step - playing[-1].start
-        if len(rows) == 1:
-            return rows[0], origin
-        exponents = (USUAL_COEFFICIENT if schedule.growth is None else schedule.growth) * np.arange(len(rows))
-        blend = np.average(rows, axis=0, weights=np.exp(exponents - exponents.max()))
-        return np.where(self._grippers, rows[-1], blend).astype(rows.dtype), origin
+        ][-schedule.ensemble_window(self._horizon) :]
+        actions = np.stack([each.actions[step - each.start] for each in active])
+        origin = active[-1].number, step - active[-1].start
+        if len(actions) == 1:
+            return actions[0], origin
+        exponents = (USUAL_COEFFICIENT if schedule.growth is None else schedule.growth) * np.arange(len(actions))
+        average = np.average(actions, axis=0, weights=np.exp(exponents - exponents.max()))
+        return np.where(self._grippers, actions[-1], average).astype(actions.dtype), origin

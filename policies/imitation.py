@@ -1,7 +1,6 @@
 """Training by imitation, for any back end: data, statistics, metrics, resuming and checkpoints."""
 
 import logging
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from policies.checkpoint import CheckpointInfo
 from policies.profile import TrainingProfile
 from policies.registry import ModelConfig
 from policies.samples import Mixture
-from policies.training import TrainingError, TrainingJob, TrainingObserver
+from policies.training import TrainingError, TrainingJob, TrainingObserver, require_finite
 from policies.transforms import Transforms, prompt_words
 
 logger = logging.getLogger(__name__)
@@ -71,18 +70,15 @@ def imitate(
     transforms = _inherited(parent, data) if parent else data.fit_transforms(config.image_size, config.max_prompt_words)
     for warning in transforms.warnings(data.specs.state.names, data.specs.action.names):
         observer.warn(warning)
-    if any(len(prompt_words(prompt)) > transforms.tokenizer.length for prompt in data.prompts):
-        observer.warn(
-            f"The model reads only the first {transforms.tokenizer.length} words of a prompt; some have more."
-        )
+    max_words = transforms.tokenizer.length
+    if any(len(prompt_words(prompt)) > max_words for prompt in data.prompts):
+        observer.warn(f"The model reads only the first {max_words} words of a prompt; some have more.")
 
     learner, batches_done = build(job, config, transforms), 0
     if job.resume_from:
         earlier = checkpoint.read_info(job.resume_from)
         if earlier.transforms != transforms:
-            raise TrainingError(
-                "The data no longer give the checkpoint's statistics, so training cannot resume from it."
-            )
+            raise TrainingError("The data no longer give the checkpoint's statistics, so training cannot resume.")
         learner.resume(job.resume_from)
         batches_done = earlier.samples_seen // job.batch_size
     elif job.init_from and parent:
@@ -135,8 +131,7 @@ def _steps(
         if step % report_every and not saving:
             continue
         metrics = {"loss": sum(map(float, losses)) / len(losses)}
-        if not math.isfinite(metrics["loss"]):
-            raise TrainingError(f"The loss became {metrics['loss']} by step {step}. Try a lower learning rate.")
+        require_finite(metrics["loss"], step)
         if (rate := learner.learning_rate(step)) is not None:
             metrics["learning_rate"] = rate
         metrics["steps_per_second"] = len(losses) / (time.perf_counter() - since)
@@ -147,13 +142,13 @@ def _steps(
 
 
 def _inherited(parent: CheckpointInfo, data: Mixture) -> Transforms:
-    """Its weights mean something only under its own statistics, so those stay. New words are added."""
+    """The parent's transforms, since its weights fit only its own statistics. New words are added."""
     tokenizer = parent.transforms.tokenizer.extended(data.prompts)
     return parent.transforms.model_copy(update={"tokenizer": tokenizer})
 
 
 def _describe(job: TrainingJob, data: Mixture, learner: Learner, step: int) -> None:
-    samples = f"{sum(each.samples for each in data.episodes):,}" + " augmented" * data.augments(job)
+    samples = f"{sum(each.samples for each in data.episodes):,}{' augmented' if data.augments(job) else ''}"
     logger.info(
         "Training %s parameters on %s samples from %s episodes, from step %s",
         *(f"{learner.parameters:,}", samples, f"{len(data.episodes):,}", step),

@@ -50,8 +50,10 @@ class Layout:
             return None
         nearest = max(1, (2 * self.batch_size + unit) // (2 * unit)) * unit
         parts = [_counted(self.hosts, "host")]
-        parts += [_counted(self.devices_per_host, "device")] * (self.devices_per_host > 1)
-        parts += [f"{self.accumulate} accumulated passes"] * (self.accumulate > 1)
+        if self.devices_per_host > 1:
+            parts.append(f"{self.devices_per_host} devices")
+        if self.accumulate > 1:
+            parts.append(f"{self.accumulate} accumulated passes")
         return (
             f"A batch of {self.batch_size} does not split evenly over {' × '.join(parts)}. "
             f"The nearest valid is batch_size={nearest}."
@@ -59,4 +61,4 @@ class Layout:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -25,7 +25,7 @@ _COLOURS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "": lambda frames: frames,
     "channel-swapped (BGR for RGB)": lambda frames: frames[..., ::-1],
 }
-# How much of the distance to the training frames an undoing may leave, for the mistake to be certain or suspected.
+# A mistake is certain, or suspected, if undoing it shrinks the distance to the training frames below this share.
 _CERTAIN, _SUSPECTED = 0.5, 0.8
 _GREY_LEVELS_OF_NOISE = 1.0
 _GREY_LEVELS_OF_ANOTHER_SCENE = 25.0
@@ -47,16 +47,14 @@ def check_specs(trained: Specs | None, live: Specs) -> list[Check]:
     checks = [_check_cameras(trained, live)]
     for name, theirs, ours in (("State size", trained.state, live.state), ("Action size", trained.action, live.action)):
         if theirs.size != ours.size:
-            checks.append(
-                Check(name, "mismatch", f"The policy has {theirs.size} values; the simulator has {ours.size}.")
-            )
+            detail = f"The policy has {theirs.size} values; the simulator has {ours.size}."
+            checks.append(Check(name, "mismatch", detail))
         elif moved := reordering(theirs, ours):
             detail = "The order differs: {} is value {} for the policy and value {} in the simulator.".format(*moved)
             checks.append(Check(name, "mismatch", detail))
         elif theirs.names != ours.names:
             names = f"the policy has {', '.join(theirs.names)} and the simulator {', '.join(ours.names)}"
-            detail = f"The sizes agree, but {names}."
-            checks.append(Check(name, "suspect", detail))
+            checks.append(Check(name, "suspect", f"The sizes agree, but {names}."))
         else:
             checks.append(Check(name, "ok", f"{ours.size} values on both sides."))
     rate, live_rate = 1 / trained.control_dt, 1 / live.control_dt
@@ -87,7 +85,7 @@ def check_data(
         return [Check(name, "unchecked", reason) for name in ("Images", "State range", "Prompts")], {}
     known = {tuple(prompt_words(prompt)) for prompt in profile.prompts}
     familiar = [start for start in starts if tuple(prompt_words(start.prompt)) in known]
-    # A scene of an unseen task may differ for good reasons, so it can raise a suspicion but never stop a run.
+    # The initial state of an unseen task may differ for good reasons, so it can raise a suspicion but never stop a run.
     judged = familiar or starts
     worst: Verdict = "mismatch" if familiar else "suspect"
     checks, pairs = [], {}
@@ -99,7 +97,9 @@ def check_data(
     states = np.stack([start.state for start in judged])
     checks.append(_check_range(profile.state_low, profile.state_high, trained, states, worst, profile.start_states))
     if unseen := [prompt for prompt in dict.fromkeys(prompts) if tuple(prompt_words(prompt)) not in known]:
-        shown = ", ".join(f"“{prompt}”" for prompt in unseen[:3]) + f" and {len(unseen) - 3} more" * (len(unseen) > 3)
+        shown = ", ".join(f"“{prompt}”" for prompt in unseen[:3])
+        if len(unseen) > 3:
+            shown += f" and {len(unseen) - 3} more"
         checks.append(Check("Prompts", "suspect", f"The policy was never trained on {shown}."))
     else:
         checks.append(Check("Prompts", "ok", "The policy was trained on every prompt."))
@@ -107,13 +107,12 @@ def check_data(
 
 
 def _check_cameras(trained: Specs, live: Specs) -> Check:
-    offered = {camera.name: camera for camera in live.cameras}
-    if missing := [name for name in trained.camera_names if name not in offered]:
-        return Check(
-            "Cameras", "mismatch", f"The policy needs {', '.join(missing)}; the benchmark has {', '.join(offered)}."
-        )
+    available = {camera.name: camera for camera in live.cameras}
+    if missing := [name for name in trained.camera_names if name not in available]:
+        detail = f"The policy needs {', '.join(missing)}; the benchmark has {', '.join(available)}."
+        return Check("Cameras", "mismatch", detail)
     for camera in trained.cameras:
-        if (other := offered[camera.name]) != camera:
+        if (other := available[camera.name]) != camera:
             sizes = f"{camera.width}×{camera.height} in training and is {other.width}×{other.height} here"
             return Check("Cameras", "suspect", f"The {camera.name} camera was {sizes}, so resized frames will differ.")
     return Check("Cameras", "ok", f"The benchmark has {', '.join(trained.camera_names) or 'all that it needs'}.")
@@ -143,9 +142,8 @@ def _check_frames(
     if np.ptp(live) == 0:
         return Check(name, worst, "The live image is blank."), pair
     if as_is > _GREY_LEVELS_OF_ANOTHER_SCENE:
-        return Check(
-            name, "suspect", f"The scene looks unlike the training data: pixels differ by {as_is:.0f} of 255."
-        ), pair
+        detail = f"The scene looks unlike the training data: pixels differ by {as_is:.0f} of 255."
+        return Check(name, "suspect", detail), pair
     if alike := [mistake for mistake, distance in typical.items() if mistake and _SUSPECTED * distance < as_is]:
         return Check(name, "unchecked", f"These frames would look much the same if {alike[0]}."), pair
     return Check(name, "ok", "Orientation and colours match the training data."), pair
@@ -184,14 +182,14 @@ def _check_range(
     if states.shape[1] != len(low):
         return Check("State range", "unchecked", "The state's size differs.")
     outside = np.maximum(low - states, states - high) / np.maximum(high - low, 5 * MIN_SPAN)
-    scene, dimension = np.unravel_index(outside.argmax(), outside.shape)
+    episode, dimension = np.unravel_index(outside.argmax(), outside.shape)
     if outside.max() <= _OUTSIDE:
         return Check("State range", "ok", "The first states lie within the training data's range.")
     detail = (
-        f"The state is out of range: {trained.state.names[dimension]} is {states[scene, dimension]:.4g}, "
+        f"The state is out of range: {trained.state.names[dimension]} is {states[episode, dimension]:.4g}, "
         f"and ran from {low[dimension]:.4g} to {high[dimension]:.4g} in training."
     )
-    if known is not None and (factor := _common_factor(states[scene], known)) is not None:
+    if known is not None and (factor := _common_factor(states[episode], known)) is not None:
         rounded = float(f"{factor:.2g}")  # the fit is good to a few percent
         return Check("State range", worst, f"{detail} The whole state looks scaled by {rounded:g}: check its units.")
     return Check("State range", worst if outside.max() > _FAR_OUTSIDE else "suspect", detail)

@@ -1,4 +1,4 @@
-"""A small summary of the training data, kept in the checkpoint so that a live scene can be checked against it."""
+"""A small summary of the training data, kept in the checkpoint so that the preflight can check live observations."""
 
 from collections import Counter
 from collections.abc import Sequence

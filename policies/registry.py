@@ -31,7 +31,7 @@ class BackendEntry:
     trainer: str  # module:function(TrainingJob, TrainingObserver)
     presets: Mapping[str, Preset]
     distributed: bool = False  # whether its trainer honours hosts and fsdp_devices
-    tuner: str | None = None  # for GRPO. module:function(folder, CheckpointInfo, Tuning) → see policies.reinforcement
+    tuner: str | None = None  # the RL trainer, module:function(folder, CheckpointInfo, Tuning) → a Tunable
     tuning_rate: float = 5e-5  # GRPO's default learning rate
     guidable: bool = False  # its models implement Real-Time Chunking
     package: str | None = None  # for a built-in back end: what a worker needs to run it, such as torch
@@ -46,7 +46,7 @@ backends: Registry[BackendEntry] = Registry(
 
 
 def presets() -> dict[str, tuple[str, Preset]]:
-    """Each with the name of its back end."""
+    """Each preset by its name, with the name of its back end."""
     entries = reversed(backends.loaded().items())  # so that a built-in keeps its name
     return {name: (backend, preset) for backend, entry in entries for name, preset in entry.presets.items()}
 

@@ -48,8 +48,8 @@ def hold_out(episodes: Sequence[Surveyed]) -> tuple[list[Surveyed], list[Surveye
     for position, each in enumerate(episodes):
         of_task[each.task].append(position)
     # Task by task, so that no order of the episodes can take most of a task. Each keeps its first for training.
-    spare = [position for positions in of_task.values() for position in positions[1:]]
-    held = set(spare[_HELD_OUT_EVERY - 2 :: _HELD_OUT_EVERY])
+    candidates = [position for positions in of_task.values() for position in positions[1:]]
+    held = set(candidates[_HELD_OUT_EVERY - 2 :: _HELD_OUT_EVERY])
     if not held and len(largest := max(of_task.values(), key=len)) > 2:
         held = {largest[-1]}
     training = [each for position, each in enumerate(episodes) if position not in held]
@@ -60,12 +60,8 @@ def mixing_problem(specs: dict[str, Specs]) -> str | None:
     """Why datasets with these specs, by name, cannot be mixed, or None if they can."""
     (first, main), *others = specs.items()
     for name, other in others:
-        for what in ("state", "action"):
-            if (ours := getattr(main, what).size) != (theirs := getattr(other, what).size):
-                return f"The {what} has {ours} values in '{first}' and {theirs} in '{name}', so they cannot be mixed."
-            if moved := reordering(getattr(main, what), getattr(other, what)):
-                places = f"value {moved[1]} in '{first}' and value {moved[2]} in '{name}'"
-                return f"The {what}'s {moved[0]} is {places}, so they cannot be mixed."
+        if difference := _vector_difference(main, f"'{first}'", other, f"'{name}'"):
+            return f"{difference}, so they cannot be mixed."
     if any(each.cameras for each in specs.values()) and not _common_cameras(specs):
         listed = "; ".join(f"'{name}' has {', '.join(each.camera_names) or 'none'}" for name, each in specs.items())
         return f"The datasets have no camera in common: {listed}."
@@ -73,14 +69,20 @@ def mixing_problem(specs: dict[str, Specs]) -> str | None:
 
 
 def fine_tuning_problem(trained: Specs, name: str, data: Specs) -> str | None:
-    for what in ("state", "action"):
-        if (theirs := getattr(trained, what).size) != (ours := getattr(data, what).size):
-            return f"The {what} has {theirs} values in the checkpoint and {ours} in '{name}'."
-        if moved := reordering(getattr(trained, what), getattr(data, what)):
-            return f"The {what}'s {moved[0]} is value {moved[1]} in the checkpoint and value {moved[2]} in '{name}'."
+    if difference := _vector_difference(trained, "the checkpoint", data, f"'{name}'"):
+        return f"{difference}."
     for camera in trained.camera_names:
         if camera not in data.camera_names:
             return f"The checkpoint needs the camera {camera}; '{name}' has {', '.join(data.camera_names) or 'none'}."
+    return None
+
+
+def _vector_difference(one: Specs, one_name: str, other: Specs, other_name: str) -> str | None:
+    for what, ours, theirs in (("state", one.state, other.state), ("action", one.action, other.action)):
+        if ours.size != theirs.size:
+            return f"The {what} has {ours.size} values in {one_name} and {theirs.size} in {other_name}"
+        if moved := reordering(ours, theirs):
+            return f"The {what}'s {moved[0]} is value {moved[1]} in {one_name} and value {moved[2]} in {other_name}"
     return None
 
 
@@ -93,7 +95,7 @@ class Mixture:
     """The datasets of one training, surveyed and split. Any back end's trainer gets its batches here."""
 
     def __init__(self, sources: Sequence[Source], warn: Callable[[str], None], trained: Specs | None = None) -> None:
-        """`trained` is of a model that exists already. Without, all cameras that every dataset has are used."""
+        """`trained` are the specs of a model to fine-tune. Otherwise the cameras common to all datasets are used."""
         self.specs = _common_specs({each.name: Recording(each.folders[0]).specs for each in sources}, trained, warn)
         self._weights = [source.weight for source in sources]
         split = [hold_out(self._usable(source, warn)) for source in sources]
@@ -122,7 +124,7 @@ class Mixture:
             return {**batch, "images": np.stack(list(map(augment, batch["images"], randoms)))}
 
         adjust = augmented if self.augments(job) else None
-        scratch = job.scratch if self._meets_samples_again(job) else None
+        scratch = job.scratch if self._repeats_samples(job) else None
         return self._loader(self._training, job, transforms, horizon, job.seed, job.buffer_bytes, adjust, scratch)
 
     def validation_batches(self, job: TrainingJob, transforms: Transforms, horizon: int) -> list[Batch]:
@@ -133,17 +135,17 @@ class Mixture:
         with closing(self._loader(self._held_out, job, transforms, horizon, 0, job.buffer_bytes // 4)) as loader:
             return list(loader.batches(0, min(_MAX_VALIDATION_BATCHES, -(-samples // job.batch_size))))
 
-    def _meets_samples_again(self, job: TrainingJob) -> bool:
+    def _repeats_samples(self, job: TrainingJob) -> bool:
         draws = job.steps * job.batch_size * np.divide(self._weights, sum(self._weights))
         return bool(np.any(draws > [sum(each.samples for each in episodes) for episodes in self._training]))
 
     def _usable(self, source: Source, warn: Callable[[str], None]) -> list[Surveyed]:
         found = survey(source, self.specs.camera_names)
-        if blind := len(source.folders) - len(found):
-            warn(f"Episodes of '{source.name}' left out, for having no step with an action and all frames: {blind}.")
+        if empty := len(source.folders) - len(found):
+            warn(f"Episodes of '{source.name}' left out, for having no step with an action and all frames: {empty}.")
         usable = [each for each in found if each.finite]
-        if spoilt := len(found) - len(usable):
-            warn(f"Episodes of '{source.name}' left out, for holding NaN or infinity: {spoilt}.")
+        if not_finite := len(found) - len(usable):
+            warn(f"Episodes of '{source.name}' left out, for holding NaN or infinity: {not_finite}.")
         if not usable:
             raise TrainingError(f"The dataset '{source.name}' has no episode with finite values, actions and frames.")
         return usable

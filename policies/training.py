@@ -1,5 +1,6 @@
 """What a trainer is given, and how it reports back."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,11 @@ class TrainingError(RuntimeError):
 
 class HostLost(RuntimeError):
     """Another host of the training went away. All ranks can start again from the last checkpoint."""
+
+
+def require_finite(loss: float, step: int) -> None:
+    if not math.isfinite(loss):
+        raise TrainingError(f"The loss became {loss} by step {step}. Try a lower learning rate.")
 
 
 @dataclass(frozen=True)

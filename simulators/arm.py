@@ -70,11 +70,9 @@ class Arm:
 
     def _pose_at(self, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         copy = self._copy
-        copy.qpos[:], copy.mocap_pos[:], copy.mocap_quat[:] = (
-            self._data.qpos,
-            self._data.mocap_pos,
-            self._data.mocap_quat,
-        )
+        copy.qpos[:] = self._data.qpos
+        copy.mocap_pos[:] = self._data.mocap_pos
+        copy.mocap_quat[:] = self._data.mocap_quat
         copy.qpos[self._positions] = joints
         mujoco.mj_kinematics(self._model, copy)
         to_base = copy.xmat[self._base].reshape(3, 3).T
@@ -99,7 +97,7 @@ class Arm:
 
 
 def shortened(move: np.ndarray, longest: float) -> np.ndarray:
-    """Scaled as a whole, so that it keeps its direction."""
+    """Scales a move down as a whole, so that it keeps its direction."""
     return move * longest / max(longest, np.abs(move).max())
 
 

@@ -1,4 +1,4 @@
-"""The rollout loop's side of the env wire."""
+"""The rollout loop's side of the env protocol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,10 +65,8 @@ class EnvClient:
         """Starts an episode. Nothing is rendered: follow with `observe`."""
         reply = self._ask({protocol.CMD: protocol.RESET, protocol.TOKEN: token, protocol.RENDER: []})
         meta = reply[protocol.META]
-        specs = Specs.model_validate(meta[protocol.SPECS])
-        return Start(
-            meta[protocol.PROMPT], specs, meta[protocol.START_HASH], meta[protocol.CONDITIONS], _frame(reply, [])
-        )
+        specs, frame = Specs.model_validate(meta[protocol.SPECS]), _frame(reply, [])
+        return Start(meta[protocol.PROMPT], specs, meta[protocol.START_HASH], meta[protocol.CONDITIONS], frame)
 
     def observe(self, cameras: Sequence[str], *, expert: bool = False) -> Frame:
         request = {protocol.CMD: protocol.OBSERVE, protocol.RENDER: list(cameras), protocol.EXPERT: expert}

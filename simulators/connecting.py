@@ -1,4 +1,4 @@
-"""Opens the env wire. It needs only websockets."""
+"""Connects to an env server. The remote adapter uses it too, so it needs only websockets."""
 
 import os
 import socket

@@ -16,7 +16,7 @@ _BUILT_IN = ("metaworld", "arena", "libero", "kinder", "robosuite", "molmospaces
 class Suite:
     tasks: tuple[str, ...]
     description: str = ""
-    max_steps: int | None = None  # None keeps the simulator's own horizon
+    max_steps: int | None = None  # None keeps the simulator's own step limit
     config: Mapping[str, Any] = field(default_factory=dict)  # where it differs from the defaults
     metric: str = "success"  # or "score"
 
@@ -35,10 +35,10 @@ class SimulatorEntry:
     pins: Path | None = None  # every package of its own virtualenv; None runs it in Rollyard's
     assets: str = ""  # a module that fetches them, run once in that virtualenv
     task_benchmarks: bool = True  # each task is a built-in benchmark too
-    layout: str = "rollyard"  # the request keys that foreign policies for it expect
+    layout: str = "rollyard"  # the observation mapping that external policies for it expect
     tasks_of: Callable[[Any], list[str]] | None = None  # where the config names the tasks, and `tasks` is empty
-    published_episodes: Callable[[Any], int] | None = None  # where a config has only its published scenes: how many
-    one_client: bool = False  # an outside server that a second worker would disturb
+    published_episodes: Callable[[Any], int] | None = None  # counts a config's initial states, if they are a fixed list
+    one_client: bool = False  # an external server that a second worker would disturb
     problem: Callable[[list[str], Any], str | None] | None = None  # why these tasks and this config make no benchmark
     renders: bool = True  # whether a worker needs a working MuJoCo renderer for it
     runs_elsewhere: bool = False  # on a device that the worker does not know

@@ -44,5 +44,5 @@ def bounded(names: list[str], low: np.ndarray, high: np.ndarray) -> dict[str, An
 
 
 def listed(text: str) -> list[str]:
-    """Of a setting whose values have commas between them."""
+    """The values of a comma-separated setting."""
     return [part.strip() for part in text.split(",") if part.strip()]

@@ -13,8 +13,8 @@ Control = Annotated[
 ]
 
 
-def reaches(what: str) -> dict[str, Any]:
-    """For `json_schema_extra`: the field names a `path`, an `address` or a `module`, or is `code`. See jobs.launch.allowlist."""
+def allowlisted(what: str) -> dict[str, Any]:
+    """A `json_schema_extra` that has the allowlist check a field as a `path`, `address`, `module` or `code`."""
     return {"x-reaches": what}
 
 

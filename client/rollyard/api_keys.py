@@ -1,4 +1,4 @@
-"""How every server of ours asks for its API key. Runs in other virtualenvs too, so it imports nothing."""
+"""The header that carries the API key of a policy, env or feature server."""
 
 import ipaddress
 import secrets

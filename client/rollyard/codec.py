@@ -1,7 +1,4 @@
-"""msgpack with NumPy arrays, as OpenPI, BEHAVIOR and Positronic put it on the wire.
-
-Runs inside a simulator's own virtualenv: only numpy and msgpack, Python 3.10 up.
-"""
+"""msgpack with NumPy arrays, in the encoding that OpenPI, BEHAVIOR and Positronic share."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ class EpisodeKey(Frozen):
     split: Split
     seed: int
     index: int
-    sample: int = 0  # tells apart episodes that share one start
+    sample: int = 0  # tells apart episodes that share one initial state
 
     def reset_seed(self) -> int:
         return _digest("scene", self.task, self.split, self.seed, self.index)

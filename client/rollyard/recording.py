@@ -1,6 +1,5 @@
 """Reads the one episode format that every rollout shares. docs/recordings.md describes it."""
 
-import json
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
 from rollyard.keys import EpisodeKey
-from rollyard.specs import Specs, StreamName
+from rollyard.specs import Specs, StreamName, read_versioned
 
 FORMAT_VERSION = 1
 INFO_FILE = "episode.json"
@@ -63,7 +62,7 @@ class EpisodeInfo(BaseModel):
     streams: dict[StreamName, list[int]] = {}  # name → shape of one value
     metrics: dict[str, float] = {}
     content_hash: str = ""
-    flaws: list[str] = []
+    flaws: list[str] = []  # its quality flags
     lossy_frames: bool = False  # the frames passed through a lossy codec before they came here
     source: dict[str, Any] = {}  # where an import came from, and how it was read
 
@@ -79,20 +78,7 @@ class Recording:
         self.folder = folder
         path = folder / INFO_FILE
         try:
-            fields = json.loads(path.read_bytes())
-            version = fields["format_version"]
-            newer = version > FORMAT_VERSION
-        except FileNotFoundError as error:
-            raise RecordingError(f"Cannot read {path}: it is missing.") from error
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise RecordingError(f"Cannot read {path}: {error!r}") from error
-        if newer:
-            raise RecordingError(
-                f"{path} has format version {version}, and this Rollyard reads up to {FORMAT_VERSION}. "
-                "Upgrade Rollyard."
-            )
-        try:
-            self.info = EpisodeInfo.model_validate(fields)
+            self.info = EpisodeInfo.model_validate(read_versioned(path, FORMAT_VERSION, RecordingError))
         except ValidationError as error:
             raise RecordingError(f"Cannot read {path}: {error}") from error
 
@@ -109,7 +95,7 @@ class Recording:
     def column(self, name: str) -> np.ndarray | None:
         """A column of steps.parquet, or None if the episode lacks it.
 
-        All that belongs to an action has `steps` rows. `state` and `sim_state` have one more, except in an
+        A column that belongs to actions has `steps` rows. `state` and `sim_state` have one more, except in an
         import whose source lacks the final observation.
         """
         if name not in self._steps.column_names:

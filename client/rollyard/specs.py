@@ -1,6 +1,8 @@
 """What an observation and an action hold. Simulators, recordings and checkpoints all carry these."""
 
-from typing import Annotated
+import json
+from pathlib import Path
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
@@ -42,3 +44,16 @@ class Specs(Frozen):
     @property
     def camera_names(self) -> tuple[str, ...]:
         return tuple(camera.name for camera in self.cameras)
+
+
+def read_versioned(path: Path, newest: int, error_type: type[Exception]) -> dict[str, Any]:
+    """The JSON of an episode or a checkpoint, unless a newer Rollyard wrote it."""
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields["format_version"]) <= newest:
+            return fields
+    except FileNotFoundError as error:
+        raise error_type(f"Cannot read {path}: it is missing.") from error
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise error_type(f"Cannot read {path}: {error!r}") from error
+    raise error_type(f"{path} has format version {version}, and this Rollyard reads up to {newest}. Upgrade Rollyard.")

@@ -14,7 +14,7 @@ KINDER_CAMERAS = {
     "planning_twodim_dataset": ("base_image",),
     "planning_threedim_dataset": ("base_image", "wrist_image", "overview_image"),
 }
-_LEAST_CAMERAS = {"planning_twodim_dataset": 1, "planning_threedim_dataset": 2}
+_MIN_CAMERAS = {"planning_twodim_dataset": 1, "planning_threedim_dataset": 2}
 _BUILDERS_WIDTHS = {"planning_twodim_dataset": {"state": 9, "action": 5}, "planning_threedim_dataset": {"action": 11}}
 
 
@@ -22,7 +22,7 @@ def kinder_specs(layout: Layout, specs: Specs, *, in_order: bool, warn: Callable
     """Keeps the cameras that the layout has a key for, as base, wrist, overview: by name, unless `in_order`."""
     keys, names = KINDER_CAMERAS[layout], list(specs.camera_names)
     chosen = names if in_order else _by_name(names)[: len(keys)]
-    if not _LEAST_CAMERAS[layout] <= len(chosen) <= len(keys):
+    if not _MIN_CAMERAS[layout] <= len(chosen) <= len(keys):
         wanted = "one camera" if len(keys) == 1 else "a base camera, a wrist camera and optionally an overview"
         raise ExportError(
             f"{layout} takes {wanted}, which these do not fit: {', '.join(names) or 'none'}. "
@@ -39,7 +39,7 @@ def kinder_specs(layout: Layout, specs: Specs, *, in_order: bool, warn: Callable
 
 
 def _by_name(names: list[str]) -> list[str]:
-    """A camera stands in for the wrist or the overview only if its name says so."""
+    """A camera counts as the wrist or the overview only if its name says so."""
     wrist = [name for name in names if re.search("wrist|hand|gripper", name, re.IGNORECASE)]
     overview = [name for name in names if "overview" in name.lower() and name not in wrist]
     others = sorted((name for name in names if name not in wrist + overview), key=lambda name: "base" not in name)

@@ -14,7 +14,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 500_000, 8_000_000  # the second caps a wide vect
 
 
 def describe(values: np.ndarray) -> Statistics:
-    """Of each column of (rows, width). NaN and infinity are left out: one would spoil all normalised values."""
+    """The statistics of each column. NaN and infinity are left out: one would spoil all normalised values."""
     return _named(_figures(values.astype(np.float64)), len(values))
 
 
@@ -23,7 +23,7 @@ class VectorPool:
 
     def __init__(self, width: int) -> None:
         self._rows, self._counts = 0, np.zeros(width)  # counts: of finite values
-        self._least, self._most = np.full(width, np.inf), np.full(width, -np.inf)
+        self._min, self._max = np.full(width, np.inf), np.full(width, -np.inf)
         self._mean, self._squares = np.zeros(width), np.zeros(width)  # squares: of the distances from the mean
         self._sample = np.empty((max(1, min(_SAMPLE_ROWS, _SAMPLE_VALUES // width)), width))
         self._random = np.random.default_rng(0)
@@ -37,8 +37,8 @@ class VectorPool:
         self._squares += ((values - mean) ** 2).sum(0, where=finite) + shift**2 * self._counts * share
         self._mean += shift * share
         self._counts += counts
-        self._least = np.minimum(self._least, values.min(0, where=finite, initial=np.inf))
-        self._most = np.maximum(self._most, values.max(0, where=finite, initial=-np.inf))
+        self._min = np.minimum(self._min, values.min(0, where=finite, initial=np.inf))
+        self._max = np.maximum(self._max, values.max(0, where=finite, initial=-np.inf))
         # Reservoir sampling: every row so far is equally likely to be in the sample.
         numbers = self._rows + np.arange(len(values))
         slots = np.where(numbers < len(self._sample), numbers, self._random.integers(numbers + 1))
@@ -48,8 +48,8 @@ class VectorPool:
 
     def describe(self) -> Statistics:
         figures = _figures(self._sample[: self._rows])
-        deviation = np.sqrt(self._squares / np.maximum(self._counts, 1))
-        figures[:4] = np.where(self._counts, [self._least, self._most, self._mean, deviation], 0)
+        std = np.sqrt(self._squares / np.maximum(self._counts, 1))
+        figures[:4] = np.where(self._counts, [self._min, self._max, self._mean, std], 0)
         return _named(figures, self._rows)
 
 
@@ -68,7 +68,7 @@ class PixelPool:
         self._frames += other._frames
 
     def describe(self) -> Statistics:
-        """From 0 to 1, shaped (3, 1, 1)."""
+        """The statistics of each channel, on a scale from 0 to 1 and shaped (3, 1, 1)."""
         figures = np.array([_level_figures(counts) for counts in self._counts]).T
         return _named(figures[..., None, None], self._frames)
 
@@ -89,8 +89,8 @@ def _figures(values: np.ndarray) -> np.ndarray:
 
 def _level_figures(counts: np.ndarray) -> list[float]:
     mean = np.average(_LEVELS, weights=counts)
-    deviation = np.sqrt(np.average((_LEVELS - mean) ** 2, weights=counts))
+    std = np.sqrt(np.average((_LEVELS - mean) ** 2, weights=counts))
     ranks = (counts.sum() - 1) * np.array([0, 1, *_QUANTILES.values()])
     below, above = (_LEVELS[counts.cumsum().searchsorted(near(ranks), "right")] for near in (np.floor, np.ceil))
-    least, most, *quantiles = below + (above - below) * (ranks % 1)
-    return [least, most, mean, deviation, *quantiles]
+    lowest, highest, *quantiles = below + (above - below) * (ranks % 1)
+    return [lowest, highest, mean, std, *quantiles]

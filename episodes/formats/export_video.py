@@ -7,6 +7,7 @@ from typing import Any
 import av
 import numpy as np
 
+from episodes.video import add_h264_stream
 from rollyard.specs import CameraSpec
 
 # Lossy video takes LeRobot's own interval. Lossless keyframes are so large that they are kept further apart.
@@ -35,18 +36,10 @@ class VideoFile:
         options = {"preset": "veryfast", "bf": "0", "forced-idr": "1"}
         if crf is None:
             options |= {"qp": "0", "g": str(_LOSSLESS_KEYFRAME_EVERY)}
-            self._stream = self._file.add_stream("libx264rgb", rate=rate, options=options)
-            self._stream.pix_fmt = "rgb24"
         else:
             options |= {"crf": str(crf), "g": str(_KEYFRAME_EVERY)}
-            self._stream = self._file.add_stream("libx264", rate=rate, options=options)
-            self._stream.pix_fmt = "yuv420p"
-            # The RGB conversion uses BT.601; untagged, some decoders guess BT.709 and shift the colours.
-            self._stream.codec_context.colorspace = 6
-            self._stream.codec_context.color_range = 1
-        self._stream.height, self._stream.width = camera.height, camera.width
+        self._stream = add_h264_stream(self._file, camera.height, camera.width, rate, options, lossless=crf is None)
         self._stream.codec_context.time_base = 1 / rate
-        self._stream.codec_context.thread_count = 1
 
     def add(self, pixels: np.ndarray, *, starts_episode: bool) -> None:
         frame = av.VideoFrame.from_ndarray(np.array(pixels, order="C"), format="rgb24")

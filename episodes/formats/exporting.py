@@ -25,7 +25,7 @@ class Contents:
     specs: Specs  # with only the cameras to write
     has_rewards: bool
     has_outcomes: bool
-    # Where noise or clipping made labels and executed actions differ: the column for those that were not chosen.
+    # If noise or clipping made labels and executed actions differ, this column holds the ones not exported as `action`.
     other_action: str | None = None
 
 
@@ -112,7 +112,7 @@ def require_even_sizes(specs: Specs) -> None:
 
 
 def sparse_cameras(info: EpisodeInfo, cameras: Sequence[str]) -> list[str]:
-    """Those that lack the frame of some row."""
+    """The cameras that lack a frame at some step."""
     return [name for name in cameras if info.frame_steps.get(name, [])[: info.steps] != list(range(info.steps))]
 
 

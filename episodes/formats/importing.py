@@ -19,7 +19,7 @@ from rollyard.specs import MAX_STEPS, CameraSpec, Specs
 Imported = Iterator[tuple[Path, EpisodeInfo]]
 
 _TASK_LENGTH = 200
-_TURNS: dict[Orientation, tuple[slice, ...]] = {
+_FLIPS: dict[Orientation, tuple[slice, ...]] = {
     "as_stored": np.s_[:, :],
     "flip_vertically": np.s_[::-1, :],
     "rotate_180": np.s_[::-1, ::-1],
@@ -74,11 +74,12 @@ class Converter:
                 for key, stream in streams.items():
                     pixels = next(stream, None)
                     if pixels is None:
-                        short |= {key} if step < len(actions) else set()
+                        if step < len(actions):  # the final observation may lack its frame
+                            short.add(key)
                     elif pixels.shape[:2] != sizes[key]:
                         raise SourceError(f"Cannot read {key} in {episode.label}: its frames change size.")
                     else:
-                        recorder.add_frames({self._cameras[key]: pixels[_TURNS[self._choice.orientation]]})
+                        recorder.add_frames({self._cameras[key]: pixels[_FLIPS[self._choice.orientation]]})
                 if step < len(actions):
                     recorder.add_action(actions[step], reward=None if rewards is None else float(rewards[step, 0]))
         for key in sorted(short):
@@ -146,7 +147,7 @@ def _require_length(label: str, steps: int) -> None:
 
 
 def _per_step(episode: SourceEpisode, key: str, rows: int) -> np.ndarray | None:
-    """An optional column, where it covers the episode."""
+    """An optional column, or None unless it covers the whole episode."""
     values = episode.vector(key) if key else None
     return values if values is not None and len(values) >= rows and values.size else None
 

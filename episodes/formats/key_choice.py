@@ -15,7 +15,7 @@ _OBSERVED = re.compile(r"^(obs|observations?)[./](images?[./])?")
 _ROBOSUITE = [f"robot{arm}_{part}" for arm in (0, 1) for part in ("eef_pos", "eef_quat", "gripper_qpos")]
 # The first of these that the source has is the state. LIBERO's is the one that OpenPI trains on.
 _STATES = (["state"], ["robot_state"], ["ee_pos", "ee_ori", "gripper_states"], _ROBOSUITE, ["proprio"], ["qpos"])
-_SCENE_STATES = ("env_state", "object", "environment_state")  # what a policy without cameras needs too
+_OBJECT_STATES = ("env_state", "object", "environment_state")  # what a policy without cameras needs too
 _LARGEST_GUESSED_STATE = 64  # larger vectors are embeddings or point clouds
 _PROMPTS = ("language_instruction", "natural_language_instruction", "language", "prompt", "instruction", "task")
 
@@ -45,7 +45,7 @@ def guess(source: Source) -> Choice:
     observed = {_OBSERVED.sub("", name): name for name in vectors if _OBSERVED.match(name) or name == "state"}
     small = [short for short, name in observed.items() if source.keys[name].size <= _LARGEST_GUESSED_STATE]
     state = next((names for names in _STATES if names[0] in observed), small)
-    state = list(dict.fromkeys([*state, *(() if cameras else _SCENE_STATES)]))
+    state = list(dict.fromkeys([*state, *(() if cameras else _OBJECT_STATES)]))
     whole_action = [name for name in vectors if name in ("action", "actions")]
     texts = {name.rpartition("/")[2]: name for name in reversed(of_kind("text"))}
     return Choice(
@@ -59,10 +59,10 @@ def guess(source: Source) -> Choice:
 
 
 def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
-    """A correction of None keeps the guess."""
+    """The guess, overridden by each of the user's corrections that is not None."""
     given = {name: corrections[name] for name in Choice.__annotations__ if corrections.get(name) is not None}
     choice = replace(guess(source), **given)
-    prompt_keys = [choice.prompt_key] * (choice.prompt_key != NO_PROMPT_KEY)
+    prompt_keys = [] if choice.prompt_key == NO_PROMPT_KEY else [choice.prompt_key]
     for field, kind, names in (
         ("cameras", "camera", choice.cameras),
         ("state", "vector", choice.state),
@@ -70,11 +70,11 @@ def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
         ("prompt_key", "text", prompt_keys),
     ):
         fitting = [name for name, key in source.keys.items() if key.kind == kind]
-        offer = f"There are: {', '.join(fitting)}." if fitting else "There are none."
+        hint = f"There are: {', '.join(fitting)}." if fitting else "There are none."
         if unknown := [name for name in names if name not in fitting]:
-            raise ChoiceError(field, f"The source has no {kind} key '{unknown[0]}'. {offer}")
+            raise ChoiceError(field, f"The source has no {kind} key '{unknown[0]}'. {hint}")
         if field == "action" and not names:
-            raise ChoiceError(field, f"Say which keys hold the action. {offer}")
+            raise ChoiceError(field, f"Say which keys hold the action. {hint}")
     if not choice.cameras and not choice.state:
         raise ChoiceError("state", "Choose at least one camera or state key.")
     return choice
@@ -84,7 +84,7 @@ def vector_spec(keys: Mapping[str, Key], chosen: Sequence[str]) -> VectorSpec:
     names: list[str] = []
     for name in chosen:
         key, short = keys[name], _OBSERVED.sub("", name)
-        numbered = [f"{short}_{place}" for place in range(key.size)] if key.size > 1 else [short] * key.size
+        numbered = [f"{short}_{place}" for place in range(key.size)] if key.size != 1 else [short]
         names += key.names if len(key.names) == key.size else numbered
     return VectorSpec(names=tuple(names))
 

@@ -41,20 +41,19 @@ class HubRepository:
 
         self._id, _, revision = address.removeprefix(HUB).partition("@")
         self._api, self._downloads = HfApi(endpoint=os.environ.get("HF_ENDPOINT")), downloads
-        with self._asking("the list of files"):
+        with self._fetching("the list of files"):
             info = self._api.dataset_info(self._id, revision=revision or None, timeout=30)
         self._commit, self.names = info.sha, {file.rfilename for file in info.siblings or ()}
 
     def get(self, name: str) -> Path:
-        with self._asking(name):
-            return Path(
-                self._api.hf_hub_download(
-                    self._id, name, repo_type="dataset", revision=self._commit, cache_dir=self._downloads
-                )
+        with self._fetching(name):
+            path = self._api.hf_hub_download(
+                self._id, name, repo_type="dataset", revision=self._commit, cache_dir=self._downloads
             )
+        return Path(path)
 
     @contextmanager
-    def _asking(self, what: str) -> Iterator[None]:
+    def _fetching(self, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # the Hub's client lets its HTTP library's own errors through

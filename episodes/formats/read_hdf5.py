@@ -142,9 +142,8 @@ def _demos_of(path: Path) -> Iterator[tuple[h5py.Group, list[str]]]:
     with reading(path.name), h5py.File(path, "r", locking=False) as file:
         data = _member(file, "data")
         if not isinstance(data, h5py.Group):
-            raise ValueError(
-                f"it has no group 'data' of demonstrations, only {', '.join(list(file)[:10]) or 'nothing'}"
-            )
+            found = ", ".join(list(file)[:10]) or "nothing"
+            raise ValueError(f"it has no group 'data' of demonstrations, only {found}")
         names = [name for name in data if isinstance(_member(data, name), h5py.Group)]
         yield data, sorted(names, key=sources.natural_order)
 

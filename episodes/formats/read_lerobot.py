@@ -189,11 +189,7 @@ class _Episode(SourceEpisode):
 
     def _pictures(self, key: str) -> Frames:
         with reading(f"{key} in {self._file}"):
-            for cell in self._rows[key]:
-                data = (cell.as_py() or {}).get("bytes")
-                pixels, lossy = sources.decode_picture(data) if data else (None, False)
-                self.lossy |= lossy
-                yield pixels
+            yield from self._decoded((cell.as_py() or {}).get("bytes") for cell in self._rows[key])
 
     def _video_frames(self, name: str, start: float) -> Frames:
         period = 1 / (self._source.rate or self._source.usual_rate)
@@ -202,8 +198,8 @@ class _Episode(SourceEpisode):
             if video.count == self.length and not start:  # right also where the timestamps do not start at zero
                 yield from video.every_frame()
             else:
-                stamps = self.vector("timestamp")
-                seconds = np.arange(self.length) * period if stamps is None else stamps[:, 0].astype(np.float64)
+                timestamps = self.vector("timestamp")
+                seconds = np.arange(self.length) * period if timestamps is None else timestamps[:, 0].astype(float)
                 yield from video.frames_at(start + seconds, tolerance=0.6 * period)
 
 

@@ -118,11 +118,8 @@ class _Record(SourceEpisode):
         with reading(f"{key} in {self.label}"):
             if leaf.encoding != "picture":
                 yield from map(sources.as_rgb, self._array(key).astype(np.uint8, copy=False).reshape(-1, *leaf.shape))
-                return
-            for data in self._values[key]:
-                pixels, lossy = sources.decode_picture(data) if data else (None, False)
-                self.lossy |= lossy
-                yield pixels
+            else:
+                yield from self._decoded(self._values[key])
 
     def _array(self, key: str) -> np.ndarray:
         leaf, values = self._leaves[key], self._values[key]

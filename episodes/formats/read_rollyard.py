@@ -37,7 +37,9 @@ def copy_recording(original: Recording, target: Path) -> EpisodeInfo:
     cameras = [camera for camera, steps in info.frame_steps.items() if steps]
     names = [recording.STEPS_FILE, *map(recording.stream_file, info.streams)]
     names += [file(camera) for camera in cameras for file in (recording.frames_file, recording.video_file)]
-    for name in [*names, *[recording.POSTER_FILE] * bool(cameras)]:
+    if cameras:
+        names.append(recording.POSTER_FILE)
+    for name in names:
         if not (folder / name).is_file():
             raise SourceError(f"{folder.name}/{name} is missing.")
         (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -66,5 +68,5 @@ def _check(original: Recording) -> None:
 
 
 def _shortened(error: Exception, folder: Path) -> str:
-    """An unpacked zip's place on the worker means nothing to its owner."""
+    """The message without the worker's scratch path, which means nothing to the user."""
     return str(error).replace(f"{folder.parent}/", "")

@@ -1,11 +1,11 @@
-"""What every format's reader offers an import: named keys, and episodes that hold them."""
+"""What every format's reader gives an import: named keys, and episodes that hold them."""
 
 import json
 import re
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
@@ -46,7 +46,7 @@ def reading(name: object) -> Iterator[None]:
 
 
 class Warnings:
-    """Gathers what is untidy. A problem of many episodes becomes one sentence."""
+    """Collects the problems that do not stop an import. A problem of many episodes becomes one sentence."""
 
     def __init__(self) -> None:
         self._general: dict[str, None] = {}
@@ -87,7 +87,17 @@ class SourceEpisode(ABC):
 
     @abstractmethod
     def texts(self, key: str) -> list[str]:
-        """One for the episode, or one per step."""
+        """One text for the episode, or one per step."""
+
+    def _decoded(self, pictures: Iterable[bytes | None]) -> Frames:
+        """Decodes PNG and JPEG frames, and notes whether any was lossy."""
+        for data in pictures:
+            try:
+                picture = Image.open(BytesIO(data), formats=["PNG", "JPEG"]) if data else None
+            except Image.UnidentifiedImageError as error:
+                raise ValueError("a frame is neither PNG nor JPEG") from error
+            self.lossy |= picture is not None and picture.format != "PNG"
+            yield None if picture is None else np.asarray(picture.convert("RGB"))
 
 
 class Source(ABC):
@@ -134,15 +144,6 @@ def is_picture(shape: tuple[int, ...]) -> bool:
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., :3] if pixels.shape[2] in (3, 4) else pixels.transpose(1, 2, 0)
-
-
-def decode_picture(data: bytes) -> tuple[np.ndarray, bool]:
-    """(pixels, whether they were stored lossily)."""
-    try:
-        picture = Image.open(BytesIO(data), formats=["PNG", "JPEG"])
-    except Image.UnidentifiedImageError as error:
-        raise ValueError("a frame is neither PNG nor JPEG") from error
-    return np.asarray(picture.convert("RGB")), picture.format != "PNG"
 
 
 def _some(names: list[str]) -> str:

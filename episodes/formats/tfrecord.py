@@ -16,10 +16,6 @@ _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 Feature = list[bytes] | np.ndarray
 
 
-class RecordError(ValueError):
-    """A record that is cut short or damaged."""
-
-
 def read_records(path: Path) -> Iterator[bytes]:
     """Each record's payload, one in memory at a time, with both checksums verified."""
     with path.open("rb") as file:
@@ -27,15 +23,15 @@ def read_records(path: Path) -> Iterator[bytes]:
         while header := file.read(_HEADER.size):
             number += 1
             if len(header) < _HEADER.size:
-                raise RecordError(f"it is cut short in record {number}")
+                raise ValueError(f"it is cut short in record {number}")
             length, checksum = _HEADER.unpack(header)
             if checksum != _masked_crc(header[:8]):
-                raise RecordError(f"the length of record {number} fails its checksum")
+                raise ValueError(f"the length of record {number} fails its checksum")
             if length + _CHECKSUM.size > size - file.tell():
-                raise RecordError(f"it is cut short in record {number}")
+                raise ValueError(f"it is cut short in record {number}")
             payload = file.read(length)
             if file.read(_CHECKSUM.size) != _CHECKSUM.pack(_masked_crc(payload)):
-                raise RecordError(f"record {number} fails its checksum")
+                raise ValueError(f"record {number} fails its checksum")
             yield payload
 
 
@@ -50,7 +46,7 @@ def parse_example(payload: bytes) -> dict[str, Feature]:
     try:
         example = _Example.FromString(payload)
     except DecodeError as error:
-        raise RecordError(f"a record is not a tf.Example: {error}") from error
+        raise ValueError(f"a record is not a tf.Example: {error}") from error
     features: dict[str, Feature] = {}
     for entry in example.features.feature:
         if entry.value.HasField("float_list"):
@@ -84,7 +80,7 @@ def _masked_crc(data: bytes) -> int:
 
 
 def _example_class() -> Any:
-    """TensorFlow's example.proto, in a pool of its own. On the wire a map is a list of entries."""
+    """TensorFlow's example.proto, in a pool of its own. Protobuf encodes a map as a list of entries."""
     kinds = descriptor_pb2.FieldDescriptorProto
     messages: dict[str, list[tuple[str, Any, bool]]] = {  # fields in the order of their numbers: name, type, repeated
         "BytesList": [("value", kinds.TYPE_BYTES, True)],

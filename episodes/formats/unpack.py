@@ -1,4 +1,4 @@
-"""Unpacks a zip that somebody else made."""
+"""Unpacks an untrusted zip."""
 
 import lzma
 import shutil
@@ -11,7 +11,7 @@ MAX_FILES = 1_000_000
 
 
 def is_zip(path: Path) -> bool:
-    """By its start, since a truncated zip lacks the end that `zipfile.is_zipfile` looks for."""
+    """Looks at the first bytes, since a truncated zip lacks the end that `zipfile.is_zipfile` looks for."""
     if not path.is_file():
         return False
     with reading(path.name), path.open("rb") as file:
@@ -34,9 +34,9 @@ def unpack(archive: Path, target: Path, limit: int) -> None:
 
 def _check_size(archive: Path, members: list[zipfile.ZipInfo], limit: int, free: int) -> None:
     size = sum(member.file_size for member in members)  # zipfile never yields more than a member declares
-    for most, bound in ((limit, "the limit (ROLLYARD_IMPORT_LIMIT_GB)"), (free, "the free disk space")):
-        if size > most:
-            raise SourceError(f"{archive.name} unpacks to {size / 1e9:.3g} GB, and {bound} is {most / 1e9:.3g} GB.")
+    for allowed, bound in ((limit, "the limit (ROLLYARD_IMPORT_LIMIT_GB)"), (free, "the free disk space")):
+        if size > allowed:
+            raise SourceError(f"{archive.name} unpacks to {size / 1e9:.3g} GB, and {bound} is {allowed / 1e9:.3g} GB.")
     if len(members) > MAX_FILES:
         raise SourceError(f"{archive.name} holds {len(members):,} files, and the limit is {MAX_FILES:,}.")
 

@@ -91,11 +91,8 @@ class _Writer(ABC):
             self._vectors[key].add(values)
         statistics = {key: describe(values) for key, values in columns.items()} | self._encode(demo)
         table = pa.table({key: _to_arrow(values) for key, values in columns.items()})
-        self.store(
-            table,
-            {"episode_index": self.episodes, "tasks": list(dict.fromkeys(tasks)), "length": len(table)},
-            statistics,
-        )
+        episode = {"episode_index": self.episodes, "tasks": list(dict.fromkeys(tasks)), "length": len(table)}
+        self.store(table, episode, statistics)
         self.episodes += 1
         self.rows += len(table)
 
@@ -189,20 +186,15 @@ class _SharedFiles(_Writer):
         if self._data is None or self._data_bytes >= _DATA_FILE_MB * 2**20:
             self._close_data()
             self._data_number, self._data_bytes = self._data_number + 1, 0
-            self._data = pq.ParquetWriter(
-                self.new_file(self.data_path.format(**_place(self._data_number))),
-                table.schema,
-                write_page_checksum=True,
-            )
+            path = self.new_file(self.data_path.format(**_place(self._data_number)))
+            self._data = pq.ParquetWriter(path, table.schema, write_page_checksum=True)
         self._data.write_table(table)
         self._data_bytes += table.nbytes
         sections: dict[str, Mapping[str, Any]] = {"data": _place(self._data_number)}
         for key, video in self.videos.items():
             start, end = (float(frame / self.rate) for frame in (video.frames - len(table), video.frames))
-            sections[f"videos/{key}"] = _place(self._video_numbers[key]) | {
-                "from_timestamp": start,
-                "to_timestamp": end,
-            }
+            span = {"from_timestamp": start, "to_timestamp": end}
+            sections[f"videos/{key}"] = _place(self._video_numbers[key]) | span
         sections |= {f"stats/{key}": figures for key, figures in statistics.items()}
         sections["meta/episodes"] = _place(self._list_number)
         fields = {f"{section}/{name}": value for section, part in sections.items() for name, value in part.items()}

@@ -132,12 +132,8 @@ def _features(steps: dict[str, _Leaf], metadata: dict[str, _Leaf]) -> dict[str, 
     step = {key: node for key, (node, _) in steps.items()}
     seen = {key.removeprefix("observation/"): step.pop(key) for key in steps if key.startswith("observation/")}
     sequence = {"feature": tree(step | ({"observation": tree(seen)} if seen else {})), "length": "-1"}
-    return tree(
-        {
-            "steps": _node("dataset_feature.Dataset", sequence=sequence),
-            "episode_metadata": tree({key: node for key, (node, _) in metadata.items()}),
-        }
-    )
+    of_episode = tree({key: node for key, (node, _) in metadata.items()})
+    return tree({"steps": _node("dataset_feature.Dataset", sequence=sequence), "episode_metadata": of_episode})
 
 
 def _node(kind: str, **payload: Any) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 CLIP_SAMPLES = 32
-_MOST_LANES = 32
-_MIXING_PERIOD = 4096  # shares are met exactly over this many samples of a lane
+_MAX_LANES = 32
+_MIXING_PERIOD = 4096  # each dataset gets exactly its share over this many samples of a lane
 
 
 class Clip(NamedTuple):
@@ -78,7 +78,7 @@ class Order:
     ) -> None:
         """`counts` are the samples of each episode of each dataset. `buffer_samples` may be held at once."""
         self.batch_size = batch_size
-        lanes = math.gcd(batch_size, _MOST_LANES)
+        lanes = math.gcd(batch_size, _MAX_LANES)
         self._slots_per_lane = batch_size // lanes
         shares = np.divide(weights, np.sum(weights))
         self._turns, self._earlier_turns = _mixing_pattern(shares)
@@ -105,7 +105,7 @@ class Order:
 
 
 def _mixing_pattern(shares: np.ndarray) -> tuple[list[int], list[list[int]]]:
-    """Whose turn each place of the period is, and for each dataset its turns before each place."""
+    """The dataset that fills each place of the period, and how many earlier places each dataset has filled."""
     quotas = np.maximum(1, np.round(shares * _MIXING_PERIOD).astype(int))
     quotas[quotas.argmax()] += _MIXING_PERIOD - quotas.sum()
     due = np.concatenate([(np.arange(quota) + 0.5) / quota for quota in quotas])

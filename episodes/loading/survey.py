@@ -9,7 +9,7 @@ import numpy as np
 
 from rollyard.recording import Recording
 
-_MOST_ROWS = 200_000  # kept per dataset, for statistics
+_MAX_ROWS = 200_000  # kept per dataset, for statistics
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ def sample_steps(recording: Recording, cameras: Sequence[str]) -> list[int]:
 
 
 def survey(source: Source, cameras: Sequence[str]) -> list[Surveyed]:
-    """Of the episodes that have samples."""
+    """Summarises each episode that has samples."""
     found: list[Surveyed] = []
-    rows_each = math.ceil(_MOST_ROWS / len(source.folders))
+    rows_each = math.ceil(_MAX_ROWS / len(source.folders))
     for folder in source.folders:
         recording = Recording(folder)
         if not (samples := len(sample_steps(recording, cameras))):
@@ -54,23 +54,20 @@ def survey(source: Source, cameras: Sequence[str]) -> list[Surveyed]:
         states = recording.states[: info.steps]
         stride = math.ceil(info.steps / rows_each)
         rows = np.arange(len(found) % min(stride, info.steps), info.steps, stride)  # not only first steps
-        finite = bool(np.isfinite(states).all() and np.isfinite(labels).all())
-        extremes = np.stack([states.min(0), states.max(0)])
-        found.append(
-            Surveyed(
-                folder,
-                info.task,
-                info.prompt,
-                samples,
-                finite,
-                info.lossy_frames,
-                extremes,
-                states[rows],
-                labels[rows],
-                info.steps,
-                frozenset({info.prompt_at(0), *info.prompts.values()}),
-            )
+        episode = Surveyed(
+            folder=folder,
+            task=info.task,
+            prompt=info.prompt,
+            samples=samples,
+            finite=bool(np.isfinite(states).all() and np.isfinite(labels).all()),
+            lossy=info.lossy_frames,
+            state_range=np.stack([states.min(0), states.max(0)]),
+            states=states[rows],
+            labels=labels[rows],
+            steps=info.steps,
+            prompts=frozenset({info.prompt_at(0), *info.prompts.values()}),
         )
+        found.append(episode)
     return found
 
 

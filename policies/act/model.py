@@ -1,12 +1,11 @@
-"""A trained chunked transformer, ready to plan."""
+"""A trained chunked transformer, ready for inference."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from policies.act.entry import ActConfig
-from policies.act.network import WEIGHTS, ChunkTransformer, best_device, load_weights, read_tensors, tensors
+from policies.act.network import best_device, load_network, tensors
 from policies.base import Chunks, Model, Observations
 from policies.checkpoint import CheckpointInfo
 
@@ -15,9 +14,7 @@ class ActModel(Model):
     def __init__(self, folder: Path, info: CheckpointInfo) -> None:
         self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
         self._transforms, self._device = info.transforms, best_device()
-        self._network = ChunkTransformer(ActConfig.model_validate(info.config), info.transforms)
-        load_weights(self._network, read_tensors(folder / WEIGHTS))
-        self._network.to(self._device).eval()
+        self._network = load_network(folder, info).to(self._device).eval()
 
     def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:
         with torch.inference_mode():

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from policies.act.entry import ActConfig
-from policies.checkpoint import CheckpointError
+from policies.checkpoint import CheckpointError, CheckpointInfo
 from policies.transforms import PADDING_TOKEN, Transforms
 
 WEIGHTS = "weights.safetensors"
@@ -93,3 +93,9 @@ class ChunkTransformer(nn.Module):
         for layer in self.decoder:
             steps = layer(steps, memory, memory_key_padding_mask=padding)
         return self.head(steps), prefix_z
+
+
+def load_network(folder: Path, info: CheckpointInfo) -> ChunkTransformer:
+    network = ChunkTransformer(ActConfig.model_validate(info.config), info.transforms)
+    load_weights(network, read_tensors(folder / WEIGHTS))
+    return network

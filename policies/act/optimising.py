@@ -9,14 +9,14 @@ import torch
 from safetensors.torch import save_file
 
 from policies.act.network import read_tensors
-from policies.training import TrainingError, TrainingObserver
+from policies.training import TrainingObserver, require_finite
 
 _FILE = "optimiser.safetensors"
 _POINTS_PER_CURVE, _POINTS_PER_VALIDATION = 100, 5
 
 
 def warm_cosine(share: float) -> float:
-    """Of the peak learning rate: warms up over the first twentieth, and falls along a cosine to a twentieth."""
+    """The factor on the learning rate at this share of a training: a warm-up over 5%, and a cosine decay to 0.05."""
     return min(1, 20 * share) * (0.05 + 0.475 * (1 + math.cos(math.pi * share)))
 
 
@@ -46,8 +46,7 @@ def fit(
         if step % report_every and step < steps:
             continue
         metrics = {"loss": sum(losses) / len(losses), "steps_per_second": len(losses) / (time.perf_counter() - since)}
-        if not math.isfinite(metrics["loss"]):
-            raise TrainingError(f"The loss became {metrics['loss']} by step {step}. Try a lower learning rate.")
+        require_finite(metrics["loss"], step)
         if step == steps or step % (report_every * _POINTS_PER_VALIDATION) == 0:
             with torch.no_grad():
                 network.eval()

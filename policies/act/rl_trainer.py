@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from policies.act.entry import ActConfig
-from policies.act.network import WEIGHTS, ChunkTransformer, best_device, load_weights, read_tensors, tensors
+from policies.act.network import WEIGHTS, best_device, load_network, load_weights, read_tensors, tensors
 from policies.act.optimising import descend, load_optimiser, save_optimiser
 from policies.checkpoint import CheckpointInfo
 from policies.reinforcement.contract import DifferentiableChunks, Rows, Tuning
@@ -16,8 +15,7 @@ from policies.reinforcement.contract import DifferentiableChunks, Rows, Tuning
 class ActRLTrainer(DifferentiableChunks):
     def __init__(self, folder: Path, info: CheckpointInfo, tuning: Tuning) -> None:
         self._device = best_device()
-        self._network = ChunkTransformer(ActConfig.model_validate(info.config), info.transforms).to(self._device)
-        load_weights(self._network, read_tensors(folder / WEIGHTS))
+        self._network = load_network(folder, info).to(self._device)
         self._optimiser = torch.optim.Adam(self._network.parameters(), tuning.learning_rate)
 
     def means(self, inputs: Rows) -> np.ndarray:

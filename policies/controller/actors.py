@@ -40,8 +40,8 @@ class ControllerActor(Actor):
         self._optimiser = torch.optim.Adam(groups, tuning.learning_rate)
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
-        playing = ControllerSettings(reference=self._reference)
-        return ControllerPolicy(self._info, self._network.exported(), self._features, playing).session(key, specs)
+        settings = ControllerSettings(reference=self._reference)
+        return ControllerPolicy(self._info, self._network.exported(), self._features, settings).session(key, specs)
 
     def transitions(self, recording: Recording) -> Rows:
         rows = {name: recording.stream(name)[1] for name in (BINS, HISTORY, REFERENCE_LOG_PROBS)}

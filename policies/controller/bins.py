@@ -12,7 +12,7 @@ _STEPS = {
     "yaw": np.array([1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64]) / 64,
     "pitch": np.array([1, 2, 4, 8, 12, 16]) / 16,
 }
-_MOST_MOVEMENTS = 6
+_MAX_MOVEMENTS = 6
 
 
 def problem(specs: Specs) -> str | None:
@@ -22,8 +22,8 @@ def problem(specs: Specs) -> str | None:
         return f"A controller needs the action values yaw and pitch. These are: {', '.join(action.names)}."
     if not (action.low and action.high):
         return "A controller needs an action with bounds."
-    if action.size - len(_STEPS) > _MOST_MOVEMENTS:
-        return f"A controller takes at most {_MOST_MOVEMENTS} action values beside yaw and pitch."
+    if action.size - len(_STEPS) > _MAX_MOVEMENTS:
+        return f"A controller takes at most {_MAX_MOVEMENTS} action values beside yaw and pitch."
     return None if specs.cameras else "A controller needs a camera."
 
 

@@ -1,4 +1,4 @@
-"""Asks feature servers: several share the load, and one that is down is passed over."""
+"""Asks feature servers: several share the load, and one that is down is skipped."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from rollyard import api_keys
 
 logger = logging.getLogger(__name__)
 
-_REST_SECONDS = 30.0  # before a server that failed is preferred again
+_BACK_OFF_SECONDS = 30.0  # before a server that failed is preferred again
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -39,7 +39,7 @@ class FeatureClient:
     def ask(self, frame: np.ndarray, name: str) -> Features:
         body, causes = json.dumps({"frame": pack_frame(frame), "name": name}).encode(), []
         self._urls.append(self._urls.pop(0))
-        for url in sorted(self._urls, key=lambda each: self._failed_at.get(each, 0) > time.time() - _REST_SECONDS):
+        for url in sorted(self._urls, key=lambda each: self._failed_at.get(each, 0) > time.time() - _BACK_OFF_SECONDS):
             try:
                 self._check(url)
                 reply = self._fetch(f"{url}/feat", body)

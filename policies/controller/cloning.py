@@ -59,20 +59,17 @@ def _batch(data: Samples, steps: np.ndarray, histories: np.ndarray, tables: dict
 
 def train(job: CloningJob, observer: TrainingObserver) -> None:
     torch.manual_seed(job.seed)
-    random, taught = np.random.default_rng(job.seed), job.training
-    student = _Student(taught.features, tables := bins.tables(job.info.specs), random)
+    random, samples = np.random.default_rng(job.seed), job.training
+    student = _Student(samples.features, tables := bins.tables(job.info.specs), random)
 
     def loss_of(features: Tensor, history: Tensor, *wanted: Tensor) -> Tensor:
-        return (
-            -torch.cat([head * shares for head, shares in zip(student(features, history), wanted, strict=True)], 1)
-            .sum(1)
-            .mean()
-        )
+        terms = [head * shares for head, shares in zip(student(features, history), wanted, strict=True)]
+        return -torch.cat(terms, 1).sum(1).mean()
 
     def next_loss() -> Tensor:
-        steps, others = random.integers(len(taught.bins), size=(2, job.batch_size))
+        steps, others = random.integers(len(samples.bins), size=(2, job.batch_size))
         histories = np.where(random.random(len(steps)) < _HISTORY_SWAPPED, others, steps)
-        return loss_of(*_batch(taught, steps, histories, tables))
+        return loss_of(*_batch(samples, steps, histories, tables))
 
     def validation_loss() -> float | None:
         if job.held_out is None:

@@ -54,8 +54,8 @@ def pack_frame(frame: np.ndarray) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def unpack_frame(text: str, most_pixels: int) -> np.ndarray:
+def unpack_frame(text: str, max_pixels: int) -> np.ndarray:
     with Image.open(io.BytesIO(base64.b64decode(text, validate=True)), formats=["PNG", "JPEG"]) as image:
-        if image.width * image.height > most_pixels:
-            raise ValueError(f"it has {image.width} × {image.height} pixels, and the limit is {most_pixels:,}")
+        if image.width * image.height > max_pixels:
+            raise ValueError(f"it has {image.width} × {image.height} pixels, and the limit is {max_pixels:,}")
         return np.asarray(image.convert("RGB"))

@@ -44,5 +44,5 @@ def read_controller(path: Path) -> Controller:
 
 
 def read_reference(folder: Path) -> Controller:
-    """A cloned controller is its own."""
+    """The controller that GRPO started from. One that was only cloned is its own reference."""
     return read_controller(folder / (REFERENCE if (folder / REFERENCE).exists() else FILE))

@@ -1,4 +1,4 @@
-"""The controller in torch, for training. It reads and writes the arrays that the NumPy controller plays."""
+"""The controller in torch, for training. It reads and writes the arrays that the NumPy controller runs."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ _LEARNT = ("w1", "b1", "w2", "b2", "w3", "b3")
 
 
 def fresh(width: int, tables: Mapping[str, np.ndarray], random: np.random.Generator) -> Controller:
-    """Untrained, for features of this width."""
+    """An untrained controller for features of this width."""
     arrays = {"feature_mean": np.zeros(width), "feature_scale": np.ones(width), **tables}
     sizes = (width + 2 * HISTORY_STEPS, WIDTH, WIDTH, sum(map(len, tables.values())))
     for layer in (1, 2, 3):

@@ -1,4 +1,4 @@
-"""The controller as it plays: controller.npz and this file need NumPy alone.
+"""The controller at inference time: controller.npz and this file need NumPy alone.
 
 feature and history → 256 → 256 → three categorical heads, for movement, yaw and pitch.
 """
@@ -42,7 +42,7 @@ class Controller:
         np.savez(path, allow_pickle=False, **self.arrays)
 
     def log_probs(self, feature: np.ndarray, history: np.ndarray) -> np.ndarray:
-        """Of every bin, head after head."""
+        """The log-probability of every bin, head after head."""
         arrays = self.arrays
         values = np.concatenate([(feature - arrays["feature_mean"]) / arrays["feature_scale"], history])
         for layer in "12":
@@ -56,7 +56,7 @@ class Controller:
         return np.array([head.argmax() for head in np.split(noisy, self._starts[1:])])
 
     def log_prob(self, log_probs: np.ndarray, bins: np.ndarray) -> np.ndarray:
-        """Of bins (…, 3), from log_probs (…, all bins)."""
+        """The joint log-probability of bins (…, 3), from log_probs (…, all bins)."""
         return np.take_along_axis(log_probs, bins + self._starts, -1).sum(-1)
 
     def action(self, bins: np.ndarray) -> np.ndarray:

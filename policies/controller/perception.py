@@ -28,7 +28,7 @@ class Perception:
 
     @property
     def asks_next(self) -> bool:
-        """Unless the name changes, which nobody can know beforehand."""
+        """Whether the next step asks the model. It also will if the name changes, which cannot be known yet."""
         return self._held + 1 == self.every
 
 

@@ -34,36 +34,33 @@ class ControllerPolicy(Policy):
     info: ControllerInfo
     controller: Controller
     features: FeatureSource
-    playing: ControllerSettings
+    settings: ControllerSettings
     repeatable: bool = True  # not with a shared feature server, whose batches change the features' last bits
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
         if problems := spec_mismatches(self.info.specs, specs):
             raise PolicyUnusable(f"The controller does not fit this benchmark. {' '.join(problems)}")
-        if self.playing.wrong_name and len(self.info.names) < 2:
+        if self.settings.wrong_name and len(self.info.names) < 2:
             raise PolicyUnusable("The controller knows only one name, so it cannot be given a wrong one.")
         return _ControllerSession(self, key)
 
     def unusual(self) -> dict[str, int | bool]:
         """The settings that change its results."""
-        every = self.playing.perceive_every
-        settings = {
-            "perceive_every": every != self.info.config.perceive_every and every,
-            "wrong_name": self.playing.wrong_name,
-        }
-        return {name: value for name, value in settings.items() if value}
+        every = self.settings.perceive_every
+        changed = {"perceive_every": every} if every and every != self.info.config.perceive_every else {}
+        return changed | {"wrong_name": True} if self.settings.wrong_name else changed
 
 
 class _ControllerSession(Session):
     def __init__(self, policy: ControllerPolicy, key: EpisodeKey) -> None:
         self._policy, self._key = policy, key
-        self._perception = Perception(policy.playing.perceive_every or policy.info.config.perceive_every)
+        self._perception = Perception(policy.settings.perceive_every or policy.info.config.perceive_every)
         self._camera_actions: list[np.ndarray] = []
         self._seen: Features
         self.first_needs = Needs(policy.info.specs.camera_names)
 
     def act(self, observation: Observation) -> Decision:
-        controller, playing, cameras = self._policy.controller, self._policy.playing, self.first_needs.cameras
+        controller, settings, cameras = self._policy.controller, self._policy.settings, self.first_needs.cameras
         extras: dict[str, np.ndarray] = {}
         held, seconds = self._perception.steps_held(observation.prompt), None
         if not held:
@@ -82,15 +79,15 @@ class _ControllerSession(Session):
             STEPS_HELD: np.array(held, np.int32),
             CALL_MS: np.array(1000 * (seconds or 0), np.float32),
         }
-        if playing.reference:
+        if settings.reference:
             base = self._seen.feat if self._seen.base is None else self._seen.base
-            extras[REFERENCE_LOG_PROBS] = playing.reference.log_probs(base, history)
+            extras[REFERENCE_LOG_PROBS] = settings.reference.log_probs(base, history)
         needs = Needs(cameras if self._perception.asks_next else (), on_new_prompt=cameras)
         return Decision(action[None], needs, extras=extras, inference_seconds=seconds)
 
     def _perceive(self, observation: Observation) -> dict[str, np.ndarray]:
         policy, name, extras = self._policy, observation.prompt, {}
-        if policy.playing.wrong_name:
+        if policy.settings.wrong_name:
             others = [place for place, each in enumerate(policy.info.names) if each != name]
             # The same wrong name for as long as a target lasts.
             place = others[self._key.noise_key(0, f"instead of {name}") % len(others)]
@@ -98,4 +95,4 @@ class _ControllerSession(Session):
         self._seen = policy.features.ask(observation.images[self.first_needs.cameras[0]], name)
         if (width := len(self._seen.feat)) != policy.controller.width:
             raise PolicyUnusable(f"The feature has {width} values, and the controller takes {policy.controller.width}.")
-        return extras | ({PREFIX_Z: self._seen.feat} if policy.playing.record_features else {})
+        return extras | ({PREFIX_Z: self._seen.feat} if policy.settings.record_features else {})

@@ -29,7 +29,7 @@ USUAL_BATCH, USUAL_CACHE = 16, 4096
 Encode = Callable[[Sequence[np.ndarray], Sequence[str]], list[Features]]
 
 
-class _Question(BaseModel):
+class _FeatureRequest(BaseModel):
     frame: str  # a PNG or JPEG, in base64
     name: Annotated[str, Field(min_length=1, max_length=500)]
 
@@ -79,14 +79,14 @@ def open_server(
         if route != ("POST", "/feat"):
             return HTTPStatus.NOT_FOUND, {"error": "There are POST /feat, GET /info and GET /healthz."}
         try:
-            question = _Question.model_validate_json(request["wsgi.input"].read())
-            frame = unpack_frame(question.frame, MAX_PIXELS)
+            asked = _FeatureRequest.model_validate_json(request["wsgi.input"].read())
+            frame = unpack_frame(asked.frame, MAX_PIXELS)
         except ValidationError as error:
             causes = [f"{'.'.join(map(str, each['loc'])) or 'body'}: {each['msg']}" for each in error.errors()]
             return HTTPStatus.BAD_REQUEST, {"error": "; ".join(causes)}
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             return HTTPStatus.BAD_REQUEST, {"error": f"frame: cannot read it as a PNG or JPEG in base64: {error}"}
-        found = batcher.ask(frame, question.name)
+        found = batcher.ask(frame, asked.name)
         base = {} if found.base is None else {"base": pack_bfloat16(found.base)}
         return HTTPStatus.OK, {"feat": pack_bfloat16(found.feat), **base, "tokens": found.tokens}
 

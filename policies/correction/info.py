@@ -1,4 +1,4 @@
-"""What a correction head is, and what its checkpoint says. Imports no torch."""
+"""What a residual head is, and what its checkpoint says. Imports no torch."""
 
 import hashlib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The head's network: a light MLP, or a transformer with a token for each input and each row of the chunk."""
+"""The head's network: a light MLP, or a transformer with a token for each input and each action of the chunk."""
 
 import math
 from collections.abc import Mapping

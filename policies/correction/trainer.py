@@ -21,10 +21,8 @@ def train(job: HeadJob, observer: TrainingObserver) -> None:
     network = HeadNetwork(job.info)
     latents = torch.tensor(job.training.latents[:: max(1, len(job.training.latents) // _LATENTS_SURVEYED)])
     if latents.numel():
-        network.latent_mean[:], network.latent_deviation[:] = (
-            latents.mean(0),
-            latents.std(0, correction=0).clamp(min=1e-3),
-        )
+        network.latent_mean[:] = latents.mean(0)
+        network.latent_deviation[:] = latents.std(0, correction=0).clamp(min=1e-3)
     network.to(device)
     held_out = _validation_batches(job)
 
@@ -38,20 +36,18 @@ def train(job: HeadJob, observer: TrainingObserver) -> None:
     def validation_loss() -> float | None:
         return float(np.mean([loss_of(batch).item() for batch in held_out])) if held_out else None
 
-    summary = fit(network, next_loss, validation_loss, job.steps, job.learning_rate, observer)
+    losses = fit(network, next_loss, validation_loss, job.steps, job.learning_rate, observer)
     if held_out:
-        summary["base_loss"] = float(np.mean([batch["target"] ** 2 for batch in held_out]))
+        losses["base_loss"] = float(np.mean([batch["target"] ** 2 for batch in held_out]))
     parameters = sum(weights.numel() for weights in network.parameters())
     job.folder.mkdir(parents=True)
     save_file(network.state_dict(), job.folder / WEIGHTS)
-    write_info(
-        job.folder, job.info.model_copy(update={"step": job.steps, "parameters": parameters, "metrics": summary})
-    )
+    write_info(job.folder, job.info.model_copy(update={"step": job.steps, "parameters": parameters, "metrics": losses}))
     observer.saved(job.folder)
 
 
 def _validation_batches(job: HeadJob) -> list[Batch]:
-    """The same for every seed."""
+    """These are the same for every seed."""
     if job.held_out is None:
         return []
     numbers = np.random.default_rng(0).integers(len(job.held_out), size=(_VALIDATION_TUPLES // 128, 128))

@@ -1,4 +1,4 @@
-"""A2C2's training data: (observation at t+k, the base's plan at t, k) → label at t+k minus row k of that plan."""
+"""A2C2's training data: (observation at t+k, the base's chunk at t, k) → label at t+k minus action k of that chunk."""
 
 import uuid
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from episodes.loading.loader import Batch
 from episodes.loading.survey import sample_steps
 from policies.base import ChunkPolicy
 from policies.correction.info import CorrectionInfo
-from policies.correction.session import Plan, as_plan
+from policies.correction.session import BaseChunk, pad_chunk
 from policies.samples import observations
 from policies.training import TrainingError
 from policies.transforms import INPUT_LIMIT
@@ -29,15 +29,15 @@ def head_frames(frames: Sequence[np.ndarray], side: int) -> np.ndarray:
 
 
 def head_inputs(
-    info: CorrectionInfo, states: np.ndarray, images: np.ndarray, plans: Plan, offsets: np.ndarray
+    info: CorrectionInfo, states: np.ndarray, images: np.ndarray, chunks: BaseChunk, offsets: np.ndarray
 ) -> Batch:
     """Every argument has a leading axis. Training and serving both come through here."""
     return {
         "state": np.clip(info.state.normalise(states), -INPUT_LIMIT, INPUT_LIMIT),
         "images": images,
-        "chunk": np.clip(info.action.normalise(plans.chunk), -INPUT_LIMIT, INPUT_LIMIT),
-        "latent": plans.latent.astype(np.float32),
-        "mask": plans.mask,
+        "chunk": np.clip(info.action.normalise(chunks.chunk), -INPUT_LIMIT, INPUT_LIMIT),
+        "latent": chunks.latent.astype(np.float32),
+        "mask": chunks.mask,
         "offset": offsets,
     }
 
@@ -45,7 +45,7 @@ def head_inputs(
 def is_cached(file: Path) -> bool:
     try:
         with np.load(file, allow_pickle=False) as arrays:
-            return {"steps", *Plan._fields} <= set(arrays)
+            return {"steps", *BaseChunk._fields} <= set(arrays)
     except (OSError, ValueError, EOFError, BadZipFile):  # absent or damaged: either way it is made again
         return False
 
@@ -53,40 +53,38 @@ def is_cached(file: Path) -> bool:
 def cache_chunks(base: ChunkPolicy, latent_width: int, recording: Recording, file: Path) -> None:
     """Runs the base at every step that has its frames. The file appears whole or not at all."""
     key = EpisodeKey(task=recording.info.content_hash, split="train", seed=0, index=0)
-    chunks = base.infer_episode(partial(observations, recording, base.specs.camera_names), key.noise_key)
-    steps = list(chunks)
-    plans = [as_plan(each.actions, each.extras.get(PREFIX_Z), base.horizon, latent_width) for each in chunks.values()]
-    columns = {name: np.stack([getattr(plan, name) for plan in plans]) for name in Plan._fields}
+    found = base.infer_episode(partial(observations, recording, base.specs.camera_names), key.noise_key)
+    chunks = [pad_chunk(each.actions, each.extras.get(PREFIX_Z), base.horizon, latent_width) for each in found.values()]
+    columns = {name: np.stack([getattr(each, name) for each in chunks]) for name in BaseChunk._fields}
     file.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(
-        unfinished := file.with_name(f"{uuid.uuid4().hex}.partial.npz"), allow_pickle=False, steps=steps, **columns
-    )
+    unfinished = file.with_name(f"{uuid.uuid4().hex}.partial.npz")
+    np.savez(unfinished, allow_pickle=False, steps=list(found), **columns)
     unfinished.rename(file)
 
 
 @dataclass(frozen=True)
-class Planned:
+class CachedEpisode:
     recording: Path
-    plans: Path  # from `cache_plans`
+    chunks: Path  # from `cache_chunks`
 
 
 class Tuples:
     """All tuples of some episodes. The large arrays lie in files, so the data may exceed the memory."""
 
-    def __init__(self, info: CorrectionInfo, episodes: Sequence[Planned], scratch: Path) -> None:
+    def __init__(self, info: CorrectionInfo, episodes: Sequence[CachedEpisode], scratch: Path) -> None:
         self._info, self._cameras = info, [info.specs.camera_names[place] for place in info.cameras]
         scratch.mkdir(parents=True)
-        columns = {name: _Column(scratch / name) for name in ("state", "label", "images", "row_of", *Plan._fields)}
+        columns = {name: _Column(scratch / name) for name in ("state", "label", "images", "row_of", *BaseChunk._fields)}
         for episode in episodes:
             for name, values in self._columns_of(episode, columns["state"].rows).items():
                 columns[name].add(values)
         self._columns = {name: column.finish() for name, column in columns.items()}
-        self._plan_of, self._offset_of = np.nonzero(self._columns["row_of"] >= 0)
+        self._chunk_of, self._offset_of = np.nonzero(self._columns["row_of"] >= 0)
         if not len(self):
             raise TrainingError("The dataset has no step with frames, and so no tuple to learn from.")
 
     def __len__(self) -> int:
-        return len(self._plan_of)
+        return len(self._chunk_of)
 
     @property
     def latents(self) -> np.ndarray:
@@ -94,27 +92,25 @@ class Tuples:
 
     def batch(self, numbers: np.ndarray) -> Batch:
         """`head_inputs`, and the normalised `target`."""
-        columns, infer_batch, offsets = self._columns, self._plan_of[numbers], self._offset_of[numbers]
-        rows, plans = (
-            columns["row_of"][infer_batch, offsets],
-            Plan(*(columns[name][infer_batch] for name in Plan._fields)),
-        )
-        target = (columns["label"][rows] - plans.chunk[np.arange(len(numbers)), offsets]) / self._info.action.half_span
-        inputs = head_inputs(self._info, columns["state"][rows], columns["images"][rows], plans, offsets)
+        columns, which, offsets = self._columns, self._chunk_of[numbers], self._offset_of[numbers]
+        rows = columns["row_of"][which, offsets]
+        chunks = BaseChunk(*(columns[name][which] for name in BaseChunk._fields))
+        target = (columns["label"][rows] - chunks.chunk[np.arange(len(numbers)), offsets]) / self._info.action.half_span
+        inputs = head_inputs(self._info, columns["state"][rows], columns["images"][rows], chunks, offsets)
         return {**inputs, "target": target.astype(np.float32)}
 
-    def _columns_of(self, episode: Planned, first_row: int) -> Batch:
-        """`row_of` (plans, horizon) is the row of step t+k, or −1 past the end and where frames are lacking."""
+    def _columns_of(self, episode: CachedEpisode, first_row: int) -> Batch:
+        """`row_of` (chunks, horizon) is the row of step t+k, or −1 past the end and where frames are lacking."""
         recording, side = Recording(episode.recording), self._info.config.image_size
-        with np.load(episode.plans, allow_pickle=False) as cached:
-            plans = dict(cached)
+        with np.load(episode.chunks, allow_pickle=False) as cached:
+            chunks = dict(cached)
         steps = sample_steps(recording, self._cameras)
         row_of_step = np.full(recording.info.steps + self._info.base.horizon, -1)
         row_of_step[steps] = first_row + np.arange(len(steps))
-        row_of = row_of_step[np.add.outer(plans.pop("steps"), np.arange(self._info.base.horizon))]
+        row_of = row_of_step[np.add.outer(chunks.pop("steps"), np.arange(self._info.base.horizon))]
         frames = [head_frames(list(seen.images.values()), side) for seen in observations(recording, self._cameras)]
-        return plans | {
-            "row_of": np.where(plans["mask"], row_of, -1),
+        return chunks | {
+            "row_of": np.where(chunks["mask"], row_of, -1),
             "state": recording.states[steps],
             "label": recording.labels[steps],
             "images": np.stack(frames),
@@ -132,11 +128,9 @@ class _Column:
 
     def finish(self) -> np.ndarray:
         shape = (self.rows, *self._like.shape[1:])
-        return (
-            np.memmap(self._file, self._like.dtype, "r", shape=shape)
-            if all(shape)
-            else np.zeros(shape, self._like.dtype)
-        )
+        if not all(shape):  # an empty file cannot be mapped
+            return np.zeros(shape, self._like.dtype)
+        return np.memmap(self._file, self._like.dtype, "r", shape=shape)
 
 
 @dataclass(frozen=True)

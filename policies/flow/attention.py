@@ -59,7 +59,7 @@ class PrefixBlock(nnx.Module):
 
 
 class ExpertBlock(nnx.Module):
-    """Flow time sets the scale and shift of its norms. Axis n counts the draws of noise, which never meet."""
+    """Flow time sets the scale and shift of its norms. Axis n counts the draws of noise, which stay independent."""
 
     def __init__(self, config: FlowConfig, rngs: nnx.Rngs) -> None:
         width = config.expert_width
@@ -74,10 +74,9 @@ class ExpertBlock(nnx.Module):
         to_chunk = jnp.einsum("bnqhd,bnkhd->bnhqk", queries, keys)
         weights = jax.nn.softmax(jnp.concatenate([to_prefix, to_chunk], -1))
         on_prefix, on_chunk = jnp.split(weights, [mask.shape[1]], -1)
-        read = jnp.einsum("bnhqk,bkhd->bnqhd", on_prefix, prefix[1]) + jnp.einsum(
-            "bnhqk,bnkhd->bnqhd", on_chunk, values
-        )
-        tokens += self.attention.out(read)
+        from_prefix = jnp.einsum("bnhqk,bkhd->bnqhd", on_prefix, prefix[1])
+        from_chunk = jnp.einsum("bnhqk,bnkhd->bnqhd", on_chunk, values)
+        tokens += self.attention.out(from_prefix + from_chunk)
         return tokens + self.feed_forward(_rms_norm(tokens) * (1 + scale_2) + shift_2)
 
 

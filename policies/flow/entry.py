@@ -21,7 +21,7 @@ class FlowConfig(ModelConfig):
 
 ENTRY = BackendEntry(
     loader="policies.flow.model:FlowModel",
-    trainer="policies.flow.trainer:train",
+    trainer="policies.flow.learner:train",
     distributed=True,
     guidable=True,
     package="jax",

@@ -1,6 +1,8 @@
-"""The flow policy's weights, their moving average and the optimiser, sharded over the devices."""
+"""Trains the flow policy by imitation. Its weights, their moving average and the optimiser are sharded over devices."""
 
+import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,17 @@ from episodes.loading.loader import Batch
 from policies.flow import weights
 from policies.flow.entry import FlowConfig
 from policies.flow.matching import build_network, flow_loss, with_noise
-from policies.flow.mesh import Devices
-from policies.imitation import Learner
-from policies.training import TrainingJob
+from policies.flow.mesh import Devices, joined
+from policies.imitation import Learner, imitate
+from policies.training import TrainingJob, TrainingObserver
 from policies.transforms import Transforms
+
+logger = logging.getLogger(__name__)
+
+
+def train(job: TrainingJob, observer: TrainingObserver) -> None:
+    with joined(job.cluster):
+        imitate(job, observer, "flow", FlowConfig, partial(FlowLearner, devices=Devices(job)))
 
 
 class FlowLearner(Learner):
@@ -44,6 +53,13 @@ class FlowLearner(Learner):
         )
         self._compiled_loss = jax.jit(self._mean_loss, out_shardings=devices.everywhere)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self._state["params"]))
+        layout, (here, in_all) = devices.layout, self.bytes_held()
+        logger.info(
+            "Rank %s: %s on %s × %s %s, %s samples a step here; "
+            "a device holds %.1f of %.1f MB of weights and optimiser",
+            *(job.cluster.rank, layout.mode, layout.hosts, layout.devices_per_host, devices.kind),
+            *(job.batch_size // layout.hosts, here / 1e6, in_all / 1e6),
+        )
 
     def update(self, batch: Batch, step: int) -> jax.Array:
         self._state, loss = self._compiled_update(self._state, self._devices.global_batch(batch), step)
@@ -53,7 +69,7 @@ class FlowLearner(Learner):
         return float(np.asarray(self._schedule(step - 1)))
 
     def validation_loss(self, batches: Sequence[Batch]) -> float:
-        """Of the averaged weights, with the same noise every time."""
+        """The loss of the averaged weights, with the same noise every time."""
         average, join = self._state["average"], self._devices.global_batch
         return float(np.mean([float(self._compiled_loss(average, join(each), n)) for n, each in enumerate(batches)]))
 
@@ -61,7 +77,7 @@ class FlowLearner(Learner):
         return {"layout": self._devices.layout.mode}
 
     def bytes_held(self) -> tuple[int, int]:
-        """Of weights, average and optimiser: on one device, and in all."""
+        """The bytes of weights, average and optimiser: on one device, and in all."""
         leaves = jax.tree.leaves(self._state)
         return sum(leaf.addressable_data(0).nbytes for leaf in leaves), sum(leaf.nbytes for leaf in leaves)
 
@@ -69,19 +85,14 @@ class FlowLearner(Learner):
         """Hosts that are given no folder only hand over their shards."""
         state = self._devices.gather(self._state)
         if folder is not None:
-            weights.save_tree(folder / weights.PARAMS, state.pop("average"))
-            weights.save_tree(folder / weights.TRAIN_STATE, state)
+            weights.save_state(folder, weights.TRAIN_STATE, state)
 
     def resume(self, folder: Path) -> None:
-        like = dict(self._state)
-        average = weights.restore_tree(folder / weights.PARAMS, like.pop("average"))
-        rest = weights.restore_tree(folder / weights.TRAIN_STATE, like)
-        self._state = self._devices.scatter({**rest, "average": average})
+        self._state = self._devices.scatter(weights.restore_state(folder, weights.TRAIN_STATE, self._state))
 
     def start_from(self, folder: Path, their_transforms: Transforms) -> None:
         """Takes another training's served weights. Words that it did not know keep their random start."""
-        theirs = nnx.to_pure_dict(nnx.state(nnx.eval_shape(lambda: build_network(self._config, their_transforms, 0))))
-        params = weights.restore_tree(folder / weights.PARAMS, theirs)
+        _, params = weights.load_network(folder, self._config, their_transforms)
         known = params["embed"]["words"]["embedding"]
         fresh = self._devices.gather(self._state["params"]["embed"]["words"]["embedding"])
         params["embed"]["words"]["embedding"] = np.concatenate([known, fresh[len(known) :]])

@@ -32,14 +32,14 @@ def with_noise(batch: dict[str, jax.Array], key: jax.Array, draws: int) -> dict[
 
 
 def flow_loss(network: Network, batch: dict[str, jax.Array]) -> jax.Array:
-    """Of a batch from `with_noise`."""
+    """The mean squared error on a batch from `with_noise`."""
     clean, time = batch["actions"][:, None], batch["time"]
     noisy = clean + time[..., None, None] * (batch["noise"] - clean)
     return jnp.mean((network.denoise(network.encode(batch), noisy, time) - clean) ** 2)
 
 
 def guide_weights(horizon: int, remaining: int, delay: int) -> np.ndarray:
-    """How much each row must agree with the previous chunk: wholly during the delay, then less, down to its end."""
+    """How much each action must agree with the previous chunk: wholly during the delay, then less, down to its end."""
     closeness = np.clip((remaining - np.arange(horizon)) / (remaining - delay + 1), 0, 1)
     return (closeness * np.expm1(closeness) / np.expm1(1)).astype(np.float32)
 

@@ -15,7 +15,7 @@ from policies.layout import Layout
 from policies.training import Cluster, HostLost, TrainingError, TrainingJob
 
 _AXES = ("replica", "fsdp")
-_LEAST_SHARDED_VALUES = 4096  # gathering a smaller array costs more than its copies do
+_MIN_SHARDED_VALUES = 4096  # gathering a smaller array costs more than its copies do
 _JOIN_SECONDS = 120
 
 
@@ -62,7 +62,7 @@ class Devices:
     def _connect(self) -> None:
         """Sums along each axis and along both, while the hosts are still in step.
 
-        Gloo gives a group 30 s to meet at its first collective, and one host may load or compile for much longer
+        Gloo gives a group 30 s to connect at its first collective, and one host may load or compile for much longer
         than another.
         """
         ones = jax.make_array_from_callback((self._mesh.size,), self.by_sample, lambda _: np.ones(1, np.float32))
@@ -76,7 +76,7 @@ class Devices:
     def sharding_of(self, array: jax.ShapeDtypeStruct) -> NamedSharding:
         """Splits the longest axis that the FSDP group divides."""
         axes = [axis for axis, length in enumerate(array.shape) if length % self.layout.group == 0]
-        if self.layout.group == 1 or array.size < _LEAST_SHARDED_VALUES or not axes:
+        if self.layout.group == 1 or array.size < _MIN_SHARDED_VALUES or not axes:
             return self.everywhere
         longest = max(axes, key=lambda axis: array.shape[axis])
         return NamedSharding(self._mesh, PartitionSpec(*[None] * longest, "fsdp"))

@@ -1,4 +1,4 @@
-"""A trained flow policy, ready to plan."""
+"""A trained flow policy, ready for inference."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,9 +10,9 @@ from flax import nnx
 
 from policies.base import Chunks, Model, Observations
 from policies.checkpoint import CheckpointInfo
-from policies.flow import weights
 from policies.flow.entry import FlowConfig
-from policies.flow.matching import build_network, guide_weights, sample_chunks
+from policies.flow.matching import guide_weights, sample_chunks
+from policies.flow.weights import load_network
 from rollyard.policy.observation import Guide
 
 
@@ -23,8 +23,8 @@ class FlowModel(Model):
         config = FlowConfig.model_validate(info.config)
         self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
         self._transforms = info.transforms
-        graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, info.transforms, seed=0)))
-        self._params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes)))
+        graph, params = load_network(folder, config, info.transforms)
+        self._params = jax.device_put(params)
         # One compiled function always computes both, so asking for the latent cannot change an action.
         self._sample = jax.jit(
             lambda params, inputs, noise, guide: sample_chunks(
@@ -39,14 +39,12 @@ class FlowModel(Model):
         target = np.zeros((self.horizon, self.specs.action.size), np.float32)
         target[: len(guide.remainder)] = self._transforms.action.normalise(guide.remainder)
         weights = guide_weights(self.horizon, len(guide.remainder), guide.delay)
-        return self._chunks(
-            observations, noise_keys, {"target": target, "weights": weights, "strength": np.float32(guide.strength)}
-        )
+        arrays = {"target": target, "weights": weights, "strength": np.float32(guide.strength)}
+        return self._chunks(observations, noise_keys, arrays)
 
     def _chunks(self, observations: Observations, noise_keys: Sequence[int], guide: dict[str, Any] | None) -> Chunks:
         shape = (self.horizon, self.specs.action.size)
         noise = np.stack([np.random.default_rng(key).standard_normal(shape, np.float32) for key in noise_keys])
-        chunks, prefix_z = jax.device_get(
-            self._sample(self._params, self._transforms.batch(observations), noise, guide)
-        )
+        inputs = self._transforms.batch(observations)
+        chunks, prefix_z = jax.device_get(self._sample(self._params, inputs, noise, guide))
         return Chunks(self._transforms.action.restore(chunks), prefix_z)

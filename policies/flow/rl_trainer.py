@@ -18,7 +18,7 @@ from policies.checkpoint import CheckpointInfo
 from policies.flow import weights
 from policies.flow.entry import FlowConfig
 from policies.flow.layers import Prefix
-from policies.flow.matching import Network, build_network
+from policies.flow.matching import Network
 from policies.flow.whitening import whitened
 from policies.reinforcement.contract import Rows, StochasticChunks, Tuning
 
@@ -32,8 +32,8 @@ class FlowRLTrainer(StochasticChunks):
     def __init__(self, folder: Path, info: CheckpointInfo, tuning: Tuning) -> None:
         config = FlowConfig.model_validate(info.config)
         self._shape = (config.denoising_steps + 1, info.horizon, info.specs.action.size)
-        graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, info.transforms, seed=0)))
-        params = jax.device_put(weights.restore_tree(folder / weights.PARAMS, nnx.to_pure_dict(shapes)))
+        graph, params = weights.load_network(folder, config, info.transforms)
+        params = jax.device_put(params)
         rate = optax.linear_schedule(tuning.learning_rate / _WARM_UP_STEPS, tuning.learning_rate, _WARM_UP_STEPS)
         optimiser = whitened(rate)
         self._state = {"params": params, "average": params, "moments": optimiser.init(params), "steps": jnp.zeros(())}
@@ -65,20 +65,16 @@ class FlowRLTrainer(StochasticChunks):
         self._state = self._ascend(self._state, inputs, draws, weights)
 
     def save(self, folder: Path) -> None:
-        state = jax.device_get(self._state)
-        weights.save_tree(folder / weights.PARAMS, state.pop("average"))
-        weights.save_tree(folder / _STATE, state)
+        weights.save_state(folder, _STATE, jax.device_get(self._state))
 
     def resume(self, folder: Path) -> None:
-        like = dict(self._state)
-        average = weights.restore_tree(folder / weights.PARAMS, like.pop("average"))
-        self._state = jax.device_put({**weights.restore_tree(folder / _STATE, like), "average": average})
+        self._state = jax.device_put(weights.restore_state(folder, _STATE, self._state))
 
 
 def _step(
-    network: Network, prefix: Prefix, noisy: jax.Array, done: jax.Array, steps: int, last_deviation: float
+    network: Network, prefix: Prefix, noisy: jax.Array, done: jax.Array, steps: int, last_std: float
 ) -> tuple[jax.Array, jax.Array]:
-    """noisy (batch, n, horizon, size), each after `done` (n,) steps → mean and deviation of the steps that follow.
+    """noisy (batch, n, horizon, size), each after `done` (n,) steps → mean and std of the steps that follow.
 
     A step swaps part of the noise that it estimates for fresh noise, so each time keeps the noise level that the
     network was trained on. With none fresh it is the Euler step. The last has no noise left, and only adds.
@@ -86,21 +82,21 @@ def _step(
     time = 1 - done / steps
     clean = network.denoise(prefix, noisy, jnp.broadcast_to(time, noisy.shape[:2]))
     time, later = time[:, None, None], time[:, None, None] - 1 / steps
-    fresh = jnp.where(done[:, None, None] == steps - 1, last_deviation, later * min(1, steps * last_deviation))
+    fresh = jnp.where(done[:, None, None] == steps - 1, last_std, later * min(1, steps * last_std))
     kept = jnp.sqrt(jnp.maximum(later**2 - fresh**2, 0))
     return (1 - later) * clean + kept * (noisy - (1 - time) * clean) / time, fresh
 
 
-def _sample(network: Network, inputs: Any, noise: jax.Array, last_deviation: float) -> tuple[jax.Array, jax.Array]:
+def _sample(network: Network, inputs: Any, noise: jax.Array, last_std: float) -> tuple[jax.Array, jax.Array]:
     prefix, steps, chain, log_probs = network.encode(inputs), noise.shape[1] - 1, [noise[:, :1]], []
     for done in range(steps):
-        mean, deviation = _step(network, prefix, chain[-1], jnp.array([done]), steps, last_deviation)
-        chain.append(mean + deviation * noise[:, done + 1, None])
-        log_probs.append(norm.logpdf(chain[-1], mean, deviation))
+        mean, std = _step(network, prefix, chain[-1], jnp.array([done]), steps, last_std)
+        chain.append(mean + std * noise[:, done + 1, None])
+        log_probs.append(norm.logpdf(chain[-1], mean, std))
     return jnp.concatenate(chain, 1), jnp.concatenate(log_probs, 1).sum((1, 3))
 
 
-def _chain_log_probs(network: Network, inputs: Any, chains: jax.Array, last_deviation: float) -> jax.Array:
+def _chain_log_probs(network: Network, inputs: Any, chains: jax.Array, last_std: float) -> jax.Array:
     steps = chains.shape[1] - 1
-    means, deviations = _step(network, network.encode(inputs), chains[:, :-1], jnp.arange(steps), steps, last_deviation)
-    return norm.logpdf(chains[:, 1:], means, deviations).sum((1, 3))
+    means, stds = _step(network, network.encode(inputs), chains[:, :-1], jnp.arange(steps), steps, last_std)
+    return norm.logpdf(chains[:, 1:], means, stds).sum((1, 3))

@@ -6,11 +6,32 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from flax import nnx
 
 from policies.checkpoint import CheckpointError
+from policies.flow.entry import FlowConfig
+from policies.flow.matching import build_network
+from policies.transforms import Transforms
 
 PARAMS = "params"  # the moving average, which is what gets served
 TRAIN_STATE = "train_state"  # raw weights and optimiser, to resume
+
+
+def load_network(folder: Path, config: FlowConfig, transforms: Transforms) -> tuple[Any, Any]:
+    """The network's graph and its served weights, for `nnx.merge`."""
+    graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, transforms, seed=0)))
+    return graph, restore_tree(folder / PARAMS, nnx.to_pure_dict(shapes))
+
+
+def save_state(folder: Path, name: str, state: dict[str, Any]) -> None:
+    """Saves the state's `average` as the served weights, and the rest under `name`."""
+    save_tree(folder / PARAMS, state["average"])
+    save_tree(folder / name, {key: value for key, value in state.items() if key != "average"})
+
+
+def restore_state(folder: Path, name: str, like: dict[str, Any]) -> dict[str, Any]:
+    rest = restore_tree(folder / name, {key: value for key, value in like.items() if key != "average"})
+    return {**rest, "average": restore_tree(folder / PARAMS, like["average"])}
 
 
 def save_tree(folder: Path, tree: Any) -> None:

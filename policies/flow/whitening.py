@@ -2,7 +2,7 @@
 
 Gradients from rewards are mostly noise, and lie mostly in a few directions that shift every action at once. Adam
 spends its step there. Dividing by the gradients' covariance over a matrix's inputs, as one side of Shampoo does,
-leaves room for the faint directions that tell one scene from another.
+leaves room for the faint directions that tell one observation from another.
 """
 
 from typing import Any
@@ -43,7 +43,7 @@ def _remembered(gradient: jax.Array, covariance: jax.Array) -> jax.Array:
 
 
 def _direction(gradient: jax.Array, covariance: jax.Array) -> jax.Array:
-    """Its root mean square is 1."""
+    """The whitened gradient, scaled to a root mean square of 1."""
     if gradient.ndim < 2:
         return jnp.zeros_like(gradient)
     damped = covariance / (jnp.diag(covariance).mean() + _TINY) + _DAMPING * jnp.eye(len(covariance))

@@ -1,4 +1,4 @@
-"""The Actor of every back end that plans chunks. One chunk is one transition."""
+"""The Actor of every back end that infers chunks. One chunk is one transition."""
 
 import pkgutil
 from functools import cached_property
@@ -24,8 +24,8 @@ DRAW, ACTION_LOG_PROBS = "draw", "action_log_probs"  # streams, with a value for
 _EXECUTED = "executed"  # (rows, horizon) bool
 
 
-class _Mirrored(np.random.Generator):
-    """Every second episode of a group gets the opposite of its twin's noise, which cancels much of their luck."""
+class _Antithetic(np.random.Generator):
+    """Antithetic samples: every second episode of a group gets the negated noise of the one before, to cut variance."""
 
     def standard_normal(self, *args: Any, **kwargs: Any) -> Any:
         return -super().standard_normal(*args, **kwargs)
@@ -40,11 +40,12 @@ class ChunkActor(Actor):
         info = self._info
         if problems := spec_mismatches(info.specs, specs):
             raise PolicyUnusable(f"The policy does not fit this benchmark. {' '.join(problems)}")
-        twin = key.model_copy(update={"sample": key.sample - key.sample % 2})
+        pair_key = key.model_copy(update={"sample": key.sample - key.sample % 2})
+        generator = _Antithetic if key.sample % 2 else np.random.Generator
 
         def infer_chunk(seen: Observation) -> Chunk:
             inputs = {name: values[None] for name, values in info.transforms.inputs(seen).items()}
-            random = (_Mirrored if key.sample % 2 else np.random.Generator)(np.random.PCG64(twin.noise_key(seen.step)))
+            random = generator(np.random.PCG64(pair_key.noise_key(seen.step)))
             chunk, draw, log_probs = (each[0] for each in self._model.explore(inputs, random))
             actions = checked_numbers(info.transforms.action.restore(chunk), "actions")
             return Chunk(actions, {DRAW: draw, ACTION_LOG_PROBS: log_probs})
@@ -53,8 +54,8 @@ class ChunkActor(Actor):
 
     def transitions(self, recording: Recording) -> Rows:
         steps, draws = recording.stream(DRAW)
-        transforms, planned = self._info.transforms, set(steps.tolist())
-        seen = [transforms.inputs(each) for each in observations(recording, transforms.cameras) if each.step in planned]
+        transforms, starts = self._info.transforms, set(steps.tolist())
+        seen = [transforms.inputs(each) for each in observations(recording, transforms.cameras) if each.step in starts]
         executed = np.zeros((len(steps), self._info.horizon), bool)
         executed[recording.column("chunk"), recording.column("offset")] = True
         return {
@@ -84,9 +85,9 @@ class ChunkActor(Actor):
         return self._load()
 
     def _load(self) -> StochasticChunks:
-        if (tuner := backends.get(self._info.backend).tuner) is None:
-            raise PolicyUnusable(f"The back end '{self._info.backend}' offers neither log-probabilities nor gradients.")
-        model = pkgutil.resolve_name(tuner)(self._folder, self._info, self._tuning)
+        if (trainer := backends.get(self._info.backend).tuner) is None:
+            raise PolicyUnusable(f"The back end '{self._info.backend}' gives neither log-probabilities nor gradients.")
+        model = pkgutil.resolve_name(trainer)(self._folder, self._info, self._tuning)
         return GaussianChunks(model, self._tuning.noise) if isinstance(model, DifferentiableChunks) else model
 
 

@@ -17,7 +17,7 @@ OLD_LOG_PROB = "old_log_prob"
 @dataclass(frozen=True)
 class Tuning:
     learning_rate: float
-    noise: float  # the deviation of exploration, in normalised action units
+    noise: float  # the std of exploration, in normalised action units
     seed: int = 0
 
 

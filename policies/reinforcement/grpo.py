@@ -30,7 +30,7 @@ def step_rewards(recording: Recording, reward: Reward) -> np.ndarray:
     info, rewards = recording.info, np.zeros(recording.info.steps)
     if reward == "simulator":
         rewards = np.asarray(recording.column("reward"), np.float64)
-        # A win ends the episode. It goes on earning its last reward, or the slowest episode would earn the most.
+        # A success ends the episode. It goes on earning its last reward, or the slowest episode would earn the most.
         idle = info.conditions.get("horizon", info.steps) - info.steps if info.outcome == "success" else 0
         return np.pad(rewards, (0, idle), constant_values=max(rewards[-1], 0))
     rewards[-1] = info.outcome == "success" if reward == "success" else info.score
@@ -38,7 +38,7 @@ def step_rewards(recording: Recording, reward: Reward) -> np.ndarray:
 
 
 def advantages(rewards: Sequence[np.ndarray], discount: float) -> np.ndarray | None:
-    """One for each episode of a group, or None if all have one outcome, which teaches nothing.
+    """The advantage of each episode of a group, or None if all have one outcome, which teaches nothing.
 
     Discounting goes by step, so a chunk that was cut short counts for as long as it really ran.
     """
@@ -63,14 +63,14 @@ def slopes(
 def update(
     actor: Actor, groups: Sequence[Sequence[Recording]], objective: Objective, random: np.random.Generator
 ) -> dict[str, float]:
-    """Returns the update's metrics. Episodes that ended in an error, or were never played, have no part in it."""
+    """Returns the update's metrics. Episodes that ended in an error, or have no steps, have no part in it."""
     parts, useful = [], 0
     for group in groups:
-        played = [each for each in group if each.info.outcome != "error" and each.info.steps]
-        found = advantages([step_rewards(each, objective.reward) for each in played], objective.discount)
+        usable = [each for each in group if each.info.outcome != "error" and each.info.steps]
+        found = advantages([step_rewards(each, objective.reward) for each in usable], objective.discount)
         if found is not None:
             useful += 1
-            for recording, advantage in zip(played, found, strict=True):
+            for recording, advantage in zip(usable, found, strict=True):
                 rows = actor.transitions(recording)
                 parts.append(rows | {"advantage": np.full(len(rows[OLD_LOG_PROB]), advantage)})
     counts = {"useful_groups": useful, "dropped_groups": len(groups) - useful}

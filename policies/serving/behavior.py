@@ -72,7 +72,7 @@ def chunk_size(request: dict[str, Any]) -> int:
 
 
 def other_arrays(request: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Such as depth, camera poses and the task's id, which a server in this protocol may read."""
+    """The other arrays, such as depth, camera poses and the task's id, which a server in this protocol may read."""
     return {
         key: value
         for key, value in request.items()

@@ -24,7 +24,7 @@ ProtocolName = Literal["openpi", "behavior", "behavior_2026", "vla_eval"]
 
 
 class ServerMetadata(BaseModel):
-    """What a server says under `rollyard` in its greeting. Saying it promises to use the noise key."""
+    """What a server says under `rollyard` in its metadata. Sending this promises to use the noise key."""
 
     horizon: PositiveInt
     execute: PositiveInt | None = None
@@ -48,7 +48,7 @@ class Client(ABC):
 
     def connect(self) -> None:
         self.link.close()
-        self.link.open(self.title, self._read_greeting, self._hello())
+        self.link.open(self.title, self._read_metadata, self._hello())
 
     def check_requests(self, mapping: ObservationMapping, specs: Specs) -> list[Check]:
         """Whether the server gets what its metadata asks for."""
@@ -72,14 +72,15 @@ class Client(ABC):
     def _hello(self) -> bytes | None:
         return None
 
-    def _read_greeting(self, frame: bytes | str) -> None:
-        greeting = codec.decode(frame)
-        self.metadata, offered = storable(greeting, self.link.without_key), greeting.get(openpi.ROLLYARD)
-        self.rollyard_metadata = None if offered is None else ServerMetadata.model_validate(offered)
+    def _read_metadata(self, frame: bytes | str) -> None:
+        sent = codec.decode(frame)
+        self.metadata, ours = storable(sent, self.link.without_key), sent.get(openpi.ROLLYARD)
+        self.rollyard_metadata = None if ours is None else ServerMetadata.model_validate(ours)
 
     def _exchange(self, request: dict[str, Any], seen: Observation, noise_key: int) -> dict[str, Any]:
         options: dict[str, Any] = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True, openpi.STEP: seen.step}
-        options |= {openpi.GUIDE: vars(seen.guide)} if seen.guide else {}
+        if seen.guide:
+            options[openpi.GUIDE] = vars(seen.guide)
         ours = {openpi.ROLLYARD: options} if self.rollyard_metadata else {}
         return self.link.ask(codec.encode(request | ours), codec.decode)
 
@@ -148,7 +149,7 @@ class VlaEvalClient(Client):
         self._sent = 0
         return self._message("hello", {"harness_version": "rollyard", "protocol_version": self._PROTOCOL_VERSION})
 
-    def _read_greeting(self, frame: bytes | str) -> None:
+    def _read_metadata(self, frame: bytes | str) -> None:
         hello = _decode_vla_eval(frame)
         if hello.get("type") != "hello" or hello["payload"].get("protocol_version") != self._PROTOCOL_VERSION:
             raise ValueError(f"expected a hello of protocol version {self._PROTOCOL_VERSION}, got {str(hello)[:200]}")
@@ -180,7 +181,7 @@ def _extras(reply: dict[str, Any]) -> dict[str, np.ndarray]:
 
 
 def _pack_vla_eval(array: np.ndarray) -> dict[str, Any]:
-    """Its markers are text. Frames go as plain arrays, which spares both sides the PNG."""
+    """Its markers are text. Frames go as plain arrays, which saves both sides the PNG encoding."""
     return {"__ndarray__": True, "data": array.tobytes(), "dtype": array.dtype.str, "shape": array.shape}
 
 

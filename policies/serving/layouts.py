@@ -1,4 +1,4 @@
-"""The key mappings that come with Rollyard, by name."""
+"""The observation mappings that come with Rollyard, by name."""
 
 import tomllib
 from pathlib import Path

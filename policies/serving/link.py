@@ -23,15 +23,15 @@ logger = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 64 * 2**20
-# How long a server may be away. One that has never answered is more likely a wrong address than a restart.
+# How long a server may be unreachable. One that has never answered is more likely a wrong address than a restart.
 _FIRST_CONTACT_SECONDS, _RECONNECT_SECONDS, _PAUSE_SECONDS = 5.0, 60.0, 0.25
 _SHORTEST_LINGER_SECONDS, _LONGEST_LINGER_SECONDS = 0.02, 2.0
 _ADVICE = "Check that it is running, that the workers can reach this address, and that the protocol is right."
 _UNASKED = "sent a reply that nobody asked for, so its replies may have answered earlier observations"
 
 
-class _Away(PolicyUnusable):
-    """Nothing listens, or it hung up before greeting, or a proxy says that the server behind it is down."""
+class _Unreachable(PolicyUnusable):
+    """Nothing listens, or it hung up before sending metadata, or a proxy says that the server behind it is down."""
 
 
 @dataclass
@@ -39,25 +39,25 @@ class Link:
     url: str
     timeout: float = 120.0  # seconds for one reply
     api_key: str = field(default="", repr=False)
-    known_alive: bool = False  # OpenPI greets nobody while it infers, so then a greeting gets as long as a reply
+    known_alive: bool = False  # OpenPI sends no metadata while it infers, so wait as long as for a reply
     has_died: Callable[[], bool] = lambda: False  # known only of a server that we started. Nobody waits for it then
     key_parameter: str | None = None  # the query parameter that carries the key, in place of a header
     _socket: ClientConnection | None = field(default=None, init=False)
     _reply_seconds: list[float] = field(default_factory=list, init=False)  # on this connection
-    is_fresh: bool = field(default=False, init=False)  # open, and nothing has been sent since the greeting
+    is_fresh: bool = field(default=False, init=False)  # open, and nothing has been sent since the server metadata
 
     @property
     def is_open(self) -> bool:
         return self._socket is not None
 
-    def open(self, protocol: str, read_greeting: Callable[[bytes | str], None], hello: bytes | None = None) -> None:
-        """Waits a bounded time for a server that is away. `read_greeting` raises ValueError if it is none."""
-        seconds = min(self._greeting_seconds, _RECONNECT_SECONDS) if self.known_alive else _FIRST_CONTACT_SECONDS
+    def open(self, protocol: str, read_metadata: Callable[[bytes | str], None], hello: bytes | None = None) -> None:
+        """Waits a bounded time for a server that is down. `read_metadata` raises ValueError on a wrong message."""
+        seconds = min(self._metadata_seconds, _RECONNECT_SECONDS) if self.known_alive else _FIRST_CONTACT_SECONDS
         deadline, announced = time.monotonic() + seconds, False
         while not self.is_open:
             try:
-                self._open_once(protocol, read_greeting, hello)
-            except _Away as error:
+                self._open_once(protocol, read_metadata, hello)
+            except _Unreachable as error:
                 if self.has_died():
                     raise
                 if time.monotonic() > deadline:
@@ -94,7 +94,7 @@ class Link:
             raise self.failure(f"sent a malformed reply: {error}") from None
 
     def expect_silence(self, *, linger: bool) -> None:
-        """After an episode's last reply. Once a reply has come twice, another is always on its way.
+        """Call it after an episode's last reply. If the server has ever replied twice, one more reply is on its way.
 
         With `linger` it waits for that one, for twice as long as replies have taken.
         """
@@ -114,13 +114,13 @@ class Link:
         self._socket, self.is_fresh = None, False
 
     def without_key(self, text: str) -> str:
-        """A server may quote the request's headers or address."""
+        """Redacts the API key, since a server may quote the request's headers or address."""
         if not self.api_key:
             return text
         return text.replace(quote(self.api_key, safe=""), self.api_key).replace(self.api_key, "[key]")
 
     def _address_and_headers(self) -> tuple[str, dict[str, str]]:
-        """With the key in one of them. Messages show only `url`."""
+        """One of the two carries the API key, so messages show only `url`."""
         if not self.api_key:
             return self.url, {}
         if not self.key_parameter:
@@ -129,10 +129,10 @@ class Link:
         return parts._replace(query=f"{parts.query}&{key}" if parts.query else key).geturl(), {}
 
     @property
-    def _greeting_seconds(self) -> float:
+    def _metadata_seconds(self) -> float:
         return max(self.timeout, CONNECT_SECONDS) if self.known_alive else CONNECT_SECONDS
 
-    def _open_once(self, protocol: str, read_greeting: Callable[[bytes | str], None], hello: bytes | None) -> None:
+    def _open_once(self, protocol: str, read_metadata: Callable[[bytes | str], None], hello: bytes | None) -> None:
         stream = self._stream()
         address, headers = self._address_and_headers()
         try:
@@ -141,7 +141,7 @@ class Link:
                 address,
                 sock=stream,
                 additional_headers=headers,
-                open_timeout=self._greeting_seconds,
+                open_timeout=self._metadata_seconds,
                 close_timeout=1,
                 ping_interval=None,
                 max_size=MAX_REPLY_BYTES,
@@ -150,20 +150,19 @@ class Link:
             ).__enter__()  # it outlives this call, and `close` ends it
             if hello is not None:
                 self._socket.send(hello)
-            greeting = self._socket.recv(self._greeting_seconds)
-            read_greeting(self.without_key(greeting) if isinstance(greeting, str) else greeting)
+            first = self._socket.recv(self._metadata_seconds)
+            read_metadata(self.without_key(first) if isinstance(first, str) else first)
         except (OSError, ValueError, WebSocketException) as error:
             self.close()
             stream.close()
             status = error.response.status_code if isinstance(error, InvalidStatus) else 0
             if status in (401, 403):
                 what = "refused the API key" if self.api_key else "wants an API key"
-                raise PolicyUnusable(
-                    f"The policy server at {self.url} {what}. Register it with the right one."
-                ) from None
-            message = self.without_key(f"No {protocol} greeting from the policy server at {self.url}: {error}")
+                message = f"The policy server at {self.url} {what}. Register it with the right one."
+                raise PolicyUnusable(message) from None
+            message = self.without_key(f"No {protocol} metadata from the policy server at {self.url}: {error}")
             if status >= 500 or isinstance(error, ConnectionError | ConnectionClosed | InvalidMessage):
-                raise _Away(message) from None
+                raise _Unreachable(message) from None
             raise PolicyUnusable(f"{message}. {_ADVICE}") from None
 
     def _has_unasked_message(self, seconds: float) -> bool:
@@ -195,7 +194,7 @@ class Link:
             address = parse_uri(self.url)
             stream = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
         except (OSError, WebSocketException, UnicodeError) as error:
-            raise _Away(f"Cannot reach the policy server at {self.url}: {error}") from error
+            raise _Unreachable(f"Cannot reach the policy server at {self.url}: {error}") from error
         # Without this, a server that has stopped reading would block a large request for ever.
         seconds, fraction = divmod(self.timeout, 1)
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(seconds), int(fraction * 1e6)))

@@ -15,14 +15,14 @@ _LARGEST_FLOAT = 2**53  # PostgreSQL would return a larger one as an integer tha
 
 
 def storable(sent: dict[Any, Any], redact: Callable[[str], str]) -> Metadata:
-    """As JSON that every database takes. A large value is replaced by its hash, which still shows a change."""
+    """The metadata as JSON that every database takes. A large value becomes its hash, which still shows a change."""
     plain = _plain(sent, redact, _DEEPEST)
     texts = {name: json.dumps(value, sort_keys=True) for name, value in plain.items()}
     return {name: plain[name] if len(text) <= _LONGEST_VALUE else _hash(text.encode()) for name, text in texts.items()}
 
 
 def masked(metadata: Metadata, varying: Collection[str], within: str = "") -> Metadata:
-    """With a mark in place of each of these keys' values, which `changes` passes over. `a.b` is `b` in the map `a`."""
+    """Replaces these keys' values with a mark that `changes` ignores. `a.b` means `b` in the map `a`."""
     result = dict(metadata)
     for name, value in metadata.items():
         if f"{within}{name}" in varying:

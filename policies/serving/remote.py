@@ -1,8 +1,8 @@
-"""Policies and planners that ask a server: ours or anyone's."""
+"""Policies that ask a policy server, whether Rollyard's own or an external one."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A server, and what is known of it beyond its own greeting."""
+    """A server, and what is known of it beyond its own metadata."""
 
     url: str
     protocol: str = "openpi"
@@ -45,12 +45,12 @@ class Endpoint:
     known_alive: bool = False  # it answered a moment ago, so silence means that it is busy or restarting
     has_died: Callable[[], bool] = lambda: False
     waiver: Waiver = field(default_factory=Waiver)
-    # Told the metadata of every connection, and whether it holds an advertisement. It may raise PolicyUnusable.
-    on_metadata: Callable[[Metadata, bool], None] = lambda metadata, advertises: None
+    # Gets the metadata of every connection, and whether it has the `rollyard` field. It may raise PolicyUnusable.
+    on_metadata: Callable[[Metadata, bool], None] = lambda metadata, is_ours: None
 
 
 class RemotePolicy(Policy):
-    """A server that does not advertise itself may remember things, so each episode gets a connection of its own."""
+    """A server without Rollyard's metadata may keep state, so each episode gets a connection of its own."""
 
     def __init__(self, endpoint: Endpoint, schedule: Schedule | None = None, timeout: float = 120.0) -> None:
         """Connects at once. `timeout` is the seconds that one reply may take."""
@@ -77,14 +77,10 @@ class RemotePolicy(Policy):
 
     @property
     def mapping(self) -> ObservationMapping:
-        if not (self.rollyard_metadata and self.names_its_keys):
+        if not ((metadata := self.rollyard_metadata) and self.names_its_keys):
             return self._endpoint.mapping
-        cameras = [
-            CameraKey(key=(key,), camera=name) for name, key in (self.rollyard_metadata.camera_keys or {}).items()
-        ]
-        return self.rollyard_metadata.mapping or OWN.model_copy(
-            update={"cameras": tuple(cameras), "other_cameras": None}
-        )
+        cameras = tuple(CameraKey(key=(key,), camera=name) for name, key in (metadata.camera_keys or {}).items())
+        return metadata.mapping or OWN.model_copy(update={"cameras": cameras, "other_cameras": None})
 
     @property
     def usual_execute(self) -> int | None:
@@ -191,10 +187,8 @@ class RemoteChunkPolicy(ChunkPolicy):
                 logger.warning("%s. The episode starts again.", error)
         return once()
 
-    @contextmanager
-    def for_one_client(self) -> Iterator[ChunkPolicy]:
-        with closing(self._again()) as planner:
-            yield planner
+    def for_one_client(self) -> AbstractContextManager[ChunkPolicy]:
+        return closing(self._again())
 
     def close(self) -> None:
         self._policy.close()

@@ -21,13 +21,13 @@ def check_requests(hello: Metadata, mapping: ObservationMapping, specs: Specs) -
             "poses after all, waive 'server requests'."
         )
         return [Check(SERVER_REQUESTS, "mismatch", detail)]
-    met = {
+    provided = {
         _ABSOLUTE: True,
         "send_state": bool(mapping.state and specs.state.size),
         "send_wrist_image": any("wrist" in each.key[-1] for each in mapping.cameras),
     }
-    if unmet := [f"{name}={value}" for name, value in asked.items() if not met.get(name)]:
-        detail = f"The server asks for {', '.join(unmet)}, which this benchmark does not provide."
+    if lacking := [f"{name}={value}" for name, value in asked.items() if not provided.get(name)]:
+        detail = f"The server asks for {', '.join(lacking)}, which this benchmark does not provide."
         return [Check(SERVER_REQUESTS, "suspect", detail)]
     return [Check(SERVER_REQUESTS, "ok", f"The server asks for {', '.join(asked) or 'nothing'}, and gets it.")]
 

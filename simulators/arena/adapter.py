@@ -7,8 +7,8 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Simulator, Transition
+from simulators.arena.base import ArenaTask
 from simulators.arena.conveyor import Conveyor
-from simulators.arena.stage import ArenaTask
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arena.waypoints import Waypoints
 from simulators.resets import task_and_seed

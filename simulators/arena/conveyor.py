@@ -7,12 +7,12 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Transition
-from simulators.arena.stage import ArenaTask, mujoco
+from simulators.arena.base import ArenaTask, mujoco
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arm import integration_state
 from simulators.resets import hash_of
 
-HORIZON, CONTROL_DT = 80, 0.05
+STEP_LIMIT, CONTROL_DT = 80, 0.05
 HAND_SPEEDS = np.array([0.6, 0.4, 0.2])  # m/s, at an action of 1
 BELT_SPEEDS = (0.08, 0.2)  # m/s, in either direction
 BELT_HOLDS = (5, 13)  # steps at one speed
@@ -43,7 +43,7 @@ class Conveyor(ArenaTask):
         }
         # The seed also decides the belt's future, which the physics state does not show.
         start_hash = hash_of(integration_state(self._model, data), np.array(str(seed)))
-        return Scene(INSTRUCTIONS[CONVEYOR], specs, HORIZON, start_hash, self._conditions())
+        return Scene(INSTRUCTIONS[CONVEYOR], specs, STEP_LIMIT, start_hash, self._conditions())
 
     def step(self, action: np.ndarray) -> Transition:
         action, data = np.clip(action, -1, 1), self._data
@@ -74,7 +74,7 @@ class Conveyor(ArenaTask):
         return np.array([*np.clip(speeds / HAND_SPEEDS, -1, 1), 1 if around else -1], np.float32)
 
     def _next_belt_speed(self) -> float:
-        """Depends on the seed and the step alone, so that every policy meets the same belt."""
+        """Depends on the seed and the step alone, so that every policy gets the same belt."""
         if not self._belt_holds:
             direction = self._random.choice([-1, 1])
             if abs(self._belt_travel) > _BELT_REACH:

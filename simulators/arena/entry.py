@@ -7,13 +7,14 @@ from pydantic import Field
 from rollyard.specs import Frozen
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.registry import SimulatorEntry, Suite
+from simulators.settings import Resolution
 
 
 class ArenaConfig(Frozen):
     cameras: tuple[Literal["front", "wrist"], ...] = Field(
         ("front", "wrist"), min_length=1, max_length=2, title="Cameras"
     )
-    resolution: int = Field(128, ge=16, le=1024, title="Resolution", description="Pixels per side.")
+    resolution: Resolution = 128
     quality: Literal["fast", "high"] = Field(
         "fast", title="Render quality", description="High adds shadows and smooth edges."
     )

@@ -8,17 +8,17 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Transition
-from simulators.arena.stage import ArenaTask, mujoco
+from simulators.arena.base import ArenaTask, mujoco
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.arm import integration_state
 from simulators.resets import hash_of
 
 OBJECTS = ("red ball", "blue box", "green barrel", "yellow egg", "purple pill")
 TARGETS = 3
-HORIZON, CONTROL_DT = 120, 0.1
+STEP_LIMIT, CONTROL_DT = 120, 0.1
 SPEED = 3.0  # m/s
-MOST_TURN, MOST_TILT, STEEPEST = 64.0, 16.0, 60.0  # degrees: yaw and pitch in a step, and pitch in all
-REACH, GAZE = 1.6, 25.0  # met: this many metres away on the floor, and this many degrees from the centre of view
+MAX_TURN, MAX_TILT, MAX_PITCH = 64.0, 16.0, 60.0  # degrees: yaw and pitch in a step, and pitch in all
+REACH, GAZE = 1.6, 25.0  # a target is reached within this many metres, and degrees from the centre of view
 
 _SPREAD, _SPACING, _CLEARANCE = 3.0, 2.4, 1.1  # m: from the room's centre, between objects, and from the agent
 _HEIGHTS = (0.7, 1.9)  # m, of an object's centre; the eye is at 1.2
@@ -45,36 +45,35 @@ class Waypoints(ArenaTask):
         order = random.permutation(len(OBJECTS))[:TARGETS]
         self._targets, self._visited = [OBJECTS[place] for place in order], 0
         self._place_head()
-        while len(self._targets) > 1 and self._target_is_met():  # no skill, so no credit
+        while len(self._targets) > 1 and self._target_is_reached():  # reached without acting, so it earns nothing
             self._targets.pop(0)
         specs = {
             "cameras": self._camera_specs(),
             "state": {"names": ["pitch"]},
             "action": {
                 "names": ["forward", "right", "yaw", "pitch"],
-                "low": [-1.0, -1.0, -MOST_TURN, -MOST_TILT],
-                "high": [1.0, 1.0, MOST_TURN, MOST_TILT],
+                "low": [-1.0, -1.0, -MAX_TURN, -MAX_TILT],
+                "high": [1.0, 1.0, MAX_TURN, MAX_TILT],
             },
             "control_dt": CONTROL_DT,
         }
         start_hash = hash_of(integration_state(self._model, data), order)
-        return Scene(INSTRUCTIONS[WAYPOINTS], specs, HORIZON, start_hash, self._conditions())
+        return Scene(INSTRUCTIONS[WAYPOINTS], specs, STEP_LIMIT, start_hash, self._conditions())
 
     def step(self, action: np.ndarray) -> Transition:
         """Turns first and then walks. Yaw is positive to the right, and pitch upwards."""
-        limits = np.array([1, 1, MOST_TURN, MOST_TILT])
+        limits = np.array([1, 1, MAX_TURN, MAX_TILT])
         forward, right, turn, tilt = np.clip(action, -limits, limits)
-        self._yaw, self._pitch = self._yaw - turn, np.clip(self._pitch + tilt, -STEEPEST, STEEPEST)
-        velocity = (
-            SPEED * (forward - 1j * right) / max(1, np.hypot(forward, right)) * np.exp(1j * np.radians(self._yaw))
-        )
+        self._yaw, self._pitch = self._yaw - turn, np.clip(self._pitch + tilt, -MAX_PITCH, MAX_PITCH)
+        heading = np.exp(1j * np.radians(self._yaw))
+        velocity = SPEED * (forward - 1j * right) / max(1, np.hypot(forward, right)) * heading
         self._data.ctrl = [velocity.real, velocity.imag]
         mujoco.mj_step(self._model, self._data, round(CONTROL_DT / self._model.opt.timestep))
         self._place_head()
-        met = self._visited < len(self._targets) and self._target_is_met()
-        self._visited += met
+        reached = self._visited < len(self._targets) and self._target_is_reached()
+        self._visited += reached
         share = self._visited / len(self._targets)
-        return Transition(share == 1, reward=met / len(self._targets), score=share)
+        return Transition(share == 1, reward=reached / len(self._targets), score=share)
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         return {
@@ -87,7 +86,7 @@ class Waypoints(ArenaTask):
         return self._targets[min(self._visited, len(self._targets) - 1)]
 
     def truth(self) -> dict[str, float]:
-        """Of the target. Its bearing and elevation are in degrees from the centre of view."""
+        """Where the target is. Its bearing and elevation are in degrees from the centre of view."""
         x, y, z = self._to_target()
         distance = float(np.hypot(x, y))
         return {
@@ -120,16 +119,16 @@ class Waypoints(ArenaTask):
         return self._data.body(self.prompt()).xpos - self._data.body("head").xpos
 
     def _in_view(self, offset: np.ndarray) -> np.ndarray:
-        """Ahead, to the left, and up."""
+        """The offset in the head's frame: ahead, to the left, and up."""
         return offset @ self._data.body("head").xmat.reshape(3, 3)
 
-    def _target_is_met(self) -> bool:
+    def _target_is_reached(self) -> bool:
         ahead, *aside = self._in_view(self._to_target())
         off_centre = np.degrees(np.arctan2(np.hypot(*aside), ahead))
         return bool(np.hypot(*self._to_target()[:2]) <= REACH and off_centre <= GAZE)
 
     def _target_is_visible(self) -> bool:
-        """Its centre, or either flank."""
+        """Whether the target's centre or either of its sides is in sight."""
         offset = self._to_target()
         flank = _FLANK * np.array([-offset[1], offset[0], 0]) / np.hypot(*offset[:2])
         return any(self._sees(offset + side * flank) for side in (0, -1, 1))

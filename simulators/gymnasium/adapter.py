@@ -31,12 +31,12 @@ class Gymnasium(Simulator):
         self._config, options = config, json.loads(config["options"])
         self._env = gymnasium.make(config["env_id"], render_mode="rgb_array", max_episode_steps=-1, **options)
         registered = gymnasium.spec(self._env.spec.id)
-        self._own_horizon, self._name = registered.max_episode_steps, registered.id.replace("/", "-")
+        self._own_limit, self._name = registered.max_episode_steps, registered.id.replace("/", "-")
         self._threshold = registered.reward_threshold if config["threshold"] is None else config["threshold"]
         if config["success"] == "return" and self._threshold is None:
             raise ValueError(f"{registered.id} registers no return threshold. Set one, or another meaning of success.")
         if not isinstance(self._env.action_space, spaces.Box | spaces.Discrete):
-            raise ValueError(f"Only Box and Discrete actions can be played, not {self._env.action_space}.")
+            raise ValueError(f"Only Box and Discrete actions are supported, not {self._env.action_space}.")
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
         instructs = any(_is_text(space) for _, space in _parts(self._env.observation_space))
@@ -47,8 +47,8 @@ class Gymnasium(Simulator):
         self._seen, _ = self._env.reset(seed=seed)
         self._steps, self._return = 0, 0.0
         # A registered threshold belongs to the registered length: cut short, a negative return would clear it.
-        own_rules = self._config["threshold"] is None and self._own_horizon
-        self._judged_at = own_rules or token.get(protocol.MAX_STEPS) or self._own_horizon
+        own_rules = self._config["threshold"] is None and self._own_limit
+        self._judged_at = own_rules or token.get(protocol.MAX_STEPS) or self._own_limit
         frame, rate = self._env.render(), self._env.metadata.get("render_fps") or 10
         rule, instruction = self._config["success"], self.prompt()
         start = [self._state() if len(self._state()) else frame]
@@ -62,7 +62,7 @@ class Gymnasium(Simulator):
                 "action": self._action_spec(),
                 "control_dt": getattr(self._env.unwrapped, "dt", 1 / rate),
             },
-            horizon=self._own_horizon,
+            horizon=self._own_limit,
             start_hash=resets.hash_of(*start),
             conditions={
                 "simulator": "gymnasium",

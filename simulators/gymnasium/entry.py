@@ -7,14 +7,14 @@ from pydantic import Field
 
 from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry, Suite
-from simulators.settings import JsonMap, matching, reaches
+from simulators.settings import JsonMap, allowlisted, matching
 
 
 class GymnasiumConfig(Frozen):
     env_id: Annotated[str, matching(r"([\w.]+:)?[\w./-]{1,100}", "an id such as Pendulum-v1")] = Field(
         title="Environment id",
         description="Such as Pendulum-v1, or package:Name-v0.",
-        json_schema_extra=reaches("module"),
+        json_schema_extra=allowlisted("module"),
     )
     success: Literal["return", "terminated", "info"] = Field(
         "return",
@@ -23,7 +23,7 @@ class GymnasiumConfig(Frozen):
     )
     threshold: float | None = Field(None, title="Return threshold", description="Leave empty for the registered one.")
     options: JsonMap = Field(
-        "{}", title="Options", description="Arguments of gymnasium.make, as JSON.", json_schema_extra=reaches("code")
+        "{}", title="Options", description="JSON arguments of gymnasium.make.", json_schema_extra=allowlisted("code")
     )
 
 

@@ -110,7 +110,7 @@ class Kinder(Simulator):
     def _camera_names(self) -> list[str]:
         if self._family.endswith("2D"):
             return ["base"]
-        return ["base", "wrist", *["overview"] * self._overview]
+        return ["base", "wrist", "overview"] if self._overview else ["base", "wrist"]
 
     def _render(self, camera: str) -> np.ndarray:
         if self._family.endswith("2D"):

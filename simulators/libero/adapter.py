@@ -13,7 +13,7 @@ from rollyard.env.base import Scene
 from simulators import resets
 from simulators.libero.assets import package_folder
 from simulators.libero.starts import read_starts
-from simulators.libero.tasks import HORIZONS, TASKS
+from simulators.libero.tasks import STEP_LIMITS, TASKS
 from simulators.robosuite.panda import PandaSimulator
 
 _SETTLING_STEPS = 10  # objects start a little above the table
@@ -30,7 +30,7 @@ class Libero(PandaSimulator):
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
         return [
-            {protocol.NAME: name, protocol.PROMPT: task.prompt, protocol.HORIZON: HORIZONS[task.suite]}
+            {protocol.NAME: name, protocol.PROMPT: task.prompt, protocol.HORIZON: STEP_LIMITS[task.suite]}
             for name, task in TASKS.items()
         ]
 
@@ -48,7 +48,7 @@ class Libero(PandaSimulator):
         for _ in range(_SETTLING_STEPS):
             seen = self._env.step(_IDLE)[0]
         conditions = {"simulator": "libero", "simulator_version": f"hf-libero {version('hf-libero')}"}
-        return self._begin(seen, task.prompt, HORIZONS[task.suite], conditions)
+        return self._begin(seen, task.prompt, STEP_LIMITS[task.suite], conditions)
 
     def _build(self, name: str) -> None:
         self.close()

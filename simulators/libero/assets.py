@@ -1,4 +1,4 @@
-"""Puts LIBERO's meshes and textures where its package looks first. Runs in LIBERO's virtualenv."""
+"""Puts LIBERO's meshes and textures where its package looks first. It runs in LIBERO's virtualenv."""
 
 import importlib.util
 import os

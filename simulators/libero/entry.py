@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from simulators.libero.tasks import HORIZONS, TASKS
+from simulators.libero.tasks import STEP_LIMITS, TASKS
 from simulators.registry import SimulatorEntry, Suite
 from simulators.robosuite.entry import PandaConfig
 
@@ -16,7 +16,7 @@ ENTRY = SimulatorEntry(
             tuple(name for name, task in TASKS.items() if task.suite == suite),
             f"LIBERO-{suite.capitalize()}, from its official initial states.",
         )
-        for suite in HORIZONS
+        for suite in STEP_LIMITS
     },
     description="The Spatial, Object, Goal, 10 and 90 suites, from their official initial states.",
     replay_config={"resolution": 480},

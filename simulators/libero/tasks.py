@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-HORIZONS = {"spatial": 220, "object": 280, "goal": 300, "10": 520, "90": 400}  # those of OpenVLA and OpenPI
+STEP_LIMITS = {"spatial": 220, "object": 280, "goal": 300, "10": 520, "90": 400}  # those of OpenVLA and OpenPI
 
 
 class Task(NamedTuple):

@@ -11,7 +11,7 @@ from rollyard.env import protocol
 from rollyard.env.base import Scene, Simulator, Transition
 from simulators import gl
 from simulators.metaworld.tasks import CAMERAS, INSTRUCTIONS
-from simulators.resets import hash_of, task_and_seed
+from simulators.resets import camera_specs, hash_of, task_and_seed
 
 gl.ensure_backend()
 
@@ -64,7 +64,7 @@ class MetaWorld(Simulator):
         )
 
     def step(self, action: np.ndarray) -> Transition:
-        self._env.curr_path_length = 0  # the server counts steps, so a horizon may pass the package's 500
+        self._env.curr_path_length = 0  # the server counts steps, so a step limit may exceed the package's 500
         self._full_observation, reward, _, _, info = self._env.step(np.clip(action, -1, 1))
         goal_met = bool(info["success"])
         score = 1.0 if goal_met else float(np.clip(reward / _MAX_REWARD, 0, 1))
@@ -112,7 +112,7 @@ class MetaWorld(Simulator):
     def _specs(self) -> dict[str, Any]:
         side = self._resolution
         return {
-            "cameras": [{"name": name, "height": side, "width": side} for name in self._cameras],
+            "cameras": camera_specs(dict.fromkeys(self._cameras, (side, side))),
             "state": {"names": _STATE_NAMES},
             "action": {"names": _ACTION_NAMES, "low": [-1.0] * 4, "high": [1.0] * 4},
             "control_dt": self._env.dt,

@@ -7,13 +7,14 @@ from pydantic import Field
 from rollyard.specs import Frozen
 from simulators.metaworld.tasks import INSTRUCTIONS, MT10
 from simulators.registry import SimulatorEntry, Suite
+from simulators.settings import Resolution
 
 
 class MetaWorldConfig(Frozen):
     cameras: tuple[Literal["corner", "wrist", "fingers", "overview", "top"], ...] = Field(
         ("corner", "wrist"), min_length=1, max_length=5, title="Cameras"
     )
-    resolution: int = Field(224, ge=16, le=1024, title="Resolution", description="Pixels per side.")
+    resolution: Resolution = 224
     quality: Literal["fast", "high"] = Field(
         "fast",
         title="Render quality",
@@ -32,7 +33,7 @@ ENTRY = SimulatorEntry(
             "Four tasks that a small policy learns in minutes, with half the usual time to solve them.",
             max_steps=250,
         ),
-        "mt3": Suite(("reach", "push", "pick-place"), "Three tasks whose goal moves from scene to scene."),
+        "mt3": Suite(("reach", "push", "pick-place"), "Three tasks whose goal moves from episode to episode."),
         "mt10": Suite(MT10, "The ten tasks of Meta-World's MT10."),
         "mt50": Suite(tuple(INSTRUCTIONS), "All fifty Meta-World tasks."),
     },

@@ -55,7 +55,7 @@ class MolmoSpaces(Simulator):
         return [{protocol.NAME: benchmark.TASK, protocol.HORIZON: self._horizon}]
 
     def reset(self, token: dict[str, Any]) -> Scene:
-        place = resets.fixed_start(token) or 0  # the preflight asks for any scene
+        place = resets.fixed_start(token) or 0  # the preflight asks for any episode
         if place >= len(self._chosen):
             raise ValueError(f"the benchmark has only {len(self._chosen)} episodes")
         number = self._chosen[place]

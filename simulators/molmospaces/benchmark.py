@@ -11,7 +11,7 @@ from simulators.resets import listed
 
 Episode = dict[str, Any]
 
-TASK = "episodes"  # one task, whose scenes are the benchmark's episodes
+TASK = "episodes"  # one task, whose initial states are the benchmark's episodes
 STEP_MS = 66
 CAMERAS = {  # in the order of preference
     "exterior": ("droid_shoulder_light_randomization", "randomized_zed2_analogue_1", "exo_camera_1"),
@@ -38,7 +38,7 @@ def read_episodes(folder: Path) -> list[Episode]:
 
 
 def selected(text: str, count: int) -> list[int]:
-    """From such as `0-4, 9`. Empty means all."""
+    """The episode numbers in a text such as `0-4, 9`. An empty text means all."""
     numbers: list[int] = []
     for part in listed(text):
         if not (found := re.fullmatch(r"([0-9]{1,9})(?:\s*[-–]\s*([0-9]{1,9}))?", part)):
@@ -51,14 +51,12 @@ def selected(text: str, count: int) -> list[int]:
 
 
 def horizon(episodes: list[Episode]) -> int | None:
-    """In steps; None unless all episodes give the same duration."""
+    """The step limit, or None unless all episodes give the same duration."""
     first, *others = (episode["task"].get(protocol.HORIZON_SECONDS) for episode in episodes)
     if first is None or any(other != first for other in others):
         return None
     if type(first) not in (int, float) or not math.isfinite(first) or round(first * 1000 / STEP_MS) < 1:
-        raise ValueError(
-            f"{protocol.HORIZON_SECONDS} must be a finite number that lasts at least a step, not {first!r}"
-        )
+        raise ValueError(f"{protocol.HORIZON_SECONDS} must be a finite number of at least one step, not {first!r}")
     return round(first * 1000 / STEP_MS)
 
 

@@ -8,14 +8,14 @@ from pydantic import Field, ValidationInfo, field_validator
 from rollyard.specs import Frozen
 from simulators.molmospaces import benchmark
 from simulators.registry import SimulatorEntry
-from simulators.settings import reaches
+from simulators.settings import allowlisted
 
 
 class MolmoConfig(Frozen):
     folder: str = Field(
         title="Benchmark folder",
         description="Its full path, the same on the server and the workers.",
-        json_schema_extra=reaches("path"),
+        json_schema_extra=allowlisted("path"),
     )
     episodes: str = Field("", title="Episodes", description="Such as 0-49, 60. Leave empty for all.")
     exterior: Literal[

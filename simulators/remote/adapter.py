@@ -1,4 +1,4 @@
-"""Another env server behind the Simulator contract, so that ours can referee one that knows no horizon or specs."""
+"""An external env server behind the Simulator contract, so that ours can add the step limit and specs that it lacks."""
 
 import json
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class Remote(Simulator):
         theirs = self._records[task] | token | {protocol.SEED: seed % 2**32} | json.loads(self._config["token"])
         reply = self._ask({protocol.CMD: protocol.RESET, protocol.TOKEN: theirs, protocol.RENDER: []})
         meta, self._prompt = reply[protocol.META], None
-        self._take_in(reply)
+        self._remember(reply)
         self._extended = protocol.SPECS in meta
         specs = dict(meta[protocol.SPECS]) if self._extended else self._guessed_specs(reply[protocol.CONTROL_DT])
         if self._control != protocol.NATIVE:
@@ -57,10 +57,8 @@ class Remote(Simulator):
         shown = {camera["name"]: camera for camera in specs["cameras"]}
         specs["cameras"] = [shown[name] for name in self._present(listed(self._config["cameras"]) or shown, shown)]
         if not self._extended or self._config["state"]:
-            keys = self._state_keys()
-            specs["state"] = {
-                "names": [name for key in keys for name in resets.numbered(key, np.size(self._seen[key]))]
-            }
+            names = [name for key in self._state_keys() for name in resets.numbered(key, np.size(self._seen[key]))]
+            specs["state"] = {"names": names}
         conditions, seconds = meta.get(protocol.CONDITIONS, {}), self._records[task].get(protocol.HORIZON_SECONDS)
         start = [np.asarray(value) for _, value in sorted(self._seen.items())]
         return Scene(
@@ -73,23 +71,19 @@ class Remote(Simulator):
         )
 
     def step(self, action: np.ndarray) -> Transition:
-        return (
-            self._send(action)
-            if self._control == protocol.NATIVE
-            else self.command(commands.from_vector(self._control, action))
-        )
+        if self._control == protocol.NATIVE:
+            return self._send(action)
+        return self.command(commands.from_vector(self._control, action))
 
     def command(self, command: commands.ArmCommand) -> Transition:
-        return self._send(command.on_the_wire())
+        return self._send(command.as_message())
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         if cameras and self._extended:
             self._seen = self._ask({protocol.CMD: protocol.OBSERVE, protocol.RENDER: list(cameras)})[protocol.OBS]
         state = np.concatenate([np.ravel(self._seen[key]) for key in self._state_keys()]).astype(np.float32)
-        return {
-            protocol.STATE: state,
-            **{key: self._seen[key] for key in (*cameras, protocol.SIM_STATE) if key in self._seen},
-        }
+        others = {key: self._seen[key] for key in (*cameras, protocol.SIM_STATE) if key in self._seen}
+        return {protocol.STATE: state, **others}
 
     def prompt(self) -> str | None:
         return self._prompt
@@ -102,7 +96,7 @@ class Remote(Simulator):
 
     def _send(self, action: Any) -> Transition:
         reply = self._ask({protocol.CMD: protocol.STEP, protocol.ACTION: action, protocol.RENDER: []})
-        self._take_in(reply)
+        self._remember(reply)
         done = bool(reply[protocol.DONE])
         verdict = reply.get(protocol.GOAL_MET, reply.get(protocol.SUCCESS))
         if verdict is None and done and not self._config["done_is_success"]:
@@ -110,7 +104,7 @@ class Remote(Simulator):
         goal_met = done if verdict is None else bool(verdict)
         return Transition(goal_met, reply.get(protocol.REWARD, 0.0), terminated=done, score=reply.get(protocol.SCORE))
 
-    def _take_in(self, frame: dict[str, Any]) -> None:
+    def _remember(self, frame: dict[str, Any]) -> None:
         """A new instruction comes in the frame, or from Positronic's servers in a replacement of `meta`."""
         self._seen, self._truth = frame[protocol.OBS], frame.get(protocol.TRUTH) or {}
         if instruction := frame.get(protocol.PROMPT) or (frame.get(protocol.META) or {}).get(protocol.PROMPT):

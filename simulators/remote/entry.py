@@ -1,4 +1,4 @@
-"""Anyone's env server, as the registry sees it."""
+"""An external env server, as the registry sees it."""
 
 from typing import Annotated
 
@@ -7,12 +7,12 @@ from pydantic import Field
 from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry
 from simulators.resets import listed
-from simulators.settings import Control, JsonMap, matching, reaches
+from simulators.settings import Control, JsonMap, allowlisted, matching
 
 
 class RemoteConfig(Frozen):
     url: Annotated[str, matching(r"wss?://\S{1,500}", "a ws:// or wss:// address")] = Field(
-        title="Address", description="Such as ws://host:8002.", json_schema_extra=reaches("address")
+        title="Address", description="Such as ws://host:8002.", json_schema_extra=allowlisted("address")
     )
     tasks: Annotated[str, matching(r".*[^,\s].*", "at least one name")] = Field(
         title="Tasks", description="The server's names, with commas between them."
@@ -32,7 +32,7 @@ ENTRY = SimulatorEntry(
     adapter="simulators.remote.adapter:Remote",
     config=RemoteConfig,
     tasks={},
-    description="Any simulator that is already served on the env wire, Positronic's included, by its ws:// address.",
+    description="Any simulator that is already served in the env protocol, such as Positronic's, by its ws:// address.",
     tasks_of=lambda config: listed(config.tasks),
     one_client=True,
     renders=False,

@@ -8,7 +8,7 @@ from rollyard.env import protocol
 from rollyard.env.base import Scene
 from simulators.resets import task_and_seed
 from simulators.robosuite.panda import PandaSimulator
-from simulators.robosuite.tasks import HORIZON, INSTRUCTIONS
+from simulators.robosuite.tasks import INSTRUCTIONS, STEP_LIMIT
 
 
 class Robosuite(PandaSimulator):
@@ -26,4 +26,4 @@ class Robosuite(PandaSimulator):
             task, robots="Panda", renderer="mujoco", seed=seed, ignore_done=True, **self._camera_options
         )
         conditions = {"simulator": "robosuite", "simulator_version": version("robosuite")}
-        return self._begin(self._env.reset(), INSTRUCTIONS[task], HORIZON, conditions)
+        return self._begin(self._env.reset(), INSTRUCTIONS[task], STEP_LIMIT, conditions)

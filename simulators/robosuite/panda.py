@@ -34,7 +34,7 @@ _LIGHTS, _COLOURS = ("light_xpos", "light_xdir"), ("site_rgba", "geom_rgba")
 _render_now = MjSim.render
 
 
-def _looks(sim: Any) -> list[np.ndarray]:
+def _visual_state(sim: Any) -> list[np.ndarray]:
     return [
         *(getattr(sim.data._data, name) for name in (*_POSES, *_LIGHTS)),
         *(getattr(sim.model._model, name) for name in _COLOURS),
@@ -43,7 +43,7 @@ def _looks(sim: Any) -> list[np.ndarray]:
 
 def _render_later(sim: Any, width: int, height: int, *, camera_name: str, **_: Any) -> np.ndarray:
     """robosuite renders within each step, just before its end. This notes that moment, to draw it only if asked."""
-    vars(sim).setdefault("moments", {})[camera_name] = [values.copy() for values in _looks(sim)]
+    vars(sim).setdefault("moments", {})[camera_name] = [values.copy() for values in _visual_state(sim)]
     return np.zeros((height, width, 3), np.uint8)
 
 
@@ -51,14 +51,14 @@ MjSim.render = _render_later
 
 
 @contextmanager
-def _back_at(sim: Any, camera: str) -> Iterator[None]:
-    present = [values.copy() for values in _looks(sim)]
-    for values, then in zip(_looks(sim), sim.moments[camera], strict=True):
+def _as_when_rendered(sim: Any, camera: str) -> Iterator[None]:
+    present = [values.copy() for values in _visual_state(sim)]
+    for values, then in zip(_visual_state(sim), sim.moments[camera], strict=True):
         values[:] = then
     try:
         yield
     finally:
-        for values, now in zip(_looks(sim), present, strict=True):
+        for values, now in zip(_visual_state(sim), present, strict=True):
             values[:] = now
 
 
@@ -85,7 +85,7 @@ class PandaSimulator(Simulator):
         return self._advance(action.astype(np.float64))
 
     def command(self, command: commands.ArmCommand) -> Transition:
-        """Lends the arm to a joint servo for one step, so that commands and native actions can be mixed."""
+        """Drives the arm with a joint servo for one step, so that commands and native actions can be mixed."""
         controller, target = self._controller, self._arm.target(command)
         controller.run_controller = lambda: self._torques(target)
         try:
@@ -113,9 +113,9 @@ class PandaSimulator(Simulator):
     def _begin(self, seen: dict[str, Any], prompt: str, horizon: int, conditions: dict[str, Any]) -> Scene:
         sim, robot = self._env.sim, self._env.robots[0]
         model, data = sim.model._model, sim.data._data
-        one_five = hasattr(robot, "part_controllers")
-        self._controller = robot.part_controllers["right"] if one_five else robot.controller
-        self._gripper = robot.gripper["right"] if one_five else robot.gripper
+        is_1_5 = hasattr(robot, "part_controllers")
+        self._controller = robot.part_controllers["right"] if is_1_5 else robot.controller
+        self._gripper = robot.gripper["right"] if is_1_5 else robot.gripper
         site = model.site(self._gripper.important_sites["grip_site"]).id
         self._arm = Arm(model, data, robot._ref_joint_indexes, site, model.body("robot0_link0").id)
         self._seen = seen
@@ -158,6 +158,6 @@ class PandaSimulator(Simulator):
 
     def _render(self, camera: str) -> np.ndarray:
         self._make_current()
-        with _back_at(self._env.sim, camera):
+        with _as_when_rendered(self._env.sim, camera):
             pixels = _render_now(self._env.sim, self._side, self._side, camera_name=camera)
         return np.ascontiguousarray(pixels[::-1])  # OpenGL's rows run upwards

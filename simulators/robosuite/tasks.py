@@ -1,2 +1,2 @@
 INSTRUCTIONS = {"Lift": "lift the cube", "PickPlaceCan": "put the can into its bin"}
-HORIZON = 1000  # robosuite's own
+STEP_LIMIT = 1000  # robosuite's own

@@ -87,9 +87,9 @@ def batch(recordings):
 def test_it_learns_to_find_the_goal_in_the_picture(preset, trained, recordings, toy, tmp_path):
     if preset == "act":
         trained = fit(preset, recordings, tmp_path / "longer", steps=900, model={"execute": 2})
-    played = list(evaluate(trained.folders[-1], toy, tmp_path))
-    assert sum(each.info.outcome == "success" for each in played) >= 15
-    assert "prefix_z" in played[0].info.streams
+    recorded = list(evaluate(trained.folders[-1], toy, tmp_path))
+    assert sum(each.info.outcome == "success" for each in recorded) >= 15
+    assert "prefix_z" in recorded[0].info.streams
 
 
 def test_rows_of_a_batch_are_pure_and_independent_and_latents_change_nothing(trained, batch):
@@ -142,10 +142,10 @@ def test_under_grpo_the_ratio_starts_at_one_and_only_executed_actions_are_scored
     assert (actor.log_probs(rows | {"draw": meddled}) != before).tolist() == [False, True, False]
 
 
-def test_twins_of_a_group_explore_in_opposite_directions(trained, toy, tmp_path):
+def test_antithetic_samples_of_a_group_explore_in_opposite_directions(trained, toy, tmp_path):
     group = list(explored(ChunkActor(trained.folders[1], Tuning(1e-4, 1.0)), toy, tmp_path, 0, 4, steps=1))
-    first, twin, third, its_twin = (each.stream("draw")[1].ravel()[-32:] for each in group)
-    assert np.abs(first + twin - third - its_twin).mean() < 0.3 * np.abs(first - third).mean()
+    first, second, third, fourth = (each.stream("draw")[1].ravel()[-32:] for each in group)
+    assert np.abs(first + second - third - fourth).mean() < 0.3 * np.abs(first - third).mean()
 
 
 def test_exploring_adds_about_the_noise_that_was_asked_for(trained, recordings):
@@ -196,10 +196,10 @@ def test_the_plug_in_is_trained_and_evaluated_by_runs_and_its_log_probabilities_
     assert run_now("train", dataset="points", preset="linear", steps=5, name="line").status == "succeeded"
     run = run_now("evaluate", policy="line", benchmark="toy/point", episodes=1, mode="temporal_ensemble")
     assert (run.execution, run.repeatable) == ({"mode": "temporal_ensemble"}, True)
-    played = Recording(storage().local_path(run.episodes.get().path))
-    steps, log_probs = played.stream("log_prob")
-    noise = 0.02 * np.random.default_rng(played.info.key.noise_key(0)).standard_normal((16, 2))
-    assert steps.tolist() == list(range(played.info.steps))
+    recorded = Recording(storage().local_path(run.episodes.get().path))
+    steps, log_probs = recorded.stream("log_prob")
+    noise = 0.02 * np.random.default_rng(recorded.info.key.noise_key(0)).standard_normal((16, 2))
+    assert steps.tolist() == list(range(recorded.info.steps))
     assert log_probs[0] == pytest.approx(stats.norm.logpdf(noise, scale=0.02).sum())
 
 

@@ -37,7 +37,7 @@ class Gated(Model):
 
 def crowd(values, sides):
     """What each client gets, and the sizes of the batches, when all but the first arrive while the model is busy."""
-    planner = BatchedChunkPolicy(model := Gated(), 8)
+    policy = BatchedChunkPolicy(model := Gated(), 8)
 
     def ask(value, side):
         request = {"observation/state": np.float32([value, 0]), "prompt": ""}
@@ -47,7 +47,7 @@ def crowd(values, sides):
         except RuntimeError as error:
             return str(error)
 
-    with served(planner) as url, ThreadPoolExecutor(len(values)) as clients:
+    with served(policy) as url, ThreadPoolExecutor(len(values)) as clients:
         with closing(remote(url)) as policy:
             assert (policy.batch, policy.repeatable) == (8, False)
         model.sizes.clear()
@@ -56,7 +56,7 @@ def crowd(values, sides):
             first = clients.submit(ask, values[0], sides[0])
             wait_until(lambda: model.sizes)  # a lone request goes at once
             others = clients.map(ask, values[1:], sides[1:])
-            wait_until(lambda: planner._coalescer._waiting.qsize() == len(values) - 1)
+            wait_until(lambda: policy._coalescer._waiting.qsize() == len(values) - 1)
         finally:
             model.gate.set()
         return [first.result(), *others], model.sizes
@@ -74,13 +74,13 @@ def test_neither_other_frames_nor_a_bad_request_spoil_a_batch():
     assert answers == [[1, 4], [2, 4], [4, 6], [5, 4]]
 
 
-def test_a_batched_run_says_so_and_plays_like_a_plain_one(home, member):
+def test_a_batched_run_says_so_and_acts_like_a_plain_one(home, member):
     with pytest.raises(BadParameters, match="can be batched"):
         launch("evaluate", {"policy": "zero", "benchmark": "toy/point", "batch": 2})
     run_now("collect", benchmark="toy/point", episodes=2, name="points")
     run_now("train", dataset="points", preset="act", steps=2, name="small")
-    played = {"policy": "small", "benchmark": "toy/point", "episodes": 4, "max_steps": 20}
-    plain, batched = run_now("evaluate", **played), launch("evaluate", played | {"batch": 2}, inline=True)
+    params = {"policy": "small", "benchmark": "toy/point", "episodes": 4, "max_steps": 20}
+    plain, batched = run_now("evaluate", **params), launch("evaluate", params | {"batch": 2}, inline=True)
     with workers(batched, 2):
         pass
     assert (batched.status, batched.execution, batched.repeatable) == ("succeeded", {"batch": 2}, False)

@@ -1,4 +1,4 @@
-"""The scheduler, against blends worked out by hand and a step-by-step model."""
+"""The scheduler, against ensembles worked out by hand and a step-by-step model."""
 
 from itertools import count
 
@@ -17,7 +17,7 @@ from rollyard.specs import VectorSpec
 ACTION = VectorSpec(names=("arm", "gripper"))
 
 
-def play(schedule, horizon, steps):
+def roll_out(schedule, horizon, steps):
     """Row r of chunk c holds 100 c + r."""
     numbers = count()
 
@@ -30,14 +30,14 @@ def play(schedule, horizon, steps):
     return np.array(actions[:steps])
 
 
-def test_a_temporal_ensemble_blends_arms_and_takes_the_newest_gripper():
-    arm, gripper = play(Schedule("temporal_ensemble", growth=np.log(2)), horizon=3, steps=4).T
+def test_a_temporal_ensemble_averages_arms_and_takes_the_newest_gripper():
+    arm, gripper = roll_out(Schedule("temporal_ensemble", growth=np.log(2)), horizon=3, steps=4).T
     np.testing.assert_allclose(arm, [0, (1 + 2 * 100) / 3, (2 + 2 * 101 + 4 * 200) / 7, (102 + 2 * 201 + 4 * 300) / 7])
     assert gripper.tolist() == [0, 100, 200, 300]
 
 
-def test_the_combined_mode_plans_less_often_and_cuts_its_chunks():
-    arm = play(Schedule("receding_temporal", execute=2, chunk_length=3, growth=0), horizon=8, steps=6)[:, 0]
+def test_the_combined_mode_infers_less_often_and_cuts_its_chunks():
+    arm = roll_out(Schedule("receding_temporal", execute=2, chunk_length=3, growth=0), horizon=8, steps=6)[:, 0]
     assert arm.tolist() == [0, 1, (2 + 100) / 2, 101, (102 + 200) / 2, 201]
 
 
@@ -53,7 +53,7 @@ def test_any_schedule_equals_a_model_that_keeps_a_queue_per_chunk(horizon, execu
         weights = np.exp(growth * np.arange(len(queues)))
         expected.append(weights @ [queue.pop(0) for queue in queues] / weights.sum())
     schedule = Schedule("receding_temporal", execute, delay, most, growth=growth)
-    np.testing.assert_allclose(play(schedule, horizon, 30)[:, 0], expected)
+    np.testing.assert_allclose(roll_out(schedule, horizon, 30)[:, 0], expected)
 
 
 def test_a_chunk_that_changes_its_length_is_an_error():

@@ -81,7 +81,7 @@ def test_it_asks_at_first_on_a_new_name_and_so_many_steps_after_the_last_call():
     assert [perception.steps_held(name) for name in "aaaaabbbbcd"] == [0, 1, 2, 0, 1, 0, 1, 2, 0, 0, 0]
 
 
-def test_the_export_plays_without_torch_as_the_network_would(tmp_path):
+def test_the_export_acts_without_torch_as_the_network_would(tmp_path):
     controller, random = untrained(SPECS), np.random.default_rng(1)
     feature, history = np.float32(random.normal(size=5)), np.float32(random.normal(size=40))
     chosen = bins.nearest(np.array([[-7.5, 0.9, 30]]), bins.tables(SPECS))
@@ -119,12 +119,12 @@ def test_cloning_learns_to_turn_to_the_token_that_matches_the_question(tmp_path)
     (taught, _), (new, actions) = samples_of(0), samples_of(1)
     cloning.train(CloningJob(info_for(SPECS), taught, new, 200, 64, 3e-3, 0, tmp_path / "c"), Observer())
     controller, random = Controller.load(tmp_path / "c" / FILE), np.random.default_rng(0)
-    played = [controller.sample(controller.log_probs(each.ravel(), np.zeros(40)), random) for each in new.features]
+    sampled = [controller.sample(controller.log_probs(each.ravel(), np.zeros(40)), random) for each in new.features]
     assert (
         np.mean(
             [
                 (np.sign(controller.action(each))[1:] == np.sign(wanted[1:])).all()
-                for each, wanted in zip(played, actions, strict=True)
+                for each, wanted in zip(sampled, actions, strict=True)
             ]
         )
         > 0.97
@@ -141,9 +141,11 @@ def arena():
         yield env, env.reset({"task": "waypoints", "seed": 0}).specs
 
 
-def played(env, policy, folder, steps, **key):
-    plan = EpisodeSettings(EpisodeKey(**{"task": "waypoints", "split": "train", "seed": 0, "index": 0} | key), steps)
-    assert run_episode(env, policy, plan, folder).error == ""
+def roll_out(env, policy, folder, steps, **key):
+    settings = EpisodeSettings(
+        EpisodeKey(**{"task": "waypoints", "split": "train", "seed": 0, "index": 0} | key), steps
+    )
+    assert run_episode(env, policy, settings, folder).error == ""
     return Recording(folder)
 
 
@@ -151,9 +153,9 @@ def test_an_episode_logs_every_step_and_the_wrong_name_is_never_the_target(arena
     env, specs = arena
     controller, source = untrained(specs), NameAlone()
     policy = ControllerPolicy(info_for(specs), controller, source, ControllerSettings(reference=controller))
-    first, again = (played(env, policy, tmp_path / name, 10) for name in "ab")
+    first, again = (roll_out(env, policy, tmp_path / name, 10) for name in "ab")
     np.testing.assert_array_equal(first.actions, again.actions)
-    assert not np.array_equal(first.actions, played(env, policy, tmp_path / "c", 10, sample=1).actions)
+    assert not np.array_equal(first.actions, roll_out(env, policy, tmp_path / "c", 10, sample=1).actions)
     assert first.stream("steps_held")[1].tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
     assert first.info.frame_steps["front"] == [0, 4, 8, 10] and first.stream("prefix_z")[0].tolist() == [0, 4, 8]
     np.testing.assert_array_equal(
@@ -162,7 +164,7 @@ def test_an_episode_logs_every_step_and_the_wrong_name_is_never_the_target(arena
     assert first.stream("history")[1][9, -18:] == pytest.approx((first.actions[:9, 2:] / [64, 16]).ravel(), abs=1e-4)
     assert first.stream("reference_log_probs")[1].shape == (10, 45) and len(first.stream("truth.bearing")[1]) == 11
     misled = ControllerPolicy(info_for(specs), controller, source := NameAlone(), ControllerSettings(wrong_name=True))
-    target = played(env, misled, tmp_path / "d", 10).info.prompt_at(0)
+    target = roll_out(env, misled, tmp_path / "d", 10).info.prompt_at(0)
     assert len(told := {name for _, name in source.asked}) == 1 and told < set(NAMES) - {target}
 
 
@@ -175,12 +177,12 @@ def test_grpo_teaches_the_controller_what_is_rewarded_and_the_penalty_holds_it_b
     def forward_after_training(kl):
         actor = ControllerActor(tmp_path, Tuning(2e-3, 0), NameAlone())
         for index in range(8):
-            group = [played(env, actor, tmp_path / f"{kl}-{index}-{n}", 2, index=index, sample=n) for n in range(8)]
+            group = [roll_out(env, actor, tmp_path / f"{kl}-{index}-{n}", 2, index=index, sample=n) for n in range(8)]
             metrics = grpo.update(
                 actor, [group], grpo.Objective(kl=kl, epochs=4, batch_size=16), np.random.default_rng(0)
             )
             assert metrics.get("first_ratio_error", 0) < 1e-4
-        return np.mean(played(env, actor, tmp_path / f"{kl}", 60, index=99).actions[:, 0] == 1)
+        return np.mean(roll_out(env, actor, tmp_path / f"{kl}", 60, index=99).actions[:, 0] == 1)
 
     assert forward_after_training(0) > 0.7 and forward_after_training(30) < 0.55
 
@@ -189,10 +191,10 @@ def test_grpo_teaches_the_controller_what_is_rewarded_and_the_penalty_holds_it_b
 def test_from_the_teacher_to_a_reinforced_adapter(home, member, tmp_path):
     vlm, short = tiny_vlms.idefics(tmp_path), {"benchmark": "arena/waypoints", "max_steps": 6}
     taught = run_now("collect", benchmark="arena/waypoints", episodes=3, perceive_every=5, name="tour")
-    lesson = Recording(storage().local_path(taught.episodes.earliest("id").path))
-    marked = np.flatnonzero(lesson.stream("steps_held")[1] == 0).tolist()
-    assert len(lesson.info.prompts) == 3 and set(lesson.info.prompts) < set(marked) and max(np.diff(marked)) == 5
-    assert lesson.info.frame_steps["front"] == [*marked, lesson.info.steps]
+    demo = Recording(storage().local_path(taught.episodes.earliest("id").path))
+    marked = np.flatnonzero(demo.stream("steps_held")[1] == 0).tolist()
+    assert len(demo.info.prompts) == 3 and set(demo.info.prompts) < set(marked) and max(np.diff(marked)) == 5
+    assert demo.info.frame_steps["front"] == [*marked, demo.info.steps]
 
     with serving("serve_features", vlm, "--image-size", "32") as port:
         shared = {"feature_servers": f"http://127.0.0.1:{port}"}

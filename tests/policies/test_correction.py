@@ -14,9 +14,9 @@ from policies.chunking import ChunkSession, Schedule
 from policies.correction.head import TorchHead
 from policies.correction.info import PRESETS, Base, CorrectionInfo
 from policies.correction.network import HeadNetwork
-from policies.correction.session import Correction, as_plan
+from policies.correction.session import Correction, pad_chunk
 from policies.correction.trainer import train
-from policies.correction.tuples import HeadJob, Planned, Tuples, cache_chunks, is_cached
+from policies.correction.tuples import CachedEpisode, HeadJob, Tuples, cache_chunks, is_cached
 from policies.flow.matching import guide_weights, sample_chunks
 from policies.transforms import QuantileScale
 from rollyard.policy.observation import Observation
@@ -42,12 +42,12 @@ class Telling:
     def __init__(self, cameras=()):
         self.info, self.calls = info_of(specs_of(), cameras=cameras), []
 
-    def delta(self, state, frames, plan, offset):
-        self.calls.append((plan.chunk[offset].tolist(), plan.latent.item(), [frame[0, 0, 0] for frame in frames]))
-        return np.array([state[1], 100 * plan.latent.item()])
+    def delta(self, state, frames, padded, offset):
+        self.calls.append((padded.chunk[offset].tolist(), padded.latent.item(), [frame[0, 0, 0] for frame in frames]))
+        return np.array([state[1], 100 * padded.latent.item()])
 
 
-def play(session, steps):
+def roll_out(session, steps):
     needs, decisions = session.first_needs, []
     for step in range(steps):
         images = {camera: np.full((16, 16, 3), step, np.uint8) for camera in needs.cameras}
@@ -58,8 +58,8 @@ def play(session, steps):
 
 def test_each_action_is_corrected_at_its_own_step_with_its_own_chunk():
     base, head = Stamping(), Telling(cameras=(1,))
-    inner = ChunkSession(base.plan, ("top", "wrist"), base.specs.action, Schedule(execute=3, delay=2))
-    decisions = play(Correction(head, residual_scale=0.5, delta_clip=7).wrap(inner), 9)
+    inner = ChunkSession(base.infer_chunk, ("top", "wrist"), base.specs.action, Schedule(execute=3, delay=2))
+    decisions = roll_out(Correction(head, residual_scale=0.5, delta_clip=7).wrap(inner), 9)
     rows = [[0, 0], [0, 1], [0, 2], [0, 3], [0, 4], [3, 2], [3, 3], [3, 4], [6, 2]]
     assert head.calls == [(row, row[0], [step]) for step, row in enumerate(rows)]
     residuals = [[min(step, 7) / 2, 3.5 * (row[0] > 0)] for step, row in enumerate(rows)]
@@ -75,8 +75,8 @@ def test_a_head_refuses_a_base_without_its_latent_or_with_longer_chunks():
         (np.zeros((7, 2)), np.zeros(1), "chunks of 7"),
     ]:
         with pytest.raises(PolicyUnusable, match=cause):
-            as_plan(actions, latent, HORIZON, 1)
-    assert as_plan(np.ones((4, 2)), None, HORIZON, 0).mask.tolist() == [True] * 4 + [False] * 2
+            pad_chunk(actions, latent, HORIZON, 1)
+    assert pad_chunk(np.ones((4, 2)), None, HORIZON, 0).mask.tolist() == [True] * 4 + [False] * 2
 
 
 @pytest.mark.parametrize("protocol", ["openpi", "behavior"])
@@ -98,13 +98,13 @@ def test_a_corrected_policy_is_served_step_by_step_in_each_protocol(protocol):
 
 
 @pytest.mark.parametrize("cameras", [(), (0,)])
-def test_tuples_pair_each_plan_with_the_later_steps_of_its_own_episode(tmp_path, cameras):
+def test_tuples_pair_each_chunk_with_the_later_steps_of_its_own_episode(tmp_path, cameras):
     episodes = []
     for number, steps in [(7, 9), (8, 3)]:
         recording, file = numbered(tmp_path, number, steps, stride=2), tmp_path / f"{number}.npz"
         assert not is_cached(file)
         cache_chunks(Stamping(), 1, recording, file)
-        episodes.append(Planned(recording.folder, file))
+        episodes.append(CachedEpisode(recording.folder, file))
     tuples = Tuples(info_of(specs_of(), cameras=cameras), episodes, tmp_path / "tuples")
     batch = tuples.batch(np.arange(len(tuples)))
     expected = [
@@ -133,20 +133,20 @@ def test_a_head_learns_a_known_residual(tmp_path, preset):
             recorder.add_frames({"front": np.zeros((16, 16, 3), np.uint8)})
             recorder.add_action([value, 0])
         recorder.finish(EpisodeInfo(task="t"))
-        episodes.append(Planned(tmp_path / str(number), tmp_path / f"{number}.npz"))
-        cache_chunks(Stamping(), 1, Recording(episodes[-1].recording), episodes[-1].plans)
+        episodes.append(CachedEpisode(tmp_path / str(number), tmp_path / f"{number}.npz"))
+        cache_chunks(Stamping(), 1, Recording(episodes[-1].recording), episodes[-1].chunks)
     scale = QuantileScale(q01=[-3, -3], q99=[3, 3])
     info = info_of(specs, preset).model_copy(update={"state": scale, "action": scale})
     data = Tuples(info, episodes[:6], tmp_path / "a"), Tuples(info, episodes[6:], tmp_path / "b")
     train(HeadJob(info, *data, 250, 32, 2e-3, 0, tmp_path / "head"), Observer())
     head = TorchHead(tmp_path / "head")
     assert head.info.metrics["validation_loss"] < head.info.metrics["base_loss"] / 100
-    plan = as_plan(np.float32([[0, row] for row in range(HORIZON)]), np.zeros(1, np.float32), HORIZON, 1)
-    np.testing.assert_allclose(head.delta(np.float32([2, 0]), [], plan, 4), [2, -4], atol=0.25)
+    padded = pad_chunk(np.float32([[0, row] for row in range(HORIZON)]), np.zeros(1, np.float32), HORIZON, 1)
+    np.testing.assert_allclose(head.delta(np.float32([2, 0]), [], padded, 4), [2, -4], atol=0.25)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_behaviors_sizes_fit_and_padded_rows_change_nothing(preset):
+def test_behaviors_sizes_fit_and_padded_actions_change_nothing(preset):
     info = info_of(specs_of(256, 23, ("head", "wrist")), preset, cameras=(0, 1), horizon=32, latent=2048)
     torch.manual_seed(0)
     network, side = HeadNetwork(info).eval(), info.config.image_size
@@ -174,18 +174,18 @@ def test_the_served_light_head_equals_the_trained_network_at_every_offset(tmp_pa
     head = TorchHead(tmp_path)
     for offset in range(HORIZON):
         state, frame = random.normal(0, 99, 2), random.integers(0, 256, (32, 32, 3), np.uint8)
-        plan = as_plan(random.normal(0, 99, (offset + 1, 2)), random.normal(size=3), HORIZON, 3)
-        inputs = {"state": state / 200, "chunk": plan.chunk / 200, "latent": plan.latent}
+        padded = pad_chunk(random.normal(0, 99, (offset + 1, 2)), random.normal(size=3), HORIZON, 3)
+        inputs = {"state": state / 200, "chunk": padded.chunk / 200, "latent": padded.latent}
         inputs = {name: np.float32(values) for name, values in inputs.items()} | {
-            "mask": plan.mask,
+            "mask": padded.mask,
             "offset": offset,
             "images": frame[None],
         }
         expected = 200 * network({name: torch.tensor(values)[None] for name, values in inputs.items()})[0]
-        np.testing.assert_allclose(head.delta(state, [frame], plan, offset), expected.detach(), rtol=1e-3)
+        np.testing.assert_allclose(head.delta(state, [frame], padded, offset), expected.detach(), rtol=1e-3)
 
 
-def test_real_time_chunking_weighs_rows_as_published():
+def test_real_time_chunking_weighs_actions_as_published():
     c = np.array([3, 2, 1]) / 4
     np.testing.assert_allclose(guide_weights(8, 5, 2), [1, 1, *(c * (np.exp(c) - 1) / (np.e - 1)), 0, 0, 0], rtol=1e-6)
 

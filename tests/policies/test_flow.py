@@ -39,8 +39,8 @@ def seen(recordings):
     return Observation(0, "do point", np.zeros(2, np.float32), {"front": next(recordings[0].frames("front"))[1]})
 
 
-def successes(played):
-    return sum(recording.info.outcome == "success" for recording in played)
+def successes(recordings):
+    return sum(recording.info.outcome == "success" for recording in recordings)
 
 
 def test_tiny_learns_from_pixels(tiny, toy, tmp_path):

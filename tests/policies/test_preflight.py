@@ -23,14 +23,16 @@ pytestmark = pytest.mark.xdist_group("preflight")
 
 
 def trained_and_live(tasks, root):
-    """Per task: (profile, specs, first observations of unseen scenes)."""
+    """Per task: (profile, specs, first observations of unseen episodes)."""
     config = MetaWorldConfig().model_dump()
     with closing(start_env_server(ENTRY.adapter, config)) as server, closing(EnvClient(server.url)) as env:
         for task in tasks:
             recordings, starts = [], []
             for index in range(4):
-                plan = EpisodeSettings(EpisodeKey(task=task, split="train", seed=0, index=index), 60, frame_stride=60)
-                run_episode(env, ExpertPolicy(), plan, root / f"{task}{index}")
+                settings = EpisodeSettings(
+                    EpisodeKey(task=task, split="train", seed=0, index=index), 60, frame_stride=60
+                )
+                run_episode(env, ExpertPolicy(), settings, root / f"{task}{index}")
                 recordings.append(Recording(root / f"{task}{index}"))
                 start = env.reset({"task": task, "seed": index})
                 frame = env.observe(start.specs.camera_names)

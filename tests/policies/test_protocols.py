@@ -108,7 +108,7 @@ def test_the_behavior_server_takes_both_forms_with_a_queue_per_connection_and_en
         two = {key: np.concatenate([value, observation(30, True)[key]]) for key, value in observation(20, True).items()}
         assert new(two)["action"][:, :2].tolist() == [[20, 0], [30, 0]]
         assert old(observation(11, False))["action"][:2].tolist() == [10, 1]
-        assert "action_chunk" not in new(two | {"__action_chunk_size__": 4})  # it would pass the next plan
+        assert "action_chunk" not in new(two | {"__action_chunk_size__": 4})  # it would pass the next inference
         reply = new(two | {"__action_chunk_size__": 2})
         assert reply["action_chunk"][:, :, :2].tolist() == [[[20, 2], [20, 3]], [[30, 2], [30, 3]]]
         np.testing.assert_array_equal(reply["action"], reply["action_chunk"][:, 0])
@@ -123,14 +123,14 @@ def test_the_behavior_server_takes_both_forms_with_a_queue_per_connection_and_en
 
 
 @pytest.mark.parametrize("protocol", ["behavior", "behavior_2026"])
-def test_our_behavior_client_and_server_play_as_the_openpi_pair_does(toy, tmp_path, protocol):
-    model, played = Echo(specs_of(["front"], 2)), []
+def test_our_behavior_client_and_server_act_as_the_openpi_pair_does(toy, tmp_path, protocol):
+    model, executed = Echo(specs_of(["front"], 2)), []
     for client, server in [("openpi", "openpi"), (protocol, "behavior")]:
         with served(model, server) as url, closing(remote(url, protocol=client)) as policy:
             for again in "ab":
                 assert episode(toy, policy, tmp_path / client / again).outcome == "failure"
-        played.append(Recording(tmp_path / client / "b").actions.tolist())
-    assert played == [[[0, 0], [0, 1], [0, 1], [0, 1], [0, 0]]] * 2
+        executed.append(Recording(tmp_path / client / "b").actions.tolist())
+    assert executed == [[[0, 0], [0, 1], [0, 1], [0, 1], [0, 0]]] * 2
 
 
 @pytest.mark.parametrize(("protocol", "shape"), [("behavior", (2,)), ("behavior_2026", (1, 2))])

@@ -1,4 +1,4 @@
-"""Runs in robosuite's virtualenv. Commands go in as on the wire; the arm is measured in MuJoCo's world frame."""
+"""Runs in robosuite's virtualenv. Commands go in as protocol messages; the arm is measured in MuJoCo's world frame."""
 
 import json
 import sys

@@ -9,9 +9,11 @@ from unittest import mock
 from jobs.catalog.virtualenvs import Installation
 from jobs.processes.servers import ENV_SERVER, start_env_server
 from simulators.registry import simulators
+from tests import ROOT
 from tests.support.peers.environments import CACHE, python_of
 
 SIMULATORS = CACHE / "simulators"
+SOURCES = os.pathsep.join(str(ROOT / each) for each in ("", "client"))  # a PYTHONPATH with `simulators` and `rollyard`
 
 
 def libero_assets():

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from simulators.arena.conveyor import HORIZON, Conveyor
+from simulators.arena.conveyor import STEP_LIMIT, Conveyor
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,7 @@ def belt():
 
 def wins(belt, seed, look_every):
     belt.reset({"task": "conveyor", "seed": seed})
-    for step in range(HORIZON):
+    for step in range(STEP_LIMIT):
         if step % look_every == 0:
             action = belt.expert_action()
         if belt.step(action).goal_met:
@@ -33,7 +33,7 @@ def test_the_belt_is_the_same_for_every_policy_and_drags_the_block_both_ways(bel
     def watch(seed, action):
         belt.reset({"task": "conveyor", "seed": seed})
         places = []
-        for _ in range(HORIZON):
+        for _ in range(STEP_LIMIT):
             assert not belt.step(np.float32(action)).goal_met
             places.append([belt._data.body(name).xpos[0] for name in ("belt", "block")])
         return np.diff(places, axis=0).T / 0.05

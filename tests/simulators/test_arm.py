@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from rollyard.env import commands
-from tests import ROOT
-from tests.simulators.serving import installed, run_script
+from tests.simulators.serving import SOURCES, installed, run_script
 
 STILL = [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1]
 
@@ -17,8 +16,8 @@ STILL = [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1]
     "placement", [([0, 0, 0], [0, 0, 0]), ([-0.2, 0.3, 0.25], [0, 0, 70]), ([0.1, -0.2, 0.6], [15, -20, -130])]
 )
 def test_each_command_moves_the_real_arm_where_it_should(placement):
-    python, root = installed("robosuite").folder / "bin/python", str(ROOT)
-    found = json.loads(run_script(python, "arm_check.py", json.dumps(placement), PYTHONPATH=root).splitlines()[-1])
+    python = installed("robosuite").folder / "bin/python"
+    found = json.loads(run_script(python, "arm_check.py", json.dumps(placement), PYTHONPATH=SOURCES).splitlines()[-1])
     print(found)
     assert np.max(found["cartesian"]) < 1e-3  # metres, radians
     assert np.max(found["observed"]) < 1e-5
@@ -54,6 +53,6 @@ def test_a_bad_command_is_refused_by_name(command, grip, cause):
 
 @pytest.mark.parametrize("turn", [[0, 0, 0], [1e-9, 0, 0], [0.3, -1.1, 0.7], [np.pi, 0, 0]])
 def test_a_vectors_rotation_is_scipys(turn):
-    sent = commands.from_vector("cartesian", np.array([1, 2, 3, *turn, 1.2])).on_the_wire()
+    sent = commands.from_vector("cartesian", np.array([1, 2, 3, *turn, 1.2])).as_message()
     assert_allclose(sent["robot_command"]["pose"], [1, 2, 3, *Rotation.from_rotvec(turn).as_matrix().flat], atol=1e-12)
     assert sent["target_grip"] == 1

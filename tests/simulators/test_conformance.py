@@ -1,4 +1,4 @@
-"""What every adapter promises, checked through the wire."""
+"""What every adapter promises, checked through the env protocol."""
 
 from contextlib import ExitStack, closing
 
@@ -13,8 +13,8 @@ from simulators.client import EnvClient, SimulatorError
 from tests.simulators.serving import served
 from tests.support.helpers import external_server, remote
 
-OWN_HORIZONS = {"reach": 500, "Lift": 1000, "PickPlaceCan": 1000, "spatial-3": 220, "10-2": 520, "CartPole-v1": 500}
-OWN_HORIZONS |= {"Reacher-v5": 50, "push": 500, "conveyor": 80, "waypoints": 120}
+STEP_LIMITS = {"reach": 500, "Lift": 1000, "PickPlaceCan": 1000, "spatial-3": 220, "10-2": 520, "CartPole-v1": 500}
+STEP_LIMITS |= {"Reacher-v5": 50, "push": 500, "conveyor": 80, "waypoints": 120}
 ELSEWHERE = [
     ("remote", "push", {"tasks": "push"}),
     ("robosuite", "Lift", {"resolution": 64}),
@@ -90,10 +90,10 @@ def test_specs_hold_and_a_seed_repeats_whatever_ran_or_was_rendered_before(world
 
 def test_the_horizon_is_the_override_else_the_benchmarks_own_else_an_error(world):
     env, task = world
-    if task in OWN_HORIZONS:
-        assert env.reset({"task": task, "seed": 0}).conditions["horizon"] == OWN_HORIZONS[task]
+    if task in STEP_LIMITS:
+        assert env.reset({"task": task, "seed": 0}).conditions["horizon"] == STEP_LIMITS[task]
     else:
-        with pytest.raises(SimulatorError, match="no horizon of its own"):
+        with pytest.raises(SimulatorError, match="no step limit of its own"):
             env.reset({"task": task, "seed": 0})
     with pytest.raises(SimulatorError, match="positive whole number, not inf"):
         env.reset({"task": task, "seed": 0, "max_steps": float("inf")})
@@ -101,15 +101,15 @@ def test_the_horizon_is_the_override_else_the_benchmarks_own_else_an_error(world
 
 def test_a_policy_gets_frames_state_and_prompt_and_the_state_shows_no_object(world, tmp_path):
     env, task = world
-    plan, requests = EpisodeSettings(EpisodeKey(task=task, split="train", seed=0, index=0), 2), []
-    start = env.reset(plan.token())
+    settings, requests = EpisodeSettings(EpisodeKey(task=task, split="train", seed=0, index=0), 2), []
+    start = env.reset(settings.token())
 
     def answer(request):
         requests.append(request)
         return {"actions": small_actions(start.specs.action, 2)}
 
     with external_server(answer) as (url, _), closing(remote(url)) as policy:
-        assert run_episode(env, policy, plan, tmp_path).outcome == "failure"
+        assert run_episode(env, policy, settings, tmp_path).outcome == "failure"
     (request,) = requests
     frames = {key for key, value in request.items() if np.ndim(value) == 3}
     assert (set(request) - frames, len(frames)) == ({"observation/state", "prompt"}, len(start.specs.cameras))

@@ -57,7 +57,7 @@ def test_the_suites_are_the_packages():
 
 
 @pytest.mark.parametrize("task", ["pick-place", "drawer-open"])
-def test_the_wire_gives_the_native_states_frames_and_verdict(task):
+def test_the_env_server_gives_the_native_states_frames_and_verdict(task):
     expected = list(native_episode(f"{task}-v3", seed=5))
     with closing(start_env_server(ENTRY.adapter, CONFIG)) as server, closing(EnvClient(server.url)) as env:
         env.reset({"task": task, "seed": 5})
@@ -77,7 +77,7 @@ def test_the_wire_gives_the_native_states_frames_and_verdict(task):
     "task", [pytest.param(task, marks=() if f"{task}-v3" in MT10_V3 else pytest.mark.slow) for task in ENTRY.tasks]
 )
 def test_an_episode_does_not_depend_on_the_one_before(task):
-    def play(seed):
+    def roll_out(seed):
         scene = simulator.reset({"task": task, "seed": seed})
         first = simulator.observe(["corner"])["corner"]
         for _ in range(25):
@@ -85,7 +85,7 @@ def test_an_episode_does_not_depend_on_the_one_before(task):
         return scene.start_hash, first.tobytes(), simulator.observe([])["sim_state"].tobytes(), scene.goal_met
 
     with closing(MetaWorld(CONFIG)) as simulator:
-        fresh, other, again = play(1), play(2), play(1)
+        fresh, other, again = roll_out(1), roll_out(2), roll_out(1)
     assert again == fresh
     assert other[0] != fresh[0]
     assert not fresh[3]

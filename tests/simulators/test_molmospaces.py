@@ -16,8 +16,7 @@ from rollyard.policy.observation import Observation
 from rollyard.specs import Specs
 from simulators.molmospaces import benchmark
 from simulators.molmospaces.entry import ENTRY
-from tests import ROOT
-from tests.simulators.serving import SIMULATORS, run_script
+from tests.simulators.serving import SIMULATORS, SOURCES, run_script
 from tests.support.helpers import external_server, remote
 
 
@@ -74,7 +73,7 @@ def test_horizons_selections_and_camera_variants():
         benchmark.cameras(episode(0, 0), {"exterior": "first_found", "wrist": "wrist_camera_zed_mini"})
 
 
-def test_a_benchmark_is_checked_when_defined_and_no_scene_is_played_twice(home, legacy):
+def test_a_benchmark_is_checked_when_defined_and_no_episode_is_evaluated_twice(home, legacy):
     for config, cause in (
         ({"folder": str(legacy / "house_2")}, "config.folder: .* holds no list of episodes"),
         ({"folder": str(legacy), "episodes": "1-3"}, "config.episodes: '1-3' is not within the episodes 0-2"),
@@ -117,7 +116,7 @@ def test_order_horizon_config_and_the_droid_layout_are_the_packages_own(tmp_path
     (packages := Installation("molmospaces-without-assets", replace(ENTRY, assets=""), SIMULATORS)).ensure()
     np.savez(exchange := tmp_path / "exchange.npz", state=state, chunk=chunk, **images)
     settings = {
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": SOURCES,
         "HOME": str(tmp_path),
         "MLSPACES_ASSETS_DIR": str(tmp_path / "assets"),
         "WANDB_MODE": "disabled",

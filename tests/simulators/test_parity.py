@@ -1,4 +1,4 @@
-"""A pinned episode, played natively and through both wires. Rerun these whenever a pin changes.
+"""A pinned episode, rolled out natively and through both protocols. Rerun these whenever a pin changes.
 
 The native scripts render every step and share no code with the adapters. Rollyard renders once per chunk.
 """
@@ -36,7 +36,7 @@ def wandering(size, reach=1.0, chunks=3):
 def assert_parity(tmp_path, simulator, task, config, chunks, steps, **pinned):
     """Returns the verdict. `chunks` may be a function of the env and the token."""
     key, requests = EpisodeKey(task=task, split="test", seed=0, index=3), []
-    plan = EpisodeSettings(key, steps)
+    settings = EpisodeSettings(key, steps)
 
     def answer(request):
         nested = request.pop("observation", {})
@@ -45,12 +45,12 @@ def assert_parity(tmp_path, simulator, task, config, chunks, steps, **pinned):
         return {"actions": chunks[len(requests) - 1]}
 
     with served(simulator, **config) as url, closing(EnvClient(url, timeout=300)) as env:
-        chunks = chunks(env, plan.token()) if callable(chunks) else chunks
+        chunks = chunks(env, settings.token()) if callable(chunks) else chunks
         with (
             external_server(answer) as (address, _),
             closing(remote(address, layout=simulators.get(simulator).layout)) as policy,
         ):
-            info = run_episode(env, policy, plan, tmp_path / "ours")
+            info = run_episode(env, policy, settings, tmp_path / "ours")
     assert not info.error
 
     np.save(tmp_path / "chunks.npy", chunks)

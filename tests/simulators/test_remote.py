@@ -60,7 +60,7 @@ def test_we_evaluate_against_positronics_server(home):
     joint, grip = requests[1]["observation/state"]
     assert (joint - requests[0]["observation/state"][0], grip) == (pytest.approx(0.4), 1)
 
-    # Parity: Positronic's own client plays the first scene.
+    # Parity: Positronic's own client rolls out the first episode.
     ours = Recording(storage().local_path(run.episodes.get(index=0).path))
     with slider() as url, closing(EnvConnection("127.0.0.1", int(url.rpartition(":")[2]), connect_deadline=5)) as env:
         frames = [env.reset({"room": "lab", "lights": "on", "seed": ours.info.key.reset_seed() % 2**32})]
@@ -93,7 +93,7 @@ def test_a_wrong_address_or_task_fails_the_run_by_name(home):
             assert cause in run_now("evaluate", benchmark=name, policy="zero", episodes=1).error
 
 
-def test_only_one_worker_at_a_time_gets_an_outside_server(home):
+def test_only_one_worker_at_a_time_gets_an_external_server(home):
     benchmarks.define("remote", {"name": "theirs"}, {"url": "ws://never.invalid", **SLIDER})
     for benchmark, shared in (("theirs", False), ("toy/point", True)):
         run = launch("evaluate", {"benchmark": benchmark, "policy": "zero", "episodes": 3}, inline=True)

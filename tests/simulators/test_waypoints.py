@@ -18,7 +18,7 @@ def arena():
         yield simulator
 
 
-def play(arena, seed, act):
+def roll_out(arena, seed, act):
     arena.reset({"task": "waypoints", "seed": seed})
     names = [arena.prompt()]
     for _ in range(120):
@@ -30,10 +30,10 @@ def play(arena, seed, act):
 
 
 def test_the_expert_visits_the_targets_in_order_and_standing_still_earns_nothing(arena):
-    played = [play(arena, seed, arena.expert_action) for seed in range(40)]
-    assert np.mean([result.score for result, _ in played]) >= 0.95
-    assert all(len(names) == 3 for result, names in played[:5] if result.goal_met)
-    assert all(play(arena, seed, lambda: np.zeros(4))[0].score == 0 for seed in range(10))
+    results = [roll_out(arena, seed, arena.expert_action) for seed in range(40)]
+    assert np.mean([result.score for result, _ in results]) >= 0.95
+    assert all(len(names) == 3 for result, names in results[:5] if result.goal_met)
+    assert all(roll_out(arena, seed, lambda: np.zeros(4))[0].score == 0 for seed in range(10))
 
 
 def test_a_target_that_is_met_at_the_start_is_skipped_and_earns_nothing(arena):
@@ -44,8 +44,8 @@ def test_a_target_that_is_met_at_the_start_is_skipped_and_earns_nothing(arena):
         assert truth["distance"] > 1.6 or np.hypot(truth["bearing"], truth["elevation"]) > 23
         if len(arena._task._targets) < 3:
             short.append(seed)
-    assert short and play(arena, short[0], lambda: np.zeros(4))[0].score == 0
-    result, names = play(arena, short[0], arena.expert_action)
+    assert short and roll_out(arena, short[0], lambda: np.zeros(4))[0].score == 0
+    result, names = roll_out(arena, short[0], arena.expert_action)
     assert (result.score, len(names)) == (1, 2)
 
 
@@ -80,6 +80,6 @@ def test_yaw_turns_right_and_pitch_turns_up(arena):
     ("tasks", "cameras", "cause"),
     [(["waypoints", "conveyor"], ["front"], "of its own"), (["waypoints"], ["wrist"], "only the front camera")],
 )
-def test_a_benchmark_that_could_not_be_played_is_refused(records, tasks, cameras, cause):
+def test_a_benchmark_that_could_not_be_evaluated_is_refused(records, tasks, cameras, cause):
     with pytest.raises(BadParameters, match=cause):
         benchmarks.define("arena", {"name": "mine", "tasks": tasks}, {"cameras": cameras})

@@ -45,7 +45,7 @@ def job_for(recordings, scratch, preset="tiny", steps=300, model=None, **more):
 
 
 def fit(*arguments, **options):
-    from policies.flow.trainer import train  # JAX is slow to import, and many users of this module need none
+    from policies.flow.learner import train  # JAX is slow to import, and many users of this module need none
 
     train(job_for(*arguments, **options), observer := Observer())
     return observer

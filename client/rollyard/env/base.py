@@ -12,7 +12,7 @@ from rollyard.env.commands import ArmCommand
 
 @dataclass(frozen=True)
 class Scene:
-    """What a reset built."""
+    """The initial state that a reset built."""
 
     prompt: str
     specs: dict[str, Any]  # the fields of rollyard.specs.Specs, as plain data
@@ -24,7 +24,7 @@ class Scene:
 
 @dataclass(frozen=True)
 class Transition:
-    """What a step did."""
+    """The result of one step."""
 
     goal_met: bool  # holds now, after this step
     reward: float = 0.0
@@ -33,7 +33,7 @@ class Transition:
 
 
 class Simulator(ABC):
-    """One environment. The server counts steps and applies the horizon and the success rule."""
+    """One environment. The server counts steps and applies the step limit and the success rule."""
 
     @abstractmethod
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
@@ -41,7 +41,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def reset(self, token: dict[str, Any]) -> Scene:
-        """Builds the scene for `token["task"]` and `token["seed"]`.
+        """Builds the initial state for `token["task"]` and `token["seed"]`.
 
         The same token gives the same episode, bit for bit, whatever ran before.
         """
@@ -58,7 +58,7 @@ class Simulator(ABC):
         """
 
     def prompt(self) -> str | None:
-        """What to do now, in a task whose instruction changes as it goes. None keeps the scene's."""
+        """What to do now, in a task whose instruction changes as it goes. None keeps the first one."""
         return None
 
     def truth(self) -> dict[str, float]:
@@ -67,7 +67,7 @@ class Simulator(ABC):
 
     @property
     def arm_joints(self) -> int:
-        """Above 0, it takes canonical commands."""
+        """The number of arm joints. If it is above 0, the simulator takes canonical arm commands."""
         return 0
 
     def command(self, command: ArmCommand) -> Transition:

@@ -1,4 +1,4 @@
-"""The canonical arm commands: checked where they leave the wire, and spelled as vectors for policies."""
+"""The canonical arm commands: parsed from protocol messages, or from a policy's action vector."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ class ArmCommand:
     def pose(self) -> tuple[np.ndarray, np.ndarray]:
         return self.values[:3], self.values[3:].reshape(3, 3)
 
-    def on_the_wire(self) -> dict[str, Any]:
+    def as_message(self) -> dict[str, Any]:
         field = protocol.COMMAND_FIELDS[self.kind]
         command = {protocol.TYPE: self.kind, **({field: self.values} if field else {})}
         return {protocol.ROBOT_COMMAND: command, protocol.TARGET_GRIP: self.grip}
@@ -52,7 +52,7 @@ def parse(action: dict[str, Any], joints: int) -> ArmCommand:
 
 
 def vector_spec(kind: str, joints: int) -> dict[str, Any]:
-    """The action spec of a benchmark whose policies speak this command."""
+    """The action spec of a benchmark whose policies output this type of command."""
     names = ["x", "y", "z", "rx", "ry", "rz"] if kind in _POSE_TYPES else [f"q{n}" for n in range(1, joints + 1)]
     prefix = "d" if kind in (protocol.CARTESIAN_DELTA, protocol.JOINT_VEL) else ""
     return {"names": [*(prefix + name for name in names), protocol.GRIP]}
@@ -67,7 +67,7 @@ def from_vector(kind: str, vector: np.ndarray) -> ArmCommand:
 
 
 def _rotation_matrix(vector: np.ndarray) -> np.ndarray:
-    """Rodrigues' formula; SciPy is not on an env server's path."""
+    """Rodrigues' formula; a simulator's virtualenv may lack SciPy."""
     angle, cross = np.linalg.norm(vector), np.cross(np.eye(3), vector)
     return np.eye(3) + np.sinc(angle / np.pi) * cross + 0.5 * np.sinc(angle / (2 * np.pi)) ** 2 * cross @ cross
 
@@ -75,5 +75,5 @@ def _rotation_matrix(vector: np.ndarray) -> np.ndarray:
 def _numbers(value: Any, size: int, name: str) -> np.ndarray:
     numbers = np.asarray(value)
     if numbers.dtype.kind not in "fiu" or numbers.shape != (size,) or not np.isfinite(numbers).all():
-        raise ValueError(f"{name} must be {size} finite number{'s' * (size > 1)}")
+        raise ValueError(f"{name} must be {size} finite {'numbers' if size > 1 else 'number'}")
     return numbers.astype(np.float64)

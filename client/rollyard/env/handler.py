@@ -1,4 +1,4 @@
-"""Answers one client's wire requests, and decides when its episode is over and who won."""
+"""Answers one client's requests, and decides when its episode is over and whether it succeeded."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class RequestHandler:
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
         self._scene: Scene | None = None
-        self._horizon = self._steps = 0
+        self._step_limit = self._steps = 0
         self._rule = protocol.EVER
         self._done = False
 
@@ -46,21 +46,20 @@ class RequestHandler:
             raise TypeError(f"the reset token must be a map with '{protocol.TASK}' and '{protocol.SEED}'")
         self._rule = token.get(protocol.SUCCESS_RULE, protocol.EVER)
         if self._rule not in (protocol.EVER, protocol.AT_END):
-            raise ValueError(
-                f"{protocol.SUCCESS_RULE} must be '{protocol.EVER}' or '{protocol.AT_END}', not {self._rule!r}"
-            )
+            raise ValueError(f"success_rule must be '{protocol.EVER}' or '{protocol.AT_END}', not {self._rule!r}")
         scene = self._simulator.reset(token)
-        horizon = scene.horizon if token.get(protocol.MAX_STEPS) is None else token[protocol.MAX_STEPS]
-        if horizon is None:
-            raise ValueError(f"this task has no horizon of its own: set {protocol.MAX_STEPS}, the step limit")
-        if type(horizon) is not int or horizon < 1:
-            raise ValueError(f"the horizon must be a positive whole number, not {horizon!r}: set {protocol.MAX_STEPS}")
-        self._scene, self._horizon, self._steps, self._done = scene, horizon, 0, False
+        step_limit = scene.horizon if token.get(protocol.MAX_STEPS) is None else token[protocol.MAX_STEPS]
+        if step_limit is None:
+            raise ValueError(f"this task has no step limit of its own: set {protocol.MAX_STEPS}")
+        if type(step_limit) is not int or step_limit < 1:
+            raise ValueError(f"{protocol.MAX_STEPS} must be a positive whole number, not {step_limit!r}")
+        self._scene, self._step_limit, self._steps, self._done = scene, step_limit, 0, False
+        rules = {protocol.HORIZON: step_limit, protocol.SUCCESS_RULE: self._rule}
         meta = {
             protocol.PROMPT: scene.prompt,
             protocol.SPECS: scene.specs,
             protocol.START_HASH: scene.start_hash,
-            protocol.CONDITIONS: {**scene.conditions, protocol.HORIZON: horizon, protocol.SUCCESS_RULE: self._rule},
+            protocol.CONDITIONS: {**scene.conditions, **rules},
         }
         frame = self._observe(request, self._cameras(request))
         return {**frame, protocol.META: meta, protocol.ROBOT_META: {}, protocol.GOAL_MET: bool(scene.goal_met)}
@@ -97,7 +96,7 @@ class RequestHandler:
         self._steps += 1
         goal_met = bool(result.goal_met)
         ends_here = goal_met and self._rule == protocol.EVER
-        self._done = bool(ends_here or result.terminated or self._steps >= self._horizon)
+        self._done = bool(ends_here or result.terminated or self._steps >= self._step_limit)
         success = self._done and goal_met
         return {
             protocol.DONE: self._done,
@@ -124,9 +123,9 @@ class RequestHandler:
             raise ValueError(f"cannot render {asked!r}; give a list of these cameras: {', '.join(known)}")
         return asked
 
-    def _checked(self, rows: Any) -> np.ndarray:
+    def _checked(self, sent: Any) -> np.ndarray:
         size = len(self.scene.specs["action"]["names"])
-        actions = np.asarray(rows)
+        actions = np.asarray(sent)
         if actions.dtype.kind not in "fiu" or actions.ndim != 2 or actions.shape[1] != size or not len(actions):
             raise ValueError(f"an action must be {size} numbers; got {actions.dtype} of shape {actions.shape[1:]}")
         if not np.isfinite(actions).all():

@@ -1,4 +1,4 @@
-"""Every name on the env wire, spelled once. docs/protocols.md gives their meaning.
+"""Every key of the env protocol. docs/protocols.md gives their meaning.
 
 The base is Positronic's env-server protocol; a client that knows only that one can drive our server.
 """
@@ -35,18 +35,13 @@ MAX_STEPS, SUCCESS_RULE = "max_steps", "success_rule"
 TASK, SEED = "task", "seed"
 EVER, AT_END = "ever", "at_end"
 HORIZON = "horizon"  # in CONDITIONS, beside SUCCESS_RULE
-FIXED_START = "fixed_start"  # in a token: which of the benchmark's published starts to play, where it has any
+FIXED_START = "fixed_start"  # in a token: which of the benchmark's published initial states to use, if it has any
 
 # An arm's canonical action, in place of a vector.
 ROBOT_COMMAND, TARGET_GRIP = "robot_command", "target_grip"
 TYPE, MODE = "type", "mode"
-CARTESIAN, CARTESIAN_DELTA, JOINT_POS, JOINT_VEL, HOLD = (
-    "cartesian",
-    "cartesian_delta",
-    "joint_pos",
-    "joint_vel",
-    "hold",
-)
+CARTESIAN, CARTESIAN_DELTA = "cartesian", "cartesian_delta"
+JOINT_POS, JOINT_VEL, HOLD = "joint_pos", "joint_vel", "hold"
 COMMAND_FIELDS = {CARTESIAN: "pose", CARTESIAN_DELTA: "delta", JOINT_POS: "q", JOINT_VEL: "dq", HOLD: None}
 NATIVE = "native"  # in configs, beside the command types: the benchmark's own action space
 

@@ -33,10 +33,10 @@ async def serve_simulator(build: Callable[[], Simulator], host: str, port: int) 
 
     Simulators run on the event loop's thread, because GL contexts are tied to one thread.
     """
-    spare = [build()]  # a simulator that cannot start fails here, before anyone connects
+    unused = [build()]  # a simulator that cannot start fails here, before anyone connects
 
-    async def talk(connection: ServerConnection) -> None:
-        with closing(spare.pop() if spare else build()) as simulator:
+    async def handle(connection: ServerConnection) -> None:
+        with closing(unused.pop() if unused else build()) as simulator:
             handler = RequestHandler(simulator)
             try:
                 async for frame in connection:
@@ -50,7 +50,7 @@ async def serve_simulator(build: Callable[[], Simulator], host: str, port: int) 
         return connection.respond(HTTPStatus.UNAUTHORIZED, f"{api_keys.ADVICE}\n")
 
     async with serve(
-        talk, host, port, process_request=admit, max_size=MAX_REQUEST_BYTES, compression=None, ping_interval=None
+        handle, host, port, process_request=admit, max_size=MAX_REQUEST_BYTES, compression=None, ping_interval=None
     ) as server:
         print(f"ws://{host}:{next(iter(server.sockets)).getsockname()[1]}", flush=True)
         await server.serve_forever()
@@ -65,7 +65,7 @@ def _reply(handler: RequestHandler, frame: bytes | str) -> bytes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Serves a simulator adapter on the env wire.")
+    parser = argparse.ArgumentParser(description="Serves a simulator adapter in the env protocol.")
     parser.add_argument("adapter", help="module:Class")
     parser.add_argument("--config", type=json.loads, default={}, help="the adapter's config, as JSON")
     parser.add_argument("--host", default="127.0.0.1")

@@ -1,4 +1,4 @@
-"""A checkpoint of another tool: checkpoint.json, and that tool's own files under `weights/`."""
+"""An external checkpoint: checkpoint.json, and the training tool's own files under `weights/`."""
 
 from typing import Any, Literal
 
@@ -25,7 +25,7 @@ class Statistics(Frozen):
 
 
 class ExternalInfo(BaseModel):
-    """Shims read this too, from inside their own virtualenvs."""
+    """The checkpoint.json of an external checkpoint. The shims read it too."""
 
     format_version: int = 1
     backend: Literal["recipe"] = "recipe"

@@ -1,4 +1,4 @@
-"""A key mapping says how cameras, state and prompt are named, resized and oriented in a request."""
+"""An observation mapping says how cameras, state and prompt are named, resized and oriented in a request."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
@@ -72,11 +72,11 @@ class ObservationMapping(Frozen):
 
     @property
     def camera_names(self) -> tuple[str, ...]:
-        """Of a fitted mapping."""
+        """Complete only after `fitted`, which binds each key to a camera."""
         return tuple(str(each.camera) for each in self.cameras)
 
     def fitted(self, specs: Specs, trained: Specs | None = None) -> "ObservationMapping":
-        """With each key bound to one of these cameras. A policy gets just the keys that it was `trained` with."""
+        """Binds each key to a camera of `specs`. A policy gets only the keys that it was `trained` with."""
         self._check_state(specs)
         cameras = self._bound(trained or specs)
         if not {each.camera for each in cameras} <= set(specs.camera_names):
@@ -99,13 +99,13 @@ class ObservationMapping(Frozen):
         return request
 
     def unpack(self, request: Mapping[str, Any], step: int = 0, prompt: str | None = None) -> Observation:
-        """Undoes `pack`, but for the resizing. `prompt` serves requests that have none."""
+        """Undoes `pack`, except for the resizing. `prompt` is the default for requests that have none."""
         needed = self._array_keys
-        needed += [self.prompt] if self.prompt and prompt is None else []
+        if self.prompt and prompt is None:
+            needed.append(self.prompt)
         if missing := [_shown(key) for key in needed if value_at(request, key) is None]:
-            raise MappingError(
-                f"the request lacks {', '.join(missing)}; this policy needs {', '.join(map(_shown, needed))}"
-            )
+            every = ", ".join(map(_shown, needed))
+            raise MappingError(f"the request lacks {', '.join(missing)}; this policy needs {every}")
         given = value_at(request, self.prompt) if self.prompt else None
         text = prompt if given is None else given
         if not isinstance(text, str):
@@ -157,9 +157,8 @@ class ObservationMapping(Frozen):
 
     def _lacks(self, what: str, specs: Specs) -> MappingError:
         cameras = f"the cameras {', '.join(specs.camera_names)}" if specs.cameras else "no cameras"
-        return MappingError(
-            f"The key mapping '{self.name}' needs {what}. There are {cameras} and {specs.state.size} state values."
-        )
+        available = f"There are {cameras} and {specs.state.size} state values."
+        return MappingError(f"The observation mapping '{self.name}' needs {what}. {available}")
 
     def _packed(self, frame: np.ndarray) -> np.ndarray:
         frame = np.ascontiguousarray(np.flip(frame, _FLIPPED_AXES[self.orientation]))

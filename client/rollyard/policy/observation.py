@@ -12,7 +12,7 @@ class Guide:
     """For Real-Time Chunking: the next chunk is steered towards what remains of the one before."""
 
     remainder: np.ndarray  # (horizon − execute, size), from this step on
-    delay: int  # these first rows will be played whatever the new chunk says
+    delay: int  # this many actions of it will be executed whatever the new chunk says
     strength: float
 
 
@@ -24,7 +24,7 @@ class Observation:
     images: Mapping[str, np.ndarray]  # exactly the cameras that were asked for
     sim_state: np.ndarray | None = None  # None unless the policy is privileged
     expert_action: np.ndarray | None = None
-    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # what an outside evaluator sends beyond these
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # what an external evaluator sends beyond these
     guide: Guide | None = None
     step_limit: int | None = None  # of the episode, where it is known
 

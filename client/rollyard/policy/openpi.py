@@ -4,6 +4,6 @@ STATE, PROMPT, ACTIONS = "observation/state", "prompt", "actions"
 SERVER_TIMING, POLICY_TIMING, INFER_MS = "server_timing", "policy_timing", "infer_ms"
 PREFIX_Z, LOG_PROB = "prefix_z", "log_prob"
 
-# One field, in the server's greeting and in requests. Foreign servers never get it.
+# One field, in the server metadata and in requests. External servers never get it.
 ROLLYARD = "rollyard"
 NOISE_KEY, LATENTS, STEP, GUIDE = "noise_key", "latents", "step", "guide"

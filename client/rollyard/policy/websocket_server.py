@@ -1,4 +1,4 @@
-"""The websocket side of every policy server. Shims use it too, so it needs only numpy, msgpack and websockets."""
+"""The websocket side of every policy server. It needs only numpy, msgpack and websockets."""
 
 import logging
 import secrets
@@ -23,29 +23,29 @@ MAX_REQUEST_BYTES = 64 * 2**20
 
 
 class Connection(Protocol):
-    """One connection, with all that must not leak into another."""
+    """The state of one client's connection, which no other client shares."""
 
     def metadata(self) -> dict[str, Any]: ...
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
-        """None sends nothing."""
+        """Returns the reply, or None to send none."""
 
 
-Opener = Callable[[], AbstractContextManager[Connection]]
+ConnectionFactory = Callable[[], AbstractContextManager[Connection]]
 
 
-def listen(open_conversation: Opener, host: str, port: int, api_key: str | None = None) -> Server:
+def listen(connect: ConnectionFactory, host: str, port: int, api_key: str | None = None) -> Server:
     """Call `serve_forever` on the result."""
 
-    def admit(connection: ServerConnection, request: Request) -> Response | None:
+    def admit(socket: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
-            return connection.respond(HTTPStatus.OK, "OK\n")
+            return socket.respond(HTTPStatus.OK, "OK\n")
         if not api_keys.has_key("".join(request.headers.get_all(api_keys.HEADER)), api_key):
-            return connection.respond(HTTPStatus.UNAUTHORIZED, f"{api_keys.ADVICE}\n")
+            return socket.respond(HTTPStatus.UNAUTHORIZED, f"{api_keys.ADVICE}\n")
         return None
 
     return serve(
-        lambda connection: _talk(connection, open_conversation),
+        lambda socket: _handle(socket, connect),
         host,
         port,
         process_request=admit,
@@ -67,32 +67,37 @@ def announce_and_serve(server: Server) -> None:
 
 
 def noise_key(request: dict[str, Any]) -> int:
-    """The client's, or a fresh one."""
-    return (request.get(openpi.ROLLYARD) or {}).get(openpi.NOISE_KEY, secrets.randbits(63))
+    """The client's noise key, or a random one if it sent none."""
+    return options(request).get(openpi.NOISE_KEY, secrets.randbits(63))
+
+
+def options(request: dict[str, Any]) -> dict[str, Any]:
+    """Rollyard's additions to a request."""
+    return request.get(openpi.ROLLYARD) or {}
 
 
 def timing(began: float) -> dict[str, float]:
     return {openpi.INFER_MS: (time.perf_counter() - began) * 1000}
 
 
-def _talk(connection: ServerConnection, open_conversation: Opener) -> None:
+def _handle(socket: ServerConnection, connect: ConnectionFactory) -> None:
     try:
         try:
-            with open_conversation() as conversation:
-                _answer_all(connection, conversation)
+            with connect() as connection:
+                _answer_all(socket, connection)
         except ConnectionClosed:
             raise
         except Exception as error:  # OpenPI's way: the cause as text, then close 1011
             logger.exception("A request to the policy failed")
-            connection.send(f"{type(error).__name__}: {error}")
-            connection.close(CloseCode.INTERNAL_ERROR, "See the previous frame.")
+            socket.send(f"{type(error).__name__}: {error}")
+            socket.close(CloseCode.INTERNAL_ERROR, "See the previous frame.")
     except ConnectionClosed as error:
         logger.info("A client left without closing: %s", error)
 
 
-def _answer_all(connection: ServerConnection, conversation: Connection) -> None:
-    connection.send(codec.encode(conversation.metadata()))
-    for frame in connection:
+def _answer_all(socket: ServerConnection, connection: Connection) -> None:
+    socket.send(codec.encode(connection.metadata()))
+    for frame in socket:
         began = time.perf_counter()
-        if (reply := conversation.answer(codec.decode(frame))) is not None:
-            connection.send(codec.encode({**reply, openpi.SERVER_TIMING: timing(began)}))
+        if (reply := connection.answer(codec.decode(frame))) is not None:
+            socket.send(codec.encode({**reply, openpi.SERVER_TIMING: timing(began)}))

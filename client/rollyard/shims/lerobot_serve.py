@@ -17,25 +17,25 @@ from rollyard.policy import openpi, websocket_server
 _TASK = "task"
 
 
-class Loaded:
+class LoadedPolicy:
     def __init__(self, folder: Path) -> None:
         folder = folder / "pretrained_model" if (folder / "pretrained_model").is_dir() else folder
         self.config = config = PreTrainedConfig.from_pretrained(folder)
         config.device = "cuda" if torch.cuda.is_available() else "cpu"
         if hasattr(config, "pretrained_backbone_weights"):
-            config.pretrained_backbone_weights = None  # the checkpoint replaces them, so spare the download
+            config.pretrained_backbone_weights = None  # the checkpoint replaces them, so skip the download
         self.policy = get_policy_class(config.type).from_pretrained(folder, config=config).eval()
         self.before, self.after = make_pre_post_processors(
             config, pretrained_path=folder, preprocessor_overrides={"device_processor": {"device": config.device}}
         )
-        # The others look at earlier observations too, so they must see every step and keep their own chunks.
+        # Other policies look at earlier observations too, so they must see every step and keep their own chunks.
         self.gives_chunks = hasattr(config, "chunk_size") and config.n_obs_steps == 1
         self.cameras_needed = _cameras_needed(config, self.before)
         self.lock = threading.Lock()  # torch has one random generator for all threads
 
 
 class Connection:
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedPolicy) -> None:
         self._loaded = loaded
         self._policy = copy.copy(loaded.policy)  # shares the weights; `reset` gives it queues of its own
         self._policy.reset()
@@ -44,12 +44,12 @@ class Connection:
         config = self._loaded.config
         horizon, execute = (config.chunk_size, config.n_action_steps) if self._loaded.gives_chunks else (1, 1)
         reason = "LeRobot's policies have no common way to give it."
-        offer = {"horizon": horizon, "execute": execute, "no_latents": reason}
-        return {openpi.ROLLYARD: offer | {"cameras_needed": self._loaded.cameras_needed}}
+        capabilities = {"horizon": horizon, "execute": execute, "no_latents": reason}
+        return {openpi.ROLLYARD: capabilities | {"cameras_needed": self._loaded.cameras_needed}}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         loaded = self._loaded
-        if loaded.gives_chunks or (request.get(openpi.ROLLYARD) or {}).get(openpi.STEP) == 0:
+        if loaded.gives_chunks or websocket_server.options(request).get(openpi.STEP) == 0:
             self._policy.reset()
         with loaded.lock, torch.inference_mode():
             torch.manual_seed(websocket_server.noise_key(request))
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--port", type=int, required=True)
     args = parser.parse_args()
-    loaded = Loaded(args.checkpoint)
+    loaded = LoadedPolicy(args.checkpoint)
     server = websocket_server.listen(lambda: nullcontext(Connection(loaded)), websocket_server.LOOPBACK, args.port)
     websocket_server.announce_and_serve(server)
 

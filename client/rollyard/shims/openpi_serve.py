@@ -32,13 +32,12 @@ class Shim:
         self._no_latents = "" if self._pool else f"Only π0 and π0.5 in JAX give it, and this is {type(model).__name__}."
 
     def metadata(self) -> dict[str, Any]:
-        offer = {"horizon": self._noise_shape[0], "no_latents": self._no_latents}
-        return {**self._policy.metadata, openpi.ROLLYARD: offer}
+        capabilities = {"horizon": self._noise_shape[0], "no_latents": self._no_latents}
+        return {**self._policy.metadata, openpi.ROLLYARD: capabilities}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        noise = np.random.default_rng(websocket_server.noise_key(request)).standard_normal(
-            self._noise_shape, np.float32
-        )
+        random = np.random.default_rng(websocket_server.noise_key(request))
+        noise = random.standard_normal(self._noise_shape, np.float32)
         options = request.pop(openpi.ROLLYARD, None) or {}
         with self._lock:
             reply = self._policy.infer(request, **({"noise": noise} if self._takes_noise else {}))
@@ -72,9 +71,7 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--configs", help="a fork's module with get_config; its checkpoints keep their named config")
-    parser.add_argument(
-        "--loader", default="openpi.policies.policy_config", help="the module with create_trained_policy"
-    )
+    parser.add_argument("--loader", default="openpi.policies.policy_config", help="module with create_trained_policy")
     args = parser.parse_args()
     info = ExternalInfo.model_validate_json(args.job.read_bytes())
     if info.trained_here and not args.configs:
@@ -84,9 +81,8 @@ def main() -> None:
     else:
         config = importlib.import_module(args.configs or "openpi.training.config").get_config(info.config["config"])
     shim = Shim(importlib.import_module(args.loader).create_trained_policy(config, args.checkpoint), config.model)
-    websocket_server.announce_and_serve(
-        websocket_server.listen(lambda: nullcontext(shim), websocket_server.LOOPBACK, args.port)
-    )
+    server = websocket_server.listen(lambda: nullcontext(shim), websocket_server.LOOPBACK, args.port)
+    websocket_server.announce_and_serve(server)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,14 @@ from openpi.shared import normalize
 from rollyard.policy.external import MIN_SPAN, ExternalInfo
 from rollyard.shims.openpi_config import REPO_ID, train_config
 
-_MOST_FRAMES = 100_000  # each is decoded from video
+_MAX_FRAMES = 100_000  # each is decoded from video
 _BATCH = 16
 
 
 def compute_statistics(config: Any) -> None:
     data = config.data.create(config.assets_dirs, config.model)
     loader, _ = importlib.import_module("scripts.compute_norm_stats").create_torch_dataloader(
-        data, config.model.action_horizon, _BATCH, config.model, config.num_workers, _MOST_FRAMES
+        data, config.model.action_horizon, _BATCH, config.model, config.num_workers, _MAX_FRAMES
     )
     running = {"state": normalize.RunningStats(), "actions": normalize.RunningStats()}
     for batch in loader:
@@ -31,7 +31,7 @@ def compute_statistics(config: Any) -> None:
 
 
 def _widened(name: str, found: Any) -> Any:
-    """OpenPI would stretch a near-constant dimension, and so its noise. Such a one is only centred."""
+    """OpenPI would stretch a near-constant dimension, and so its noise. Such a dimension is only centred."""
     flat = found.q99 - found.q01 < MIN_SPAN
     if flat.any():
         print(f"These dimensions of '{name}' hardly vary, so they are centred only: {np.flatnonzero(flat).tolist()}")

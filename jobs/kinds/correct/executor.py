@@ -18,7 +18,7 @@ from jobs.storage import paths, storage
 from policies.base import ChunkPolicy
 from policies.correction.info import PRESETS, Base, CorrectionInfo
 from policies.correction.trainer import train
-from policies.correction.tuples import HeadJob, Planned, Tuples, cache_chunks, is_cached
+from policies.correction.tuples import CachedEpisode, HeadJob, Tuples, cache_chunks, is_cached
 from policies.samples import fine_tuning_problem, hold_out
 from policies.transforms import QuantileScale
 from rollyard.recording import Recording
@@ -56,7 +56,7 @@ class CorrectExecutor(Executor[CorrectParams]):
         scratch = self.scratch / claim.token
 
         def tuples(name: str, chosen: Sequence[Surveyed]) -> Tuples:
-            return Tuples(info, [Planned(each.folder, chunks[each.folder]) for each in chosen], scratch / name)
+            return Tuples(info, [CachedEpisode(each.folder, chunks[each.folder]) for each in chosen], scratch / name)
 
         job = HeadJob(
             info,

@@ -1,6 +1,6 @@
 import gymnasium
 import numpy as np
-from peer import EPISODE, play
+from peer import EPISODE, roll_out
 
 env = gymnasium.make("CartPole-v1", render_mode="rgb_array")
 seen, rewards = [env.reset(seed=EPISODE["seed"])[0]], []
@@ -12,7 +12,7 @@ def step(action):
     return terminated and sum(rewards) >= EPISODE["threshold"], terminated
 
 
-play(
+roll_out(
     lambda: {"observation/image": env.render(), "observation/state": seen[-1], "prompt": "CartPole-v1"},
     lambda: np.append(seen[-1], sum(rewards)),
     step,

@@ -1,5 +1,5 @@
 import kinder
-from peer import EPISODE, padded, play
+from peer import EPISODE, padded, roll_out
 
 kinder.register_all_environments()
 env = kinder.make(f"kinder/{EPISODE['task']}-v0", render_mode="rgb_array")
@@ -24,4 +24,4 @@ def step(action):
     return terminated, False
 
 
-play(request, lambda: vectors[-1], step, execute=8)
+roll_out(request, lambda: vectors[-1], step, execute=8)

@@ -4,7 +4,7 @@ import zipfile
 
 from libero.libero import get_libero_path
 from libero.libero.envs import OffScreenRenderEnv
-from peer import EPISODE, integration_state, padded, panda_state, play
+from peer import EPISODE, integration_state, padded, panda_state, roll_out
 
 name = EPISODE["file"]
 env = OffScreenRenderEnv(
@@ -35,4 +35,4 @@ def step(action):
     return done, False
 
 
-play(request, lambda: integration_state(env.sim.model._model, env.sim.data._data), step, execute=5)
+roll_out(request, lambda: integration_state(env.sim.model._model, env.sim.data._data), step, execute=5)

@@ -8,7 +8,7 @@ from molmo_spaces.evaluation.benchmark_schema import load_all_episodes
 from molmo_spaces.evaluation.configs.evaluation_configs import PiPolicyEvalConfig
 from molmo_spaces.policy.learned_policy.pi_policy import PI_Policy
 from molmo_spaces.tasks.json_eval_task_sampler import JsonEvalTaskSampler
-from peer import EPISODE, integration_state, play
+from peer import EPISODE, integration_state, roll_out
 
 episode = load_all_episodes(Path(EPISODE["folder"]))[EPISODE["index"]]
 config = PiPolicyEvalConfig(seed=EPISODE["index"] if episode.seed is None else episode.seed)
@@ -27,4 +27,4 @@ def step(action):
     return task.judge_success(), task.is_done()[0]
 
 
-play(request, lambda: integration_state(data.model, data), step, execute=8)
+roll_out(request, lambda: integration_state(data.model, data), step, execute=8)

@@ -1,5 +1,5 @@
 import robosuite
-from peer import EPISODE, integration_state, panda_state, play
+from peer import EPISODE, integration_state, panda_state, roll_out
 
 cameras = ["agentview", "robot0_eye_in_hand"]
 env = robosuite.make(
@@ -22,4 +22,4 @@ def step(action):
     return env._check_success(), False
 
 
-play(request, lambda: integration_state(env.sim.model._model, env.sim.data._data), step, execute=10)
+roll_out(request, lambda: integration_state(env.sim.model._model, env.sim.data._data), step, execute=10)

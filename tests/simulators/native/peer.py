@@ -19,7 +19,7 @@ def padded(pixels, side=224):
     return np.asarray(square)
 
 
-def play(request, physics, step, execute):
+def roll_out(request, physics, step, execute):
     """`step` returns (won, over). Every step is rendered by the simulator, or by `request`, as it would be natively."""
     saved, states, won = {}, [physics()], False
     for number in range(EPISODE["steps"]):
