@@ -110,7 +110,7 @@ def test_the_start_and_each_checkpoint_are_validated(records):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"policy": "expert"}, "no weights"),
+        ({"policy": "expert"}, "neither log-probabilities nor gradients"),
         ({"policy": "head"}, "neither log-probabilities nor gradients"),
         ({"lora_rank": 4}, "Only a controller"),
         ({"iterations": 10_000}, "at most 100,000"),

@@ -19,7 +19,7 @@ from jobs.launch.launching import launch
 from jobs.models import Checkpoint, Output, Run, ServerLease, Worker, WorkItem
 from jobs.queue import claims, dispatch, scheduling
 from jobs.serving import external_servers
-from jobs.serving.options import ExternalServer
+from jobs.serving.external_servers import ExternalServer
 from policies.serving.remote import Endpoint, RemoteChunkPolicy
 from policies.serving.server import Serving, open_server
 from rollyard.specs import Specs, VectorSpec

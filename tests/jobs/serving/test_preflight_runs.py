@@ -15,17 +15,19 @@ from websockets.sync.server import serve
 
 from jobs.catalog import benchmarks
 from jobs.errors import BadParameters
-from jobs.launch import registered_servers
 from jobs.launch.launching import launch
 from jobs.models import Checkpoint, Run
 from policies.base import PolicyUnusable
 from policies.samples import fine_tuning_problem, mixing_problem
+from policies.serving.layouts import LAYOUTS
 from rollyard.keys import EpisodeKey
 from rollyard.policy import websocket_server
 from rollyard.specs import Specs
+from tests.jobs.recipes.setting_up import write_recipes
 from tests.support.helpers import remote, run_now
 from tests.support.reading import board
 from tests.support.scripted_servers import scripted, still
+from tests.support.synthetic import checkpoint, recipe_info
 
 TOY = {"benchmark": "toy/never", "episodes": 1, "max_steps": 2}
 FRANKA_AT_REST = np.array([0, -0.63, 0, -2.51, 0, 1.88, 0])
@@ -40,12 +42,34 @@ def findings(run, verdict):
     return {check["name"]: check["detail"] for check in run.preflight if check["verdict"] == verdict}
 
 
-def with_statistics(server, low, high, **more):
-    """As a recipe's checkpoint has them."""
-    checkpoint = registered_servers.register({"name": f"lab-{server.port}", "url": server.url, **more})
-    statistics = {"statistics": {"action": {"low": low, "high": high}}}
-    Checkpoint.objects.filter(pk=checkpoint.pk).update(info_json=checkpoint.info_json | statistics)
-    return checkpoint.name
+RELAY = """
+import socket, sys, threading
+def copy(source, target):
+    while data := source.recv(65536):
+        target.sendall(data)
+    target.shutdown(socket.SHUT_WR)
+listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+while True:
+    ends = listener.accept()[0], socket.create_connection(("127.0.0.1", int(sys.argv[2])))
+    for pair in (ends, ends[::-1]):
+        threading.Thread(target=copy, args=pair).start()
+"""
+
+
+@pytest.fixture
+def with_statistics(tmp_path, monkeypatch):
+    """Gives a recipe's checkpoint whose server passes everything on to a scripted one."""
+
+    def make(server, low, high, layout="rollyard"):
+        serve = {"command": ["-c", RELAY, "{port}", str(server.port)]}
+        recipe = {"python": sys.executable, "checkpoints": {"finished": ["done"]}, "serve": serve}
+        monkeypatch.setenv("ROLLYARD_RECIPES", str(write_recipes(tmp_path / "recipes.toml", relay=recipe)))
+        own = {"mapping": LAYOUTS[layout].model_dump(mode="json"), "statistics": {"action": {"low": low, "high": high}}}
+        made = checkpoint(f"lab-{server.port}")
+        Checkpoint.objects.filter(pk=made.pk).update(info_json=recipe_info("relay") | own)
+        return made.name
+
+    return make
 
 
 def test_one_check_is_waived_by_name_and_the_run_names_what_was_overruled(home, member):
@@ -167,7 +191,7 @@ def franka():
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
 
 
-def test_joint_velocities_are_not_executed_as_positions(home):
+def test_joint_velocities_are_not_executed_as_positions(home, with_statistics):
     def evaluated(action):
         with scripted(lambda server, request: np.tile([*action, 0], (15, 1))) as server:
             policy = with_statistics(server, [-0.8] * 7 + [0], [0.8] * 7 + [1], layout="droid")
@@ -182,7 +206,7 @@ def test_joint_velocities_are_not_executed_as_positions(home):
 
 
 @pytest.mark.parametrize(("action", "verdict"), [(200, "mismatch"), (0.5, "suspect")], ids=["raw", "transformed"])
-def test_action_statistics_are_compared_with_the_action_space(home, action, verdict):
+def test_action_statistics_are_compared_with_the_action_space(home, with_statistics, action, verdict):
     with scripted(lambda server, request: [[0, action]]) as server:
         run = run_now("evaluate", policy=with_statistics(server, [-1, 90], [1, 400]), **TOY)
     assert "dy ran from 90 to 400; the benchmark takes -1 to 1" in findings(run, verdict)["Action range"]

@@ -7,7 +7,7 @@ import pytest
 from jobs.launch import registered_servers
 from jobs.queue import lifecycle
 from jobs.serving.external_servers import RelayedServer
-from jobs.serving.options import ExternalServer
+from jobs.serving.recipe import RecipeServed
 from policies.base import PolicyUnusable
 from policies.serving.remote import Endpoint, RemotePolicy
 from tests.jobs.recipes.setting_up import write_recipes
@@ -46,7 +46,7 @@ def test_a_relay_follows_the_recipes_declaration(records, tmp_path, monkeypatch)
     serve = {"command": ["x"], "varying_metadata": ["session"]}
     recipe = {"title": "T", "python": "python", "checkpoints": {"finished": ["done"]}, "serve": serve}
     monkeypatch.setenv("ROLLYARD_RECIPES", str(write_recipes(tmp_path / "recipes.toml", mine=recipe)))
-    relayed = RelayedServer(ExternalServer.behind({"backend": "recipe", "recipe": "mine"}))
+    relayed = RelayedServer(RecipeServed(recipe="mine").external_server())
     with scripted(still) as server:
 
         def connect_with(**metadata):

@@ -105,7 +105,7 @@ def test_a_deletion_that_was_cut_short_is_finished_and_keeps_what_it_never_knew(
     call_command("tidy")
     put(stranger := f"runs/{run.pk}/9-aaaaaaaaaaaa", f"runs/{run.pk}/work")
     with monkeypatch.context() as crash:
-        crash.setattr(storage, "delete_folder", lambda path: 1 / 0)
+        crash.setattr(storage(), "delete_folder", lambda path: 1 / 0)
         Deletion([run]).carry_out()
     call_command("tidy")
     assert [name for name in contents(settings.MEDIA_ROOT) if "runs/" in name] == [f"set-aside/{stranger}/file"]
