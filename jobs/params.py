@@ -18,7 +18,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Params(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
+    # Every process imports all kinds and uses few, so their validators are built at first use.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, defer_build=True)
 
 
 def _not_a_flag(value: Any) -> Any:

@@ -12,6 +12,7 @@ from jobs.models import AllowlistEntry
 from jobs.processes.servers import start_env_server
 from simulators import gl
 from simulators.client import EnvClient
+from tests.support.helpers import rollyard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -56,9 +57,19 @@ def toy(toy_url):
         yield client
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """Migrating takes seconds, so it is done once."""
+    folder = tmp_path_factory.mktemp("empty")
+    assert rollyard("migrate", env={**os.environ, "ROLLYARD_HOME": str(folder), "DATABASE_URL": ""}).returncode == 0
+    return folder / "rollyard.sqlite3"
+
+
 @pytest.fixture
-def own_home(tmp_path):
+def own_home(tmp_path, empty_database):
     """The environment for commands that get a home to themselves."""
+    (tmp_path / "home").mkdir(mode=0o700)
+    shutil.copy(empty_database, tmp_path / "home")
     return {**os.environ, "ROLLYARD_HOME": str(tmp_path / "home")}
 
 

@@ -1,5 +1,6 @@
 """The `rollyard` command."""
 
+import gc
 import os
 import sys
 
@@ -51,7 +52,10 @@ def main() -> None:
 
 def _run() -> None:
     try:
+        gc.disable()  # imports make little garbage, and searching for it takes a fifth of their time
         django.setup()
+        gc.freeze()
+        gc.enable()
         disk.make_room()  # or SQLite cannot even be opened on a full disk
         if sys.argv[1] not in _WITHOUT_PREPARATION:
             from jobs.site.home import prepare  # models can be imported only after setup

@@ -11,6 +11,7 @@ STORED = ROOT / "tests/stored_home"
 
 
 def unpack(stored, home, *statements):
+    shutil.rmtree(home, ignore_errors=True)
     shutil.copytree(stored, home)
     sql(home, (stored / "records.sql").read_text(), *statements)
 

@@ -45,6 +45,7 @@ def page(site, path, body=None, content_type="application/x-www-form-urlencoded"
         return reply.status, reply.read().decode()
 
 
+@pytest.mark.ci
 def test_a_full_home_fails_the_run_and_leaves_cancel_and_delete_working(own_home, small_disk):
     env = own_home | {"ROLLYARD_HOME": str(small_disk / "home")}
     with Site(env, "--slots", "1") as site:
@@ -72,6 +73,7 @@ def test_a_full_home_fails_the_run_and_leaves_cancel_and_delete_working(own_home
         assert len(list((small_disk / "home/reserve").iterdir())) == 6
 
 
+@pytest.mark.ci
 def test_a_full_storage_fails_runs_and_uploads_with_a_short_cause(own_home, small_disk):
     with Site(own_home | {"ROLLYARD_STORAGE": str(small_disk)}, "--slots", "1") as site:
         run = site.launch("evaluate", policy="zero", benchmark="toy/slow", episodes=30)

@@ -9,7 +9,7 @@ import pytest
 from perf import faults
 from perf.lab import lab, lacking
 
-pytestmark = pytest.mark.xdist_group("lab")
+pytestmark = [pytest.mark.ci, pytest.mark.xdist_group("lab")]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """Registered servers: their keys, and editing them."""
 
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,9 +8,9 @@ import pytest
 
 from jobs.errors import RunFailed
 from jobs.models import Checkpoint, Run
-from tests import ROOT
 from tests.support.browsing import browser, complaints, form_on, press, send
 from tests.support.helpers import rollyard
+from tests.support.stored_homes import STORED, unpack
 from tests.support.synthetic import evaluation
 from webapp.access import member_named
 
@@ -48,9 +47,8 @@ def test_the_database_holds_no_key_and_another_secret_is_told_the_remedy(edit, a
 
 
 def test_plain_keys_of_an_earlier_home_are_encrypted_and_leave_no_trace(own_home):
-    home = Path(shutil.copytree(ROOT / "tests/stored_home", own_home["ROLLYARD_HOME"]))
+    unpack(STORED, home := Path(own_home["ROLLYARD_HOME"]))
     with closing(sqlite3.connect(home / "rollyard.sqlite3")) as database:
-        database.executescript((home / "records.sql").read_text())
         database.executescript(f"""
             PRAGMA secure_delete = OFF;
             UPDATE jobs_checkpoint SET api_key = '{KEY}' WHERE id = 1;

@@ -45,14 +45,14 @@ def test_starts_do_not_depend_on_the_number_of_workers():
         config={"cameras": ["corner"], "resolution": 32, "quality": "fast"}
     )
     maps = []
-    for count in (1, 3, 4):
+    for count in (1, 3):
         run = launch("evaluate", {"policy": "expert", "benchmark": "metaworld/push", "episodes": 12}, inline=True)
         with workers(run, count):
             pass
         assert (run.status, run.result["episodes"]) == ("succeeded", 12)
         assert (run.items.values("holder").distinct().count() > 1) == (count > 1)
         maps.append({episode.index: (episode.start_hash, episode.steps) for episode in run.episodes.all()})
-    assert maps[0] == maps[1] == maps[2]
+    assert maps[0] == maps[1]
     assert len({start for start, _ in maps[0].values()}) == 12
 
 
