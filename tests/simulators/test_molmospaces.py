@@ -85,7 +85,7 @@ def test_a_benchmark_is_checked_when_defined_and_no_episode_is_evaluated_twice(h
     params = {"benchmark": "cups", "policy": "zero", "episodes": 2}
     assert launch("evaluate", params, inline=True).items.count() == 2
     for field, change in (("episodes", {"episodes": 3}), ("seed", {"seed": 1}), ("benchmark", {"split": "validation"})):
-        with pytest.raises(BadParameters, match=f"{field}: cups has only its 2 published test scenes"):
+        with pytest.raises(BadParameters, match=f"{field}: cups has only its 2 published test episodes"):
             launch("evaluate", params | change, inline=True)
 
 
