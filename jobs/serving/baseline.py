@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 from jobs.errors import BadParameters
-from jobs.models import Benchmark, Requirement
+from jobs.models import Benchmark
 from jobs.params import EXPERT, ZERO
 from jobs.serving.handle import PolicyHandle, RolloutContext
 from jobs.serving.options import PolicyOptions
@@ -26,9 +26,6 @@ class Baseline(PolicySource):
     @property
     def capabilities(self) -> Capabilities:
         return Capabilities(privileged=True, options=["perceive_every"]) if self.name == EXPERT else Capabilities()
-
-    def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
-        return []
 
     def check_schedule(self, schedule: Schedule) -> None:
         """`zero` does the same under any schedule, so it is the floor of a delayed leaderboard too."""

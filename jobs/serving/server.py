@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from jobs.models import Checkpoint, Requirement
+from jobs.models import Checkpoint
 from jobs.models.checkpoints import ServerAddress, ServerInfo
 from jobs.params import is_url
 from jobs.recipes.config import find_mapping
@@ -46,9 +46,6 @@ class RunningServer(Served):
     @property
     def why_no_chunks(self) -> str:
         return f"A {self.info.config.protocol} server keeps its chunks to itself, so set this there."
-
-    def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
-        return []
 
     def check(self, options: PolicyOptions, delay: int = 0) -> None:
         Served.check(self._under(options), options, delay)

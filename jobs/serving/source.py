@@ -70,8 +70,9 @@ class PolicySource(ABC):
         return Capabilities()
 
     def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
-        """What a worker must have to run this policy. By default it must have this plug-in."""
-        return [Requirement(policy_sources.what, self._registered_as)]
+        """What a worker must have to run this policy. By default that is the plug-in which provides it, if any."""
+        name = self._registered_as
+        return [] if name in policy_sources.built_in else [Requirement(policy_sources.what, name)]
 
     def check(self, options: PolicyOptions, delay: int = 0) -> None:
         """Raises BadParameters for an option that this policy would ignore or cannot honour."""

@@ -76,7 +76,7 @@ class Correct(TrainingKind[CorrectParams]):
                 raise BadParameters({"dataset": problem})
         name = params.name or outputs.unused_name(Output.CHECKPOINT, f"{params.policy}-corrected")
         return Plan(
-            title=f"Correct {params.policy} as {name}",
+            title=f"Train {name}, a residual head for {params.policy}",
             params=with_preset(params, PRESETS[params.preset], name),
             items={"correct": {}},
             needs=[base.output, data],
