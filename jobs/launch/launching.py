@@ -110,6 +110,7 @@ def _queue(
     run.save()
     run.needs.add(*needs, *after)
     for output_kind, name in plan.makes:
+        assert plan.policy or output_kind != Output.CHECKPOINT, "A plan that makes a checkpoint must give its `policy`"
         outputs.reserve(output_kind, name, run, plan.policy.promise() if plan.policy else None)
     if isinstance(plan.items, backlog.EpisodeGrid):
         backlog.begin(run, plan.items)

@@ -116,7 +116,7 @@ class Run(Record):
     @property
     def parameters(self) -> Any:
         """Its parameters, as an instance of its kind's model."""
-        return self.spec.params_of(self)
+        return self.spec.params_of(self) if hasattr(self.spec, "params") else None
 
     def update(self, **fields: Any) -> None:
         """Writes just these columns of its row, and leaves this object as it is."""

@@ -1,7 +1,7 @@
 """A residual head, on the one base policy that it was trained for."""
 
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
 
@@ -46,10 +46,9 @@ class Corrected(PolicySource):
 
     @property
     def capabilities(self) -> Capabilities:
-        base, options = self.base.capabilities, CorrectionOptions.model_fields
-        return Capabilities(
-            chunked=True, horizon=base.horizon, execute=base.execute, stateful=base.stateful, options=options
-        )
+        kept = asdict(self.base.capabilities).items()
+        own = {name: value for name, value in kept if name in ("horizon", "execute", "stateful", "fixed_cameras")}
+        return Capabilities(chunked=True, options=CorrectionOptions.model_fields, **own)
 
     def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
         return [TORCH, *self.base.requirements()]

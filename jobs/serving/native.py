@@ -50,6 +50,7 @@ class Native(Served):
             chunked=True,
             horizon=self.horizon,
             execute=self.execute,
+            fixed_cameras=True,
             batchable=entry is not None,
             guidable=bool(entry and entry.guidable),
             tunable=bool(entry and entry.tuner),

@@ -31,6 +31,7 @@ class Capabilities:
     horizon: int | None = None  # the action horizon (actions in a chunk), if that is known before it runs
     execute: int | None = None  # of those, how many are usually executed
     stateful: bool = False  # its server may remember earlier observations, so it takes `connections`
+    fixed_cameras: bool = False  # it takes its training's cameras by name, whatever the benchmark
     batchable: bool = False
     guidable: bool = False  # by Real-Time Chunking
     tunable: bool = False  # by GRPO

@@ -53,5 +53,5 @@ ENTRY = SimulatorEntry(
     assets="simulators.molmospaces.assets",
     layout="droid",
     tasks_of=lambda config: [benchmark.TASK],
-    published_episodes=lambda config: len(_selection(config.folder, config.episodes)),
+    scenes_of=lambda config: len(_selection(config.folder, config.episodes)),
 )

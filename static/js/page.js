@@ -27,7 +27,7 @@ export function swatch(colour) {
 export function resolveColour(colour) {
   const name = colour.match(/^var\((.+)\)$/)?.[1];
   if (!name) return colour;
-  const [light, dark] = getComputedStyle(document.documentElement).getPropertyValue(name).match(/#\w+/g) ?? [];
+  const [light, dark = light] = getComputedStyle(document.documentElement).getPropertyValue(name).match(/#\w+/g) ?? [];
   return document.documentElement.dataset.theme === "dark" ? dark : light;
 }
 

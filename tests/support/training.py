@@ -78,10 +78,10 @@ def numbered(folder, number, steps, *, task="task", cameras=("front",), state_si
 
 
 def delay_the_learner(seconds):
-    from policies.flow import trainer
+    from policies.flow import learner
 
-    build = trainer.FlowLearner
-    trainer.FlowLearner = lambda *arguments: time.sleep(seconds) or build(*arguments)
+    build = learner.FlowLearner
+    learner.FlowLearner = lambda *arguments, **options: time.sleep(seconds) or build(*arguments, **options)
 
 
 if __name__ == "__main__":

@@ -110,10 +110,10 @@ def check_total(parameter: str, episodes: int) -> None:
 
 def check_split(benchmark: Benchmark, split: Split, seed: int = 0, episodes: int = 0) -> None:
     """Running a published initial state again under another name would count it twice."""
-    if (entry := _simulator(benchmark)).published_episodes is None:
+    if (entry := _simulator(benchmark)).scenes_of is None:
         return
     with within("benchmark"):
-        published = entry.published_episodes(validate(entry.config, benchmark.config))
+        published = entry.scenes_of(validate(entry.config, benchmark.config))
     only = f"{benchmark.name} has only its {published} published test episodes"
     if split != "test":
         raise BadParameters({"benchmark": f"{only}, and no {split} split."})

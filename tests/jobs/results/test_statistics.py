@@ -12,7 +12,7 @@ from jobs.results import leaderboard, statistics
 from jobs.results.episode_results import Result, pair_up
 
 
-def published_episodes(values):
+def scenes_of(values):
     """A value is a score, and 1 is also a success; None is an error."""
     outcomes = ["error" if value is None else "success" if value == 1 else "failure" for value in values]
     return {
@@ -24,7 +24,7 @@ def published_episodes(values):
 def test_known_values():
     assert statistics.wilson(9, 10) == pytest.approx((0.5958, 0.9821), abs=5e-5)
     assert statistics.wilson(0, 10) == pytest.approx((0, 0.2775), abs=5e-5)
-    pairing = pair_up(published_episodes([1] * 40 + [0] * 10), published_episodes([1] * 46 + [0] * 4), "success")
+    pairing = pair_up(scenes_of([1] * 40 + [0] * 10), scenes_of([1] * 46 + [0] * 4), "success")
     assert (pairing.p_value, pairing.leader, len(pairing.won_by_b)) == (0.03125, -1, 6)
     assert statistics.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
@@ -112,7 +112,7 @@ def test_equal_policies_are_separated_at_most_5_percent_of_the_time(metric, poli
         values[0] = [
             None if lost else value for value, lost in zip(values[0], random.random(size) < errors, strict=True)
         ]
-        rows = leaderboard.rank([leaderboard.Row([run], published_episodes(each), metric, "all") for each in values])
+        rows = leaderboard.rank([leaderboard.Row([run], scenes_of(each), metric, "all") for each in values])
         separated += any(row.beaten_by and not row.beaten_through_errors for row in rows)
     print(f"{metric}, {policies} policies, {size} episodes, rate {rate}, errors {errors}: {separated / boards:.2%}")
     assert separated / boards <= 0.05

@@ -8,7 +8,7 @@ from episodes.registry import UnknownName
 from jobs.catalog import benchmarks
 from jobs.errors import BadParameters, RunFailed
 from jobs.models import Episode
-from jobs.params import ZERO, validate
+from jobs.params import validate
 from jobs.processes.servers import ServerFailed
 from jobs.recipes.config import find_mapping
 from jobs.rollout.settings import EpisodeSettings
@@ -99,7 +99,8 @@ def _serving(options: dict[str, Any], source: PolicySource, relayed: RelayedServ
 def _chunk_policy(
     source: PolicySource, benchmark: str | None, relayed: RelayedServer | None
 ) -> AbstractContextManager[ChunkPolicy]:
-    if benchmark := benchmark or (source.name == ZERO and "metaworld/reach") or None:
+    benchmark = benchmark or ("metaworld/reach" if source.checkpoint is None and not relayed else None)
+    if benchmark and not source.capabilities.fixed_cameras:
         return source.chunk_policy(_specs_of(benchmark), benchmarks.find(benchmark), relayed)
     if not (specs := source.stored.info.specs):
         raise BadParameters({"benchmark": f"{source.name} does not say which cameras and state it takes, so name one."})
