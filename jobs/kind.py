@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -53,7 +54,8 @@ class Executor(ABC, Generic[P]):
 
     def __init__(self, run: Run, scratch: Path) -> None:
         self.run, self.scratch = run, scratch
-        self.params: P = run.spec.params_of(run)
+        self.params: P = run.parameters
+        self.opened = ExitStack()  # for what must be closed when the process has done its work
 
     @abstractmethod
     def execute(self, claim: Claim) -> None:
@@ -61,6 +63,7 @@ class Executor(ABC, Generic[P]):
 
     def close(self) -> None:
         """Stops whatever it started."""
+        self.opened.close()
 
 
 class RunKind(Generic[P]):
@@ -71,6 +74,7 @@ class RunKind(Generic[P]):
 
     title = description = ""
     params: type[P]
+    executor: str  # its Executor as "module:Class", which only the run's own process imports
     in_menu = True  # False for kinds that pages launch by themselves
     variants: ClassVar[Mapping[str, RunKind[Any]]] = {}  # parameter → the kind that takes over when it is given
 
@@ -117,10 +121,6 @@ class RunKind(Generic[P]):
 
     def wants_all_gpus(self, run: Run) -> bool:
         return run.hosts > 1
-
-    def executor(self, run: Run, scratch: Path) -> Executor[P]:
-        """Only the run's own process calls this, so import the executor's module here."""
-        raise NotImplementedError
 
     def finish(self, run: Run) -> dict[str, Any]:
         """The last commit calls it for the result, by default what the executor stored. May raise RunFailed."""

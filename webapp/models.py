@@ -40,9 +40,6 @@ class ApiToken(models.Model):
     label = models.CharField(max_length=100, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
-    def __str__(self) -> str:
-        return f"Token {self.pk}"
-
     @classmethod
     def issue(cls, user: User, label: str = "") -> str:
         token = f"ry_{secrets.token_urlsafe(32)}"
@@ -60,9 +57,6 @@ class LinkCancellation(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="link_cancellations")
     at = models.DateTimeField(default=timezone.now)
 
-    def __str__(self) -> str:
-        return f"Links cancelled at {self.at}"
-
 
 class SignInAttempt(models.Model):
     """Recorded before the password is checked, so that guesses sent at once all count. A right one is deleted."""
@@ -75,9 +69,6 @@ class SignInAttempt(models.Model):
     name = models.CharField(max_length=64, db_index=True)  # a digest: people type passwords there too
     address = models.CharField(max_length=100, db_index=True)
     at = models.DateTimeField(default=timezone.now)
-
-    def __str__(self) -> str:
-        return f"Sign-in attempt from {self.address}"
 
     @classmethod
     def begin(cls, name: str, address: str) -> "SignInAttempt | None":
@@ -102,9 +93,6 @@ class Submission(models.Model):
     destination = models.CharField(max_length=64, blank=True, db_index=True)  # a digest of the browser and redirect
     answer = models.TextField()  # encrypted
     at = models.DateTimeField(auto_now=True, db_index=True)
-
-    def __str__(self) -> str:
-        return f"Submission {self.pk}"
 
     @classmethod
     def recent(cls) -> models.QuerySet["Submission"]:

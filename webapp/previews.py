@@ -1,9 +1,7 @@
 """What the first episode of a source shows, before it is imported."""
 
-import base64
 from contextlib import closing
 from dataclasses import dataclass, field
-from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from PIL import Image
 
 from episodes.formats.read_rollyard import read_recording
 from episodes.formats.sources import Source, SourceEpisode, SourceError
+from jobs.serving.preflight import data_url
 
 _THUMBNAIL_PIXELS = 320
 _SHOWN_VALUES = 6
@@ -69,11 +68,9 @@ def _camera(episode: SourceEpisode, key: str) -> Camera:
         pixels = next((each for each in islice(frames, 100) if each is not None and each.size), None)
     if pixels is None:
         return Camera(key)
-    picture, file = Image.fromarray(pixels), BytesIO()
+    picture = Image.fromarray(pixels)
     picture.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
-    picture.save(file, "JPEG", quality=90)
-    url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return Camera(key, url, f"{pixels.shape[1]} × {pixels.shape[0]}")
+    return Camera(key, data_url(np.asarray(picture)), f"{pixels.shape[1]} × {pixels.shape[0]}")
 
 
 def _first_values(values: np.ndarray | None) -> str:

@@ -1,6 +1,6 @@
 """`expert` and `zero`: the ceiling and the floor of a leaderboard."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Self
 
 from jobs.errors import BadParameters
@@ -8,8 +8,7 @@ from jobs.models import Benchmark
 from jobs.params import EXPERT, ZERO
 from jobs.serving.handle import PolicyHandle, RolloutContext
 from jobs.serving.options import PolicyOptions
-from jobs.serving.source import Capabilities, PolicySource, Turn
-from policies.base import ChunkPolicy
+from jobs.serving.source import Capabilities, OpenChunkPolicy, PolicySource, Turn
 from policies.baselines import ExpertPolicy, ZeroChunkPolicy, ZeroPolicy
 from policies.chunking import Schedule
 from policies.controller.perception import Teacher
@@ -39,7 +38,5 @@ class Baseline(PolicySource):
             return PolicyHandle(Teacher(options.perceive_every), {"perceive_every": options.perceive_every}, 8)
         return PolicyHandle(ExpertPolicy(), video_stride=8)
 
-    def chunk_policy(
-        self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
-    ) -> AbstractContextManager[ChunkPolicy]:
-        return nullcontext(ZeroChunkPolicy(specs)) if self.name == ZERO and specs else super().chunk_policy()
+    def chunk_policy(self, specs: Specs, turn: Turn, benchmark: Benchmark | None = None) -> OpenChunkPolicy:
+        return nullcontext(ZeroChunkPolicy(specs)) if self.name == ZERO else super().chunk_policy(specs, turn)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 from jobs.errors import BadParameters
@@ -13,7 +12,6 @@ from jobs.serving.features import HostedFeatures
 from jobs.serving.handle import PolicyHandle, RolloutContext, SettingsFor
 from jobs.serving.options import ControllerOptions, PolicyOptions
 from jobs.serving.source import Capabilities, PolicySource
-from jobs.storage import storage
 from policies.checkpoint import read_as
 from policies.controller.info import ADAPTER, ControllerInfo, read_controller, read_reference
 from policies.controller.numpy_controller import FILE
@@ -46,15 +44,15 @@ class Controller(PolicySource):
         return [TORCH] if options and options.feature_servers else [TORCH, Requirement("package", "transformers")]
 
     def open(self, options: PolicyOptions, context: RolloutContext) -> PolicyHandle:
-        folder, features = self._folder, self.features(options.feature_servers)
+        folder, features = self.folder, self.features(options.feature_servers)
         reference = read_reference(folder) if options.record_reference else None
         settings = ControllerSettings(options.perceive_every, options.wrong_name, not options.omit_features, reference)
         policy = ControllerPolicy(read_as(ControllerInfo, folder), read_controller(folder / FILE), features, settings)
         return _ControllerHandle(replace(policy, repeatable=not options.feature_servers), features)
 
     def features(self, servers: str | None) -> HostedFeatures:
-        spec = read_as(ControllerInfo, self._folder).config.features
-        return HostedFeatures(spec, servers, self._folder / ADAPTER if self.adapter else None)
+        spec = read_as(ControllerInfo, self.folder).config.features
+        return HostedFeatures(spec, servers, self.folder / ADAPTER if self.adapter else None)
 
     def tuned(self, lora_rank: int | None, feature_servers: str | None) -> tuple[Self, dict[str, float]]:
         result = replace(self, adapter=self.adapter or bool(lora_rank))
@@ -67,14 +65,10 @@ class Controller(PolicySource):
         from policies.controller.actors import AdaptingActor, ControllerActor
 
         if lora_rank or self.adapter:
-            yield AdaptingActor(self._folder, tuning, lora_rank)
+            yield AdaptingActor(self.folder, tuning, lora_rank)
             return
         with closing(self.features(servers)) as features:
-            yield ControllerActor(self._folder, tuning, features)
-
-    @property
-    def _folder(self) -> Path:
-        return storage().local_path(self.stored.path)
+            yield ControllerActor(self.folder, tuning, features)
 
 
 class _ControllerHandle(PolicyHandle):

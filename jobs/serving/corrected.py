@@ -1,6 +1,6 @@
 """A residual head, on the one base policy that it was trained for."""
 
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
@@ -13,7 +13,7 @@ from jobs.models.requirements import TORCH
 from jobs.serving.external_servers import ExternalServer
 from jobs.serving.handle import PolicyHandle, RolloutContext
 from jobs.serving.options import CorrectionOptions, PolicyOptions
-from jobs.serving.source import Capabilities, PolicySource, Turn, resolve, source_of
+from jobs.serving.source import Capabilities, OpenChunkPolicy, PolicySource, Turn, resolve, source_of
 from jobs.storage import storage
 from policies.base import ChunkPolicy, PolicyUnusable, blank_observation
 from policies.chunking import RECEDING, Schedule
@@ -70,19 +70,17 @@ class Corrected(PolicySource):
         handle.wrappers.append(lambda base: CorrectedPolicy(base, correction))
         return handle
 
-    def chunk_policy(
-        self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
-    ) -> AbstractContextManager[ChunkPolicy]:
-        return self.base.chunk_policy(specs, benchmark, turn)
+    def chunk_policy(self, specs: Specs, turn: Turn, benchmark: Benchmark | None = None) -> OpenChunkPolicy:
+        return self.base.chunk_policy(specs, turn, benchmark)
 
     def correction(self, options: PolicyOptions, turn: Turn = None) -> Correction:
         """Raises PolicyUnusable if its base is no longer what it was."""
         from policies.correction.head import TorchHead
 
-        head = TorchHead(storage().local_path(self.stored.path))
+        head = TorchHead(self.folder)
         same = identity(self.base.stored) == head.info.base.identity
         if same and len(known := np.array(head.info.base.probe)):
-            with self.chunk_policy(head.info.specs, turn=turn) as policy:
+            with self.chunk_policy(head.info.specs, turn) as policy:
                 now = probe(policy)
             tolerance = _PROBE_TOLERANCE * np.linalg.norm(known)
             same = now is not None and now.shape == known.shape and np.linalg.norm(now - known) <= tolerance

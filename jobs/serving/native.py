@@ -12,9 +12,7 @@ from jobs.processes.servers import start_policy_server
 from jobs.serving.handle import RolloutContext
 from jobs.serving.options import ONLY_CONTROLLERS, PolicyOptions
 from jobs.serving.served import Served, Server, started
-from jobs.serving.source import Capabilities, Turn
-from jobs.storage import storage
-from policies.base import ChunkPolicy
+from jobs.serving.source import Capabilities, OpenChunkPolicy, Turn
 from policies.checkpoint import CheckpointInfo, load_model
 from policies.registry import backends
 from policies.reinforcement.chunks import ChunkActor
@@ -62,17 +60,15 @@ class Native(Served):
         return [requirement_of(self.backend)] if self.backend else []
 
     def start_server(self, context: RolloutContext) -> Server:
-        start = partial(start_policy_server, storage().local_path(self.stored.path), context.batch)
+        start = partial(start_policy_server, self.folder, context.batch)
         on_gpu = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
         return started(start, self.stored, context, share=context.batch > 1 or on_gpu)
 
     def endpoint(self, url: str, options: PolicyOptions, layout: str) -> Endpoint:
         return Endpoint(url, specs=self.stored.info.specs)
 
-    def chunk_policy(  # type: ignore[override]
-        self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
-    ) -> AbstractContextManager[ChunkPolicy]:
-        return nullcontext(load_model(storage().local_path(self.stored.path)))
+    def chunk_policy(self, specs: Specs, turn: Turn, benchmark: Benchmark | None = None) -> OpenChunkPolicy:  # type: ignore[override]
+        return nullcontext(load_model(self.folder))
 
     def tuned(self, lora_rank: int | None, feature_servers: str | None) -> tuple[Self, dict[str, float]]:
         if lora_rank or feature_servers:
@@ -80,7 +76,7 @@ class Native(Served):
         return self, {"kl": 0.0, "noise": EXPLORATION_NOISE, "learning_rate": backends.get(self.backend).tuning_rate}
 
     def actor(self, tuning: Tuning, lora_rank: int | None, servers: str | None) -> AbstractContextManager[Actor]:
-        return nullcontext(ChunkActor(storage().local_path(self.stored.path), tuning))
+        return nullcontext(ChunkActor(self.folder, tuning))
 
 
 def requirement_of(backend: str) -> Requirement:

@@ -60,7 +60,7 @@ def run_preflight(
     live_prompts = [*prompts.values(), *(each.prompt for each in starts)]
     checks, pairs = preflight.check_data(profile, trained, starts, live_prompts)
     pictures = {
-        f"Image: {camera}": {"live": _data_url(pair.live), "training": _data_url(pair.training)}
+        f"Image: {camera}": {"live": data_url(pair.live), "training": data_url(pair.training)}
         for camera, pair in pairs.items()
     }
     every_check = [*checks, *preflight.check_specs(used, live)]
@@ -120,7 +120,7 @@ def _under_trained_names(
     )
 
 
-def _data_url(pixels: np.ndarray) -> str:
+def data_url(pixels: np.ndarray) -> str:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=92, subsampling=0)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -16,7 +16,6 @@ from jobs.serving.handle import RolloutContext
 from jobs.serving.options import PolicyOptions
 from jobs.serving.served import Served, Server, started
 from jobs.serving.source import Capabilities
-from jobs.storage import storage
 from policies.checkpoint import INFO_FILE
 from policies.serving.remote import Endpoint
 from rollyard.policy.external import WEIGHTS, ExternalInfo
@@ -48,10 +47,9 @@ class RecipeServed(Served):
 
     def start_server(self, context: RolloutContext) -> Server:
         recipe, serve, info = self._serving
-        folder = storage().local_path(self.stored.path)
         with socket.create_server((LOOPBACK, 0)) as probe:
             port = probe.getsockname()[1]
-        ours = {"checkpoint": folder / WEIGHTS, "job": folder / INFO_FILE, "port": port}
+        ours = {"checkpoint": self.folder / WEIGHTS, "job": self.folder / INFO_FILE, "port": port}
         values = own_values(recipe.serving_parameters, info.config) | ours
         invocation = commands.invocation(recipe, serve.command, values)
         start = partial(ServerProcess, f"{recipe.title} server", *invocation, port, serve.startup_seconds)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from jobs.catalog.benchmarks import usual_layout_of
-from jobs.errors import RunFailed
 from jobs.models import Benchmark, Checkpoint
 from jobs.processes.servers import ServerProcess
 from jobs.serving.handle import PolicyHandle, RolloutContext, SettingsFor
@@ -51,15 +50,11 @@ class Served(PolicySource):
         return ServedHandle(self, options, context)
 
     @contextmanager
-    def chunk_policy(
-        self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
-    ) -> Iterator[ChunkPolicy]:
+    def chunk_policy(self, specs: Specs, turn: Turn, benchmark: Benchmark | None = None) -> Iterator[ChunkPolicy]:
         context = RolloutContext(usual_layout_of(benchmark))
         with closing(ServedHandle(self, PolicyOptions(policy=self.name), context)) as handle:
             endpoint = handle.endpoint()
-            if (seen := specs or endpoint.specs) is None:
-                raise RunFailed(f"{self.name} does not say which cameras and state it takes.")
-            with closing(RemoteChunkPolicy(turn.watched(endpoint) if turn else endpoint, seen)) as policy:
+            with closing(RemoteChunkPolicy(turn.watched(endpoint) if turn else endpoint, specs)) as policy:
                 yield policy
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from episodes.registry import Registry
@@ -15,6 +16,7 @@ from jobs.queue.claims import Claim
 from jobs.serving.external_servers import ExternalServer, RelayedServer, ServerUse
 from jobs.serving.handle import PolicyHandle, RolloutContext
 from jobs.serving.options import RESTRICTED, PolicyOptions
+from jobs.storage import storage
 from policies.base import ChunkPolicy
 from policies.checks import Waiver
 from policies.chunking import GUIDED, Schedule
@@ -23,6 +25,7 @@ from policies.reinforcement.contract import Actor, Tuning
 from rollyard.specs import Specs
 
 Turn = ServerUse | RelayedServer | None  # the caller's turn at an external server
+OpenChunkPolicy = AbstractContextManager[ChunkPolicy]
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,7 @@ class PolicySource(ABC):
         """Call it before anything reaches the policy. Raises ClaimLost if the run must wait."""
         return ServerUse(claim, server, waiver) if (server := self._server_with(connections)) else None
 
-    def chunk_policy(
-        self, specs: Specs | None = None, benchmark: Benchmark | None = None, turn: Turn = None
-    ) -> AbstractContextManager[ChunkPolicy]:
+    def chunk_policy(self, specs: Specs, turn: Turn, benchmark: Benchmark | None = None) -> OpenChunkPolicy:
         """Opens it for use outside a rollout. `specs` and `benchmark` say what it will see, if it does not know."""
         raise RunFailed(self.why_no_chunks)
 
@@ -134,6 +135,11 @@ class PolicySource(ABC):
         if self.checkpoint is None:
             raise RunFailed(f"{self.name} has no finished checkpoint.")
         return self.checkpoint
+
+    @property
+    def folder(self) -> Path:
+        """Where this host can read the checkpoint's files."""
+        return storage().local_path(self.stored.path)
 
     def promise(self) -> dict[str, Any]:
         """Stored at the launch of a training, so that later runs can be checked before its checkpoint exists."""

@@ -1,6 +1,7 @@
 """Inside a run's subprocess: claims items one by one and hands them to the kind's executor."""
 
 import logging
+import pkgutil
 import threading
 import time
 from collections.abc import Iterator
@@ -61,7 +62,7 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
                     run = Run.objects.get(pk=run_id)
                     # A link within an allowed path may have changed since the launch.
                     allowlist.check(run.owner, run.spec.form_model(run.params), run.params, only_paths=True)
-                    executor = run.spec.executor(run, scratch)
+                    executor = pkgutil.resolve_name(run.spec.executor)(run, scratch)
                 executor.execute(claim)
             except ClaimLost as error:
                 logger.info("Dropped the work: %s", error)

@@ -7,12 +7,13 @@ from django.urls import reverse
 from ninja import Field, Schema
 from pydantic import BeforeValidator
 
-from jobs.models import Checkpoint, Episode, Run, Worker
+from jobs.models import Checkpoint, Episode, Run
 from jobs.results import episode_results
 from jobs.results.cached_boards import CachedRow
 from webapp.templatetags.display import queued_for
 
 _NULL_IF_EMPTY = BeforeValidator(lambda text: text or None)  # the database has "" where the API has null
+_AsText = Annotated[str, BeforeValidator(str)]
 
 
 class Problem(Schema):
@@ -27,12 +28,8 @@ class WorkerOut(Schema):
     gpus: list[dict[str, Any]]
     memory_bytes: int
     renderer: str
-    offers: list[str]
+    offers: list[_AsText] = Field(validation_alias="capabilities")
     draining: bool
-
-    @staticmethod
-    def resolve_offers(worker: Worker) -> list[str]:
-        return list(map(str, worker.capabilities))
 
 
 class RunOut(Schema):
@@ -46,7 +43,7 @@ class RunOut(Schema):
     warnings: list[str]
     progress: float
     seconds_remaining: float | None
-    waiting_for: list[str]
+    waiting_for: list[_AsText]
     queued_for: str | None = Field(description="What a queued run is waiting for, apart from `waiting_for`.")
     priority: str = Field(validation_alias="priority_name")
     group_id: int | None
@@ -73,10 +70,6 @@ class RunOut(Schema):
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:
         return queued_for(context or {}, run) or None
-
-    @staticmethod
-    def resolve_waiting_for(run: Run) -> list[str]:
-        return [str(output) for output in run.waiting_for()]
 
     @staticmethod
     def resolve_download_url(run: Run) -> str:
@@ -136,15 +129,11 @@ class CheckpointOut(Schema):
     id: int
     name: str
     run_id: int | None
-    dataset: str | None
+    dataset: _AsText | None
     step: int
     validation_loss: float | None
     created_at: datetime
     download_url: str
-
-    @staticmethod
-    def resolve_dataset(checkpoint: Checkpoint) -> str | None:
-        return checkpoint.dataset.name if checkpoint.dataset else None
 
     @staticmethod
     def resolve_download_url(checkpoint: Checkpoint) -> str:

@@ -1,1 +1,0 @@
-"""`collect`: records demonstrations as a dataset."""

@@ -1,7 +1,6 @@
 """`collect`: rolls a policy out on the train split, and keeps the episodes as a dataset."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -9,7 +8,7 @@ from pydantic import Field
 from jobs.catalog import benchmarks, outputs
 from jobs.catalog.datasets import dataset_of_run
 from jobs.errors import RunFailed
-from jobs.kind import Executor, Plan, RunKind
+from jobs.kind import Plan, RunKind
 from jobs.kinds.common import rollouts
 from jobs.models import Output, Run
 from jobs.params import EXPERT, NAME_IS_OPTIONAL, NOT_A_FLAG, EpisodeCount, NewName, PolicyName, field
@@ -37,6 +36,7 @@ class Collect(RunKind[CollectParams]):
     title = "Collect"
     description = "Record demonstrations in a simulator, and keep them as a dataset."
     params = CollectParams
+    executor = "jobs.kinds.collect.executor:CollectExecutor"
     retries_errors = makes_dataset = True
 
     def plan(self, params: CollectParams) -> Plan:
@@ -45,11 +45,6 @@ class Collect(RunKind[CollectParams]):
         params = params.model_copy(update={"name": name})
         plan = rollouts.plan(f"Collect {name}", benchmark, "train", resolve(params.policy), params)
         return replace(plan, makes=[(Output.DATASET, name)])
-
-    def executor(self, run: Run, scratch: Path) -> Executor[CollectParams]:
-        from jobs.kinds.collect.executor import CollectExecutor
-
-        return CollectExecutor(run, scratch)
 
     def finish(self, run: Run) -> dict[str, Any]:
         counts = rollouts.tally(run.episodes.all())

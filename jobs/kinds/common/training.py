@@ -50,6 +50,9 @@ class TrainingKind(RunKind[P]):
         "steps_per_second": Curve("Steps per second", smooth=True),
     }
 
+    def wants_all_gpus(self, run: Run) -> bool:
+        return run.hosts > 1 or run.params.get("fsdp_devices", 1) != 1
+
     def finish(self, run: Run) -> dict[str, Any]:
         last = run.checkpoints.get(name=run.params["name"])
         return {"checkpoint": last.name, "steps": last.step, **last.info_json["metrics"]}

@@ -1,1 +1,0 @@
-"""`correct`: trains a residual head (A2C2) on a frozen policy."""

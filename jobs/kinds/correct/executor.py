@@ -36,7 +36,7 @@ class CorrectExecutor(Executor[CorrectParams]):
         with claim.writing():
             self.run.update(dataset=dataset)
             self.run.metrics.all().delete()  # an earlier attempt's
-        with source.chunk_policy(dataset.typed_specs, turn=source.take_turn(claim)) as policy:
+        with source.chunk_policy(dataset.typed_specs, source.take_turn(claim)) as policy:
             if problem := fine_tuning_problem(policy.specs, dataset.name, dataset.typed_specs):
                 raise RunFailed(problem)
             base, cameras = _described(parent, policy, params.latents), params.camera_places(policy.specs)

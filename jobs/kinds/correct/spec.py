@@ -1,14 +1,13 @@
 """`correct`: trains a residual head (A2C2), which corrects each action of a frozen base policy."""
 
-from pathlib import Path
 from typing import Literal
 
 from jobs.catalog import benchmarks, outputs
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan
+from jobs.kind import Plan
 from jobs.kinds.common.training import PRESETS_OWN, CheckpointName, TrainingKind, TrainingSteps, with_preset
 from jobs.launch import registered_servers
-from jobs.models import Dataset, Output, Run
+from jobs.models import Dataset, Output
 from jobs.models.checkpoints import ServerInfo
 from jobs.models.requirements import TORCH
 from jobs.params import BatchSize, LearningRate, Line, Params, PolicyName, RunSeed, field, is_url
@@ -53,6 +52,7 @@ class Correct(TrainingKind[CorrectParams]):
     title = "Residual head (A2C2)"
     description = "Train a small head that corrects each action of a frozen policy from that step's observation."
     params = CorrectParams
+    executor = "jobs.kinds.correct.executor:CorrectExecutor"
 
     def plan(self, params: CorrectParams) -> Plan:
         data = outputs.find_dataset(params.dataset)
@@ -85,8 +85,3 @@ class Correct(TrainingKind[CorrectParams]):
             policy=Corrected(base_name=base.name),
             fields=base.run_fields(),
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[CorrectParams]:
-        from jobs.kinds.correct.executor import CorrectExecutor
-
-        return CorrectExecutor(run, scratch)

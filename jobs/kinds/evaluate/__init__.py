@@ -1,1 +1,0 @@
-"""`evaluate`: measures a policy in Rollyard's simulators or an external evaluator, or imports past results."""

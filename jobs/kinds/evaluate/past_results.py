@@ -1,14 +1,13 @@
 """`evaluate results=FOLDER`: imports the result files that BEHAVIOR's evaluator wrote elsewhere."""
 
-from pathlib import Path
 from typing import Any
 
 from jobs.catalog import benchmarks
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan
+from jobs.kind import Plan
 from jobs.kinds.common.recipes import located
 from jobs.kinds.evaluate.base import Evaluation, external_run_fields
-from jobs.models import Checkpoint, Run
+from jobs.models import Checkpoint
 from jobs.params import Line, Params, PathText, field
 from jobs.recipes import behavior_results
 
@@ -27,6 +26,7 @@ class PastResultsParams(Params):
 class ImportPastResults(Evaluation[PastResultsParams]):
     description = "Import the scores and videos of an evaluation that ran elsewhere. They get their own leaderboard."
     params = PastResultsParams
+    executor = "jobs.kinds.evaluate.recipe_executor:PastResultsExecutor"
     retries_errors = False
 
     def plan(self, params: PastResultsParams) -> Plan:
@@ -53,8 +53,3 @@ class ImportPastResults(Evaluation[PastResultsParams]):
             items=items,
             fields=external_run_fields(benchmark, params.policy) | {"checkpoint": checkpoint},
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[PastResultsParams]:
-        from jobs.kinds.evaluate.recipe_executor import PastResultsExecutor
-
-        return PastResultsExecutor(run, scratch)

@@ -63,6 +63,7 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
         if self._handle is None:
             turn = self._source.take_turn(claim, self.params.connections)
             self._handle = self._source.open(self.params, RolloutContext("behavior_openpi", turn))
+            self.opened.callback(self._handle.close)
         key, folder = EpisodeKey.model_validate(claim.item.payload), self.scratch / claim.token
         output, handle = folder.with_suffix(".output"), self._handle
         if key.task not in self._prompts:
@@ -90,10 +91,6 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
         fingerprint = fingerprints.build(self._conditions, relay.specs, self._tasks, 0)
         commit_episode(claim, relay.recorder.finish(info), folder, fingerprint)
         shutil.rmtree(output, ignore_errors=True)
-
-    def close(self) -> None:
-        if self._handle is not None:
-            self._handle.close()
 
     def _run_evaluator(self, claim: Claim, relay: Relay, key: EpisodeKey, output: Path) -> None:
         output.mkdir()

@@ -1,17 +1,16 @@
 """`evaluate recipe=NAME`: an external evaluator drives the loop, and Rollyard serves the policy and records."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
 from jobs.catalog import benchmarks
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan
+from jobs.kind import Plan
 from jobs.kinds.common import rollouts
 from jobs.kinds.evaluate.base import Evaluation, ServerLabel, external_run_fields, row_name
-from jobs.models import Requirement, Run
+from jobs.models import Requirement
 from jobs.params import Line, Listed, NumberRanges, field, numbers_in
 from jobs.recipes import config
 from jobs.recipes.parameters import params_model
@@ -43,6 +42,7 @@ class RecipeEvaluateParams(PolicyOptions):
 
 class EvaluateByRecipe(Evaluation[RecipeEvaluateParams]):
     params = RecipeEvaluateParams
+    executor = "jobs.kinds.evaluate.recipe_executor:RecipeEvaluateExecutor"
 
     def form_model(self, values: Mapping[str, Any]) -> type[RecipeEvaluateParams]:
         recipe = config.find(values["recipe"], "evaluate")
@@ -72,8 +72,3 @@ class EvaluateByRecipe(Evaluation[RecipeEvaluateParams]):
             requires=[Requirement("recipe", recipe.name), *source.requirements(params)],
             fields=external_run_fields(benchmark, name) | source.run_fields(params.connections),
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[RecipeEvaluateParams]:
-        from jobs.kinds.evaluate.recipe_executor import RecipeEvaluateExecutor
-
-        return RecipeEvaluateExecutor(run, scratch)

@@ -1,7 +1,6 @@
 """`evaluate`: rolls a policy out from a benchmark's held-out initial states."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Literal
 
 from django.urls import reverse
@@ -9,13 +8,12 @@ from pydantic import Field
 
 from jobs.catalog import benchmarks
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan
+from jobs.kind import Plan
 from jobs.kinds.common import rollouts
 from jobs.kinds.common.recipes import recipe_forms
 from jobs.kinds.evaluate.base import Evaluation, ServerLabel, row_name
 from jobs.kinds.evaluate.past_results import ImportPastResults
 from jobs.kinds.evaluate.recipe_spec import EvaluateByRecipe
-from jobs.models import Run
 from jobs.params import NOT_A_FLAG, EpisodeCount, field
 from jobs.serving.source import resolve
 from policies.chunking import RECEDING
@@ -62,6 +60,7 @@ class EvaluateParams(rollouts.RolloutParams):
 class Evaluate(Evaluation[EvaluateParams]):
     description = "Run a policy from held-out initial states, record every episode, and put it on the leaderboard."
     params = EvaluateParams
+    executor = "jobs.kinds.evaluate.executor:EvaluateExecutor"
     variants = {"recipe": EvaluateByRecipe(), "results": ImportPastResults()}
 
     def forms(self) -> list[tuple[str, str]]:
@@ -83,8 +82,3 @@ class Evaluate(Evaluation[EvaluateParams]):
         title = ", ".join([f"{verb} {name} on {benchmark.name}", *settings])
         plan = rollouts.plan(title, benchmark, params.split, source, params, 1 if measured else int(params.delay))
         return replace(plan, fields={**plan.fields, "policy": name})
-
-    def executor(self, run: Run, scratch: Path) -> Executor[EvaluateParams]:
-        from jobs.kinds.evaluate.executor import EvaluateExecutor
-
-        return EvaluateExecutor(run, scratch)

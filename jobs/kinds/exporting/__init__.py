@@ -1,1 +1,0 @@
-"""`export`: writes a dataset in an external format."""

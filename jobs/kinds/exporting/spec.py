@@ -1,7 +1,6 @@
 """`export`: writes a dataset as LeRobot, RLDS or HDF5."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,7 +9,7 @@ from episodes.formats.export_layouts import Layout, kinder_specs
 from episodes.formats.exporting import ExportError, require_even_sizes, with_cameras
 from jobs.catalog import outputs
 from jobs.errors import BadParameters, blaming
-from jobs.kind import Executor, Plan, RunKind
+from jobs.kind import Plan, RunKind
 from jobs.models import Dataset, Run
 from jobs.params import NOT_A_FLAG, Line, Params, field
 from rollyard.specs import Specs
@@ -108,6 +107,7 @@ class Export(RunKind[ExportParams]):
     title = "Export"
     description = "Write a dataset in an external format, with a frame at every step."
     params = ExportParams
+    executor = "jobs.kinds.exporting.executor:ExportExecutor"
 
     def plan(self, params: ExportParams) -> Plan:
         _refuse_idle_settings(params)
@@ -122,11 +122,6 @@ class Export(RunKind[ExportParams]):
             needs=[output],
             fields={"dataset": dataset, "needs_frames": params.cameras != NO_CAMERAS},
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[ExportParams]:
-        from jobs.kinds.exporting.executor import ExportExecutor
-
-        return ExportExecutor(run, scratch)
 
     def downloads(self, run: Run) -> Mapping[str, str]:
         return {"export": run.result["folder"]} if "folder" in run.result else {}

@@ -1,1 +1,0 @@
-"""`import`: reads a dataset from an external format."""

@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -12,8 +11,8 @@ from episodes.formats.lerobot_files import HUB
 from jobs.catalog import outputs
 from jobs.catalog.hub import hub_id
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan, RunKind
-from jobs.models import Output, Run
+from jobs.kind import Plan, RunKind
+from jobs.models import Output
 from jobs.params import NAME_IS_OPTIONAL, NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
 from jobs.storage import uploads
 
@@ -74,6 +73,7 @@ class Import(RunKind[ImportParams]):
     title = "Import"
     description = "Read HDF5, RLDS, LeRobot or a Rollyard download, and keep it as a dataset."
     params = ImportParams
+    executor = "jobs.kinds.importing.executor:ImportExecutor"
     makes_dataset = True
 
     def plan(self, params: ImportParams) -> Plan:
@@ -90,8 +90,3 @@ class Import(RunKind[ImportParams]):
             makes=[(Output.DATASET, name)],
             followers=[("export", export)] if params.rlds_layout else [],
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[ImportParams]:
-        from jobs.kinds.importing.executor import ImportExecutor
-
-        return ImportExecutor(run, scratch)

@@ -1,1 +1,0 @@
-"""`install`: installs a simulator on a worker."""

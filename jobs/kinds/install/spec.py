@@ -1,12 +1,11 @@
 """`install`: builds a simulator's virtualenv and fetches its assets."""
 
-from pathlib import Path
 from typing import Any
 
 from episodes.registry import UnknownName
 from jobs.catalog import installations
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan, RunKind
+from jobs.kind import Plan, RunKind
 from jobs.models import Run, Worker
 from jobs.params import Line, Params, field
 from simulators.registry import simulators
@@ -20,6 +19,7 @@ class Install(RunKind[InstallParams]):
     title = "Install"
     description = "Build a simulator's virtualenv and fetch its assets."
     params = InstallParams
+    executor = "jobs.kinds.install.executor:InstallExecutor"
     in_menu, installs_simulator = False, True
 
     def plan(self, params: InstallParams) -> Plan:
@@ -36,11 +36,6 @@ class Install(RunKind[InstallParams]):
         return wanted not in worker.capabilities or all(
             wanted in each.capabilities or each.draining for each in Worker.online()
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[InstallParams]:
-        from jobs.kinds.install.executor import InstallExecutor
-
-        return InstallExecutor(run, scratch)
 
     def finish(self, run: Run) -> dict[str, Any]:
         return {"simulator": run.params["simulator"]}

@@ -1,1 +1,0 @@
-"""`latents`: projects a policy's latents to two dimensions."""

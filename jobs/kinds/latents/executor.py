@@ -4,7 +4,6 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -37,11 +36,7 @@ class LatentsExecutor(Executor[LatentsParams]):
 
     def __init__(self, run: Run, scratch: Path) -> None:
         super().__init__(run, scratch)
-        self._opened = ExitStack()
         self._policies: dict[Specs, ChunkPolicy] = {}
-
-    def close(self) -> None:
-        self._opened.close()
 
     def execute(self, claim: Claim) -> None:
         checkpoint = self.run.checkpoint
@@ -88,10 +83,10 @@ class LatentsExecutor(Executor[LatentsParams]):
             return list(zip(*recording.stream(PREFIX_Z), strict=True)) if episode.has_latents else []
         # An observation mapping may bind a model to other cameras in each benchmark. One is open at a time.
         if recording.specs not in self._policies:
-            self._opened.close()
+            self.opened.close()
             source = source_of(checkpoint)
-            opening = source.chunk_policy(recording.specs, episode.run.benchmark, source.take_turn(claim))
-            self._policies = {recording.specs: self._opened.enter_context(opening)}
+            opening = source.chunk_policy(recording.specs, source.take_turn(claim), episode.run.benchmark)
+            self._policies = {recording.specs: self.opened.enter_context(opening)}
         model = self._policies[recording.specs]
         if problems := spec_mismatches(model.specs, recording.specs):
             cause = " ".join(problems)

@@ -1,13 +1,12 @@
 """`latents`: maps the per-step latents of some runs, beside those of the training data."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from django.db.models import Q, QuerySet
 from django.template.defaultfilters import pluralize
 
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan, RunKind
+from jobs.kind import Plan, RunKind
 from jobs.models import DatasetMember, Episode, Run
 from jobs.params import IdList, Params, field
 from jobs.serving.source import resolve
@@ -34,6 +33,7 @@ class MapLatents(RunKind[LatentsParams]):
     title = "Map latents"
     description = "Project the per-step latents of some runs to two dimensions, beside the training data."
     params = LatentsParams
+    executor = "jobs.kinds.latents.executor:LatentsExecutor"
     in_menu, shows_inputs = False, True
 
     def plan(self, params: LatentsParams) -> Plan:
@@ -56,11 +56,6 @@ class MapLatents(RunKind[LatentsParams]):
         if not (source and source.capabilities.chunked):  # then only the latents that were recorded can be mapped
             return plan
         return replace(plan, needs=[source.output], requires=source.requirements())
-
-    def executor(self, run: Run, scratch: Path) -> Executor[LatentsParams]:
-        from jobs.kinds.latents.executor import LatentsExecutor
-
-        return LatentsExecutor(run, scratch)
 
     def reads(self, run: Run) -> QuerySet[Episode]:
         """The episodes of the mapped runs, and those of the checkpoint's training data."""

@@ -1,1 +1,0 @@
-"""`register`: copies in checkpoints that an external tool has trained."""

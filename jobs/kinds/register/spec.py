@@ -1,14 +1,13 @@
 """`register`: copies in the checkpoints of an experiment that an external tool has trained."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from django.urls import reverse
 
 from jobs.catalog import outputs
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan, RunKind
+from jobs.kind import Plan, RunKind
 from jobs.kinds.common.recipes import located, mapping_for, recipe_forms
 from jobs.kinds.common.training import checkpoints_context
 from jobs.models import Dataset, Output, Requirement, Run
@@ -44,6 +43,7 @@ class RegisterByRecipe(RunKind[RegisterParams]):
     title = "Register"
     description = "Copy the checkpoints of an experiment that was trained elsewhere. Its folder is left as it is."
     params = RegisterParams
+    executor = "jobs.kinds.register.executor:RegisterExecutor"
 
     def form_model(self, values: Mapping[str, Any]) -> type[RegisterParams]:
         if "recipe" not in values:
@@ -78,11 +78,6 @@ class RegisterByRecipe(RunKind[RegisterParams]):
             makes=[(Output.CHECKPOINT, each) for each in reversed(names.values())],
             fields={"dataset": dataset, "serial": True},
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[RegisterParams]:
-        from jobs.kinds.register.executor import RegisterExecutor
-
-        return RegisterExecutor(run, scratch)
 
     def finish(self, run: Run) -> dict[str, Any]:
         return {"checkpoint": run.params["name"], "checkpoints": run.checkpoints.count()}

@@ -1,1 +1,0 @@
-"""`reinforce`: RL fine-tuning with GRPO."""

@@ -4,7 +4,6 @@ import logging
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +41,7 @@ class ReinforceExecutor(Executor[ReinforceParams]):
         self._source = resolve(self.params.policy)
         self._benchmark, self._start = Benchmark.objects.get(runs=run), self._source.stored
         self._simulator = SimulatorHandle().use(self._benchmark.simulator, self._benchmark.config)
-        self._opened = ExitStack()
-        self._opened.callback(self._simulator.close)
+        self.opened.callback(self._simulator.close)
         self._actor: Actor | None = None
         self._updates: int | None = 0  # how many the actor's weights have had; None during one
 
@@ -58,15 +56,12 @@ class ReinforceExecutor(Executor[ReinforceParams]):
         info, folder = roll_out(claim, self._simulator, actor, settings, self.scratch / claim.token)
         commit_episode(claim, info, folder, None, quietly=info.outcome != "error")
 
-    def close(self) -> None:
-        self._opened.close()
-
     def _actor_after(self, updates: int) -> Actor:
         if self._actor is None or (self._updates != updates and not updates):
             params = self.params
             tuning = Tuning(params.learning_rate or 0, params.noise or 0, params.seed)
             actor = self._source.actor(tuning, params.lora_rank, params.feature_servers)
-            self._actor = self._opened.enter_context(actor)
+            self._actor = self.opened.enter_context(actor)
             self._updates = 0
         if self._updates != updates:
             self._actor.resume(storage().local_path(self._state_path(updates)))

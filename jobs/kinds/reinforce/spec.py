@@ -1,6 +1,5 @@
 """`reinforce`: fine-tunes a checkpoint on its own rollouts, by GRPO."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from django.db.models import Max, QuerySet
@@ -8,7 +7,7 @@ from pydantic import Field
 
 from jobs.catalog import benchmarks, outputs
 from jobs.errors import BadParameters
-from jobs.kind import Curve, Executor, Plan
+from jobs.kind import Curve, Plan
 from jobs.kinds.common import rollouts
 from jobs.kinds.common.training import CheckpointName, TrainingKind, names_by_step
 from jobs.models import Benchmark, Output, Run
@@ -133,6 +132,7 @@ class Reinforce(TrainingKind[ReinforceParams]):
     title = "RL fine-tuning (GRPO)"
     description = "Improve a checkpoint on its own rollouts: of several tries from one initial state, favour the best."
     params = ReinforceParams
+    executor = "jobs.kinds.reinforce.executor:ReinforceExecutor"
     preemptible = improves_policy = several_samples = True
     bookkeeping = ("keep_groups", "feature_servers")
     step_name = "iteration"
@@ -181,11 +181,6 @@ class Reinforce(TrainingKind[ReinforceParams]):
             fields=rollouts.run_fields(benchmark, str(params.name), "train"),
             followers=[("evaluate", validation | {"policy": name}) for name in validated],
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[ReinforceParams]:
-        from jobs.kinds.reinforce.executor import ReinforceExecutor
-
-        return ReinforceExecutor(run, scratch)
 
     def finish(self, run: Run) -> dict[str, Any]:
         def values(name: str) -> QuerySet[Any, float]:

@@ -1,1 +1,0 @@
-"""`replay`: renders recorded episodes again in high quality."""

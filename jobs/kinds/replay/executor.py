@@ -1,6 +1,7 @@
 """Renders and stores replays."""
 
 import logging
+from contextlib import closing
 from pathlib import Path
 
 from episodes.video import VideoWriter
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 class ReplayExecutor(Executor[ReplayParams]):
     def __init__(self, run: Run, scratch: Path) -> None:
         super().__init__(run, scratch)
-        self._simulator = SimulatorHandle()
+        self._simulator = self.opened.enter_context(closing(SimulatorHandle()))
 
     def execute(self, claim: Claim) -> None:
         if not (wanted := Episode.objects.filter(pk=claim.item.payload["episode"])).exists():
@@ -38,7 +39,7 @@ class ReplayExecutor(Executor[ReplayParams]):
         try:
             cameras = self._render(claim, self._env(episode.run.benchmark), episode, folder)
         except SimulatorLost:
-            self.close()
+            self._simulator.close()
             raise
         except ReplayDiverged as error:
             raise RunFailed(f"Episode {episode.pk} ({episode}) cannot be replayed. {error}") from error
@@ -48,9 +49,6 @@ class ReplayExecutor(Executor[ReplayParams]):
             else:  # another run was quicker
                 artifacts.discard_paths([path])
         logger.info("Replayed %s: all %s states match the recording", episode, episode.steps + 1)
-
-    def close(self) -> None:
-        self._simulator.close()
 
     def _env(self, benchmark: Benchmark) -> EnvClient:
         config = {**benchmark.config, **simulators.get(benchmark.simulator).replay_config}

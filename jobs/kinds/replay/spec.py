@@ -1,12 +1,11 @@
 """`replay`: renders recorded episodes again at every step, in high quality."""
 
-from pathlib import Path
 from typing import Any
 
 from django.db.models import QuerySet
 
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan, RunKind
+from jobs.kind import Plan, RunKind
 from jobs.models import Episode, Run, WorkItem
 from jobs.params import IdList, Params, field
 from jobs.queue import requirements
@@ -33,6 +32,7 @@ class Replay(RunKind[ReplayParams]):
     title = "Replay"
     description = "Render recorded episodes again at every step, in high quality."
     params = ReplayParams
+    executor = "jobs.kinds.replay.executor:ReplayExecutor"
     in_menu = False
 
     def plan(self, params: ReplayParams) -> Plan:
@@ -52,11 +52,6 @@ class Replay(RunKind[ReplayParams]):
             items={item_key(episode.pk): {"episode": episode.pk} for episode in wanted},
             requires=requirements.of_simulators(requirements.simulators_of(episodes.filter(replay=None))),
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[ReplayParams]:
-        from jobs.kinds.replay.executor import ReplayExecutor
-
-        return ReplayExecutor(run, scratch)
 
     def reads(self, run: Run) -> QuerySet[Episode]:
         return Episode.objects.filter(pk__in=run.params["episodes"], replay=None)

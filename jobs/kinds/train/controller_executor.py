@@ -32,6 +32,7 @@ class ControllerExecutor(Executor[ControllerParams]):
             raise RunFailed(problem)
         self._specs, self._source = with_cameras(specs, specs.camera_names[:1]), training_data(self._dataset)
         self._features = HostedFeatures(spec, self.params.feature_servers)
+        self.opened.callback(self._features.close)
         # The model in a folder or behind a server can change, so only this run uses its features.
         lasting = not self.params.feature_servers and not Path(spec.vlm).is_dir()
         kind = hashlib.sha256(spec.model_dump_json().encode()).hexdigest()[:16] if lasting else f"run-{run.pk}"
@@ -48,9 +49,6 @@ class ControllerExecutor(Executor[ControllerParams]):
                 storage().publish(path)
         with claim.committing():
             self.run.update(dataset=self._dataset)
-
-    def close(self) -> None:
-        self._features.close()
 
     def _path_of(self, folder: Path) -> str:
         return f"{self._cache}/{folder.parent.name}-{folder.name}.npy"

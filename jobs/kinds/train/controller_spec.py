@@ -1,15 +1,14 @@
 """`train` with `vlm`: clones a teacher into a controller on that model's hidden state."""
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from jobs.catalog import outputs
 from jobs.errors import BadParameters
-from jobs.kind import Executor, Plan
+from jobs.kind import Plan
 from jobs.kinds.common.training import CheckpointName, TrainingKind, TrainingSteps
-from jobs.models import Dataset, Output, Run
+from jobs.models import Dataset, Output
 from jobs.params import NOT_A_FLAG, BatchSize, LearningRate, Line, Params, PathText, RunSeed, field
 from jobs.serving import options
 from jobs.serving.controller import Controller
@@ -68,6 +67,7 @@ class ControllerParams(FeatureParams, _Data):
 class TrainController(TrainingKind[ControllerParams]):
     description = "Clone a teacher into a small controller on a frozen vision-language model's hidden state."
     params = ControllerParams
+    executor = "jobs.kinds.train.controller_executor:ControllerExecutor"
 
     def plan(self, params: ControllerParams) -> Plan:
         params.spec()
@@ -91,8 +91,3 @@ class TrainController(TrainingKind[ControllerParams]):
             policy=Controller(),
             makes=[(Output.CHECKPOINT, name)],
         )
-
-    def executor(self, run: Run, scratch: Path) -> Executor[ControllerParams]:
-        from jobs.kinds.train.controller_executor import ControllerExecutor
-
-        return ControllerExecutor(run, scratch)

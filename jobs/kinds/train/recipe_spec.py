@@ -1,18 +1,17 @@
 """`train recipe=NAME`: trains with an external tool, and registers its checkpoints as they appear."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from pydantic import create_model
 
 from jobs.catalog import outputs
-from jobs.kind import Executor, Plan
+from jobs.kind import Plan
 from jobs.kinds.common.recipes import mapping_for
 from jobs.kinds.common.training import CheckpointName, TrainingKind
 from jobs.kinds.exporting.spec import NO_CAMERAS, ExportParams, exported_specs
 from jobs.kinds.train.params import TrainParams, rank_items, validation_params
-from jobs.models import Dataset, Output, Run
+from jobs.models import Dataset, Output
 from jobs.params import Line, Params, field, validate
 from jobs.recipes import config
 from jobs.recipes.commands import fill
@@ -40,6 +39,7 @@ class RecipeTrainParams(Params):
 
 class TrainByRecipe(TrainingKind[RecipeTrainParams]):
     params = RecipeTrainParams
+    executor = "jobs.kinds.train.recipe_executor:RecipeTrainExecutor"
 
     def form_model(self, values: Mapping[str, Any]) -> Any:
         recipe = config.find(values["recipe"], "train")
@@ -84,11 +84,3 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
             fields={"hosts": known.hosts, "needs_frames": needs_frames},
             followers=[("evaluate", validation)] if validation else [],
         )
-
-    def wants_all_gpus(self, run: Run) -> bool:
-        return run.hosts > 1 or run.params.get("fsdp_devices", 1) != 1
-
-    def executor(self, run: Run, scratch: Path) -> Executor[RecipeTrainParams]:
-        from jobs.kinds.train.recipe_executor import RecipeTrainExecutor
-
-        return RecipeTrainExecutor(run, scratch)

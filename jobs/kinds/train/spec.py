@@ -1,19 +1,17 @@
 """`train`: fits a policy to a dataset, and registers its checkpoints."""
 
-from pathlib import Path
-
 from django.urls import reverse
 
 from episodes.registry import UnknownName
 from jobs.catalog import outputs
 from jobs.errors import BadParameters, blaming
-from jobs.kind import Executor, Plan
+from jobs.kind import Plan
 from jobs.kinds.common.recipes import recipe_forms
 from jobs.kinds.common.training import TrainingKind, with_preset
 from jobs.kinds.train.controller_spec import TrainController
 from jobs.kinds.train.params import TrainParams, checkpoint_names, rank_items, validation_params
 from jobs.kinds.train.recipe_spec import TrainByRecipe
-from jobs.models import Checkpoint, Dataset, Output, Run
+from jobs.models import Checkpoint, Dataset, Output
 from jobs.serving.native import Native
 from jobs.serving.source import PolicySource, resolve
 from policies.layout import Layout
@@ -54,6 +52,7 @@ class Train(TrainingKind[TrainParams]):
     title = "Train"
     description = "Fit a vision-language-action policy to a dataset."
     params = TrainParams
+    executor = "jobs.kinds.train.executor:TrainExecutor"
     variants = {"recipe": TrainByRecipe(), "vlm": TrainController()}
     bookkeeping = (
         *("name", "save_every", "validate_on", "validation_episodes", "resume_every", "wandb_project", "hosts"),
@@ -92,11 +91,3 @@ class Train(TrainingKind[TrainParams]):
             fields={"hosts": params.hosts},
             followers=[("evaluate", each) for each in validations if each],
         )
-
-    def wants_all_gpus(self, run: Run) -> bool:
-        return run.hosts > 1 or self.params_of(run).fsdp_devices != 1
-
-    def executor(self, run: Run, scratch: Path) -> Executor[TrainParams]:
-        from jobs.kinds.train.executor import TrainExecutor
-
-        return TrainExecutor(run, scratch)

@@ -1,5 +1,5 @@
 import signal
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
@@ -15,9 +15,9 @@ from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.external_servers import RelayedServer
 from jobs.serving.options import PolicyOptions
 from jobs.serving.simulator import SimulatorHandle
-from jobs.serving.source import PolicySource, resolve
+from jobs.serving.source import OpenChunkPolicy, PolicySource, resolve
 from jobs.storage import storage
-from policies.base import ChunkPolicy, PolicyError, PolicyUnusable
+from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
 from policies.serving.batching import BatchedChunkPolicy
 from policies.serving.server import PROTOCOLS, Serving, open_server
@@ -96,15 +96,13 @@ def _serving(options: dict[str, Any], source: PolicySource, relayed: RelayedServ
     )
 
 
-def _chunk_policy(
-    source: PolicySource, benchmark: str | None, relayed: RelayedServer | None
-) -> AbstractContextManager[ChunkPolicy]:
+def _chunk_policy(source: PolicySource, benchmark: str | None, relayed: RelayedServer | None) -> OpenChunkPolicy:
     benchmark = benchmark or ("metaworld/reach" if source.checkpoint is None and not relayed else None)
     if benchmark and not source.capabilities.fixed_cameras:
-        return source.chunk_policy(_specs_of(benchmark), benchmarks.find(benchmark), relayed)
+        return source.chunk_policy(_specs_of(benchmark), relayed, benchmarks.find(benchmark))
     if not (specs := source.stored.info.specs):
         raise BadParameters({"benchmark": f"{source.name} does not say which cameras and state it takes, so name one."})
-    return source.chunk_policy(specs, turn=relayed)
+    return source.chunk_policy(specs, relayed)
 
 
 def _specs_of(benchmark_name: str) -> Specs:

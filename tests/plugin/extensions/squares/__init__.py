@@ -29,6 +29,7 @@ class Squares(RunKind[SquaresParams]):
     title = "Squares"
     description = "Adds up square numbers."
     params = SquaresParams
+    executor = "squares:SquaresExecutor"
     curves = {"square": Curve("Each square")}
 
     def plan(self, params):
@@ -36,9 +37,6 @@ class Squares(RunKind[SquaresParams]):
 
     def provided_here(self):
         return [LICENCE] if Path(os.environ["ABACUS_LICENCE"]).exists() else []
-
-    def executor(self, run, scratch):
-        return SquaresExecutor(run, scratch)
 
     def page_context(self, run):
         return {"mean": run.result["sum"] / run.parameters.count} if run.result else {}
