@@ -103,10 +103,6 @@ class RunKind(Generic[P]):
         """The label and the address of each of its launch forms, if it has several."""
         return []
 
-    def params_of(self, run: Run) -> P:
-        """The run's stored parameters as this kind's model. One that was added since takes its default."""
-        return self.params.model_validate({k: v for k, v in run.params.items() if k in self.params.model_fields})
-
     def plan(self, params: P) -> Plan:
         """Lists the work, or raises BadParameters."""
         raise NotImplementedError

@@ -19,7 +19,7 @@ from policies.baselines import ExpertPolicy
 from policies.flow.entry import ENTRY as FLOW
 from policies.samples import observations
 from policies.serving.remote import Endpoint, RemoteChunkPolicy
-from policies.training import TrainingJob
+from policies.training import TrainingJob, TrainingObserver
 from rollyard.keys import EpisodeKey
 from rollyard.recording import Recording
 from simulators.client import EnvClient
@@ -55,8 +55,8 @@ def job_for(preset_name: str, source: Source, scratch: Path, steps: int, **more:
     )
 
 
-class Observer:
-    """A TrainingObserver that keeps what it is told."""
+class Observer(TrainingObserver):
+    """Keeps what it is told."""
 
     def __init__(self) -> None:
         self.paces: list[float] = []

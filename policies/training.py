@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -52,8 +52,8 @@ class TrainingJob:
     cluster: Cluster = Cluster()
 
 
-class TrainingObserver(Protocol):
-    """Every rank reports progress and warnings, but only rank 0 calls `saved`."""
+class TrainingObserver:
+    """Every rank reports progress and warnings, but only rank 0 calls `saved`. This base class ignores them all."""
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None: ...
 

@@ -9,7 +9,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 from django.db import DatabaseError
 
-from jobs.errors import BadParameters, Refused, StorageLost
+from episodes.registry import UnknownName
+from jobs.errors import BadParameters, Refused, RunFailed, StorageLost
 from jobs.storage import disk
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
@@ -43,10 +44,10 @@ def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     try:
         _run()
-    except BadParameters as error:
+    except (BadParameters, UnknownName) as error:
         print(error, file=sys.stderr)
         sys.exit(2)
-    except (Refused, StorageLost) as error:
+    except (Refused, RunFailed, StorageLost) as error:
         raise SystemExit(str(error)) from error
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from jobs.kind import Curve
 from jobs.models import Run
 from jobs.results import comparison, validation
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 from webapp.templatetags.display import colour
 
@@ -24,7 +25,7 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
         line = {"name": run.params.get("name") or run.title, "colour": colour(run)}
         candidates, unit, curves = validation.candidates(run), run.spec.step_name, run.spec.curves
         live = live or any(each.pending for each in candidates)
-        for subject, _, points in validation.curves(candidates):
+        for subject, points in validation.curves(candidates).items():
             title = subject if unit == "step" else f"{subject}, by {unit}"
             chart = charts.setdefault(title, {"title": title, "percent": True, "xTitle": unit, "series": []})
             chart["series"].append(
@@ -37,14 +38,15 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
                     "best": next((place for place, point in enumerate(points) if point.best), None),
                 }
             )
-        for name, values in _metrics(run).items():
+        logged = run.metrics.order_by("name", "step").values_list("name", "step", "value")
+        for name, values in grouped(logged, lambda point: point[0]).items():
             curve = curves.get(name, Curve(name.replace("_", " ").capitalize()))
             if not (title := curve.title):
                 continue
             chart = charts.setdefault(title, {"title": title, "log": name.endswith("loss"), "series": []})
             chart |= {"smooth": curve.smooth, "percent": curve.percent, "xTitle": unit}
             places[title] = [*curves, name].index(name)
-            steps, numbers = zip(*values[:: -(-len(values) // _MAX_POINTS)], strict=True)
+            _, steps, numbers = zip(*values[:: -(-len(values) // _MAX_POINTS)], strict=True)
             chart["series"].append({**line, "x": steps, "y": numbers})
     ordered = sorted(charts.values(), key=lambda chart: places.get(chart["title"], -1))
     return {"charts": ordered, "live": live}
@@ -86,10 +88,3 @@ def _delay_line(name: str, rows: list[Row]) -> dict[str, Any]:
         "intervals": [row.interval for row in rows],
         "counts": [row.episode_count for row in rows],
     }
-
-
-def _metrics(run: Run) -> dict[str, list[tuple[int, float]]]:
-    found = defaultdict(list)
-    for name, step, value in run.metrics.order_by("name", "step").values_list("name", "step", "value"):
-        found[name].append((step, value))
-    return found

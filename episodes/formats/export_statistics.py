@@ -1,4 +1,4 @@
-"""LeRobot's statistics, over every frame. Quantiles cannot be merged, so none is made from the episodes' own."""
+"""A dataset's statistics, for LeRobot and its own page. Quantiles cannot be merged, so they are of all frames."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ class VectorPool:
         self._rows, self._counts = 0, np.zeros(width)  # counts: of finite values
         self._min, self._max = np.full(width, np.inf), np.full(width, -np.inf)
         self._mean, self._squares = np.zeros(width), np.zeros(width)  # squares: of the distances from the mean
-        self._sample = np.empty((max(1, min(_SAMPLE_ROWS, _SAMPLE_VALUES // width)), width))
+        self._sample = np.empty((max(1, min(_SAMPLE_ROWS, _SAMPLE_VALUES // max(1, width))), width))
         self._random = np.random.default_rng(0)
 
     def add(self, values: np.ndarray) -> None:
@@ -46,10 +46,17 @@ class VectorPool:
         self._sample[slots[kept]] = values[kept]
         self._rows += len(values)
 
+    @property
+    def sample(self) -> np.ndarray:
+        return self._sample[: self._rows]
+
+    def moments(self) -> np.ndarray:
+        """(4, width): min, max, mean and std. The min of a column without a finite value is infinite."""
+        return np.array([self._min, self._max, self._mean, np.sqrt(self._squares / np.maximum(self._counts, 1))])
+
     def describe(self) -> Statistics:
-        figures = _figures(self._sample[: self._rows])
-        std = np.sqrt(self._squares / np.maximum(self._counts, 1))
-        figures[:4] = np.where(self._counts, [self._min, self._max, self._mean, std], 0)
+        figures = _figures(self.sample)
+        figures[:4] = np.where(self._counts, self.moments(), 0)
         return _named(figures, self._rows)
 
 

@@ -4,20 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
 
 from episodes.formats.sources import SourceError
 
 HUB = "hf://"
 
 
-class Files(Protocol):
-    names: set[str]  # relative, with forward slashes
-
-    def get(self, name: str) -> Path: ...
-
-
 class Folder:
+    """`names` are relative, with forward slashes. A HubRepository has the same `names` and `get`."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self.names = {

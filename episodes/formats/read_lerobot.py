@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from episodes.formats import sources
-from episodes.formats.lerobot_files import Files
+from episodes.formats.lerobot_files import Folder, HubRepository
 from episodes.formats.lerobot_video import Video
 from episodes.formats.sources import Frames, Key, Source, SourceEpisode, SourceError, Warnings, as_text, reading
 
@@ -28,7 +28,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)(?::0?([0-9]{1,2})d)?\}")
 class LeRobotSource(Source):
     reward_key = "next.reward"
 
-    def __init__(self, files: Files, warnings: Warnings) -> None:
+    def __init__(self, files: Folder | HubRepository, warnings: Warnings) -> None:
         super().__init__(warnings)
         if INFO_FILE not in files.names:
             raise SourceError(f"There is no {INFO_FILE}, so this is not a LeRobot dataset.")

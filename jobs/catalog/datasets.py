@@ -23,6 +23,15 @@ def create_dataset(name: str, episodes: Sequence[Episode], *, run: Run | None = 
     return dataset
 
 
+def derive_dataset(
+    name: str, episodes: Sequence[Episode], parents: Sequence[Dataset], origin: str, run: Run | None = None
+) -> Dataset:
+    outputs.reserve(Output.DATASET, name, run)
+    dataset = create_dataset(name, episodes, run=run, origin=origin)
+    dataset.parents.set(parents)
+    return dataset
+
+
 def dataset_of_run(run: Run, episodes: Sequence[Episode]) -> Dataset:
     """Retrying a run's errors adds episodes. If its dataset has been used by then, they go into a new version."""
     if (earlier := run.datasets.order_by("pk").last()) is None:
@@ -33,10 +42,8 @@ def dataset_of_run(run: Run, episodes: Sequence[Episode]) -> Dataset:
     if not (Run.objects.filter(needs=output).exists() or earlier.taught.exists() or earlier.versions.exists()):
         earlier.members.all().delete()
         return _filled(earlier, episodes)
-    outputs.reserve(Output.DATASET, name := outputs.unused_name(Output.DATASET, run.params["name"]), run)
-    dataset = create_dataset(name, episodes, run=run, origin=f"{earlier.name} with the episodes that were retried.")
-    dataset.parents.set([earlier])
-    return dataset
+    name = outputs.unused_name(Output.DATASET, run.params["name"])
+    return derive_dataset(name, episodes, [earlier], f"{earlier.name} with the episodes that were retried.", run)
 
 
 def _filled(dataset: Dataset, episodes: Sequence[Episode]) -> Dataset:
@@ -70,6 +77,5 @@ def dataset_from_episodes(name: str, chosen: QuerySet[Episode]) -> Dataset:
                 f"The episodes of runs {episodes[0].run_id} and {run_id} differ in cameras, state, actions or rate, "
                 "so they cannot be one dataset."
             )
-    outputs.reserve(Output.DATASET, name, None)
     origin = f"Chosen from the episodes of run{pluralize(firsts)} {', '.join(map(str, specs_by_run))}."
-    return create_dataset(name, episodes, origin=origin)
+    return derive_dataset(name, episodes, [], origin)

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from django.template.defaultfilters import pluralize
 
+from episodes.formats.export_statistics import VectorPool
 from episodes.quality_flags import NOT_FINITE
 from jobs.models import Dataset, Episode
+from jobs.results.grouping import grouped
 from jobs.storage import storage
 from rollyard.recording import Recording
 
 _BINS = 24
 _MAX_EPISODES = 2000  # read while somebody waits for the page
-_HISTOGRAM_VALUES = 5_000_000  # kept in memory, per vector
 
 
 @dataclass(frozen=True)
@@ -31,24 +32,22 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     if dataset.summary is None:
         paths = list(dataset.ordered_episodes().values_list("path", flat=True))
         paths = paths[:: math.ceil(len(paths) / _MAX_EPISODES)]
-        rows = dataset.step_count * len(paths) / dataset.episode_count
-        tallies = {part: _RunningStatistics(dataset.specs[part]["names"], rows) for part in ("action", "state")}
+        specs = dataset.typed_specs
+        actions, states = VectorPool(specs.action.size), VectorPool(specs.state.size)
         for path in paths:
             recording = Recording(storage().local_path(path))
-            tallies["action"].add(recording.labels)
-            tallies["state"].add(recording.states)
-        dataset.summary = {"episodes": len(paths), **{part: tally.dimensions() for part, tally in tallies.items()}}
+            actions.add(recording.labels)
+            states.add(recording.states)
+        action, state = _dimensions(specs.action.names, actions), _dimensions(specs.state.names, states)
+        dataset.summary = {"episodes": len(paths), "action": action, "state": state}
         dataset.save(update_fields=["summary"])
     return dataset.summary
 
 
 def tasks(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
-    grouped: dict[str, list[Episode]] = defaultdict(list)
-    for episode in episodes:
-        grouped[episode.task].append(episode)
     span = (min(each.steps for each in episodes), max(each.steps for each in episodes))
-    found = []
-    for task, own in sorted(grouped.items(), key=lambda item: (-len(item[1]), item[0])):
+    by_task, found = grouped(episodes, lambda each: each.task), []
+    for task, own in sorted(by_task.items(), key=lambda item: (-len(item[1]), item[0])):
         steps, judged = [each.steps for each in own], [each.outcome == "success" for each in own if each.outcome]
         lengths = {"least": min(steps), "median": statistics.median(steps), "most": max(steps)}
         figures = {"count": len(own), "success": statistics.fmean(judged) if judged else None}
@@ -80,36 +79,16 @@ def duplicates(episodes: Sequence[Episode]) -> list[Episode]:
     return [episode for episode in episodes if episode.content_hash and first[episode.content_hash] is not episode]
 
 
-class _RunningStatistics:
-    """Exact moments and bounds of the finite values. Only the histogram is drawn from a subsample of the steps."""
-
-    def __init__(self, names: Sequence[str], expected_rows: float) -> None:
-        self._names, self._stride = names, max(1, math.ceil(expected_rows * len(names) / _HISTOGRAM_VALUES))
-        self._count, self._sum, self._squares = np.zeros((3, len(names)))
-        self._min, self._max = np.full(len(names), np.inf), np.full(len(names), -np.inf)
-        self._kept: list[np.ndarray] = []
-
-    def add(self, rows: np.ndarray) -> None:
-        finite = np.isfinite(rows)
-        values = np.where(finite, rows, 0).astype(np.float64)
-        self._count += finite.sum(0)
-        self._sum += values.sum(0)
-        self._squares += np.square(values).sum(0)
-        self._min = np.minimum(self._min, values.min(0, where=finite, initial=np.inf))
-        self._max = np.maximum(self._max, values.max(0, where=finite, initial=-np.inf))
-        self._kept.append(rows[len(self._kept) % self._stride :: self._stride].copy())
-
-    def dimensions(self) -> list[dict[str, Any]]:
-        found = []
-        for place, (name, values) in enumerate(zip(self._names, np.concatenate(self._kept).T, strict=True)):
-            figures: dict[str, Any] = {"constant": False, "bins": []}
-            if count := self._count[place]:
-                mean, low, high = self._sum[place] / count, float(self._min[place]), float(self._max[place])
-                std = math.sqrt(max(0, self._squares[place] / count - mean**2)) if low < high else 0.0
-                figures = {"least": low, "most": high, "mean": float(mean), "deviation": std}
-                figures |= {"constant": low == high, "bins": _bins(values[np.isfinite(values)], (low, high))}
-            found.append({"name": name, **figures})
-        return found
+def _dimensions(names: Sequence[str], pool: VectorPool) -> list[dict[str, Any]]:
+    """Exact moments and bounds of the finite values. Only the histogram is drawn from a sample of the steps."""
+    found = []
+    for name, values, (low, high, mean, std) in zip(names, pool.sample.T, pool.moments().T.tolist(), strict=True):
+        figures: dict[str, Any] = {"constant": False, "bins": []}
+        if math.isfinite(low):
+            figures = {"least": low, "most": high, "mean": mean, "deviation": std if low < high else 0.0}
+            figures |= {"constant": low == high, "bins": _bins(values[np.isfinite(values)], (low, high))}
+        found.append({"name": name, **figures})
+    return found
 
 
 def _bins(values: np.ndarray, span: tuple[float, float]) -> list[int]:

@@ -8,11 +8,10 @@ from typing import Annotated, Any
 from django.db import transaction
 from pydantic import Field
 
-from jobs.catalog import outputs
-from jobs.catalog.datasets import create_dataset
+from jobs.catalog.datasets import derive_dataset
 from jobs.catalog.distributions import duplicates
 from jobs.errors import BadParameters, renaming
-from jobs.models import Dataset, Episode, Output
+from jobs.models import Dataset, Episode
 from jobs.params import NOT_A_FLAG, NewName, Params, Seed, StepLimit, field, validate
 from rollyard.specs import Specs
 
@@ -70,7 +69,7 @@ def filtered(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
         raise BadParameters({"filter": "No episode passes."})
     if not left_out:
         raise BadParameters({"filter": "Every episode passes, so nothing changes."})
-    return _version(rule.name, episodes, [dataset], f"{dataset.name} without {', '.join(left_out)}.")
+    return derive_dataset(rule.name, episodes, [dataset], f"{dataset.name} without {', '.join(left_out)}.")
 
 
 @transaction.atomic
@@ -91,9 +90,9 @@ def split(dataset: Dataset, values: Mapping[str, Any]) -> tuple[Dataset, Dataset
     if not all(parts):
         raise BadParameters({"percent": f"With {len(set(starts.values()))} initial states, one part would be empty."})
     how = f"of {dataset.name}, split with seed {rule.seed}."
-    first = _version(rule.name, parts[0], [dataset], f"{100 - rule.percent:g}% {how}")
+    first = derive_dataset(rule.name, parts[0], [dataset], f"{100 - rule.percent:g}% {how}")
     with renaming({"name": "other_name"}):
-        return first, _version(rule.other_name, parts[1], [dataset], f"{rule.percent:g}% {how}")
+        return first, derive_dataset(rule.other_name, parts[1], [dataset], f"{rule.percent:g}% {how}")
 
 
 @transaction.atomic
@@ -110,7 +109,7 @@ def merged(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
     if len(parents) == 1:
         raise BadParameters({"others": "Choose at least one."})
     episodes = list(dict.fromkeys(episode for parent in parents for episode in parent.ordered_episodes()))
-    return _version(rule.name, episodes, parents, f"Merged from {', '.join(map(str, parents))}.")
+    return derive_dataset(rule.name, episodes, parents, f"Merged from {', '.join(map(str, parents))}.")
 
 
 def unlike(a: Dataset, b: Dataset) -> list[str]:
@@ -127,10 +126,3 @@ def _starts(episodes: Sequence[Episode]) -> dict[Episode, str]:
         each: each.start_hash or of_content.get(each.content_hash) or each.content_hash or each.path
         for each in episodes
     }
-
-
-def _version(name: str, episodes: Sequence[Episode], parents: Sequence[Dataset], origin: str) -> Dataset:
-    outputs.reserve(Output.DATASET, name, None)
-    dataset = create_dataset(name, episodes, origin=origin)
-    dataset.parents.set(parents)
-    return dataset

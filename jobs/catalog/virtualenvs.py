@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from jobs.errors import RunFailed
 from jobs.processes import child_environment
 from jobs.processes.process import Process
 from simulators.registry import SimulatorEntry
@@ -22,7 +23,7 @@ _PYTHON = "3.11"  # that the pins were resolved for
 _SERVER_NEEDS = ("numpy", "msgpack", "websockets")
 
 
-class InstallFailed(RuntimeError):
+class InstallFailed(RunFailed):
     pass
 
 

@@ -74,10 +74,6 @@ def supersede(run: Run) -> list[int]:
     return earlier or list(rows[0].supersedes)
 
 
-def reinstate(run: Run) -> None:
-    run.superseded_by.clear()
-
-
 def _place_of(run: Run, asked: NamedSet | None) -> tuple[Board, CachedRow]:
     for board in cached_boards.boards(run.benchmark, run.split, asked=asked) if run.benchmark else []:
         for row in board.rows:

@@ -115,8 +115,9 @@ class Run(Record):
 
     @property
     def parameters(self) -> Any:
-        """Its parameters, as an instance of its kind's model."""
-        return self.spec.params_of(self) if hasattr(self.spec, "params") else None
+        """Its parameters as its kind's model, or None if that kind is gone. One added since takes its default."""
+        model = getattr(self.spec, "params", None)
+        return model and model.model_validate(self.params, extra="ignore")
 
     def update(self, **fields: Any) -> None:
         """Writes just these columns of its row, and leaves this object as it is."""
@@ -198,9 +199,6 @@ class WorkItem(models.Model):
         constraints: ClassVar = [models.UniqueConstraint(fields=["run", "key"], name="one_item_per_key")]
         indexes: ClassVar = [models.Index(fields=["run", "status", "id"]), models.Index(fields=["status"])]
 
-    def __str__(self) -> str:
-        return self.key
-
     @property
     def attempt_name(self) -> str:
         """Begins the name of every folder that the present attempt stores."""
@@ -211,9 +209,6 @@ class LogLine(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="log")
     created_at = models.DateTimeField(default=timezone.now)
     text = models.TextField()
-
-    def __str__(self) -> str:
-        return self.text
 
 
 class MetricPoint(models.Model):

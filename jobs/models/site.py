@@ -37,9 +37,6 @@ class Worker(models.Model):
     started_at = models.DateTimeField(default=timezone.now)
     seen_at = models.DateTimeField(default=timezone.now)
 
-    def __str__(self) -> str:
-        return self.name
-
     @property
     def capability_names(self) -> list[str]:
         return [each.name for each in self.capabilities if each.name]

@@ -1,12 +1,14 @@
 """Claiming and committing work items. Every write is conditional, so duplicates and stragglers change nothing."""
 
 import logging
+import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
+from typing import TypeVar
 
 from django.conf import settings
 from django.db import transaction
@@ -25,8 +27,11 @@ logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 3
 SILENT_AFTER = timedelta(seconds=settings.SILENT_SECONDS)  # by the database's clock, since hosts' clocks differ
 HEARTBEAT_SECONDS = min(5.0, settings.SILENT_SECONDS / 6)
+_REPORT_SECONDS = 1.0
 
 _PENDING, _CLAIMED, _DONE = WorkItem.Status.PENDING, WorkItem.Status.CLAIMED, WorkItem.Status.DONE
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -37,6 +42,8 @@ class Claim:
     token: str
     _stored: list[Artifact] = field(default_factory=list, compare=False)  # by the `storing` blocks that are open
     _timing: bool = False
+    _counted: float = 0.0  # the share of the progress bar that `counting` has filled
+    _report_due: float = 0.0
 
     @contextmanager
     def writing(self) -> Iterator[Run]:
@@ -114,6 +121,15 @@ class Claim:
                 pace = {} if self._timing else {"paced_from": progress, "paced_since": timezone.now()}
                 run.update(progress=progress, **pace)
                 self._timing = True
+
+    def counting(self, items: Iterable[Item], total: int) -> Iterator[Item]:
+        """Yields the items, and moves the run's progress bar by 1 / `total` after each."""
+        for item in items:
+            yield item
+            self._counted += 1 / max(total, 1)
+            if time.monotonic() >= self._report_due:
+                self._report_due = time.monotonic() + _REPORT_SECONDS
+                self.update_run(progress=min(self._counted, 1))
 
     def held(self) -> bool:
         return self._held().exists()

@@ -9,11 +9,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from jobs.errors import RunFailed
+
 _FOLDERS = ("json", "metrics")
 _NAME = re.compile(r"(?P<task>.{1,200})_(?P<instance>[0-9]{1,9})_(?P<rollout>[0-9]{1,9})")
 
 
-class BadResult(ValueError):
+class BadResult(RunFailed):
     pass
 
 
@@ -57,14 +59,14 @@ def files_in(folder: Path) -> list[Path]:
 
 def read(file: Path) -> Result:
     if not (name := _NAME.fullmatch(file.stem)):
-        raise BadResult(f"{file} is not named like TASK_INSTANCE_ROLLOUT.json")
+        raise BadResult(f"{file} is not named like TASK_INSTANCE_ROLLOUT.json.")
     try:
         fields = _Fields.model_validate(json.loads(file.read_bytes()))  # json, because it may hold Infinity
     except ValidationError as error:
         first = error.errors()[0]
-        raise BadResult(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise BadResult(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
     except (OSError, ValueError, RecursionError) as error:
-        raise BadResult(f"Cannot read {file}: {error}") from error
+        raise BadResult(f"Cannot read {file}: {error}.") from error
     metrics: dict[str, Any] = {"normalized_time": fields.time.normalized_time}
     for group in ("agent_distance", "normalized_agent_distance"):
         metrics |= {f"{group}_{part}": value for part, value in getattr(fields, group).items()}

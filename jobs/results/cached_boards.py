@@ -21,6 +21,7 @@ from jobs.processes.interpreter import python_environment
 from jobs.processes.process import output_of
 from jobs.results import episode_sets, fingerprints, leaderboard, leaks, rules
 from jobs.results.episode_sets import NamedSet, SetOption
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row, TaskFigures
 from jobs.results.statistics import Interval
 
@@ -258,10 +259,7 @@ def _live_rows(
 ) -> dict[int, list[tuple[Run, CachedRow]]]:
     begun = [run for run in active if run.fingerprint]
     rows = leaderboard.rows_alone(begun, [benchmarks[run.benchmark_id or 0].metric for run in begun])
-    found = defaultdict(list)
-    for run, row in zip(begun, _cached_rows(rows, split, {}), strict=True):
-        found[run.benchmark_id or 0].append((run, row))
-    return found
+    return grouped(zip(begun, _cached_rows(rows, split, {}), strict=True), lambda pair: pair[0].benchmark_id or 0)
 
 
 def _merged(kept: list[Board], live: Sequence[tuple[Run, CachedRow]]) -> list[Board]:

@@ -1,11 +1,11 @@
 """What the reader of a report must know about a row, beyond its figure. None of it changes a figure."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobs.models import Run
 from jobs.results import leaderboard, reruns, rounding
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 
 
@@ -49,9 +49,8 @@ def _disagreements_on_board(rows: Sequence[Row]) -> dict[Run, Sequence[str]]:
     first = rows[0].run
     if first.benchmark is None:
         return {}
-    by_key = defaultdict(list)
-    for run in leaderboard.counted_runs(first.benchmark, first.split, {row.policy for row in rows}):
-        by_key[leaderboard.pooling_key(run)].append(run)
+    counted = leaderboard.counted_runs(first.benchmark, first.split, {row.policy for row in rows})
+    by_key = grouped(counted, leaderboard.pooling_key)
     groups = (by_key[key] for key in {leaderboard.pooling_key(row.run) for row in rows})
     rerun = [run for group in groups if len(group) > 1 for run in group]
     return {run: row.disagreements for row in leaderboard.make_rows(rerun, rows[0].metric) for run in row.runs}

@@ -1,7 +1,6 @@
 """Which of a few policies is better, said in words that the data support."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,6 +13,7 @@ from jobs.models import Run
 from jobs.results import episode_results, episode_sets, fingerprints, leaderboard, lineage, rounding, statistics
 from jobs.results.episode_results import Pairing
 from jobs.results.episode_sets import EpisodeSet, NamedSet
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 
 MOST_AT_ONCE = 4
@@ -145,11 +145,9 @@ def paired_tests_between(row_pairs: Sequence[tuple[Row, Row]]) -> list[PairedTes
 
 def replications(rows: Sequence[Row]) -> list[list[Run]]:
     """The runs of each replication that these rows have had among themselves, the earliest first."""
-    by_group = defaultdict(list)
     replicated = Run.objects.filter(benchmark=rows[0].run.benchmark, split=rows[0].run.split, params__rematch=True)
-    for run in replicated.filter(policy__in=[row.run.policy for row in rows]).exclude(group=None).order_by("pk"):
-        by_group[run.group_id].append(run)
-    return [runs for runs in by_group.values() if len(runs) > 1]
+    theirs = replicated.filter(policy__in=[row.run.policy for row in rows]).exclude(group=None).order_by("pk")
+    return [runs for runs in grouped(theirs, lambda run: run.group_id).values() if len(runs) > 1]
 
 
 def verdict(rows: Sequence[Row], found: Sequence[PairedTest]) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import statistics as descriptive
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +16,7 @@ from jobs.params import EXPERT, ZERO, is_url
 from jobs.results import episode_results, episode_sets, fingerprints, leaks, reruns, round_robin
 from jobs.results.episode_results import Result, ResultKey, Results
 from jobs.results.episode_sets import EpisodeSet, NamedSet
+from jobs.results.grouping import grouped
 from jobs.results.statistics import Interval
 
 _ROLES = {EXPERT: "ceiling", ZERO: "floor"}
@@ -113,10 +114,10 @@ class Row:
 
     @cached_property
     def by_task(self) -> dict[str, list[Result]]:
-        grouped: dict[str, list[Result]] = {task: [] for task in self.tasks}
+        found: dict[str, list[Result]] = {task: [] for task in self.tasks}
         for (task, *_), result in self.results.items():
-            grouped.setdefault(task, []).append(result)
-        return grouped
+            found.setdefault(task, []).append(result)
+        return found
 
     @cached_property
     def task_figures(self) -> TaskFigures:
@@ -249,11 +250,8 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
     report's figures never change.
     """
     replaced = set() if pinned else superseded_among(runs)
-    grouped: dict[object, list[Run]] = defaultdict(list)
-    for run in runs:
-        grouped[row_key(run)].append(run)
-    chosen = {}
-    for key, group in grouped.items():
+    by_key, chosen = grouped(runs, row_key), {}
+    for key, group in by_key.items():
         if current := [run for run in group if run.pk not in replaced]:
             chosen[key] = [run for run in current if run.status == Run.Status.SUCCEEDED] or current[-1:]
     by_run = episode_results.load_by_run(run.pk for group in chosen.values() for run in group)
@@ -266,7 +264,7 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
             variation=reruns.variation(pool, by_run, metric),
             held_back=place > 0,
             numbered=place > 0,
-            supersedes=[run.pk for run in grouped[key] if run.pk in replaced],
+            supersedes=[run.pk for run in by_key[key] if run.pk in replaced],
         )
         for key, group in chosen.items()
         for place, pool in enumerate(reruns.pools(group, by_run, metric))
@@ -302,10 +300,8 @@ def contradicted_by(run: Run) -> Run | None:
 
 def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
     """The group with most policies comes first."""
-    grouped: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        grouped[fingerprints.digest(run.fingerprint)].append(run)
-    return sorted(grouped.values(), key=lambda group: -len({row_key(run) for run in group}))
+    groups = grouped(runs, lambda run: fingerprints.digest(run.fingerprint))
+    return sorted(groups.values(), key=lambda group: -len({row_key(run) for run in group}))
 
 
 def scored_on(chosen: EpisodeSet, row: Row) -> Row:

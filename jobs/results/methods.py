@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from jobs.errors import Refused
 from jobs.models import Run
 from jobs.results import leaderboard, lineage
+from jobs.results.grouping import grouped
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|.")
 _SEED_WORD = re.compile(r"[-_.=\s]*((?<![a-z])s|seed)?[-_.=\s]*$", re.IGNORECASE)
@@ -16,13 +16,11 @@ _SEED_WORD = re.compile(r"[-_.=\s]*((?<![a-z])s|seed)?[-_.=\s]*$", re.IGNORECASE
 
 def suggest(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """Checkpoints whose trainings differed only in their seeds are one method."""
-    grouped: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
         if run.status != Run.Status.SUCCEEDED or not run.spec.ranked:
             raise Refused(f"A report takes finished evaluations only, and run {run.pk} is not one.")
-        grouped[_method_key(run)].append(run)
     methods: dict[str, list[Run]] = {}
-    for members in grouped.values():
+    for members in grouped(runs, _method_key).values():
         names = sorted({leaderboard.row_name(run) for run in members})
         stem = _stem(names) if len(names) > 1 else ""
         name = names[0] if not stem or stem in methods else stem

@@ -13,6 +13,7 @@ from jobs.models import Report, ReportEntry, Run
 from jobs.params import Line, Params, validate
 from jobs.results import caveats, episode_results, fingerprints, leaderboard, leaks, methods, rounding, rules
 from jobs.results.episode_sets import EpisodeSet, NamedSet
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 
 TRAINED_MARK, SELECTED_MARK, LACKING_MARK, DISPUTED_MARK = "†", "‡", "§", "¶"
@@ -216,10 +217,8 @@ def _score(column: Column, named: dict[str, list[Run]], asked: NamedSet | None) 
                 kept.append(row)
     column.disputes = caveats.disputes(kept)
     column.chosen, scored = leaderboard.score_alike(kept, asked)
-    column.episodes, found = len(column.chosen), defaultdict(list)
-    for row in scored:
-        found[method_of[row.run]].append(row)
-    return found
+    column.episodes = len(column.chosen)
+    return grouped(scored, lambda row: method_of[row.run])
 
 
 def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], reported: set[str], flags: list[str]) -> Cell:
@@ -260,13 +259,11 @@ def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], report
 
 def _add_average(table: Table) -> None:
     """Averages one column per benchmark: of those with test episodes under its own rules, the one with most methods."""
-    by_suite = defaultdict(list)
-    for place, column in enumerate(table.columns):
-        if column.suite is not None:
-            by_suite[column.suite].append(place)
+    by_suite = grouped(range(len(table.columns)), lambda place: table.columns[place].suite)
     places = [
         min(alike, key=lambda place: sum(method.cells[place] is None for method in table.methods))
-        for alike in by_suite.values()
+        for suite, alike in by_suite.items()
+        if suite is not None
     ]
     columns = [table.columns[place] for place in places]
     if len(columns) < 2 or len({column.metric for column in columns}) > 1:

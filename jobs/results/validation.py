@@ -1,12 +1,13 @@
 """A training run's checkpoints, and how each did on validation episodes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobs.models import Checkpoint, Run
 from jobs.results import comparison, leaderboard, rules
 from jobs.results.comparison import PairedTest
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 
 
@@ -60,15 +61,9 @@ def candidates(training: Run) -> list[Candidate]:
     return list(found.values())
 
 
-def curves(found: Sequence[Candidate]) -> Iterator[tuple[str, str, list[Point]]]:
-    """(title, metric, points by step)."""
-    by_curve = defaultdict(list)
-    for candidate in found:
-        for point in candidate.points:
-            if point.row.set_name:
-                by_curve[point.curve].append(point)
-    for title, points in by_curve.items():
-        yield title, points[0].row.metric, points
+def curves(found: Sequence[Candidate]) -> dict[str, list[Point]]:
+    """Each curve's points by step, under its title."""
+    return grouped((point for each in found for point in each.points if point.row.set_name), lambda point: point.curve)
 
 
 def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None) -> None:

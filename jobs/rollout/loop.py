@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from episodes.recorder import Recorder, write_info
-from jobs.errors import is_disk_full
+from jobs.errors import RunFailed, is_disk_full
 from jobs.processes.servers import ServerFailed
 from jobs.rollout.settings import EpisodeSettings
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 _STEPS_PER_MESSAGE = 256  # the simulator answers with every step's state, in a message of limited size
 
 
-class TimeoutTooShort(ValueError):
+class TimeoutTooShort(RunFailed):
     """It would cut off episodes that the step limit allows."""
 
 

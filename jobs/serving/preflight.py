@@ -84,7 +84,9 @@ def _check_actions(
         policy.end_episode()
         return decision.actions[0]
 
-    if _cannot_run(policy, specs):
+    try:
+        policy.mapping_for(specs)
+    except PolicyUnusable:  # the observation mapping does not fit, and other checks say why
         return []
     try:
         if len(commanded_joints(specs)) > 1 and not policy.names_its_keys:
@@ -92,15 +94,6 @@ def _check_actions(
         return [action_checks.check_statistics(trained, specs.action, first_action)] if trained else []
     except PolicyError as error:
         return [Check(ACTION_RANGE, "unchecked", str(error))]
-
-
-def _cannot_run(policy: RemotePolicy, specs: Specs) -> bool:
-    """Whether the observation mapping does not fit. If so, other checks say why."""
-    try:
-        policy.mapping_for(specs)
-    except PolicyUnusable:
-        return True
-    return False
 
 
 def _under_trained_names(

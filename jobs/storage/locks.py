@@ -4,7 +4,7 @@ import errno
 import hashlib
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from django.conf import settings
 from django.db import connection
@@ -13,11 +13,9 @@ from filelock import FileLock
 logger = logging.getLogger(__name__)
 
 
-@contextmanager
-def exclusive(name: str) -> Iterator[None]:
+def exclusive(name: str) -> AbstractContextManager[None]:
     """Blocks no database writer. With SQLite each name leaves an empty file, so use a bounded set of names."""
-    with (_advisory_lock if connection.vendor == "postgresql" else _file_lock)(name):
-        yield
+    return _advisory_lock(name) if connection.vendor == "postgresql" else _file_lock(name)
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from django.db import DatabaseError
 
 from episodes.formats.exporting import ExportError
 from episodes.formats.sources import SourceError
-from jobs.catalog.virtualenvs import InstallFailed
 from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost
 from jobs.kind import Executor
 from jobs.launch import allowlist
@@ -20,7 +19,6 @@ from jobs.models import Run
 from jobs.processes.servers import ServerFailed, ServerLost
 from jobs.queue import claims, dispatch, lifecycle, scheduling
 from jobs.queue.claims import Claim
-from jobs.rollout.loop import TimeoutTooShort
 from jobs.storage import database, disk
 from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
@@ -38,8 +36,6 @@ _EXPLAINED = (
     RunFailed,
     BadParameters,
     PolicyError,
-    InstallFailed,
-    TimeoutTooShort,
     PolicyUnusable,
     ServerFailed,
     SimulatorError,

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from policies.act.network import WEIGHTS, load_weights, read_tensors
-from policies.correction.info import read_info
+from policies.checkpoint import read_as
+from policies.correction.info import CorrectionInfo
 from policies.correction.network import HeadNetwork
 from policies.correction.session import BaseChunk, pad_chunk
 from policies.correction.tuples import head_frames, head_inputs
@@ -18,7 +19,7 @@ class TorchHead:
     def __init__(self, folder: Path) -> None:
         # A step is too little work for a GPU or a second thread, and one thread rounds alike on every worker.
         torch.set_num_threads(1)
-        self.info = read_info(folder)
+        self.info = read_as(CorrectionInfo, folder)
         network = HeadNetwork(self.info).eval().requires_grad_(False)
         load_weights(network, read_tensors(folder / WEIGHTS))
         self._network: Callable[[dict[str, torch.Tensor]], torch.Tensor] = network

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, PositiveInt
 
-from policies.checkpoint import FORMAT_VERSION, read_as
+from policies.checkpoint import FORMAT_VERSION
 from policies.transforms import QuantileScale
 from rollyard.specs import Frozen, Specs
 
@@ -61,10 +61,6 @@ class CorrectionInfo(BaseModel):
     parameters: int = 0
     metrics: dict[str, float] = {}
     lineage: dict[str, Any] = {}
-
-
-def read_info(folder: Path) -> CorrectionInfo:
-    return read_as(CorrectionInfo, folder)
 
 
 def identity_of(checkpoint: Path) -> str:

@@ -155,7 +155,7 @@ def supersede_row(request: HttpRequest, run_id: Id) -> Run:
 
 @api.post("runs/{int:run_id}/reinstate", response=RunOut)
 def reinstate_run(request: HttpRequest, run_id: Id) -> Run:
-    row_actions.reinstate(get_run(request, run_id))
+    get_run(request, run_id).superseded_by.clear()
     return get_run(request, run_id)
 
 

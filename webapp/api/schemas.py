@@ -61,11 +61,9 @@ class RunOut(Schema):
     @staticmethod
     def resolve_out_of_bounds(run: Run) -> float | None:
         """The list route computes this for all its runs in one query."""
-        return (
-            run.out_of_bounds_share
-            if hasattr(run, "out_of_bounds_share")
-            else episode_results.out_of_bounds(run.pk).first()
-        )
+        if hasattr(run, "out_of_bounds_share"):
+            return run.out_of_bounds_share
+        return episode_results.out_of_bounds(run.pk).first()
 
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:

@@ -12,8 +12,10 @@ from typing import Any
 import yaml
 from django.core.management.base import DjangoHelpFormatter
 
+from episodes.loading.loader import default_threads
 from jobs.errors import BadParameters
 from rollyard.api_keys import is_loopback
+from rollyard.policy.websocket_server import LOOPBACK
 
 
 class VerbatimHelp(DjangoHelpFormatter, argparse.RawDescriptionHelpFormatter):
@@ -30,6 +32,16 @@ def slot_count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 256:
         raise argparse.ArgumentTypeError(f"give a whole number from 1 to 256, not '{text}'")
     return int(text)
+
+
+def add_address(parser: argparse.ArgumentParser, usual_port: int, variable: str) -> None:
+    parser.add_argument("--port", type=port, default=usual_port, help="0 picks a free port")
+    parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {variable}")
+
+
+def add_slots(parser: argparse.ArgumentParser) -> None:
+    usual = min(max(default_threads(), 2), 8)  # at least two, so that an evaluation can run beside a training
+    parser.add_argument("--slots", type=slot_count, default=usual, help="how many runs to work on at once")
 
 
 def worker_name(text: str) -> str:

@@ -1,7 +1,6 @@
 """Comparing two to four policies, and watching the episodes on which their outcomes differ."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from jobs.results import cached_boards, comparison, leaderboard, rules
 from jobs.results.cached_boards import Board, CachedRow
 from jobs.results.episode_results import ResultKey
 from jobs.results.episode_sets import EpisodeSet, NamedSet
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
@@ -138,10 +138,9 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
 
 def _alike(board: Board, checkpoint_ids: set[int]) -> list[CachedRow]:
     """Picks a row per checkpoint, with equal settings and the most shared episodes, or none if settings differ."""
-    by_settings: dict[str, list[CachedRow]] = defaultdict(list)
-    for row in cached_boards.with_runs([row for row in board.rows if row.checkpoint_id in checkpoint_ids]):
-        if row.own_set and not (row.unfinished or row.held_back):
-            by_settings[json.dumps(row.run.execution, sort_keys=True)].append(row)
+    theirs = cached_boards.with_runs([row for row in board.rows if row.checkpoint_id in checkpoint_ids])
+    ranked = [row for row in theirs if row.own_set and not (row.unfinished or row.held_back)]
+    by_settings = grouped(ranked, lambda row: json.dumps(row.run.execution, sort_keys=True))
 
     def shared(rows: list[CachedRow]) -> int:
         tasks = board.fingerprint.get("tasks", [])

@@ -8,12 +8,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_safe
 
 from jobs.catalog import distributions, outputs, versions
-from jobs.errors import BadParameters
 from jobs.models import Dataset, Output
 from rollyard.recording import RecordingError
 from webapp.forms import Form
 from webapp.listings import EPISODES
 from webapp.views.launch import form_page
+from webapp.views.problems import field_errors
 
 _FORMS = {"filter": Form(versions.Filter), "split": Form(versions.Split), "merge": Form(versions.Merge)}
 _SUGGESTED_ENDINGS = {
@@ -50,14 +50,12 @@ def new_version(request: HttpRequest, pk: int, way: str) -> HttpResponse:
     dataset = get_object_or_404(Dataset, pk=pk)
     if way not in _FORMS:
         raise Http404(f"A dataset can be filtered, split or merged; there is no '{way}'.")
-    form, errors = _FORMS[way], {}
+    form, errors = _FORMS[way], dict[str, str]()
     tasks = sorted(dataset.task_counts) if len(dataset.task_counts) <= _MOST_CHOICES else []
     if request.method == "POST":
         values = form.read(request.POST) | ({"tasks": None} if way == "filter" and not tasks else {})
-        try:
+        with field_errors(errors):
             return redirect("dataset", _make(request, dataset, way, values).pk)
-        except BadParameters as error:
-            errors = error.errors
     else:
         names = {box: f"{dataset.name[:80]}-{ending}" for box, ending in _SUGGESTED_ENDINGS[way].items()}
         values = {box: outputs.unused_name(Output.DATASET, name) for box, name in names.items()} | {"tasks": tasks}

@@ -28,6 +28,7 @@ from webapp.access import member
 from webapp.forms import Form
 from webapp.unsent import UnsentForm
 from webapp.views.launch import members_form, original_run, tabs
+from webapp.views.problems import field_errors
 
 if TYPE_CHECKING:
     from webapp.previews import Vector
@@ -80,11 +81,9 @@ def preview(request: HttpRequest) -> HttpResponse:
     errors: dict[str, str] = {}
     if request.method == "POST":
         values = form.read(request.POST)
-        try:
+        with field_errors(errors):
             _check(source, validate(ImportParams, values | where))
             return redirect("run", launching.launch("import", values | where, owner=member(request)).pk)
-        except BadParameters as error:
-            errors = error.errors
     else:
         values = {"name": suggested_name(path), **_guesses(source), **form.initial(request.GET)}
     fields = {field.name: field for field in form.fields(values, errors)}

@@ -37,9 +37,7 @@ def latents_data(request: HttpRequest, pk: int) -> JsonResponse:
     run, latent_map = _load(pk)
     points = np.asarray(latent_map.points)
     rollouts, training = points[~points["training"]], points[points["training"]]
-    sources = {
-        source.pk: source for source in Run.objects.filter(pk__in=run.params["runs"]).select_related("checkpoint")
-    }
+    sources = Run.objects.select_related("checkpoint").in_bulk(run.params["runs"])
     records = Episode.objects.filter(run__in=sources).values("id", "task", "index", "outcome", "run_id")
     known = {record["id"]: record for record in records}
     paths = []

@@ -19,6 +19,7 @@ from webapp.access import View, member, needs
 from webapp.forms import Form
 from webapp.models import Role
 from webapp.queries import whole_number
+from webapp.views.problems import field_errors
 
 form_page = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -42,13 +43,11 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
         cloned = lifecycle.cloned_params(original) if original else {}
     except BadParameters as error:
         raise Http404(" ".join(error.errors.values())) from error
-    form, placement, errors = Form(model), Form(launching.Placement), {}
+    form, placement, errors = Form(model), Form(launching.Placement), dict[str, str]()
     if request.method == "POST":
         values = variant | form.read(request.POST) | placement.read(request.POST)
-        try:
+        with field_errors(errors):
             return redirect("run", launching.launch(kind, values, owner=member(request)).pk)
-        except BadParameters as error:
-            errors = error.errors
     else:
         if original and (lost := original.deleted_inputs()):
             cloned = _without(cloned, {each.partition(" ")[2] for each in lost})
@@ -82,13 +81,11 @@ def pipeline(request: HttpRequest) -> HttpResponse:
         "train": Form(run_kinds.get("train").params, "train.", leave_out=["dataset"]),
         "evaluate": Form(run_kinds.get("evaluate").params, "evaluate.", leave_out=["policy", "benchmark", "label"]),
     }
-    errors = {}
+    errors: dict[str, str] = {}
     if request.method == "POST":
         values = {kind: form.read(request.POST) for kind, form in forms.items()}
-        try:
+        with field_errors(errors):
             return redirect("group", launching.launch_pipeline(**values, owner=member(request)).pk)
-        except BadParameters as error:
-            errors = error.errors
     else:
         values = {kind: form.initial(request.GET) for kind, form in forms.items()}
         values["collect"].setdefault("benchmark", demo.BENCHMARK)
@@ -113,13 +110,11 @@ def delay_sweep(request: HttpRequest) -> HttpResponse:
 
 
 def _sweep_page(request: HttpRequest, form: Form, launch: Callable[..., Group], description: str) -> HttpResponse:
-    errors = {}
+    errors: dict[str, str] = {}
     values = form.read(request.POST) if request.method == "POST" else form.initial(request.GET)
     if request.method == "POST":
-        try:
+        with field_errors(errors):
             return redirect("group", launch(values, owner=member(request)).pk)
-        except BadParameters as error:
-            errors = error.errors
     return launch_page(request, "sweep", description, [form.section(values, errors)], errors)
 
 

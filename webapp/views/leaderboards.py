@@ -170,7 +170,7 @@ def _act_on_row(request: HttpRequest, action: str, run: Run) -> HttpResponse:
         earlier = row_actions.supersede(run)
         messages.success(request, f"Run {run.pk} supersedes run{pluralize(earlier)} {', '.join(map(str, earlier))}.")
     else:
-        row_actions.reinstate(run)
+        run.superseded_by.clear()
         messages.success(request, f"Run {run.pk} counts again.")
     # Only test episodes have a leaderboard page to go back to.
     return redirect(request.get_full_path()) if run.split == "test" else redirect("run", run.pk)

@@ -22,6 +22,7 @@ from webapp.access import member
 from webapp.forms import Form, FormField
 from webapp.listings import EPISODES, RUNS
 from webapp.views.launch import members_form
+from webapp.views.problems import field_errors
 
 
 @require_safe
@@ -66,15 +67,13 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
     rules, view = Form(benchmarks.Definition, leave_out=["tasks"]), Form(entry.config, "config.")
     values: dict[str, Any] = {}
     settings: dict[str, Any] = {}
-    errors = {}
+    errors: dict[str, str] = {}
     if request.method == "POST":
         values, settings = rules.read(request.POST) | {"tasks": request.POST.getlist("tasks")}, view.read(request.POST)
-        try:
+        with field_errors(errors):
             with within("config"):
                 allowlist.check(member(request), entry.config, settings)
             return redirect("leaderboard", benchmarks.define(simulator, values, settings).pk)
-        except BadParameters as error:
-            errors = error.errors
     tasks = FormField("tasks", "Tasks", "checkboxes", values.get("tasks", []), options=list(entry.tasks.items()))
     tasks.error = errors.get("tasks", "")
     sections = [

@@ -12,7 +12,7 @@ from django.template.loader import render_to_string
 from django.urls import Resolver404
 from django.utils.deprecation import MiddlewareMixin
 
-from jobs.errors import Refused
+from jobs.errors import BadParameters, Refused
 from jobs.storage import disk
 from webapp.unsent import UnsentForm
 
@@ -72,6 +72,15 @@ def refusal_as_message(request: HttpRequest) -> Iterator[None]:
         yield
     except Refused as error:
         messages.error(request, str(error))
+
+
+@contextmanager
+def field_errors(errors: dict[str, str]) -> Iterator[None]:
+    """If the block raises BadParameters, `errors` gets its messages, and the view goes on to show the form again."""
+    try:
+        yield
+    except BadParameters as error:
+        errors.update(error.errors)
 
 
 def problem(request: HttpRequest, status: int, title: str, detail: str, *, with_typed: bool = True) -> HttpResponse:

@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 
-from jobs.errors import BadParameters, Refused
+from jobs.errors import Refused
 from jobs.models import Benchmark, Report
 from jobs.results import cached_boards, methods, reports
 from webapp import tables
@@ -15,6 +15,7 @@ from webapp.archives import safe_name
 from webapp.listings import RUNS
 from webapp.queries import asked_set, ids, whole_number
 from webapp.views.launch import form_page
+from webapp.views.problems import field_errors
 
 
 @form_page
@@ -32,15 +33,13 @@ def new_report(request: HttpRequest) -> HttpResponse:
             raise BadRequest(str(error)) from error
         messages.error(request, str(error))
         return redirect("reports")
-    names, errors = request.POST.getlist("method"), {}
+    names, errors = request.POST.getlist("method"), dict[str, str]()
     if names and len(names) != len(suggested):
         raise BadRequest("Some of these runs have been deleted since the form was shown. Open it again.")
     named = list(zip(names or suggested, suggested.values(), strict=True))
     if request.method == "POST":
-        try:
+        with field_errors(errors):
             return redirect("report", reports.save(request.POST.get("name", ""), named, asked_set(request.GET)).pk)
-        except BadParameters as error:
-            errors = error.errors
     context = {"methods": named, "name": request.POST.get("name", ""), "errors": errors, "runs": chosen}
     return render(request, "results/new_report.html", context | {"replaced": replaced}, status=422 if errors else 200)
 

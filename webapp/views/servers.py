@@ -14,6 +14,7 @@ from jobs.models.checkpoints import ServerInfo
 from webapp.access import member
 from webapp.forms import KEPT, Form, keep_secret, kept_secret
 from webapp.views.launch import launch_page, members_form
+from webapp.views.problems import field_errors
 
 _NEW = Form(registered_servers.ServerParams)
 _EDIT = Form(registered_servers.ServerEdit)
@@ -21,14 +22,12 @@ _EDIT = Form(registered_servers.ServerEdit)
 
 @members_form
 def register_server(request: HttpRequest) -> HttpResponse:
-    errors, values = {}, {}
+    errors, values = dict[str, str](), {}
     if request.method == "POST":
         values = _NEW.read(request.POST)
-        try:
+        with field_errors(errors):
             _read_key(request, values)
             return redirect("checkpoint", registered_servers.register(values, member(request)).pk)
-        except BadParameters as error:
-            errors = error.errors
     description = "Give a running policy server a name. It is then evaluated and ranked like a checkpoint."
     section = _section(request, _NEW, values, errors)
     return launch_page(request, "register", description, [section], errors, button="Register")
@@ -39,19 +38,17 @@ def edit_server(request: HttpRequest, pk: int) -> HttpResponse:
     server = get_object_or_404(Checkpoint, pk=pk)
     if not isinstance(server.info, ServerInfo):
         raise Http404(f"{server} is not a registered server.")
-    errors, changes = {}, {}
+    errors, changes = dict[str, str](), {}
     if request.method == "POST":
         values = _EDIT.read(request.POST)
         seen = {name: request.POST.get(f"{name}.seen", now) for name, now in registered_servers.as_text(server).items()}
         changes = {name: values.get(name) for name in registered_servers.SETTINGS if values.get(name, "") != seen[name]}
         changes |= {name: values[name] for name in ("api_key", "same_model") if name in values}
-        try:
+        with field_errors(errors):
             _read_key(request, changes)
             registered_servers.edit(server, changes, member(request), seen)
             messages.success(request, "Saved.")
             return redirect("checkpoint", pk)
-        except BadParameters as error:
-            errors = error.errors
     stored = registered_servers.as_text(server)
     shown = {name: stored[name] for name in registered_servers.SETTINGS} | changes
     section = _section(request, _EDIT, {name: value or "" for name, value in shown.items()}, errors, server)

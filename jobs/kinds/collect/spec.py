@@ -50,7 +50,7 @@ class Collect(RunKind[CollectParams]):
         counts = rollouts.tally(run.episodes.all())
         if counts["errors"] == counts["episodes"]:
             raise RunFailed(rollouts.only_errors(run))
-        outcomes = ["success"] if self.params_of(run).successes_only else ["success", "failure"]
+        outcomes = ["success"] if run.parameters.successes_only else ["success", "failure"]
         episodes = list(run.episodes.filter(outcome__in=outcomes, steps__gt=0).order_by("item_id"))
         if not episodes:
             raise RunFailed(f"None of the {counts['episodes']} episodes can be kept: {counts['successes']} succeeded.")

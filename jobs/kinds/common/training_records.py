@@ -13,6 +13,7 @@ from jobs.models import Checkpoint, Dataset, Output, Run
 from jobs.queue.claims import Claim
 from jobs.storage import storage
 from policies.checkpoint import read_as
+from policies.training import TrainingObserver
 
 
 def training_data(dataset: Dataset, weight: float = 1) -> Source:
@@ -52,8 +53,8 @@ def add_checkpoint(
 
 
 @dataclass
-class OneCheckpoint:
-    """The TrainingObserver of a training that saves one checkpoint at its end. Saving commits the work item."""
+class OneCheckpoint(TrainingObserver):
+    """Records a training that saves one checkpoint at its end. Saving commits the work item."""
 
     claim: Claim
     info_type: type[BaseModel]

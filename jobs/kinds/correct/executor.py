@@ -7,7 +7,6 @@ from pathlib import Path
 from episodes.loading.survey import Surveyed, pooled, survey
 from jobs.errors import RunFailed
 from jobs.kind import Executor
-from jobs.kinds.common.progress import Progress
 from jobs.kinds.common.training_records import OneCheckpoint, lineage, training_data
 from jobs.kinds.correct.spec import CorrectParams
 from jobs.models import Checkpoint, Dataset
@@ -77,7 +76,7 @@ class CorrectExecutor(Executor[CorrectParams]):
         files = {each.folder: folder / f"{each.folder.parent.name}-{each.folder.name}.npz" for each in episodes}
         missing = [recording for recording, file in files.items() if not is_cached(file)]
         logger.info("Running %s on %s episodes; %s are cached", parent.name, len(missing), len(files) - len(missing))
-        for recording in Progress(claim).counting(missing, round(len(missing) / _SHARE_OF_BUILDING)):
+        for recording in claim.counting(missing, round(len(missing) / _SHARE_OF_BUILDING)):
             cache_chunks(policy, base.latent_width, Recording(recording), files[recording])
         return files
 

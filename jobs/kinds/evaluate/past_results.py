@@ -3,7 +3,7 @@
 from typing import Any
 
 from jobs.catalog import benchmarks
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, blaming
 from jobs.kind import Plan
 from jobs.kinds.common.recipes import located
 from jobs.kinds.evaluate.base import Evaluation, external_run_fields
@@ -34,10 +34,8 @@ class ImportPastResults(Evaluation[PastResultsParams]):
         items: dict[str, dict[str, Any]] = {}
         tasks = set()
         for file in behavior_results.files_in(folder):
-            try:
+            with blaming("results", behavior_results.BadResult):
                 result = behavior_results.read(file)
-            except behavior_results.BadResult as error:
-                raise BadParameters({"results": f"{error}."}) from error
             if (key := f"{result.task}/{result.instance}/{result.rollout}") in items:
                 problem = f"{file} and {items[key]['file']} are the same rollout. Import them separately."
                 raise BadParameters({"results": problem})

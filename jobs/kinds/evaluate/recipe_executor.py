@@ -25,7 +25,7 @@ from jobs.processes.process import ProcessFailed, output_of
 from jobs.processes.servers import ServerLost
 from jobs.queue.claims import MAX_ATTEMPTS, Claim
 from jobs.recipes import behavior_results, commands, config
-from jobs.recipes.behavior_results import BadResult, Result
+from jobs.recipes.behavior_results import Result
 from jobs.recipes.parameters import own_values
 from jobs.results import fingerprints
 from jobs.rollout.relay import Relay
@@ -113,7 +113,7 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
     def _result(self, output: Path, key: EpisodeKey) -> Result:
         if len(files := behavior_results.files_in(output)) != 1:
             raise RunFailed(f"{self._recipe.title} wrote {len(files)} result files for {key.task} #{key.index}, not 1.")
-        return _read(files[0])
+        return behavior_results.read(files[0])
 
     def _read_prompts(self) -> dict[str, str]:
         if not self._rules.prompts:
@@ -137,7 +137,7 @@ class PastResultsExecutor(Executor[PastResultsParams]):
 
     def execute(self, claim: Claim) -> None:
         file, folder = Path(claim.item.payload["file"]), self.scratch / claim.token
-        result, nothing = _read(file), VectorSpec(names=())
+        result, nothing = behavior_results.read(file), VectorSpec(names=())
         specs = Specs(cameras=(), state=nothing, action=nothing, control_dt=behavior.CONTROL_DT)
         recorder = Recorder(folder, specs)
         recorder.add_observation(np.zeros(0))
@@ -152,13 +152,6 @@ class PastResultsExecutor(Executor[PastResultsParams]):
         _add_result(claim, info, recorder, result)
         fingerprint = fingerprints.build(conditions, specs, Benchmark.objects.get(runs=self.run).tasks, 0)
         commit_episode(claim, recorder.finish(info), folder, fingerprint)
-
-
-def _read(file: Path) -> Result:
-    try:
-        return behavior_results.read(file)
-    except BadResult as error:
-        raise RunFailed(f"{error}.") from error
 
 
 def _add_result(claim: Claim, info: EpisodeInfo, recorder: Recorder, result: Result) -> None:

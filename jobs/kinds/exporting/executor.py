@@ -14,7 +14,6 @@ from episodes.formats.write_lerobot import write_lerobot
 from episodes.formats.write_rlds import write_rlds
 from jobs.errors import RunFailed
 from jobs.kind import Executor
-from jobs.kinds.common.progress import Progress
 from jobs.kinds.exporting.frames import FrameSource, Origin
 from jobs.kinds.exporting.spec import ExportParams, exported_specs
 from jobs.models import Dataset
@@ -29,14 +28,14 @@ logger = logging.getLogger(__name__)
 class ExportExecutor(Executor[ExportParams]):
     def execute(self, claim: Claim) -> None:
         folder = self.scratch / claim.token
-        written, result = write_export(claim, self.params, folder, Progress(claim))
+        written, result = write_export(claim, self.params, folder, show_progress=True)
         with claim.storing(folder) as (path, size), claim.committing() as run:
             address = storage().address(str(path / written.relative_to(folder)))
             run.update(result={"path": address, "folder": path, "bytes": size} | result)
 
 
 def write_export(
-    claim: Claim, params: ExportParams, folder: Path, progress: Progress | None = None
+    claim: Claim, params: ExportParams, folder: Path, *, show_progress: bool = False
 ) -> tuple[Path, dict[str, Any]]:
     """Returns the path below `folder` that a reader of the format opens, and figures for the run's result."""
     name, origins = params.dataset, _dataset_episodes(claim, params.dataset)
@@ -54,7 +53,7 @@ def write_export(
             for origin in origins:
                 recording = Recording(origin.folder)
                 frames = source.frames(origin, recording)
-                counted = progress.counting(frames, steps) if progress else frames
+                counted = claim.counting(frames, steps) if show_progress else frames
                 yield Demo.of(recording, counted, labels=labels)
 
         written = _write(folder, contents, demos(), params)

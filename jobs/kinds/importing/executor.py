@@ -16,7 +16,6 @@ from jobs.catalog.datasets import create_dataset
 from jobs.catalog.episode_records import episode_record
 from jobs.errors import RunFailed
 from jobs.kind import Executor
-from jobs.kinds.common.progress import Progress
 from jobs.kinds.common.rollouts import MAX_EPISODES_PER_RUN
 from jobs.kinds.importing.spec import ImportParams
 from jobs.models import Episode
@@ -34,7 +33,7 @@ class ImportExecutor(Executor[ImportParams]):
         work = self.scratch / claim.token
         title, count, imported = _read(params, work, warnings)
         logger.info("Reading about %s episodes of %s", count, title)
-        counted = Progress(claim).counting(imported, count)
+        counted = claim.counting(imported, count)
         episodes = [self._record(folder, info, index) for index, (folder, info) in enumerate(counted)]
         if not episodes:
             raise RunFailed(" ".join(["No episode could be imported.", *warnings.sentences()]))

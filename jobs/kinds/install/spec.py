@@ -32,7 +32,7 @@ class Install(RunKind[InstallParams]):
 
     def suits(self, worker: Worker, run: Run) -> bool:
         """A worker that has the simulator leaves the run to one that lacks it."""
-        wanted = installations.requirement(self.params_of(run).simulator)
+        wanted = installations.requirement(run.parameters.simulator)
         return wanted not in worker.capabilities or all(
             wanted in each.capabilities or each.draining for each in Worker.online()
         )

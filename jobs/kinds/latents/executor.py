@@ -1,6 +1,5 @@
 """Gathers latents and stores their map."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ import numpy as np
 
 from jobs.errors import RunFailed
 from jobs.kind import Executor
-from jobs.kinds.common.progress import Progress
 from jobs.kinds.latents.latent_map import POINT, LatentMap
 from jobs.kinds.latents.spec import LatentsParams, maps
 from jobs.models import Checkpoint, Episode, Run
@@ -24,8 +22,6 @@ from policies.serving.remote import spec_mismatches
 from rollyard.policy.openpi import PREFIX_Z
 from rollyard.recording import Recording
 from rollyard.specs import Specs
-
-logger = logging.getLogger(__name__)
 
 MAX_ROLLOUT_STEPS = 200_000
 MAX_TRAINING_STEPS = 20_000
@@ -50,7 +46,7 @@ class LatentsExecutor(Executor[LatentsParams]):
         training = self._thinned(claim, training, MAX_TRAINING_STEPS, "training")
         episodes = [(episode, False) for episode in rollouts] + [(episode, True) for episode in training]
         points, latents, known = [], [], self._earlier_latents(checkpoint)
-        for episode, in_training in Progress(claim).counting(episodes, len(episodes)):
+        for episode, in_training in claim.counting(episodes, len(episodes)):
             for step, latent in known.get(episode.pk) or self._latents(claim, episode, checkpoint):
                 points.append((episode.pk, step, in_training, 0, 0, 0))
                 latents.append(latent.ravel())

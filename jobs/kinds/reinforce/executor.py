@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from jobs.models import Benchmark, Episode, Run, WorkItem
 from jobs.models.checkpoints import Info
 from jobs.queue.claims import Claim
 from jobs.results import rounding
+from jobs.results.grouping import grouped
 from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.simulator import SimulatorHandle
 from jobs.serving.source import resolve
@@ -74,9 +74,7 @@ class ReinforceExecutor(Executor[ReinforceParams]):
     def _update(self, claim: Claim, actor: Actor, iteration: int) -> None:
         params = self.params
         episodes = list(self.run.episodes.filter(item__stage=claim.item.stage - 1).order_by("item_id"))
-        groups: dict[tuple[str, int], list[Episode]] = defaultdict(list)
-        for episode in episodes:
-            groups[episode.task, episode.index].append(episode)
+        groups = grouped(episodes, lambda each: (each.task, each.index))
         if all(episode.outcome == "error" for episode in episodes):
             raise RunFailed(f"Every episode of iteration {iteration} ended in an error. The first: {episodes[0].error}")
         self._updates = None

@@ -11,17 +11,7 @@ from jobs.kind import Curve, Plan
 from jobs.kinds.common import rollouts
 from jobs.kinds.common.training import CheckpointName, TrainingKind, names_by_step
 from jobs.models import Benchmark, Output, Run
-from jobs.params import (
-    NOT_A_FLAG,
-    BatchSize,
-    LearningRate,
-    Line,
-    Params,
-    PolicyName,
-    RunSeed,
-    StepLimit,
-    field,
-)
+from jobs.params import NOT_A_FLAG, BatchSize, LearningRate, Line, Params, PolicyName, RunSeed, StepLimit, field
 from jobs.queue import requirements
 from jobs.serving import options
 from jobs.serving.controller import RL_DEFAULTS

@@ -7,7 +7,6 @@ from pathlib import Path
 from episodes.video import VideoWriter
 from jobs.errors import RunFailed
 from jobs.kind import Executor
-from jobs.kinds.common.progress import Progress
 from jobs.kinds.replay.spec import ReplayParams
 from jobs.models import Benchmark, Episode, Replay, Run
 from jobs.queue.claims import Claim
@@ -58,7 +57,7 @@ class ReplayExecutor(Executor[ReplayParams]):
         recording = Recording(storage().local_path(episode.path))
         frames = replay_frames(env, recording)
         if self.run.items.count() == 1:  # with several items, each commit moves the progress bar
-            frames = Progress(claim).counting(frames, episode.steps + 1)
+            frames = claim.counting(frames, episode.steps + 1)
         writers: dict[str, VideoWriter] = {}
         for step, images in enumerate(frames):
             for camera, pixels in images.items():

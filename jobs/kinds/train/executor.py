@@ -17,7 +17,7 @@ from jobs.queue.claims import Claim
 from jobs.storage import artifacts, storage
 from policies.checkpoint import read_info
 from policies.registry import backends, find_preset
-from policies.training import TrainingJob
+from policies.training import TrainingJob, TrainingObserver
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class TrainExecutor(Executor[TrainParams]):
         )
         train = pkgutil.resolve_name(backends.get(backend).trainer)
         if job.cluster.rank > 0:
-            train(job, _Silent())
+            train(job, TrainingObserver())  # it would only repeat what rank 0 reports
             gangs.wait_for_the_end(claim)
             return
         with claim.writing():
@@ -76,19 +76,9 @@ def _latest_state(run: Run) -> tuple[int, str]:
     return max([point, *run.checkpoints.values_list("step", "path")])
 
 
-class _Silent:
-    """The TrainingObserver of the ranks after 0, which would only repeat what rank 0 reports."""
-
-    def progress(self, step: int, metrics: Mapping[str, float]) -> None:
-        pass
-
-    def warn(self, message: str) -> None:
-        pass
-
-
 @dataclass
-class _Records:
-    """A TrainingObserver that writes to the database for as long as the claim holds."""
+class _Records(TrainingObserver):
+    """Writes to the database for as long as the claim holds."""
 
     claim: Claim
     datasets: Sequence[Dataset]

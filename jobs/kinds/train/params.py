@@ -8,17 +8,7 @@ from pydantic import Field
 from jobs.catalog import benchmarks
 from jobs.errors import renaming
 from jobs.kinds.common.training import PRESETS_OWN, CheckpointName, TrainingSteps, names_by_step
-from jobs.params import (
-    NOT_A_FLAG,
-    BatchSize,
-    EpisodeCount,
-    LearningRate,
-    Line,
-    Params,
-    RunSeed,
-    Weights,
-    field,
-)
+from jobs.params import NOT_A_FLAG, BatchSize, EpisodeCount, LearningRate, Line, Params, RunSeed, Weights, field
 
 
 class TrainParams(Params):

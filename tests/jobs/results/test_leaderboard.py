@@ -238,5 +238,5 @@ def test_the_best_checkpoint_is_chosen_on_validation_episodes_that_all_share():
     for each, outcomes in ((early, "SFFFSSSSSSSSSSSS"), (middle, "SSSF"), (late, "SSFF")):
         evaluation(each, outcomes, split="validation")
     evaluation(late, "SSSS")
-    ((_, _, points),) = validation.curves(validation.candidates(run))
+    (points,) = validation.curves(validation.candidates(run)).values()
     assert [(point.value, point.best) for point in points] == [(0.25, False), (0.75, True), (0.5, False)]

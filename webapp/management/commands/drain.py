@@ -1,7 +1,7 @@
 import time
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import BaseCommand, CommandParser
 
 from episodes.registry import UnknownName
 from jobs.models import Worker
@@ -19,6 +19,6 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         if not Worker.objects.filter(name=options["worker"]).update(draining=not options["undo"]):
             known = Worker.objects.values_list("name", flat=True)
-            raise CommandError(str(UnknownName("worker", options["worker"], known)), returncode=2)
+            raise UnknownName("worker", options["worker"], known)
         while options["wait"] and any(each.run_ids for each in Worker.online().filter(name=options["worker"])):
             time.sleep(0.5)

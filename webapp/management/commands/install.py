@@ -1,9 +1,8 @@
 import logging
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import BaseCommand, CommandParser
 
-from episodes.registry import UnknownName
 from jobs.catalog import installations, virtualenvs
 
 
@@ -18,10 +17,5 @@ class Command(BaseCommand):
         virtualenvs.logger.addHandler(logging.StreamHandler())
         virtualenvs.logger.setLevel(logging.INFO)
         virtualenvs.logger.propagate = False
-        try:
-            installations.of(options["simulator"]).ensure()
-        except UnknownName as error:
-            raise CommandError(str(error), returncode=2) from error
-        except virtualenvs.InstallFailed as error:
-            raise CommandError(str(error)) from error
+        installations.of(options["simulator"]).ensure()
         self.stdout.write(f"{options['simulator']} is ready.")

@@ -11,8 +11,7 @@ from jobs.serving.source import source_of
 from policies.base import PolicyUnusable
 from policies.controller import server
 from policies.controller.features import KEY_VARIABLE
-from rollyard.policy.websocket_server import LOOPBACK
-from webapp.management.arguments import key_for, port, slot_count
+from webapp.management.arguments import add_address, key_for, slot_count
 
 _SETTINGS = [name for name in FeatureParams.model_fields if name != "vlm"]
 
@@ -23,8 +22,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("model", help="a controller's checkpoint, or a Hugging Face model by name or folder")
-        parser.add_argument("--port", type=port, default=8100, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {KEY_VARIABLE}")
+        add_address(parser, 8100, KEY_VARIABLE)
         parser.add_argument("--batch", type=slot_count, default=server.USUAL_BATCH, help="the largest batch of frames")
         for name in _SETTINGS:
             parser.add_argument(
@@ -45,7 +43,7 @@ class Command(BaseCommand):
             server.serve(
                 spec, adapter, host=options["host"], port=options["port"], api_key=key, batch_size=options["batch"]
             )
-        except (BadParameters, PolicyUnusable) as error:
+        except PolicyUnusable as error:
             raise CommandError(str(error), returncode=2) from error
         except OSError as error:
             raise CommandError(f"Cannot listen on {options['host']}:{options['port']}: {error}") from error

@@ -4,9 +4,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from episodes.registry import UnknownName
 from jobs.catalog import benchmarks
-from jobs.errors import BadParameters, RunFailed
+from jobs.errors import BadParameters
 from jobs.models import Episode
 from jobs.params import validate
 from jobs.processes.servers import ServerFailed
@@ -23,10 +22,10 @@ from policies.serving.batching import BatchedChunkPolicy
 from policies.serving.server import PROTOCOLS, Serving, open_server
 from rollyard.keys import EpisodeKey
 from rollyard.policy.mapping import MappingError
-from rollyard.policy.websocket_server import LOOPBACK, announce_and_serve
+from rollyard.policy.websocket_server import announce_and_serve
 from rollyard.recording import Recording
 from rollyard.specs import Specs
-from webapp.management.arguments import key_for, port, slot_count
+from webapp.management.arguments import add_address, key_for, slot_count
 
 KEY_VARIABLE = "ROLLYARD_POLICY_KEY"
 _SCHEDULE = ("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip")
@@ -39,8 +38,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("policy")
         parser.add_argument("--protocol", choices=PROTOCOLS, default="openpi")
-        parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {KEY_VARIABLE}")
+        add_address(parser, 8000, KEY_VARIABLE)
         parser.add_argument("--layout", default="rollyard", help="the observation mapping that clients use")
         parser.add_argument("--prompt", help="the prompt for requests that have none, such as BEHAVIOR's")
         parser.add_argument(
@@ -65,9 +63,9 @@ class Command(BaseCommand):
                     policy = BatchedChunkPolicy(model, options["batch"]) if options["batch"] > 1 else model
                     server = open_server(policy, options["protocol"], options["host"], options["port"], serving)
                 announce_and_serve(server)
-        except (BadParameters, UnknownName, MappingError, PolicyUnusable) as error:
+        except (MappingError, PolicyUnusable) as error:
             raise CommandError(str(error), returncode=2) from error
-        except (CheckpointError, RunFailed, ServerFailed, PolicyError) as error:
+        except (CheckpointError, ServerFailed, PolicyError) as error:
             raise CommandError(str(error)) from error
         except OSError as error:
             raise CommandError(f"Cannot listen on {options['host']}:{options['port']}: {error}") from error

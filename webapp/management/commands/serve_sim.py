@@ -4,16 +4,13 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from episodes.registry import UnknownName
 from jobs.catalog import installations
-from jobs.errors import BadParameters
 from jobs.params import validate
 from jobs.processes.interpreter import listed_python_environment
 from jobs.processes.servers import ENV_SERVER
 from rollyard.env import protocol
-from rollyard.policy.websocket_server import LOOPBACK
 from simulators.registry import simulators
-from webapp.management.arguments import key_for, port
+from webapp.management.arguments import add_address, key_for
 
 
 class Command(BaseCommand):
@@ -22,17 +19,13 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("simulator")
-        parser.add_argument("--port", type=port, default=8001, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {protocol.KEY_VARIABLE}")
+        add_address(parser, 8001, protocol.KEY_VARIABLE)
         parser.add_argument("--config", type=json.loads, default={}, help='JSON, such as {"resolution": 128}')
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            entry = simulators.get(options["simulator"])
-            config = validate(entry.config, options["config"])
-            key_for(options["host"], protocol.KEY_VARIABLE)
-        except (UnknownName, BadParameters) as error:
-            raise CommandError(str(error), returncode=2) from error
+        entry = simulators.get(options["simulator"])
+        config = validate(entry.config, options["config"])
+        key_for(options["host"], protocol.KEY_VARIABLE)
         if not (installation := installations.of(options["simulator"])).ready:
             raise CommandError(f"{entry.title} is not installed here. Run: rollyard install {options['simulator']}")
         arguments = [entry.adapter, "--config", config.model_dump_json(), "--host", options["host"]]

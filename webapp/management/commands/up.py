@@ -13,8 +13,7 @@ from jobs.processes.interpreter import handler_that_sets, python_environment
 from jobs.site.services import ServiceFailed, local_broker, service
 from rollyard.policy.websocket_server import LOOPBACK
 from webapp.access import member_named, sign_in_path
-from webapp.management.arguments import port, slot_count
-from webapp.management.commands.worker import default_slots
+from webapp.management.arguments import add_slots, port
 from webapp.serving import web_server
 
 
@@ -24,9 +23,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--demo", action="store_true", help="queue the demo, unless this home already has it")
         parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
-        parser.add_argument(
-            "--slots", type=slot_count, default=default_slots(), help="how many runs to work on at once"
-        )
+        add_slots(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
         stopping = threading.Event()

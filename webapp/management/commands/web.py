@@ -8,8 +8,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 
 from jobs.storage import storage
 from rollyard.api_keys import is_loopback
-from rollyard.policy.websocket_server import LOOPBACK
-from webapp.management.arguments import port
+from webapp.management.arguments import add_address
 from webapp.serving import web_server
 
 _TRIM_SECONDS = 600
@@ -19,8 +18,7 @@ class Command(BaseCommand):
     help = "Starts the web process alone, for a deployment with workers on other hosts."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--port", type=port, default=8000, help="0 picks a free port")
-        parser.add_argument("--host", default=LOOPBACK, help="any host but loopback needs ROLLYARD_URL")
+        add_address(parser, 8000, "ROLLYARD_URL")
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not is_loopback(options["host"]) and not settings.PUBLIC_URL:

@@ -1,14 +1,8 @@
-import os
 from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from webapp.management.arguments import slot_count, worker_name
-
-
-def default_slots() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(cores, 2), 8)  # at least two, so that an evaluation can run beside a training
+from webapp.management.arguments import add_slots, worker_name
 
 
 class Command(BaseCommand):
@@ -16,9 +10,7 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "--slots", type=slot_count, default=default_slots(), help="how many runs to work on at once"
-        )
+        add_slots(parser)
         parser.add_argument("--name", type=worker_name, help="unique among the workers; the default is HOST:PID")
 
     def handle(self, *args: Any, **options: Any) -> None:
