@@ -55,15 +55,13 @@ class Installation:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(f"{self.folder}.lock")
         try:
-            lock.acquire(blocking=False)
+            held = lock.acquire(blocking=False)
         except Timeout:
             logger.info("Another process is installing %s; waiting for it", self._entry.title)
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             if not self.ready:
                 self._build(progress)
-        finally:
-            lock.release()
 
     def _build(self, progress: Progress) -> None:
         if not (self.folder / "packages").exists():  # so a failed download of assets keeps the packages

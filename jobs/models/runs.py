@@ -18,9 +18,6 @@ class Group(models.Model):
     name = models.CharField(max_length=200)
     created_at = models.DateTimeField(default=timezone.now)
 
-    def __str__(self) -> str:
-        return self.name
-
 
 class Run(Record):
     class Status(models.TextChoices):

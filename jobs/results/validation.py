@@ -71,9 +71,8 @@ def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None)
     eligible = points if len(points) > 1 and not improves else []
     if origin := next((point for point in points if point.row.run.checkpoint == start), None):
         later = [point for point in points if point is not origin]
-        for point, test in zip(
-            later, comparison.paired_tests_between([(each.row, origin.row) for each in later]), strict=True
-        ):
+        tests = comparison.paired_tests_between([(each.row, origin.row) for each in later])
+        for point, test in zip(later, tests, strict=True):
             point.against_start = test
             if test.winner is point.row:
                 eligible.append(point)

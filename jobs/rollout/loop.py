@@ -12,6 +12,7 @@ from episodes.recorder import Recorder, write_info
 from jobs.errors import RunFailed, is_disk_full
 from jobs.processes.servers import ServerFailed
 from jobs.rollout.settings import EpisodeSettings
+from policies import base
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
 from policies.base import STARTS_PER_EPISODE, ConnectionLost, Decision, Needs, Policy, PolicyError, PolicyUnusable
 from rollyard.env import protocol
@@ -170,10 +171,7 @@ class _Rollout:
     def _bounded(self, actions: np.ndarray) -> np.ndarray:
         """Clipped here and not in the simulator, so that the recording holds what was really executed."""
         spec = self._start.specs.action
-        if actions.ndim != 2 or actions.shape[1] != spec.size or not len(actions):
-            raise PolicyError(f"The policy's actions have shape {actions.shape}, not (steps, {spec.size})")
-        if not np.isfinite(actions).all():
-            raise PolicyError("The policy's actions hold NaN or infinity")
+        base.checked_actions(actions, spec.size)
         return np.clip(actions, spec.low or -np.inf, spec.high or np.inf).astype(np.float32)
 
     def _cameras_at(self, step: int, needs: Needs) -> tuple[str, ...]:

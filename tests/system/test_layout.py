@@ -1,10 +1,11 @@
 """The rules of the layout that import-linter cannot state."""
 
+import pkgutil
 import re
 
 import pytest
 
-from jobs.kind import run_kinds
+from jobs.kind import Executor, run_kinds
 from policies.registry import backends
 from tests import ROOT
 
@@ -47,3 +48,10 @@ def test_jobs_has_at_most_six_modules_of_its_own():
 def test_no_test_module_imports_another():
     importing = re.compile(r"^\s*(from|import) tests\b.*\btest_", re.MULTILINE)
     assert [file for file in (ROOT / "tests").rglob("*.py") if importing.search(file.read_text())] == []
+
+
+@pytest.mark.parametrize("name", run_kinds.built_in)
+def test_every_variant_of_a_kind_names_an_executor(name):
+    kind = run_kinds.get(name)
+    for each in (kind, *kind.variants.values()):
+        assert issubclass(pkgutil.resolve_name(each.executor), Executor)

@@ -39,7 +39,7 @@ class RegisterParams(Params):
     layout: Line | None = field(None, title="Observation mapping", description=_LAYOUT_HELP, choices="layout")
 
 
-class RegisterByRecipe(RunKind[RegisterParams]):
+class Register(RunKind[RegisterParams]):
     title = "Register"
     description = "Copy the checkpoints of an experiment that was trained elsewhere. Its folder is left as it is."
     params = RegisterParams
@@ -85,10 +85,9 @@ class RegisterByRecipe(RunKind[RegisterParams]):
     def page_context(self, run: Run) -> dict[str, Any]:
         return checkpoints_context(run)
 
-
-class Register(RegisterByRecipe):
-    variants = {"recipe": RegisterByRecipe()}
-
     def forms(self) -> list[tuple[str, str]]:
         folders = [(f"{label} folder", address) for label, address in recipe_forms("register", "serve")]
         return [*folders, ("Running server", reverse("register_server"))]
+
+
+Register.variants = {"recipe": Register()}  # without a recipe, the launch page opens the first one's form

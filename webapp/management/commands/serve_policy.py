@@ -53,8 +53,9 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a recipe's server is stopped with us
+        if (source := resolve(options["policy"])).capabilities.privileged:
+            raise BadParameters({"policy": "The expert reads the simulator's state, so only `serve_sim` can offer it."})
         try:
-            source = _source(options["policy"])
             relayed = RelayedServer(external) if (external := source.external_server()) else None
             with ExitStack() as opened:
                 with relayed.turn() if relayed else nullcontext():
@@ -69,12 +70,6 @@ class Command(BaseCommand):
             raise CommandError(str(error)) from error
         except OSError as error:
             raise CommandError(f"Cannot listen on {options['host']}:{options['port']}: {error}") from error
-
-
-def _source(name: str) -> PolicySource:
-    if (source := resolve(name)).capabilities.privileged:
-        raise BadParameters({"policy": "The expert reads the simulator's own state, so only `serve_sim` can offer it."})
-    return source
 
 
 def _serving(options: dict[str, Any], source: PolicySource, relayed: RelayedServer | None) -> Serving:
