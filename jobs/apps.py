@@ -1,32 +1,6 @@
 """Registers the built-in kinds of run and policy sources, once the models that they use are loaded."""
 
-from pkgutil import resolve_name
-
 from django.apps import AppConfig
-
-# In the order of the launch page.
-KINDS = {
-    "collect": "jobs.kinds.collect.spec:Collect",
-    "train": "jobs.kinds.train.spec:Train",
-    "correct": "jobs.kinds.correct.spec:Correct",
-    "reinforce": "jobs.kinds.reinforce.spec:Reinforce",
-    "evaluate": "jobs.kinds.evaluate.spec:Evaluate",
-    "replay": "jobs.kinds.replay.spec:Replay",
-    "latents": "jobs.kinds.latents.spec:MapLatents",
-    "install": "jobs.kinds.install.spec:Install",
-    "register": "jobs.kinds.register.spec:Register",
-    "import": "jobs.kinds.importing.spec:Import",
-    "export": "jobs.kinds.exporting.spec:Export",
-}
-# These names are stored for checkpoints that are being trained.
-SOURCES = {
-    "baseline": "jobs.serving.baseline:Baseline",
-    "native": "jobs.serving.native:Native",
-    "recipe": "jobs.serving.recipe:RecipeServed",
-    "server": "jobs.serving.server:RunningServer",
-    "correction": "jobs.serving.corrected:Corrected",
-    "controller": "jobs.serving.controller:Controller",
-}
 
 
 class JobsConfig(AppConfig):
@@ -34,7 +8,30 @@ class JobsConfig(AppConfig):
 
     def ready(self) -> None:
         from jobs.kind import run_kinds
+        from jobs.kinds.collect.spec import Collect
+        from jobs.kinds.correct.spec import Correct
+        from jobs.kinds.evaluate.spec import Evaluate
+        from jobs.kinds.exporting.spec import Export
+        from jobs.kinds.importing.spec import Import
+        from jobs.kinds.install.spec import Install
+        from jobs.kinds.latents.spec import MapLatents
+        from jobs.kinds.register.spec import Register
+        from jobs.kinds.reinforce.spec import Reinforce
+        from jobs.kinds.replay.spec import Replay
+        from jobs.kinds.train.spec import Train
+        from jobs.serving.baseline import Baseline
+        from jobs.serving.controller import Controller
+        from jobs.serving.corrected import Corrected
+        from jobs.serving.native import Native
+        from jobs.serving.recipe import RecipeServed
+        from jobs.serving.server import RunningServer
         from jobs.serving.source import policy_sources
 
-        run_kinds.built_in.update({name: resolve_name(kind)() for name, kind in KINDS.items()})
-        policy_sources.built_in.update({name: resolve_name(source) for name, source in SOURCES.items()})
+        kinds = run_kinds.built_in  # in the order of the launch page
+        kinds |= {"collect": Collect(), "train": Train(), "correct": Correct(), "reinforce": Reinforce()}
+        kinds |= {"evaluate": Evaluate(), "register": Register(), "import": Import(), "export": Export()}
+        kinds |= {"replay": Replay(), "latents": MapLatents(), "install": Install()}
+
+        sources = policy_sources.built_in  # these names are stored for checkpoints that are being trained
+        sources |= {"baseline": Baseline, "native": Native, "recipe": RecipeServed, "server": RunningServer}
+        sources |= {"correction": Corrected, "controller": Controller}
