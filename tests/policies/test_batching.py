@@ -48,8 +48,8 @@ def crowd(values, sides):
             return str(error)
 
     with served(policy) as url, ThreadPoolExecutor(len(values)) as clients:
-        with closing(remote(url)) as policy:
-            assert (policy.batch, policy.repeatable) == (8, False)
+        with closing(remote(url)) as client:
+            assert (client.batch, client.repeatable) == (8, False)
         model.sizes.clear()
         model.gate.clear()
         try:

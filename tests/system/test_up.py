@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import redis
 
@@ -72,8 +73,8 @@ def test_nothing_outlives_a_killed_up_and_neither_web_nor_worker_loads_a_framewo
         for page in ("/", "/launch/", "/runs/1/", "/episodes/1/", "/leaderboards/", "/api/v1/openapi.json"):
             site.fetch(page)
         processes = site.descendants()
-        (worker,) = [each for each in processes if "worker" in each.cmdline()]
-        for process in (worker, worker.parent()):
+        (worker,) = [each for each in processes if "worker" in each.cmdline() and "-I" not in each.cmdline()]
+        for process in (worker, psutil.Process(site.process.pid)):
             libraries = " ".join(mapping.path for mapping in process.memory_maps())
             assert "/numpy/" in libraries
             assert not [name for name in ("/jaxlib/", "/torch/", "/mujoco/") if name in libraries]
@@ -86,7 +87,7 @@ def test_nothing_outlives_a_killed_up_and_neither_web_nor_worker_loads_a_framewo
 def test_a_storm_of_signals_cannot_deadlock_a_process_that_waits_to_be_stopped():
     script = """
 import signal, threading
-from jobs.services import handler_that_sets
+from jobs.processes.interpreter import handler_that_sets
 stopping = threading.Event()
 signal.signal(signal.SIGALRM, handler_that_sets(stopping))
 signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)

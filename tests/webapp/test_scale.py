@@ -113,7 +113,7 @@ def test_a_worker_ranks_a_long_board_when_its_run_ends(home):
 def test_a_large_board_is_ranked_outside_the_process_that_asks(home, monkeypatch):
     evaluation("a", "S" * 10), evaluation("b", "F" * 10)
     monkeypatch.setattr(cached_boards, "_FEW_EPISODES", 19)
-    monkeypatch.delattr(cached_boards, "_work_out")
+    monkeypatch.delattr(cached_boards, "_compute")
     assert shown() == [("a", 1, 10), ("b", 2, 0)]
 
 

@@ -37,7 +37,7 @@ def queue(policy=ADDRESS, kind="evaluate", **params):
 
 
 def worker(*busy):
-    fields = {"slots": 4, "offers": ["the simulator toy"], "run_ids": [run.pk for run in busy]}
+    fields = {"slots": 4, "capabilities": [("simulator", "toy")], "run_ids": [run.pk for run in busy]}
     return Worker.objects.update_or_create(name="one", defaults=fields)[0]
 
 

@@ -156,7 +156,7 @@ def pi05_behind_the_shim(cameras, renamed):
     lerobot.make_pre_post_processors.return_value = before, lambda actions: torch.zeros(1, 4, 2)
     with mock.patch.dict(sys.modules, dict.fromkeys(["lerobot.configs.policies", "lerobot.policies.factory"], lerobot)):
         shim = importlib.import_module("rollyard.shims.lerobot_serve")
-    loaded = shim.Loaded(mock.MagicMock())
+    loaded = shim.LoadedPolicy(mock.MagicMock())
     with websocket_server.listen(lambda: nullcontext(shim.Connection(loaded)), "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
