@@ -68,3 +68,15 @@ def lock(wanted: Iterable[Output]) -> list[Output]:
 def deliver(kind: str, name: str, run: Run | None) -> Output:
     Output.objects.filter(kind=kind, name=name, ready=False).exclude(run=run).delete()  # a stopped run's
     return Output.objects.update_or_create(kind=kind, name=name, defaults={"ready": True, "run": run})[0]
+
+
+def reserve_version(name: str, run: Run | None) -> Output:
+    """Delivers the first checkpoint name that is free, of `name`, `name:v2`, `name:v3`… Call it in a transaction."""
+    taken = set(Output.objects.filter(kind=Output.CHECKPOINT, name__startswith=name).values_list("name", flat=True))
+    for number in count(1):
+        if (version := name if number == 1 else f"{name}:v{number}") not in taken:
+            fields = {"run": run, "ready": True}
+            output, created = Output.objects.get_or_create(kind=Output.CHECKPOINT, name=version, defaults=fields)
+            if created:  # or a colleague has just taken it
+                return output
+    raise AssertionError

@@ -39,6 +39,7 @@ def launch(
     group: Group | None = None,
     after: Sequence[Output] = (),
     inline: bool = False,
+    provenance: Mapping[str, Any] | None = None,
 ) -> Run:
     """Raises BadParameters and queues nothing, or returns the queued run.
 

@@ -1,8 +1,10 @@
 """Benchmarks."""
 
+from django.conf import settings
 from django.db import models
 
 from jobs.models.records import Record
+from jobs.models.tunnels import Tunnel
 
 
 class Benchmark(Record):
@@ -17,6 +19,8 @@ class Benchmark(Record):
     success_rule = models.CharField(max_length=10, default="ever")
     metric = models.CharField(max_length=10, default="success")
     built_in = models.BooleanField(default=False)
+    creator = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    tunnel = models.OneToOneField(Tunnel, models.PROTECT, null=True, related_name="benchmark")  # if a member serves it
 
     def __str__(self) -> str:
         return self.name

@@ -2,7 +2,7 @@
 
 import socket
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from django.db import models
 from pydantic import BaseModel
@@ -38,10 +38,23 @@ class ServerInfo(BaseModel):
     lineage: dict[str, Any] = {}
 
 
-Info = CheckpointInfo | CorrectionInfo | ControllerInfo | ExternalInfo | ServerInfo
+class ClientInfo(BaseModel):
+    """One version of a policy that runs in a member's own process. Rollyard has neither its code nor its weights."""
+
+    backend: Literal["client"] = "client"
+    name: str  # which all its versions share
+    weights: str | None = None  # a hash, by which a later evaluation says that it is of this version
+    cameras: list[str] | None = None  # None is all of the benchmark's
+    history: int | None = None
+    specs: None = None
+    metrics: dict[str, float] = {}
+    lineage: dict[str, Any] = {}
+
+
+Info = CheckpointInfo | CorrectionInfo | ControllerInfo | ExternalInfo | ServerInfo | ClientInfo
 # The union is told apart by `backend`. Any other value names the back end of an ordinary model.
 _INFO_TYPES: dict[str, type[Info]] = {
-    each.model_fields["backend"].default: each for each in (CorrectionInfo, ControllerInfo, ExternalInfo, ServerInfo)
+    each.model_fields["backend"].default: each for each in get_args(Info) if each is not CheckpointInfo
 }
 
 

@@ -35,6 +35,7 @@ class Episode(Labelled):
 
     outcome = models.CharField(max_length=10, blank=True)  # empty where the source does not say
     score = models.FloatField(null=True)
+    total_reward = models.FloatField(null=True)  # its return
     error = models.TextField(blank=True)
     solved_at_reset = models.BooleanField(default=False)
     steps = models.PositiveIntegerField()

@@ -10,6 +10,7 @@ from jobs.kind import RunKind, kinds_that, run_kinds
 from jobs.models.benchmarks import Benchmark
 from jobs.models.records import Record
 from jobs.models.requirements import RequirementsField
+from jobs.models.tunnels import Tunnel
 
 
 class Group(models.Model):
@@ -40,6 +41,7 @@ class Run(Record):
     warnings = models.JSONField(default=list)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     group = models.ForeignKey(Group, models.SET_NULL, null=True, related_name="runs")
+    provenance = models.JSONField(default=dict)  # which code made it: see jobs.catalog.provenance
 
     needs: "models.ManyToManyField[Output, Any]" = models.ManyToManyField("Output", related_name="needed_by")
     inputs = models.JSONField(default=list)  # `needs` in words, which outlive their deletion
@@ -85,6 +87,7 @@ class Run(Record):
     server_address = models.CharField(max_length=300, blank=True)  # of its external policy server, normalised
     server_metadata = models.JSONField(null=True)  # what that server first said of itself
     connections = models.PositiveIntegerField(null=True)  # episodes that the server may get at once; None is any number
+    tunnel = models.OneToOneField(Tunnel, models.PROTECT, null=True, related_name="run")  # to a client's policy
 
     class Meta:
         # A run's row is wide, with its preflight's pictures. These answer lists and leaderboards without reading it.

@@ -21,8 +21,10 @@ from jobs.queue import lifecycle
 from jobs.results import cached_boards, comparison, episode_results, rules
 from jobs.results.episode_sets import NamedSet
 from rollyard.keys import Split
+from rollyard.version import CLIENT_PROTOCOL, __version__
 from webapp.access import member
-from webapp.api import schemas, strict
+from webapp.api import benchmarks as benchmark_routes
+from webapp.api import evaluations, schemas, strict, training, uploads
 from webapp.api.schemas import Problem, RunOut
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]
@@ -48,6 +50,8 @@ api = NinjaAPI(
     docs_decorator=strict.known_parameters_only,
 )
 api.add_decorator(strict.known_parameters_only, mode="view")
+for module in (evaluations, benchmark_routes, training, uploads):
+    api.add_router("", module.router)
 
 
 @api.exception_handler(BadParameters)
@@ -77,6 +81,9 @@ class RunIn(Schema):
 
     kind: str = Field(json_schema_extra={"examples": [*run_kinds.names()]})
     params: dict[str, Any] = Field(default_factory=dict, json_schema_extra=_params_schema())
+    tags: list[str] = []
+    notes: str = ""
+    provenance: dict[str, Any] = {}
 
 
 class DelaySweepIn(Schema, sweeps.DelaySweepParams):
@@ -91,9 +98,16 @@ class ServerIn(Schema, registered_servers.ServerParams):
     pass
 
 
+@api.get("version")
+def get_version(request: HttpRequest) -> dict[str, Any]:
+    """A client works with a server whose `client_protocol` equals its own."""
+    return {"version": __version__, "client_protocol": CLIENT_PROTOCOL}
+
+
 @api.post("runs", response={201: RunOut, 422: Problem})
 def launch_run(request: HttpRequest, body: RunIn) -> Status[Run]:
-    return Status(201, launching.launch(body.kind, body.params, owner=member(request)))
+    values = body.params | body.model_dump(include={"tags", "notes"}, exclude_defaults=True)
+    return Status(201, launching.launch(body.kind, values, owner=member(request), provenance=body.provenance))
 
 
 @api.get("runs", response=list[RunOut])

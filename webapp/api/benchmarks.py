@@ -1,0 +1,5 @@
+"""Defining benchmarks, and serving an environment as one."""
+
+from ninja import Router
+
+router = Router()

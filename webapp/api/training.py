@@ -1,0 +1,5 @@
+"""Training runs that a client logs."""
+
+from ninja import Router
+
+router = Router()

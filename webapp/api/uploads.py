@@ -1,0 +1,5 @@
+"""Checkpoints that a client uploads."""
+
+from ninja import Router
+
+router = Router()
