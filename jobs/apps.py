@@ -20,6 +20,7 @@ class JobsConfig(AppConfig):
         from jobs.kinds.replay.spec import Replay
         from jobs.kinds.train.spec import Train
         from jobs.serving.baseline import Baseline
+        from jobs.serving.client import ClientPolicy
         from jobs.serving.controller import Controller
         from jobs.serving.corrected import Corrected
         from jobs.serving.native import Native
@@ -34,4 +35,4 @@ class JobsConfig(AppConfig):
 
         sources = policy_sources.built_in  # these names are stored for checkpoints that are being trained
         sources |= {"baseline": Baseline, "native": Native, "recipe": RecipeServed, "server": RunningServer}
-        sources |= {"correction": Corrected, "controller": Controller}
+        sources |= {"correction": Corrected, "controller": Controller, "client": ClientPolicy}

@@ -1,10 +1,11 @@
 """Makes waitress's connections cheap enough that slow or unknown clients cannot use the server up.
 
-Waitress has no settings for these three rules, so they extend its channel, which is one client's connection:
+Waitress has no settings for these rules, so they extend its channel, which is one client's connection:
 
 - A thread that waits for a slow reader leaves the pool, and another takes its place.
 - When connections or waiting threads reach their limit, the client that has been silent longest is dropped.
 - A large body is read only once the application has said that its sender may upload.
+- A request for a tunnel's websocket takes its connection out of waitress's hands.
 """
 
 import io
@@ -18,6 +19,8 @@ from django.db import connections
 from django.urls import reverse
 from waitress.channel import HTTPChannel
 from waitress.utilities import RequestEntityTooLarge
+
+from webapp.tunnels.gate import PATH, Gate
 
 _MOST_WAITING = 128
 _SMALL_BODY_BYTES = 3 * 2**20  # a little more than Django takes in a form or in JSON
@@ -49,8 +52,10 @@ class Pool:
 class Channel(HTTPChannel):
     request: Any
 
-    def __init__(self, server: Any, *arguments: Any, pool: Pool, most_connections: int, **options: Any) -> None:
-        self._pool, self.dropped = pool, False
+    def __init__(
+        self, server: Any, *arguments: Any, pool: Pool, gate: Gate, most_connections: int, **options: Any
+    ) -> None:
+        self._pool, self._gate, self.dropped = pool, gate, False
         self._may_be_large: Any = None  # the request whose sender may upload
         self._asking = False
         _make_room_among(list(server.active_channels.values()), most_connections)
@@ -69,10 +74,22 @@ class Channel(HTTPChannel):
 
     def service(self) -> None:
         try:
-            super().service()
+            request = self.requests[0]
+            if not request.error and self.socket and (path := PATH.fullmatch(request.path)):
+                self._gate.take(self._given_up(), path, request.headers)
+            else:
+                super().service()
         finally:
             connections.close_all()  # Django does not, for a file that the server's loop sends
             self._pool.take_back(self)
+
+    def _given_up(self) -> socket.socket:
+        """The server's loop closes its own descriptor, and the connection lives on in this copy."""
+        stream = self.socket.dup()
+        with self.requests_lock:
+            self.will_close, self.requests = True, []
+        self.server.pull_trigger()
+        return stream
 
     def _flush_outbufs_below_high_watermark(self) -> None:
         if self.total_outbufs_len > self.adj.outbuf_high_watermark:

@@ -18,6 +18,7 @@ from waitress.server import BaseWSGIServer
 from jobs.storage import disk
 from webapp import proxies
 from webapp.connections import Channel, Pool
+from webapp.tunnels.gate import Gate
 
 _THREADS = 12
 _CONNECTIONS, _FILES_PER_CONNECTION = 512, 8
@@ -75,7 +76,9 @@ def web_server(host: str, port: int) -> Any:
         )
     except OSError as error:
         raise CommandError(f"Cannot listen on port {port}: {error}. Try another --port.") from error
-    channel = partial(Channel, pool=Pool(server.task_dispatcher, _THREADS), most_connections=most_connections)
+    channel = partial(
+        Channel, pool=Pool(server.task_dispatcher, _THREADS), gate=Gate(), most_connections=most_connections
+    )
     for listener in sockets.values():  # a name such as localhost has several addresses
         if isinstance(listener, BaseWSGIServer):
             listener.channel_class = channel

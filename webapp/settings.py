@@ -55,9 +55,9 @@ WEBHOOK_SECRET = os.environ.get("ROLLYARD_WEBHOOK_SECRET", "")
 
 SECRET_KEY = _matching("ROLLYARD_SECRET_KEY", r".{50,}", "at least 50 random characters") or _secret_key()
 DEBUG = False
-PUBLIC_URL = _matching("ROLLYARD_URL", r"https?://[\w.-]+(:[0-9]{1,5})?/?", "like https://rollyard.example.org").rstrip(
-    "/"
-)
+_SITE = r"https?://[\w.-]+(:[0-9]{1,5})?/?"
+PUBLIC_URL = _matching("ROLLYARD_URL", _SITE, "like https://rollyard.example.org").rstrip("/")
+INTERNAL_URL = _matching("ROLLYARD_INTERNAL_URL", _SITE, "like http://web:8000").rstrip("/")  # as a worker reaches it
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, [urlsplit(PUBLIC_URL).hostname])]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 BEHIND_TLS = PUBLIC_URL.startswith("https://")

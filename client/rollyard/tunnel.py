@@ -23,7 +23,6 @@ from rollyard.errors import RollyardError
 
 KEY_HEADER = "Rollyard-Tunnel-Key"
 MAX_MESSAGE_BYTES = 256 * 2**20
-MOST_CONNECTIONS = 64
 _PROXY_ADVICE = "If a proxy stands in front of the dashboard, it must pass websockets on."
 
 

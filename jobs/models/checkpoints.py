@@ -46,6 +46,7 @@ class ClientInfo(BaseModel):
     weights: str | None = None  # a hash, by which a later evaluation says that it is of this version
     cameras: list[str] | None = None  # None is all of the benchmark's
     history: int | None = None
+    image_size: int | None = None
     specs: None = None
     metrics: dict[str, float] = {}
     lineage: dict[str, Any] = {}

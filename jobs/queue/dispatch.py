@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from jobs.models import Output, Run, WorkItem
-from jobs.queue import server_turns
+from jobs.queue import server_turns, tunnels
 
 logger = logging.getLogger(__name__)
 
@@ -18,11 +18,11 @@ _HELD_FOR = timedelta(seconds=15)
 
 def claimable() -> QuerySet[Run]:
     """Active runs that wait for nothing and have work left."""
-    return ready().exclude(server_turns.without_room())
+    return ready().exclude(_held_up())
 
 
 def ready() -> QuerySet[Run]:
-    """The claimable runs, and those that wait only for their turn at a policy server."""
+    """The claimable runs, and those that wait only for their turn at a policy server, or for a tunnel."""
     return Run.objects.filter(
         Exists(WorkItem.objects.filter(run=OuterRef("pk"), status=WorkItem.Status.PENDING)),
         ~Exists(Output.objects.filter(needed_by=OuterRef("pk"), ready=False)),
@@ -32,7 +32,11 @@ def ready() -> QuerySet[Run]:
 
 
 def awaits_its_turn(run_id: int) -> bool:
-    return ready().filter(server_turns.without_room(), pk=run_id).exists()
+    return ready().filter(_held_up(), pk=run_id).exists()
+
+
+def _held_up() -> Q:
+    return server_turns.without_room() | Q(pk__in=Run.objects.filter(tunnels.offline(), status__in=Run.ACTIVE))
 
 
 def has_stages_to_come(run_id: int) -> bool:

@@ -10,7 +10,7 @@ from jobs.catalog import outputs
 from jobs.errors import Refused
 from jobs.models import Episode, Output, Run, WorkItem
 from jobs.params import validate
-from jobs.queue import backlog, dispatch
+from jobs.queue import backlog, dispatch, tunnels
 
 _LONGEST_ERROR = 2000
 
@@ -44,6 +44,12 @@ def stop(run_id: int, status: str, message: str = "", **fields: Any) -> bool:
     return True
 
 
+def fail_abandoned() -> None:
+    minutes = tunnels.GIVE_UP_AFTER.total_seconds() / 60
+    for run_id in tunnels.abandoned():
+        fail(run_id, f"The process that served its policy has gone, and has not connected for {minutes:g} minutes.")
+
+
 def _shortened(message: str) -> str:
     """Keeps both ends, because a message begins with what failed and ends with its cause."""
     message, half = message.replace("\0", ""), _LONGEST_ERROR // 2 - 2
@@ -56,6 +62,8 @@ def retry_obstacle(run: Run) -> str | None:
         return f"Run {run.pk} is still {run.status}."
     if run.status == Run.Status.SUCCEEDED and not (run.spec.retries_errors and run.result.get("errors")):
         return f"Run {run.pk} succeeded, so there is nothing to retry. Clone it to run it again."
+    if run.tunnel_id:
+        return f"The policy of run {run.pk} ran in a process that has ended. Call rollyard.evaluate again."
     if run.report_entries.exists():
         return f"A report pins run {run.pk}, so its episodes must stay as they are. Clone it instead."
     if lost := lost_input(run):

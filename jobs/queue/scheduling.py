@@ -10,7 +10,7 @@ from django.utils import timezone
 from jobs.kind import kinds_that
 from jobs.models import Run, Worker, WorkItem
 from jobs.processes.hardware import Gpu
-from jobs.queue import dispatch, server_turns
+from jobs.queue import dispatch, server_turns, tunnels
 
 
 def lacking(worker: Worker, run: Run) -> list[str]:
@@ -31,6 +31,7 @@ def next_for(worker: Worker, excluding: Sequence[int] = ()) -> Run | None:
     attending = Counter(pk for each in (worker, *others) for pk in each.run_ids)
     for run in in_queue_order(_due().exclude(pk__in=excluding)):
         has_place = attending[run.pk] < _places(run) and _server_has_place(run, attending)
+        has_place = has_place and tunnels.have_room(run, attending)
         if has_place and _may_start(worker, run) and _may_join_gang(worker, run, others):
             return run
     return None
@@ -55,8 +56,11 @@ def should_preempt(run_id: int, worker_name: str) -> bool:
         return False
     for waiting in in_queue_order(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
         goes_first = (waiting.priority, not waiting.spec.trains) > (run.priority, not run.spec.trains)
-        if not (goes_first and _may_start(worker, waiting)):
+        staying = Counter(pk for each in Worker.online() for pk in each.run_ids) - Counter([run_id])
+        if not (goes_first and _may_start(worker, waiting) and tunnels.have_room(waiting, staying)):
             continue
+        if not tunnels.have_room(waiting, staying + Counter([run_id])):
+            return True
         if not any(waiting.pk in each.run_ids or _has_room(each, waiting) for each in Worker.online()):
             return True
     return False
@@ -73,7 +77,7 @@ def queued_for(run: Run, workers: QuerySet[Worker] | None = None) -> str | None:
         return "a worker that is not being drained" if workers else "a worker to come online"
     if missing := min((lacking(each, run) for each in active), key=len):
         return f"a worker with {' and '.join(missing)}"
-    if turn := server_turns.awaited(run):
+    if turn := server_turns.awaited(run) or tunnels.awaited(run):
         return turn
     if run.hosts > 1:
         return f"{run.hosts} workers to be free at once"

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -18,14 +18,16 @@ from django.db.models import Q
 from django.utils import timezone
 
 from jobs.errors import ClaimLost
-from jobs.models import Run, WorkItem
+from jobs.models import Run, ServerLease, WorkItem
 from jobs.queue import claims, server_turns
 from jobs.queue.claims import Claim
 from jobs.storage.database import retrying
 from policies.base import PolicyUnusable
 from policies.checks import Waiver
+from policies.serving.clients import ServerMetadata
 from policies.serving.metadata import Metadata, changes, masked
 from policies.serving.remote import Endpoint
+from rollyard.policy import openpi
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +52,12 @@ class ExternalServer:
         address = server_turns.address_of(self.url) if self.url else ""
         return {"server_address": address, "connections": self.connections or 1}
 
+    def connections_with(self, ours: Mapping[str, Any] | None) -> int | None:
+        """The most episodes at once, given the `rollyard` field of its metadata. None is any number."""
+        if ours is None:
+            return self.connections or 1
+        return min(filter(None, (self.connections, ours.get("connections"))), default=None)
+
 
 class ServerUse:
     """Create it before the first connection. Raises ClaimLost, with the item handed back, if the run must wait."""
@@ -61,8 +69,8 @@ class ServerUse:
         # The launch knew only the address as typed, and a registered server may have been edited since.
         with claim.writing() as run:
             self._holder = item.get().holder
-            known_as_ours = run.server_metadata is not None and run.connections is None
-            run.connections = server.connections or (None if known_as_ours else 1)
+            ours = (run.server_metadata or {}).get(openpi.ROLLYARD)
+            run.connections = server.connections_with(ours if isinstance(ours, dict) else None)
             run.server_address = run.server_address if run.server_address in addresses else min(addresses)
             run.save(update_fields=["connections", "server_address"])
             if not (has_turn := server_turns.take(run, self._holder)):
@@ -76,7 +84,7 @@ class ServerUse:
         answered = others.filter(server_address=self._address, server_metadata__isnull=False)
         return replace(endpoint, known_alive=answered.exists(), waiver=self._waiver, on_metadata=self._check_metadata)
 
-    def _check_metadata(self, metadata: Metadata, is_ours: bool) -> None:
+    def _check_metadata(self, metadata: Metadata, ours: ServerMetadata | None) -> None:
         metadata = masked(metadata, self._server.varying_metadata)
         if metadata in self._accepted:
             return
@@ -89,9 +97,12 @@ class ServerUse:
                 advice = "Start the first model again and Retry, or Clone this run to use the new one."
                 raise _changed(self._server.url, found, advice)
             self._run.update(server_metadata=first)
-            if is_ours and not self._server.connections:
-                self._run.update(connections=None)
+            run.connections = self._server.connections_with(ours and vars(ours))
+            self._run.update(connections=run.connections)
+            if run.connections is None:
                 server_turns.leave(self._holder)
+            else:
+                ServerLease.objects.filter(holder=self._holder).update(connections=run.connections)
         self._accepted = [metadata]
 
 
@@ -99,7 +110,7 @@ class RelayedServer:
     """An external server behind `serve_policy`, whose clients take turns with the runs."""
 
     def __init__(self, server: ExternalServer) -> None:
-        self._server, self._first, self._is_ours = server, list[Metadata](), False
+        self._server, self._first, self._connections = server, list[Metadata](), server.connections_with(None)
         self._address = min(_addresses(server.url)) or f"relay {uuid.uuid4().hex}"
 
     def watched(self, endpoint: Endpoint) -> Endpoint:
@@ -108,7 +119,7 @@ class RelayedServer:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Waits a bounded time for a turn. Each client has a thread of its own, and so a connection to the database."""
-        if self._is_ours and not self._server.connections:
+        if self._connections is None:
             yield
             return
         holder, over = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}", threading.Event()
@@ -123,7 +134,7 @@ class RelayedServer:
 
     def _take_turn(self, holder: str) -> None:
         began, announced = time.monotonic(), ""
-        while not retrying(partial(server_turns.take_at, self._address, self._server.connections or 1, holder)):
+        while not retrying(partial(server_turns.take_at, self._address, self._connections or 1, holder)):
             if not (leases := retrying(partial(server_turns.leases_at, self._address))):
                 continue
             users, behind_run = server_turns.users(leases), any(each.run_id for each in leases)
@@ -139,10 +150,10 @@ class RelayedServer:
                 )
             time.sleep(_POLL_SECONDS)
 
-    def _check_metadata(self, metadata: Metadata, is_ours: bool) -> None:
+    def _check_metadata(self, metadata: Metadata, ours: ServerMetadata | None) -> None:
         metadata = masked(metadata, self._server.varying_metadata)
         if not self._first:
-            self._first, self._is_ours = [metadata], is_ours
+            self._first, self._connections = [metadata], self._server.connections_with(ours and vars(ours))
         elif found := changes(self._first[0], metadata):
             raise _changed(self._server.url, found, "Start serve_policy again to serve the new one.")
 

@@ -19,6 +19,7 @@ from jobs.models import Run
 from jobs.processes.servers import ServerFailed, ServerLost
 from jobs.queue import claims, dispatch, lifecycle, scheduling
 from jobs.queue.claims import Claim
+from jobs.serving.tunnels import TunnelUnavailable
 from jobs.storage import database, disk
 from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
@@ -64,6 +65,9 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
                 logger.info("Dropped the work: %s", error)
             except database.LOST:
                 raise
+            except TunnelUnavailable as error:
+                claims.release(claims.held_by(holder), str(error), count_attempt=False)
+                return  # it waits in the queue, without a slot
             except (SimulatorLost, HostLost, ServerLost, StorageLost) as error:
                 claim.release(f"{str(error).rstrip('.')}.")
                 if isinstance(error, ServerLost) and executor is not None:

@@ -13,11 +13,11 @@ from celery import signals
 from django.db import connection
 from django.utils import timezone
 
-from jobs.models import Run, Worker
+from jobs.models import Run, Tunnel, Worker
 from jobs.processes import hardware
 from jobs.processes.hardware import Gpu
 from jobs.processes.interpreter import handler_that_sets
-from jobs.queue import claims, dispatch, scheduling, webhook
+from jobs.queue import claims, dispatch, lifecycle, scheduling, webhook
 from jobs.queue.celery import QUEUE, app, declare
 from jobs.storage import database, storage, tidying
 from jobs.worker import capabilities
@@ -140,6 +140,7 @@ def supervise_run(run_id: int) -> None:
 
 def _tidy() -> None:
     tidying.tidy()
+    Tunnel.objects.filter(run=None, benchmark=None).delete()
     Worker.objects.filter(seen_at__lt=timezone.now() - Worker.FORGOTTEN_AFTER).delete()
     if not Worker.objects.get(name=_worker.name).run_ids:  # a training reads its copies for days
         storage().trim_copies()
@@ -153,6 +154,7 @@ def run_worker(slots: int, name: str | None = None) -> None:
     reporter = _worker.repeat(_REPORT_SECONDS, _worker.survey)
     for chore in (claims.release_silent, _worker.wake, webhook.announce_due):
         _worker.repeat(_SWEEP_SECONDS, chore)
+    _worker.repeat(_REPORT_SECONDS, lifecycle.fail_abandoned)
     _worker.repeat(_TIDY_SECONDS, _tidy)
     try:
         app.Worker(

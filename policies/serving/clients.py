@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgpack
 import numpy as np
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt
 
 from policies.base import Chunk, ConnectionLost, PolicyError, checked_actions, checked_numbers
 from policies.checks import CAMERAS, Check
@@ -18,15 +18,16 @@ from rollyard import codec
 from rollyard.policy import openpi
 from rollyard.policy.mapping import ObservationMapping
 from rollyard.policy.observation import Observation
+from rollyard.policy.traits import LONGEST_HISTORY
 from rollyard.specs import Specs
 
 ProtocolName = Literal["openpi", "behavior", "behavior_2026", "vla_eval"]
 
 
 class ServerMetadata(BaseModel):
-    """What a server says under `rollyard` in its metadata. Sending this promises to use the noise key."""
+    """What a server says under `rollyard` in its metadata. By default it promises to be stateless and repeatable."""
 
-    horizon: PositiveInt
+    horizon: PositiveInt | None = None
     execute: PositiveInt | None = None
     specs: Specs | None = None
     camera_keys: dict[str, str] | None = None
@@ -35,6 +36,10 @@ class ServerMetadata(BaseModel):
     cameras_needed: tuple[str, ...] = ()  # request keys, for a server that would mask a missing camera
     takes_guide: bool = False
     batch: PositiveInt = 1  # above 1, results vary in their last bits with who else is asking
+    repeatable: bool = True  # an episode is a function of its observations and noise keys
+    stateful: bool = False  # a connection remembers its episode, and forgets it at step 0
+    connections: PositiveInt | None = None  # episodes that it takes at once; None is any number
+    history: int | None = Field(None, ge=1, le=LONGEST_HISTORY)  # it wants the observations of this many steps
 
 
 class Client(ABC):
@@ -81,7 +86,7 @@ class Client(ABC):
         options: dict[str, Any] = {openpi.NOISE_KEY: noise_key, openpi.LATENTS: True, openpi.STEP: seen.step}
         if seen.guide:
             options[openpi.GUIDE] = vars(seen.guide)
-        ours = {openpi.ROLLYARD: options} if self.rollyard_metadata else {}
+        ours = {openpi.ROLLYARD: options | request.get(openpi.ROLLYARD, {})} if self.rollyard_metadata else {}
         return self.link.ask(codec.encode(request | ours), codec.decode)
 
 

@@ -26,12 +26,17 @@ MAX_REPLY_BYTES = 64 * 2**20
 # How long a server may be unreachable. One that has never answered is more likely a wrong address than a restart.
 _FIRST_CONTACT_SECONDS, _RECONNECT_SECONDS, _PAUSE_SECONDS = 5.0, 60.0, 0.25
 _SHORTEST_LINGER_SECONDS, _LONGEST_LINGER_SECONDS = 0.02, 2.0
+_LONGEST_CAUSE = 5900  # characters, of a traceback
 _ADVICE = "Check that it is running, that the workers can reach this address, and that the protocol is right."
 _UNASKED = "sent a reply that nobody asked for, so its replies may have answered earlier observations"
 
 
 class _Unreachable(PolicyUnusable):
     """Nothing listens, or it hung up before sending metadata, or a proxy says that the server behind it is down."""
+
+
+# For a server behind a tunnel. It calls its argument with an address and a key until that succeeds, or gives up.
+Dialling = Callable[[Callable[[str, str], None]], None]
 
 
 @dataclass
@@ -42,9 +47,13 @@ class Link:
     known_alive: bool = False  # OpenPI sends no metadata while it infers, so wait as long as for a reply
     has_died: Callable[[], bool] = lambda: False  # known only of a server that we started. Nobody waits for it then
     key_parameter: str | None = None  # the query parameter that carries the key, in place of a header
+    dialling: Dialling | None = None
     _socket: ClientConnection | None = field(default=None, init=False)
     _reply_seconds: list[float] = field(default_factory=list, init=False)  # on this connection
     is_fresh: bool = field(default=False, init=False)  # open, and nothing has been sent since the server metadata
+
+    def __post_init__(self) -> None:
+        self.title = f"The policy server at {self.url}"
 
     @property
     def is_open(self) -> bool:
@@ -54,6 +63,13 @@ class Link:
         """Waits a bounded time for a server that is down. `read_metadata` raises ValueError on a wrong message."""
         seconds = min(self._metadata_seconds, _RECONNECT_SECONDS) if self.known_alive else _FIRST_CONTACT_SECONDS
         deadline, announced = time.monotonic() + seconds, False
+
+        def dial(url: str, api_key: str) -> None:
+            self.url, self.api_key = url, api_key
+            self._open_once(protocol, read_metadata, hello)
+
+        if self.dialling:
+            self.dialling(dial)
         while not self.is_open:
             try:
                 self._open_once(protocol, read_metadata, hello)
@@ -106,7 +122,7 @@ class Link:
     def failure(self, problem: str, kind: type[PolicyError] = PolicyError) -> PolicyError:
         """Also hangs up, so that a late reply never answers the next observation."""
         self.close()
-        return kind(self.without_key(f"The policy server at {self.url} {problem}"))
+        return kind(self.without_key(f"{self.title} {problem}"))
 
     def close(self) -> None:
         if self._socket is not None:
@@ -162,7 +178,9 @@ class Link:
                 raise PolicyUnusable(message) from None
             message = self.without_key(f"No {protocol} metadata from the policy server at {self.url}: {error}")
             if status >= 500 or isinstance(error, ConnectionError | ConnectionClosed | InvalidMessage):
-                raise _Unreachable(message) from None
+                raise _Unreachable(message) from (error if self.dialling else None)
+            if self.dialling and isinstance(error, CodecError) and isinstance(first, str):  # it could not be built
+                raise PolicyUnusable(str(self._reported(first))) from None
             raise PolicyUnusable(f"{message}. {_ADVICE}") from None
 
     def _has_unasked_message(self, seconds: float) -> bool:
@@ -173,7 +191,7 @@ class Link:
         return False
 
     def _reported(self, cause: str) -> PolicyError:
-        return self.failure(f"failed: {self.without_key(cause).strip()[-2000:]}")
+        return self.failure(f"failed: {self.without_key(cause).replace(chr(0), '').strip()[-_LONGEST_CAUSE:]}")
 
     def _broken(self, error: Exception, began: float) -> PolicyError:
         if isinstance(error, TimeoutError) or time.monotonic() - began >= self.timeout:

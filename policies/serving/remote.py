@@ -20,13 +20,15 @@ from policies.base import (
 from policies.checks import CAMERAS, Check, Waiver
 from policies.chunking import GUIDED, ChunkSession, Schedule
 from policies.serving.clients import CLIENTS, ServerMetadata
+from policies.serving.history import HistorySession
 from policies.serving.layouts import OWN
-from policies.serving.link import Link
+from policies.serving.link import Dialling, Link
 from policies.serving.metadata import Metadata
 from rollyard.keys import EpisodeKey
+from rollyard.policy import openpi
 from rollyard.policy.mapping import CameraKey, MappingError, ObservationMapping
 from rollyard.policy.observation import Observation
-from rollyard.specs import Specs
+from rollyard.specs import Specs, VectorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +47,10 @@ class Endpoint:
     known_alive: bool = False  # it answered a moment ago, so silence means that it is busy or restarting
     has_died: Callable[[], bool] = lambda: False
     waiver: Waiver = field(default_factory=Waiver)
-    # Gets the metadata of every connection, and whether it has the `rollyard` field. It may raise PolicyUnusable.
-    on_metadata: Callable[[Metadata, bool], None] = lambda metadata, is_ours: None
+    title: str = ""  # what messages call it, in place of its address
+    dialling: Dialling | None = None
+    # Gets the metadata of every connection, and its `rollyard` field if it has one. It may raise PolicyUnusable.
+    on_metadata: Callable[[Metadata, ServerMetadata | None], None] = lambda metadata, ours: None
 
 
 class RemotePolicy(Policy):
@@ -58,10 +62,11 @@ class RemotePolicy(Policy):
         link = Link(
             endpoint.url, timeout, endpoint.api_key, endpoint.known_alive, endpoint.has_died, endpoint.key_parameter
         )
+        link.title, link.dialling = endpoint.title or link.title, endpoint.dialling
         self._client = CLIENTS[endpoint.protocol](link)
         self._connect()
         self.batch = self.rollyard_metadata.batch if self.rollyard_metadata else 1
-        self.repeatable = self.rollyard_metadata is not None and self.batch == 1
+        self.repeatable = bool(self.rollyard_metadata and self.rollyard_metadata.repeatable and self.batch == 1)
 
     @property
     def rollyard_metadata(self) -> ServerMetadata | None:
@@ -78,9 +83,13 @@ class RemotePolicy(Policy):
     @property
     def mapping(self) -> ObservationMapping:
         if not ((metadata := self.rollyard_metadata) and self.names_its_keys):
-            return self._endpoint.mapping
+            return (metadata and metadata.mapping) or self._endpoint.mapping
         cameras = tuple(CameraKey(key=(key,), camera=name) for name, key in (metadata.camera_keys or {}).items())
         return metadata.mapping or OWN.model_copy(update={"cameras": cameras, "other_cameras": None})
+
+    @property
+    def history(self) -> int:
+        return (self.rollyard_metadata and self.rollyard_metadata.history) or 1
 
     @property
     def usual_execute(self) -> int | None:
@@ -115,17 +124,23 @@ class RemotePolicy(Policy):
         def infer_chunk(seen: Observation) -> Chunk:
             if seen.step == 0:
                 self._client.begin(key.task, seen.prompt)
-            return self.ask(mapping, specs.action.size, seen, key.noise_key(seen.step))
+            return self.ask(mapping, specs.action, seen, key.noise_key(seen.step))
 
-        return ChunkSession(infer_chunk, mapping.camera_names, specs.action, self._schedule, self.usual_execute)
+        session = ChunkSession(infer_chunk, mapping.camera_names, specs.action, self._schedule, self.usual_execute)
+        return HistorySession(session, self.history) if self.history > 1 else session
 
     def begin_episode(self) -> None:
         link = self._client.link
         if not (link.is_open if self.rollyard_metadata else link.is_fresh):
             self._connect()
 
-    def ask(self, mapping: ObservationMapping, action_size: int, seen: Observation, noise_key: int) -> Chunk:
-        chunk = self._client.ask(mapping.pack(seen), seen, noise_key, action_size)
+    def ask(self, mapping: ObservationMapping, action: VectorSpec, seen: Observation, noise_key: int) -> Chunk:
+        request = mapping.pack(seen)
+        if self.rollyard_metadata and self.rollyard_metadata.stateful:
+            discrete = action.names[-1] == f"choice_{action.size - 1}"
+            earlier = list(map(mapping.pack, seen.earlier))
+            request[openpi.ROLLYARD] = {openpi.EARLIER: earlier, openpi.CHOICES: action.size if discrete else None}
+        chunk = self._client.ask(request, seen, noise_key, action.size)
         return replace(chunk, actions=mapping.actions(chunk.actions))
 
     def end_episode(self) -> None:
@@ -140,7 +155,7 @@ class RemotePolicy(Policy):
     def _connect(self) -> None:
         self._client.connect()
         try:
-            self._endpoint.on_metadata(self._client.metadata, self.rollyard_metadata is not None)
+            self._endpoint.on_metadata(self._client.metadata, self.rollyard_metadata)
         except BaseException:
             self.close()
             raise
@@ -153,15 +168,19 @@ class RemoteChunkPolicy(ChunkPolicy):
         if CLIENTS[endpoint.protocol].schedules_itself:
             raise PolicyUnusable(f"A server in the {endpoint.protocol} protocol gives single actions, and no chunks.")
         self._policy = RemotePolicy(endpoint, timeout=3600)
+        if self._policy.history > 1:
+            self.close()
+            raise PolicyUnusable("This policy looks at a history of steps, which only a rollout can give it.")
         mapping = self._policy.mapping_for(specs)
         cameras = {camera.name: camera for camera in specs.cameras}
         self.specs = specs.model_copy(update={"cameras": tuple(cameras[name] for name in mapping.camera_names)})
-        self._ask = partial(self._policy.ask, mapping, specs.action.size)
+        self._ask = partial(self._policy.ask, mapping, specs.action)
         self.horizon = horizon or len(self.infer_episode(lambda: [blank_observation(self.specs)], int)[0].actions)
         if self.horizon > MAX_ACTION_HORIZON:
             raise PolicyUnusable(f"The server's chunks have {self.horizon:,} actions, above {MAX_ACTION_HORIZON:,}.")
         self.execute = self._policy.usual_execute or self.horizon
-        self.repeatable, self.batch = self._policy.rollyard_metadata is not None, self._policy.batch
+        ours, self.batch = self._policy.rollyard_metadata, self._policy.batch
+        self.repeatable = bool(ours and ours.repeatable and not ours.stateful)
         self.may_keep_state = not (self.repeatable or endpoint.stateless)
         self._again = partial(RemoteChunkPolicy, replace(endpoint, known_alive=True), specs, self.horizon)
 

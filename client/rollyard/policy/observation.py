@@ -27,6 +27,7 @@ class Observation:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # what an external evaluator sends beyond these
     guide: Guide | None = None
     step_limit: int | None = None  # of the episode, where it is known
+    earlier: tuple["Observation", ...] = ()  # of the steps just before, for a policy with a history
 
 
 def resize_with_padding(pixels: np.ndarray, side: int) -> np.ndarray:

@@ -7,3 +7,8 @@ PREFIX_Z, LOG_PROB = "prefix_z", "log_prob"
 # One field, in the server metadata and in requests. External servers never get it.
 ROLLYARD = "rollyard"
 NOISE_KEY, LATENTS, STEP, GUIDE = "noise_key", "latents", "step", "guide"
+EARLIER = "earlier"  # for a policy with a history: the observations of the steps just before, oldest first
+CHOICES = "choices"  # in a discrete action space: how many there are. An action is then one-hot
+
+# In requests to a Python policy.
+IMAGES, RESET = "images", "reset"

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
+from websockets.sync.connection import Connection as Socket
 from websockets.sync.server import Server, ServerConnection, serve
 
 from rollyard import api_keys, codec
@@ -20,6 +21,10 @@ logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 64 * 2**20
+
+
+class Reported(Exception):
+    """Its message is all that the client is to be told."""
 
 
 class Connection(Protocol):
@@ -45,7 +50,7 @@ def listen(connect: ConnectionFactory, host: str, port: int, api_key: str | None
         return None
 
     return serve(
-        lambda socket: _handle(socket, connect),
+        lambda socket: handle(socket, connect),
         host,
         port,
         process_request=admit,
@@ -80,22 +85,24 @@ def timing(began: float) -> dict[str, float]:
     return {openpi.INFER_MS: (time.perf_counter() - began) * 1000}
 
 
-def _handle(socket: ServerConnection, connect: ConnectionFactory) -> None:
+def handle(socket: Socket, connect: ConnectionFactory) -> None:
+    """Serves one websocket until it closes, whichever side opened it."""
     try:
         try:
             with connect() as connection:
                 _answer_all(socket, connection)
         except ConnectionClosed:
             raise
-        except Exception as error:  # OpenPI's way: the cause as text, then close 1011
-            logger.exception("A request to the policy failed")
-            socket.send(f"{type(error).__name__}: {error}")
+        except Exception as error:  # noqa: BLE001 (OpenPI's way: the cause as text, then close 1011)
+            cause = str(error) if isinstance(error, Reported) else f"{type(error).__name__}: {error}"
+            logger.error("A request to the policy failed: %s", cause, exc_info=not isinstance(error, Reported))
+            socket.send(cause.encode(errors="replace").decode())
             socket.close(CloseCode.INTERNAL_ERROR, "See the previous frame.")
     except ConnectionClosed as error:
         logger.info("A client left without closing: %s", error)
 
 
-def _answer_all(socket: ServerConnection, connection: Connection) -> None:
+def _answer_all(socket: Socket, connection: Connection) -> None:
     socket.send(codec.encode(connection.metadata()))
     for frame in socket:
         began = time.perf_counter()

@@ -39,9 +39,10 @@ class Command(BaseCommand):
 
     def _serve(self, services: ExitStack, stopping: threading.Event, options: dict[str, Any]) -> None:
         web = web_server(LOOPBACK, options["port"])
+        local = f"http://{LOOPBACK}:{web.effective_port}"
         broker, broker_process = services.enter_context(local_broker())
         command = [sys.executable, "-m", "webapp.cli", "worker", "--slots", str(options["slots"])]
-        worker = services.enter_context(service(command, python_environment()))
+        worker = services.enter_context(service(command, python_environment() | {"ROLLYARD_INTERNAL_URL": local}))
         children = {"worker": worker, "broker": broker_process}
         threading.Thread(target=web.run, daemon=True).start()
 
@@ -50,8 +51,7 @@ class Command(BaseCommand):
         self._say(f"Its records and files are in {settings.ROLLYARD_HOME}.")
         if options["demo"]:
             self._say("The demo is queued." if queue_demo(admin) else "This home already has the demo.")
-        site = settings.PUBLIC_URL or f"http://{LOOPBACK}:{web.effective_port}"
-        self._say(f"\n  Sign in: {site}{sign_in_path(admin)}\n\nCtrl-C stops everything.")
+        self._say(f"\n  Sign in: {settings.PUBLIC_URL or local}{sign_in_path(admin)}\n\nCtrl-C stops everything.")
         while not stopping.wait(0.5):
             for name, child in children.items():
                 if child is not None and child.poll() is not None:

@@ -1,0 +1,62 @@
+"""Gives each connection an instance of the user's policy."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from rollyard.errors import RollyardError
+from rollyard.policy.connection import PolicyConnection, reporting
+from rollyard.policy.traits import Traits
+
+_HANDOVER_SECONDS = 5  # a connection that has just been closed may still hold the instance
+
+
+class Policy(Protocol):
+    def reset(self) -> object:
+        """Called before every episode."""
+
+    def act(self, obs: dict[str, Any], /) -> Any:
+        """Returns one action, a chunk of them, or a dict with `actions` and `latents`."""
+
+
+PolicyFactory = Callable[[], Policy] | Policy  # a class, a function, or one instance that serves every connection
+
+
+class Instances:
+    """Builds the first at once, so that a mistake shows where it was made."""
+
+    def __init__(self, policy: PolicyFactory, given: Mapping[str, Any]) -> None:
+        if not inspect.isclass(policy) and (hasattr(policy, "act") or not callable(policy)):
+            self._build: Callable[[], Any] = lambda: policy
+        else:
+            self._build = policy  # type: ignore[assignment]
+        self._unused = [first := self._build()]
+        if missing := [name for name in ("reset", "act") if not callable(getattr(first, name, None))]:
+            raise RollyardError(
+                f"A policy needs the methods reset() and act(obs), and {type(first).__name__} has no {missing[0]}. "
+                "If it remembers nothing between steps, its reset can be empty."
+            )
+        self.name, self.traits = type(first).__name__, Traits.of(first, given)
+        if first is policy and self.traits.connections > 1:
+            raise RollyardError("One instance cannot be in several episodes at once. Give its class, or a function.")
+        self._in_use: set[int] = set()
+        self._freed, self._calls = threading.Condition(), threading.Semaphore(self.traits.connections)
+
+    @contextmanager
+    def connect(self) -> Iterator[PolicyConnection]:
+        with self._calls, reporting():
+            with self._freed:
+                instance = self._unused.pop() if self._unused else None
+            instance = self._build() if instance is None else instance
+        with self._freed:
+            if not self._freed.wait_for(lambda: id(instance) not in self._in_use, _HANDOVER_SECONDS):
+                raise RollyardError("Another connection is using this instance. Make a new one for each connection.")
+            self._in_use.add(id(instance))
+        try:
+            yield PolicyConnection(instance, self.traits, self._calls)
+        finally:
+            with self._freed:
+                self._in_use.remove(id(instance))
+                self._freed.notify_all()

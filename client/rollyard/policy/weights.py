@@ -1,0 +1,50 @@
+"""Tells one set of weights from another."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollyard.errors import RollyardError
+
+
+def weights_hash(weights: Any) -> str:
+    """Of a file, a folder, a torch module or a dict of arrays. Other text is taken as the user's own hash."""
+    if isinstance(weights, str) and not os.path.exists(weights):
+        if not weights or not all(character.isalnum() or character in ":-_" for character in weights):
+            raise RollyardError(f"weights='{weights}' is no hash, and there is no such file or folder.")
+        return weights
+    digest = hashlib.sha256()
+    if isinstance(weights, str | os.PathLike):
+        _add_files(digest, Path(weights))
+    else:
+        _add_arrays(digest, weights.state_dict() if hasattr(weights, "state_dict") else weights)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _add_files(digest: Any, top: Path) -> None:
+    files = [Path(folder, name) for folder, _, names in os.walk(top, followlinks=True) for name in names]
+    if not files and not top.is_file():
+        raise RollyardError(f"There is no file at weights={top}.")
+    for path in sorted(files) or [top]:
+        digest.update(f"{path.relative_to(top)} {path.stat().st_size}\n".encode(errors="replace"))
+        with path.open("rb") as file:
+            while block := file.read(2**22):
+                digest.update(block)
+
+
+def _add_arrays(digest: Any, value: Any) -> None:
+    if isinstance(value, Mapping) and value:
+        for name in sorted(value, key=str):
+            digest.update(f"{name}\n".encode())
+            _add_arrays(digest, value[name])
+        return
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
+    if (array := np.asarray(value)).dtype == object:
+        raise RollyardError(f"weights must be a hash, a path, a torch module or a dict of arrays, not {value!r:.80}.")
+    digest.update(f"{array.dtype} {array.shape}\n".encode() + array.tobytes())
