@@ -27,7 +27,7 @@ def address(tunnel: Tunnel) -> str:
 
 
 def connect(tunnel: Tunnel, dial: Callable[[str, str], Connected]) -> Connected:
-    """Calls `dial(url, api_key)` until it succeeds. It must raise the error of the socket, or have that as its cause."""
+    """Calls `dial(url, api_key)` until it succeeds. What it raises must be the socket's error, or caused by it."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:

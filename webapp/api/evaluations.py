@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from jobs.results.run_figures import figures_of
 from ninja import Field, Router, Schema, Status
 
 from jobs.launch.client_policies import ClientEvaluation, launch_evaluation
 from jobs.models import Run
+from jobs.results.run_figures import figures_of
 from webapp.access import member
 from webapp.api.schemas import Problem, RunOut
 

@@ -93,7 +93,7 @@ def handle(socket: Socket, connect: ConnectionFactory) -> None:
                 _answer_all(socket, connection)
         except ConnectionClosed:
             raise
-        except Exception as error:  # noqa: BLE001 (OpenPI's way: the cause as text, then close 1011)
+        except Exception as error:  # OpenPI's way: the cause as text, then close 1011
             cause = str(error) if isinstance(error, Reported) else f"{type(error).__name__}: {error}"
             logger.error("A request to the policy failed: %s", cause, exc_info=not isinstance(error, Reported))
             socket.send(cause.encode(errors="replace").decode())
