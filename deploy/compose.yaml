@@ -6,6 +6,7 @@ x-rollyard: &rollyard
   init: true
   environment:
     ROLLYARD_URL: https://${ROLLYARD_HOST:?the name that people will open}
+    ROLLYARD_INTERNAL_URL: http://web:8000
     ROLLYARD_SECRET_KEY: ${ROLLYARD_SECRET_KEY:?at least 50 random characters}
     ROLLYARD_TRUSTED_PROXIES: ${ROLLYARD_SUBNET:-172.29.250}.2 # the proxy below
     ROLLYARD_STORAGE: ${ROLLYARD_STORAGE:-/var/lib/rollyard/storage}

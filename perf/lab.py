@@ -25,6 +25,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
 HOSTS = {"services": "10.77.0.1", "web": "10.77.0.2", "worker-1": "10.77.0.3", "worker-2": "10.77.0.4"}
+HOSTS["client"] = "10.77.0.5"  # a member's own machine, where nothing of the site runs
 WORKERS = ("worker-1", "worker-2")
 SILENT_SECONDS = 4
 SITE = f"http://{HOSTS['web']}:8000"
@@ -111,6 +112,14 @@ class Lab:
                 with suppress(psutil.NoSuchProcess):
                     found += [each] * (word in each.cmdline())
         return found
+
+    def admit_connections(self, host: str, *, admit: bool) -> None:
+        """Without them, the host's only packets are those to the web host's port, so nothing can connect to it."""
+        action = "delete" if admit else "add"
+        self._ip(
+            host, "rule", action, "pref", "1", "to", HOSTS["web"], "ipproto", "tcp", "dport", "8000", "table", "main"
+        )
+        self._ip(host, "rule", action, "pref", "2", "blackhole")
 
     def set_link(self, host: str, state: str) -> None:
         """`down` drops its packets at the bridge, as a pulled cable would."""

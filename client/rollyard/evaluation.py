@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from rollyard import provenance
@@ -14,6 +14,8 @@ from rollyard.policy.instances import Instances, PolicyFactory
 from rollyard.policy.weights import weights_hash
 from rollyard.runs import Run, labels
 from rollyard.tunnel import Tunnel
+
+_say_once = cache(say)  # a training evaluates many times
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def evaluate(
     The policy can also declare `cameras`, `history`, `image_size`, `repeatable` and `connections` as attributes.
     """
     site, inputs = dashboard(), {"cameras": cameras, "history": history, "image_size": image_size}
-    instances = Instances(policy, {**inputs, "repeatable": repeatable, "connections": connections})
+    instances = Instances(policy, {**inputs, "repeatable": repeatable, "connections": connections}, _say_once)
     traits = asdict(instances.traits)
     body = {
         "name": instances.name if name is None else name,

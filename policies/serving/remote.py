@@ -137,9 +137,8 @@ class RemotePolicy(Policy):
     def ask(self, mapping: ObservationMapping, action: VectorSpec, seen: Observation, noise_key: int) -> Chunk:
         request = mapping.pack(seen)
         if self.rollyard_metadata and self.rollyard_metadata.stateful:
-            discrete = action.names[-1] == f"choice_{action.size - 1}"
-            earlier = list(map(mapping.pack, seen.earlier))
-            request[openpi.ROLLYARD] = {openpi.EARLIER: earlier, openpi.CHOICES: action.size if discrete else None}
+            earlier = {openpi.EARLIER: list(map(mapping.pack, seen.earlier))}
+            request[openpi.ROLLYARD] = earlier if seen.step else {openpi.ACTION_NAMES: action.names}
         chunk = self._client.ask(request, seen, noise_key, action.size)
         return replace(chunk, actions=mapping.actions(chunk.actions))
 

@@ -118,3 +118,12 @@ for (const type of ["htmx:sendError", "htmx:responseError"]) {
 
 markLiveParts();
 showSelection();
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches("[data-copy]")) return;
+  const code = target.parentElement.querySelector("code");
+  getSelection().selectAllChildren(code); // the clipboard needs a secure page, and the keyboard does not
+  const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+  target.textContent = copied ? "Copied" : "Press Ctrl-C";
+  setTimeout(() => (target.textContent = "Copy"), 2500);
+});

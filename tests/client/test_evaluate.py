@@ -37,7 +37,9 @@ def test_a_policy_is_ranked_and_a_cut_connection_changes_no_episode(site, monkey
 
     whole = rollyard.evaluate(Seeker, "toy/pair", name="seeker", episodes=3, repeatable=True, connections=2)
     assert (whole.policy, whole.episodes, whole.successes, whole.errors, whole.value) == ("seeker", 6, 6, 0, 1)
-    assert whole.interval == pytest.approx((0.61, 1), abs=0.08) and whole.url in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert whole.url in said and "the images front (32, 32, 3) and a state (2,). An action is (dx, dy)." in said
+    assert whole.interval == pytest.approx((0.61, 1), abs=0.08)
     with closing(CuttableProxy(site.url)) as proxy:
         monkeypatch.setenv("ROLLYARD_URL", proxy.url)
         cut = rollyard.evaluate(Cut, "toy/pair", name="seeker", episodes=3)
@@ -103,7 +105,7 @@ def test_ctrl_c_cancels_the_run_and_only_workers_get_through_the_tunnel(site):
     [
         (Still, {"benchmark": "toy/pont"}, "toy/point"),
         (Still, {"episods": 3}, "episods: Unknown parameter"),
-        (Still, {"name": "zero"}, "name: A name cannot be"),
+        (Still, {"name": "zero"}, "A name cannot be"),
         (Still, {"cameras": "front"}, "must be a list of names"),
         (Still, {"weights": "runs/missing.pt"}, "no such file"),
         (Still(), {"connections": 2}, "Give its class"),

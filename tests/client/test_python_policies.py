@@ -82,9 +82,11 @@ def test_what_act_may_return(result, actions):
 
 def test_a_whole_number_picks_a_discrete_choice():
     with Instances(returning(2), {}).connect() as connection:
-        assert connection.answer(STATE | {"rollyard": {"choices": 3}})["actions"].tolist() == [[0, 0, 1]]
+        assert connection.answer(STATE | {"rollyard": {"action_names": ["choice_0", "choice_1", "choice_2"]}})[
+            "actions"
+        ].tolist() == [[0, 0, 1]]
         with pytest.raises(ValueError, match="only 0 to 1"):
-            connection.answer(STATE | {"rollyard": {"choices": 2}})
+            connection.answer(STATE | {"rollyard": {"action_names": ["choice_0", "choice_1"]}})
 
 
 @pytest.mark.parametrize(("cameras", "rendered"), [((), [5]), (None, [0, 1, 2, 3, 4, 5])])

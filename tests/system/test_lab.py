@@ -8,6 +8,7 @@ import pytest
 
 from perf import faults
 from perf.lab import lab, lacking
+from perf.tunnel import Comparison
 
 pytestmark = [pytest.mark.ci, pytest.mark.xdist_group("lab")]
 
@@ -72,9 +73,17 @@ def test_a_bucket_sets_aside_what_the_database_forgets_and_gives_it_back(site):
     )
 
 
+def test_a_client_that_accepts_no_connections_gets_the_episodes_of_a_direct_one_although_its_link_is_cut(site):
+    site.sql("UPDATE jobs_worker SET draining = false")
+    comparison = Comparison(site, {"benchmark": "toy/slow", "episodes": 20, "max_steps": 10}, chunk=2)
+    direct, tunnelled = comparison.direct(), comparison.tunnelled(cut=True)
+    assert tunnelled.episodes == direct.episodes and tunnelled.workers == 2
+    assert len({each.split()[-1] for each in direct.episodes}) == 20 and "error" not in str(direct.episodes)
+
+
 def test_one_fault_of_each_kind_loses_and_doubles_nothing(site):
     site.sql("UPDATE jobs_worker SET draining = false")
-    if not site.api("checkpoints")["count"]:
+    if "probe" not in [each["name"] for each in site.api("checkpoints")["items"]]:
         faults.prepare(site)
     findings = faults.campaign(site, faults.shuffled(len(faults.FAULTS), seed=1), seed=1, episodes=30)
     assert findings.problems == [] and set(findings.injected) == set(faults.FAULTS)

@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -17,9 +17,12 @@ _OPENPI_PREFIXES = ("observation/images/", "observation/")
 
 
 class PolicyConnection:
-    def __init__(self, policy: Any, traits: Traits, turn: AbstractContextManager[object]) -> None:
-        """`turn` is held during each call of the policy."""
-        self._policy, self._traits, self._turn = policy, traits, turn
+    def __init__(
+        self, policy: Any, traits: Traits, turn: AbstractContextManager[object], say: Callable[[str], None]
+    ) -> None:
+        """`turn` is held during each call of the policy. `say` is told what its first observation holds."""
+        self._policy, self._traits, self._turn, self._say = policy, traits, turn, say
+        self._action_names: list[str] = []
         self._seen: deque[dict[str, Any]] = deque(maxlen=traits.history or 1)
         self._step = 0
 
@@ -37,11 +40,14 @@ class PolicyConnection:
         self._step = step + 1
         seed = websocket_server.noise_key(request) % 2**32  # which every framework's generator takes
         observation = {**self._stacked(), "prompt": request.get(openpi.PROMPT, ""), "step": step, "seed": seed}
+        if (names := options.get(openpi.ACTION_NAMES, self._action_names)) != self._action_names:
+            self._action_names = names
+            self._say(_described(observation, names))
         with self._turn, reporting():
             if begins:
                 self._policy.reset()
             result = self._policy.act(observation)
-        return _reply(result, options.get(openpi.CHOICES)) | {openpi.POLICY_TIMING: websocket_server.timing(began)}
+        return _reply(result, _choices(self._action_names)) | {openpi.POLICY_TIMING: websocket_server.timing(began)}
 
     def _arrays(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """Workers name the cameras under `images`. An OpenPI client has keys such as observation/wrist_image."""
@@ -79,6 +85,20 @@ def reporting() -> Iterator[None]:
     except Exception as error:
         text = traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         raise websocket_server.Reported("".join(text)) from error
+
+
+def _choices(action_names: list[str]) -> int | None:
+    return len(action_names) if action_names[:2] == ["choice_0", "choice_1"] else None
+
+
+def _described(observation: dict[str, Any], action_names: list[str]) -> str:
+    images = ", ".join(f"{name} {frame.shape}" for name, frame in observation["images"].items())
+    seen = (
+        f"The policy gets {f'the images {images}' if images else 'no images'} and a state {observation['state'].shape}."
+    )
+    if choices := _choices(action_names):
+        return f"{seen} An action is a choice from 0 to {choices - 1}."
+    return f"{seen} An action is ({', '.join(action_names)})."
 
 
 def _reply(result: Any, choices: int | None) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """Gives each connection an instance of the user's policy."""
 
 import inspect
+import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import Any, Protocol
 from rollyard.errors import RollyardError
 from rollyard.policy.connection import PolicyConnection, reporting
 from rollyard.policy.traits import Traits
+
+logger = logging.getLogger(__name__)
 
 _HANDOVER_SECONDS = 5  # a connection that has just been closed may still hold the instance
 
@@ -27,7 +30,10 @@ PolicyFactory = Callable[[], Policy] | Policy  # a class, a function, or one ins
 class Instances:
     """Builds the first at once, so that a mistake shows where it was made."""
 
-    def __init__(self, policy: PolicyFactory, given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, policy: PolicyFactory, given: Mapping[str, Any], say: Callable[[str], None] = logger.info
+    ) -> None:
+        self._say = say
         if not inspect.isclass(policy) and (hasattr(policy, "act") or not callable(policy)):
             self._build: Callable[[], Any] = lambda: policy
         else:
@@ -55,7 +61,7 @@ class Instances:
                 raise RollyardError("Another connection is using this instance. Make a new one for each connection.")
             self._in_use.add(id(instance))
         try:
-            yield PolicyConnection(instance, self.traits, self._calls)
+            yield PolicyConnection(instance, self.traits, self._calls, self._say)
         finally:
             with self._freed:
                 self._in_use.remove(id(instance))

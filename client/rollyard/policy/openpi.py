@@ -8,7 +8,7 @@ PREFIX_Z, LOG_PROB = "prefix_z", "log_prob"
 ROLLYARD = "rollyard"
 NOISE_KEY, LATENTS, STEP, GUIDE = "noise_key", "latents", "step", "guide"
 EARLIER = "earlier"  # for a policy with a history: the observations of the steps just before, oldest first
-CHOICES = "choices"  # in a discrete action space: how many there are. An action is then one-hot
+ACTION_NAMES = "action_names"  # at step 0. choice_0, choice_1… mean a discrete space, whose actions are one-hot
 
 # In requests to a Python policy.
 IMAGES, RESET = "images", "reset"
