@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from jobs.errors import BadParameters
 from jobs.models import Labelled, Tag
-from jobs.params import Line, Params, validate
+from jobs.params import Line, Params, field, validate
 
 MAX_NOTES_LENGTH = 20_000
 _MAX_TAG_LENGTH = 40
@@ -23,9 +23,27 @@ def _short(tag: str) -> str:
     return tag
 
 
-class _Labels(Params):
-    tags: list[Annotated[Line, AfterValidator(_short)]] = Field(max_length=30)
-    notes: str = Field("", max_length=MAX_NOTES_LENGTH, pattern=r"^[^\x00]*$")
+def _split(given: Any) -> Any:
+    """A form and a command line give tags as a,b. No tag can hold a comma, since pages edit them as such text."""
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        return given
+    return list(dict.fromkeys(LabelText(",".join(texts), "").tag_names))
+
+
+_TagNames = Annotated[
+    list[Annotated[Line, AfterValidator(_short)]],
+    Field(max_length=30),
+    BeforeValidator(_split),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}),
+]
+
+
+class Labels(Params):
+    """Every launch takes these. They are not among a run's parameters, and can be edited later."""
+
+    tags: _TagNames = field(title="Tags", description="With commas between them.", advanced=True, default_factory=list)
+    notes: str = field("", title="Notes", advanced=True, max_length=MAX_NOTES_LENGTH, pattern=r"^[^\x00]*$")
 
 
 @dataclass(frozen=True)
@@ -38,6 +56,13 @@ class LabelText:
     @property
     def tag_names(self) -> list[str]:
         return [name.strip() for name in self.tags.split(",") if name.strip()]
+
+
+def label_new(record: Labelled, labels: Labels) -> None:
+    if labels.notes:
+        record.notes = _plain(labels.notes)
+        record.save(update_fields=["notes"])
+    record.tags.add(*_tags(labels.tags))
 
 
 @transaction.atomic
@@ -61,7 +86,7 @@ def edit_labels(record: Labelled, seen: LabelText, typed: LabelText) -> bool:
     """
     record = type(record)._default_manager.select_for_update().get(pk=record.pk)
     added = [name for name in typed.tag_names if name not in seen.tag_names]
-    edit = validate(_Labels, {"tags": added, "notes": _plain(typed.notes)})
+    edit = validate(Labels, {"tags": added, "notes": _plain(typed.notes)})
     notes, both = _merged(_plain(seen.notes), edit.notes, _plain(record.notes))
     if len(notes) > MAX_NOTES_LENGTH:
         too_long = f"Together with what a colleague saved meanwhile, they exceed {MAX_NOTES_LENGTH:,} characters."
@@ -96,7 +121,7 @@ def _plain(notes: str) -> str:
 
 
 def _required(text: str) -> list[str]:
-    if names := validate(_Labels, {"tags": LabelText(text, "").tag_names}).tags:
+    if names := validate(Labels, {"tags": text}).tags:
         return names
     raise BadParameters({"tags": "Type a tag, or several with commas between them."})
 

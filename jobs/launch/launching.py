@@ -9,6 +9,8 @@ from pydantic import Field
 
 from episodes.registry import UnknownName
 from jobs.catalog import outputs
+from jobs.catalog.labels import Labels, label_new
+from jobs.catalog.provenance import Role, checked, record
 from jobs.errors import BadParameters, Refused, blaming, within
 from jobs.kind import Plan, RunKind, choose_variant, run_kinds
 from jobs.launch import allowlist
@@ -43,9 +45,10 @@ def launch(
 ) -> Run:
     """Raises BadParameters and queues nothing, or returns the queued run.
 
-    `after` adds outputs to wait for. With `inline`, the caller does the work and no worker is told.
+    `values` may hold those of `Placement` and `Labels` too. `after` adds outputs to wait for. With `inline`, the caller
+    does the work and no worker is told. `provenance` describes the client's code.
     """
-    request = _checked(kind, values, owner)  # it may walk a folder, so it holds no lock
+    request = _checked(kind, values, owner, provenance)  # it may walk a folder, so it holds no lock
     with transaction.atomic():  # a plan chooses a free name, which must stay free
         return _queue(request, request.spec.plan(request.params), owner, group, after, inline)
 
@@ -67,16 +70,23 @@ class _Request(NamedTuple):
     spec: RunKind[Any]
     params: Params
     placement: Placement
+    labels: Labels
+    provenance: dict[str, Any]
 
 
-def _checked(kind: str, values: Mapping[str, Any], owner: User | None) -> _Request:
+def _checked(
+    kind: str, values: Mapping[str, Any], owner: User | None, provenance: Mapping[str, Any] | None = None
+) -> _Request:
     with blaming("kind", UnknownName):
         variant, spec = choose_variant(kind, values)
     model = spec.form_model(values)
     placed = {name: value for name, value in values.items() if name in Placement.model_fields}
-    placement, values = validate(Placement, placed), {name: values[name] for name in values if name not in placed}
+    # A recipe may have a parameter of its own that is called `tags` or `notes`.
+    labelled = {name: values[name] for name in Labels.model_fields if name in values and name not in model.model_fields}
+    placement, labels = validate(Placement, placed), validate(Labels, labelled)
+    values = {name: value for name, value in values.items() if name not in placed | labelled}
     allowlist.check(owner, model, values)
-    return _Request(kind, variant, spec, validate(model, values), placement)
+    return _Request(kind, variant, spec, validate(model, values), placement, labels, checked(provenance))
 
 
 def _queue(
@@ -110,6 +120,8 @@ def _queue(
     run.requires = list(dict.fromkeys(requires))
     run.save()
     run.needs.add(*needs, *after)
+    label_new(run, request.labels)
+    record(run, Role.CLIENT, request.provenance)
     for output_kind, name in plan.makes:
         assert plan.policy or output_kind != Output.CHECKPOINT, "A plan that makes a checkpoint must give its `policy`"
         outputs.reserve(output_kind, name, run, plan.policy.promise() if plan.policy else None)
@@ -118,8 +130,8 @@ def _queue(
     else:
         WorkItem.objects.bulk_create(_item(run, plan, *each) for each in plan.items.items())
     for follower_kind, follower_values in plan.followers:
-        values = follower_values | {"priority": placement.priority}
-        launch(follower_kind, values, owner=owner, group=group, inline=inline)
+        values = follower_values | {"priority": placement.priority, "tags": request.labels.tags}
+        launch(follower_kind, values, owner=owner, group=group, inline=inline, provenance=request.provenance)
     if inline:
         dispatch.hold_back([run.pk])
     else:
@@ -142,14 +154,20 @@ def _item(run: Run, plan: Plan, key: str, payload: dict[str, Any]) -> WorkItem:
 
 @transaction.atomic
 def launch_pipeline(
-    collect: Mapping[str, Any], train: Mapping[str, Any], evaluate: Mapping[str, Any], *, owner: User | None = None
+    collect: Mapping[str, Any],
+    train: Mapping[str, Any],
+    evaluate: Mapping[str, Any],
+    *,
+    labels: Mapping[str, Any] | None = None,
+    owner: User | None = None,
 ) -> Group:
     """Collect → train → evaluate, each waiting on the one before. Errors name fields as `train.steps`."""
+    shared = validate(Labels, labels or {}).model_dump()
     group = Group.objects.create(name="Pipeline")
 
     def stage(kind: str, values: Mapping[str, Any]) -> Run:
         with within(kind):
-            return launch(kind, values, owner=owner, group=group)
+            return launch(kind, {**shared, **values}, owner=owner, group=group)
 
     collected = stage("collect", collect).params
     policy = stage("train", {**train, "dataset": collected["name"]}).params["name"]

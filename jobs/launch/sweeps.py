@@ -8,6 +8,7 @@ from typing import Any, Literal
 from django.contrib.auth.models import User
 from django.db.models import Max
 
+from jobs.catalog.labels import Labels
 from jobs.errors import BadParameters, Refused, renaming
 from jobs.launch.launching import launch_group
 from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
@@ -17,7 +18,6 @@ from jobs.params import (
     EpisodeCount,
     Line,
     NumberRanges,
-    Params,
     PolicyName,
     RunSeed,
     StepLimit,
@@ -35,7 +35,7 @@ from simulators.registry import simulators
 MAX_RUNS_PER_GROUP = 500
 
 
-class SweepParams(Params):
+class SweepParams(Labels):
     policies: list[PolicyName] = field(title="Policies", choices="policy")
     benchmarks: list[Line] = field(title="Benchmarks", choices="benchmark")
     episodes: EpisodeCount = field(20, title="Episodes per task")
@@ -46,7 +46,7 @@ class SweepParams(Params):
     )
 
 
-class DelaySweepParams(Params):
+class DelaySweepParams(Labels):
     policies: list[PolicyName] = field(title="Policies", choices="checkpoint")
     benchmark: Line = field(title="Benchmark", choices="benchmark")
     delays: NumberRanges = field("0,2,4,8", title="Delays", description="In simulated steps.")
@@ -83,7 +83,7 @@ def launch_delay_sweep(values: Mapping[str, Any], *, owner: User | None = None) 
     params = validate(DelaySweepParams, values)
     if not params.policies:
         raise BadParameters({"policies": "Choose at least one."})
-    common = params.model_dump(include={"benchmark", "episodes", "seed", "split"})
+    common = params.model_dump(include={"benchmark", "episodes", "seed", "split", *Labels.model_fields})
     with renaming({"policy": "policies", "delay": "delays", "execute": "executes"}):
         cells = [common | cell for policy in dict.fromkeys(params.policies) for cell in _delay_cells(policy, params)]
         return launch_evaluations(f"Delay sweep on {params.benchmark}"[:200], cells, owner)

@@ -41,7 +41,6 @@ class Run(Record):
     warnings = models.JSONField(default=list)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     group = models.ForeignKey(Group, models.SET_NULL, null=True, related_name="runs")
-    provenance = models.JSONField(default=dict)  # which code made it: see jobs.catalog.provenance
 
     needs: "models.ManyToManyField[Output, Any]" = models.ManyToManyField("Output", related_name="needed_by")
     inputs = models.JSONField(default=list)  # `needs` in words, which outlive their deletion

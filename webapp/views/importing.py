@@ -18,6 +18,7 @@ from episodes.formats.key_choice import NO_PROMPT_KEY, ChoiceError
 from episodes.formats.lerobot_files import HUB
 from episodes.formats.sources import Source, SourceError, Warnings
 from episodes.formats.unpack import is_zip
+from jobs.catalog.labels import Labels
 from jobs.errors import BadParameters
 from jobs.kinds.importing.spec import Import, ImportParams, locate, suggested_name
 from jobs.launch import allowlist, launching
@@ -78,15 +79,15 @@ def preview(request: HttpRequest) -> HttpResponse:
                 return _source_page(request, {}, {"file": str(error)})
             return _source_page(request, where, {"path": str(error)})
     form = Form(ImportParams, leave_out=_left_out(source))
-    errors: dict[str, str] = {}
+    labels, errors = Form(Labels).read(request.POST), dict[str, str]()
     if request.method == "POST":
         values = form.read(request.POST)
         with field_errors(errors):
             _check(source, validate(ImportParams, values | where))
-            return redirect("run", launching.launch("import", values | where, owner=member(request)).pk)
+            return redirect("run", launching.launch("import", values | where | labels, owner=member(request)).pk)
     else:
         values = {"name": suggested_name(path), **_guesses(source), **form.initial(request.GET)}
-    fields = {field.name: field for field in form.fields(values, errors)}
+    fields = {field.name: field for field in (*form.fields(values, errors), *Form(Labels).fields(labels, errors))}
     if isinstance(source, Source):
         texts = [(name, name) for name, key in source.keys.items() if key.kind == "text"]
         fields["prompt_key"].widget, fields["prompt_key"].options = "select", [*texts, (NO_PROMPT_KEY, "No key")]

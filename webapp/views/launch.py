@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
+from jobs.catalog.labels import Labels
 from jobs.errors import BadParameters
 from jobs.kind import choose_variant, run_kinds
 from jobs.launch import demo, launching, sweeps
@@ -44,8 +45,9 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
     except BadParameters as error:
         raise Http404(" ".join(error.errors.values())) from error
     form, placement, errors = Form(model), Form(launching.Placement), dict[str, str]()
+    labels = Form(Labels, leave_out=model.model_fields)
     if request.method == "POST":
-        values = variant | form.read(request.POST) | placement.read(request.POST)
+        values = variant | form.read(request.POST) | placement.read(request.POST) | labels.read(request.POST)
         with field_errors(errors):
             return redirect("run", launching.launch(kind, values, owner=member(request)).pk)
     else:
@@ -55,7 +57,9 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
         values = cloned | form.initial(request.GET)
     query = urlencode({name: value if name == "recipe" else "" for name, value in variant.items()})
     section = form.section(values, errors)
-    section["advanced"] += placement.fields(values, errors)
+    for more in (placement.section(values, errors), labels.section(values, errors)):
+        section["advanced"] += more["advanced"]
+        section["open"] |= more["open"]
     return launch_page(request, kind, description, [section], errors, query=query)
 
 
@@ -82,10 +86,11 @@ def pipeline(request: HttpRequest) -> HttpResponse:
         "evaluate": Form(run_kinds.get("evaluate").params, "evaluate.", leave_out=["policy", "benchmark", "label"]),
     }
     errors: dict[str, str] = {}
+    labels = Form(Labels).read(request.POST)
     if request.method == "POST":
         values = {kind: form.read(request.POST) for kind, form in forms.items()}
         with field_errors(errors):
-            return redirect("group", launching.launch_pipeline(**values, owner=member(request)).pk)
+            return redirect("group", launching.launch_pipeline(**values, labels=labels, owner=member(request)).pk)
     else:
         values = {kind: form.initial(request.GET) for kind, form in forms.items()}
         values["collect"].setdefault("benchmark", demo.BENCHMARK)
@@ -93,6 +98,7 @@ def pipeline(request: HttpRequest) -> HttpResponse:
         form.section(values[kind], errors, f"{number}. {kind.capitalize()}")
         for number, (kind, form) in enumerate(forms.items(), start=1)
     ]
+    sections.append({"title": "All three runs", "basic": Form(Labels).fields(labels, errors), "advanced": []})
     description = "Collect demonstrations, train on them and evaluate the result. Each run waits for the one before."
     return launch_page(request, "pipeline", description, sections, errors)
 
