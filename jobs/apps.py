@@ -27,6 +27,7 @@ class JobsConfig(AppConfig):
         from jobs.serving.recipe import RecipeServed
         from jobs.serving.server import RunningServer
         from jobs.serving.source import policy_sources
+        from jobs.serving.stored import OnlyStored
 
         kinds = run_kinds.built_in  # in the order of the launch page
         kinds |= {"collect": Collect(), "train": Train(), "correct": Correct(), "reinforce": Reinforce()}
@@ -36,3 +37,4 @@ class JobsConfig(AppConfig):
         sources = policy_sources.built_in  # these names are stored for checkpoints that are being trained
         sources |= {"baseline": Baseline, "native": Native, "recipe": RecipeServed, "server": RunningServer}
         sources |= {"correction": Corrected, "controller": Controller, "client": ClientPolicy}
+        sources |= {"stored": OnlyStored}

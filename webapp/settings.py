@@ -46,6 +46,7 @@ def _gigabytes(variable: str, default: str) -> int:
 
 
 IMPORT_LIMIT_BYTES = _gigabytes("ROLLYARD_IMPORT_LIMIT_GB", "50")  # of an upload, and of what a zip unpacks to
+CHECKPOINT_LIMIT_BYTES = _gigabytes("ROLLYARD_CHECKPOINT_LIMIT_GB", "100")  # of one that a client uploads
 
 CACHE_LIMIT_BYTES = _gigabytes("ROLLYARD_CACHE_GB", "50")  # of this host's copies from a bucket
 # Without a heartbeat for this long, a worker loses its claims.

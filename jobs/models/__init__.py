@@ -14,3 +14,4 @@ from jobs.models.results import Ranking, Report, ReportEntry
 from jobs.models.runs import Group, LogLine, MetricPoint, Output, Run, WorkItem
 from jobs.models.site import AllowlistEntry, ServerLease, Worker
 from jobs.models.tunnels import Tunnel
+from jobs.models.uploads import Upload

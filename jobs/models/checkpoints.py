@@ -52,7 +52,32 @@ class ClientInfo(BaseModel):
     lineage: dict[str, Any] = {}
 
 
-Info = CheckpointInfo | CorrectionInfo | ControllerInfo | ExternalInfo | ServerInfo | ClientInfo
+class Uploader(BaseModel):
+    name: str
+    administrator: bool  # and with all of that role's rights, which a limited token does not have
+
+
+class RecipeInfo(ExternalInfo):
+    """A checkpoint that a recipe serves."""
+
+    file: str | None = None  # its name under weights/, if it is one file and no folder
+    uploader: Uploader | None = None  # None if a worker trained or registered it
+
+
+class StoredInfo(BaseModel):
+    """A checkpoint that was uploaded without a recipe, so that nothing can load it."""
+
+    format_version: int = 1
+    backend: Literal["upload"] = "upload"
+    file: str | None = None
+    uploader: Uploader
+    step: int
+    specs: None = None
+    metrics: dict[str, float] = {}
+    lineage: dict[str, Any] = {}
+
+
+Info = CheckpointInfo | CorrectionInfo | ControllerInfo | RecipeInfo | StoredInfo | ServerInfo | ClientInfo
 # The union is told apart by `backend`. Any other value names the back end of an ordinary model.
 _INFO_TYPES: dict[str, type[Info]] = {
     each.model_fields["backend"].default: each for each in get_args(Info) if each is not CheckpointInfo

@@ -60,7 +60,8 @@ def find(name: Any, section: str) -> Recipe:
         return fitting[name]
     if problem := config.errors.get(f"recipes.{name}") or config.errors.get(""):
         raise BadParameters({"recipe": f"The recipe '{name}' does not load. {problem}"})
-    unknown = UnknownName(f"recipe with [{section}]", str(name), fitting)
+    what = "a `policy` or [serve]" if section == "serve" else f"[{section}]"
+    unknown = UnknownName(f"recipe with {what}", str(name), fitting)
     raise BadParameters({"recipe": f"{unknown} The Recipes page says how to add one."})
 
 

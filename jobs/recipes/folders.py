@@ -1,6 +1,7 @@
 """Finds the finished checkpoints in an external tool's experiment folder, and takes their weights."""
 
 import os
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -18,25 +19,32 @@ def finished(rules: Checkpoints, experiment: Path, *, live: bool = False) -> dic
     return dict(sorted(found.items()))
 
 
-def registrable(rules: Checkpoints, folder: Path) -> dict[int, Path]:
-    """`folder` is an experiment, its folder of checkpoints, or one checkpoint."""
+def registrable(rules: Checkpoints | None, folder: Path) -> dict[int, Path]:
+    """`folder` is an experiment, its folder of checkpoints, or one checkpoint. Without rules, it is one checkpoint."""
+    if rules is None:
+        return {0: folder}
     if _is_whole(rules, folder):
         return {_step(rules, folder) or 0: folder}
     return finished(rules, folder) or finished(rules.model_copy(update={"folder": "."}), folder)
 
 
-def take_weights(rules: Checkpoints, source: Path, target: Path) -> None:
+def take_weights(rules: Checkpoints | None, source: Path, target: Path) -> None:
     """Copies the weights. A link would change beneath its results whenever the source is written in place."""
-    before = _versions(source, rules.leave_out)
-    copy_files(source, target, rules.leave_out)
-    if _versions(source, rules.leave_out) != before:
+    leave_out = rules.leave_out if rules else ()
+    before = _versions(source, leave_out)
+    if source.is_file():
+        target.mkdir(parents=True)
+        shutil.copyfile(source, target / source.name)
+    else:
+        copy_files(source, target, leave_out)
+    if _versions(source, leave_out) != before:
         raise OSError("its files changed while they were copied. Wait until the trainer has saved it, then retry")
 
 
 def _versions(folder: Path, leaving_out: Collection[str] = ()) -> dict[Path, tuple[int, int]]:
     """Maps each file to its size and the time at which it was last written."""
     found: dict[Path, tuple[int, int]] = {}
-    for entry in folder.iterdir():
+    for entry in [folder] if folder.is_file() else folder.iterdir():
         if entry.name not in leaving_out:
             status = entry.stat()
             found |= _versions(entry) if entry.is_dir() else {entry: (status.st_size, status.st_mtime_ns)}

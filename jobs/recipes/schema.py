@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, StrictBool, field_validator, model_validator
 
 from policies.serving.clients import ProtocolName
 from rollyard.specs import Frozen
@@ -22,6 +22,8 @@ _FORM_FIELDS = {
     *("perceive_every", "wrong_name", "omit_features", "record_reference", "feature_servers", "vlm"),
     *("priority", "gpus"),
 }
+
+_LOADER_SHIM = "rollyard.shims.loader_serve"
 
 Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 
@@ -119,6 +121,8 @@ class Recipe(Frozen):
     caveat: str = ""  # what has not been run for real
     python: str
     directory: str | None = None
+    policy: str | None = None  # "module:loader", which makes a policy of a checkpoint's path
+    member_uploads: StrictBool = False  # whether it may load what members have uploaded
     environment: dict[str, str] = {}
     pass_environment: tuple[str, ...] = ()  # more of the worker's variables to pass on; `*` is a wildcard
     mapping: str = "rollyard"
@@ -128,12 +132,33 @@ class Recipe(Frozen):
     serve: Serving | None = None
     evaluate: Evaluating | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_loader_is_served_by_the_shim(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if "policy" not in fields or not isinstance(serve := fields.get("serve", {}), dict):
+            return fields
+        if given := serve.keys() - {"startup_seconds"}:
+            raise ValueError(f"Rollyard serves a `policy` itself, so leave out either that or serve.{min(given)}")
+        command = ("-m", _LOADER_SHIM, str(fields["policy"]), "{checkpoint}", "--port={port}")
+        return fields | {"serve": serve | {"command": command}}
+
+    @field_validator("policy")
+    @classmethod
+    def _names_a_loader(cls, text: str) -> str:
+        module, _, loader = text.partition(":")
+        if module.endswith(".py") or not all(part.isidentifier() for part in (*module.split("."), *loader.split("."))):
+            raise ValueError(f"write module:loader, such as policies.gru:load for policies/gru.py, not '{text[:100]}'")
+        return text
+
     @model_validator(mode="after")
     def _hangs_together(self) -> Self:
         if not (self.serve or self.evaluate):
-            raise ValueError("a recipe needs a [serve] or an [evaluate] section")
-        if (self.train and not self.serve) or bool(self.serve) != bool(self.checkpoints):
+            raise ValueError('a recipe needs policy = "module:loader", or a [serve] or an [evaluate] section')
+        needs_rules = bool(self.train or (self.serve and not self.policy))  # a loader takes any file or folder
+        if (needs_rules and not self.checkpoints) or (self.checkpoints and not self.serve):
             raise ValueError("[serve] and [checkpoints] go together, and [train] needs both")
+        if self.policy and self.serving_parameters:
+            raise ValueError("a loader gets only the checkpoint's path, so no parameter can be for `serving`")
         taken = {*TRAINING_VALUES, *SERVING_VALUES, *EVALUATING_VALUES, *_FORM_FIELDS}
         if clash := taken.intersection(self.parameters):
             raise ValueError(f"Rollyard itself uses the name {min(clash)}, so no parameter can have it")
@@ -154,6 +179,12 @@ class Recipe(Frozen):
     @property
     def serving_parameters(self) -> dict[str, Parameter]:
         return {name: each for name, each in self.parameters.items() if each.serving}
+
+    @property
+    def lacking_from_uploads(self) -> list[str]:
+        """What its server must be told of each model. `register` asks for these, and an upload has none."""
+        needed = [name for name, each in self.serving_parameters.items() if each.required]
+        return ["layout", *needed] if self.train and self.train.applies_mapping else needed
 
 
 def _check_names(section: str, commands: Iterable[Sequence[Argument]], known: set[str]) -> None:

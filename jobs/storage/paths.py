@@ -3,6 +3,7 @@
 import re
 
 RUNS = "runs"
+INCOMING = "incoming"  # on the web host: the parts of checkpoints that are being uploaded
 
 
 def run_folder(run_id: int) -> str:
@@ -12,6 +13,10 @@ def run_folder(run_id: int) -> str:
 def work_folder(run_id: int) -> str:
     """Where an external trainer works. It outlives an attempt, so that the next can resume."""
     return f"{run_folder(run_id)}/work"
+
+
+def upload_folder(run_id: int, token: str) -> str:
+    return f"{run_folder(run_id)}/upload-{token}"
 
 
 def chunks_folder(checkpoint_id: int) -> str:

@@ -12,7 +12,7 @@ from django.db import transaction
 
 from jobs.errors import Refused
 from jobs.models import Artifact, Run, WorkItem
-from jobs.storage import artifacts, paths, storage
+from jobs.storage import artifacts, incoming, paths, storage
 from jobs.storage.locks import exclusive
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,8 @@ def _unknown_in(run_id: int) -> list[str]:
     names = storage().folders_in(root)
     claimed = WorkItem.objects.filter(run_id=run_id, status=WorkItem.Status.CLAIMED)
     live = tuple(item.attempt_name for item in claimed)
-    idle = [name for name in names if not name.startswith(live)]
+    uploading = incoming.under_way(run_id)
+    idle = [name for name in names if not name.startswith(live) and f"{root}/{name}" not in uploading]
     return [path for path, is_known in _Known(run_id).sort(root, names=idle) if not is_known and storage().exists(path)]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from jobs.models import Artifact, Checkpoint, WorkItem
-from jobs.storage import artifacts, ownership, set_aside, storage
+from jobs.storage import artifacts, incoming, ownership, set_aside, storage
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ class Tidied:
 def tidy() -> Tidied:
     ownership.require_own_storage()
     ownership.skip_stored_run_ids()
+    incoming.collect_abandoned()
     brought_back = set_aside.bring_back_known()
     tidied = Tidied(artifacts.purge(), set_aside.move_unknown(), brought_back, _mark_missing())
     _collect_scratch()

@@ -31,8 +31,8 @@ def mapping_for(recipe: Recipe, params: Mapping[str, Any], specs: Specs | None) 
     return mapping
 
 
-def located(text: str, parameter: str) -> Path:
+def located(text: str, parameter: str, *, or_file: bool = False) -> Path:
     path = os.path.abspath(os.path.expanduser(text))
-    if not os.path.isdir(path):
-        raise BadParameters({parameter: f"There is no folder {path} on the server."})
+    if not (os.path.isdir(path) or (or_file and os.path.isfile(path))):
+        raise BadParameters({parameter: f"There is no {'file or ' if or_file else ''}folder {path} on the server."})
     return Path(path)

@@ -10,6 +10,7 @@ from jobs.errors import RunFailed
 from jobs.kinds.common.recipes import mapping_for
 from jobs.kinds.common.training_records import add_checkpoint, training_data
 from jobs.models import Dataset, Run
+from jobs.models.checkpoints import RecipeInfo
 from jobs.params import STEP_MARK
 from jobs.queue.claims import Claim
 from jobs.recipes import folders, statistics
@@ -17,7 +18,7 @@ from jobs.recipes.schema import Recipe
 from policies.checkpoint import write_info
 from policies.profile import TrainingProfile
 from policies.samples import Mixture
-from rollyard.policy.external import WEIGHTS, ExternalInfo, Statistics
+from rollyard.policy.external import WEIGHTS, Statistics
 from rollyard.specs import Specs
 
 logger = logging.getLogger(__name__)
@@ -28,8 +29,7 @@ _PROFILE_PIXELS, _PROFILE_WORDS = 64, 48
 class Registrar:
     """`draft` holds the fields that all the checkpoints of one experiment share."""
 
-    def __init__(self, recipe: Recipe, draft: ExternalInfo, dataset: Dataset | None, scratch: Path) -> None:
-        assert recipe.checkpoints is not None
+    def __init__(self, recipe: Recipe, draft: RecipeInfo, dataset: Dataset | None, scratch: Path) -> None:
         self._rules, self._draft, self._dataset, self._scratch = recipe.checkpoints, draft, dataset, scratch
 
     def register(self, claim: Claim, name: str, step: int, source: Path, metrics: Mapping[str, float]) -> None:
@@ -39,7 +39,7 @@ class Registrar:
         except OSError as error:
             raise RunFailed(f"Cannot take the checkpoint in {source}: {error}") from error
         found = {"step": step, "metrics": dict(metrics), "statistics": self._statistics(claim, folder / WEIGHTS)}
-        info = self._draft.model_copy(update=found)
+        info = self._draft.model_copy(update=found | {"file": source.name if source.is_file() else None})
         write_info(folder, info)
         if self._profile is not None:
             self._profile.save(folder)
@@ -50,7 +50,7 @@ class Registrar:
         logger.info("Registered %s", name)
 
     def _statistics(self, claim: Claim, weights: Path) -> Statistics | None:
-        if self._rules.statistics is None:
+        if self._rules is None or self._rules.statistics is None:
             return None
         try:
             return statistics.read(self._rules.statistics, weights)
@@ -66,6 +66,6 @@ class Registrar:
         return TrainingProfile.of(data.episodes, data.fit_transforms(_PROFILE_PIXELS, _PROFILE_WORDS))
 
 
-def draft_info(run: Run, recipe: Recipe, values: dict[str, Any], specs: Specs | None, **more: Any) -> ExternalInfo:
+def draft_info(run: Run, recipe: Recipe, values: dict[str, Any], specs: Specs | None, **more: Any) -> RecipeInfo:
     mapping = mapping_for(recipe, run.params, specs)
-    return ExternalInfo(recipe=recipe.name, config=values, mapping=mapping, specs=specs, **more)
+    return RecipeInfo(recipe=recipe.name, config=values, mapping=mapping, specs=specs, **more)

@@ -11,13 +11,14 @@ from jobs.kind import Plan, RunKind
 from jobs.kinds.common.recipes import located, mapping_for, recipe_forms
 from jobs.kinds.common.training import checkpoints_context
 from jobs.models import Dataset, Output, Requirement, Run
-from jobs.params import STEP_MARK, Line, NewName, Params, PathText, field
+from jobs.params import NAME_IS_OPTIONAL, STEP_MARK, Line, NewName, Params, PathText, field
 from jobs.recipes import config, folders
 from jobs.recipes.parameters import params_model
 from jobs.serving.recipe import RecipeServed
 
 MAX_CHECKPOINTS = 1000
 _LAYOUT_HELP = "What the model expects, such as libero."
+_ONE_PATH_HELP = "One checkpoint on the server. The recipe's loader gets a copy of it."
 
 
 class RegisterParams(Params):
@@ -51,18 +52,22 @@ class Register(RunKind[RegisterParams]):
         recipe, more = config.find(values["recipe"], "serve"), {}
         if recipe.train and recipe.train.applies_mapping:  # its models differ in this, and a guess would score 0
             more["layout"] = (Line, field(title="Observation mapping", description=_LAYOUT_HELP, choices="layout"))
+        if recipe.checkpoints is None:
+            more["path"] = (PathText, field(title="File or folder", description=_ONE_PATH_HELP, allowlist="path"))
+            more["name"] = (NewName | None, field(None, title="Checkpoint name", description=NAME_IS_OPTIONAL))
         return params_model(RegisterParams, recipe, recipe.serving_parameters, **more)
 
     def plan(self, params: RegisterParams) -> Plan:
         recipe = config.find(params.recipe, "serve")
-        assert recipe.checkpoints is not None
-        folder = located(params.path, "path")
+        folder = located(params.path, "path", or_file=recipe.checkpoints is None)
         found = folders.registrable(recipe.checkpoints, folder)
-        if not found:
+        if recipe.checkpoints and not found:
             marks = " or ".join(recipe.checkpoints.finished)
             raise BadParameters({"path": f"{folder} has no checkpoint with {marks} in it."})
         if len(found) > MAX_CHECKPOINTS:
             raise BadParameters({"path": f"{folder} has {len(found)} checkpoints, more than {MAX_CHECKPOINTS}."})
+        if recipe.policy and params.layout not in (None, recipe.mapping):
+            raise BadParameters({"layout": "A loader's policy gets observations as they are, with no mapping."})
         needs = [outputs.find_dataset(params.dataset)] if params.dataset else []
         dataset = Dataset.objects.filter(name=params.dataset or "").first()
         mapping = mapping_for(recipe, params.model_dump(), dataset.typed_specs if dataset else None)

@@ -3,17 +3,21 @@
 import io
 import zipfile
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import boto3
 import pytest
+from botocore.exceptions import EndpointConnectionError
 from django.db import connection
 
 from jobs.errors import Refused
 from jobs.models import Artifact
 from jobs.storage import _open, set_aside, tidying
+from rollyard.errors import Unreachable
+from rollyard.training.uploads import upload_checkpoint
+from tests.support.uploading import Link, signed_in, training_of, write_files
 
 pytestmark = pytest.mark.postgresql
 
@@ -126,3 +130,25 @@ def test_restoring_a_folder_that_is_still_being_set_aside_loses_nothing(objects)
         set_aside.move_unknown()
     restoring[0].result()
     assert objects == {name: b"1"}
+
+
+def test_an_upload_outlasts_a_failing_bucket_and_leaves_nothing_on_the_web_host(objects, settings, monkeypatch):
+    tidying.tidy()
+    monkeypatch.setattr("requests.request", link := Link())
+    folder = write_files(settings.ROLLYARD_HOME / "step", files := {"a.bin": b"a" * 1_500_000, "b/c": b"c"})
+    upload = partial(upload_checkpoint, signed_in("ada"), training_of("ada").pk, folder, step=1, key="k")
+
+    def fail_on_one(file, bucket, key):
+        if key.endswith("b/c"):
+            raise EndpointConnectionError(endpoint_url="the bucket")
+        Objects.upload_file(objects, file, bucket, key)
+
+    objects.upload_file = fail_on_one
+    with pytest.raises(Unreachable, match="The storage at s3://lab failed"):
+        upload()
+    assert tidying.tidy().set_aside == []
+    del objects.upload_file
+    upload()
+    weights = f"{Artifact.objects.get().path}/weights/"
+    assert {key.removeprefix(weights): held for key, held in objects.items() if key.startswith(weights)} == files
+    assert len(link.parts) == 3 and not list((settings.MEDIA_ROOT / "incoming").iterdir())
