@@ -15,6 +15,7 @@ class JobsConfig(AppConfig):
         from jobs.kinds.importing.spec import Import
         from jobs.kinds.install.spec import Install
         from jobs.kinds.latents.spec import MapLatents
+        from jobs.kinds.logged.spec import Logged
         from jobs.kinds.register.spec import Register
         from jobs.kinds.reinforce.spec import Reinforce
         from jobs.kinds.replay.spec import Replay
@@ -32,7 +33,7 @@ class JobsConfig(AppConfig):
         kinds = run_kinds.built_in  # in the order of the launch page
         kinds |= {"collect": Collect(), "train": Train(), "correct": Correct(), "reinforce": Reinforce()}
         kinds |= {"evaluate": Evaluate(), "register": Register(), "import": Import(), "export": Export()}
-        kinds |= {"replay": Replay(), "latents": MapLatents(), "install": Install()}
+        kinds |= {"replay": Replay(), "latents": MapLatents(), "install": Install(), "logged": Logged()}
 
         sources = policy_sources.built_in  # these names are stored for checkpoints that are being trained
         sources |= {"baseline": Baseline, "native": Native, "recipe": RecipeServed, "server": RunningServer}

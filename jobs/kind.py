@@ -76,6 +76,7 @@ class RunKind(Generic[P]):
     params: type[P]
     executor: str  # its Executor as "module:Class", which only the run's own process imports
     in_menu = True  # False for kinds that pages launch by themselves
+    on_workers = True  # False if a member's own process does the work, so that it has no items and no executor
     variants: ClassVar[Mapping[str, RunKind[Any]]] = {}  # parameter → the kind that takes over when it is given
 
     trains = False  # it ends in a checkpoint, and waits behind shorter runs of its priority
@@ -128,6 +129,17 @@ class RunKind(Generic[P]):
 
     def reads(self, run: Run) -> QuerySet[Episode] | None:
         """Other runs' episodes, which must stay while this run is active."""
+        return None
+
+    def metrics(self, run: Run) -> Mapping[str, Sequence[int]]:
+        """Maps the name of each metric that the run has logged to steps at which it was NaN or infinite."""
+        return dict.fromkeys(run.metrics.values_list("name", flat=True).distinct(), ())
+
+    def curve(self, metric: str) -> Curve:
+        return self.curves.get(metric, Curve(metric.replace("_", " ").capitalize()))
+
+    def training_settings(self, run: Run) -> dict[str, Any] | None:
+        """What decided its checkpoints' weights, with `seed`, if they do not record that in their own lineage."""
         return None
 
     def page_context(self, run: Run) -> dict[str, Any]:

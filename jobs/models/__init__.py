@@ -7,6 +7,7 @@ from jobs.models.benchmarks import Benchmark
 from jobs.models.checkpoints import Checkpoint
 from jobs.models.datasets import Dataset, DatasetMember
 from jobs.models.episodes import Episode, Replay
+from jobs.models.logged import LoggedAttempt, LoggedTraining
 from jobs.models.provenance import Provenance
 from jobs.models.records import Labelled, Record, Tag
 from jobs.models.requirements import Requirement

@@ -127,6 +127,11 @@ class Run(Record):
         return self.status in self.ACTIVE
 
     @property
+    def shows_progress(self) -> bool:
+        """A member's own process need not say how much work it has."""
+        return self.spec.on_workers or self.progress > 0
+
+    @property
     def superseded(self) -> bool:
         return any(not later.archived for later in self.superseded_by.all())
 

@@ -22,6 +22,9 @@ def trainings(checkpoint: Checkpoint) -> list[Training]:
     """A checkpoint that was made elsewhere stands for itself, by its name."""
     lineage, parent = checkpoint.info.lineage, checkpoint.parent
     earlier = trainings(parent) if parent else []
+    if (run := checkpoint.run) and (settings := run.spec.training_settings(run)):
+        episodes = run.dataset.episode_count if run.dataset else None
+        return [*earlier, Training("", run.pk, checkpoint.step, settings, episodes)]
     # GRPO's checkpoints carry their start's lineage, with their own inside it.
     if own := lineage.get("reinforced"):
         earlier = earlier or [_training("", lineage, None, parent_known=False)]

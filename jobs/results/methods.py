@@ -11,6 +11,7 @@ from jobs.results import leaderboard, lineage
 from jobs.results.grouping import grouped
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|.")
+_RUN_NUMBER = re.compile(r"#\d+(?=@)")  # which tells logged trainings of one name apart
 _SEED_WORD = re.compile(r"[-_.=\s]*((?<![a-z])s|seed)?[-_.=\s]*$", re.IGNORECASE)
 
 
@@ -43,7 +44,7 @@ def _method_key(run: Run) -> object:
 
 def _stem(names: Sequence[str]) -> str:
     """What the names share at both ends, in whole words and numbers: ours-seed10@500 and ours-seed11@500 → ours@500."""
-    tokens = [_TOKEN.findall(name) for name in names]
+    tokens = [_TOKEN.findall(_RUN_NUMBER.sub("", name)) for name in names]
     start = _shared(tokens)
     end = _shared(reversed(each[len(start) :]) for each in tokens)[::-1]
     return (_SEED_WORD.sub("", "".join(start), count=1) + "".join(end)).strip(" -_.")

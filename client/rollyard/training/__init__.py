@@ -1,0 +1,1 @@
+"""Logs a training that runs in this process, or one that a folder shows."""

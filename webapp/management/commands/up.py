@@ -8,6 +8,7 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 from filelock import FileLock, Timeout
 
+from jobs.kinds.logged import silence
 from jobs.launch.demo import queue_demo
 from jobs.processes.interpreter import handler_that_sets, python_environment
 from jobs.site.services import ServiceFailed, local_broker, service
@@ -45,6 +46,7 @@ class Command(BaseCommand):
         worker = services.enter_context(service(command, python_environment() | {"ROLLYARD_INTERNAL_URL": local}))
         children = {"worker": worker, "broker": broker_process}
         threading.Thread(target=web.run, daemon=True).start()
+        silence.watch_in_background()
 
         admin = member_named("admin")
         self._say(f"Rollyard is up, with {options['slots']} worker slots and {broker}.")

@@ -6,6 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from jobs.kinds.logged import silence
 from jobs.storage import storage
 from rollyard.api_keys import is_loopback
 from webapp.management.arguments import add_address
@@ -26,6 +27,7 @@ class Command(BaseCommand):
         server = web_server(options["host"], options["port"])
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         threading.Thread(target=_trim_copies, daemon=True).start()
+        silence.watch_in_background()
         self.stdout.write(f"http://{server.effective_host}:{server.effective_port}")
         self.stdout.flush()
         server.run()

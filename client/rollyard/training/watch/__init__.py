@@ -1,0 +1,1 @@
+"""`watch`: logs a training whose script knows nothing of Rollyard, from the files that it writes."""
