@@ -21,6 +21,8 @@ from rollyard.recording import EpisodeInfo
 from rollyard.specs import CameraSpec, Specs, StreamName
 from rollyard.video import read_frames
 
+LARGEST_REWARD = 1e100  # so that a return can be squared, as its statistics need
+
 _POSTER_PIXELS = 320
 _stream_name = TypeAdapter(StreamName)
 

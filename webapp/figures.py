@@ -6,9 +6,10 @@ from typing import Any
 
 from jobs.kind import Curve
 from jobs.models import Run
-from jobs.results import comparison, validation
+from jobs.results import comparison, reruns, validation
 from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
+from jobs.results.metrics import METRICS
 from webapp.templatetags.display import colour
 
 Chart = dict[str, Any]
@@ -27,7 +28,8 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
         live = live or any(each.pending for each in candidates)
         for subject, points in validation.curves(candidates).items():
             title = subject if unit == "step" else f"{subject}, by {unit}"
-            chart = charts.setdefault(title, {"title": title, "percent": True, "xTitle": unit, "series": []})
+            scale = _scale(points[0].row.metric)
+            chart = charts.setdefault(title, {"title": title, **scale, "xTitle": unit, "series": []})
             chart["series"].append(
                 {
                     **line,
@@ -47,6 +49,7 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
             chart |= {"smooth": curve.smooth, "percent": curve.percent, "xTitle": unit}
             places[title] = [*curves, name].index(name)
             _, steps, numbers = zip(*values[:: -(-len(values) // _MAX_POINTS)], strict=True)
+            chart["log"] = chart.get("log") and min(numbers) > 0  # a policy loss may be negative
             chart["series"].append({**line, "x": steps, "y": numbers})
     ordered = sorted(charts.values(), key=lambda chart: places.get(chart["title"], -1))
     return {"charts": ordered, "live": live}
@@ -65,16 +68,21 @@ def delay_charts(runs: Sequence[Run]) -> dict[str, Any]:
             ]
             title = f"{row.metric.capitalize()} on {run.benchmark}, executing {run.params.get('execute') or 'as usual'}"
             lines[title][", ".join([run.policy, *settings])].append(row)
-    charts = [
-        {
-            "title": title,
-            "percent": True,
-            "xTitle": "delay, steps",
-            "series": [_delay_line(name, rows) for name, rows in named.items()],
-        }
-        for title, named in lines.items()
-    ]
+    charts = [_delay_chart(title, named) for title, named in lines.items()]
     return {"charts": charts, "live": any(run.active for run in runs)}
+
+
+def _scale(metric: str) -> Chart:
+    return {"percent": True} if METRICS[metric].bounded else {"unbounded": True}
+
+
+def _delay_chart(title: str, named: dict[str, list[Row]]) -> Chart:
+    rows = [row for line in named.values() for row in line]
+    series = [_delay_line(name, line) for name, line in named.items()]
+    chart = {"title": title, **_scale(rows[0].metric), "xTitle": "delay, steps", "series": series}
+    if left_out := [row.run for row in rows if row.unvalued_count]:
+        chart["note"] = f"Left out for errors: {reruns.named(left_out)}"
+    return chart
 
 
 def _delay_line(name: str, rows: list[Row]) -> dict[str, Any]:
@@ -84,7 +92,7 @@ def _delay_line(name: str, rows: list[Row]) -> dict[str, Any]:
         "colour": colour(rows[0].run),
         "dash": "dot" if "mode" in rows[0].run.execution else None,
         "x": [row.run.fingerprint["delay"] for row in rows],
-        "y": [row.value for row in rows],
-        "intervals": [row.interval for row in rows],
+        "y": [None if row.unvalued_count else row.value for row in rows],
+        "intervals": [None if row.unvalued_count else row.interval for row in rows],
         "counts": [row.episode_count for row in rows],
     }

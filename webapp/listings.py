@@ -45,7 +45,7 @@ EPISODES = Listing(
     "episodes",
     lambda: Episode.objects.select_related("run__checkpoint").defer("run__preflight", "run__checkpoint__info_json"),
     search=episode_index.matching,
-    sorts={"steps": "steps", "score": "score", "created": "pk"},
+    sorts={"steps": "steps", "score": "score", "return": "total_reward", "created": "pk"},
     default_order=("-run_id", "item_id", "pk"),
     filters=(
         Filter("outcome", "Outcome", "outcome", choices("success", "failure", "error")),

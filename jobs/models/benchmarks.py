@@ -26,6 +26,10 @@ class Benchmark(Record):
         return self.name
 
     @property
+    def ranks_by_return(self) -> bool:
+        return self.metric == "return"
+
+    @property
     def has_own_evaluator(self) -> bool:
         """Whether an external evaluator runs it. If so, `simulator` names that evaluator's recipe."""
         return "evaluator" in self.config

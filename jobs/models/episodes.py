@@ -15,6 +15,8 @@ _GRID_INDEXES: dict[str, list[Any]] = {
     "steps_down": [F("steps").desc()],
     "score": [IsNull(F("score"), True), F("score")],
     "score_down": [IsNull(F("score"), True), F("score").desc()],
+    "return": [IsNull(F("total_reward"), True), F("total_reward")],
+    "return_down": [IsNull(F("total_reward"), True), F("total_reward").desc()],
 }
 
 

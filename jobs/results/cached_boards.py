@@ -25,7 +25,7 @@ from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row, TaskFigures
 from jobs.results.statistics import Interval
 
-_CACHE_VERSION = 3  # raise it whenever a figure, a rank or a cached sentence is computed differently
+_CACHE_VERSION = 4  # raise it whenever a figure, a rank or a cached sentence is computed differently
 _RIVALS_NAMED = 5
 _FEW_RUNS, _FEW_EPISODES = 200, 20_000
 _CHOICES_KEPT = 8  # how many of the sets that readers have asked for stay cached, per benchmark and split
@@ -56,6 +56,8 @@ class CachedRow:
     value: float | None
     interval: Interval | None
     episode_count: int
+    valued_count: int
+    unvalued_count: int
     own_count: int
     own_value: float | None
     mostly_left_out: bool

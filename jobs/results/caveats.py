@@ -7,6 +7,7 @@ from jobs.models import Run
 from jobs.results import leaderboard, reruns, rounding
 from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
+from jobs.results.metrics import METRICS
 
 
 class Caveat(NamedTuple):
@@ -25,7 +26,7 @@ def of_row(row: Row) -> list[Caveat]:
     if row.variation:
         found.append(Caveat("pooled runs differ", row.variation))
     if row.mostly_left_out:
-        figure = rounding.of_metric(row.own_value or 0, row.metric, 1)
+        figure = METRICS[row.metric].text(row.own_value or 0, 1)
         words = f"scored on {row.episode_count} of its {row.own_count} episodes"
         found.append(Caveat(words, f"is {words}. Over all of them it has {figure}"))
     return found

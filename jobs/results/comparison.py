@@ -10,15 +10,14 @@ from django.utils.text import get_text_list
 
 from jobs.errors import Refused
 from jobs.models import Run
-from jobs.results import episode_results, episode_sets, fingerprints, leaderboard, lineage, rounding, statistics
+from jobs.results import episode_results, episode_sets, fingerprints, leaderboard, lineage, metrics, statistics
 from jobs.results.episode_results import Pairing
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
+from jobs.results.metrics import METRICS
 
 MOST_AT_ONCE = 4
-# Where the observed gap is smaller than this, a replication is sized to detect a gap of this size.
-SMALLEST_GAP_OF_INTEREST = 0.05
 
 
 @dataclass(frozen=True)
@@ -39,24 +38,24 @@ class PairedTest:
 
     @property
     def gap_to_find(self) -> float:
-        return max(self.pairing.lead, SMALLEST_GAP_OF_INTEREST)
+        return max(self.pairing.lead, METRICS[self.a.metric].smallest_gap(self.pairing.mean_square))
 
     @property
     def gap_is_assumed(self) -> bool:
-        return self.pairing.lead < SMALLEST_GAP_OF_INTEREST
+        return self.pairing.lead < self.gap_to_find
 
     @property
     def gap_in_words(self) -> str:
-        return _gap_in_words(self.gap_to_find, self.a.metric)
+        return METRICS[self.a.metric].gap_in_words(self.gap_to_find)
 
     @property
     def fresh_episodes_per_task(self) -> int | None:
         """The size of a replication. Adding episodes to this test until it passes would inflate its error rate."""
         if self.significant or self.inconclusive or not self.pairing.pairs:
             return None
-        gap = self.gap_to_find
-        least_mean_square = gap if self.a.metric == episode_results.SUCCESS else gap**2
-        pairs = statistics.pairs_to_detect(gap, max(self.pairing.mean_square, least_mean_square))
+        if not self.pairing.mean_square and not METRICS[self.a.metric].bounded:  # nothing says what size a gap has
+            return None
+        pairs = METRICS[self.a.metric].pairs_to_detect(self.gap_to_find, self.pairing.mean_square)
         return math.ceil(pairs / max(1, len(self.a.tasks)))
 
     @property
@@ -71,8 +70,7 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
             raise Refused(f"Run {run.pk} is not an evaluation with episodes.")
         if unlike := fingerprints.differences(run.fingerprint, runs[0].fingerprint):
             raise Refused(f"Run {run.pk} was not evaluated like run {runs[0].pk}: it has {'; '.join(unlike)}.")
-    metric = runs[0].benchmark.metric if runs[0].benchmark else episode_results.SUCCESS
-    rows = leaderboard.rows_alone(runs, [metric] * len(runs))
+    rows = leaderboard.rows_alone(runs, [metrics.name_for(runs[0])] * len(runs))
     names = [row.name for row in rows]
     for row in rows:
         row.numbered = names.count(row.name) > 1
@@ -92,8 +90,9 @@ def pooled_rows_of(runs: Sequence[Run]) -> list[Row]:
 
 def on_shared(rows: Sequence[Row], asked: NamedSet | None = None) -> tuple[EpisodeSet, list[Row]]:
     """Scores the rows on shared episodes. Unlike on a leaderboard, unfinished rows count, and tasks may be uneven."""
+    valued = [row.results for row in rows if not row.unvalued_count]
     for may_be_uneven in (False, True):
-        chosen = episode_sets.choose([row.results for row in rows], rows[0].tasks, asked, may_be_uneven=may_be_uneven)
+        chosen = episode_sets.choose(valued, rows[0].tasks, asked, may_be_uneven=may_be_uneven)
         scored = [leaderboard.scored_on(chosen, row) for row in rows]
         if len(compared(scored)) > 1:
             return chosen, scored
@@ -152,13 +151,20 @@ def replications(rows: Sequence[Row]) -> list[list[Run]]:
 
 def verdict(rows: Sequence[Row], found: Sequence[PairedTest]) -> str:
     """One sentence. `rows` are from `on_shared`, and `found` are the paired tests between them."""
+    unvalued = [row for row in rows if row.unvalued_count]
+    whose = "its" if len(unvalued) == 1 else "their"
+    waiting = f"{_listed(unvalued)} cannot be compared until {whose} errors are retried"
+    if len(rows) - len(unvalued) < 2:
+        return f"{waiting}: an error has no {rows[0].metric}."
     if not (sharing := compared(rows)):
         return "These policies share no episode, so they cannot be compared: evaluate them with the same seed."
     clauses = [_verdict_on_two(found[0]) if len(found) == 1 else _verdict_on_several(sharing, found)]
     if len(found) > 1 and (inconclusive := [row for row in sharing if any(test.inconclusive is row for test in found)]):
         clauses.append(f"the errors of {_listed(inconclusive)} may hide a loss")
-    if others := [row for row in rows if row not in sharing]:
+    if others := [row for row in rows if row not in sharing and row not in unvalued]:
         clauses.append(f"{_listed(others)} {'lacks' if len(others) == 1 else 'lack'} some of these episodes")
+    if unvalued:
+        clauses.append(waiting)
     return f"{'; '.join(clauses)}."
 
 
@@ -175,16 +181,10 @@ def _verdict_on_several(rows: Sequence[Row], found: Sequence[PairedTest]) -> str
     return f"These episodes cannot separate {_listed(unbeaten)}, but {behind}"
 
 
-def _gap_in_words(gap: float, metric: str) -> str:
-    if metric == episode_results.SUCCESS:
-        return f"{rounding.significant(100 * gap, 3)} points"
-    return f"{rounding.significant(gap, 3)} in score"
-
-
 def _verdict_on_two(test: PairedTest) -> str:
     pairing = test.pairing
     ahead, behind = (test.a, test.b) if (pairing.difference or 0) >= 0 else (test.b, test.a)
-    gap = _gap_in_words(abs(pairing.difference or 0), test.a.metric)
+    gap = METRICS[test.a.metric].gap_in_words(abs(pairing.difference or 0))
     if test.significant:
         return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared episodes"
     if test.inconclusive:

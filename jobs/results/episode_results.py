@@ -13,9 +13,8 @@ from django.db.models.lookups import Exact
 
 from jobs.models import Episode, Run
 from jobs.results import statistics
+from jobs.results.metrics import METRICS
 from jobs.results.statistics import Interval
-
-SUCCESS, SCORE = "success", "score"
 
 ResultKey = tuple[str, str, int | None, int]  # task, split, seed, index
 
@@ -30,12 +29,7 @@ class Result(NamedTuple):
     inference_ms: float | None
     action_change: float | None
     out_of_bounds: int = 0  # steps
-
-    def value(self, metric: str) -> float:
-        """An error is worth nothing under either metric."""
-        if metric == SUCCESS:
-            return float(self.outcome == "success")
-        return self.score or 0.0
+    total_reward: float | None = None
 
 
 Results = Mapping[ResultKey, Result]
@@ -92,14 +86,17 @@ def out_of_bounds(run: int | OuterRef) -> QuerySet[Any]:
     )
 
 
-def estimate(results: Iterable[Result], metric: str) -> tuple[float | None, Interval | None]:
-    """The metric's mean and its 95% interval."""
-    values = np.array([result.value(metric) for result in results])
-    if not len(values):
-        return None, None
-    if metric == SUCCESS:
-        return float(values.mean()), statistics.wilson(int(values.sum()), len(values))
-    return float(values.mean()), statistics.score_interval(values)
+def values_of(results: Iterable[Result], metric: str) -> np.ndarray:
+    """The values of those that have one."""
+    values = np.array(list(map(METRICS[metric].value, results)))
+    return values[~np.isnan(values)]
+
+
+def estimate(results: Iterable[Result], metric: str) -> tuple[float | None, Interval | None, int]:
+    """The metric's mean, its 95% interval, and the number of episodes that they are over."""
+    if not len(values := values_of(results, metric)):
+        return None, None, 0
+    return METRICS[metric].mean(values), METRICS[metric].interval(values), len(values)
 
 
 @dataclass(frozen=True)
@@ -137,32 +134,31 @@ def stronger_case(differences: np.ndarray, error_a: np.ndarray, error_b: np.ndar
 
 
 def pair_up(a: Results, b: Results, metric: str) -> Pairing:
+    """Pairs nothing if an episode has no value. Leaving it out would favour a policy that crashes when losing."""
+    rules = METRICS[metric]
     keys = [key for key in a if key in b and same_start(a[key], b[key])]
+    if not all(rules.has_value(result) for side in (a, b) for result in side.values()):
+        errors_a, errors_b = (sum(result.outcome == "error" for result in side.values()) for side in (a, b))
+        return Pairing([], [], [], errors_a, errors_b, None, None, 0.0, 0.0, 0, 1.0, 1.0)
     if not keys:
         return Pairing([], [], [], 0, 0, None, None, 0.0, 0.0, 0, 1.0, 1.0)
-    differences = np.array([a[key].value(metric) - b[key].value(metric) for key in keys])
+    differences = np.array([rules.value(a[key]) - rules.value(b[key]) for key in keys])
     error_a, error_b = (np.array([side[key].outcome == "error" for key in keys]) for side in (a, b))
     case, leader = stronger_case(differences, error_a, error_b)
-    p_value = paired_test(case, metric) if leader else 1.0
-    if metric == SUCCESS:
-        interval = statistics.paired_rate_interval(
-            int(np.sum(differences > 0)), int(np.sum(differences < 0)), len(keys)
-        )
-    else:
-        interval = statistics.paired_score_interval(differences)
+    p_value = rules.paired_test(case) if leader else 1.0
     return Pairing(
         keys=keys,
         won_by_a=[key for key, gain in zip(keys, differences * ~error_b, strict=True) if gain > 0],
         won_by_b=[key for key, gain in zip(keys, -differences * ~error_a, strict=True) if gain > 0],
         errors_a=int(error_a.sum()),
         errors_b=int(error_b.sum()),
-        difference=float(differences.mean()),
-        interval=interval,
+        difference=rules.mean(differences),
+        interval=rules.paired_interval(differences),
         lead=max(0.0, float(case.mean())),
         mean_square=float(np.mean(case**2)),
         leader=int(leader),
         p_value=p_value,
-        p_value_if_errors_failed=paired_test(differences, metric) if error_a.any() or error_b.any() else p_value,
+        p_value_if_errors_failed=rules.paired_test(differences) if error_a.any() or error_b.any() else p_value,
     )
 
 
@@ -186,12 +182,6 @@ def corrected(p_values: np.ndarray, if_failed: np.ndarray) -> tuple[np.ndarray, 
     adjusted = statistics.holm(p_values)
     significant_if_failed = statistics.holm(if_failed) < statistics.ALPHA
     return adjusted, significant_if_failed & (adjusted >= statistics.ALPHA) & (if_failed < p_values)
-
-
-def paired_test(differences: np.ndarray, metric: str) -> float:
-    if metric == SUCCESS:
-        return statistics.mcnemar(int(np.sum(differences > 0)), int(np.sum(differences < 0)))
-    return statistics.sign_flip_test(differences)
 
 
 def same_start(a: Result, b: Result) -> bool:

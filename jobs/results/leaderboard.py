@@ -17,11 +17,12 @@ from jobs.results import episode_results, episode_sets, fingerprints, leaks, rer
 from jobs.results.episode_results import Result, ResultKey, Results
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.grouping import grouped
+from jobs.results.metrics import METRICS
 from jobs.results.statistics import Interval
 
 _ROLES = {EXPERT: "ceiling", ZERO: "floor"}
 
-TaskFigures = dict[str, tuple[float | None, Interval | None, int]]  # task → value, interval, episode count
+TaskFigures = dict[str, tuple[float | None, Interval | None, int]]  # task → value, interval, episodes with a value
 
 
 @dataclass(eq=False)
@@ -46,7 +47,7 @@ class Row:
     whole: Results | None = None  # all its episodes, if `results` holds only those of a set
 
     def __post_init__(self) -> None:
-        self.value, self.interval = episode_results.estimate(self.results.values(), self.metric)
+        self.value, self.interval, self.valued_count = episode_results.estimate(self.results.values(), self.metric)
 
     @property
     def run(self) -> Run:
@@ -85,6 +86,11 @@ class Row:
         return len(self.results)
 
     @property
+    def unvalued_count(self) -> int:
+        """The episodes that its value leaves out: under a metric without bounds, its errors. It is then unranked."""
+        return self.episode_count - self.valued_count
+
+    @property
     def own_count(self) -> int:
         return len(self.whole or self.results)
 
@@ -121,10 +127,7 @@ class Row:
 
     @cached_property
     def task_figures(self) -> TaskFigures:
-        return {
-            task: (*episode_results.estimate(results, self.metric), len(results))
-            for task, results in self.by_task.items()
-        }
+        return {task: episode_results.estimate(results, self.metric) for task, results in self.by_task.items()}
 
     @property
     def unfinished(self) -> bool:
@@ -147,7 +150,7 @@ class Row:
 
     @property
     def rankable(self) -> bool:
-        return not (self.unfinished or self.held_back)
+        return not (self.unfinished or self.held_back or self.unvalued_count)
 
     @property
     def waived(self) -> list[str]:
@@ -305,8 +308,8 @@ def by_fingerprint(runs: Iterable[Run]) -> list[list[Run]]:
 
 
 def scored_on(chosen: EpisodeSet, row: Row) -> Row:
-    """Its figures count just these episodes. If it lacks some, they go on counting all that it has."""
-    if (lacking := chosen.lacking(row.results)) or not chosen:
+    """Its figures count just these episodes. If it lacks some, or any has no value, they count all that it has."""
+    if (lacking := chosen.lacking(row.results)) or not chosen or row.unvalued_count:
         return replace(row, lacking=lacking)
     return replace(
         row, results={key: row.results[key] for key in chosen.starts}, set_name=chosen.name, whole=row.results
@@ -336,8 +339,7 @@ def rank(rows: Sequence[Row]) -> list[Row]:
         beaten, through_errors = round_robin.judge([row.results for row in ranked], ranked[0].metric)
         firsts = np.maximum.accumulate(1 + beaten.sum(1))
         lasts = np.minimum.accumulate((len(ranked) - beaten.sum(0))[::-1])[::-1]
-        # Rows of one value share a place. Sums of scores in another order may differ in their last bits.
-        lower = -np.round([row.value or 0 for row in ranked], 12)
+        lower = -np.array([METRICS[row.metric].tie_key(row.value or 0) for row in ranked])  # equal values share a place
         firsts, lasts = firsts[np.searchsorted(lower, lower, "right") - 1], lasts[np.searchsorted(lower, lower, "left")]
         names = [row.name for row in ranked]
         for place, row in enumerate(ranked):

@@ -11,10 +11,11 @@ from django.template.defaultfilters import pluralize
 from jobs.errors import BadParameters
 from jobs.models import Report, ReportEntry, Run
 from jobs.params import Line, Params, validate
-from jobs.results import caveats, episode_results, fingerprints, leaderboard, leaks, methods, rounding, rules
+from jobs.results import caveats, fingerprints, leaderboard, leaks, methods, metrics, rules
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
+from jobs.results.metrics import METRICS
 
 TRAINED_MARK, SELECTED_MARK, LACKING_MARK, DISPUTED_MARK = "†", "‡", "§", "¶"
 METHOD_NOTE = "Mean ± sample standard deviation over training seeds; n is the number of episodes of each seed."
@@ -36,7 +37,7 @@ class Column:
 
     @property
     def heading(self) -> str:
-        unit = "%" if self.metric == episode_results.SUCCESS else "score"
+        unit = METRICS[self.metric].unit
         return f"{self.title} ({unit}, n={self.episodes})" if self.episodes else f"{self.title} ({unit})"
 
 
@@ -67,10 +68,9 @@ class Cell:
 
     @property
     def figure(self) -> str:
-        is_rate = self.metric == episode_results.SUCCESS
-        text = str(rounding.percentage(self.mean, 1) if is_rate else rounding.fixed(self.mean, 3))
+        text = METRICS[self.metric].figure(self.mean)
         if self.std is not None:
-            text += f" ± {rounding.fixed(100 * self.std, 1) if is_rate else rounding.fixed(self.std, 3)}"
+            text += f" ± {METRICS[self.metric].amount(self.std)}"
         return text + self.marks
 
     @property
@@ -202,8 +202,7 @@ def _columns(groups: Sequence[Sequence[Run]]) -> list[Column]:
         if leaderboard.is_replication(run):
             apart.append("replication")
         title = f"{run.benchmark}: {'; '.join(said)}" if (said := apart + remarks[run]) else str(run.benchmark)
-        metric = run.benchmark.metric if run.benchmark else episode_results.SUCCESS
-        columns.append(Column(title, metric, None if apart or rules.of_runs(runs) else run.benchmark_id))
+        columns.append(Column(title, metrics.name_for(run), None if apart or rules.of_runs(runs) else run.benchmark_id))
     return columns
 
 
@@ -221,16 +220,19 @@ def _score(column: Column, named: dict[str, list[Run]], asked: NamedSet | None) 
     return grouped(scored, lambda row: method_of[row.run])
 
 
-def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], reported: set[str], flags: list[str]) -> Cell:
+def _cell(
+    rows: list[Row], column: Column, seed_of: Mapping[Run, object], reported: set[str], flags: list[str]
+) -> Cell | None:
     """Rows that lack some of the column's episodes count only where the method has no others, and are then marked."""
     complete = [row for row in rows if row.set_name]
     marks, repeats = set() if complete else {LACKING_MARK}, defaultdict(list)
+    cautions = {f"episodes without a {column.metric}"} if any(row.unvalued_count for row in rows) else set()
     for row in (row for row in rows if not row.set_name):
-        lacks = f"lacks {len(row.lacking)} of the {column.episodes} episode{pluralize(column.episodes)}"
-        alone = f"its figure counts its own {row.episode_count}, and compares with no other"
-        cause, effect = lacks if row.lacking else "has uneven tasks", "it is left out" if complete else alone
-        flags.append(f"{LACKING_MARK} On {column.title}, {row.name} {cause}, so {effect}.")
-    rows, cautions = complete or rows, set()
+        alone = f"its figure counts its own {row.valued_count}, and compares with no other"
+        effect = "it is left out" if complete or row.value is None else alone
+        flags.append(f"{LACKING_MARK} On {column.title}, {row.name} {_why_apart(row, column)}, so {effect}.")
+    if not (rows := complete or [row for row in rows if row.value is not None]):
+        return None
     for row in rows:
         repeats[seed_of[row.run]].append(row.value or 0.0)
         if count := row.episodes_trained_on:
@@ -253,8 +255,16 @@ def _cell(rows: list[Row], column: Column, seed_of: Mapping[Run, object], report
             flags.append(f"On {column.title}, {row.name} {caveat.predicate}.")
     by_seed = {seed: statistics.fmean(values) for seed, values in repeats.items()}
     return Cell(
-        column.metric, by_seed, [row.episode_count for row in rows], rows, "".join(sorted(marks)), sorted(cautions)
+        column.metric, by_seed, [row.valued_count for row in rows], rows, "".join(sorted(marks)), sorted(cautions)
     )
+
+
+def _why_apart(row: Row, column: Column) -> str:
+    if count := row.unvalued_count:
+        return f"has {count} {'error' if row.errors else 'episode'}{pluralize(count)} without a {column.metric}"
+    if row.lacking:
+        return f"lacks {len(row.lacking)} of the {column.episodes} episode{pluralize(column.episodes)}"
+    return "has uneven tasks"
 
 
 def _add_average(table: Table) -> None:
@@ -263,7 +273,7 @@ def _add_average(table: Table) -> None:
     places = [
         min(alike, key=lambda place: sum(method.cells[place] is None for method in table.methods))
         for suite, alike in by_suite.items()
-        if suite is not None
+        if suite is not None and METRICS[table.columns[alike[0]].metric].bounded  # returns share no scale
     ]
     columns = [table.columns[place] for place in places]
     if len(columns) < 2 or len({column.metric for column in columns}) > 1:
@@ -291,7 +301,8 @@ def _average(cells: Sequence[Cell | None], episodes: int) -> Cell | None:
 def _note_uneven_cells(table: Table) -> None:
     for place, column in enumerate(table.columns):
         cells = [(method, cell) for method in table.methods if (cell := method.cells[place])]
-        if errors := sum(row.errors for _, cell in cells for row in cell.rows):
+        errors = sum(row.errors for _, cell in cells for row in cell.rows)
+        if errors and METRICS[column.metric].bounded:
             table.notes.append(f"On {column.title}, episodes that ended in an error count as failures: {errors}.")
         for method, cell in cells:
             if len(cell.values) < len(cell.rows):

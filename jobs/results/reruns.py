@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jobs.models import Run
-from jobs.results import episode_results, platforms, rounding, statistics
+from jobs.results import episode_results, platforms, statistics
 from jobs.results.episode_results import Result, ResultKey, Results
+from jobs.results.metrics import METRICS, Metric
 from policies.serving.metadata import changes
 
 # The unpaired test is strict, because adding seeds is routine and each one risks a false alarm. It is less strict once
@@ -31,7 +32,7 @@ def pools(runs: Sequence[Run], by_run: Mapping[int, Results], metric: str) -> li
     for run in sorted(runs, key=episode_results.seniority):
         causes = []
         for pool in sorted(found, key=lambda pool: episode_results.seniority(pool.runs[-1]), reverse=True):
-            if not (cause := _disagreement(run, pool, by_run, metric)):
+            if not (cause := _disagreement(run, pool, by_run, METRICS[metric])):
                 pool.runs.append(run)
                 pool.results = episode_results.pool([pool.results, by_run[run.pk]])
                 break
@@ -47,36 +48,36 @@ def variation(pool: Pool, by_run: Mapping[int, Results], metric: str) -> str:
     """A phrase, if the pooled runs have different results on an episode. Chance may do that, but so may a new model."""
     if len(pool.runs) == 1:
         return ""
-    values = defaultdict(list)
+    rules, values = METRICS[metric], defaultdict(list)
     for run in pool.runs:
         for key, result in by_run[run.pk].items():
-            if result.outcome != "error":
-                values[key].append(result.value(metric))
+            if _is_evidence(result, rules):
+                values[key].append(rules.value(result))
     shared = [each for each in values.values() if len(each) > 1]
-    if not (unlike := sum(max(each) - min(each) > _SAME_SCORE for each in shared)):
+    if not (unlike := sum(not rules.same(max(each), min(each)) for each in shared)):
         return ""
     episodes, differ = "episode" if len(shared) == 1 else "episodes", "differs" if unlike == 1 else "differ"
     return f"pools {named(pool.runs)}; {unlike} of {len(shared)} shared {episodes} {differ}"
 
 
-def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Results], metric: str) -> str | None:
+def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Results], metric: Metric) -> str | None:
     own = by_run[run.pk]
     for earlier in pool.runs:
         if _metadata_changed(run, earlier):
             return "the server's metadata changed between them"
         if _must_repeat(run, earlier):
-            pairs = _pairs(by_run[earlier.pk], own)
-            if unlike := sum(not _same(before, after) for before, after in pairs):
+            pairs = _pairs(by_run[earlier.pk], own, metric)
+            if unlike := sum(not _same(before, after, metric) for before, after in pairs):
                 return (
                     f"{unlike} of the {len(pairs)} episodes that they share went differently, though both are "
                     "repeatable and ran on the same kind of device and renderer"
                 )
     alpha = _ALPHA_UNPAIRED
-    if pairs := _pairs(pool.results, own):
-        before, after = (np.array([result.value(metric) for result in side]) for side in zip(*pairs, strict=True))
-        if episode_results.paired_test(after - before, metric) < statistics.ALPHA:
+    if pairs := _pairs(pool.results, own, metric):
+        before, after = (np.array([metric.value(result) for result in side]) for side in zip(*pairs, strict=True))
+        if metric.paired_test(after - before) < statistics.ALPHA:
             return f"on the {len(pairs)} episodes that they share, {_change(before, after, metric)}"
-        if np.abs(after - before).max() > _SAME_SCORE:
+        if not all(map(metric.same, before, after)):
             alpha = _ALPHA_AFTER_A_CHANGE
     old, new = _by_task(pool.results, metric), _by_task(own, metric)
     if strata := [(old[task], new[task]) for task in sorted(old.keys() & new.keys())]:
@@ -86,12 +87,12 @@ def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Results], metric: s
     return None
 
 
-def _by_task(results: Results, metric: str) -> dict[str, np.ndarray]:
+def _by_task(results: Results, metric: Metric) -> dict[str, np.ndarray]:
     """Errors may leave two runs with different shares of an easy task, so tasks are not mixed."""
     values = defaultdict(list)
     for (task, *_), result in results.items():
-        if result.outcome != "error":
-            values[task].append(result.value(metric))
+        if _is_evidence(result, metric):
+            values[task].append(metric.value(result))
     return {task: np.array(each) for task, each in values.items()}
 
 
@@ -111,21 +112,26 @@ def _on_one_known_platform(run: Run) -> bool:
     return len(run.platforms) == 1 and run.platforms != [platforms.UNKNOWN] and not run.server_address
 
 
-def _pairs(before: Results, after: Results) -> list[tuple[Result, Result]]:
+def _is_evidence(result: Result, metric: Metric) -> bool:
     """An error says nothing of what the policy would have done."""
+    return result.outcome != "error" and metric.has_value(result)
+
+
+def _pairs(before: Results, after: Results, metric: Metric) -> list[tuple[Result, Result]]:
     both = ((before[key], result) for key, result in after.items() if key in before)
-    return [pair for pair in both if "error" not in (pair[0].outcome, pair[1].outcome)]
+    return [pair for pair in both if all(_is_evidence(result, metric) for result in pair)]
 
 
-def _same(one: Result, other: Result) -> bool:
+def _same(one: Result, other: Result, metric: Metric) -> bool:
     ended_alike = (one.outcome, one.steps) == (other.outcome, other.steps)
     scored_alike = math.isclose(one.score or 0, other.score or 0, abs_tol=_SAME_SCORE)
-    return ended_alike and scored_alike and episode_results.same_start(one, other)
+    valued_alike = metric.same(metric.value(one), metric.value(other))
+    return ended_alike and scored_alike and valued_alike and episode_results.same_start(one, other)
 
 
-def _change(before: np.ndarray, after: np.ndarray, metric: str) -> str:
-    old, new = (rounding.of_metric(side.mean(), metric, 0) for side in (before, after))
-    return f"{metric} went from {old} to {new}, which chance does not explain"
+def _change(before: np.ndarray, after: np.ndarray, metric: Metric) -> str:
+    old, new = (metric.text(metric.mean(side)) for side in (before, after))
+    return f"{metric.name} went from {old} to {new}, which chance does not explain"
 
 
 def named(runs: Sequence[Run]) -> str:

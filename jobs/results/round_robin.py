@@ -10,6 +10,7 @@ import numpy as np
 
 from jobs.results import episode_results, statistics
 from jobs.results.episode_results import Results
+from jobs.results.metrics import METRICS
 
 
 class Verdicts(NamedTuple):
@@ -18,12 +19,13 @@ class Verdicts(NamedTuple):
 
 
 def judge(rows: Sequence[Results], metric: str) -> Verdicts:
-    """Every row must hold the same episodes."""
+    """Every row must hold the same episodes, each with a value."""
     count = len(rows)
     verdicts = Verdicts(np.zeros((count, count), bool), np.zeros(count, bool))
     if count < 2:
         return verdicts
-    values = np.array([[each[key].value(metric) for key in rows[0]] for each in rows])
+    value_of = METRICS[metric].value
+    values = np.array([[value_of(each[key]) for key in rows[0]] for each in rows])
     errors = np.array([[each[key].outcome == "error" for key in rows[0]] for each in rows])
     a, b = np.triu_indices(count, 1)
     p_values, if_failed, ahead = np.hstack(
@@ -46,12 +48,8 @@ def _against_later(values: np.ndarray, errors: np.ndarray, metric: str) -> np.nd
     """Tests the first row. Returns (3, later rows): p-value, p-value with errors as failures, summed difference."""
     differences = values[0] - values[1:]
     case, leader = episode_results.stronger_case(differences, errors[0], errors[1:])
-    test = _mcnemar if metric == episode_results.SUCCESS else statistics.sign_flip_bound
+    test = METRICS[metric].quick_paired_tests
     p_values = np.where(leader == 0, 1, test(case))
     if_failed, erred = p_values.copy(), (errors[0] | errors[1:]).any(1)
     if_failed[erred] = test(differences[erred])
     return np.stack([p_values, if_failed, differences.sum(1)])
-
-
-def _mcnemar(differences: np.ndarray) -> np.ndarray:
-    return statistics.mcnemars((differences > 0).sum(1), (differences < 0).sum(1))

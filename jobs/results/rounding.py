@@ -22,9 +22,9 @@ def percentage(share: float, digits: int) -> Decimal:
     return min(max(shown, smallest), 100 - smallest) if 0 < share < 1 else shown
 
 
-def of_metric(value: float, metric: str, percent_digits: int) -> str:
-    """Writes a success rate as a percentage, and a score with the same resolution."""
-    return f"{percentage(value, percent_digits)}%" if metric == "success" else str(fixed(value, percent_digits + 2))
+def any_size(value: float) -> str:
+    """Four significant digits, but a whole number from a thousand up to a billion."""
+    return f"{fixed(value, 0):,}" if 999.95 <= abs(value) < 1e9 else significant(value, 4)
 
 
 def _decimal(value: float) -> Decimal:

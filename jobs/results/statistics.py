@@ -44,6 +44,21 @@ def _adjusted_t(values: np.ndarray, bounds: Interval, added: int) -> Interval:
     return float(max(lowest, low)), float(min(highest, high))
 
 
+def exact_mean(values: np.ndarray) -> float:
+    """The same for any order of the values, and just their value if they are equal."""
+    return float(np.clip(math.fsum(values) / len(values), values.min(), values.max()))
+
+
+def t_interval(values: np.ndarray) -> Interval | None:
+    """Student's, for the mean of values without bounds. One value says nothing of their spread."""
+    if (count := len(values)) < 2:
+        return None
+    mean = exact_mean(values)
+    standard_error = math.hypot(*(values - mean)) / math.sqrt(count * (count - 1))  # squares could underflow
+    half = float(special.stdtrit(count - 1, 1 - ALPHA / 2)) * standard_error
+    return mean - half, mean + half
+
+
 def paired_rate_interval(only_a: int, only_b: int, pairs: int) -> Interval:
     """For rate A − rate B on shared episodes: Bonett and Price's adjusted Wald interval."""
     a, b = (only_a + 1) / (pairs + 2), (only_b + 1) / (pairs + 2)
@@ -52,12 +67,8 @@ def paired_rate_interval(only_a: int, only_b: int, pairs: int) -> Interval:
     return max(-1.0, min(observed, a - b - half)), min(1.0, max(observed, a - b + half))
 
 
-def mcnemar(only_a: int, only_b: int) -> float:
-    """Exact and two-sided."""
-    return float(mcnemars(np.array(only_a), np.array(only_b)))
-
-
-def mcnemars(only_a: np.ndarray, only_b: np.ndarray) -> np.ndarray:
+def mcnemar(only_a: np.ndarray | int, only_b: np.ndarray | int) -> np.ndarray:
+    """Exact and two-sided, element by element."""
     return np.minimum(1.0, 2 * special.bdtr(np.minimum(only_a, only_b), only_a + only_b, 0.5))
 
 

@@ -14,15 +14,15 @@ from jobs.results.leaderboard import Row
 @dataclass
 class Point:
     step: int
-    row: Row  # one without a `set_name` lacks some of its curve's episodes, and is not on the curve
+    row: Row  # one without a `set_name` is not on the curve: it lacks some episodes, or their values
     curve: str  # points of one curve were evaluated alike
     remarks: list[str]  # on the curve's rules
     best: bool = False
     against_start: PairedTest | None = None  # for a training that improves a policy, and so must beat it
 
     @property
-    def value(self) -> float:
-        return self.row.value or 0
+    def value(self) -> float | None:
+        return self.row.value
 
 
 @dataclass
@@ -51,7 +51,7 @@ def candidates(training: Run) -> list[Candidate]:
     for benchmark, finished in by_benchmark.items():
         groups = leaderboard.by_fingerprint(finished)
         for alike, remarks in zip(groups, rules.remarks_on(groups), strict=True):
-            if not (rows := [row for row in leaderboard.make_rows(alike, benchmark.metric) if row.rankable]):
+            if not (rows := [row for row in leaderboard.make_rows(alike, benchmark.metric) if not row.held_back]):
                 continue
             curve = ", ".join([f"Validation {benchmark.metric} on {benchmark.name}", *remarks])
             points = [Point(found[row.policy].step, row, curve, remarks) for row in leaderboard.score_alike(rows)[1]]
@@ -76,5 +76,5 @@ def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None)
             point.against_start = test
             if test.winner is point.row:
                 eligible.append(point)
-    if eligible:
-        max(eligible, key=lambda point: (point.value, point.step)).best = True  # a tie goes to the later
+    if eligible:  # all are on the curve, so each has a value
+        max(eligible, key=lambda point: (point.value or 0, point.step)).best = True  # a tie goes to the later

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.recorder import Recorder, write_info
+from episodes.recorder import LARGEST_REWARD, Recorder, write_info
 from jobs.errors import RunFailed, is_disk_full
 from jobs.processes.servers import ServerFailed
 from jobs.rollout.settings import EpisodeSettings
@@ -75,7 +75,7 @@ def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: 
         logger.exception("Episode %s of %s raised", settings.key.index, settings.key.task)
         info.outcome, info.error = "error", f"{type(error).__name__}: {error}"
     else:
-        info.solved_at_reset = start.frame.goal_met
+        info.solved_at_reset = rollout.solved_at_reset
         info.outcome, info.score = "success" if final.success else "failure", final.score
     info.metrics, info.prompts = rollout.metrics(), rollout.prompts
     return rollout.recorder.finish(info)
@@ -86,6 +86,7 @@ class _Rollout:
         self._env, self._policy, self._settings, self._start = env, policy, settings, start
         self.recorder = Recorder(folder, start.specs)
         self.prompts: dict[int, str] = {}
+        self.solved_at_reset = start.frame.goal_met and not settings.for_return
         self._began = time.perf_counter()
         self._inference_seconds: list[float] = []
         self._executed: list[np.ndarray] = []
@@ -96,7 +97,7 @@ class _Rollout:
         frame = self._start.frame
         self._record_observation(frame)
         # A goal that is met before the first action shows no skill, so the episode fails without running the policy.
-        if not frame.goal_met:
+        if not self.solved_at_reset:
             session = self._policy.session(self._settings.key, self._start.specs)
             needs = self._permitted(session.first_needs)
             frame = self._env.observe(self._cameras_at(0, needs), expert=needs.expert_action)
@@ -144,6 +145,11 @@ class _Rollout:
                 return frame
 
     def _record(self, decision: Decision, position: int, action: np.ndarray, frame: Frame) -> None:
+        if frame.reward is not None and not abs(float(frame.reward)) <= LARGEST_REWARD:
+            raise SimulatorError(
+                f"The simulator's reward for step {self.recorder.step} is {frame.reward}. "
+                f"A reward must be a finite number, of a size up to {LARGEST_REWARD:g}."
+            )
         chunk, offset = decision.origins[position] if decision.origins else (None, None)
         label = None if decision.labels is None else decision.labels[position]
         self.recorder.add_action(

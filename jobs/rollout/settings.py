@@ -14,6 +14,7 @@ class EpisodeSettings:
     success_rule: str = protocol.EVER
     frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
     timeout: float | None = None  # in wall-clock seconds
+    for_return: bool = False  # rewards are earned even where the goal holds at reset, so the policy runs there too
 
     def token(self) -> dict[str, Any]:
         published = self.key.split == "test" and self.key.seed == 0

@@ -1,5 +1,5 @@
 // Line charts in the page's own colours, drawn by Plotly.
-import { percent, significant } from "./numbers.js";
+import { anySize, percent, significant } from "./numbers.js";
 import { resolveColour } from "./page.js";
 
 // Plotly reads a subset of HTML in names.
@@ -14,7 +14,7 @@ function smoothed(values, weight) {
 /** Plotly's own formats would round differently from the pages. */
 function readout({ intervals, counts }, value, place, chart) {
   if (!Number.isFinite(value)) return "";
-  const write = chart.percent ? percent : significant;
+  const write = chart.percent ? percent : chart.unbounded ? anySize : significant;
   const interval = intervals?.[place] ? ` (${intervals[place].map(write).join(" to ")})` : "";
   return `${write(value)}${interval}${counts ? ` of ${counts[place]} episodes` : ""}`;
 }
@@ -48,7 +48,7 @@ function traces(series, chart, smoothing) {
   return drawn;
 }
 
-/** chart: {series: [{name, colour, x, y, intervals?, counts?, band?, best?, dash?}], log?, percent?, smooth?, rule?, xTitle?}. */
+/** chart: {series: [{name, colour, x, y, intervals?, counts?, band?, best?, dash?}], log?, percent?, unbounded?, smooth?, rule?, xTitle?, note?}. */
 export function drawChart(node, chart, smoothing = 0) {
   const [muted, line, panel, text] = ["muted", "line", "panel", "text"].map((name) => resolveColour(`var(--${name})`));
   const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
@@ -57,7 +57,7 @@ export function drawChart(node, chart, smoothing = 0) {
     ? { type: "log", dtick: "D2", tickformat: "~g" }
     : chart.percent
       ? { range: [-0.04, 1.06], tickformat: ".0%" }
-      : { rangemode: "tozero", tickformat: "~g" };
+      : { rangemode: chart.unbounded ? "normal" : "tozero", tickformat: "~g" };
   const layout = {
     margin: { t: 12, r: 20, b: 36, l: 52 },
     paper_bgcolor: panel,
@@ -67,7 +67,7 @@ export function drawChart(node, chart, smoothing = 0) {
     hoverlabel: { bgcolor: panel, bordercolor: line, font: { color: text } },
     showlegend: chart.series.length > 1,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    xaxis: { ...axis, rangemode: "tozero", title: { text: chart.xTitle ?? "step", standoff: 4, font: { size: 12 } } },
+    xaxis: { ...axis, rangemode: "tozero", title: { text: [chart.xTitle ?? "step", chart.note].filter(Boolean).join(" · "), standoff: 4, font: { size: 12 } } },
     yaxis: { ...axis, ...yaxis },
     shapes: chart.rule === undefined ? [] : [rule],
     uirevision: "kept", // a zoom survives new data

@@ -11,6 +11,15 @@ export function fixed(value, digits) {
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 export const significant = (value) => THREE_DIGITS.format(value.toPrecision(12));
 
+const [FOUR_DIGITS, WHOLE] = [{ maximumSignificantDigits: 4 }, { maximumFractionDigits: 0 }].map((options) => new Intl.NumberFormat("en", options));
+
+/** Four significant digits, but a whole number from a thousand up to a billion. */
+export function anySize(value) {
+  const size = Math.abs(value);
+  if (size >= 1e9 || (size && size < 1e-4)) return Number(value.toPrecision(4)).toExponential();
+  return (size >= 999.95 ? WHOLE : FOUR_DIGITS).format(value.toPrecision(12));
+}
+
 /** Never rounds up to 100% or down to 0%. */
 export function percent(share) {
   return `${fixed(share > 0 && share < 1 ? Math.min(Math.max(100 * share, 1), 99) : 100 * share, 0)}%`;

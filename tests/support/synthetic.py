@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from jobs.kinds.common.rollouts import tally
 from jobs.models import Benchmark, Checkpoint, Episode, Output, Run
 
 OUTCOMES = {"S": "success", "F": "failure", "E": "error"}
@@ -88,4 +89,19 @@ def evaluation(
         for task, letters in by_task.items()
         for index, letter in enumerate(letters)
     )
+    return run
+
+
+def earning(policy, returns, *, benchmark="toy/point", **more):
+    """An evaluation on a benchmark that ranks by return. `returns` is a list, or one per task. None is an error."""
+    Benchmark.objects.filter(name=benchmark).update(metric="return")
+    by_task = returns if isinstance(returns, dict) else {Benchmark.objects.get(name=benchmark).tasks[0]: returns}
+    letters = {task: "".join("E" if each is None else "F" for each in values) for task, values in by_task.items()}
+    run = evaluation(policy, letters, benchmark=benchmark, **more)
+    episodes = list(run.episodes.all())
+    for episode in episodes:
+        episode.total_reward = by_task[episode.task][episode.index]
+    Episode.objects.bulk_update(episodes, ["total_reward"])
+    counts = tally(run.episodes.all())
+    run.update(result=run.spec.finish(run) if counts["failures"] else counts)
     return run

@@ -2,6 +2,7 @@
 
 import shlex
 import zlib
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -14,13 +15,16 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from jobs.kind import template_of
-from jobs.models import Benchmark, Checkpoint, Record, Run, Worker
+from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, Worker
 from jobs.params import EXPERT, ZERO
 from jobs.queue import scheduling
-from jobs.results import fingerprints, rounding
+from jobs.results import episode_errors, fingerprints, rounding
+from jobs.results.metrics import METRICS, Metric, Success
+from jobs.results.statistics import Interval
 
 register = template.Library()
 register.filter("in_words", fingerprints.in_words)
+register.filter("headline", episode_errors.headline)
 register.filter("shell_word", shlex.quote)
 
 MISSING = "–"
@@ -60,14 +64,46 @@ def fixed(value: float | None, digits: int) -> str:
 
 @register.filter
 def in_metric(value: float | None, metric: str) -> str:
-    return percent(value) if metric == "success" else fixed(value, 2)
+    return METRICS[metric].text(value) if isinstance(value, int | float) else MISSING
+
+
+@register.filter
+def interval_in(interval: Interval | None, metric: str) -> str:
+    return METRICS[metric].interval_text(*interval) if interval else ""
 
 
 @register.filter
 def signed(value: float | None, metric: str) -> str:
     if value is None:
         return MISSING
-    return f"{rounding.fixed(100 * value, 1) if metric == 'success' else rounding.fixed(value, 3):+}".replace("-", "−")
+    amount = METRICS[metric].amount(value).replace("-", "−")
+    return amount if amount.startswith("−") else f"+{amount}"
+
+
+@register.filter
+def is_bounded(metric: str) -> bool:
+    return METRICS[metric].bounded
+
+
+@register.filter
+def metric_title(metric: str) -> str:
+    return METRICS[metric].title
+
+
+@register.filter
+def valued(row: Any) -> str:
+    """How many episodes a row's value is over."""
+    return f"{row.valued_count:,} of {row.episode_count:,}" if row.unvalued_count else f"{row.episode_count:,}"
+
+
+def _metric_of(context: Any, run: Run) -> Metric:
+    """What the run's benchmark ranks by. A page of episodes reads the benchmarks once."""
+    if run.benchmark_id is None:
+        return METRICS[Success.name]
+    kept = vars(request) if (request := context.get("request")) else {}
+    if run.benchmark_id not in kept.get("benchmark_metrics", ()):
+        kept["benchmark_metrics"] = dict(Benchmark.objects.values_list("pk", "metric"))
+    return METRICS[kept["benchmark_metrics"][run.benchmark_id]]
 
 
 @register.filter
@@ -124,6 +160,17 @@ def badge(state: str) -> str:
     )
 
 
+@register.simple_tag(takes_context=True)
+def ending(context: Any, episode: Episode) -> str:
+    """How an episode ended. Where returns are ranked there may be no goal, so missing it is not called a failure."""
+    metric = _metric_of(context, episode.run)
+    if metric.bounded or not metric.has_value(episode):
+        return badge(episode.outcome)
+    mark = format_html('<i title="success">{}</i>', _MARKS["success"]) if episode.outcome == "success" else ""
+    tone, value = "success" if mark else "value", metric.text(metric.value(episode))
+    return format_html('<span class="badge {}">{}{} {}</span>', tone, mark, metric.name, value)
+
+
 def series_colour(place: int) -> str:
     return f"var(--series-{place % PALETTE_SIZE})"
 
@@ -163,11 +210,27 @@ def record_link(record: Record) -> str:
 
 
 @register.simple_tag
-def interval_bar(value: float | None, interval: tuple[float, float] | None, paint: str = "var(--accent)") -> str:
-    """A point and its interval on an axis from 0 to 1."""
+def axis_of(rows: Iterable[Any], metric: str) -> Interval:
+    """The ends of the scale on which these rows' intervals are drawn."""
+    shown = [row for row in rows if row.value is not None]
+    return METRICS[metric].axis(end for row in shown for end in row.interval or [row.value])
+
+
+@register.filter
+def along(value: float, axis: Interval) -> float:
+    """Where a value lies, from 0 at the start of the axis to 1 at its end."""
+    low, high = axis
+    return min(max((value - low) / (high - low), 0), 1) if high > low else 0.5
+
+
+@register.simple_tag
+def interval_bar(
+    value: float | None, interval: Interval | None, paint: str = "var(--accent)", axis: Interval = (0, 1)
+) -> str:
+    """A point and its interval."""
     if value is None:
         return ""
-    point, low, high = (f"{100 * min(max(place, 0), 1):.1f}%" for place in (value, *(interval or (value, value))))
+    point, low, high = (f"{100 * along(place, axis):.1f}%" for place in (value, *(interval or (value, value))))
     style = f"--point:{point};--low:{low};--high:{high};--paint:{paint}"
     return format_html('<span class="interval" style="{}" aria-hidden="true"></span>', style)
 
@@ -188,13 +251,13 @@ def cell_url(cell: Any) -> str:
 
 
 @register.simple_tag
-def task_cell(task: str, row: Any, value: float | None, interval: tuple[float, float] | None, count: int) -> str:
+def task_cell(task: str, row: Any, value: float | None, interval: Interval | None, count: int, axis: Interval) -> str:
     """One cell of a heat map. It is a tag because a page may have a thousand, and includes are slow."""
     span = " to ".join(in_metric(end, row.metric) for end in interval or ())
     return format_html(
         '<td{}><a href="{}" title="{} episodes{}">{} <small>of {}</small></a></td>',
-        format_html(' style="--heat:{}"', f"{value:.2f}") if value is not None and row.set_name else "",
-        counted_url(row, task=task, sort="score"),
+        format_html(' style="--heat:{}"', f"{along(value, axis):.2f}") if value is not None and row.set_name else "",
+        counted_url(row, task=task, sort=METRICS[row.metric].sort),
         *(count, span and f", {span} at 95%", in_metric(value, row.metric), count),
     )
 

@@ -19,6 +19,7 @@ from jobs.results.episode_results import ResultKey
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
+from jobs.results.metrics import METRICS
 from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
 from webapp.access import member
@@ -46,10 +47,10 @@ def compare_page(request: HttpRequest) -> HttpResponse:
     paired_tests = comparison.paired_tests(comparison.compared(rows))
     not_significant = [test for test in paired_tests if test.fresh_episodes]
     is_replication = all(leaderboard.is_replication(row.run) for row in rows)
-    axis_limit = max([0.1, *(abs(end) for test in paired_tests for end in test.pairing.interval or ())]) * 1.1
+    axis_limit = _axis_limit(paired_tests, rows[0].metric)
     context = {
         "rows": rows,
-        "rows_by_value": sorted(rows, key=lambda row: (not row.set_name, -(row.value or 0))),
+        "rows_by_value": sorted(rows, key=lambda row: (not row.set_name, row.value is None, -(row.value or 0))),
         "metric": rows[0].metric,
         "benchmark": rows[0].run.benchmark,
         "verdict": comparison.verdict(rows, paired_tests),
@@ -89,6 +90,7 @@ def flips_page(request: HttpRequest) -> HttpResponse:
         "place": place,
         "shared": len(chosen),
         "errors": any(row.errors for row in rows),
+        "verdict": comparison.verdict(rows, []) if not chosen and any(row.unvalued_count for row in rows) else "",
     }
     if flipped:
         context["sides"] = _sides(rows, flipped[place])
@@ -150,9 +152,14 @@ def _alike(board: Board, checkpoint_ids: set[int]) -> list[CachedRow]:
     return max(whole, key=lambda rows: (shared(rows), not rows[0].run.execution), default=[])
 
 
+def _axis_limit(tests: Sequence[comparison.PairedTest], metric: str) -> float:
+    ends = [abs(end) for test in tests for end in test.pairing.interval or [test.pairing.difference or 0]]
+    return 1.1 * max([0.1 if METRICS[metric].bounded else 0, *ends]) or 1
+
+
 def _presented(test: comparison.PairedTest, axis_limit: float, parameter: str) -> dict[str, Any]:
     """Positions run from 0 to 1 along an axis that has no difference at its middle."""
-    low, high = test.pairing.interval or (0.0, 0.0)
+    low, high = test.pairing.interval or (test.pairing.difference or 0.0,) * 2
     point, start, end = (0.5 + value / (2 * axis_limit) for value in (test.pairing.difference or 0.0, low, high))
     query = [(parameter, test.a.run.pk), (parameter, test.b.run.pk), ("set", test.a.set_name)]
     return {"test": test, "point": point, "span": (start, end), "flips_url": reverse("flips", query=query)}
@@ -163,7 +170,7 @@ def _flipped(rows: Sequence[Row]) -> list[ResultKey]:
     keys = {key for test in comparison.paired_tests(rows) for key in (*test.pairing.won_by_a, *test.pairing.won_by_b)}
 
     def gap(key: ResultKey) -> float:
-        values = [row.results[key].value(row.metric) for row in rows if key in row.results]
+        values = [METRICS[row.metric].value(row.results[key]) for row in rows if key in row.results]
         return max(values) - min(values)
 
     return sorted(keys, key=lambda key: (-gap(key), key))

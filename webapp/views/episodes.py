@@ -10,6 +10,7 @@ from django.views.decorators.http import require_safe
 
 from jobs.kinds.replay.spec import pending_replay
 from jobs.models import Episode, Replay
+from jobs.results import metrics
 from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
 from webapp import timeline
@@ -23,6 +24,7 @@ def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
     showing_replay = replay is not None and request.GET.get("view") != "policy"
     siblings = episode.run.episodes.all()
     same_start = Episode.objects.filter(start_hash=episode.start_hash, task=episode.task).exclude(pk=pk)
+    judged = metrics.METRICS[metrics.name_for(episode.run)].bounded  # else it may have no goal to fail at
     context: dict[str, Any] = {
         "episode": episode,
         "run": episode.run,
@@ -31,7 +33,8 @@ def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
         "replay_run": None if replay else pending_replay(episode),
         "videos": videos_of(episode, replay if showing_replay else None),
         "around": _around(episode, siblings),
-        "failures": _around(episode, siblings.filter(outcome__in=["failure", "error"])),
+        "failures": _around(episode, siblings.filter(outcome__in=["failure", "error"] if judged else ["error"])),
+        "judged": judged,
         "same_start": same_start.select_related("run__checkpoint").order_by("-pk")[:8] if episode.start_hash else [],
     }
     context["live"] = context["replay_run"] is not None

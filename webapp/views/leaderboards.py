@@ -17,6 +17,8 @@ from jobs.recipes import config
 from jobs.results import cached_boards
 from jobs.results.cached_boards import Board, CachedRow
 from jobs.results.leaderboard import Row
+from jobs.results.metrics import METRICS
+from jobs.results.statistics import Interval
 from simulators.registry import simulators
 from webapp.access import member
 from webapp.queries import asked_set, ids, whole_number
@@ -46,11 +48,12 @@ def matrix(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         return _fill(request, missing, "Missing cells of the leaderboards")
     by_column = [{row.key: row for row in board.rows} for _, board in shown]
+    axes = [METRICS[board.metric].axis(row.value or 0 for row in board.rows if row.rank) for _, board in shown]
     context = {
         "columns": shown,
         "others": [benchmark for benchmark, _ in others],
         "lines": [
-            {"row": row, "cells": [column.get(row.key) for column in by_column]}
+            {"row": row, "cells": [(column.get(row.key), axis) for column, axis in zip(by_column, axes, strict=True)]}
             for row in cached_boards.with_runs(page)
         ],
         "page": page,
@@ -114,9 +117,15 @@ def evaluated(split: str) -> list[Benchmark]:
 def heat_map(rows: Sequence[Row | CachedRow]) -> list[dict[str, Any]]:
     """A line per task and a cell per row, for templates/results/heat_map.html."""
     return [
-        {"task": task, "cells": [(row, *row.task_figures[task]) for row in rows]}
+        {"task": task, "cells": [(row, *row.task_figures[task]) for row in rows], "axis": _task_axis(rows, task)}
         for task in (rows[0].run.fingerprint.get("tasks", []) if rows else ())
     ]
+
+
+def _task_axis(rows: Sequence[Row | CachedRow], task: str) -> Interval:
+    """Each task has its own, since the returns of two tasks may differ in scale."""
+    values = (row.task_figures[task][0] for row in rows if row.set_name)
+    return METRICS[rows[0].metric].axis(value for value in values if value is not None)
 
 
 def page_of(board: Board, query: QueryDict) -> "Page[CachedRow]":

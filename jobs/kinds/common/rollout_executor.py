@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from episodes.recorder import write_info
-from jobs.catalog.episode_records import episode_record
+from jobs.catalog.episode_records import episode_record, total_reward
 from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.common import rollouts
@@ -83,7 +83,8 @@ class RolloutExecutor(Executor[Rollout]):
     def episode_settings(self, key: EpisodeKey) -> EpisodeSettings:
         max_steps = self.params.max_steps or self.benchmark.max_steps
         stride = self.frame_stride(self._handle) if self._handle else None
-        return EpisodeSettings(key, max_steps, self.benchmark.success_rule, stride, self.params.episode_timeout)
+        rule, timeout = self.benchmark.success_rule, self.params.episode_timeout
+        return EpisodeSettings(key, max_steps, rule, stride, timeout, for_return=self.benchmark.ranks_by_return)
 
     def execute(self, claim: Claim) -> None:
         self._handle = handle = self._handle or self.open_policy(claim)
@@ -142,10 +143,11 @@ def commit_episode(
     name = f"{info.task} #{info.key.index}" if info.key else info.task
     if not quietly:
         logger.info("%s: %s after %s steps%s", name, info.outcome, info.steps, info.error and f". {info.error}")
+    earned = total_reward(folder)
     with claim.storing(folder) as (path, size), claim.committing() as run:
         if fingerprint:
             _check_fingerprint(run, fingerprint)
-        episode_record(info, run=run, item=claim.item, path=path, bytes=size).save()
+        episode_record(info, run=run, item=claim.item, path=path, bytes=size, total_reward=earned).save()
     if info.outcome == "error":
         _give_up_if_hopeless(run)
 

@@ -13,6 +13,7 @@ from jobs.models import Benchmark, Episode, Run
 from jobs.params import NOT_A_FLAG, Line, Params, Seed, StepLimit, field, validate
 from jobs.queue import requirements
 from jobs.queue.backlog import EpisodeGrid
+from jobs.results.episode_errors import headline
 from jobs.serving.options import PolicyOptions
 from jobs.serving.source import PolicySource
 from policies.checks import Waiver
@@ -136,4 +137,4 @@ def tally(episodes: QuerySet[Episode]) -> dict[str, int]:
 
 def only_errors(run: Run) -> str:
     first = run.episodes.earliest("id")
-    return f"Every episode ended in an error. The first: {first.error}"
+    return f"Every episode ended in an error. The first: {headline(first.error)}"

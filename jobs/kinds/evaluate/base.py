@@ -2,11 +2,14 @@
 
 from typing import Annotated, Any
 
+from django.db.models import Avg, Max, Min
+
 from jobs.errors import BadParameters, RunFailed
 from jobs.kind import P, RunKind
 from jobs.kinds.common import rollouts
 from jobs.models import Benchmark, Run
 from jobs.params import NewName, field, is_url
+from jobs.results import episode_errors
 
 _LABEL_HELP = "Names the model behind a ws:// address. Runs with one label share a leaderboard row."
 ServerLabel = Annotated[NewName | None, field(title="Server label", description=_LABEL_HELP, advanced=True)]
@@ -23,7 +26,7 @@ def external_run_fields(benchmark: Benchmark, policy: str) -> dict[str, Any]:
 
 
 class Evaluation(RunKind[P]):
-    """Its methods import jobs.results only when called, since SciPy would delay the start of every run."""
+    """Its methods import the statistics only when called, since SciPy would delay the start of every run."""
 
     title = "Evaluate"
     ranked = retries_errors = True
@@ -32,7 +35,7 @@ class Evaluation(RunKind[P]):
         counts = rollouts.tally(run.episodes.all())
         if counts["errors"] == counts["episodes"]:
             raise RunFailed(rollouts.only_errors(run), counts)
-        return counts
+        return counts | run.episodes.filter(sample=0).aggregate(mean_return=Avg("total_reward"))
 
     def retry_obstacle(self, run: Run) -> str | None:
         from jobs.results import leaderboard
@@ -47,11 +50,18 @@ class Evaluation(RunKind[P]):
     def page_context(self, run: Run) -> dict[str, Any]:
         """The run's own figures, and its whole leaderboard row if other runs are pooled with it."""
         from jobs.results import comparison, leaderboard, rules
+        from jobs.results.metrics import METRICS
 
+        common = episode_errors.commonest(run)
+        other = run.episodes.filter(outcome="error").count() - sum(error.count for error in common)
+        context: dict[str, Any] = {"common_errors": common, "other_errors": other}
         if not run.fingerprint:
-            return {}
+            return context
         reruns = leaderboard.reruns_of(run) if run.status == Run.Status.SUCCEEDED else []
         (row,) = comparison.rows_of([run])
         rows = leaderboard.make_rows(reruns, row.metric) if len(reruns) > 1 else []
         pooled = next((each for each in rows if run in each.runs), None)
-        return {"row": row, "pooled": pooled, "departures": list(rules.of_runs([run]).values()), "errors": None}
+        if not METRICS[row.metric].bounded:
+            context["returns"] = run.episodes.aggregate(lowest=Min("total_reward"), highest=Max("total_reward"))
+        departures = list(rules.of_runs([run]).values())
+        return context | {"row": row, "pooled": pooled, "departures": departures, "errors": None}

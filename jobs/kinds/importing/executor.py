@@ -13,7 +13,7 @@ from episodes.formats.lerobot_files import HUB
 from episodes.formats.sources import SourceError, Warnings
 from episodes.formats.unpack import is_zip, unpack
 from jobs.catalog.datasets import create_dataset
-from jobs.catalog.episode_records import episode_record
+from jobs.catalog.episode_records import episode_record, total_reward
 from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.common.rollouts import MAX_EPISODES_PER_RUN
@@ -50,7 +50,8 @@ class ImportExecutor(Executor[ImportParams]):
         if index >= MAX_EPISODES_PER_RUN:
             raise SourceError(f"The source has more than {MAX_EPISODES_PER_RUN:,} episodes. Import it in parts.")
         place = info.key.index if info.key else index
-        episode = episode_record(info, run=self.run, path=folder.name, bytes=bytes_in(folder), index=place)
+        stored = {"path": folder.name, "bytes": bytes_in(folder), "total_reward": total_reward(folder)}
+        episode = episode_record(info, run=self.run, index=place, **stored)
         try:  # a download's episode.json may have been edited
             episode.clean_fields(exclude=["run", *(name for name, value in vars(episode).items() if not value), "item"])
         except ValidationError as error:

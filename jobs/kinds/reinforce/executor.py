@@ -16,8 +16,8 @@ from jobs.kinds.reinforce.spec import ReinforceParams, checkpoint_names, update_
 from jobs.models import Benchmark, Episode, Run, WorkItem
 from jobs.models.checkpoints import Info
 from jobs.queue.claims import Claim
-from jobs.results import rounding
 from jobs.results.grouping import grouped
+from jobs.results.metrics import METRICS, Success
 from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.simulator import SimulatorHandle
 from jobs.serving.source import resolve
@@ -52,7 +52,8 @@ class ReinforceExecutor(Executor[ReinforceParams]):
             self._update(claim, actor, iteration)
             return
         key = EpisodeKey.model_validate(claim.item.payload["key"])
-        settings = EpisodeSettings(key, self.params.max_steps or benchmark.max_steps, benchmark.success_rule)
+        max_steps = self.params.max_steps or benchmark.max_steps
+        settings = EpisodeSettings(key, max_steps, benchmark.success_rule, for_return=benchmark.ranks_by_return)
         info, folder = roll_out(claim, self._simulator, actor, settings, self.scratch / claim.token)
         commit_episode(claim, info, folder, None, quietly=info.outcome != "error")
 
@@ -98,8 +99,9 @@ class ReinforceExecutor(Executor[ReinforceParams]):
                 obsolete.append(self._state_path(iteration - 1))
             artifacts.discard_paths(obsolete)
         self._updates = iteration
-        success, useful = rounding.percentage(metrics["success"], 0), metrics["useful_groups"]
-        outcome = f"{success}% of {len(episodes)} episodes succeeded; {useful} of {len(groups)} groups were useful"
+        metric, useful = METRICS[self._benchmark.metric], metrics["useful_groups"]
+        reached = f"{metric.name} {metric.text(metrics[metric.name])} in {len(episodes)} episodes"
+        outcome = f"{reached}; {useful} of {len(groups)} groups were useful"
         logger.info("Iteration %s: %s", iteration, outcome)
 
     def _save(self, actor: Actor, folder: Path, iteration: int) -> Info:
@@ -117,10 +119,12 @@ class ReinforceExecutor(Executor[ReinforceParams]):
 
 
 def _outcomes(episodes: Sequence[Episode], benchmark: Benchmark) -> dict[str, float]:
-    """An error counts as a failure, as it does on a leaderboard."""
-    found = {"success": np.mean([each.outcome == "success" for each in episodes]).item()}
-    if benchmark.metric == "score":
-        found["score"] = np.mean([each.score or 0 for each in episodes]).item()
+    """As on a leaderboard, an error counts as a failure, and is left out of a mean return."""
+    ranked_by = METRICS[benchmark.metric]
+    found = {
+        metric.name: metric.mean(np.array([metric.value(each) for each in episodes if metric.has_value(each)]))
+        for metric in ([METRICS[Success.name], ranked_by] if ranked_by.bounded else [ranked_by])
+    }
     errors = sum(each.outcome == "error" for each in episodes)
     return found | ({"errors": errors} if errors else {})
 

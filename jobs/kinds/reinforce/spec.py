@@ -129,6 +129,7 @@ class Reinforce(TrainingKind[ReinforceParams]):
     curves = {
         "success": Curve("Success while exploring", percent=True, smooth=True),
         "score": Curve("Score while exploring", percent=True, smooth=True),
+        "return": Curve("Return while exploring", smooth=True),
         "useful_groups": Curve("Useful groups"),
         "kl": Curve("KL from the reference policy"),
         "clip_fraction": Curve("Clip fraction", percent=True),
@@ -138,6 +139,8 @@ class Reinforce(TrainingKind[ReinforceParams]):
     }
 
     def plan(self, params: ReinforceParams) -> Plan:
+        from jobs.results.metrics import METRICS  # SciPy would delay the start of every run
+
         benchmark = benchmarks.find(params.benchmark)
         rollouts.check_split(benchmark, "train")
         rollouts.check_total("iterations", params.iterations * params.groups * params.group_size)
@@ -152,7 +155,7 @@ class Reinforce(TrainingKind[ReinforceParams]):
             raise BadParameters({"noise": problem})
         own = options.PolicyOptions(policy=params.policy, feature_servers=params.feature_servers)
         free_name = outputs.unused_name(Output.CHECKPOINT, f"{params.policy}-grpo")
-        defaults = {**usual, "reward": benchmark.metric, "name": free_name}
+        defaults = {**usual, "reward": METRICS[benchmark.metric].reward, "name": free_name}
         params = params.model_copy(update={key: each for key, each in defaults.items() if getattr(params, key) is None})
         names = list(checkpoint_names(params).values())
         validation = {"benchmark": benchmark.name, "split": "validation", "episodes": params.validation_episodes}

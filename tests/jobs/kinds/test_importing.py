@@ -45,6 +45,7 @@ def test_an_upload_is_previewed_corrected_and_imported(member, tmp_path):
     member.post(address, corrected)
     run = work(Run.objects.get())
     assert run.result == {"dataset": "démos", "format": "HDF5", "episodes": 3, "frames": 18, "warnings": []}
+    assert run.episodes.earliest("pk").total_reward == pytest.approx(demo["rewards"].sum(), rel=1e-12)
     first = recordings_of("démos")[0]
     assert (first.specs.camera_names, first.specs.control_dt) == (("b",), 0.2)
     assert_array_equal(stored_frames(first, "b"), demo["obs/b_image"][:, :, ::-1])

@@ -60,6 +60,24 @@ def test_score_intervals_cover_94_percent_on_average_lopsided_scores_included():
     assert min(np.mean(single), np.mean(paired)) >= 0.94
 
 
+def test_t_intervals_cover_95_percent_of_normal_returns_and_less_of_lopsided_ones():
+    """Prints the figures of docs/statistics.md."""
+    random = np.random.default_rng(0)
+    shapes = {
+        "normal": (lambda size: random.normal(-150, 40, size), -150),
+        "exponential": (lambda size: -random.exponential(100, size), -100),
+        "a fall in one of ten": (lambda size: random.normal(0, 10, size) - 1000 * (random.random(size) < 0.1), -100),
+    }
+    coverage = {}
+    for name, (draw, mean) in shapes.items():
+        for size in (10, 20, 80):
+            low, high = np.array([statistics.t_interval(returns) for returns in draw((2000, size))]).T
+            coverage[name, size] = np.mean((low <= mean) & (mean <= high))
+            print(f"returns, {name}, n={size}: coverage {coverage[name, size]:.1%}")
+    assert all(0.935 <= coverage["normal", size] <= 0.965 for size in (10, 20, 80))
+    assert min(coverage[name, 80] for name in shapes) >= 0.88
+
+
 def test_with_many_scores_the_interval_is_students():
     scores = np.random.default_rng(0).beta(2, 2, 2000)
     expected = tuple(stats.ttest_1samp(scores, 0).confidence_interval())

@@ -2,11 +2,13 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import av
 import numpy as np
 import pytest
 
+from jobs.catalog.episode_records import total_reward
 from jobs.rollout.loop import run_episode
 from jobs.rollout.settings import EpisodeSettings
 from policies.base import Decision, Needs, Policy, PolicyUnusable, Session
@@ -217,3 +219,29 @@ def test_executing_more_than_a_chunk_holds_stops_the_run(roll_out):
     with external_server(constant([0, 0], horizon=4)) as (url, _), closing(remote(url, execute=5)) as policy:  # noqa: SIM117
         with pytest.raises(PolicyUnusable, match="5 actions of a chunk that has 4"):
             roll_out(policy)
+
+
+def paying(monkeypatch, env, rewards):
+    real, rewards = env.step, iter(rewards)
+    monkeypatch.setattr(
+        env, "step", lambda *given, **named: [replace(frame, reward=next(rewards)) for frame in real(*given, **named)]
+    )
+
+
+def test_a_return_is_summed_in_double_precision(roll_out, toy, monkeypatch):
+    paying(monkeypatch, toy, np.array([2**24, 1, 1, -0.5], np.float32))
+    assert total_reward(roll_out(ZeroPolicy(), max_steps=4).folder) == 2**24 + 1.5
+
+
+@pytest.mark.parametrize("reward", [float("nan"), float("inf"), -float("inf"), 1e300])
+def test_a_reward_that_cannot_be_averaged_makes_an_error_without_a_return(roll_out, toy, monkeypatch, reward):
+    paying(monkeypatch, toy, [1.0, 1.0, reward, *[1.0] * 17])
+    recording = roll_out(ZeroPolicy())
+    assert (recording.info.outcome, recording.info.steps, total_reward(recording.folder)) == ("error", 2, None)
+    assert f"reward for step 2 is {reward}" in recording.info.error
+
+
+def test_an_episode_that_starts_at_its_goal_still_earns_a_return(roll_out):
+    recording = roll_out(ZeroPolicy(), "solved", success_rule="at_end", for_return=True)
+    assert (recording.info.steps, recording.info.solved_at_reset) == (20, False)
+    assert total_reward(recording.folder) < 0
