@@ -26,3 +26,4 @@ from webapp.settings import *  # noqa: E402, F403
 from webapp.settings import DATABASES  # noqa: E402
 
 DATABASES["default"]["TEST"] = {"NAME": DATABASES["default"]["NAME"]}
+WHITENOISE_AUTOREFRESH = True  # or each new test client lists every static file

@@ -49,6 +49,7 @@ def slider():
     return listening(sys.executable, Path(__file__).with_name("positronic_slider.py"))
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_we_evaluate_against_positronics_server(home):
     with slider() as url, external_server(constant([0.1, 1], 4)) as (policy, requests):
         benchmarks.define("remote", {"name": "theirs"}, {"url": url, **SLIDER})
@@ -72,6 +73,7 @@ def test_we_evaluate_against_positronics_server(home):
         np.testing.assert_array_equal(request["observation/image"], frame["obs"]["front"])
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_we_evaluate_against_one_of_our_own_servers(home):
     with served("toy") as url:
         benchmarks.define("remote", {"name": "far"}, {"url": url, "tasks": "goal-at-20, never"})
@@ -82,6 +84,7 @@ def test_we_evaluate_against_one_of_our_own_servers(home):
     ]
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_wrong_address_or_task_fails_the_run_by_name(home):
     with slider() as url, closed_port() as port:
         nobody = f"ws://127.0.0.1:{port}"

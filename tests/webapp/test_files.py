@@ -13,6 +13,7 @@ from rollyard.recording import Recording
 from tests.support.helpers import run_now
 from webapp.ranges import serve_file
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
 CONTENT = bytes(range(100))
 
 

@@ -80,6 +80,7 @@ def test_cancel_and_delete_report_success_both_times(records, ada):
     assert Run.objects.count() == 1
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_an_upload_its_import_and_a_new_version_are_each_done_once(home, ada, tmp_path):
     hdf5(tmp_path / "demo.hdf5")
     content, form = (tmp_path / "demo.hdf5").read_bytes(), form_on(ada.get("/launch/import/"), "Preview")

@@ -15,7 +15,7 @@ from tests.support.import_fixtures import hdf5
 from tests.support.stored_homes import contents
 from tests.support.synthetic import checkpoint
 
-pytestmark = pytest.mark.postgresql
+pytestmark = [pytest.mark.postgresql, pytest.mark.usefixtures("runs_in_process")]
 
 
 def blockers(*records):

@@ -10,6 +10,8 @@ from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Output, Run
 from tests.support.helpers import run_now
 from tests.support.synthetic import checkpoint, evaluation
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
+
 
 def bytes_on_disk():
     return sum(file.stat().st_size for file in settings.MEDIA_ROOT.rglob("*") if file.is_file())

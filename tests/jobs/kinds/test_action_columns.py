@@ -6,12 +6,15 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 from numpy.testing import assert_array_equal
 
 from episodes.formats.write_hdf5 import write_hdf5
 from episodes.formats.write_lerobot import write_lerobot
 from tests.support.export_fixtures import make, write
 from tests.support.helpers import run_now
+
+pytestmark = pytest.mark.usefixtures("runs_in_process")
 
 
 def test_an_export_of_noisy_data_explains_its_states(home):

@@ -130,6 +130,7 @@ def test_a_server_is_a_base_while_it_stays_the_same_and_needs_latents_unless_tol
         assert len(recordings(run_now("evaluate", policy="blind", **TOY))) == 12
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_measured_delay_is_taken_once_and_kept_in_the_parameters(home):
     def slow(request):
         time.sleep(0.11)  # over two steps of 50 ms
@@ -145,6 +146,7 @@ def test_a_measured_delay_is_taken_once_and_kept_in_the_parameters(home):
     refused("delay", "evaluate", policy=url, delay="soon", **TOY)
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_delay_sweep_is_one_launch_and_plots_a_line_per_policy(home, member):
     run_now("collect", benchmark="toy/point", episodes=3, name="points")
     launch("train", {"dataset": "points", "name": "flow"}, inline=True)

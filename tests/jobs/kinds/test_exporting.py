@@ -20,6 +20,7 @@ from tests.support.export_fixtures import dataset, make
 from tests.support.export_oracles import read_lerobot, read_rlds
 from tests.support.helpers import rollyard, run_now, work
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
 SPARSE = {"benchmark": "toy/pair", "episodes": 2, "frame_stride": 4, "name": "sparse"}
 
 

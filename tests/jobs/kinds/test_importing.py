@@ -31,6 +31,7 @@ def stored_files():
     return [path for path in storage().local_path("").rglob("*") if path.is_file()]
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_an_upload_is_previewed_corrected_and_imported(member, tmp_path):
     demo = hdf5(tmp_path / "in/é.hdf5", cameras=["a_image", "b_image"])[0]
     with zipped(tmp_path / "in", tmp_path / "Démos.zip", inside="extra/folder/").open("rb") as file:
@@ -70,6 +71,7 @@ def test_what_cannot_be_previewed_is_explained(member, tmp_path, settings):
         assert member.post("/launch/import/", {"path": path}).context["errors"].keys() == {"path"}
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_damaged_file_leaves_no_half_dataset_and_can_be_retried(tmp_path):
     root = write(write_lerobot, tmp_path, make(), version="v2.1")
     last = next(root.glob("videos/*/*/episode_000002.mp4"))
@@ -83,6 +85,7 @@ def test_a_damaged_file_leaves_no_half_dataset_and_can_be_retried(tmp_path):
     assert work(run).result["episodes"] == 3
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_our_own_download_comes_back_byte_for_byte(member, tmp_path):
     original = dataset("original", make(), stride=4)
     download = member.get(f"/datasets/{original.pk}/download")
@@ -97,6 +100,7 @@ def test_our_own_download_comes_back_byte_for_byte(member, tmp_path):
     assert contents(run.result["dataset"]) == contents("original")
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_damaged_download_is_refused(tmp_path):
     folder = storage().local_path(dataset("original", make()).ordered_episodes().last().path)
     video = folder / "frames/wrist.mp4"
@@ -104,6 +108,7 @@ def test_a_damaged_download_is_refused(tmp_path):
     assert "2/frames/wrist.mp4" in run_now("import", path=str(folder.parent)).error
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_kinder_hdf5_becomes_its_tfds_layout_in_one_launch(tmp_path):
     written = hdf5(tmp_path / "a.hdf5", KINDER, ["image"], data_type="demo")
     with h5py.File(tmp_path / "a.hdf5", "r+") as file:

@@ -13,7 +13,7 @@ from jobs.queue import claims, lifecycle, server_turns
 from tests.support.helpers import constant, external_server, run_now, work
 from tests.support.import_fixtures import hdf5
 
-pytestmark = pytest.mark.postgresql
+pytestmark = [pytest.mark.postgresql, pytest.mark.usefixtures("runs_in_process")]
 
 
 @pytest.fixture

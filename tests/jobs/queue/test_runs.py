@@ -56,6 +56,7 @@ def test_starts_do_not_depend_on_the_number_of_workers():
     assert len({start for start, _ in maps[0].values()}) == 12
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_an_exception_spoils_only_its_own_episode_and_can_be_retried():
     goal = Recording(
         storage().local_path(
@@ -81,6 +82,7 @@ def test_an_exception_spoils_only_its_own_episode_and_can_be_retried():
     assert not storage().local_path(episodes[1].path).exists()
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_run_of_nothing_but_errors_fails_early_with_the_cause():
     with external_server(constant([0, 0, 0])) as (url, _):
         run = run_now("evaluate", policy=url, benchmark="toy/point", episodes=50)
@@ -88,6 +90,7 @@ def test_a_run_of_nothing_but_errors_fails_early_with_the_cause():
     assert "shape (8, 3)" in run.error
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_an_unreachable_server_fails_the_run_with_its_address():
     with closed_port() as port:
         run = run_now("evaluate", policy=f"ws://127.0.0.1:{port}", benchmark="toy/point", episodes=50)
@@ -96,11 +99,13 @@ def test_an_unreachable_server_fails_the_run_with_its_address():
     assert run.items.filter(attempts__gt=0).count() == 1
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_goals_met_at_reset_are_flagged_on_the_run():
     run = run_now("evaluate", policy="zero", benchmark="toy/solved", episodes=2)
     assert (run.result["successes"], run.result["solved_at_reset"], len(run.warnings)) == (0, 2, 1)
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_runs_on_different_physics_are_ranked_apart(monkeypatch):
     run_now("evaluate", policy="expert", benchmark="toy/point", episodes=2)
     monkeypatch.setenv("TOY_PHYSICS", "2")
@@ -163,11 +168,13 @@ def suite(*tasks):
     return benchmarks.define("toy", {"name": "suite", "tasks": list(tasks)}, {}).name
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_an_episode_that_kills_the_simulator_costs_no_other_episode():
     run = run_now("evaluate", policy="expert", benchmark=suite("dies", "point"), episodes=1)
     assert (run.status, run.result["errors"], run.result["successes"]) == ("succeeded", 1, 1)
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_one_broken_task_does_not_end_a_run():
     def answer(request):
         return constant([0, 0, 0] if request["prompt"] == "do never" else [0, 0])(request)
@@ -177,14 +184,17 @@ def test_one_broken_task_does_not_end_a_run():
     assert (run.status, run.result["errors"], run.result["failures"]) == ("succeeded", 11, 11)
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_tasks_with_step_limits_of_their_own_share_one_fingerprint():
     run = run_now("evaluate", policy="zero", benchmark=suite("never", "brief"), episodes=1)
     assert list(run.episodes.order_by("item_id").values_list("steps", flat=True)) == [20, 9]
     assert (run.status, run.fingerprint["horizon"]) == ("succeeded", ["brief 9", "never 20"])
 
 
-def test_a_second_worker_waits_for_a_server_that_the_first_keeps_busy():
-    delays = iter([link.CONNECT_SECONDS + 8])
+@pytest.mark.usefixtures("runs_in_process")
+def test_a_second_worker_waits_for_a_server_that_the_first_keeps_busy(monkeypatch):
+    monkeypatch.setattr(link, "CONNECT_SECONDS", 1)  # for the second worker, which is this process
+    delays = iter([link.CONNECT_SECONDS + 6])
 
     def answer(request):
         time.sleep(next(delays, 0))
@@ -293,6 +303,7 @@ def test_a_pipeline_waits_then_keeps_its_lineage_and_resumes_its_training():
 
 
 @pytest.mark.postgresql
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_failure_stops_the_runs_that_wait_and_a_retry_revives_them(monkeypatch):
     group = launch_pipeline({"benchmark": "toy/point", "episodes": 1}, {}, {})
     collect = group.runs.earliest("pk")
@@ -309,6 +320,7 @@ def test_a_failure_stops_the_runs_that_wait_and_a_retry_revives_them(monkeypatch
 
 
 @pytest.mark.postgresql
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_name_is_taken_while_its_run_lives_and_free_after_it_stopped():
     params = {"benchmark": "toy/point", "episodes": 1, "name": "data"}
     first = launch("collect", params, inline=True)
@@ -327,6 +339,7 @@ def test_a_pipeline_with_one_bad_stage_queues_nothing():
     assert (list(refusal.value.errors), Run.objects.count()) == (["evaluate.episodes"], 0)
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_replay_shows_every_step_and_refuses_a_recording_that_it_cannot_follow():
     Benchmark.objects.filter(name="metaworld/reach").update(
         config={"cameras": ["corner"], "resolution": 32, "quality": "fast"}

@@ -64,6 +64,7 @@ def test_an_openpi_policy_is_served_prompted_recorded_and_ranked_by_q_score(memb
         assert member.get(address).status_code == 200, address
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_the_2025_form_reaches_a_behavior_server_with_all_that_the_evaluator_sent():
     def comet(request):
         return None if "reset" in request else {"action": np.full((1, 23), 0.5)}
@@ -86,6 +87,7 @@ def test_the_2025_form_reaches_a_behavior_server_with_all_that_the_evaluator_sen
     assert requests[3]["robot_r1::robot_r1:zed_link:Camera:0::rgb"][0, 0].tolist() == [40, 2, 0, 255]
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_bad_reply_makes_that_episode_an_error_and_a_failed_evaluator_fails_the_run():
     replies = iter([{"actions": np.ones((4, 23))}, {"actions": np.full((4, 23), np.nan)}])
     with external_server(lambda request: next(replies, {"actions": np.ones((4, 23))})) as (url, _):
@@ -102,6 +104,7 @@ def test_a_bad_reply_makes_that_episode_an_error_and_a_failed_evaluator_fails_th
         assert list(refusal.value.errors) == list(wrong)
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_past_results_are_imported_with_their_videos(tmp_path, member):
     output = tmp_path / "past"
     for name, score in [("turn_it_on_242_0", 1.0), ("turn_it_on_242_1", 0.0), ("turn_it_on_7_0", 0.25)]:

@@ -124,6 +124,7 @@ def test_a_killed_trainer_resumes_and_a_half_written_checkpoint_is_never_registe
     assert set(Run.objects.filter(split="validation").values_list("policy", flat=True)) == set(names(run))
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_a_failure_names_its_cause_and_cancelling_ends_the_trainer(mean, set_up):
     failed = work(start(fail_at=3))
     assert (failed.error, names(failed)) == ("Mean exited with status 1.\nMemoryError: the GPU is full", ["m@2"])
@@ -148,6 +149,7 @@ def test_two_hosts_find_each_other(mean):
     assert run.log.filter(text="met rank 1").count() == 1
 
 
+@pytest.mark.usefixtures("runs_in_process")
 def test_an_experiment_is_registered_whole_and_its_statistics_reach_the_preflight(mean, set_up, tmp_path):
     set_up({"eyes": EYES}, tool=TOOL | {"checkpoints": TOOL["checkpoints"] | {"statistics": "openpi"}})
     folder = experiment(tmp_path / "exp", [10, 9], state=((5, 0, 0), (6, 1, 0)))

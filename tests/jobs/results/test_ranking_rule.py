@@ -9,6 +9,8 @@ from tests.support.helpers import constant, external_server, run_now, work
 from tests.support.reading import board, board_address, link, opened, won, words
 from tests.support.synthetic import checkpoint, evaluation
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
+
 
 def ranks(member, **query):
     return [(row["policy"], row["rank"], row["episodes"]) for row in board(member, **query)["rows"]]

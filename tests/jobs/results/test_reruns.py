@@ -14,6 +14,7 @@ from tests.support.reading import board, board_address, won, words
 from tests.support.synthetic import evaluation
 from webapp.models import Role
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
 CPU, GPU = ["CPU, osmesa"], ["GPU, egl"]
 
 

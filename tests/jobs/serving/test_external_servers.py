@@ -22,6 +22,7 @@ from tests.support.reading import board
 from tests.support.scripted_servers import counting, counts, recordings, scripted, still
 from tests.support.synthetic import evaluation
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
 PROTOCOLS = ["openpi", "behavior", "vla_eval"]
 TOY = {"benchmark": "toy/never", "max_steps": 5}
 CLEAN = [1, 2, 3, 4, 5]

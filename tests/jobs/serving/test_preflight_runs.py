@@ -29,6 +29,7 @@ from tests.support.reading import board
 from tests.support.scripted_servers import scripted, still
 from tests.support.synthetic import checkpoint, recipe_info
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
 TOY = {"benchmark": "toy/never", "episodes": 1, "max_steps": 2}
 FRANKA_AT_REST = np.array([0, -0.63, 0, -2.51, 0, 1.88, 0])
 

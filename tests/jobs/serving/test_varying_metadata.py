@@ -15,6 +15,7 @@ from tests.support.helpers import run_now, work
 from tests.support.reading import board
 from tests.support.scripted_servers import scripted, still
 
+pytestmark = pytest.mark.usefixtures("runs_in_process")
 TOY = {"benchmark": "toy/never", "max_steps": 5, "episodes": 2}
 
 
