@@ -5,6 +5,7 @@ import pkgutil
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ from rollyard.recording import Recording
 from tests import ROOT
 from tests.support.checkpoints import evaluate
 from tests.support.helpers import rollyard, run_now
-from tests.support.training import Observer, demonstrations, job_for
+from tests.support.training import Observer, job_for
 
 pytestmark = pytest.mark.xdist_group("back ends")
 STEPS = {"tiny": 500, "act": 200, "linear": 500}  # too few for `act` to solve the task
@@ -49,8 +50,8 @@ def installed(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def recordings(toy_url, tmp_path_factory):
-    return demonstrations(toy_url, tmp_path_factory.mktemp("demonstrations"), 100)
+def recordings(point_demonstrations):
+    return point_demonstrations
 
 
 def fit(preset, recordings, scratch, **options):
@@ -59,13 +60,24 @@ def fit(preset, recordings, scratch, **options):
     return observer
 
 
+def first_loss(preset, recordings, scratch, **options):
+    """Stops at the first checkpoint. A training of one step has another schedule, which JAX would compile anew."""
+    (observer := Observer()).saved = mock.Mock(side_effect=InterruptedError)
+    job = job_for(recordings, scratch, preset, steps=STEPS[preset], save_steps=[1], **options)
+    with pytest.raises(InterruptedError):
+        pkgutil.resolve_name(backends.get(find_preset(preset)[0]).trainer)(job, observer)
+    return observer.metrics[1]["loss"]
+
+
 @pytest.fixture(scope="module", params=STEPS)
 def preset(request, installed):
     return request.param
 
 
 @pytest.fixture(scope="module")
-def trained(preset, recordings, tmp_path_factory):
+def trained(request, preset, recordings, tmp_path_factory):
+    if preset == "tiny":
+        return request.getfixturevalue("tiny")
     size = {"image_size": 8} if preset == "linear" else {}
     return fit(
         preset,
@@ -93,7 +105,7 @@ def test_it_learns_to_find_the_goal_in_the_picture(preset, trained, recordings, 
 
 
 def test_rows_of_a_batch_are_pure_and_independent_and_latents_change_nothing(trained, batch):
-    model = checkpoint.load_model(trained.folders[1])
+    model = checkpoint.load_model(trained.folders[-1])
     whole = model.infer(batch, [1, 2, 3], latents=True)
     assert whole.actions.shape == (3, model.horizon, 2) and len(whole.latents) == 3
     np.testing.assert_array_equal(whole.actions, model.infer(batch, [1, 2, 3], latents=False).actions)
@@ -108,14 +120,17 @@ def test_resuming_gives_the_same_weights_and_fine_tuning_starts_from_them(preset
     def actions(folder):
         return checkpoint.load_model(folder).infer(batch, [1, 2, 3], latents=False).actions
 
-    config = dict(type(find_preset(preset)[1].config)(**checkpoint.read_info(trained.folders[0]).config))
+    config = dict(type(find_preset(preset)[1].config)(**checkpoint.read_info(trained.folders[-2]).config))
     resumed = fit(
-        preset, recordings, tmp_path / "resumed", steps=STEPS[preset], model=config, resume_from=trained.folders[0]
+        preset, recordings, tmp_path / "resumed", steps=STEPS[preset], model=config, resume_from=trained.folders[-2]
     )
-    assert min(resumed.metrics) > STEPS[preset] - 10
-    np.testing.assert_array_equal(actions(resumed.folders[0]), actions(trained.folders[1]))
-    tuned = fit(preset, recordings, tmp_path / "tuned", steps=1, init_from=trained.folders[1])
-    assert tuned.metrics[1]["loss"] < trained.metrics[min(trained.metrics)]["loss"] / 2
+    assert list(resumed.metrics) == [step for step in trained.metrics if step > STEPS[preset] - 10]
+    for step, name in [*((step, "loss") for step in resumed.metrics), (STEPS[preset], "validation_loss")]:
+        assert resumed.metrics[step][name] == trained.metrics[step][name]
+    assert checkpoint.read_info(trained.folders[-2]).samples_seen == (STEPS[preset] - 10) * 16
+    np.testing.assert_array_equal(actions(resumed.folders[0]), actions(trained.folders[-1]))
+    loss = first_loss(preset, recordings, tmp_path / "tuned", init_from=trained.folders[-1])
+    assert loss < trained.metrics[min(trained.metrics)]["loss"] / 2
 
 
 def explored(actor, toy, folder, index, count, steps):
@@ -126,7 +141,7 @@ def explored(actor, toy, folder, index, count, steps):
 
 
 def test_under_grpo_the_ratio_starts_at_one_and_only_executed_actions_are_scored(trained, toy, tmp_path):
-    actor = ChunkActor(trained.folders[1], Tuning(1e-4, 0.3))
+    actor = ChunkActor(trained.folders[-1], Tuning(1e-4, 0.3))
     (recording,) = explored(actor, toy, tmp_path, 0, 1, steps=5)
     rows, each_action = actor.transitions(recording), recording.stream("action_log_probs")[1]
     assert rows["old_log_prob"] == pytest.approx(
@@ -143,16 +158,16 @@ def test_under_grpo_the_ratio_starts_at_one_and_only_executed_actions_are_scored
 
 
 def test_antithetic_samples_of_a_group_explore_in_opposite_directions(trained, toy, tmp_path):
-    group = list(explored(ChunkActor(trained.folders[1], Tuning(1e-4, 1.0)), toy, tmp_path, 0, 4, steps=1))
+    group = list(explored(ChunkActor(trained.folders[-1], Tuning(1e-4, 1.0)), toy, tmp_path, 0, 4, steps=1))
     first, second, third, fourth = (each.stream("draw")[1].ravel()[-32:] for each in group)
     assert np.abs(first + second - third - fourth).mean() < 0.3 * np.abs(first - third).mean()
 
 
 def test_exploring_adds_about_the_noise_that_was_asked_for(trained, recordings):
-    info = checkpoint.read_info(trained.folders[1])
+    info = checkpoint.read_info(trained.folders[-1])
     seen = info.transforms.inputs(next(observations(recordings[0], ["front"])))
     inputs = {name: np.repeat(values[None], 200, 0) for name, values in seen.items()}
-    chunks = ChunkActor(trained.folders[1], Tuning(1e-4, 1.0))._model.explore(inputs, np.random.default_rng(0))[0]
+    chunks = ChunkActor(trained.folders[-1], Tuning(1e-4, 1.0))._model.explore(inputs, np.random.default_rng(0))[0]
     assert chunks.std(0).mean() == pytest.approx(1.0, abs=0.1)
 
 
@@ -162,20 +177,20 @@ def test_grpo_moves_the_actions_to_what_is_rewarded_and_resumes_exactly(
     """The demonstrations move right at first. Here, moving left is paid."""
     monkeypatch.setattr(grpo, "step_rewards", lambda recording, _: -np.float64(recording.actions[:, 0]))
     tuning = Tuning({"tiny": 5e-4, "act": 3e-4, "linear": 3e-3}[preset], 0.5)
-    actor, objective = ChunkActor(trained.folders[1], tuning), grpo.Objective(epochs=2, batch_size=16)
+    actor, objective = ChunkActor(trained.folders[-1], tuning), grpo.Objective(epochs=2, batch_size=16)
     for index in range(12):
         group = list(explored(actor, toy, tmp_path, index, 16, steps=1))
         grpo.update(actor, [group], objective, np.random.default_rng(0))
     (folder := tmp_path / "tuned").mkdir()
     actor.save(folder)
-    shutil.copy(trained.folders[1] / "checkpoint.json", folder)
+    shutil.copy(trained.folders[-1] / "checkpoint.json", folder)
     before, after = (
         checkpoint.load_model(each).infer(batch, [1, 2, 3], latents=False).actions[:, 0].mean(0)
-        for each in (trained.folders[1], folder)
+        for each in (trained.folders[-1], folder)
     )
     assert after[0] < before[0] - 0.3
 
-    (resumed := ChunkActor(trained.folders[1], tuning)).resume(folder)
+    (resumed := ChunkActor(trained.folders[-1], tuning)).resume(folder)
     # As many rows as in a minibatch, which is compiled already.
     rows = {name: np.repeat(values, objective.batch_size, 0) for name, values in actor.transitions(group[0]).items()}
     for each in (actor, resumed):
@@ -184,7 +199,7 @@ def test_grpo_moves_the_actions_to_what_is_rewarded_and_resumes_exactly(
 
 
 def test_a_checkpoint_without_its_weights_refuses_to_load(trained, tmp_path):
-    shutil.copy(trained.folders[1] / "checkpoint.json", tmp_path)
+    shutil.copy(trained.folders[-1] / "checkpoint.json", tmp_path)
     with pytest.raises(checkpoint.CheckpointError, match=str(tmp_path)):
         checkpoint.load_model(tmp_path)
 
@@ -204,7 +219,7 @@ def test_the_plug_in_is_trained_and_evaluated_by_runs_and_its_log_probabilities_
 
 
 def test_a_back_end_that_returns_nonsense_is_named(trained, batch, monkeypatch):
-    model = checkpoint.load_model(trained.folders[1])
+    model = checkpoint.load_model(trained.folders[-1])
     seen = Observation(0, "", batch["state"][0], {"front": batch["images"]["front"][0]})
     for actions, cause in [(np.zeros((16, 2)), r"shape \(16, 2\)"), (np.full((1, 16, 2), np.nan), "NaN")]:
         monkeypatch.setattr(model, "infer", lambda *_, latents, actions=actions: Chunks(actions))

@@ -74,11 +74,11 @@ def test_neither_other_frames_nor_a_bad_request_spoil_a_batch():
     assert answers == [[1, 4], [2, 4], [4, 6], [5, 4]]
 
 
-def test_a_batched_run_says_so_and_acts_like_a_plain_one(home, member):
+def test_a_batched_run_says_so_and_acts_like_a_plain_one(home, runs_in_process, example_plug_in, member):
     with pytest.raises(BadParameters, match="can be batched"):
         launch("evaluate", {"policy": "zero", "benchmark": "toy/point", "batch": 2})
     run_now("collect", benchmark="toy/point", episodes=2, name="points")
-    run_now("train", dataset="points", preset="act", steps=2, name="small")
+    run_now("train", dataset="points", preset="linear", steps=2, name="small")
     params = {"policy": "small", "benchmark": "toy/point", "episodes": 4, "max_steps": 20}
     plain, batched = run_now("evaluate", **params), launch("evaluate", params | {"batch": 2}, inline=True)
     with workers(batched, 2):

@@ -19,24 +19,16 @@ from policies.flow.matching import build_network, sample_chunks
 from policies.transforms import QuantileScale, Tokenizer, Transforms
 from rollyard.policy.observation import Observation, resize_with_padding
 from tests.support.checkpoints import evaluate, served
-from tests.support.training import demonstrations, fit
+from tests.support.training import fit
 
-pytestmark = pytest.mark.xdist_group("policy")
-
-
-@pytest.fixture(scope="module")
-def recordings(toy_url, tmp_path_factory):
-    return demonstrations(toy_url, tmp_path_factory.mktemp("demonstrations"), 100)
-
-
-@pytest.fixture(scope="module")
-def tiny(recordings, tmp_path_factory):
-    return fit(recordings, tmp_path_factory.mktemp("tiny"), steps=500, save_steps=[1, 500], model={"execute": 2})
+pytestmark = pytest.mark.xdist_group("back ends")
 
 
 @pytest.fixture
-def seen(recordings):
-    return Observation(0, "do point", np.zeros(2, np.float32), {"front": next(recordings[0].frames("front"))[1]})
+def seen(point_demonstrations):
+    return Observation(
+        0, "do point", np.zeros(2, np.float32), {"front": next(point_demonstrations[0].frames("front"))[1]}
+    )
 
 
 def successes(recordings):
@@ -44,19 +36,19 @@ def successes(recordings):
 
 
 def test_tiny_learns_from_pixels(tiny, toy, tmp_path):
-    untrained, trained = (successes(evaluate(folder, toy, tmp_path)) for folder in tiny.folders)
+    untrained, trained = (successes(evaluate(tiny.folders[place], toy, tmp_path)) for place in (0, -1))
     assert untrained <= 10 < 18 <= trained
     assert tiny.metrics[500]["validation_loss"] < tiny.metrics[1]["validation_loss"] / 4
 
 
 @pytest.mark.slow
-def test_the_attention_preset_learns_from_pixels_with_binned_state(recordings, toy, tmp_path):
-    trained = fit(recordings, tmp_path, "small", steps=700, model={"state_encoding": "bins", "execute": 2})
+def test_the_attention_preset_learns_from_pixels_with_binned_state(point_demonstrations, toy, tmp_path):
+    trained = fit(point_demonstrations, tmp_path, "small", steps=700, model={"state_encoding": "bins", "execute": 2})
     assert successes(evaluate(trained.folders[0], toy, tmp_path)) >= 17
 
 
 def test_an_episode_repeats_bit_for_bit_in_any_order_and_records_its_latents(tiny, toy, tmp_path):
-    forwards, backwards = (list(evaluate(tiny.folders[1], toy, tmp_path, order)) for order in ([0, 1, 2], [2, 1, 0]))
+    forwards, backwards = (list(evaluate(tiny.folders[-1], toy, tmp_path, order)) for order in ([0, 1, 2], [2, 1, 0]))
     for one, other in zip(forwards, reversed(backwards), strict=True):
         np.testing.assert_array_equal(one.actions, other.actions)
     steps, latents = forwards[0].stream("prefix_z")
@@ -65,7 +57,7 @@ def test_an_episode_repeats_bit_for_bit_in_any_order_and_records_its_latents(tin
 
 
 def test_asking_for_the_latent_changes_no_action(tiny, seen):
-    model = load_model(tiny.folders[1])
+    model = load_model(tiny.folders[-1])
     plain, with_latent, other_noise = (
         model.infer_chunk(seen, 7),
         model.infer_chunk(seen, 7, latents=True),
@@ -85,7 +77,7 @@ def test_no_transform_touches_the_latent(tiny, seen, tmp_path):
 
     original, doubled = (
         load_model(each).infer_chunk(seen, 0, latents=True)
-        for each in (tiny.folders[1], edited(tiny, tmp_path, double))
+        for each in (tiny.folders[-1], edited(tiny, tmp_path, double))
     )
     np.testing.assert_allclose(doubled.actions, 2 * original.actions, rtol=1e-5)
     np.testing.assert_array_equal(doubled.extras["prefix_z"], original.extras["prefix_z"])
@@ -93,18 +85,22 @@ def test_no_transform_touches_the_latent(tiny, seen, tmp_path):
 
 def test_prefix_z_is_the_mean_of_the_unpadded_output_tokens(monkeypatch):
     config = ENTRY.presets["small"].config.model_copy(update={"image_size": 16})
-    network, pooled = build_network(config, two_values(), seed=0), []
+    # Random weights from NumPy and one compiled function: JAX would compile each operation on its own.
+    graph, shapes = nnx.split(nnx.eval_shape(lambda: build_network(config, two_values(), seed=0)))
+    random, pooled = np.random.default_rng(0), []
+    weights = jax.tree.map(lambda each: 0.1 * random.standard_normal(each.shape, np.float32), nnx.to_pure_dict(shapes))
     monkeypatch.setattr(attention, "masked_mean", lambda *given: pooled.append(given) or layers.masked_mean(*given))
     inputs = {
         "images": np.ones((1, 1, 16, 16, 3), np.uint8),
         "state": np.zeros((1, 2)),
         "tokens": np.array([[2, 3, 0, 0]]),
     }
-    latent = network.encode(inputs).z
+    encode = jax.jit(lambda weights: (nnx.merge(graph, weights).encode(inputs).z, pooled[0][0]))
+    latent, tokens = jax.device_get(encode(weights))
     real_tokens = 4 + 1 + 2  # patches, state, words
-    np.testing.assert_allclose(latent[0], np.mean(pooled[0][0][0, :real_tokens], 0), atol=1e-6)
-    network.embed.words.embedding[0] += 5  # the padding token
-    np.testing.assert_allclose(network.encode(inputs).z, latent, atol=1e-6)
+    np.testing.assert_allclose(latent[0], np.mean(tokens[0, :real_tokens], 0), atol=1e-6)
+    weights["embed"]["words"]["embedding"][0] += 5  # the padding token
+    np.testing.assert_allclose(encode(weights)[0], latent, atol=1e-6)
 
 
 def test_the_gpu_preset_has_the_shapes_that_it_promises():
@@ -128,7 +124,7 @@ def two_values():
 
 
 def edited(tiny, tmp_path, change):
-    folder = shutil.copytree(tiny.folders[1], tmp_path / "edited")
+    folder = shutil.copytree(tiny.folders[-1], tmp_path / "edited")
     info = json.loads((folder / "checkpoint.json").read_text())
     change(info)
     (folder / "checkpoint.json").write_text(json.dumps(info))
@@ -182,7 +178,7 @@ def request_for(seen):
 
 
 def test_the_server_explains_a_bad_request_and_answers_health_checks(tiny, seen):
-    with served(tiny.folders[1]) as port:
+    with served(tiny.folders[-1]) as port:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert opener.open(f"http://127.0.0.1:{port}/healthz").read() == b"OK\n"
         for spoil, cause in [
@@ -197,13 +193,13 @@ def test_the_server_explains_a_bad_request_and_answers_health_checks(tiny, seen)
 
 def test_the_behavior_protocol_gives_single_actions_from_each_connections_own_queue(tiny, seen):
     request = request_for(seen) | {"rollyard": {"noise_key": 1}}
-    chunk = load_model(tiny.folders[1]).infer_chunk(seen, 1).actions
+    chunk = load_model(tiny.folders[-1]).infer_chunk(seen, 1).actions
 
     def ask(socket):
         socket.send(msgpack_numpy.packb(request))
         return msgpack_numpy.unpackb(socket.recv(30))["action"]
 
-    with served(tiny.folders[1], "behavior") as port:
+    with served(tiny.folders[-1], "behavior") as port:
         url = f"ws://127.0.0.1:{port}"
         with connect(url, proxy=None) as one, connect(url, proxy=None) as other:
             one.recv(), other.recv()

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from policies.checkpoint import load_model, read_info
+from policies.checkpoint import load_model
 from policies.layout import Layout
 from rollyard.policy.observation import Observation
 from tests import ROOT
@@ -29,7 +29,7 @@ def recordings(toy_url, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def alone(recordings, tmp_path_factory):
-    return fit(recordings, tmp_path_factory.mktemp("alone"), steps=STEPS, save_steps=[4, STEPS])
+    return fit(recordings, tmp_path_factory.mktemp("alone"), steps=STEPS)
 
 
 def on_hosts(recordings, scratch, hosts, devices, **options):
@@ -59,8 +59,8 @@ def on_hosts(recordings, scratch, hosts, devices, **options):
     ]
 
 
-def losses(metrics, first=1):
-    return [*(metrics[step]["loss"] for step in range(first, STEPS + 1)), metrics[STEPS]["validation_loss"]]
+def losses(metrics):
+    return [*(metrics[step]["loss"] for step in range(1, STEPS + 1)), metrics[STEPS]["validation_loss"]]
 
 
 def actions(folder, recordings):
@@ -95,13 +95,6 @@ def test_each_mode_matches_one_process(recordings, alone, tmp_path, mode, hosts,
 def test_a_rank_that_takes_a_minute_longer_to_compile_is_waited_for(recordings, alone, tmp_path, hosts, group):
     for metrics, _ in on_hosts(recordings, tmp_path, hosts, 1, fsdp_devices=group, last_rank_late_by=60):
         np.testing.assert_allclose(losses(metrics), losses(alone.metrics), rtol=0, atol=1e-4)
-
-
-def test_resuming_gives_the_same_losses_and_weights(recordings, alone, tmp_path):
-    resumed = fit(recordings, tmp_path, steps=STEPS, resume_from=alone.folders[0])
-    assert (list(resumed.metrics), losses(resumed.metrics, 5)) == ([5, 6, 7, 8], losses(alone.metrics, 5))
-    np.testing.assert_array_equal(*(actions(run.folders[-1], recordings) for run in (alone, resumed)))
-    assert read_info(alone.folders[0]).samples_seen == 4 * 16
 
 
 @pytest.mark.slow
