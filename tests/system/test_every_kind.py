@@ -64,6 +64,8 @@ ENTRY = replace(toy_simulator.ENTRY, adapter="bare_simulator:Bare", pins=Path(__
 def test_every_kind_and_variant_has_a_run_here():
     for name in run_kinds.built_in:
         kind = run_kinds.get(name)
+        if not kind.on_workers:  # it has no process of ours, and tests/client runs the user's
+            continue
         covered = {
             next((variant for variant in kind.variants if variant in params), None)
             for each, params, _ in FROM_DATA + WITH_OTHER_TOOLS
@@ -110,7 +112,7 @@ def test_each_run_succeeds_and_has_a_page(home, member, tools, runs):
 
 
 @pytest.mark.ci
-def test_a_killed_training_resumes_and_takes_each_step_once(home):
+def test_a_killed_training_resumes_and_takes_each_step_once(home, runs_in_process):
     run_now("collect", **TOY, episodes=3, name="points")
     run = launch(
         "train", {"dataset": "points", "steps": 200, "save_every": 50, "batch_size": 4, "name": "m"}, inline=True
