@@ -82,6 +82,7 @@ class RunKind(Generic[P]):
     trains = False  # it ends in a checkpoint, and waits behind shorter runs of its priority
     preemptible = True  # it can give up its slot between two items
     ranked = False  # its episodes go on leaderboards
+    evaluates = False  # it rolls a policy out only to score it, so a token with that scope may launch it
     retries_errors = False  # a run that succeeded can be retried, to replace the episodes that ended in an error
     makes_dataset = False  # its episodes exist for that dataset, and go when no dataset holds them
     improves_policy = False  # its checkpoints are judged against the one that it started from

@@ -13,7 +13,7 @@ from django.urls import reverse
 from django.utils.deprecation import MiddlewareMixin
 
 from jobs.errors import BadParameters
-from webapp import people, unsent
+from webapp import people, scopes, unsent
 from webapp.models import ApiToken, Role
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -46,7 +46,10 @@ def member(request: HttpRequest) -> User:
 
 
 def needs(role: Role) -> Callable[[View], View]:
-    """Sets the lowest role for every HTTP method. Without this, viewers may read a view and members may post to it."""
+    """Sets the lowest role for every HTTP method. Without this, viewers may read a view and members may post to it.
+
+    No limited token may open a view that has this mark.
+    """
 
     def mark(view: View) -> View:
         view.least_role = role  # type: ignore[attr-defined]
@@ -71,15 +74,18 @@ class SignInRequired(LoginRequiredMiddleware):
             raise BadRequest("The address holds a NUL character.")  # which PostgreSQL cannot even compare
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            if (user := ApiToken.owner_of(token.strip())) is None:
+            if (found := ApiToken.find(token.strip())) is None:
                 return _unauthorised("This API token is not valid.")
-            request.user = user
+            request.user = found.user
+            request.token_scopes = found.scopes  # type: ignore[attr-defined]
             request._dont_enforce_csrf_checks = True  # type: ignore[attr-defined]  # no browser sends it by itself
         return None
 
     def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *arguments: Any) -> Any:
         if (refusal := super().process_view(request, view_func, *arguments)) is not None:
             return refusal
+        if (limits := getattr(request, "token_scopes", None)) is not None:
+            scopes.require(request, view_func, limits)
         if getattr(view_func, "login_required", True):
             reading = request.method in ("GET", "HEAD", "OPTIONS")
             require(request, getattr(view_func, "least_role", Role.VIEWER if reading else Role.MEMBER))

@@ -13,6 +13,7 @@ from django.template.loader import render_to_string
 from django.utils.http import content_disposition_header
 from zipstream import ZipStream
 
+from jobs.catalog import provenance
 from jobs.models import Checkpoint, Episode, Run
 from jobs.storage import storage
 from rollyard import recording
@@ -42,8 +43,8 @@ def episode_name(episode: Episode) -> str:
     return "_".join([*map(safe_name, parts), f"e{episode.pk}"])
 
 
-def episode_entries(episodes: QuerySet[Episode], title: str) -> Iterator[Entry]:
-    """Each recording in a folder of its own, then a manifest and a page that plays them offline."""
+def episode_entries(episodes: QuerySet[Episode], title: str, runs: Iterable[int] = ()) -> Iterator[Entry]:
+    """Each recording in a folder of its own, then a manifest, a page that plays them offline, and their code."""
     manifest: list[dict[str, Any]] = []
     for episode in _in_batches(episodes):
         folder = f"episodes/{episode_name(episode)}"
@@ -65,10 +66,14 @@ def episode_entries(episodes: QuerySet[Episode], title: str) -> Iterator[Entry]:
         yield "manifest.json", json.dumps({"title": title, "episodes": manifest}, indent=1, ensure_ascii=False)
         yield "manifest.csv", to_csv([columns, *([row[name] for name in columns] for row in manifest)])
         yield "index.html", render_to_string("episodes/offline.html", {"title": title, "episodes": manifest})
+    if involved := {*runs, *(row["run"] for row in manifest)}:
+        yield _code_entry(involved)
 
 
-def checkpoint_entries(checkpoint: Checkpoint, folder: str = "") -> Iterator[Entry]:
-    return folder_entries(checkpoint.path, f"{folder}{safe_name(checkpoint.name)}/")
+def checkpoint_entries(checkpoint: Checkpoint) -> Iterator[Entry]:
+    yield from folder_entries(checkpoint.path, f"{safe_name(checkpoint.name)}/")
+    if checkpoint.run and checkpoint.run.provenance.exists():
+        yield _code_entry({checkpoint.run.pk})
 
 
 def folder_entries(path: str, folder: str = "") -> Iterator[Entry]:
@@ -77,14 +82,20 @@ def folder_entries(path: str, folder: str = "") -> Iterator[Entry]:
 
 def run_entries(run: Run) -> Iterator[Entry]:
     yield "run.json", RunOut.from_orm(run).model_dump_json(indent=1)
-    yield from episode_entries(run.episodes.order_by("task", "index"), run.title)
+    yield from episode_entries(run.episodes.order_by("task", "index"), run.title, [run.pk])
     for checkpoint in run.checkpoints.order_by("step"):
-        yield from checkpoint_entries(checkpoint, "checkpoints/")
+        yield from folder_entries(checkpoint.path, f"checkpoints/{safe_name(checkpoint.name)}/")
     for name, path in run.spec.downloads(run).items():
         yield from folder_entries(path, f"{name}/")
     if points := list(run.metrics.order_by("name", "step").values_list("name", "step", "value")):
         yield "metrics.csv", to_csv([("name", "step", "value"), *points])
     yield "log.txt", "".join(f"{line.created_at:%Y-%m-%d %H:%M:%S} {line.text}\n" for line in run.log.order_by("pk"))
+
+
+def _code_entry(runs: set[int]) -> Entry:
+    """For these runs, and for the trainings whose checkpoints they used."""
+    trainings = Run.objects.filter(pk__in=runs).values_list("checkpoint__run", flat=True)
+    return "provenance.json", provenance.as_json(sorted({*runs, *filter(None, trainings)}))
 
 
 def _in_batches(episodes: QuerySet[Episode]) -> Iterator[Episode]:

@@ -2,12 +2,15 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.db import models
 from django.utils import timezone
+
+from jobs.errors import BadParameters
 
 
 class Role(models.TextChoices):
@@ -32,23 +35,47 @@ class Role(models.TextChoices):
         user.save(update_fields=["is_superuser"])
 
 
+class Scope(models.TextChoices):
+    """What a limited token can be allowed. webapp.scopes has the rules."""
+
+    READ = "read", "Read runs, datasets and results"
+    LOG = "log", "Log trainings and upload their checkpoints"
+    EVALUATE = "evaluate", "Evaluate policies and serve environments"
+
+    @classmethod
+    def checked(cls, names: Collection[str]) -> list[str]:
+        if not names or not {*names} <= {*cls.values}:
+            raise BadParameters({"scopes": f"Choose at least one scope, and only from: {', '.join(cls.values)}."})
+        return [name for name in cls.values if name in names]
+
+
 class ApiToken(models.Model):
     """Only a hash is stored, so a copy of the database holds no token."""
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="api_tokens")
     digest = models.CharField(max_length=64, unique=True)
     label = models.CharField(max_length=100, blank=True)
+    scopes = models.JSONField(null=True)  # None is all that its owner can do
     created_at = models.DateTimeField(auto_now_add=True)
 
     @classmethod
-    def issue(cls, user: User, label: str = "") -> str:
+    def issue(cls, user: User, label: str = "", scopes: Collection[str] | None = None) -> str:
+        scopes = None if scopes is None else Scope.checked(scopes)
         token = f"ry_{secrets.token_urlsafe(32)}"
-        cls.objects.create(user=user, digest=_digest(token), label=label[:100])
+        cls.objects.create(user=user, digest=_digest(token), label=label[:100], scopes=scopes)
         return token
 
     @classmethod
+    def find(cls, token: str) -> "ApiToken | None":
+        """The `user` of a limited token is no administrator, whoever owns it. So that object must never be saved."""
+        found = cls.objects.select_related("user").filter(digest=_digest(token), user__is_active=True).first()
+        if found and found.scopes is not None:
+            found.user.is_superuser = False
+        return found
+
+    @classmethod
     def owner_of(cls, token: str) -> User | None:
-        return User.objects.filter(api_tokens__digest=_digest(token), is_active=True).first()
+        return found.user if (found := cls.find(token)) else None
 
 
 class LinkCancellation(models.Model):

@@ -34,13 +34,18 @@ def to_csv(rows: Iterable[Sequence[object]]) -> str:
     return output.getvalue()
 
 
-def to_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+def to_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], *, numbers: bool = True) -> str:
     def plain(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text)
+        return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.splitlines()))
 
     header, *body = (f"| {' | '.join(map(plain, row))} |" for row in rows)
-    rule = f"|:--|{'--:|' * (len(rows[0]) - 1)}"
+    rule = f"|:--|{('--:|' if numbers else ':--|') * (len(rows[0]) - 1)}"
     return "\n\n".join(["\n".join([header, rule, *body]), *map(plain, notes)]) + "\n"
+
+
+def to_latex_comments(rows: Sequence[Sequence[str]]) -> str:
+    """A line break in a cell would end its comment."""
+    return "".join(f"% {' '.join(' | '.join(row).split())}\n" for row in rows)
 
 
 def to_latex(rows: Sequence[Sequence[str]], caption: str) -> str:

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from rollyard import repository
-from rollyard.scrubbing import HIDDEN, is_secret_name, scrub, scrub_command
+from rollyard.scrubbing import is_secret_name, scrub, scrub_command
 
-__all__ = ["capture", "command_line", "describe", "is_secret_name", "packages_on", "scrub"]
+__all__ = ["capture", "command_line", "describe", "diff_is_asked_for", "is_secret_name", "packages_on", "scrub"]
 
 MAX_COMMAND_LENGTH, MAX_TEXT_LENGTH, MAX_PACKAGES = 20_000, 500, 2000
 _PATIENCE_SECONDS = 15  # a network file system may never answer
@@ -31,7 +31,7 @@ _first_seen: dict[Path, dict[str, Any]] = {}
 
 def capture(directory: str | os.PathLike[str] | None = None, *, diff: bool = False) -> dict[str, Any]:
     """Describes the running script's code, or that in `directory`, as this process loaded it. It never raises."""
-    diff = diff or os.environ.get("ROLLYARD_RECORD_DIFF", "").lower() in ("1", "true", "yes")
+    diff = diff or diff_is_asked_for()
     stack = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     found: dict[str, Any] = {"command": command_line(sys.orig_argv), "python": platform.python_version()}
     unfinished = {"note": f"Its files could not be read within {_PATIENCE_SECONDS} s."}
@@ -53,6 +53,10 @@ def capture(directory: str | os.PathLike[str] | None = None, *, diff: bool = Fal
     return copy.deepcopy(found | unfinished)
 
 
+def diff_is_asked_for() -> bool:
+    return os.environ.get("ROLLYARD_RECORD_DIFF", "").lower() in ("1", "true", "yes")
+
+
 def describe(code: Path, *, since: float | None = None, diff: bool = False) -> dict[str, Any]:
     """The state of a script's or a folder's repository, ready to send. What is unknown is None."""
     state = repository.state_of(code, since=since, diff=diff)
@@ -67,9 +71,9 @@ def describe(code: Path, *, since: float | None = None, diff: bool = False) -> d
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """As one would type it into a shell. The mark of a secret needs no quotes."""
+    """As one would type it into a shell. The mark of a secret and a recipe's placeholder get no quotes."""
     words = scrub_command(arguments)
-    bare = [word.replace(HIDDEN, "x") for word in words]
+    bare = [re.sub(r"\*\*\*|\{\w+\}", "x", word) for word in words]
     quoted = (
         word if shlex.quote(plain) == plain else shlex.quote(word) for word, plain in zip(words, bare, strict=True)
     )

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -21,7 +21,7 @@ _LONG = {"packages", "diff"}
 _SHORT_COMMIT = 10
 _HOSTED = re.compile(
     r"(?:(?:https|ssh)://)?(?:[\w*.-]+@)?(?P<host>github\.com|gitlab\.com|codeberg\.org)[:/]"
-    r"(?P<path>\w[\w.-]*(?:/\w[\w.-]*)+?)(?:\.git)?/?",
+    r"(?P<path>\w[\w.-]*(?:/\w[\w.-]*)+)",
     re.ASCII,
 )
 # PostgreSQL cannot store NUL, and the others could make a line show something else than it holds.
@@ -50,8 +50,18 @@ class Entry(BaseModel):
 
 
 class Recorded(Entry):
-    role: Role
+    role: Role = Field(exclude=True)
+    digest: str = Field(exclude=True)
     recorded_at: datetime
+
+    @property
+    def title(self) -> str:
+        return f"{self.role.label} {self.name}" if self.name else self.role.label
+
+    @property
+    def package_list(self) -> list[tuple[str, str]]:
+        """For templates, in which `packages.items` could name a package."""
+        return sorted(self.packages.items())
 
     @property
     def short_commit(self) -> str:
@@ -60,20 +70,36 @@ class Recorded(Entry):
     @property
     def commit_url(self) -> str | None:
         """Only for well-known hosts, since the remote is whatever a client sent."""
-        hosted = _HOSTED.fullmatch(self.remote or "")
+        hosted = _HOSTED.fullmatch((self.remote or "").rstrip("/").removesuffix(".git"))
         return f"https://{hosted['host']}/{hosted['path']}/commit/{self.commit}" if hosted and self.commit else None
 
     @property
     def version(self) -> str:
         """Such as "3f2a91c07e (dirty)"."""
         if not self.commit:
-            return f"{self.name} (no commit)" if self.name else "no commit"
+            return "no commit"
         return self.short_commit + {True: " (dirty)", False: "", None: " (changes unknown)"}[self.dirty]
 
     @classmethod
     def of(cls, row: Provenance, *, details: bool = True) -> "Recorded":
         long = row.details if details else {}
-        return cls.model_construct(role=Role(row.role), recorded_at=row.recorded_at, **row.summary, **long)
+        own: dict[str, Any] = {"role": Role(row.role), "digest": row.digest, "recorded_at": row.recorded_at}
+        return cls.model_construct(**own, **row.summary, **long)
+
+
+class ByRole(BaseModel):
+    """A run's entries, as the API and downloads give them."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    client: list[Recorded]
+    environment: list[Recorded]
+    recipe: list[Recorded]
+    rollyard: list[Recorded]
+
+    @classmethod
+    def of(cls, entries: Sequence[Recorded]) -> "ByRole":
+        return cls(**{role.value: [entry for entry in entries if entry.role == role] for role in Role})
 
 
 def checked(sent: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -97,7 +123,21 @@ def record(run: Run, role: str, entry: Mapping[str, Any] | None) -> None:
 
 
 def of_run(run: Run, *, details: bool = True) -> list[Recorded]:
-    """By role, and the oldest first."""
-    rows = run.provenance.order_by("pk") if details else run.provenance.order_by("pk").defer("details")
-    entries = [Recorded.of(row, details=details) for row in rows]
-    return sorted(entries, key=lambda entry: list(Role).index(entry.role))
+    """By role, and the oldest first. Without `details`, the packages and the diff are not read."""
+    return of_runs([run.pk], details=details)[run.pk]
+
+
+def of_runs(run_ids: Iterable[int], *, details: bool = True) -> dict[int, list[Recorded]]:
+    found: dict[int, list[Recorded]] = {run_id: [] for run_id in run_ids}
+    rows = Provenance.objects.filter(run__in=list(found))
+    for row in sorted(
+        rows if details else rows.defer("details"), key=lambda row: (Role.values.index(row.role), row.pk)
+    ):
+        found[row.run_id].append(Recorded.of(row, details=details))
+    return found
+
+
+def as_json(run_ids: Iterable[int]) -> str:
+    """Maps each run's id to its entries by role."""
+    by_run = {run_id: ByRole.of(entries).model_dump(mode="json") for run_id, entries in of_runs(run_ids).items()}
+    return json.dumps(by_run, indent=1, ensure_ascii=False)

@@ -19,6 +19,7 @@ from jobs.processes.servers import KEEP_BUFFERS
 from jobs.queue import claims, dispatch, gangs, lifecycle, scheduling, server_turns
 from jobs.storage import database, disk
 from jobs.storage.database import retrying
+from jobs.worker.provenance import record_code
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
@@ -130,13 +131,16 @@ def _watch(
         folder as scratch,
         Process(command, environment, directory=scratch, grace_seconds=_GRACE_SECONDS, scratch=scratch) as process,
     ):
-        log, no_room = _Log(run_id), None
+        log, no_room, code_is_recorded = _Log(run_id), None, False
         try:
             while process.poll() is None and not stopping.is_set() and not no_room:
                 log.unstored += process.log.read(_POLL_SECONDS)
                 if full := disk.short_of_room():
                     no_room = disk.describe(full)
                 try:
+                    if not code_is_recorded:
+                        record_code(run_id)
+                        code_is_recorded = True
                     log.store()
                     on_poll()
                     if not Run.objects.filter(_NOT_STOPPED, pk=run_id).exists():

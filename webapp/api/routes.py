@@ -50,6 +50,7 @@ api = NinjaAPI(
     docs_decorator=strict.known_parameters_only,
 )
 api.add_decorator(strict.known_parameters_only, mode="view")
+api.add_router("", "webapp.api.provenance.router")
 for module in (evaluations, benchmark_routes, training, uploads):
     api.add_router("", module.router)
 

@@ -18,10 +18,11 @@ from jobs.launch import allowlist
 from jobs.models import AllowlistEntry
 from webapp import people
 from webapp.access import member, needs, sign_in_path
-from webapp.models import ApiToken, Role
+from webapp.models import ApiToken, Role, Scope
 from webapp.queries import whole_number
 from webapp.views.accounts import LINK_USED_AT
 from webapp.views.launch import form_page
+from webapp.views.problems import field_errors
 
 _RESET_SECONDS = 3600  # after a sign-in by link, in which the old password is not needed
 _ALLOWLISTS = {  # kind → title, example, help
@@ -40,7 +41,13 @@ def account(request: HttpRequest) -> HttpResponse:
     form = (PasswordChangeForm if user.has_usable_password() and not just_used_link else SetPasswordForm)(
         user, request.POST if action == "password" else None
     )
-    token = ApiToken.issue(user, request.POST.get("label", "").strip()) if action == "token" else None
+    offered = list(Scope) if Role.of(user).includes(Role.MEMBER) else [Scope.READ]
+    chosen = request.POST.getlist("scopes") if "rights" in request.POST else offered
+    token, errors = None, dict[str, str]()
+    if action == "token":
+        with field_errors(errors):
+            scopes = None if request.POST.get("rights") == "unlimited" else chosen
+            token = ApiToken.issue(user, request.POST.get("label", "").strip(), scopes)
     if action == "revoke":
         user.api_tokens.filter(pk=whole_number(request.POST.get("token", ""), "The token")).delete()
         messages.success(request, "The token no longer works.")
@@ -51,8 +58,14 @@ def account(request: HttpRequest) -> HttpResponse:
         request.session.pop(LINK_USED_AT, None)
         messages.success(request, "Your password is set, and your other sessions have ended.")
         return redirect("account")
-    context = {"form": form, "new_token": token, "tokens": user.api_tokens.order_by("-pk")}
-    return render(request, "people/account.html", context, status=422 if form.errors else 200)
+    context = {
+        "form": form,
+        "new_token": token,
+        "tokens": user.api_tokens.order_by("-pk"),
+        "scopes": offered,
+        "errors": errors,
+    }
+    return render(request, "people/account.html", context, status=422 if form.errors or errors else 200)
 
 
 @needs(Role.ADMINISTRATOR)

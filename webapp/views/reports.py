@@ -7,6 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 
+from jobs.catalog import provenance
 from jobs.errors import Refused
 from jobs.models import Benchmark, Report
 from jobs.results import cached_boards, methods, reports
@@ -14,6 +15,7 @@ from webapp import tables
 from webapp.archives import safe_name
 from webapp.listings import RUNS
 from webapp.queries import asked_set, ids, whole_number
+from webapp.report_code import ReportCode
 from webapp.views.launch import form_page
 from webapp.views.problems import field_errors
 
@@ -70,14 +72,18 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
 def report_export(request: HttpRequest, pk: int, ending: str) -> HttpResponse:
     report = get_object_or_404(Report, pk=pk)
     table = reports.build(report, asked_set(request.GET))
-    remarks = [*table.notes, *table.flags]
+    remarks, code = [*table.notes, *table.flags], ReportCode(report)
     if ending == "csv":
-        text, media_type = tables.to_csv(table.as_numbers()), "text/csv"
+        text, media_type = tables.to_csv(code.added_to(table.as_numbers())), "text/csv"
     elif ending == "md":
-        text, media_type = tables.to_markdown(table.as_text(), remarks), "text/markdown"
+        parts = [tables.to_markdown(table.as_text(), remarks), tables.to_markdown(code.as_text(), [], numbers=False)]
+        text, media_type = "\n".join(parts), "text/markdown"
     elif ending == "tex":
         text, media_type = tables.to_latex(table.as_text(), " ".join([f"{report.name}.", *remarks])), "text/x-tex"
+        text += tables.to_latex_comments(code.as_text())
+    elif ending == "json":
+        text, media_type = provenance.as_json(code.runs), "application/json"
     else:
-        raise Http404("A report exports as csv, md or tex.")
+        raise Http404("A report exports as csv, md or tex, and its code as json.")
     disposition = content_disposition_header(True, f"{safe_name(report.name)}.{ending}") or ""
     return HttpResponse(text, content_type=f"{media_type}; charset=utf-8", headers={"Content-Disposition": disposition})

@@ -29,7 +29,7 @@ class Evaluation(RunKind[P]):
     """Its methods import the statistics only when called, since SciPy would delay the start of every run."""
 
     title = "Evaluate"
-    ranked = retries_errors = True
+    ranked = evaluates = retries_errors = True
 
     def finish(self, run: Run) -> dict[str, Any]:
         counts = rollouts.tally(run.episodes.all())

@@ -9,6 +9,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import connection
 
+from jobs.catalog.own_code import own_code
 from jobs.errors import BadParameters
 from jobs.kind import run_kinds
 from jobs.launch import launching
@@ -43,7 +44,8 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             values = (read_params(options["file"]) if options["file"] else {}) | _parsed(options["settings_given"])
-            run = launching.launch(options["kind"], values, inline=options["inline"])
+            client = None if options["inline"] else own_code()  # an inline run records this command as Rollyard's
+            run = launching.launch(options["kind"], values, inline=options["inline"], provenance=client)
         except BadParameters as error:
             raise CommandError(str(error), returncode=2) from error
         self._reported_at, self._last_report, self._log_cursor = 0.0, "", 0

@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 
 from webapp.access import member_named
-from webapp.models import ApiToken, Role
+from webapp.models import ApiToken, Role, Scope
 from webapp.people import require_active
 
 
@@ -14,6 +14,9 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("user")
         parser.add_argument("--role", choices=Role.values, help="gives the user this role")
+        parser.add_argument("--scopes", help=f"limits the token to some of {','.join(Scope.values)}")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.stdout.write(ApiToken.issue(require_active(member_named(options["user"], options["role"]))))
+        scopes = None if options["scopes"] is None else Scope.checked(options["scopes"].replace(",", " ").split())
+        user = require_active(member_named(options["user"], options["role"]))
+        self.stdout.write(ApiToken.issue(user, scopes=scopes))
