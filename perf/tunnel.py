@@ -54,7 +54,8 @@ class Comparison:
                 assert server.stdout is not None
                 fields = {"name": f"direct-{server.pid}", "url": server.stdout.readline().strip(), "api_key": "k"}
                 run = self._site.launch("evaluate", policy=self._site.api("servers", fields)["name"], **self._params)
-                until(lambda: time.sleep(1) or self._status(run) not in ("queued", "running"), 900)  # type: ignore[func-returns-value]
+                while self._status(run) in ("queued", "running"):
+                    time.sleep(1)  # asking often would take processor time from the direct run alone
             finally:
                 server.kill()
         return self._outcome(run)
@@ -127,9 +128,8 @@ def main() -> None:
         speeds = [each.steps_per_second for each in outcomes]
         share = statistics.median(speeds) / statistics.median(each[0].steps_per_second for each in rounds)
         same = all(each.episodes == rounds[0][0].episodes for each in outcomes)
-        print(
-            f"{title}: {' '.join(f'{each:.0f}' for each in speeds)} steps/s, {share:.0%} of direct; same episodes: {same}"
-        )
+        shown = " ".join(f"{each:.0f}" for each in speeds)
+        print(f"{title}: {shown} steps/s, {share:.0%} of direct; same episodes: {same}")
 
 
 if __name__ == "__main__":
