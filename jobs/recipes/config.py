@@ -36,8 +36,12 @@ def load() -> Config:
     if not path().exists() and not os.environ.get("ROLLYARD_RECIPES"):
         return config
     try:
+        text = path().read_text("utf-8-sig")
         # A stored file may name a shim by the module that it had in Rollyard 0.1.
-        tables = tomllib.loads(path().read_text("utf-8-sig").replace("policies.shims.", "rollyard.shims."))
+        tables = tomllib.loads(text.replace("policies.shims.", "rollyard.shims."))
+    except tomllib.TOMLDecodeError as error:
+        hint = ". It has no-break spaces, as text from a web page may. Use plain ones." if "\xa0" in text else ""
+        return Config(errors={"": f"Cannot read {path()}: {error}{hint}"})
     except (OSError, ValueError) as error:
         return Config(errors={"": f"Cannot read {path()}: {error}"})
     for section, entries in sorted(tables.items()):  # mappings come first, since recipes name them
