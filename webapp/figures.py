@@ -4,27 +4,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from jobs.kind import Curve
 from jobs.models import Run
 from jobs.results import comparison, reruns, validation
-from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 from jobs.results.metrics import METRICS
+from webapp.metric_charts import metric_charts
 from webapp.templatetags.display import colour
 
 Chart = dict[str, Any]
 
-_MAX_POINTS = 1000
 
-
-def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
+def training_charts(runs: Sequence[Run], search: str, limit: int) -> dict[str, Any]:
     """A chart per metric and per validation benchmark, with a line per run."""
     charts: dict[str, Chart] = {}
-    places: dict[str, int] = {}
     live = any(run.active for run in runs)
     for run in runs:
         line = {"name": run.params.get("name") or run.title, "colour": colour(run)}
-        candidates, unit, curves = validation.candidates(run), run.spec.step_name, run.spec.curves
+        candidates, unit = validation.candidates(run), run.spec.step_name
         live = live or any(each.pending for each in candidates)
         for subject, points in validation.curves(candidates).items():
             title = subject if unit == "step" else f"{subject}, by {unit}"
@@ -40,19 +36,9 @@ def training_charts(runs: Sequence[Run]) -> dict[str, Any]:
                     "best": next((place for place, point in enumerate(points) if point.best), None),
                 }
             )
-        logged = run.metrics.order_by("name", "step").values_list("name", "step", "value")
-        for name, values in grouped(logged, lambda point: point[0]).items():
-            curve = curves.get(name, Curve(name.replace("_", " ").capitalize()))
-            if not (title := curve.title):
-                continue
-            chart = charts.setdefault(title, {"title": title, "log": name.endswith("loss"), "series": []})
-            chart |= {"smooth": curve.smooth, "percent": curve.percent, "xTitle": unit}
-            places[title] = [*curves, name].index(name)
-            _, steps, numbers = zip(*values[:: -(-len(values) // _MAX_POINTS)], strict=True)
-            chart["log"] = chart.get("log") and min(numbers) > 0  # a policy loss may be negative
-            chart["series"].append({**line, "x": steps, "y": numbers})
-    ordered = sorted(charts.values(), key=lambda chart: places.get(chart["title"], -1))
-    return {"charts": ordered, "live": live}
+    logged = metric_charts(runs, search, limit)
+    validated = [chart for title, chart in charts.items() if search.lower() in title.lower()]
+    return logged | {"charts": validated + logged["charts"], "live": live}
 
 
 def delay_charts(runs: Sequence[Run]) -> dict[str, Any]:

@@ -48,11 +48,13 @@ function traces(series, chart, smoothing) {
   return drawn;
 }
 
-/** chart: {series: [{name, colour, x, y, intervals?, counts?, band?, best?, dash?}], log?, percent?, unbounded?, smooth?, rule?, xTitle?, note?}. */
+/** chart: {series: [{name, colour, x, y, intervals?, counts?, band?, best?, dash?}], log?, percent?, unbounded?, smooth?, rule?, gaps?, xTitle?, note?}. */
 export function drawChart(node, chart, smoothing = 0) {
   const [muted, line, panel, text] = ["muted", "line", "panel", "text"].map((name) => resolveColour(`var(--${name})`));
   const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
   const rule = { type: "line", xref: "paper", x0: 0, x1: 1, y0: chart.rule, y1: chart.rule, line: { color: muted, width: 1, dash: "dot" } };
+  const gapLine = { color: resolveColour("var(--bad)"), width: 1, dash: "dash" }; // at steps whose value was NaN or infinite
+  const gaps = (chart.gaps ?? []).map((step) => ({ type: "line", yref: "paper", x0: step, x1: step, y0: 0, y1: 1, line: gapLine }));
   const yaxis = chart.log
     ? { type: "log", dtick: "D2", tickformat: "~g" }
     : chart.percent
@@ -69,7 +71,7 @@ export function drawChart(node, chart, smoothing = 0) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     xaxis: { ...axis, rangemode: "tozero", title: { text: [chart.xTitle ?? "step", chart.note].filter(Boolean).join(" · "), standoff: 4, font: { size: 12 } } },
     yaxis: { ...axis, ...yaxis },
-    shapes: chart.rule === undefined ? [] : [rule],
+    shapes: [...(chart.rule === undefined ? [] : [rule]), ...gaps],
     uirevision: "kept", // a zoom survives new data
   };
   const data = chart.series.flatMap((series) => traces(series, chart, smoothing));

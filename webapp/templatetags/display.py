@@ -187,6 +187,7 @@ def colour(subject: Checkpoint | Run) -> str:
     if subject.spec.trains:  # the colour that its last checkpoint has, or will have
         for output in subject.outputs.filter(name=subject.params["name"]):
             return series_colour(output.pk)
+        return series_colour(subject.pk)
     return series_colour(zlib.crc32(subject.policy.encode()))
 
 

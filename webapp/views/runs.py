@@ -15,7 +15,8 @@ from jobs.queue import lifecycle
 from jobs.results import comparison, episode_results
 from webapp import figures
 from webapp.listings import EPISODES, RUNS
-from webapp.queries import ids
+from webapp.metric_charts import PAGE_SIZE
+from webapp.queries import ids, whole_number
 from webapp.views.problems import refusal_as_message
 
 _LOG_LINES_SHOWN = 300
@@ -128,7 +129,8 @@ def curves_page(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def curves_data(request: HttpRequest) -> JsonResponse:
-    return JsonResponse(figures.training_charts(_curve_runs(request)))
+    limit = whole_number(request.GET.get("limit", str(PAGE_SIZE)), "The limit")
+    return JsonResponse(figures.training_charts(_curve_runs(request), request.GET.get("metric", ""), limit))
 
 
 def _curve_runs(request: HttpRequest) -> list[Run]:

@@ -236,3 +236,43 @@ def test_reports_join_trainings_that_differ_only_in_their_seed(member, colleague
     assert list(found)[:2] == ["gru@30", "mlp@30"]
     assert [methods.training_seed(each) for each in same] == [(0,), (1,), (2,)]
     assert list(methods.suggest(same[1:])) == ["gru@30"]
+
+
+def test_the_best_checkpoint_is_starred(member):
+    run = Process(member).run
+    for step, outcomes in ((10, "SS"), (20, "SF")):
+        synthetic.evaluation(synthetic.checkpoint(f"gru@{step}", training=run, step=step), outcomes, split="validation")
+    page = member.get(f"/runs/{run.pk}/").text
+    assert page.index("gru@10") < page.index("★ best") < page.index("gru@20")
+
+
+def test_a_long_curve_is_thinned_without_losing_its_spike(member):
+    process = Process(member)
+    process.log(range(2500), loss=1)
+    process.log([1233], loss=9)
+    process.log([2500], loss="inf")
+    (chart,) = member.get("/curves/data", {"run": process.id}).json()["charts"]
+    (series,) = chart["series"]
+    spike = series["x"].index(1235)  # the last of four steps
+    assert (len(series["x"]), series["x"][-1], chart["gaps"]) == (625, 2499, [2500])
+    assert (series["band"][0][spike], series["y"][spike], series["band"][1][spike]) == (1, 3, 9)
+
+
+def test_many_metrics_come_in_pages_and_can_be_searched(member):
+    first, second = Process(member), Process(member)
+    first.log([0], **{f"layer/{number:02}": 1 for number in range(30)}, **{"val/loss": -1})
+    second.log([0], **{"val/loss": 1})
+
+    def charts(**query):
+        return member.get("/curves/data", {"run": [first.id, second.id], **query}).json()
+
+    loss, *others = charts()["charts"]
+    assert (loss["title"], loss["log"], len(others), charts()["more"], charts(limit=36)["more"]) == (
+        "val/loss",
+        False,
+        11,
+        19,
+        0,
+    )
+    assert len({series["colour"] for series in loss["series"]}) == 2
+    assert [chart["title"] for chart in charts(metric="ER/07")["charts"]] == ["layer/07"]
