@@ -20,7 +20,7 @@ ROLLYARD = [sys.executable, "-m", "webapp.cli"]
 
 class Site:
     def __init__(self, link: str, token: str, began: float) -> None:
-        self.link, self.address, self._began = link, link.partition("/sign-in")[0], began
+        self.link, self.address, self.token, self._began = link, link.partition("/sign-in")[0], token, began
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self.ended: dict[int, float] = {}  # run → seconds since the start

@@ -12,6 +12,7 @@ from django.db import DatabaseError
 from episodes.registry import UnknownName
 from jobs.errors import BadParameters, Refused, RunFailed, StorageLost
 from jobs.storage import disk
+from rollyard import __main__ as client
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
 
@@ -29,6 +30,8 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   install         install a simulator on this host
   serve_sim       serve a simulator
   doctor          check this installation
+  watch           log a training from the folder that it writes
+  sync            send what trainings logged while the dashboard was away
 
 Django's own commands work too, such as changepassword and shell."""
 
@@ -41,6 +44,8 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
         print(_USAGE)
         return
+    if sys.argv[1] in client.COMMANDS:  # they reach a dashboard over HTTP, and need no home
+        sys.exit(client.main(sys.argv[1:], "rollyard"))
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     try:
         _run()

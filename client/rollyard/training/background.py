@@ -181,7 +181,7 @@ class Background:
                 if not self.spool.append({"rows": rows}):
                     self.warn("Some values were dropped, because neither the dashboard nor the spool's disk took them.")
                 rows, count = [], 0
-        while self._messages:
+        while self._messages and not self.stopped:
             message, on_page = self._messages.popleft()
             say(message)
             if on_page:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rollyard import provenance
 from rollyard.dashboard import dashboard
-from rollyard.errors import RollyardError, RunFailed, Unreachable
+from rollyard.errors import RollyardError
 from rollyard.runs import labels
 from rollyard.training import cluster
 from rollyard.training.background import Background, say
@@ -83,19 +83,20 @@ class TrainingRun:
     ) -> "Evaluation | None":
         """Evaluates the policy here and now, as this run's checkpoint at `step`. `more` goes to `rollyard.evaluate`.
 
-        Returns None, and lets the training go on, if the dashboard is away or the evaluation fails.
+        Returns None, and lets the training go on, if the dashboard is away, or the evaluation is refused or fails.
         """
         from rollyard.evaluation import evaluate
 
         if not (background := self._logging()):
             return None
         if (whole := whole_step(step)) is None:
-            raise RollyardError(f"A step is a whole number from 0, not {step!r}.")
+            background.warn(f"A checkpoint was not evaluated. A step is a whole number from 0, not {step!r}.")
+            return None
         try:
             if background.confirm() and self.id:
                 return evaluate(policy, benchmark, training=(self.id, whole), split=split, **more)
             problem = "The dashboard did not answer."
-        except (Unreachable, RunFailed) as error:
+        except RollyardError as error:  # even a mistyped benchmark, since hours of training may lie behind it
             problem = str(error)
         background.warn(f"Step {whole:,} was not evaluated. {problem}")
         return None
@@ -119,13 +120,13 @@ class TrainingRun:
             if snapshot := take_snapshot(background, path, step, settings):
                 background.spool.keep(snapshot)
 
-    def finish(self, *, failed: bool | None = None) -> None:
+    def finish(self, *, error: str | None = None) -> None:
         """Ends the run, once all is sent and uploaded. If the dashboard is away, the rest stays in the spool.
 
-        By default, it has failed if an exception is being handled, as in a `finally` block.
+        The run has failed if `error` says why, and succeeded if that is "". By default, it has failed only if an
+        exception is being handled, as in a `finally` block.
         """
-        failure = "" if failed is False else failure_of(sys.exc_info()[1])
-        self._finish(failure or ("The script said that it failed." if failed else ""))
+        self._finish(failure_of(sys.exc_info()[1]) if error is None else str(error))
 
     def _logging(self) -> Background | None:
         if self._background is None or self._pid != os.getpid():

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rollyard.console import progress_bar, say
@@ -58,10 +59,7 @@ class Sender:
         what = f"The checkpoint {snapshot.name} of step {own['step']:,}"
         assert run_id is not None
         self.send([])  # a process that has lost its run must add no checkpoint to it
-        asks = settings["recipe"] or settings["validate_on"]
-        if asks and (refusal := _refusal_of(lambda: uploads.check_checkpoint(self.site, **settings))):
-            warn(f"Checkpoints are stored without their recipe, and are not evaluated. {refusal}")
-            settings = {}
+        settings = self._accepted(settings, warn)
 
         def upload() -> None:
             stored = uploads.upload_checkpoint(self.site, run_id, snapshot.path, progress=progress, **own, **settings)
@@ -71,6 +69,17 @@ class Sender:
         if refusal := _refusal_of(upload):
             warn(f"{what} was not uploaded. {refusal}")
         self.spool.drop(snapshot)
+
+    def _accepted(self, settings: dict[str, Any], warn: Callable[[str], None]) -> dict[str, Any]:
+        """Leaves out what the dashboard refuses, since the weights matter more, and then their recipe."""
+        only_recipe = {"recipe": settings["recipe"], "validate_on": []}
+        if refusal := _refusal_of(partial(uploads.check_checkpoint, self.site, **only_recipe)):
+            warn(f"Checkpoints are stored without their recipe, and are not evaluated. {refusal}")
+            return {}
+        if refusal := _refusal_of(partial(uploads.check_checkpoint, self.site, **settings)):
+            warn(f"Checkpoints are stored, but are not validated. {refusal}")
+            return only_recipe
+        return settings
 
     def _post(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
         try:

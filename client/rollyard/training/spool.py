@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from rollyard.console import say
 from rollyard.dashboard import Dashboard
 
 _SEGMENT_BYTES = 400_000  # one request, which a proxy's usual limit of 1 MB lets through
@@ -41,8 +42,11 @@ def token_hash(site: Dashboard) -> str:
 
 
 def write_json(path: Path, content: Any) -> None:
-    """A reader finds all of it, or none."""
-    (partial := path.with_suffix(".partial")).write_text(json.dumps(content))
+    """A reader finds all of it, or none, even after the node has lost its power."""
+    with (partial := path.with_suffix(".partial")).open("w") as opened:
+        json.dump(content, opened)
+        opened.flush()
+        os.fsync(opened.fileno())
     partial.replace(path)
 
 
@@ -104,6 +108,9 @@ class Spool:
                     continue
                 spool._lock()
             except (BlockingIOError, FileNotFoundError, PermissionError):  # in use, just sent, or somebody else's
+                continue
+            except ValueError:
+                say(f"{file.parent} cannot be sent, because {file.name} is damaged. Delete that folder.")
                 continue
             try:
                 spool._segments.extend(sorted(spool.folder.glob("*.jsonl")))

@@ -20,7 +20,7 @@ _ROUNDS = 3  # a file that arrives damaged is sent again, but not for ever
 
 
 def check_checkpoint(
-    site: Dashboard, *, recipe: str | None, validate_on: str | Sequence[str], **evaluate_params: Any
+    site: Dashboard, /, *, recipe: str | None, validate_on: str | Sequence[str], **evaluate_params: Any
 ) -> None:
     """Raises RollyardError if `upload_checkpoint` would refuse these settings. It uploads nothing."""
     site.post(_CHECK, _evaluation(recipe, validate_on, evaluate_params))

@@ -12,6 +12,7 @@ from rollyard.dashboard import dashboard
 from rollyard.errors import RollyardError, Unreachable
 from rollyard.training import cluster, uploads
 from rollyard.training.background import say
+from rollyard.training.ending import failure_of
 from rollyard.training.run import TrainingRun, begin
 from rollyard.training.watch.folder import contents_of
 from rollyard.training.watch.memory import Memory
@@ -85,8 +86,8 @@ def main(program: str, arguments: Sequence[str]) -> int:
     if not (root.exists() or command):
         say(f"Waiting for {root} to be made.")
     pause = min(_LOOK_SECONDS, max(0.05, options.settle / 2))
-    with TrainingRun(background):
-        status = 0
+    status = 0
+    with TrainingRun(background) as run:
         if command:
             status = _follow(command, watcher, pause)
         elif not options.once:
@@ -99,7 +100,8 @@ def main(program: str, arguments: Sequence[str]) -> int:
             time.sleep(pause)
         if not (memory.signatures or background.stopped):
             say(f"No checkpoint was found in {root}. --pattern says what one is called.")
-        raise SystemExit(status)
+        run.finish(error=failure_of(SystemExit(status)))
+    return status
 
 
 def _follow(command: list[str], watcher: Watcher, pause: float) -> int:

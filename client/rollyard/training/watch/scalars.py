@@ -3,7 +3,7 @@
 import re
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,8 @@ class EventFile:
 
 
 class Scalars:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
+        self._root, self._warn = root, warn
         self._files: dict[Path, EventFile] = {}
         self._sources: dict[str, Path] = {}  # the latest file of each metric
         self._times, self._steps = array("d"), array("q")  # of each new highest step
@@ -51,11 +51,9 @@ class Scalars:
     def new_rows(self, files: Iterable[Path]) -> Iterator[dict[str, Any]]:
         """A metric's first value in a later file restarts it there, as a script that has resumed needs."""
         for path in sorted(files, key=lambda path: (path.name, path)):  # a name begins with its time
-            if path not in self._files:
-                self._files[path] = EventFile(path)
             folders = path.parent.relative_to(self._root).parts
             prefix = "".join(f"{name}/" for name in folders if not _MEANINGLESS.fullmatch(name))
-            for scalar in self._files[path].new_scalars():
+            for scalar in self._new_scalars(path):
                 name = prefix + scalar.name
                 source = self._sources.get(name, path)
                 restart = source != path and path.name >= source.name
@@ -64,6 +62,16 @@ class Scalars:
                     self._times.append(max([scalar.written_at, *self._times[-1:]]))
                     self._steps.append(scalar.step)
                 yield {"step": scalar.step, "values": {name: scalar.value}, "restart": restart}
+
+    def _new_scalars(self, path: Path) -> Iterator[Scalar]:
+        try:
+            if path not in self._files:
+                self._files[path] = EventFile(path)
+            yield from self._files[path].new_scalars()
+        except ImportError:
+            raise
+        except Exception as error:  # noqa: BLE001 (the reader's errors differ with and without TensorFlow)
+            self._warn(f"Cannot read all of {path.relative_to(self._root)}: {error!r}")
 
     def step_at(self, moment: float) -> int | None:
         """How far the training had come by then."""

@@ -33,7 +33,7 @@ class Watcher:
     ) -> None:
         self._root, self._background, self._memory = root, background, memory
         self._patterns, self._settle_seconds, self._settings = patterns, settle_seconds, upload_settings
-        self._scalars: Scalars | None = Scalars(root)
+        self._scalars: Scalars | None = Scalars(root, background.warn)
         self._reader = ValueReader(background.complain, background.note)
         self._seen: dict[Path, tuple[Version, float]] = {}  # with the moment from which it has not changed
 
