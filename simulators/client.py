@@ -50,13 +50,13 @@ class Start:
 
 
 class EnvClient:
-    def __init__(self, url: str, *, timeout: float = REPLY_SECONDS) -> None:
-        """`timeout` is the seconds that any one reply may take."""
-        self.url, self._timeout = url, timeout
+    def __init__(self, url: str, *, timeout: float = REPLY_SECONDS, api_key: str | None = None, name: str = "") -> None:
+        """`timeout` is the seconds that any one reply may take. Messages call it `name`, or else by its address."""
+        self._name, self._timeout = name or f"simulator at {url}", timeout
         try:
-            self._socket = open_env(url)
+            self._socket = open_env(url, api_key)
         except (OSError, WebSocketException) as error:
-            raise SimulatorLost(f"Cannot reach the simulator at {url}: {error}") from error
+            raise SimulatorLost(f"Cannot reach the {self._name}: {error}") from error
 
     def tasks(self) -> list[dict[str, Any]]:
         return self._ask({protocol.CMD: protocol.TASKS, protocol.SPEC: {}})[protocol.TASKS]
@@ -92,9 +92,9 @@ class EnvClient:
             reply = codec.decode(self._socket.recv(self._timeout))
         except TimeoutError as error:
             self._socket.close_socket()  # or its late reply would answer the next request
-            raise SimulatorLost(f"The simulator at {self.url} gave no answer in {self._timeout:g} s") from error
+            raise SimulatorLost(f"The {self._name} gave no answer in {self._timeout:g} s") from error
         except (OSError, WebSocketException) as error:
-            raise SimulatorLost(f"Lost the simulator at {self.url}: {error}") from error
+            raise SimulatorLost(f"Lost the {self._name}: {error}") from error
         if protocol.ERROR in reply:
             raise SimulatorError(f"The simulator failed: {reply[protocol.ERROR]}")
         return reply

@@ -13,9 +13,9 @@ _CONNECT_SECONDS = 10
 _MAX_REPLY_BYTES = 2**30
 
 
-def open_env(url: str) -> ClientConnection:
+def open_env(url: str, api_key: str | None = None) -> ClientConnection:
     """Raises OSError or WebSocketException. With a socket of our own, no redirect or proxy can lead elsewhere."""
-    place, key = parse_uri(url), os.environ.get(protocol.KEY_VARIABLE)
+    place, key = parse_uri(url), api_key or os.environ.get(protocol.KEY_VARIABLE)
     stream = socket.create_connection((place.host, place.port), _CONNECT_SECONDS)
     stream.settimeout(None)
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

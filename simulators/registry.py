@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from episodes.registry import Registry
 
-_BUILT_IN = ("metaworld", "arena", "libero", "kinder", "robosuite", "molmospaces", "gymnasium", "remote")
+_BUILT_IN = ("metaworld", "arena", "libero", "kinder", "robosuite", "molmospaces", "gymnasium", "remote", "serve_env")
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Suite:
     description: str = ""
     max_steps: int | None = None  # None keeps the simulator's own step limit
     config: Mapping[str, Any] = field(default_factory=dict)  # where it differs from the defaults
-    metric: str = "success"  # or "score"
+    metric: str = "success"  # or "score" or "return"
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,11 @@ class SimulatorEntry:
     scenes_of: Callable[[Any], int] | None = None  # counts a config's initial states, if they are a fixed list
     one_client: bool = False  # an external server that a second worker would disturb
     problem: Callable[[list[str], Any], str | None] | None = None  # why these tasks and this config make no benchmark
+    # The defaults that differ for a benchmark that is ranked by return, from the settings that were given.
+    return_defaults: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda given: {}
     renders: bool = True  # whether a worker needs a working MuJoCo renderer for it
     runs_elsewhere: bool = False  # on a device that the worker does not know
+    tunnelled: bool = False  # a member's process serves each benchmark and defines it, so there is no adapter
 
     def has_expert_for(self, tasks: list[str]) -> bool:
         return self.has_expert if isinstance(self.has_expert, bool) else self.has_expert.issuperset(tasks)

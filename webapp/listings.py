@@ -8,7 +8,7 @@ from django.db.models import BooleanField, Count, ExpressionWrapper, Q
 
 from jobs.catalog import episode_index, installations
 from jobs.kind import kinds_that
-from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run
+from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run, Tunnel
 from jobs.results import episode_results
 from webapp.listing import Filter, Listing, choices, containing, distinct
 from webapp.queries import ids, named_set
@@ -81,12 +81,19 @@ CHECKPOINTS = Listing(
 
 BENCHMARKS = Listing(
     "benchmarks",
-    lambda: Benchmark.objects.annotate(
-        evaluations=Count("runs", filter=Q(runs__kind__in=kinds_that(lambda kind: kind.ranked), runs__archived=False)),
-        single_task=ExpressionWrapper(Q(tasks__1__isnull=True), BooleanField()),
-        absent=ExpressionWrapper(
-            ~Q(simulator__in=installations.usable()) & ~Q(config__has_key="evaluator"), BooleanField()
-        ),
+    lambda: (
+        Benchmark.objects.select_related("tunnel__owner")
+        .defer("tunnel__provenance")
+        .annotate(
+            offline=ExpressionWrapper(Tunnel.is_offline("tunnel"), BooleanField()),
+            evaluations=Count(
+                "runs", filter=Q(runs__kind__in=kinds_that(lambda kind: kind.ranked), runs__archived=False)
+            ),
+            single_task=ExpressionWrapper(Q(tasks__1__isnull=True), BooleanField()),
+            absent=ExpressionWrapper(
+                ~Q(simulator__in=installations.usable()) & ~Q(config__has_key="evaluator"), BooleanField()
+            ),
+        )
     ),
     search=containing("name", "description"),
     sorts={"name": "name", "evaluations": "evaluations"},

@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from django.contrib.auth.models import User
 from django.db import transaction
 
 from episodes.registry import UnknownName
 from jobs.errors import BadParameters, within
 from jobs.models import Benchmark
 from jobs.params import Line, NewName, Params, StepLimit, field, validate
-from simulators.registry import Suite, simulators
+from simulators.registry import SimulatorEntry, Suite, simulators
 
 
 def sync_built_ins() -> None:
@@ -52,6 +53,16 @@ def usual_layout_of(benchmark: Benchmark | None) -> str:
     return entry.layout if entry else "rollyard"
 
 
+def has_expert(benchmark: Benchmark) -> bool:
+    entry = simulators.get(benchmark.simulator)
+    return benchmark.config["expert"] if entry.tunnelled else entry.has_expert_for(benchmark.tasks)
+
+
+def repeats(benchmark: Benchmark, *, with_expert: bool = False) -> bool:
+    """Whether a seed and the actions decide its episodes. Only a member's environment can say that they do not."""
+    return benchmark.tunnel_id is None or benchmark.config["expert_repeatable" if with_expert else "repeatable"]
+
+
 def of_evaluator(recipe: str, tasks: Sequence[str]) -> Benchmark:
     """The record under which an external evaluator's results on these tasks are ranked. It is made on first use."""
     tasks = sorted(tasks)
@@ -73,31 +84,60 @@ class Definition(Params):
     description: Line | None = field(None, title="Description")
     tasks: list[str] = field([], title="Tasks")
     max_steps: StepLimit | None = field(None, title="Episode step limit", description="Empty keeps the simulator's.")
-    success_rule: Literal["ever", "at_end"] = field(
-        "ever",
+    success_rule: Literal["ever", "at_end"] | None = field(
+        None,
         title="Success rule",
-        description="Ever: an episode succeeds once the goal holds. At end: the goal must hold at the step limit.",
+        description="Ever: an episode succeeds and ends once the goal holds. At end: the goal must hold at its last "
+        "step. The default is ever, or at end if it is ranked by return.",
     )
-    metric: Literal["success", "score"] = field(
-        "success", title="Ranked by", description="The score gives partial credit, from 0 to 1."
+    metric: Literal["success", "score", "return"] = field(
+        "success",
+        title="Ranked by",
+        description="The score gives partial credit, from 0 to 1. The return is the sum of an episode's rewards.",
     )
+
+    def fields(self, tasks: Sequence[str]) -> dict[str, Any]:
+        """Those of its record, but for the name. An episode that ended at its first success would lose return."""
+        return {
+            "description": self.description or "",
+            "tasks": list(dict.fromkeys(tasks)),
+            "max_steps": self.max_steps,
+            "success_rule": self.success_rule or ("at_end" if self.metric == "return" else "ever"),
+            "metric": self.metric,
+        }
+
+
+def definable(simulator: str) -> SimulatorEntry:
+    known = simulators.loaded()
+    if (entry := known.get(simulator)) is None:
+        raise BadParameters({"simulator": str(UnknownName("simulator", simulator, known))})
+    if entry.tunnelled:
+        raise BadParameters({"simulator": "Such a benchmark is defined by serving it, with rollyard.serve_env."})
+    return entry
 
 
 @transaction.atomic
-def define(simulator: str, values: Mapping[str, Any], config: Mapping[str, Any]) -> Benchmark:
+def define(
+    simulator: str, values: Mapping[str, Any], config: Mapping[str, Any], creator: User | None = None
+) -> Benchmark:
     """Errors in the simulator's config name their fields as `config.resolution`."""
-    entry = simulators.get(simulator)
-    definition = validate(Definition, values)
+    entry, definition = definable(simulator), validate(Definition, values)
+    taken = BadParameters({"name": f"There is already a benchmark named '{definition.name}'."})
     if Benchmark.objects.filter(name=definition.name).exists():
-        raise BadParameters({"name": f"There is already a benchmark named '{definition.name}'."})
+        raise taken
+    defaults = entry.return_defaults(config) if definition.metric == "return" else {}
     with within("config"):
-        checked = validate(entry.config, config)
+        checked = validate(entry.config, {**defaults, **config})
     chosen = entry.tasks_of(checked) if entry.tasks_of else _chosen(definition.tasks, entry.tasks)
-    tasks = list(dict.fromkeys(chosen))
-    if entry.problem and (problem := entry.problem(tasks, checked)):
+    if definition.tasks and set(definition.tasks) != set(chosen):
+        raise BadParameters({"tasks": f"Leave this out. The settings of {entry.title} name its tasks."})
+    fields = definition.fields(chosen) | {"simulator": simulator, "config": checked.model_dump(mode="json")}
+    if entry.problem and (problem := entry.problem(fields["tasks"], checked)):
         raise BadParameters({"tasks": problem})
-    fields = definition.model_dump(exclude_none=True) | {"tasks": tasks}
-    return Benchmark.objects.create(simulator=simulator, config=checked.model_dump(mode="json"), **fields)
+    benchmark, is_new = Benchmark.objects.get_or_create(name=definition.name, defaults=fields | {"creator": creator})
+    if not is_new:  # somebody else was quicker
+        raise taken
+    return benchmark
 
 
 def _chosen(tasks: list[str], known: Mapping[str, str]) -> list[str]:

@@ -24,6 +24,7 @@ from jobs.models import (
     Replay,
     Report,
     Run,
+    Tunnel,
 )
 from jobs.results import leaks
 from jobs.storage import artifacts, paths
@@ -145,7 +146,8 @@ class Deletion:
             if checkpoint.archived:  # it has been keeping them off the leaderboards
                 Run.evaluations().filter(checkpoint=checkpoint).update(archived=True)
         made = [self._outputs(), self.reports, self.checkpoints, self.datasets, self.episodes]
-        doomed = [*made, self.runs, self.benchmarks]  # each before those that it refers to
+        tunnels = Tunnel.objects.filter(benchmark__in=self.benchmarks)
+        doomed = [*made, self.runs, self.benchmarks, tunnels]  # each before those that it refers to
         # The sets are defined in terms of each other, so all are read before any is deleted.
         read = [(records.model, list(records.values_list("pk", flat=True))) for records in doomed]
         with leaks.evidence_kept(self.checkpoints, self.runs):

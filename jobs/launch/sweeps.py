@@ -8,6 +8,7 @@ from typing import Any, Literal
 from django.contrib.auth.models import User
 from django.db.models import Max
 
+from jobs.catalog import benchmarks
 from jobs.catalog.labels import Labels
 from jobs.errors import BadParameters, Refused, renaming
 from jobs.launch.launching import launch_group
@@ -121,7 +122,7 @@ def missing_cells(benchmark: Benchmark, board: Board, checkpoint_names: Sequence
     seeds = {seed: max(indices) + 1 for seed, indices in NamedSet.parse(board.set_name).by_seed().items()}
     underway = [run for run in board.underway if rules.items() <= run.params.items()]
     present = {row.policy for row in board.rows if not row.lacking_count and not row.unfinished}
-    baselines = [EXPERT, ZERO] if simulator.has_expert_for(benchmark.tasks) and not rules["delay"] else [ZERO]
+    baselines = [EXPERT, ZERO] if benchmarks.has_expert(benchmark) and not rules["delay"] else [ZERO]
     cells = []
     for policy in dict.fromkeys([*baselines, *checkpoint_names]):
         begun = [run.params for run in underway if run.policy == policy]

@@ -1,36 +1,60 @@
 """The simulator of one run's process, behind its own websocket."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from jobs.catalog import installations
+from jobs.errors import RunFailed
+from jobs.models import Benchmark, Tunnel
 from jobs.processes.servers import ENV_SERVER, ServerProcess, start_env_server
+from jobs.serving import tunnels
 from simulators.client import REPLY_SECONDS, EnvClient
 from simulators.registry import simulators
 
 
 class SimulatorHandle:
-    """Holds one env server at a time. After `close`, the next use of `client` starts it again."""
+    """Holds one env server at a time, or one connection to a member's. After `close`, `client` starts it again."""
 
     def __init__(self, timeout: float = REPLY_SECONDS) -> None:
-        self._timeout, self._simulator, self._config = timeout, "", dict[str, Any]()
+        self._timeout, self._simulator, self._config, self._benchmark = timeout, "", dict[str, Any](), ""
+        self._tunnel: Tunnel | None = None
         self._server: ServerProcess | None = None
         self._client: EnvClient | None = None
 
-    def use(self, simulator: str, config: dict[str, Any]) -> Self:
-        """Starts this simulator in the background, in place of any other. An inline run installs it if need be."""
-        if (simulator, config) != (self._simulator, self._config):
+    def use(self, benchmark: Benchmark, overrides: Mapping[str, Any] | None = None) -> Self:
+        """Starts its simulator in the background, in place of any other. An inline run installs it if need be."""
+        wanted = benchmark.simulator, {**benchmark.config, **(overrides or {})}, benchmark.tunnel
+        if wanted != (self._simulator, self._config, self._tunnel):
             self.close()
-            installations.of(simulator).ensure()
-            self._simulator, self._config = simulator, config
-            self._server = self._start()
+            installations.of(benchmark.simulator).ensure()
+            (self._simulator, self._config, self._tunnel), self._benchmark = wanted, benchmark.name
+            self._server = None if self._tunnel else self._start()
         return self
 
     @property
     def client(self) -> EnvClient:
-        if self._client is None:
+        """Raises TunnelUnavailable while a member's environment is away or busy."""
+        if self._client is None and self._tunnel is not None:
+            self._client = tunnels.connect(self._tunnel, self._dial)
+        elif self._client is None:
             self._server = self._server or self._start()
             self._client = EnvClient(self._server.url, timeout=self._timeout)
         return self._client
+
+    def client_or_failure(self) -> EnvClient:
+        """For work that the queue does not hold back while a member's environment is away."""
+        try:
+            return self.client
+        except tunnels.TunnelUnavailable as error:
+            if self._tunnel and self._tunnel.online:
+                raise
+            advice = "Start its rollyard.serve_env, and then retry."
+            raise RunFailed(
+                f"This needs the environment {self._benchmark}, which is not connected. {advice}"
+            ) from error
+
+    def _dial(self, url: str, api_key: str) -> EnvClient:
+        return EnvClient(url, timeout=self._timeout, api_key=api_key, name=f"environment {self._benchmark}")
 
     def _start(self) -> ServerProcess:
         command = installations.of(self._simulator).command(ENV_SERVER)

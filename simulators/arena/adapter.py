@@ -7,11 +7,11 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Simulator, Transition
+from rollyard.env.resets import task_and_seed
 from simulators.arena.base import ArenaTask
 from simulators.arena.conveyor import Conveyor
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arena.waypoints import Waypoints
-from simulators.resets import task_and_seed
 
 _TASKS: dict[str, type[ArenaTask]] = {task.name: task for task in (Conveyor, Waypoints)}
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Simulator
+from rollyard.env.resets import camera_specs
 from simulators import gl
 from simulators.arena.tasks import INSTRUCTIONS
-from simulators.resets import camera_specs
 
 gl.ensure_backend()
 

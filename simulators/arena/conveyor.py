@@ -7,10 +7,10 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Transition
+from rollyard.env.resets import hash_of
 from simulators.arena.base import ArenaTask, mujoco
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arm import integration_state
-from simulators.resets import hash_of
 
 STEP_LIMIT, CONTROL_DT = 80, 0.05
 HAND_SPEEDS = np.array([0.6, 0.4, 0.2])  # m/s, at an action of 1

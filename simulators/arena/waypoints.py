@@ -8,10 +8,10 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Transition
+from rollyard.env.resets import hash_of
 from simulators.arena.base import ArenaTask, mujoco
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.arm import integration_state
-from simulators.resets import hash_of
 
 OBJECTS = ("red ball", "blue box", "green barrel", "yellow egg", "purple pill")
 TARGETS = 3

@@ -16,10 +16,11 @@ class GymnasiumConfig(Frozen):
         description="Such as Pendulum-v1, or package:Name-v0.",
         json_schema_extra=allowlisted("module"),
     )
-    success: Literal["return", "terminated", "info"] = Field(
+    success: Literal["return", "terminated", "info", "none"] = Field(
         "return",
         title="Success means",
-        description="The final return reaches the threshold; the episode terminates; or its info says is_success.",
+        description="The final return reaches the threshold; the episode terminates; or its info says is_success. "
+        "None suits a benchmark that is ranked by return.",
     )
     threshold: float | None = Field(None, title="Return threshold", description="Leave empty for the registered one.")
     options: JsonMap = Field(
@@ -36,4 +37,5 @@ ENTRY = SimulatorEntry(
     description="Any environment, by its id. Classic control and MuJoCo come with it.",
     pins=Path(__file__).with_name("pins.txt"),
     tasks_of=lambda config: [config.env_id.rpartition(":")[2].replace("/", "-")],
+    return_defaults=lambda given: {"success": "none"} if given.get("threshold") is None else {},  # few register one
 )

@@ -8,9 +8,9 @@ from unittest import mock
 
 import numpy as np
 
-from rollyard.env import protocol
+from rollyard.env import protocol, resets
 from rollyard.env.base import Scene, Simulator, Transition
-from simulators import gl, resets
+from simulators import gl
 from simulators.kinder import experts
 from simulators.kinder.tasks import INSTRUCTIONS
 

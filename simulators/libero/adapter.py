@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rollyard.env import protocol
+from rollyard.env import protocol, resets
 from rollyard.env.base import Scene
-from simulators import resets
 from simulators.libero.assets import package_folder
 from simulators.libero.starts import read_starts
 from simulators.libero.tasks import STEP_LIMITS, TASKS

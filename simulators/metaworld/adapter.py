@@ -9,9 +9,9 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Simulator, Transition
+from rollyard.env.resets import camera_specs, hash_of, task_and_seed
 from simulators import gl
 from simulators.metaworld.tasks import CAMERAS, INSTRUCTIONS
-from simulators.resets import camera_specs, hash_of, task_and_seed
 
 gl.ensure_backend()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollyard.env import protocol
-from simulators.resets import listed
+from rollyard.env.resets import listed
 
 Episode = dict[str, Any]
 

@@ -8,11 +8,10 @@ import numpy as np
 from websockets.exceptions import WebSocketException
 
 from rollyard import codec
-from rollyard.env import commands, protocol
+from rollyard.env import commands, protocol, resets
 from rollyard.env.base import Scene, Simulator, Transition
-from simulators import resets
+from rollyard.env.resets import listed
 from simulators.connecting import open_env
-from simulators.resets import listed
 
 
 class Remote(Simulator):
@@ -29,7 +28,7 @@ class Remote(Simulator):
         if unknown := [name for name in listed(config["tasks"]) if name not in self._records]:
             some = ", ".join(list(self._records)[:20])
             raise SystemExit(f"The env server at {config['url']} has no task '{unknown[0]}'. It has: {some}")
-        self._extended = False  # whether it knows Rollyard's extensions
+        self._renders_on_demand: bool | None = None  # the first reset finds out
         self._seen: dict[str, Any] = {}
         self._prompt: str | None = None
         self._truth: dict[str, float] = {}
@@ -45,18 +44,21 @@ class Remote(Simulator):
         task, seed = resets.task_and_seed(token, self._records, "The env server")
         # Many simulators seed NumPy's legacy generator, which takes 32 bits.
         theirs = self._records[task] | token | {protocol.SEED: seed % 2**32} | json.loads(self._config["token"])
-        reply = self._ask({protocol.CMD: protocol.RESET, protocol.TOKEN: theirs, protocol.RENDER: []})
-        meta, self._prompt = reply[protocol.META], None
+        reply = self._reset(theirs)
+        meta, self._prompt = reply.get(protocol.META) or {}, None
         self._remember(reply)
-        self._extended = protocol.SPECS in meta
-        specs = dict(meta[protocol.SPECS]) if self._extended else self._guessed_specs(reply[protocol.CONTROL_DT])
+        specs = {"cameras": resets.camera_specs(_picture_shapes(reply))} | dict(meta.get(protocol.SPECS) or {})
+        specs["control_dt"] = specs.get("control_dt") or float(_required(reply, protocol.CONTROL_DT))
         if self._control != protocol.NATIVE:
             specs["action"] = commands.vector_spec(self._control, self.arm_joints)
-        elif not self._extended:
-            raise ValueError("The env server describes no action space. Choose one of the canonical commands.")
+        elif "action" not in specs:
+            if not (size := self._config.get("action_size")):
+                advice = "Define the benchmark with an action size, or with one of the arm commands."
+                raise ValueError(f"The env server describes no action space. {advice}")
+            specs["action"] = {"names": resets.numbered("action", size)}
         shown = {camera["name"]: camera for camera in specs["cameras"]}
         specs["cameras"] = [shown[name] for name in self._present(listed(self._config["cameras"]) or shown, shown)]
-        if not self._extended or self._config["state"]:
+        if "state" not in specs or self._config["state"]:
             names = [name for key in self._state_keys() for name in resets.numbered(key, np.size(self._seen[key]))]
             specs["state"] = {"names": names}
         conditions, seconds = meta.get(protocol.CONDITIONS, {}), self._records[task].get(protocol.HORIZON_SECONDS)
@@ -79,11 +81,11 @@ class Remote(Simulator):
         return self._send(command.as_message())
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
-        if cameras and self._extended:
+        if cameras and self._renders_on_demand:
             self._seen = self._ask({protocol.CMD: protocol.OBSERVE, protocol.RENDER: list(cameras)})[protocol.OBS]
         state = np.concatenate([np.ravel(self._seen[key]) for key in self._state_keys()]).astype(np.float32)
-        others = {key: self._seen[key] for key in (*cameras, protocol.SIM_STATE) if key in self._seen}
-        return {protocol.STATE: state, **others}
+        keys = [*self._present(cameras, self._seen), *({protocol.SIM_STATE} & set(self._seen))]
+        return {protocol.STATE: state, **{key: np.asarray(self._seen[key]) for key in keys}}
 
     def prompt(self) -> str | None:
         return self._prompt
@@ -94,10 +96,29 @@ class Remote(Simulator):
     def close(self) -> None:
         self._socket.close()
 
+    def _reset(self, token: dict[str, Any]) -> dict[str, Any]:
+        request = {protocol.CMD: protocol.RESET, protocol.TOKEN: token}
+        reply = self._ask(request | self._rendering)
+        if self._renders_on_demand is None:
+            self._renders_on_demand = not _picture_shapes(reply) and self._can_observe(reply)
+            if not self._renders_on_demand and not _picture_shapes(reply):  # it may have obeyed `render`
+                return self._ask(request)
+        return reply
+
+    def _can_observe(self, reset: dict[str, Any]) -> bool:
+        """Asks only a server that has held back the cameras of its specs. Another may not survive the question."""
+        if not ((reset.get(protocol.META) or {}).get(protocol.SPECS) or {}).get("cameras"):
+            return False
+        return protocol.ERROR not in self._exchange({protocol.CMD: protocol.OBSERVE, protocol.RENDER: []})
+
+    @property
+    def _rendering(self) -> dict[str, Any]:
+        return {} if self._renders_on_demand is False else {protocol.RENDER: []}
+
     def _send(self, action: Any) -> Transition:
-        reply = self._ask({protocol.CMD: protocol.STEP, protocol.ACTION: action, protocol.RENDER: []})
+        reply = self._ask({protocol.CMD: protocol.STEP, protocol.ACTION: action} | self._rendering)
         self._remember(reply)
-        done = bool(reply[protocol.DONE])
+        done = bool(_required(reply, protocol.DONE))
         verdict = reply.get(protocol.GOAL_MET, reply.get(protocol.SUCCESS))
         if verdict is None and done and not self._config["done_is_success"]:
             raise ValueError("The env server ended the episode with no verdict. Does done mean success there?")
@@ -106,13 +127,9 @@ class Remote(Simulator):
 
     def _remember(self, frame: dict[str, Any]) -> None:
         """A new instruction comes in the frame, or from Positronic's servers in a replacement of `meta`."""
-        self._seen, self._truth = frame[protocol.OBS], frame.get(protocol.TRUTH) or {}
+        self._seen, self._truth = _required(frame, protocol.OBS), frame.get(protocol.TRUTH) or {}
         if instruction := frame.get(protocol.PROMPT) or (frame.get(protocol.META) or {}).get(protocol.PROMPT):
             self._prompt = str(instruction)
-
-    def _guessed_specs(self, control_dt: float) -> dict[str, Any]:
-        pictures = {key: np.shape(value) for key, value in self._seen.items() if np.ndim(value) == 3}
-        return {"cameras": resets.camera_specs(pictures), "control_dt": float(control_dt)}
 
     def _state_keys(self) -> list[str]:
         usual = [protocol.STATE] if protocol.STATE in self._seen else [protocol.JOINT_POS, protocol.GRIP]
@@ -127,11 +144,23 @@ class Remote(Simulator):
         return list(keys)
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        try:
-            self._socket.send(codec.encode(request))
-            reply = codec.decode(self._socket.recv())  # the worker's deadline ends this process if it hangs
-        except (OSError, WebSocketException) as error:
-            raise SystemExit(f"Lost the env server at {self._config['url']}: {error}") from error
-        if protocol.ERROR in reply:
+        if protocol.ERROR in (reply := self._exchange(request)):
             raise RuntimeError(f"The env server at {self._config['url']} says: {reply[protocol.ERROR]}")
         return reply
+
+    def _exchange(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            self._socket.send(codec.encode(request))
+            return codec.decode(self._socket.recv())  # the worker's deadline ends this process if it hangs
+        except (OSError, WebSocketException) as error:
+            raise SystemExit(f"Lost the env server at {self._config['url']}: {error}") from error
+
+
+def _picture_shapes(frame: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {key: np.shape(value) for key, value in _required(frame, protocol.OBS).items() if np.ndim(value) == 3}
+
+
+def _required(reply: dict[str, Any], key: str) -> Any:
+    if key not in reply:
+        raise ValueError(f"The env server's reply has no '{key}', only {', '.join(map(str, reply)) or 'nothing'}")
+    return reply[key]

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rollyard.env.resets import listed
 from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry
-from simulators.resets import listed
 from simulators.settings import Control, JsonMap, allowlisted, matching
 
 
@@ -20,6 +20,13 @@ class RemoteConfig(Frozen):
     spec: JsonMap = Field("{}", title="Spec", description="What selects its tasks, as JSON.")
     token: JsonMap = Field("{}", title="Token", description="Added to the task's record at each reset, as JSON.")
     control: Control = "native"
+    action_size: int | None = Field(
+        None,
+        ge=1,
+        le=10_000,
+        title="Action size",
+        description="For native actions, if the server does not describe them.",
+    )
     state: str = Field("", title="State keys", description="Leave empty for state, or else joint_pos and grip.")
     cameras: str = Field("", title="Camera keys", description="Leave empty for every picture.")
     done_is_success: bool = Field(

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene
-from simulators.resets import task_and_seed
+from rollyard.env.resets import task_and_seed
 from simulators.robosuite.panda import PandaSimulator
 from simulators.robosuite.tasks import INSTRUCTIONS, STEP_LIMIT
 

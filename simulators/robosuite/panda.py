@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rollyard.env import commands, protocol
+from rollyard.env import commands, protocol, resets
 from rollyard.env.base import Scene, Simulator, Transition
-from simulators import gl, resets
+from simulators import gl
 
 gl.ensure_backend()
 

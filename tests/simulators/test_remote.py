@@ -2,23 +2,33 @@
 
 import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 import positronic
 import pytest
+from django.core.management import call_command
 from positronic.simulator.env_server import protocol
 from positronic.simulator.env_server.client import EnvConnection
+from websockets.sync.server import serve
 
 from jobs.catalog import benchmarks
 from jobs.launch.launching import launch
 from jobs.queue import claims
 from jobs.storage import storage
+from rollyard import codec
+from rollyard.env.handler import RequestHandler
 from rollyard.recording import Recording
+from simulators.remote.adapter import Remote
+from simulators.remote.entry import RemoteConfig
+from tests import ROOT
 from tests.simulators.serving import served
 from tests.support.helpers import closed_port, constant, external_server, run_now, wait_until
 from tests.support.peers.environments import python_of
@@ -82,6 +92,54 @@ def test_we_evaluate_against_one_of_our_own_servers(home):
         ("goal-at-20", "success", 20),
         ("never", "failure", 20),
     ]
+
+
+@pytest.mark.usefixtures("runs_in_process")
+def test_the_manuals_minimal_server_works_as_it_is_printed(home, tmp_path):
+    section = (ROOT / "docs/protocols.md").read_text().partition("### A minimal server")[2]
+    script, command = (re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1] for language in ("python", "sh"))
+    (tmp_path / "server.py").write_text(script)
+
+    def homewards(request):
+        return {"actions": np.clip(-10 * request["observation/state"], -1, 1)[None]}
+
+    with (
+        listening(sys.executable, "-I", tmp_path / "server.py") as url,
+        external_server(homewards) as (policy, requests),
+    ):
+        call_command(*shlex.split(command.replace("ws://127.0.0.1:8002", url))[1:])
+        run = run_now("evaluate", benchmark="point", policy=policy, episodes=2)
+    assert (run.error, run.result["successes"], requests[0]["prompt"]) == ("", 2, "move to the origin")
+    assert requests[0]["observation/image"].sum() == 3 * 255
+
+
+@pytest.mark.parametrize("with_specs", [False, True], ids=["", "specs"])
+@pytest.mark.parametrize("extensions", ["", "render", "render observe"])
+def test_a_server_may_have_any_of_the_extensions(extensions, with_specs):
+    rendered = []
+
+    def talk(connection):
+        steps = 0
+        for request in map(codec.decode, connection):
+            steps += request["cmd"] == "step"
+            seen = {"state": [steps]}
+            if request["cmd"] != "tasks" and ("render" not in extensions or request.get("render", ["top"])):
+                seen["top"] = np.full((4, 6, 3), steps, np.uint8)
+                rendered.append(steps)
+            meta = {"specs": {"cameras": [{"name": "top", "height": 4, "width": 6}]}} if with_specs else {}
+            reply = {"tasks": [{"name": "t"}], "obs": seen, "meta": meta, "control_dt": 0.1, "done": False}
+            unknown = request["cmd"] == "observe" and "observe" not in extensions
+            connection.send(codec.encode({"error": "unknown command"} if unknown else reply))
+
+    with serve(talk, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        config = RemoteConfig(url=f"ws://127.0.0.1:{server.socket.getsockname()[1]}", tasks="t", action_size=1)
+        with closing(Remote(config.model_dump())) as simulator:
+            handler = RequestHandler(simulator)
+            handler.answer({"cmd": "reset", "token": {"task": "t", "seed": 0, "max_steps": 5}, "render": []})
+            seen = handler.answer({"cmd": "step", "actions": np.zeros((3, 1))})["frames"][-1]["obs"]
+    assert (seen["state"].tolist(), seen["top"].shape, seen["top"].max()) == ([3], (4, 6, 3), 3)
+    assert rendered == ([3] if with_specs and "observe" in extensions else [0, 1, 2, 3])
 
 
 @pytest.mark.usefixtures("runs_in_process")

@@ -246,6 +246,10 @@ def list_benchmarks(request: HttpRequest) -> QuerySet[Benchmark]:
     return Benchmark.objects.order_by("name")
 
 
+# Here, because all methods of one path must be on one router.
+api.post("benchmarks", response={201: schemas.BenchmarkOut, 422: Problem})(benchmark_routes.define_benchmark)
+
+
 @api.get("leaderboard", response={200: schemas.LeaderboardOut, 422: Problem})
 def get_leaderboard(request: HttpRequest, benchmark: str, set: str | None = None) -> dict[str, Any]:
     found = benchmarks.find(benchmark)

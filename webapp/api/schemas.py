@@ -172,7 +172,7 @@ class RowOut(Schema):
     own_value: float | None = Field(description="The benchmark's metric over all its episodes.")
     successes: int
     errors: int
-    value: float | None = Field(description="The benchmark's metric: success rate, or mean score.")
+    value: float | None = Field(description="The benchmark's metric: success rate, mean score or mean return.")
     interval: tuple[float, float] | None = Field(description="The 95% confidence interval of `value`.")
     tasks: dict[str, float | None]
     steps_to_success: float | None

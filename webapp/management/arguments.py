@@ -57,6 +57,17 @@ def key_for(host: str, variable: str) -> str | None:
     return key or None
 
 
+def read_pairs(pairs: list[str]) -> dict[str, str]:
+    """Values stay text; each field's own type reads them."""
+    values = {}
+    for pair in pairs:
+        key, separator, value = pair.partition("=")
+        if not separator or key in values:
+            raise BadParameters({key: "It is given twice." if separator else "Write each parameter as KEY=VALUE."})
+        values[key] = value
+    return values
+
+
 def read_params(path: Path) -> dict[str, Any]:
     """A map of parameters: TOML or YAML by the file's ending, else JSON."""
     try:

@@ -64,6 +64,8 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
     entry = simulators.loaded().get(simulator)
     if entry is None:
         raise Http404(f"There is no simulator named '{simulator}'.")
+    if entry.tunnelled:
+        return render(request, "library/serve_env.html")
     rules, view = Form(benchmarks.Definition, leave_out=["tasks"]), Form(entry.config, "config.")
     values: dict[str, Any] = {}
     settings: dict[str, Any] = {}
@@ -73,7 +75,7 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
         with field_errors(errors):
             with within("config"):
                 allowlist.check(member(request), entry.config, settings)
-            return redirect("leaderboard", benchmarks.define(simulator, values, settings).pk)
+            return redirect("leaderboard", benchmarks.define(simulator, values, settings, member(request)).pk)
     tasks = FormField("tasks", "Tasks", "checkboxes", values.get("tasks", []), options=list(entry.tasks.items()))
     tasks.error = errors.get("tasks", "")
     sections = [

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from episodes.recorder import write_info
+from jobs.catalog import benchmarks, served_environments
 from jobs.catalog.episode_records import episode_record, total_reward
 from jobs.errors import RunFailed
 from jobs.kind import Executor
@@ -43,8 +44,8 @@ class RolloutExecutor(Executor[Rollout]):
         self.benchmark, self.source = Benchmark.objects.get(runs=run), resolve(self.params.policy)
         self._entry, self._waiver = simulators.get(self.benchmark.simulator), Waiver.of(self.params.ignore_mismatch)
         self._platform = platforms.describe(self._entry)
-        self.simulator = SimulatorHandle(self.params.simulator_timeout)
-        self.simulator.use(self.benchmark.simulator, self.benchmark.config)
+        self.simulator = SimulatorHandle(self.params.simulator_timeout).use(self.benchmark)
+        served_environments.record_code(run)
         self._handle: PolicyHandle | None = None
         self._checked = False
         self._suite_conditions: dict[str, Any] = {}
@@ -66,7 +67,10 @@ class RolloutExecutor(Executor[Rollout]):
             if len({limits.get(task) for task in self.benchmark.tasks}) > 1:
                 listed = [f"{task} {limits.get(task)}" for task in sorted(self.benchmark.tasks)]
                 self._suite_conditions = {protocol.HORIZON: listed}
-        traits = {"privileged": policy.privileged, "repeatable": policy.repeatable}
+        if not (repeats := benchmarks.repeats(self.benchmark, with_expert=policy.privileged)):
+            what = "Its expert" if benchmarks.repeats(self.benchmark) else "Its environment"
+            claim.warn(f"{what} does not repeat: the same seed gives other episodes.")
+        traits = {"privileged": policy.privileged, "repeatable": policy.repeatable and repeats}
         claim.update_run(checkpoint=self.source.checkpoint, execution=handle.execution, **traits)
         # Every process checks for itself: workers may differ, and a retry may follow a repair.
         checks = handle.preflight(self.simulator.client, self.benchmark.tasks, self.episode_settings)
@@ -156,9 +160,11 @@ def _check_fingerprint(run: Run, fingerprint: dict[str, Any]) -> None:
     if not run.fingerprint:
         run.update(fingerprint=fingerprint)
     elif unlike := fingerprints.differences(fingerprint, run.fingerprint):
+        what, advice = "This worker's simulator", "Give all workers the same versions"
+        if run.benchmark and run.benchmark.tunnel_id:
+            what, advice = "The environment that is being served", "Serve that one again and retry"
         raise RunFailed(
-            f"This worker's simulator differs from the one that began the run: {'; '.join(unlike)}. "
-            "Give all workers the same versions, or clone the run."
+            f"{what} differs from the one that began the run: {'; '.join(unlike)}. {advice}, or clone the run."
         )
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from django.db.models import Count, Q, QuerySet, Sum
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from jobs.catalog import installations
+from jobs.catalog import benchmarks, installations
 from jobs.errors import BadParameters, within
 from jobs.kind import Plan
 from jobs.models import Benchmark, Episode, Run
@@ -73,8 +73,10 @@ class RolloutParams(PolicyOptions, _Where):
 def plan(
     title: str, benchmark: Benchmark, split: Split, source: PolicySource, params: RolloutParams, delay: int = 0
 ) -> Plan:
-    if source.capabilities.privileged and not _simulator(benchmark).has_expert_for(benchmark.tasks):
-        raise BadParameters({"policy": f"{benchmark.name} has no scripted expert."})
+    served = _simulator(benchmark).tunnelled
+    if source.capabilities.privileged and not benchmarks.has_expert(benchmark):
+        advice = " Give rollyard.serve_env one, as expert=." if served else ""
+        raise BadParameters({"policy": f"{benchmark.name} has no scripted expert.{advice}"})
     source.check(params, delay)
     check_split(benchmark, split, params.seed, params.episodes)
     check_total("episodes", params.episodes * len(benchmark.tasks))

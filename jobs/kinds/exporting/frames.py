@@ -91,6 +91,8 @@ class FrameSource:
         benchmark = origin.benchmark or self._stand_in(info)
         if benchmark is None:
             raise self._refusal(origin, info, "It was recorded elsewhere, and no benchmark here has its cameras.")
+        if benchmark.tunnel_id and not info.start_hash:
+            raise self._refusal(origin, info, "Its environment does not repeat, so collect with frame_stride=1.")
         if benchmark.simulator not in installations.usable():
             raise self._refusal(origin, info, f"The simulator '{benchmark.simulator}' is not installed.")
         return benchmark
@@ -99,7 +101,8 @@ class FrameSource:
         """Finds a benchmark to replay an imported download on. It names its simulator, but not the settings."""
         simulator, key = info.conditions.get("simulator"), repr(info.conditions)
         if key not in self._stand_ins and simulator in installations.usable():
-            distinct = {repr(each.config): each for each in Benchmark.objects.filter(simulator=simulator)}
+            alike = Benchmark.objects.filter(simulator=simulator, tunnel=None)  # served ones have nothing in common
+            distinct = {repr(each.config): each for each in alike}
             for benchmark in distinct.values():
                 start = self._env(benchmark).reset(info.reset_token or {})
                 if set(self._cameras) <= set(start.specs.cameras):
@@ -110,7 +113,7 @@ class FrameSource:
 
     def _env(self, benchmark: Benchmark) -> EnvClient:
         """Uses the benchmark's own settings, and not a replay's higher quality, so that the pixels are the same."""
-        return self._simulator.use(benchmark.simulator, benchmark.config).client
+        return self._simulator.use(benchmark).client_or_failure()
 
     def _refusal(self, origin: Origin, info: EpisodeInfo, cause: str) -> RunFailed:
         cameras = sparse_cameras(info, self._names)

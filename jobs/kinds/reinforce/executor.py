@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jobs.catalog import readers
+from jobs.catalog import readers, served_environments
 from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.common.rollout_executor import commit_episode, roll_out
@@ -40,8 +40,9 @@ class ReinforceExecutor(Executor[ReinforceParams]):
         super().__init__(run, scratch)
         self._source = resolve(self.params.policy)
         self._benchmark, self._start = Benchmark.objects.get(runs=run), self._source.stored
-        self._simulator = SimulatorHandle().use(self._benchmark.simulator, self._benchmark.config)
+        self._simulator = SimulatorHandle().use(self._benchmark)
         self.opened.callback(self._simulator.close)
+        served_environments.record_code(run)
         self._actor: Actor | None = None
         self._updates: int | None = 0  # how many the actor's weights have had; None during one
 

@@ -143,6 +143,9 @@ class Reinforce(TrainingKind[ReinforceParams]):
 
         benchmark = benchmarks.find(params.benchmark)
         rollouts.check_split(benchmark, "train")
+        if not benchmarks.repeats(benchmark):
+            problem = f"{benchmark.name} does not repeat, and the episodes of a group must share an initial state."
+            raise BadParameters({"benchmark": problem})
         rollouts.check_total("iterations", params.iterations * params.groups * params.group_size)
         start = resolve(params.policy)
         if not start.capabilities.tunable:

@@ -50,8 +50,8 @@ class ReplayExecutor(Executor[ReplayParams]):
         logger.info("Replayed %s: all %s states match the recording", episode, episode.steps + 1)
 
     def _env(self, benchmark: Benchmark) -> EnvClient:
-        config = {**benchmark.config, **simulators.get(benchmark.simulator).replay_config}
-        return self._simulator.use(benchmark.simulator, config).client
+        simulator = self._simulator.use(benchmark, simulators.get(benchmark.simulator).replay_config)
+        return simulator.client if self.run.benchmark_id else simulator.client_or_failure()
 
     def _render(self, claim: Claim, env: EnvClient, episode: Episode, folder: Path) -> list[str]:
         recording = Recording(storage().local_path(episode.path))

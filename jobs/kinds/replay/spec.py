@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 
 from jobs.errors import BadParameters
 from jobs.kind import Plan, RunKind
-from jobs.models import Episode, Run, WorkItem
+from jobs.models import Benchmark, Episode, Run, WorkItem
 from jobs.params import IdList, Params, field
 from jobs.queue import requirements
 
@@ -46,11 +46,18 @@ class Replay(RunKind[ReplayParams]):
         )
         if not wanted:
             raise BadParameters({"episodes": "Each of these already has a replay, or has no steps from a simulator."})
+        served = episodes.filter(replay=None, steps__gt=0, run__benchmark__tunnel__isnull=False)
+        if blind := served.filter(frames=0).first():
+            raise BadParameters({"episodes": f"Episode {blind.pk} has no camera, so there is nothing to render."})
+        if unrepeatable := served.filter(start_hash="").first():
+            raise BadParameters({"episodes": f"The environment of episode {unrepeatable.pk} does not repeat."})
+        first, *others = Benchmark.objects.filter(runs__in={episode.run_id for episode in wanted}).distinct()
         return Plan(
             title=f"Replay {wanted[0] if len(wanted) == 1 else f'{len(wanted)} episodes'}",
             params=params,
             items={item_key(episode.pk): {"episode": episode.pk} for episode in wanted},
             requires=requirements.of_simulators(requirements.simulators_of(episodes.filter(replay=None))),
+            fields={"benchmark": first} if first.tunnel_id and not others else {},  # so that it waits for its process
         )
 
     def reads(self, run: Run) -> QuerySet[Episode]:

@@ -19,7 +19,7 @@ from jobs.queue import claims, dispatch, lifecycle, scheduling, server_turns
 from jobs.results import rounding
 from jobs.worker.supervisor import supervise
 from webapp.api.schemas import RunOut
-from webapp.management.arguments import VerbatimHelp, read_params
+from webapp.management.arguments import VerbatimHelp, read_pairs, read_params
 
 _POLL_SECONDS = 0.3
 _REPORT_SECONDS = 2.0
@@ -43,7 +43,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            values = (read_params(options["file"]) if options["file"] else {}) | _parsed(options["settings_given"])
+            values = (read_params(options["file"]) if options["file"] else {}) | read_pairs(options["settings_given"])
             client = None if options["inline"] else own_code()  # an inline run records this command as Rollyard's
             run = launching.launch(options["kind"], values, inline=options["inline"], provenance=client)
         except BadParameters as error:
@@ -117,17 +117,6 @@ def _one_rank(run: Run, stopping: threading.Event) -> None:
         supervise(run.pk, stopping=stopping)
     finally:
         connection.close()
-
-
-def _parsed(pairs: list[str]) -> dict[str, str]:
-    """Values stay text; each field's own type reads them."""
-    values = {}
-    for pair in pairs:
-        key, separator, value = pair.partition("=")
-        if not separator or key in values:
-            raise BadParameters({key: "It is given twice." if separator else "Write each parameter as KEY=VALUE."})
-        values[key] = value
-    return values
 
 
 def _kinds_help() -> str:

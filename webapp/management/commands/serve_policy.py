@@ -107,5 +107,5 @@ def _specs_of(benchmark_name: str) -> Specs:
         problem = f"The specs of {benchmark} are known only once its recipe has evaluated on it."
         raise BadParameters({"benchmark": problem})
     key = EpisodeKey(task=benchmark.tasks[0], split="train", seed=0, index=0)
-    with closing(SimulatorHandle().use(benchmark.simulator, benchmark.config)) as simulator:
-        return simulator.client.reset(EpisodeSettings(key, benchmark.max_steps).token()).specs
+    with closing(SimulatorHandle().use(benchmark)) as simulator:
+        return simulator.client_or_failure().reset(EpisodeSettings(key, benchmark.max_steps).token()).specs

@@ -24,6 +24,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         entry = simulators.get(options["simulator"])
+        if entry.tunnelled:
+            raise CommandError("Serve your own environment from Python, with rollyard.serve_env.")
         config = validate(entry.config, options["config"])
         key_for(options["host"], protocol.KEY_VARIABLE)
         if not (installation := installations.of(options["simulator"])).ready:

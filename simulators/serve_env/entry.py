@@ -1,0 +1,24 @@
+"""An environment that a member serves with `rollyard.serve_env`, as the registry sees it."""
+
+from rollyard.specs import Frozen
+from simulators.registry import SimulatorEntry
+
+
+class ServedConfig(Frozen):
+    """What its process said when it last began to serve. The fingerprint holds all that changes results."""
+
+    expert: bool = False
+    repeatable: bool = True  # a seed and the actions decide an episode
+    expert_repeatable: bool = True
+
+
+ENTRY = SimulatorEntry(
+    title="Your own environment",
+    adapter="",
+    config=ServedConfig,
+    tasks={},
+    description="Any Gymnasium environment, which stays in your own process and connects to this dashboard.",
+    renders=False,
+    runs_elsewhere=True,
+    tunnelled=True,
+)

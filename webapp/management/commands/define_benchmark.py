@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+from typing import Any
+
+from django.core.management import BaseCommand, CommandParser
+
+from jobs.catalog import benchmarks
+from jobs.errors import BadParameters, within
+from jobs.launch import allowlist
+from simulators.registry import simulators
+from webapp.api.schemas import BenchmarkOut
+from webapp.management.arguments import VerbatimHelp, read_pairs, read_params
+
+_CONFIG = "config."
+
+
+class Command(BaseCommand):
+    help = "Defines a benchmark and prints it as JSON. Exits with 2 if the parameters are bad."
+    requires_system_checks = ()
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, epilog=_keys_help(), formatter_class=VerbatimHelp)
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]  # flags may precede KEY=VALUE
+        return parser
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("simulator")
+        parser.add_argument("settings_given", nargs="*", metavar="KEY=VALUE", help="these override the file")
+        parser.add_argument("--file", type=Path, help="a JSON, TOML or YAML map, with the simulator's under config")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        entry = benchmarks.definable(options["simulator"])
+        values = read_params(options["file"]) if options["file"] else {}
+        if not isinstance(config := values.pop("config", {}), dict):
+            raise BadParameters({"config": "This must be a map of the simulator's settings."})
+        for key, value in read_pairs(options["settings_given"]).items():
+            (config if key.startswith(_CONFIG) else values)[key.removeprefix(_CONFIG)] = value
+        for fields, model in ((values, benchmarks.Definition), (config, entry.config)):
+            schemas = model.model_json_schema()["properties"]
+            for key, value in fields.items():
+                if isinstance(value, str) and schemas.get(key, {}).get("type") == "array":
+                    fields[key] = [each.strip() for each in value.split(",") if each.strip()]
+        with within("config"):
+            allowlist.check(None, entry.config, config)
+        benchmark = benchmarks.define(options["simulator"], values, config)
+        self.stdout.write(BenchmarkOut.from_orm(benchmark).model_dump_json())
+
+
+def _keys_help() -> str:
+    models = {"Every benchmark": ("", benchmarks.Definition)} | {
+        name: (_CONFIG, entry.config) for name, entry in simulators.loaded().items() if not entry.tunnelled
+    }
+    lines = ["Write a list with commas, as in tasks=reach,push."]
+    for title, (prefix, model) in models.items():
+        lines.append(f"\n{title}:")
+        for key, field in model.model_fields.items():
+            default = "required" if field.is_required() else json.dumps(field.default, default=str)
+            lines.append(f"  {prefix + key:<24} {default:<11} {field.title or key}. {field.description or ''}")
+    return "\n".join(lines).replace("%", "%%")
