@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
+from django.db.models import Q
 from django.http import QueryDict
 from pydantic import BaseModel
 
 from jobs import encryption
 from jobs.catalog import installations, outputs
 from jobs.models import Benchmark, Checkpoint, Dataset, Output
+from jobs.models.checkpoints import UNLOADABLE
 from jobs.params import EXPERT, ZERO
 from jobs.recipes import config
 from policies.registry import presets
@@ -159,9 +161,11 @@ def suggestions(source: str) -> list[tuple[str, str]]:
         usable = Benchmark.objects.filter(archived=False, simulator__in=installations.usable())
         benchmarks = sorted(usable, key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name))
         return [(benchmark.name, benchmark.description) for benchmark in benchmarks]
-    kind = Output.DATASET if source == "dataset" else Output.CHECKPOINT
-    archived = (Dataset if source == "dataset" else Checkpoint).objects.filter(archived=True).values("name")
-    newest = outputs.available(kind).exclude(name__in=archived).order_by("-pk")[:_MAX_SUGGESTIONS]
+    if source == "dataset":
+        kind, hidden = Output.DATASET, Dataset.objects.filter(archived=True).values("name")
+    else:
+        kind, hidden = Output.CHECKPOINT, Checkpoint.objects.filter(Q(archived=True) | UNLOADABLE).values("name")
+    newest = outputs.available(kind).exclude(name__in=hidden).order_by("-pk")[:_MAX_SUGGESTIONS]
     found = [(output.name, "" if output.ready else f"Being made by run {output.run_id}.") for output in newest]
     if source == "policy":
         return [

@@ -13,6 +13,7 @@ from jobs.catalog.labels import Labels
 from jobs.errors import BadParameters, Refused, renaming
 from jobs.launch.launching import launch_group
 from jobs.models import Benchmark, Checkpoint, Episode, Group, Run
+from jobs.models.checkpoints import UNLOADABLE
 from jobs.params import (
     EXPERT,
     ZERO,
@@ -138,7 +139,7 @@ def missing_cells(benchmark: Benchmark, board: Board, checkpoint_names: Sequence
 
 def checkpoints_for(benchmark: Benchmark) -> list[str]:
     """The last checkpoint of each recent training whose data had one of the benchmark's tasks."""
-    recent = Checkpoint.objects.filter(archived=False).order_by("-pk")[:200]
+    recent = Checkpoint.objects.filter(~UNLOADABLE, archived=False).order_by("-pk")[:200]
     known = Checkpoint.objects.filter(pk__in=recent.values("pk")).order_by("-pk")
     found = known.values_list("name", "run", "run__params__name", "learnt_from__task_counts")
     fitting = [

@@ -82,6 +82,8 @@ Info = CheckpointInfo | CorrectionInfo | ControllerInfo | RecipeInfo | StoredInf
 _INFO_TYPES: dict[str, type[Info]] = {
     each.model_fields["backend"].default: each for each in get_args(Info) if each is not CheckpointInfo
 }
+_UNLOADABLE = [name for name, each in _INFO_TYPES.items() if each in (ClientInfo, StoredInfo)]
+UNLOADABLE = models.Q(info_json__backend__in=_UNLOADABLE)
 
 
 class Checkpoint(Record):
@@ -129,3 +131,8 @@ class Checkpoint(Record):
     @property
     def needs_parent(self) -> bool:
         return isinstance(self.info, CorrectionInfo)
+
+    @property
+    def loadable(self) -> bool:
+        """Whether a worker can run it unaided, so that a page may offer it. UNLOADABLE selects the others."""
+        return self.info_json["backend"] not in _UNLOADABLE

@@ -42,7 +42,7 @@ class ClientPolicy(Served):
 
     @property
     def capabilities(self) -> Capabilities:
-        return Capabilities(chunked=True, launchable=False)
+        return Capabilities(chunked=True)
 
     @property
     def _out_of_reach(self) -> str:

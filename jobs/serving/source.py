@@ -40,7 +40,6 @@ class Capabilities:
     tunable: bool = False  # by GRPO
     fine_tunable: bool = False  # by `train init_from=`
     correctable: bool = False  # by a residual head
-    launchable: bool = True  # a page can launch runs with it
     privileged: bool = False  # it is the simulator's scripted expert
     options: Collection[str] = ()  # those of the RESTRICTED options that it takes
 

@@ -8,7 +8,7 @@ from jobs.models import Checkpoint
 from jobs.models.checkpoints import StoredInfo
 from jobs.serving.handle import RolloutContext
 from jobs.serving.options import PolicyOptions
-from jobs.serving.source import Capabilities, PolicySource
+from jobs.serving.source import PolicySource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +20,6 @@ class OnlyStored(PolicySource):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self | None:
         return cls() if isinstance(checkpoint.info, StoredInfo) else None
-
-    @property
-    def capabilities(self) -> Capabilities:
-        return Capabilities(launchable=False)
 
     @property
     def why_no_chunks(self) -> str:

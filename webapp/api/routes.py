@@ -62,7 +62,8 @@ def bad_parameters(request: HttpRequest, error: Any) -> HttpResponse:
 
 @api.exception_handler(ValidationError)
 def bad_request(request: HttpRequest, error: Any) -> HttpResponse:
-    return bad_parameters(request, BadParameters({str(item["loc"][-1]): f"{item['msg']}." for item in error.errors}))
+    said = {str(item["loc"][-1]): item["msg"].removeprefix("Value error, ").rstrip(".") for item in error.errors}
+    return bad_parameters(request, BadParameters({name: f"{text}." for name, text in said.items()}))
 
 
 @api.exception_handler(Refused)

@@ -13,6 +13,7 @@ from jobs.launch.launching import launch
 from jobs.models import Tunnel, Worker
 from jobs.queue import lifecycle, scheduling
 from jobs.serving.external_servers import ExternalServer
+from webapp.forms import suggestions
 
 
 def begin(user="ana", **fields):
@@ -77,3 +78,12 @@ def test_a_run_waits_for_its_process_takes_no_more_slots_than_that_serves_and_fa
 )
 def test_a_server_never_gets_more_episodes_than_it_says_it_takes(declared, ours, limit):
     assert ExternalServer("ws://gpu-1.invalid", declared).connections_with(ours) == limit
+
+
+def test_no_page_offers_to_launch_it(records, member):
+    run = begin()
+    registered_servers.register({"name": "theirs", "url": "ws://gpu-1.invalid:8000"})
+    assert [name for name, _ in suggestions("policy")] == ["theirs", "expert", "zero"]
+    for page in (f"/runs/{run.pk}/", f"/checkpoints/{run.checkpoint_id}/"):
+        assert "/launch/evaluate/" not in member.get(page).text
+    assert "A version of" in member.get(page).text
