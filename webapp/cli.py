@@ -16,22 +16,23 @@ from rollyard import __main__ as client
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
 
-  up              start web, broker and workers here
-  web             start the web process alone
-  worker          start a worker
-  drain           let a worker finish, and take no more
-  allow           add a path, host or model to the members' allowlist
-  tidy            set aside stored files that no record refers to
-  launch          start a run
-  link            print a sign-in link
-  token           print an API token
-  serve_policy    serve a checkpoint
-  serve_features  serve a vision-language model's hidden state
-  install         install a simulator on this host
-  serve_sim       serve a simulator
-  doctor          check this installation
-  watch           log a training from the folder that it writes
-  sync            send what trainings logged while the dashboard was away
+  up                start web, broker and workers here
+  web               start the web process alone
+  worker            start a worker
+  drain             let a worker finish, and take no more
+  allow             add a path, host or model to the members' allowlist
+  tidy              set aside stored files that no record refers to
+  launch            start a run
+  define_benchmark  make a benchmark from a simulator's tasks
+  link              print a sign-in link
+  token             print an API token
+  serve_policy      serve a checkpoint
+  serve_features    serve a vision-language model's hidden state
+  install           install a simulator on this host
+  serve_sim         serve a simulator
+  doctor            check this installation
+  watch             log a training from the folder that it writes
+  sync              send what trainings logged while the dashboard was away
 
 Django's own commands work too, such as changepassword and shell."""
 
