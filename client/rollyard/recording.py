@@ -1,5 +1,6 @@
 """Reads the one episode format that every rollout shares. docs/recordings.md describes it."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
+from rollyard.extras import import_extra
 from rollyard.keys import EpisodeKey
 from rollyard.specs import Specs, StreamName, read_versioned
 
@@ -20,6 +22,8 @@ FORMAT_VERSION = 1
 INFO_FILE = "episode.json"
 STEPS_FILE = "steps.parquet"
 POSTER_FILE = "poster.jpg"
+# Every name that a file of a recording can have. None leads out of its folder.
+FILE_NAME = r"episode\.json|steps\.parquet|poster\.jpg|(frames|videos|streams)/[A-Za-z0-9][A-Za-z0-9_.-]{0,110}"
 TRUTH = "truth."  # begins the names of the streams that hold the simulator's own facts
 
 Outcome = Literal["success", "failure", "error"]
@@ -74,13 +78,22 @@ class EpisodeInfo(BaseModel):
 class Recording:
     """One episode's folder. Files are read when first used."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        path = folder / INFO_FILE
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder)
+        path = self.file(INFO_FILE)
         try:
             self.info = EpisodeInfo.model_validate(read_versioned(path, FORMAT_VERSION, RecordingError))
         except ValidationError as error:
             raise RecordingError(f"Cannot read {path}: {error}") from error
+
+    def __repr__(self) -> str:
+        return f"<Recording of {self.info.task}: {self.info.steps} steps, {self.info.outcome or 'no outcome'}>"
+
+    def file(self, name: str) -> Path:
+        """The path of one of its files, such as `videos/corner.mp4`."""
+        if not re.fullmatch(FILE_NAME, name):
+            raise RecordingError(f"No file of a recording is named {name!r}.")
+        return self.folder / name
 
     @property
     def specs(self) -> Specs:
@@ -118,13 +131,12 @@ class Recording:
 
     def frames(self, camera: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """(step, pixels), exactly as they were rendered, from step `start` and before step `stop`."""
-        import av  # the web process reads no frames, and saves 16 MB without it
-
+        av = import_extra("av", "video")  # only here: the web process reads no frames, and saves 16 MB without it
         from rollyard.video import read_frames
 
         every = self.info.frame_steps.get(camera, [])
         if steps := every[bisect_left(every, start) : None if stop is None else bisect_left(every, stop)]:
-            path = self.folder / frames_file(camera)
+            path = self.file(frames_file(camera))
             try:
                 with closing(read_frames(path, (steps[0] - 0.5) * self.specs.control_dt)) as frames:
                     yield from zip(steps, frames if stop is None else islice(frames, len(steps)), strict=True)
@@ -142,14 +154,16 @@ class Recording:
         return np.zeros((0, width), np.float32) if values is None else values
 
     def _read_table(self, name: str) -> pa.Table:
+        path = self.file(name)
         try:
-            return pq.ParquetFile(self.folder / name, page_checksum_verification=True).read(use_threads=False)
+            return pq.ParquetFile(path, page_checksum_verification=True).read(use_threads=False)
         except (OSError, pa.ArrowException) as error:
-            raise RecordingError(f"Cannot read {self.folder / name}: {error}") from error
+            raise RecordingError(f"Cannot read {path}: {error}") from error
 
 
 def _to_numpy(column: pa.Array) -> np.ndarray:
+    """A copy, which the caller may change, and which torch takes without a warning."""
     if pa.types.is_list(column.type):
-        flat = column.flatten().to_numpy(zero_copy_only=False)
+        flat = column.flatten().to_numpy(zero_copy_only=False, writable=True)
         return flat.reshape(len(column), len(flat) // max(len(column), 1))
-    return column.to_numpy(zero_copy_only=False)
+    return column.to_numpy(zero_copy_only=False, writable=True)

@@ -24,7 +24,7 @@ from rollyard.keys import Split
 from rollyard.version import CLIENT_PROTOCOL, __version__
 from webapp.access import member
 from webapp.api import benchmarks as benchmark_routes
-from webapp.api import evaluations, schemas, strict, training, uploads
+from webapp.api import evaluations, recordings, schemas, strict, training, uploads
 from webapp.api.schemas import Problem, RunOut
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]
@@ -51,7 +51,7 @@ api = NinjaAPI(
 )
 api.add_decorator(strict.known_parameters_only, mode="view")
 api.add_router("", "webapp.api.provenance.router")
-for module in (evaluations, benchmark_routes, training, uploads):
+for module in (evaluations, benchmark_routes, training, uploads, recordings):
     api.add_router("", module.router)
 
 

@@ -14,6 +14,7 @@ from webapp.templatetags.display import queued_for
 
 _NULL_IF_EMPTY = BeforeValidator(lambda text: text or None)  # the database has "" where the API has null
 _AsText = Annotated[str, BeforeValidator(str)]
+_RECORDING_KEY = Field(description="Unlike an id, no other recording ever has it, so a cache can go by it.")
 
 
 class Problem(Schema):
@@ -121,6 +122,18 @@ class DatasetOut(Schema):
     tasks: dict[str, int] = Field(validation_alias="task_counts")
     specs: dict[str, Any]
     created_at: datetime
+
+
+class RecordingOut(Schema):
+    id: int = Field(description="The episode's.")
+    recording_key: str = _RECORDING_KEY
+
+
+class DatasetRecordingsOut(Schema):
+    id: int
+    name: str
+    specs: dict[str, Any]
+    recordings: list[RecordingOut]
 
 
 class CheckpointOut(Schema):
