@@ -252,9 +252,11 @@ api.post("benchmarks", response={201: schemas.BenchmarkOut, 422: Problem})(bench
 
 
 @api.get("leaderboard", response={200: schemas.LeaderboardOut, 422: Problem})
-def get_leaderboard(request: HttpRequest, benchmark: str, set: str | None = None) -> dict[str, Any]:
+def get_leaderboard(
+    request: HttpRequest, benchmark: str, set: str | None = None, split: Literal["test", "validation"] = "test"
+) -> dict[str, Any]:
     found = benchmarks.find(benchmark)
-    boards = cached_boards.boards(found, by_task=True, asked=_named(set))
+    boards = cached_boards.boards(found, split, by_task=True, asked=_named(set))
     if set and not any(board.as_asked for board in boards):
         raise BadParameters({"set": "No row has all of these episodes."})
     groups = [

@@ -112,6 +112,14 @@ def test_results_outlive_their_plug_in(member):
     assert member.get(page_of()).context["boards"][0]["missing"] == []
 
 
+def test_the_api_ranks_each_split_on_its_own(member):
+    evaluation("a", won(9, 10)), evaluation("b", won(2, 10), split="validation")
+    for query, policy, successes in (("", "a", 9), ("&split=test", "a", 9), ("&split=validation", "b", 2)):
+        (group,) = member.get(f"/api/v1/leaderboard?benchmark=toy/point{query}").json()["groups"]
+        assert [(row["policy"], row["successes"]) for row in group["rows"]] == [(policy, successes)]
+    assert member.get("/api/v1/leaderboard?benchmark=toy/point&split=train").status_code == 422
+
+
 def test_validation_runs_can_be_compared(member):
     runs = [evaluation(name, won(count), split="validation") for name, count in (("a", 40), ("b", 46))]
     page = member.get("/compare/", {"run": [run.pk for run in runs]})
