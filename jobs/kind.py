@@ -139,6 +139,10 @@ class RunKind(Generic[P]):
     def curve(self, metric: str) -> Curve:
         return self.curves.get(metric, Curve(metric.replace("_", " ").capitalize()))
 
+    def config(self, run: Run) -> dict[str, Any]:
+        """A training's settings, as a table of its checkpoints' episodes shows them."""
+        return run.params
+
     def training_settings(self, run: Run) -> dict[str, Any] | None:
         """What decided its checkpoints' weights, with `seed`, if they do not record that in their own lineage."""
         return None

@@ -24,7 +24,7 @@ from rollyard.keys import Split
 from rollyard.version import CLIENT_PROTOCOL, __version__
 from webapp.access import member
 from webapp.api import benchmarks as benchmark_routes
-from webapp.api import evaluations, recordings, schemas, strict, training, uploads
+from webapp.api import episode_table, evaluations, recordings, schemas, strict, training, uploads
 from webapp.api.schemas import Problem, RunOut
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]
@@ -51,7 +51,7 @@ api = NinjaAPI(
 )
 api.add_decorator(strict.known_parameters_only, mode="view")
 api.add_router("", "webapp.api.provenance.router")
-for module in (evaluations, benchmark_routes, training, uploads, recordings):
+for module in (evaluations, benchmark_routes, training, uploads, recordings, episode_table):
     api.add_router("", module.router)
 
 
@@ -119,7 +119,7 @@ def list_runs(
 ) -> QuerySet[Run]:
     runs = Run.objects.filter(**_given(kind=kind, status=status, policy=policy))
     runs = runs.annotate(out_of_bounds_share=episode_results.out_of_bounds(OuterRef("pk")))
-    return runs.prefetch_related("needs", "superseded_by").order_by("-pk")
+    return runs.prefetch_related("needs", "superseded_by", "tags").order_by("-pk")
 
 
 @api.get("runs/{int:run_id}", response=RunOut)

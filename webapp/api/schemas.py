@@ -42,6 +42,8 @@ class RunOut(Schema):
     result: dict[str, Any]
     error: Annotated[str | None, _NULL_IF_EMPTY]
     warnings: list[str]
+    tags: list[str]
+    notes: str
     progress: float
     seconds_remaining: float | None
     waiting_for: list[_AsText]
@@ -65,6 +67,10 @@ class RunOut(Schema):
         if hasattr(run, "out_of_bounds_share"):
             return run.out_of_bounds_share
         return episode_results.out_of_bounds(run.pk).first()
+
+    @staticmethod
+    def resolve_tags(run: Run) -> list[str]:
+        return sorted(tag.name for tag in run.tags.all())
 
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:

@@ -81,6 +81,9 @@ class Logged(RunKind[LoggedParams]):
     def metrics(self, run: Run) -> Mapping[str, Sequence[int]]:
         return {name: series["gaps"] for name, series in run.logged.series.items()}
 
+    def config(self, run: Run) -> dict[str, Any]:
+        return run.params["config"]
+
     def training_settings(self, run: Run) -> dict[str, Any]:
         """Nothing here knows what the script does, so its name, its owner and its commit count as settings too."""
         config = run.params["config"]

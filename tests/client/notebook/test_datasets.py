@@ -79,6 +79,17 @@ def test_it_is_a_sequence_of_recordings_that_are_downloaded_lazily_and_once(requ
         data[7]
 
 
+def test_a_row_of_the_table_of_episodes_opens_its_recording_from_the_same_cache(requested):
+    make_dataset("other", {1: 1}), make_dataset("data", {5: 2})
+    (cached,) = rollyard.dataset("data")
+    requested.clear()
+    (row,) = table = rollyard.episodes(dataset="data")
+    recording = table.recording(np.int64(row["id"]))
+    assert recording.states[:, 0].tolist() == [5, 5, 5] and files(requested) == [] and row["url"] == cached.url
+    with pytest.raises(KeyError, match="not its position"):
+        table.recording(0)
+
+
 def test_readers_at_once_download_each_file_once(requested):
     make_dataset("data", {0: 2, 1: 3})
     with ThreadPoolExecutor(4) as pool:
