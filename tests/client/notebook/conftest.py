@@ -14,8 +14,9 @@ def requested(live_server, home, django_user_model, monkeypatch, tmp_path):
     def note(environ, **_):
         paths.append(environ["PATH_INFO"])
 
+    reader = django_user_model.objects.create_user("reader")
     monkeypatch.setenv("ROLLYARD_URL", live_server.url)
-    monkeypatch.setenv("ROLLYARD_TOKEN", ApiToken.issue(django_user_model.objects.create_user("reader")))
+    monkeypatch.setenv("ROLLYARD_TOKEN", ApiToken.issue(reader, scopes=["read"]))
     monkeypatch.setenv("ROLLYARD_CACHE", str(tmp_path / "cache"))
     request_started.connect(note)
     yield paths
