@@ -6,9 +6,10 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.stream import VideoStream
 
 
-def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
+def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
     # The format is named because FFmpeg would otherwise follow a playlist to other files.
     file = av.open(str(path), format="mp4")
     if not file.streams.video or file.streams.video[0].codec_context is None:
@@ -18,7 +19,7 @@ def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
     return file, file.streams.video[0]
 
 
-def decode(file: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+def decode(file: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
     for frame in file.decode(stream):
         if frame.time is None:
             raise ValueError("a frame has no time")
