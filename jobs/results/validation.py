@@ -31,6 +31,7 @@ class Candidate:
     step: int  # of this training
     points: list[Point] = field(default_factory=list)
     pending: list[Run] = field(default_factory=list)
+    failed: dict[int | None, Run] = field(default_factory=dict)  # by benchmark, if its latest validation there failed
 
 
 def candidates(training: Run) -> list[Candidate]:
@@ -44,8 +45,11 @@ def candidates(training: Run) -> list[Candidate]:
     for run in runs.select_related("benchmark", "checkpoint").order_by("pk"):
         if leaderboard.is_replication(run):
             continue
+        found[run.policy].failed.pop(run.benchmark_id, None)
         if run.active:
             found[run.policy].pending.append(run)
+        elif run.status == Run.Status.FAILED:
+            found[run.policy].failed[run.benchmark_id] = run
         elif run.status == Run.Status.SUCCEEDED and run.checkpoint and run.benchmark and not run.execution:
             by_benchmark[run.benchmark].append(run)
     for benchmark, finished in by_benchmark.items():

@@ -68,7 +68,7 @@ def test_it_is_an_ordinary_run_that_no_worker_takes(member):
     assert [tag.name for tag in run.tags.all()] == ["ablation"]
     page = member.get(f"/runs/{run.pk}/").text
     assert "<dt>optimizer.lr</dt><dd>0.0003</dd>" in page and "&lt;b&gt;x" in page
-    assert "hunter2" not in page + str(run.params)
+    assert "hunter2" not in page + str(run.params) and "priority" not in page
     assert "Waiting for" not in page + member.get("/runs/").text
 
     process.send(end={"status": "succeeded"})
@@ -244,6 +244,15 @@ def test_the_best_checkpoint_is_starred(member):
         synthetic.evaluation(synthetic.checkpoint(f"gru@{step}", training=run, step=step), outcomes, split="validation")
     page = member.get(f"/runs/{run.pk}/").text
     assert page.index("gru@10") < page.index("★ best") < page.index("gru@20")
+
+
+def test_a_failed_validation_is_shown_until_another_succeeds(member):
+    run = Process(member).run
+    checkpoint = synthetic.checkpoint("gru@10", training=run, step=10)
+    synthetic.evaluation(checkpoint, "E", split="validation", status="failed", error="No module named 'gru'")
+    assert "No module named" in member.get(f"/runs/{run.pk}/").text
+    synthetic.evaluation(checkpoint, "S", split="validation")
+    assert "No module named" not in member.get(f"/runs/{run.pk}/").text
 
 
 def test_a_long_curve_is_thinned_without_losing_its_spike(member):

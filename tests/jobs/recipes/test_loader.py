@@ -146,6 +146,19 @@ def test_a_members_upload_is_loaded_nowhere_without_the_administrators_word(reco
         start_server(made["name"])
 
 
+def test_an_administrators_limited_token_uploads_as_a_member_does(records, loader, link, weights):
+    site, settings = signed_in("admin", scopes=["log"]), {"recipe": "mine", "validate_on": "toy/point"}
+    send = partial(upload_checkpoint, site, training_of("admin").pk, weights, step=1, key="k", **settings)
+    with pytest.raises(RollyardError, match="member_uploads = true"):
+        send()
+    loader(member_uploads=True)
+    made = send()
+    assert len(made["validations"]) == 1
+    loader()
+    with pytest.raises(RunFailed, match="member_uploads = true"):
+        start_server(made["name"])
+
+
 def test_wrong_settings_are_refused_before_anything_is_sent(records, loader, link, weights):
     for settings, cause in [
         ({"recipe": "mien"}, "is named 'mien'. Known: mine"),
