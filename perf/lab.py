@@ -67,6 +67,7 @@ class Lab:
             "CELERY_BROKER_URL": f"redis://{services}/0",
             "ROLLYARD_STORAGE": "s3://rollyard/lab",
             "ROLLYARD_URL": SITE,
+            "ROLLYARD_SECRET_KEY": uuid.uuid4().hex * 2,
             "ROLLYARD_SILENT_SECONDS": str(SILENT_SECONDS),
             "AWS_ENDPOINT_URL": f"http://{services}:8333",
             "AWS_ACCESS_KEY_ID": "lab",
