@@ -44,7 +44,8 @@ make_venv() {
 ensure_venv() {
   local stamp=$VENV/.installed-$1 pins
   pins=$(cat "$ROOT"/requirements*.txt "$ROOT/pyproject.toml" <(echo "$ROOT") | cksum)
-  if [ "$(cat "$stamp" 2>/dev/null)" = "$pins" ]; then return; fi
+  # The tests' requirements include all the others.
+  if grep -qsxF "$pins" "$stamp" "$VENV/.installed-requirements-dev.txt"; then return; fi
   make_venv
   say "Installing Python packages into .venv. The first time takes a few minutes…"
   "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1" --editable "$ROOT" "${@:2}" >&2

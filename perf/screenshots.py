@@ -102,7 +102,8 @@ def main() -> None:
             add_runs(site, page)
         runs = runs_by_title(site)
         save_results(page, runs)
-        for name, title in (("training", "Train short"), ("preflight", f"Evaluate reacher on {FLIPPED}")):
+        pages = {"demo-training": "Train demo-policy", "training": "Train short"}
+        for name, title in (pages | {"preflight": f"Evaluate reacher on {FLIPPED}"}).items():
             page.goto(f"/runs/{runs[title]}/")
             save(page, name)
         page.goto("/simulators/")

@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from episodes.formats import read_lerobot
 from episodes.formats.lerobot_files import HUB, Folder, HubRepository
+from episodes.formats.names import FILE_FORMATS, Format
 from episodes.formats.read_hdf5 import Hdf5Source
 from episodes.formats.read_lerobot import LeRobotSource
 from episodes.formats.read_rlds import RldsSource
@@ -14,11 +14,8 @@ from episodes.formats.read_rollyard import in_manifest_order
 from episodes.formats.sources import Source, SourceError, Warnings, natural_order, reading
 from rollyard import recording
 
-Format = Literal["hdf5", "rlds", "lerobot", "rollyard"]
-
-HDF5_ENDINGS = (".hdf5", ".h5", ".hdf")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_MARKS: dict[Format, str] = {
+_MARKS: dict[Format, str] = {  # the file by which a folder is recognised
     "lerobot": read_lerobot.INFO_FILE,
     "rlds": "features.json",
     "rollyard": recording.INFO_FILE,
@@ -60,7 +57,8 @@ def open_source(
 def _find(path: Path) -> dict[Format, list[Path]]:
     if path.is_file():
         with path.open("rb") as file:
-            return {"hdf5": [path]} if file.read(8) == _HDF5_SIGNATURE or path.suffix.lower() in HDF5_ENDINGS else {}
+            kind: Format | None = "hdf5" if file.read(8) == _HDF5_SIGNATURE else FILE_FORMATS.get(path.suffix.lower())
+        return {kind: [path]} if kind else {}
     found: dict[Format, list[Path]] = defaultdict(list)
     folders, searched = deque([path]), 0
     while folders:
@@ -75,6 +73,6 @@ def _find(path: Path) -> dict[Format, list[Path]]:
                 continue
             if child.is_dir():
                 folders.append(child)
-            elif child.suffix.lower() in HDF5_ENDINGS and child.is_file():
-                found["hdf5"].append(child)
+            elif child.suffix.lower() in FILE_FORMATS and child.is_file():
+                found[FILE_FORMATS[child.suffix.lower()]].append(child)
     return dict(found)

@@ -3,10 +3,12 @@
 import os
 import re
 
+from episodes.formats.names import FILE_FORMATS
+
 _HUB_ID = re.compile(
     r"(?P<named>hf://(datasets/)?|https://huggingface\.co/datasets/)?(?P<id>\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?)/?", re.ASCII
 )
-_FILE_ENDINGS = (".hdf5", ".h5", ".hdf", ".zip", ".json", ".parquet")
+_FILE_ENDINGS = (*FILE_FORMATS, ".zip", ".json", ".parquet")
 
 
 def hub_id(text: str) -> str | None:

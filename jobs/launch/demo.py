@@ -27,7 +27,7 @@ def queue_demo(owner: User) -> Group | None:
     dataset = launch("collect", collect | {"name": DATASET}, owner=owner, group=group).outputs.get()
     halfway = TRAINING_STEPS // 2
     train = {"dataset": DATASET, "steps": TRAINING_STEPS, "save_every": halfway, "name": POLICY}
-    launch("train", train, owner=owner, group=group)
+    launch("train", train | {"priority": "high"}, owner=owner, group=group)  # or the baselines would take every slot
     for policy in (EXPERT, ZERO, f"{POLICY}{STEP_MARK}{halfway}", POLICY):
         evaluate = {"benchmark": BENCHMARK, "policy": policy, "episodes": TEST_EPISODES_PER_TASK}
         # Every core collects first; the baselines then run beside the training, which takes longest.

@@ -143,6 +143,11 @@ def ago(moment: datetime) -> str:
 
 
 @register.filter
+def is_empty_map(value: Any) -> bool:
+    return value == {}
+
+
+@register.filter
 def setting(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"

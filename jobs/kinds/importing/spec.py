@@ -8,6 +8,7 @@ from pydantic import Field
 
 from episodes.formats.export_layouts import Layout
 from episodes.formats.lerobot_files import HUB
+from episodes.formats.names import FILE_FORMATS, Format
 from jobs.catalog import outputs
 from jobs.catalog.hub import hub_id
 from jobs.errors import BadParameters
@@ -26,9 +27,7 @@ class ImportParams(Params):
         allowlist="dataset",
     )
     name: NewName | None = field(None, title="Dataset name", description=NAME_IS_OPTIONAL)
-    format: Literal["hdf5", "rlds", "lerobot", "rollyard"] | None = field(
-        None, title="Format", description="Detected if not given."
-    )
+    format: Format | None = field(None, title="Format", description="Detected if not given.")
     cameras: Names | None = field(None, title="Cameras", description=_GUESSED)
     state: Names | None = field(None, title="State", description=f"These keys are joined in order. {_GUESSED}")
     action: Names | None = field(None, title="Action", description=f"These keys are joined in order. {_GUESSED}")
@@ -65,8 +64,8 @@ def locate(text: str) -> str:
 def suggested_name(path: str) -> str:
     parts = [part for part in path.partition(STEP_MARK if path.startswith(HUB) else "\0")[0].split("/") if part]
     named = [part for part in parts if not re.fullmatch(r"[0-9]+(\.[0-9]+){2}", part)]  # not TFDS's version folder
-    stem = re.sub(r"\.(hdf5?|h5|zip)$", "", named[-1], flags=re.IGNORECASE) if named else ""
-    return outputs.unused_name(Output.DATASET, stem or "imported")
+    stem, ending = os.path.splitext(name := named[-1] if named else "imported")
+    return outputs.unused_name(Output.DATASET, stem if ending.lower() in (*FILE_FORMATS, ".zip") else name)
 
 
 class Import(RunKind[ImportParams]):

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from django.utils import timezone
 
+from jobs.launch.demo import queue_demo
 from jobs.launch.launching import launch
 from jobs.models import Output, Run, Worker
 from jobs.processes import hardware
@@ -180,3 +181,8 @@ def test_the_webhook_is_told_of_each_end_signed_and_again_after_a_failure(record
     body, signature = received[1]
     assert json.loads(body).items() >= {"id": run.pk, "status": "failed", "error": "It broke."}.items()
     assert signature == "sha256=" + hmac.new(b"key", body, hashlib.sha256).hexdigest()
+
+
+def test_the_demo_trains_as_soon_as_it_has_its_data(records, admin_user):
+    waiting = queue_demo(admin_user).runs.exclude(kind="collect")
+    assert scheduling.in_queue_order(waiting).first().kind == "train"

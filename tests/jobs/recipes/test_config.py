@@ -8,6 +8,8 @@ from jobs.errors import BadParameters
 from jobs.launch.launching import launch
 from jobs.models import Run
 from jobs.recipes import commands, config
+from jobs.recipes.schema import _FORM_FIELDS
+from jobs.serving.options import PolicyOptions
 from jobs.site.doctor import Unhealthy, check_recipes
 from tests.jobs.recipes.setting_up import EYES, TOOL
 
@@ -80,3 +82,7 @@ def test_a_member_can_give_only_what_the_recipe_declares(records, set_up, given,
     with pytest.raises(BadParameters, match=cause) as refusal:
         launch("train", {"recipe": "tool", "dataset": "points", **given})
     assert list(refusal.value.errors) == list(given) and not Run.objects.exists()
+
+
+def test_no_recipe_can_take_the_name_of_a_policys_option():
+    assert set(PolicyOptions.model_fields) <= _FORM_FIELDS

@@ -184,4 +184,4 @@ def test_joined_policies_without_a_training_are_not_called_seeds(records, member
 def test_compare_says_where_the_planned_difference_comes_from(records, member):
     a, same, worse = (evaluation(name, won(count, 10)) for name, count in (("a", 5), ("b", 5), ("c", 3)))
     assert "never planned for less than 5 points" in words(member.get("/compare/", {"run": [a.pk, same.pk]}))
-    assert "That is the lead seen here." in words(member.get("/compare/", {"run": [a.pk, worse.pk]}))
+    assert "is what this comparison shows." in words(member.get("/compare/", {"run": [a.pk, worse.pk]}))
