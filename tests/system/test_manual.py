@@ -18,6 +18,7 @@ import pytest
 from django.core.management import call_command, get_commands, load_command_class
 
 from jobs.catalog import benchmarks
+from jobs.catalog.labels import Labels
 from jobs.kind import choose_variant, run_kinds
 from jobs.launch import demo
 from jobs.launch.launching import Placement, launch
@@ -107,7 +108,8 @@ def test_every_command_has_valid_arguments(page, records, tmp_path, monkeypatch)
             options = parsed(words[1], words[2:])
             if words[1] == "launch":
                 values = launch_values(options)
-                validate(Placement, {name: values.pop(name) for name in Placement.model_fields if name in values})
+                for shared in (Placement, Labels):
+                    validate(shared, {name: values.pop(name) for name in shared.model_fields if name in values})
                 validate(parameter_model(options.kind, values), values)
                 for name in {"benchmark", "validate_on"} & set(values):
                     benchmarks.find(values[name])
