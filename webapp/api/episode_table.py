@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 from ninja import Field, Query, Router, Schema
+from pydantic import BaseModel
 
 from episodes.registry import UnknownName
 from jobs.catalog import benchmarks
@@ -34,7 +35,7 @@ class Selection(Schema):
     limit: int = Field(2000, ge=1, le=10_000)
 
 
-class TableEpisode(Schema):
+class TableEpisode(BaseModel):  # a Schema takes eight times as long for each
     id: int
     run_id: int
     item_id: int | None = Field(description="An episode that is retried gets a new `id`, and keeps this.")

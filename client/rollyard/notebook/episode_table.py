@@ -129,7 +129,7 @@ def episodes(
     choices: dict[str, list[Any]] = {name: _listed(name, each) for name, each in names.items() if each is not None}
     if run is not None:
         choices["run"] = [_run_id(each) for each in _listed("run", run)]
-    found, runs = [], {}
+    found, runs = list[Row](), dict[int, Row]()
     for values in product(*choices.values()):
         for page in _pages(site, dict(zip(choices, values, strict=True))):
             found += page["episodes"]
