@@ -1,12 +1,11 @@
 """What the tests of logged trainings share."""
 
-import io
 import subprocess
 import sys
 import textwrap
-import zipfile
 
 from rollyard.dashboard import dashboard
+from tests.support.uploading import weights_in
 
 
 def start(folder, source, *arguments, **options):
@@ -26,12 +25,9 @@ def runs_named(name):
 
 def checkpoints_of(name):
     """Maps each checkpoint's name to the contents of its files."""
-
     found = {}
     for checkpoint in dashboard().items("checkpoints"):
         if checkpoint["name"].startswith(f"{name}@"):
             reply = dashboard().request("GET", f"/checkpoints/{checkpoint['id']}/download")
-            archive = zipfile.ZipFile(io.BytesIO(reply.content))
-            files = [each for each in archive.namelist() if not each.endswith("checkpoint.json")]
-            found[checkpoint["name"]] = sorted(archive.read(each) for each in files)
+            found[checkpoint["name"]] = sorted(weights_in(reply.content).values())
     return found
