@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import av
@@ -53,12 +54,14 @@ def test_bridge(tmp_path):
     assert len(converted(root, tmp_path / "val", splits=["val"])[0]) == 25
 
 
-def test_gr00t(tmp_path):
-    root = SAMPLES / "lerobot_v20_gr00t"
+@pytest.mark.parametrize("numbers", [(0, 4), pytest.param(range(5), marks=pytest.mark.slow)], ids=["two", "all"])
+def test_gr00t(tmp_path, numbers):
+    left_out = shutil.ignore_patterns(*(f"episode_{number:06}.*" for number in range(5) if number not in numbers))
+    root = shutil.copytree(SAMPLES / "lerobot_v20_gr00t", tmp_path / "sample", ignore=left_out)
     tasks = {row["task_index"]: row["task"] for row in json_lines(root / "meta/tasks.jsonl")}
     recordings, warnings = converted(root, tmp_path)
-    assert [each.info.steps for each in recordings] == [416, 470, 470, 412, 328]
-    for number, recording in enumerate(recordings):
+    assert [each.info.steps for each in recordings] == [(416, 470, 470, 412, 328)[number] for number in numbers]
+    for number, recording in zip(numbers, recordings, strict=True):
         rows = pq.read_table(root / f"data/chunk-000/episode_{number:06}.parquet").to_pydict()
         assert_array_equal(recording.actions, np.float32(rows["action"]))
         assert_array_equal(recording.states, np.float32(rows["observation.state"]))

@@ -47,7 +47,7 @@ def page(site, path, body=None, content_type="application/x-www-form-urlencoded"
 
 @pytest.mark.ci
 def test_a_full_home_fails_the_run_and_leaves_cancel_and_delete_working(own_home, small_disk):
-    env = own_home | {"ROLLYARD_HOME": str(small_disk / "home")}
+    env = own_home | {"ROLLYARD_HOME": str(shutil.copytree(own_home["ROLLYARD_HOME"], small_disk / "home"))}
     with Site(env, "--slots", "1") as site:
         waiting = site.launch("evaluate", policy="zero", benchmark="toy/point", gpus=2)
         run = site.launch("evaluate", policy="zero", benchmark="toy/slow", episodes=8)

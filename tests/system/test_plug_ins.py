@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import urllib.error
 import zipfile
 
@@ -16,8 +17,10 @@ pytestmark = pytest.mark.xdist_group("plug-ins")
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(tmp_path_factory, empty_database):
     folder = tmp_path_factory.mktemp("plug-ins")
+    (folder / "home").mkdir()
+    shutil.copy(empty_database, folder / "home")
     path = os.pathsep.join([os.environ["PYTHONPATH"], str(ROOT / "tests/plugin/extensions")])
     own = {"PYTHONPATH": path, "ROLLYARD_HOME": str(folder / "home"), "ABACUS_LICENCE": str(folder / "licence")}
     with Site(os.environ | own) as site:

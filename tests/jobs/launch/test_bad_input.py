@@ -126,5 +126,5 @@ def test_exit_codes_and_streams_of_the_real_command(own_home):
     bad = rollyard("launch", "evaluate", "policy=expert", "benchmark=toy/point", "episodes=0", env=own_home)
     assert (bad.returncode, bad.stdout) == (2, "")
     assert "episodes: " in bad.stderr
-    failed = rollyard("launch", "collect", "benchmark=toy/dies", "policy=zero", "--inline", env=own_home)
+    failed = rollyard("launch", "collect", "benchmark=toy/dies", "policy=zero", "episodes=1", "--inline", env=own_home)
     assert (failed.returncode, json.loads(failed.stdout)["status"]) == (1, "failed")
