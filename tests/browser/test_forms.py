@@ -3,6 +3,8 @@ from playwright.sync_api import expect
 
 from tests.support.helpers import rollyard
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 
 @pytest.fixture(scope="module")
 def server_page(site):

@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
+
+pytestmark = pytest.mark.xdist_group("browser")
 
 
 def test_files_that_are_set_aside_go_only_after_a_question(site, page):
