@@ -5,7 +5,6 @@ The `rollyard` commands of every block on every page are checked against the par
 """
 
 import importlib.util
-import os
 import pkgutil
 import re
 import shlex
@@ -124,19 +123,7 @@ def shrunk(kind, values, replacements):
 
 
 @pytest.fixture
-def example_plug_in(tmp_path, monkeypatch):
-    """As if it were installed, both here and in the runs' processes."""
-    (metadata := tmp_path / "site/linear-0.dist-info").mkdir(parents=True)
-    (metadata / "METADATA").write_text("Name: linear\nVersion: 0\n")
-    (metadata / "entry_points.txt").write_text("[rollyard.policies]\nlinear = rollyard_linear:ENTRY\n")
-    for folder in (metadata.parent, ROOT / "examples/plugin"):
-        monkeypatch.syspath_prepend(folder)
-        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    monkeypatch.setitem(vars(backends), "_plug_ins", {"linear": "rollyard_linear:ENTRY"})
-
-
-@pytest.fixture
-def after_the_demo(home, example_plug_in, admin_user, tmp_path, monkeypatch):
+def after_the_demo(home, runs_in_process, example_plug_in, admin_user, tmp_path, monkeypatch):
     """A home with the demo's dataset and policy, and a working folder with the files that the guides name."""
 
     def launch_small(kind, values, **options):
