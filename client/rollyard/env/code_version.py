@@ -84,8 +84,8 @@ class _Search:
                 return [_path(Path(value))]
             case type():
                 return [self._class(value)]
-            case _ if hasattr(type(value), "tolist"):  # NumPy's and torch's own text depends on their version
-                return [repr(value.tolist())]
+            case _ if to_list := getattr(type(value), "tolist", None):  # NumPy's and torch's repr varies by version
+                return [repr(to_list(value))]
             case None | int() | float() | str() | bytes() | range():
                 return [repr(value)]
             case ModuleType():
