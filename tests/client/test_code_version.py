@@ -1,6 +1,7 @@
 """An environment's code version changes with what it runs, and with nothing else."""
 
 import linecache
+import optparse
 import os
 import subprocess
 import sys
@@ -130,3 +131,16 @@ def test_a_counter_is_no_setting():
 
     settings = {}
     assert version(1, steps=0) == version(1, steps=50) != version(2, steps=0)
+
+
+def test_a_setting_from_the_command_line_counts(monkeypatch):
+    flags, config = optparse.Values(), ModuleType("lab_config")  # of an installed class, as absl's FLAGS is
+
+    def versions(size, rate):
+        monkeypatch.setattr(sys, "argv", ["script.py", str(size)])
+        flags.size, flags.rate, config.SIZE, config.RATE = size, rate, size, rate
+        readers = (lambda: flags.size, lambda: config.SIZE, lambda: sys.argv[1])
+        return [code_version.of(None, reader) for reader in readers]
+
+    assert versions(1, rate=1) == versions(1, rate=2)
+    assert all(one != other for one, other in zip(versions(1, rate=1), versions(2, rate=1), strict=True))

@@ -9,6 +9,7 @@ import dataclasses
 import dis
 import inspect
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -163,13 +164,26 @@ def _references(code: CodeType, known: Mapping[str, Any], *loads: str) -> Iterat
         if load.opname in loads and load.argval in known and not load.argval.startswith("__"):
             name, value = load.argval, known[load.argval]
             for after in instructions[place + 1 :]:
-                if after.opname not in ("LOAD_ATTR", "LOAD_METHOD") or after.argval not in _settings_of(value):
+                if after.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                    break
+                if after.argval not in _settings_of(value):
+                    if (setting := _plain_attribute(value, after.argval)) is not None:
+                        yield f"{name}.{after.argval}", setting
                     break
                 name, value = f"{name}.{after.argval}", _settings_of(value)[after.argval]
             yield name, value
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _references(constant, known, *loads)
+
+
+def _plain_attribute(value: Any, name: str) -> Any:
+    """Such as absl's `FLAGS.size`, or `config.SIZE` of the user's own module, which a script may have assigned."""
+    if value is sys and name == "argv":
+        return sys.argv[1:]
+    if name.startswith("__") or (isinstance(value, ModuleType) and sources.is_installed(value.__name__)):
+        return None
+    return found if isinstance(found := getattr(value, name, None), int | float | str | tuple | list | dict) else None
 
 
 def _settings_of(value: Any) -> Mapping[str, Any]:
@@ -180,7 +194,7 @@ def _settings_of(value: Any) -> Mapping[str, Any]:
         return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     if isinstance(value, Namespace | SimpleNamespace) or not sources.is_installed(type(value).__module__):
         return getattr(value, "__dict__", {})
-    return {}
+    return value.to_dict() if hasattr(type(value), "to_dict") else {}  # such as a ConfigDict of ml_collections
 
 
 def _members_of(cls: type) -> dict[str, Any]:
