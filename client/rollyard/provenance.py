@@ -60,7 +60,7 @@ def diff_is_asked_for() -> bool:
 def describe(code: Path, *, since: float | None = None, diff: bool = False) -> dict[str, Any]:
     """The state of a script's or a folder's repository, ready to send. What is unknown is None."""
     state = repository.state_of(code, since=since, diff=diff)
-    state |= {name: _bounded(state[name]) for name in ("directory", "branch", "remote", "note") if state.get(name)}
+    state |= {name: _bounded(state[name]) for name in ("directory", "branch", "note") if state.get(name)}
     if "changes" in state:
         state["changes"] = [_bounded(name) for name in state["changes"]]
     if "diff" in state:

@@ -63,6 +63,12 @@ def test_a_script_records_its_own_repository_as_it_loaded_it(tmp_path):
     assert checked(entry) == entry
 
 
+def test_a_password_that_is_longer_than_a_recorded_text_is_hidden(tmp_path):
+    commit(tmp_path)
+    git(tmp_path, "remote", "add", "origin", f"https://me:{'x' * provenance.MAX_TEXT_LENGTH}@host/lab.git")
+    assert provenance.describe(tmp_path)["remote"] == "https://***@host/lab.git"
+
+
 def test_changes_that_were_committed_after_the_start_were_dirty(tmp_path):
     first = commit(tmp_path, {"train.py": "a"}, **EARLIER)
     write(tmp_path, {"train.py": "b"})
