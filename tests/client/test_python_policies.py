@@ -89,6 +89,13 @@ def test_a_whole_number_picks_a_discrete_choice():
             connection.answer(STATE | {"rollyard": {"action_names": ["choice_0", "choice_1"]}})
 
 
+@pytest.mark.parametrize("scores", [[2.0, 5.0], [-3.0, -1.0], [-np.inf, 0.0], [0.2, 0.8]])
+def test_the_highest_score_of_a_choice_stays_the_highest_within_the_bounds(scores):
+    with Instances(returning(scores), {}).connect() as connection:
+        reply = connection.answer(STATE | {"rollyard": {"action_names": ["choice_0", "choice_1"]}})
+    assert np.clip(reply["actions"], 0, 1).argmax() == 1
+
+
 @pytest.mark.parametrize(("cameras", "rendered"), [((), [5]), (None, [0, 1, 2, 3, 4, 5])])
 def test_nothing_is_rendered_for_a_policy_without_cameras(toy, tmp_path, cameras, rendered):
     settings = EpisodeSettings(EpisodeKey(task="never", split="test", seed=0, index=0), max_steps=5)
@@ -121,4 +128,7 @@ def test_weights_are_told_apart_by_their_content(tmp_path):
     model.bias.data += 1
     path.write_bytes(b"two")
     assert not {weights_hash(model), weights_hash(str(path)), weights_hash(tmp_path)} & set(first)
-    assert weights_hash("3f2a") == "3f2a"
+    assert weights_hash("3f2a91c") == "3f2a91c"
+    for mere_names in ("latest", "1000", [str(path)], {"actor": str(path)}):
+        with pytest.raises(rollyard.RollyardError, match="hash"):
+            weights_hash(mere_names)

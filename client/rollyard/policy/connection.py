@@ -112,6 +112,8 @@ def _reply(result: Any, choices: int | None) -> dict[str, np.ndarray]:
         if not 0 <= actions.item() < choices:
             raise ValueError(f"act returned the choice {actions.item()}, and there are only 0 to {choices - 1}")
         actions = np.eye(choices)[actions.item()]
+    elif choices and actions.dtype.kind == "f" and actions.shape[-1:] == (choices,) and not np.isnan(actions).any():
+        actions = np.eye(choices)[actions.argmax(-1)]  # workers clip to 0 to 1, which would tie logits or Q-values
     if actions.ndim == 3 and len(actions) == 1:  # a batch of one
         actions = actions[0]
     reply = {openpi.ACTIONS: np.atleast_2d(actions).astype(np.float32)}

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ import numpy as np
 
 from rollyard.errors import RollyardError
 
+_HASH = re.compile(r"(\w+:)?[0-9a-fA-F-]{7,}")  # a word such as "latest" would stay the same while the weights change
+
 
 def weights_hash(weights: Any) -> str:
-    """Of a file, a folder, a torch module or a dict of arrays. Other text is taken as the user's own hash."""
+    """Of a file, a folder, a torch module or a dict of arrays. The user's own hash is taken as it is."""
     if isinstance(weights, str) and not os.path.exists(weights):
-        if not weights or not all(character.isalnum() or character in ":-_" for character in weights):
-            raise RollyardError(f"weights='{weights}' is no hash, and there is no such file or folder.")
+        if not _HASH.fullmatch(weights):
+            raise RollyardError(f"weights='{weights}' is no hash of 7 or more hex digits, and there is no such file.")
         return weights
     digest = hashlib.sha256()
     if isinstance(weights, str | os.PathLike):
@@ -45,6 +48,6 @@ def _add_arrays(digest: Any, value: Any) -> None:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
-    if (array := np.asarray(value)).dtype == object:
+    if (array := np.asarray(value)).dtype.kind in "OU":  # of a list of paths, only the names would be hashed
         raise RollyardError(f"weights must be a hash, a path, a torch module or a dict of arrays, not {value!r:.80}.")
     digest.update(f"{array.dtype} {array.shape}\n".encode() + array.tobytes())
