@@ -111,4 +111,7 @@ ensure_test_tools() {
   # These pin versions that conflict with ours, and the parts that the tests use need only what is already here.
   "$VENV/bin/python" -c 'from importlib.metadata import version; version("openpi-client"), version("positronic")' \
     2>/dev/null || "$VENV/bin/python" -m pip install --quiet --no-deps openpi-client==0.1.2 positronic==0.4.1 >&2
+  # Kept off the path, because pyarrow would import it in every process. The one test that needs it adds the folder.
+  [ -d "$VENV/pandas/pandas" ] ||
+    "$VENV/bin/python" -m pip install --quiet --no-deps --no-compile --target "$VENV/pandas" pandas==3.1.2 >&2
 }

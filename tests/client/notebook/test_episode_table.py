@@ -1,4 +1,4 @@
-"""The table of episodes. tests/client/test_package.py gives it to pandas, in virtualenvs that have that."""
+"""The table of episodes."""
 
 import sys
 from types import SimpleNamespace
@@ -62,6 +62,18 @@ def test_each_row_has_its_policy_step_config_and_tags_and_each_filter_finds_its_
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install pandas .*rollyard-client\[pandas\]"):
         table.to_pandas()
+
+
+def test_pandas_gets_a_column_for_each_setting_and_rounds_no_seed(monkeypatch):
+    monkeypatch.syspath_prepend(f"{sys.prefix}/pandas")  # where bin/test installs it
+    config = CONFIG | {"seed": 2**60 + 1}
+    logged = Run.objects.create(kind="logged", params={"name": "gru", "config": config}, status="succeeded")
+    evaluation(checkpoint("gru@60", training=logged, step=60), "SFSS"), evaluation("zero", "FE")
+    frame = rollyard.episodes().to_pandas()
+    assert frame.groupby("policy")["success"].mean().to_dict() == {"gru@60": 0.75, "zero": 0}
+    assert frame.loc[0, ["step", "config.optimizer.lr", "config.seed"]].tolist() == [60, 0.001, 2**60 + 1]
+    assert frame["config.seed"].isna().tolist() == [False] * 4 + [True] * 2
+    assert list(rollyard.episodes(run=[]).to_pandas()) == [name for name in frame if not name.startswith("config.")]
 
 
 def test_a_mistyped_filter_is_refused_by_name():
