@@ -157,6 +157,7 @@ def _commit(asked: Upload, user: User, provenance: dict[str, Any]) -> None:
     upload.checkpoint = Checkpoint.objects.create(
         name=output.name,
         run=run,
+        dataset=run.dataset,
         path=path,
         bytes=size,
         step=step,
@@ -164,6 +165,7 @@ def _commit(asked: Upload, user: User, provenance: dict[str, Any]) -> None:
         colour=output.pk,
         info_json=upload.info,
     )
+    upload.checkpoint.learnt_from.set([run.dataset] if run.dataset else [])
     for values in upload.evaluations:
         try:
             params = values | {"policy": output.name}

@@ -11,11 +11,13 @@ import pytest
 from django.utils import timezone
 
 from jobs.catalog.deletion import Deletion
-from jobs.models import Artifact, Checkpoint, Run, Upload, WorkItem
+from jobs.models import Artifact, Checkpoint, Dataset, DatasetMember, Run, Upload, WorkItem
+from jobs.results import comparison
 from jobs.storage import incoming, tidying
 from jobs.storage.folder import FolderStorage
 from rollyard.errors import RollyardError, Unreachable
 from rollyard.training.uploads import upload_checkpoint
+from tests.support import synthetic
 from tests.support.uploading import Link, cut_at, signed_in, training_of, weights_in, write_files
 
 FILES = {
@@ -81,6 +83,18 @@ def test_a_folder_becomes_a_checkpoint_that_can_be_downloaded_and_deleted(
     assert stored_files(settings) == []
     with pytest.raises(RollyardError, match="has been deleted since"):
         upload()
+
+
+def test_a_result_is_flagged_if_the_training_learnt_from_its_episodes(upload, run, member):
+    seen = synthetic.evaluation("expert", "SS")
+    dataset = Dataset.objects.create(name="demos", specs={}, task_counts={}, episode_count=2, step_count=0)
+    for position, episode in enumerate(seen.episodes.all()):
+        DatasetMember.objects.create(dataset=dataset, episode=episode, position=position)
+    run.update(dataset=dataset)
+    checkpoint = Checkpoint.objects.get(pk=upload()["id"])
+    (row,) = comparison.rows_of([synthetic.evaluation(checkpoint, "SFS")])
+    assert row.episodes_trained_on == 2 and list(checkpoint.learnt_from.all()) == [dataset]
+    assert "demos" in member.get(f"/checkpoints/{checkpoint.pk}/").text
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
