@@ -11,7 +11,7 @@ from django.utils.text import slugify
 
 from episodes.registry import UnknownName
 from jobs.errors import BadParameters
-from jobs.models import Output, Run
+from jobs.models import LoggedTraining, Output, Run
 from jobs.params import EXPERT, STEP_MARK, ZERO
 
 
@@ -44,6 +44,8 @@ def require_free_steps(name: str) -> None:
     """Refuses the name if any like name@1000 is taken. A recipe cannot tell beforehand which steps it will save."""
     if taken := available(Output.CHECKPOINT).filter(name__startswith=name + STEP_MARK).first():
         raise BadParameters({"name": f"There is already a checkpoint named '{taken.name}'. Choose another name."})
+    if logged := LoggedTraining.objects.filter(name=name).first():
+        raise BadParameters({"name": f"Run {logged.pk} gives this name to its checkpoints. Choose another name."})
 
 
 @transaction.atomic

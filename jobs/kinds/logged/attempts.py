@@ -130,14 +130,18 @@ def _of_the_same_job(job: ClusterJob, params: GivenParams, user: User) -> Logged
     """A job may hold several trainings. Each is taken up at most once for each time that the job is started."""
     lately = timezone.now() - _JOB_IDS_REPEAT_AFTER
     namesakes = LoggedTraining.objects.filter(job=digest(user, job.id), given_name=params.name, seen_at__gt=lately)
-    differences = {}
+    distances = {}
     for each in namesakes.exclude(attempts__restart=job.restart).select_related("run").order_by("pk"):
         config = each.run.params["config"]
-        # A requeued script often gets another output folder, or a checkpoint to start from.
-        may_differ = each.run.status != Run.Status.SUCCEEDED and seeds_in(config) == seeds_in(params.config)
-        if not (changed := _changed(config, params.config)) or may_differ:
-            differences[each] = len(changed)
-    return min(differences, key=differences.__getitem__, default=None)
+        if seeds_in(config) == seeds_in(params.config):
+            distances[each] = len(_changed(config, params.config)), each.run.status == Run.Status.SUCCEEDED
+    if not distances:
+        return None
+    closest = min(distances, key=distances.__getitem__)
+    # A requeued script often gets another output folder, or a checkpoint to start from. If it is then most like a
+    # training that has finished, it repeats that one, and must not take over the next one of a sweep.
+    changes, finished = distances[closest]
+    return None if changes and finished else closest
 
 
 def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:

@@ -9,8 +9,9 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
+from jobs.catalog import outputs
 from jobs.catalog.deletion import Deletion
-from jobs.errors import Refused
+from jobs.errors import BadParameters, Refused
 from jobs.kinds.logged import silence
 from jobs.models import Checkpoint, Dataset, LoggedTraining, MetricPoint, Output, Run
 from jobs.results import methods
@@ -177,6 +178,22 @@ def test_a_requeued_job_resumes_each_of_its_own_runs(member, colleague):
 def test_a_requeued_job_leaves_a_finished_training_with_other_settings_alone(member):
     (done := Process(member, job=job(0), config={"lr": 1})).send(end={"status": "succeeded"})
     assert Process(member, job=job(1), config={"lr": 2}).id != done.id
+
+
+def test_a_requeued_sweep_that_starts_over_resumes_only_the_training_that_was_cut_short(member):
+    def begun(restart, lr):
+        return Process(member, job=job(restart), config={"lr": lr, "out": f"runs/{restart}"})
+
+    (done := begun(0, lr=1)).send(end={"status": "succeeded"})
+    preempted = begun(0, lr=2)
+    assert begun(1, lr=1).id not in (done.id, preempted.id)
+    assert begun(1, lr=2).id == preempted.id
+
+
+def test_a_recipe_cannot_take_the_name_before_the_first_checkpoint(member):
+    process = Process(member)
+    with pytest.raises(BadParameters, match=f"Run {process.id} gives this name"):
+        outputs.require_free_steps("gru")
 
 
 def test_a_silent_run_says_so_and_comes_back(member, settings):
