@@ -61,7 +61,7 @@ def test_checkpoints_are_told_from_what_lies_beside_them(tmp_path):
 def test_a_checkpoint_is_taken_only_once_it_is_whole_and_still(tmp_path, monkeypatch):
     clock, spool = SimpleNamespace(now=0), Spool(tmp_path / "unused", Opening("", "", "", 0, {}))
     monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    background = SimpleNamespace(spool=spool, complain=None, note=None, warn=None)
+    background = SimpleNamespace(spool=spool, complain=None, note=None, warn=None, stopped=False)
     watching = watcher.Watcher(tmp_path, background, Memory(), patterns=[], settle_seconds=10, upload_settings={})
     with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
         archive.writestr("data.pkl", b"weights" * 9)
@@ -73,6 +73,9 @@ def test_a_checkpoint_is_taken_only_once_it_is_whole_and_still(tmp_path, monkeyp
     clock.now = 31
     assert not watching.look() and [each.path.read_bytes() for each in spool.snapshots] == [whole]
     spool.discard()
+    background.stopped = True
+    write(tmp_path, {"ckpt_6.pt": whole})
+    assert not watching.look(settled=True) and not spool.snapshots
 
 
 def test_a_restart_adds_only_what_is_new_and_an_emptied_folder_is_a_new_run(site, tmp_path):

@@ -96,7 +96,7 @@ def main(program: str, arguments: Sequence[str]) -> int:
                     watcher.look()
                     time.sleep(pause)
             say("Sending the rest. Another Ctrl-C stops that.")
-        while not background.stopped and watcher.look(settled=bool(command) and status == 0):
+        while watcher.look(settled=bool(command) and status == 0):
             time.sleep(pause)
         if not (memory.signatures or background.stopped):
             say(f"No checkpoint was found in {root}. --pattern says what one is called.")

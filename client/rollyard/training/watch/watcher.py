@@ -39,6 +39,8 @@ class Watcher:
 
     def look(self, *, settled: bool = False) -> bool:
         """Returns whether a checkpoint is still waited for. With `settled`, nothing is writing to the folder."""
+        if self._background.stopped:  # as after Cancel. Nothing would upload a copy, or delete it
+            return False
         found, waiting = contents_of(self._root, self._patterns), False
         self._read_scalars(found.event_files)
         versions = {path: version for path in found.checkpoints if (version := self._version(path))}
