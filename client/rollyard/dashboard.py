@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -18,6 +19,7 @@ from rollyard.version import CLIENT_PROTOCOL, __version__
 PATIENCE_SECONDS = 600.0  # for which a dashboard may be away in the middle of some work
 _TIMEOUTS = (10, 120)  # seconds to connect, and between two parts of a reply
 _PAGE = 1000
+_CUT_SHORT = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)  # how TLS reports a dropped connection
 
 Result = TypeVar("Result")
 
@@ -69,11 +71,12 @@ class Dashboard:
             reply = requests.request(
                 method, self.link(path), auth=self._signed, timeout=_TIMEOUTS, allow_redirects=False, **options
             )
-        except requests.exceptions.SSLError as error:
-            advice = "For your lab's own certificate authority, name its file in REQUESTS_CA_BUNDLE."
-            raise RollyardError(f"No secure connection to {self.url}: {_root_cause(error)}. {advice}") from None
         except requests.RequestException as error:
-            raise Unreachable(f"Cannot reach Rollyard at {self.url}: {_root_cause(error)}.") from None
+            cause = _root_cause(error)
+            if isinstance(error, requests.exceptions.SSLError) and not isinstance(cause, _CUT_SHORT):
+                advice = "For your lab's own certificate authority, name its file in REQUESTS_CA_BUNDLE."
+                raise RollyardError(f"No secure connection to {self.url}: {cause}. {advice}") from None
+            raise Unreachable(f"Cannot reach Rollyard at {self.url}: {cause}.") from None
         if reply.status_code >= 300:
             raise (Unreachable if reply.status_code >= 500 else RollyardError)(self._refusal(reply), reply.status_code)
         return reply

@@ -188,7 +188,10 @@ class Spool:
             self._try(oldest.unlink, True)
 
     def copy_checkpoint(self, path: Path, settings: dict[str, Any]) -> Snapshot:
-        """A hard link would not do, since torch.save writes into the file that is there. Raises OSError."""
+        """A hard link would not do, since torch.save writes into the file that is there.
+
+        Raises OSError, or ValueError for a link to a folder.
+        """
         size = sum(each.stat().st_size for each in (path.rglob("*") if path.is_dir() else [path]))
         if self.on_disk:
             try:
@@ -256,7 +259,9 @@ def _copied(path: Path, size: int, parent: Path, settings: dict[str, Any]) -> Sn
         raise OSError(f"{parent} has too little room for a copy of {size / 1e6:,.0f} MB")
     snapshot = Snapshot(Path(tempfile.mkdtemp(prefix=f"checkpoint-{time.time_ns()}-", dir=parent)), path.name, settings)
     try:
-        for folder, _, files in os.walk(path, onerror=_raise, followlinks=True) if path.is_dir() else ():
+        for folder, folders, files in os.walk(path, onerror=_raise) if path.is_dir() else ():
+            if links := [name for name in folders if Path(folder, name).is_symlink()]:  # it could lead anywhere
+                raise ValueError(f"{Path(folder, links[0])} is a link to a folder, which a checkpoint cannot hold")
             (copy := snapshot.path / Path(folder).relative_to(path)).mkdir(parents=True)
             for name in files:
                 shutil.copyfile(Path(folder, name), copy / name)

@@ -2,11 +2,15 @@
 
 import shutil
 import signal
+import socket
+import threading
 
 import pytest
 
 import rollyard
 from rollyard.__main__ import main
+from rollyard.dashboard import Dashboard
+from rollyard.errors import Unreachable
 from rollyard.training import spool as spooling
 from tests.support.helpers import wait_until
 from tests.support.python_policies import Still
@@ -24,10 +28,16 @@ def test_a_training_gets_curves_evaluations_and_checkpoints(site, tmp_path, spoo
         weights.write_bytes(b"overwritten")
         run.log_checkpoint(weights, step=4, episodes=2)
         run.log_checkpoint(tmp_path / "missing.pt", step=5)
+        (linking := tmp_path / "linking").mkdir()
+        (private := tmp_path / "private").mkdir()
+        (private / "notes").write_text("not for the lab")
+        (linking / "data").symlink_to(private)
+        run.log_checkpoint(linking, step=6)
     stored, said = site.api(f"runs/{run.id}"), capsys.readouterr().err
     assert (stored["status"], points(run.id)) == ("succeeded", {0: 1, 1: 0.5, 2: 1 / 3})
     kept = checkpoints_of("whole")
     assert (kept["whole@3"], kept["whole@4"]) == ([b"at the call"], [b"overwritten"]) and not any(spool.iterdir())
+    assert "whole@6" not in kept and "data is a link to a folder" in said
     assert said.count("'junk'") == said.count("'norm' is nan") == 1 and run.url in said
     assert all(word in str(stored["warnings"]) for word in ("junk", "piont", "no-such-recipe", "episodes", "missing"))
     page = site.fetch(f"/runs/{run.id}/").decode()
@@ -51,6 +61,17 @@ def test_what_is_logged_while_the_dashboard_is_away_is_sent_later_and_once(link,
     (stored,) = runs_named("away")
     assert (stored["status"], points(stored["id"])) == ("succeeded", {0: 1, 1: 1, 2: 1})
     assert checkpoints_of("away") == {"away@2": [b"1"]} and not any(spool.iterdir())
+
+
+def test_a_secure_connection_that_is_dropped_means_that_the_dashboard_is_away():
+    def drop():
+        with listener.accept()[0] as connection:
+            connection.recv(65536)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drop, daemon=True).start()
+        with pytest.raises(Unreachable, match="EOF"):  # any other error would drop the checkpoint that is on its way
+            Dashboard(f"https://127.0.0.1:{listener.getsockname()[1]}", "token").get("runs")
 
 
 @pytest.mark.parametrize("disk", ["unusable", "full"])
