@@ -87,7 +87,7 @@ class Channel(HTTPChannel):
         """The server's loop closes its own descriptor, and the connection lives on in this copy."""
         stream = self.socket.dup()
         with self.requests_lock:
-            self.will_close, self.requests = True, []
+            self.will_close, self.requests = True, list[Any]()
         self.server.pull_trigger()
         return stream
 

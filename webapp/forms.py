@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import QueryDict
 from pydantic import BaseModel
 
@@ -161,10 +161,10 @@ def suggestions(source: str) -> list[tuple[str, str]]:
         usable = Benchmark.objects.filter(archived=False, simulator__in=installations.usable())
         benchmarks = sorted(usable, key=lambda b: (len(b.tasks) == 1 and b.built_in, b.name))
         return [(benchmark.name, benchmark.description) for benchmark in benchmarks]
+    hidden: QuerySet[Any, Any]
+    kind, hidden = Output.CHECKPOINT, Checkpoint.objects.filter(Q(archived=True) | UNLOADABLE).values_list("name")
     if source == "dataset":
-        kind, hidden = Output.DATASET, Dataset.objects.filter(archived=True).values("name")
-    else:
-        kind, hidden = Output.CHECKPOINT, Checkpoint.objects.filter(Q(archived=True) | UNLOADABLE).values("name")
+        kind, hidden = Output.DATASET, Dataset.objects.filter(archived=True).values_list("name")
     newest = outputs.available(kind).exclude(name__in=hidden).order_by("-pk")[:_MAX_SUGGESTIONS]
     found = [(output.name, "" if output.ready else f"Being made by run {output.run_id}.") for output in newest]
     if source == "policy":

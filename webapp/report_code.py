@@ -32,7 +32,8 @@ class ReportCode:
         found: dict[object, Version] = {}
         for run in self.runs:
             stage = "Evaluation" if run in self._training_of else "Training"
-            for code in recorded[run] or [None]:
+            codes: list[Recorded | None] = [*recorded[run]]
+            for code in codes or [None]:
                 key = stage, code and (code.title, code.commit, code.version)
                 if run not in (runs := found.setdefault(key, Version(stage, code, [])).runs)[-1:]:
                     runs.append(run)

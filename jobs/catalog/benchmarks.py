@@ -131,7 +131,7 @@ def define(
     chosen = entry.tasks_of(checked) if entry.tasks_of else _chosen(definition.tasks, entry.tasks)
     if definition.tasks and set(definition.tasks) != set(chosen):
         raise BadParameters({"tasks": f"Leave this out. The settings of {entry.title} name its tasks."})
-    fields = definition.fields(chosen) | {"simulator": simulator, "config": checked.model_dump(mode="json")}
+    fields = definition.fields(list(chosen)) | {"simulator": simulator, "config": checked.model_dump(mode="json")}
     if entry.problem and (problem := entry.problem(list(fields["tasks"]), checked)):
         raise BadParameters({"tasks": problem})
     benchmark, is_new = Benchmark.objects.get_or_create(name=definition.name, defaults=fields | {"creator": creator})

@@ -97,7 +97,7 @@ class ServerUse:
                 advice = "Start the first model again and Retry, or Clone this run to use the new one."
                 raise _changed(self._server.url, found, advice)
             self._run.update(server_metadata=first)
-            run.connections = self._server.connections_with(ours and vars(ours))
+            run.connections = self._server.connections_with(vars(ours) if ours else None)
             self._run.update(connections=run.connections)
             if run.connections is None:
                 server_turns.leave(self._holder)
@@ -153,7 +153,7 @@ class RelayedServer:
     def _check_metadata(self, metadata: Metadata, ours: ServerMetadata | None) -> None:
         metadata = masked(metadata, self._server.varying_metadata)
         if not self._first:
-            self._first, self._connections = [metadata], self._server.connections_with(ours and vars(ours))
+            self._first, self._connections = [metadata], self._server.connections_with(vars(ours) if ours else None)
         elif found := changes(self._first[0], metadata):
             raise _changed(self._server.url, found, "Start serve_policy again to serve the new one.")
 

@@ -45,7 +45,7 @@ def _command_for(run: Run, recipe: Recipe) -> tuple[Sequence[Argument], dict[str
         return (section.command, own_values(recipe.parameters, run.params)) if section else None
     needed = Checkpoint.objects.filter(name__in=run.needs.filter(kind=Output.CHECKPOINT).values("name"))
     infos = [each.info_json for checkpoint in needed for each in (checkpoint, checkpoint.parent) if each]
-    settings = next((info["config"] for info in infos if info.get("recipe") == recipe.name), {})
+    settings: dict[str, Any] = next((info["config"] for info in infos if info.get("recipe") == recipe.name), {})
     return (recipe.serve.command, own_values(recipe.serving_parameters, settings)) if recipe.serve else None
 
 

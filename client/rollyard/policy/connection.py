@@ -105,7 +105,7 @@ def _reply(result: Any, choices: int | None) -> dict[str, np.ndarray]:
     parts = result if isinstance(result, Mapping) else {_ACTIONS: result}
     if _ACTIONS not in parts or not {*parts} <= {_ACTIONS, _LATENTS}:
         raise ValueError(f"act returned a dict with the keys {list(parts)}. It takes '{_ACTIONS}' and '{_LATENTS}'")
-    if isinstance(result, tuple) and len(result) == 2 and getattr(result[0], "shape", ()):
+    if isinstance(result, tuple) and len(result) == 2 and getattr(result[0], "ndim", 0) > 0:
         raise ValueError(f"act returned a pair. Return the action alone, or {{'{_ACTIONS}': …, '{_LATENTS}': …}}")
     actions = _numbers(parts[_ACTIONS], _ACTIONS)
     if choices and actions.size == 1 and actions.dtype.kind in "iu":

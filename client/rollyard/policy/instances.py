@@ -37,7 +37,7 @@ class Instances:
         if not inspect.isclass(policy) and (hasattr(policy, "act") or not callable(policy)):
             self._build: Callable[[], Any] = lambda: policy
         else:
-            self._build = policy  # type: ignore[assignment]
+            self._build = policy
         self._unused = [first := self._build()]
         if missing := [name for name in ("reset", "act") if not callable(getattr(first, name, None))]:
             raise RollyardError(

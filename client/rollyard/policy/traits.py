@@ -54,5 +54,4 @@ class Traits:
 
 
 def _is_names(value: object) -> bool:
-    names = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
-    return names and len(set(value)) == len(value)  # type: ignore[arg-type]
+    return isinstance(value, list | tuple) and len({name for name in value if isinstance(name, str)}) == len(value)

@@ -90,7 +90,7 @@ def warn(run: Run, messages: list[str]) -> None:
 
 
 def _checked(opening: Opening) -> tuple[GivenParams, labels.Labels, list[str]]:
-    given, warnings = opening.model_dump(include={*GivenParams.model_fields, "tags", "notes"}), []
+    given, warnings = opening.model_dump(include={*GivenParams.model_fields, "tags", "notes"}), list[str]()
     while True:
         try:
             named = validate(labels.Labels, {name: given[name] for name in given if name in ("tags", "notes")})

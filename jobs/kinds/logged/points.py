@@ -62,8 +62,9 @@ class PointWriter:
 
     def flush(self) -> None:
         finite = {key: value for key, value in self._pending.items() if not isinstance(value, str)}
+        run = self._training.pk
         MetricPoint.objects.bulk_create(
-            [MetricPoint(None, self._training.pk, name, step, value) for (name, step), value in finite.items()],
+            [MetricPoint(run_id=run, name=name, step=step, value=value) for (name, step), value in finite.items()],
             update_conflicts=True,
             update_fields=["value"],
             unique_fields=["run", "name", "step"],

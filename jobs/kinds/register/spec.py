@@ -49,7 +49,7 @@ class Register(RunKind[RegisterParams]):
     def form_model(self, values: Mapping[str, Any]) -> type[RegisterParams]:
         if "recipe" not in values:
             return RegisterParams
-        recipe, more = config.find(values["recipe"], "serve"), {}
+        recipe, more = config.find(values["recipe"], "serve"), dict[str, Any]()
         if recipe.train and recipe.train.applies_mapping:  # its models differ in this, and a guess would score 0
             more["layout"] = (Line, field(title="Observation mapping", description=_LAYOUT_HELP, choices="layout"))
         if recipe.checkpoints is None:
