@@ -33,17 +33,25 @@ class Offer(benchmarks.Definition):
 def serve(offer: Offer, user: User) -> Benchmark:
     """Creates the benchmark on first use. Its tunnel gets a new key, which shuts out any earlier process."""
     terms = {"owner": user, "connections": offer.connections, "provenance": provenance.checked(offer.provenance)}
-    fields = offer.fields(offer.tasks) | {"config": offer.config.model_dump()}
+    config = offer.config.model_dump() | {"first_expert_code": offer.config.expert_code}
+    fields = offer.fields(offer.tasks) | {"config": config}
     benchmark, is_new = Benchmark.objects.select_for_update().get_or_create(
         name=offer.name,
         defaults=fields | {"simulator": _SIMULATOR, "creator": user, "tunnel": lambda: Tunnel.objects.create(**terms)},
     )
     if not is_new:
         _check_may_serve(benchmark, user, fields)
+        config["first_expert_code"] = benchmark.config.get("first_expert_code") or offer.config.expert_code
         Tunnel.objects.filter(benchmark=benchmark).update(client_key=new_key(), connected=False, **terms)
         changeable = {name: fields[name] for name in ("config", "description") if fields[name]}
         Benchmark.objects.filter(pk=benchmark.pk).update(**changeable)
     return Benchmark.objects.select_related("tunnel").get(pk=benchmark.pk)
+
+
+def expert_settings(benchmark: Benchmark) -> dict[str, str]:
+    """The execution settings that give a changed expert a leaderboard row of its own."""
+    code = benchmark.config.get("expert_code", "")
+    return {} if code == benchmark.config.get("first_expert_code", "") else {"code": code}
 
 
 def record_code(run: Run) -> None:

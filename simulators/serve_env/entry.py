@@ -1,5 +1,9 @@
 """An environment that a member serves with `rollyard.serve_env`, as the registry sees it."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry
 
@@ -10,6 +14,8 @@ class ServedConfig(Frozen):
     expert: bool = False
     repeatable: bool = True  # a seed and the actions decide an episode
     expert_repeatable: bool = True
+    expert_code: Annotated[str, Field(pattern=r"^[0-9a-f]{0,64}$")] = ""  # the code version of its expert
+    first_expert_code: str = ""  # of the first expert that it was served with. The dashboard sets it
 
 
 ENTRY = SimulatorEntry(

@@ -269,3 +269,12 @@ def test_an_exception_ends_one_episode_and_only_one_instance_is_open_at_a_time()
             assert env.reset({"task": task, "seed": 1}).prompt == "reach the goal"
             assert env.step(np.float32([[1, 0]]))[0].state[2] == pytest.approx(speed)
         assert events == ["built", "closed"] * 6 + ["built"]
+
+
+def test_an_experts_code_and_weights_have_a_version_apart_from_the_environments():
+    def expert_of(weights):
+        return lambda obs: weights[:2]
+
+    one, same, other = (prepared(Reach, expert=expert_of(np.full(20_000, each))) for each in (0.1, 0.1, 0.2))
+    assert one.expert_code == same.expert_code != other.expert_code
+    assert one.conditions == other.conditions

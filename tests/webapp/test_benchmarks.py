@@ -162,3 +162,11 @@ def test_work_that_cannot_wait_for_an_environment_says_that_it_is_away(member, m
     Tunnel.objects.update(connected=True, seen_at=timezone.now())
     with pytest.raises(tunnels.TunnelUnavailable):  # it is only busy, so the work goes back to the queue
         handle.client_or_failure()
+
+
+def test_a_changed_expert_is_not_pooled_with_the_first(member):
+    def settings_with(code):
+        assert offer(member, config={"expert": bool(code), "expert_code": code}).status_code == 200
+        return served_environments.expert_settings(Benchmark.objects.get(name=OFFER["name"]))
+
+    assert [settings_with(code) for code in ("", "aa", "bb", "aa")] == [{}, {}, {"code": "bb"}, {}]

@@ -8,6 +8,7 @@ import ast
 import dataclasses
 import dis
 import inspect
+import math
 import os
 import sys
 from argparse import Namespace
@@ -22,6 +23,9 @@ from typing import Any
 
 from rollyard.env import sources
 from rollyard.env.sources import hashed
+from rollyard.policy.weights import weights_hash
+
+_MOST_NUMBERS_AS_TEXT = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +89,8 @@ class _Search:
                 return [_path(Path(value))]
             case type():
                 return [self._class(value)]
+            case _ if _is_large_array(value):  # such as the weights of an expert
+                return [weights_hash(value)]
             case _ if to_list := getattr(type(value), "tolist", None):  # NumPy's and torch's repr varies by version
                 return [repr(to_list(value))]
             case None | int() | float() | str() | bytes() | range():
@@ -195,6 +201,11 @@ def _settings_of(value: Any) -> Mapping[str, Any]:
     if isinstance(value, Namespace | SimpleNamespace) or not sources.is_installed(type(value).__module__):
         return getattr(value, "__dict__", {})
     return value.to_dict() if hasattr(type(value), "to_dict") else {}  # such as a ConfigDict of ml_collections
+
+
+def _is_large_array(value: Any) -> bool:
+    is_numeric = hasattr(type(value), "tolist") and getattr(getattr(value, "dtype", None), "kind", "f") in "fiub"
+    return is_numeric and math.prod(getattr(value, "shape", ())) > _MOST_NUMBERS_AS_TEXT
 
 
 def _members_of(cls: type) -> dict[str, Any]:

@@ -82,6 +82,10 @@ class Benchmark:
     conditions: Mapping[str, Any]  # its part of the fingerprint
     repeatable: bool
 
+    @property
+    def expert_code(self) -> str:
+        return code_version.digest({name: task.expert_code for name, task in self.tasks.items()})
+
     def simulator(self) -> Tasks:
         return Tasks(self.tasks, self.conditions, repeatable=self.repeatable)
 
@@ -135,6 +139,7 @@ def serve_env(
             "expert": expert is not None,
             "repeatable": repeatable,
             "expert_repeatable": repeatable and all(task.expert_repeats for task in benchmark.tasks.values()),
+            "expert_code": benchmark.expert_code if expert is not None else "",
         },
         "connections": connections,
         "provenance": provenance.capture(),

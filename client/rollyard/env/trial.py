@@ -47,6 +47,7 @@ class Task:
     setup: Setup
     specs: dict[str, Any]
     code: code_version.Code
+    expert_code: code_version.Code
     has_success: bool
     judged_at_reset: bool  # the user's own function may need a key that only a step's info has
     expert_repeats: bool
@@ -83,7 +84,7 @@ def try_out(name: str, make_env: Callable[[], Any], options: Options) -> Task:
         guesser = Guesser(_first_moment(env))
         simulator = CheckedEnv(env, _view(name, guesser, options))
         judges = [each for each in (options.success, options.score) if callable(each)]
-        code = code_version.of(env, make_env, *judges)
+        code, expert_code = code_version.of(env, make_env, *judges), code_version.of(None, options.expert)
         has_success = _add_rules(simulator, guesser, options)
         specs, first = simulator.reset({protocol.SEED: _SEED}).specs, list(_trace(simulator, _SEED))
         others = [list(_trace(simulator, seed, render=False)) for seed in _OTHER_SEEDS]
@@ -98,8 +99,9 @@ def try_out(name: str, make_env: Callable[[], Any], options: Options) -> Task:
         _compare_new_instances(make_env, simulator.setup, first, options.connections)
     code &= code_version.of(env, make_env, *judges)  # what changed meanwhile, such as a counter, is no setting
     code = replace(code, facts=code.facts | {repr(specs["action"])})  # policies' actions are clipped to its bounds
-    judged_at_reset = not callable(options.success)
-    return Task(make_env, simulator.setup, specs, code, has_success, judged_at_reset, expert_repeats, guesser.said)
+    expert_code &= code_version.of(None, options.expert)
+    judged_at_reset, setup = not callable(options.success), simulator.setup
+    return Task(make_env, setup, specs, code, expert_code, has_success, judged_at_reset, expert_repeats, guesser.said)
 
 
 def _first_moment(env: Any) -> Moment:

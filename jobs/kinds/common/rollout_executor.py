@@ -71,7 +71,8 @@ class RolloutExecutor(Executor[Rollout]):
             what = "Its expert" if benchmarks.repeats(self.benchmark) else "Its environment"
             claim.warn(f"{what} does not repeat: the same seed gives other episodes.")
         traits = {"privileged": policy.privileged, "repeatable": policy.repeatable and repeats}
-        claim.update_run(checkpoint=self.source.checkpoint, execution=handle.execution, **traits)
+        of_expert = served_environments.expert_settings(self.benchmark) if policy.privileged else {}
+        claim.update_run(checkpoint=self.source.checkpoint, execution=handle.execution | of_expert, **traits)
         # Every process checks for itself: workers may differ, and a retry may follow a repair.
         checks = handle.preflight(self.simulator.client, self.benchmark.tasks, self.episode_settings)
         mismatches = {check["name"]: check["detail"] for check in checks if check["verdict"] == "mismatch"}
