@@ -11,7 +11,7 @@ from django.utils.text import slugify
 
 from episodes.registry import UnknownName
 from jobs.errors import BadParameters
-from jobs.models import LoggedTraining, Output, Run
+from jobs.models import Dataset, LoggedTraining, Output, Run
 from jobs.params import EXPERT, STEP_MARK, ZERO
 
 
@@ -82,3 +82,8 @@ def reserve_version(name: str, run: Run | None) -> Output:
             if created:  # or a colleague has just taken it
                 return output
     raise AssertionError
+
+
+def datasets_needed_by(run: Run) -> QuerySet[Dataset]:
+    """A logged training that was resumed on other data has learnt from all of them."""
+    return Dataset.objects.filter(name__in=run.needs.filter(kind=Output.DATASET).values("name"))

@@ -77,5 +77,5 @@ def _version(request: ClientEvaluation, training: Run | None) -> Checkpoint:
     info = ClientInfo(**identity, lineage={"run": training.pk, "params": training.params} if training else {})
     fields = {"run": training, "dataset": training.dataset if training else None, "step": step, "colour": output.pk}
     version = Checkpoint.objects.create(name=output.name, bytes=0, info_json=info.model_dump(mode="json"), **fields)
-    version.learnt_from.set([version.dataset] if version.dataset else [])
+    version.learnt_from.set(outputs.datasets_needed_by(training) if training else [])
     return version

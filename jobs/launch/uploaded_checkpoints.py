@@ -165,7 +165,7 @@ def _commit(asked: Upload, user: User, provenance: dict[str, Any]) -> None:
         colour=output.pk,
         info_json=upload.info,
     )
-    upload.checkpoint.learnt_from.set([run.dataset] if run.dataset else [])
+    upload.checkpoint.learnt_from.set(outputs.datasets_needed_by(run))
     for values in upload.evaluations:
         try:
             params = values | {"policy": output.name}

@@ -147,7 +147,8 @@ class Background:
             self._messages.append((message, True))
 
     def _stop(self) -> None:
-        self.spool.discard()
+        for notice in self.spool.discard():
+            say(notice)
         self.stopped = True
 
     def _give_up(self, error: Unwanted) -> None:

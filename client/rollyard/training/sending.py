@@ -53,7 +53,7 @@ class Sender:
             self.send_oldest()
 
     def upload(self, snapshot: Snapshot, warn: Callable[[str], None], progress: uploads.Progress) -> None:
-        """Drops the snapshot, unless it raises. Then it is worth calling again."""
+        """Takes the snapshot out of the spool, unless it raises. Then it is worth calling again."""
         settings, run_id = dict(snapshot.settings), self.spool.opening.run_id
         own = {name: settings.pop(name) for name in ("key", "step")}
         what = f"The checkpoint {snapshot.name} of step {own['step']:,}"
@@ -67,8 +67,9 @@ class Sender:
                 warn(warning)
 
         if refusal := _refusal_of(upload):
-            warn(f"{what} was not uploaded. {refusal}")
-        self.spool.drop(snapshot)
+            warn(f"{what} was not uploaded. {refusal} {self.spool.set_aside(snapshot)}")
+        else:
+            self.spool.drop(snapshot)
 
     def _accepted(self, settings: dict[str, Any], warn: Callable[[str], None]) -> dict[str, Any]:
         """Leaves out what the dashboard refuses, since the weights matter more, and then their recipe."""

@@ -16,7 +16,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -210,6 +210,18 @@ class Spool:
         with suppress(ValueError):
             self.snapshots.remove(snapshot)
 
+    def set_aside(self, snapshot: Snapshot) -> str:
+        """For a copy that cannot be uploaded, since the training may have overwritten its own. Says where it is."""
+        with suppress(ValueError):
+            self.snapshots.remove(snapshot)
+        self._try((snapshot.folder / "upload.json").unlink, True)
+        kept = replace(snapshot, folder=state_folder() / "not-uploaded" / snapshot.folder.name)
+        in_the_spool = snapshot.folder.parent == self.folder  # and not in the temporary folder, where it stays
+        if in_the_spool and snapshot.folder.exists() and self._try(kept.folder.parent.mkdir, 0o700, False, True):
+            self._try(snapshot.folder.rename, kept.folder)
+        path = (kept if in_the_spool else snapshot).path
+        return f"The copy of {snapshot.name} from step {snapshot.settings['step']:,} is kept in {path}."
+
     def leave(self) -> None:
         """Leaves what is on the disk to another process."""
         self._try((self.folder / "left").touch)
@@ -218,12 +230,13 @@ class Spool:
                 self.drop(snapshot)
         self._unlock()
 
-    def discard(self) -> None:
+    def discard(self) -> list[str]:
+        """Says where the checkpoints are that were not uploaded."""
         self._try((self.folder / "opening.json").unlink, True)
-        for snapshot in self.snapshots.copy():
-            self.drop(snapshot)
+        kept = [self.set_aside(snapshot) for snapshot in self.snapshots.copy()]
         self._unlock()  # first, since NFS keeps an open file's folder
         shutil.rmtree(self.folder, ignore_errors=True)
+        return kept
 
     def _try(self, write: Any, *arguments: Any) -> bool:
         try:

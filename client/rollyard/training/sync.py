@@ -74,5 +74,6 @@ def _sync_one(site: Dashboard, spool: Spool) -> bool:
             say(f"The rest of {name} stays in {spool.folder}. {error}")
             return False
         say(f"The rest of {name} was dropped. {error}")
-    spool.discard()
+    for notice in spool.discard():
+        say(notice)
     return True

@@ -62,7 +62,8 @@ def locked(run_id: int, user: User) -> LoggedTraining:
 
 @transaction.atomic
 def begin(opening: Opening, user: User) -> LoggedAttempt:
-    User.objects.select_for_update().get(pk=user.pk)  # so that two of a user's processes never take up one run
+    # Two of a user's processes must not take up one run. With `no_key`, rows that refer to the user can still be added.
+    User.objects.select_for_update(no_key=True).get(pk=user.pk)
     if repeated := LoggedAttempt.objects.filter(key=digest(user, opening.attempt)).first():
         return repeated
     params, named, warnings = _checked(opening)

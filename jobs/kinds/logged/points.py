@@ -45,7 +45,7 @@ class PointWriter:
     def add(self, row: Row) -> None:
         step = self._next_step(row.values) if row.step is None else row.step
         first_steps = self._attempt.first_steps
-        beginning = [name for name in row.values if row.restart or name not in first_steps]
+        beginning = [name for name in row.values if row.restart or self._begins(name, step)]
         self._take_up_again([name for name in beginning if name in self._series], step)
         self._store(row.values, step)
         first_steps |= {name: step for name in beginning if name in self._series}
@@ -70,6 +70,11 @@ class PointWriter:
             unique_fields=["run", "name", "step"],
         )
         self._pending.clear()
+
+    def _begins(self, name: str, step: int) -> bool:
+        """Scripts log a baseline at step 0 even when they resume, so only the next value shows where they go on."""
+        is_baseline = step == 0 and name in self._series and self._series[name]["step"] > 0
+        return name not in self._attempt.first_steps and not is_baseline
 
     def _next_step(self, names: Iterable[str]) -> int:
         if (step := self._training.step) is None:

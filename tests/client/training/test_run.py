@@ -12,6 +12,7 @@ from rollyard.__main__ import main
 from rollyard.dashboard import Dashboard
 from rollyard.errors import Unreachable
 from rollyard.training import spool as spooling
+from rollyard.training import uploads
 from tests.support.helpers import wait_until
 from tests.support.python_policies import Still
 from tests.support.training_scripts import checkpoints_of, points, runs_named, start
@@ -103,6 +104,26 @@ def test_cancel_stops_the_logging_with_one_message(site, spool, capsys):
     run.finish()
     assert capsys.readouterr().err.count("was cancelled") == 1 and not any(spool.iterdir())
     assert (site.api(f"runs/{run.id}")["status"], points(run.id)) == ("cancelled", {})
+
+
+@pytest.mark.parametrize("fate", ["refused", "cancelled"])
+def test_a_checkpoint_that_cannot_be_uploaded_is_kept(link, site, fate, tmp_path, spool, monkeypatch, capsys):
+    def refuse(*_, **__):
+        raise rollyard.RollyardError("Too large.", 413)
+
+    monkeypatch.setattr(uploads, "upload_checkpoint", refuse)
+    run = rollyard.init(f"kept-{fate}")
+    if fate == "cancelled":
+        link.refusing = True
+        site.api(f"runs/{run.id}/cancel", {})
+    (weights := tmp_path / "last.pt").write_bytes(b"the only copy")
+    run.log_checkpoint(weights, step=3)
+    weights.unlink()
+    link.refusing = False
+    run.finish()
+    assert main(["sync"]) == 0
+    (kept,) = spool.parent.rglob("last.pt")
+    assert kept.read_bytes() == b"the only copy" and str(kept) in capsys.readouterr().err and not any(spool.iterdir())
 
 
 def test_a_wrong_argument_is_refused_before_the_training_starts(site, spool):

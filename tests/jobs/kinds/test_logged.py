@@ -143,6 +143,15 @@ def test_steps_that_are_done_again_leave_no_stale_tail(member):
     assert "NaN" not in member.get(f"/runs/{first.id}/").text and second.run.result["steps"] == 60
 
 
+@pytest.mark.parametrize(("goes_on_at", "expected"), [(30, {0: 2, 10: 1, 20: 1, 30: 2}), (10, {0: 2, 10: 2})])
+def test_a_baseline_at_step_0_does_not_erase_the_curve_that_is_resumed(member, goes_on_at, expected):
+    Process(member, resume="key").log(range(0, 50, 10), loss=1)
+    (second := Process(member, resume="key")).log([0], loss=2)
+    assert len(second.points()) == 5
+    second.log([goes_on_at], loss=2)
+    assert second.points() == expected
+
+
 def test_a_zombie_writes_nothing_but_a_spool_fills_in_earlier_steps(member):
     first, second = Process(member, resume="key"), Process(member, resume="key")
     second.log([2, 3], loss=2)

@@ -11,7 +11,8 @@ import pytest
 from django.utils import timezone
 
 from jobs.catalog.deletion import Deletion
-from jobs.models import Artifact, Checkpoint, Dataset, DatasetMember, Run, Upload, WorkItem
+from jobs.kinds.logged import attempts
+from jobs.models import Artifact, Checkpoint, Dataset, DatasetMember, Output, Run, Upload, WorkItem
 from jobs.results import comparison
 from jobs.storage import incoming, tidying
 from jobs.storage.folder import FolderStorage
@@ -90,10 +91,13 @@ def test_a_result_is_flagged_if_the_training_learnt_from_its_episodes(upload, ru
     dataset = Dataset.objects.create(name="demos", specs={}, task_counts={}, episode_count=2, step_count=0)
     for position, episode in enumerate(seen.episodes.all()):
         DatasetMember.objects.create(dataset=dataset, episode=episode, position=position)
-    run.update(dataset=dataset)
+    later = Dataset.objects.create(name="later", specs={}, task_counts={}, episode_count=0, step_count=0)
+    for name in ("demos", "later"):  # it was resumed on other data
+        Output.objects.create(kind=Output.DATASET, name=name, ready=True)
+        attempts._train_on(run, name)
     checkpoint = Checkpoint.objects.get(pk=upload()["id"])
     (row,) = comparison.rows_of([synthetic.evaluation(checkpoint, "SFS")])
-    assert row.episodes_trained_on == 2 and list(checkpoint.learnt_from.all()) == [dataset]
+    assert row.episodes_trained_on == 2 and set(checkpoint.learnt_from.all()) == {dataset, later}
     assert "demos" in member.get(f"/checkpoints/{checkpoint.pk}/").text
 
 
