@@ -11,7 +11,7 @@ from rollyard.dashboard import dashboard, retrying
 from rollyard.errors import RollyardError
 from rollyard.policy import websocket_server
 from rollyard.policy.instances import Instances, PolicyFactory
-from rollyard.policy.weights import weights_hash
+from rollyard.policy.weights import check_for_changes, weights_hash
 from rollyard.runs import Run, labels
 from rollyard.tunnel import Tunnel
 
@@ -74,7 +74,8 @@ def evaluate(
     The policy can also declare `cameras`, `history`, `image_size`, `repeatable` and `connections` as attributes.
     """
     site, inputs = dashboard(), {"cameras": cameras, "history": history, "image_size": image_size}
-    instances = Instances(policy, {**inputs, "repeatable": repeatable, "connections": connections}, _say_once)
+    given, check_weights = {**inputs, "repeatable": repeatable, "connections": connections}, check_for_changes(weights)
+    instances = Instances(policy, given, _say_once, check_weights)
     traits = asdict(instances.traits)
     body = {
         "name": instances.name if name is None else name,
@@ -85,6 +86,7 @@ def evaluate(
         "provenance": provenance.capture(),
         **labels(tags, notes),
     }
+    check_weights()
     answer = site.post("evaluations", body)
     run = Run(site, answer["run"])
     say(f"{run.fields['title']}: {run.url}")

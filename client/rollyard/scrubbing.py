@@ -9,7 +9,7 @@ HIDDEN = "***"
 _SECRET_ANYWHERE = {"secret", "password", "passwd", "passphrase"}
 _SECRET_ENDING = re.compile(
     r"(secret|password|passwd|passphrase|passcode|credentials?|jwt|bearer|authorization|cookie|webhook"
-    r"|(api|access|secret|private|auth|hf|hub|gh|github|wandb)(key|token))$|^(auth|oauth|pat|pw|pwd|dsn)$"
+    r"|(api|access|secret|private|auth|hf|hub|gh|github|wandb)(key|token)s?)$|^(auth|oauth|pat|pw|pwd|dsn)$"
 )
 # A token, key or pass is a secret, unless the word before it shows that it is a model's or a dictionary's.
 _HARMLESS_BEFORE = {
@@ -55,6 +55,8 @@ def is_secret_name(name: str) -> bool:
     if _SECRET_ANYWHERE.intersection(words) or _SECRET_ENDING.search(words[-1]):
         return True
     before = words[-2] if len(words) > 1 else ""
+    if words[-1] in ("keys", "tokens"):  # which are mostly a dictionary's or a model's
+        return bool(_SECRET_ENDING.fullmatch(before + words[-1]))
     return words[-1] in _HARMLESS_BEFORE and before not in _HARMLESS_BEFORE[words[-1]].split()
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from jobs.models import Run, Tunnel
+from jobs.models import Run, Tunnel, Worker
 
 GIVE_UP_AFTER = timedelta(minutes=10)  # as the client does
 
@@ -33,7 +33,7 @@ def awaited(run: Run) -> str | None:
         if not tunnel.online:
             return f"the process that serves {what} to connect"
         others = Run.objects.filter(benchmark__tunnel=tunnel, status=Run.Status.RUNNING).exclude(pk=run.pk)
-        if other := others.first():
+        if not have_room(run, _attending()) and (other := others.first()):
             return f"its turn at {what}, which run {other.pk} is using"
     return None
 
@@ -42,6 +42,10 @@ def abandoned() -> list[int]:
     """The active runs whose policy has been away for so long that it will not come back."""
     runs = Run.objects.filter(status__in=Run.ACTIVE, tunnel__seen_at__lt=Now() - GIVE_UP_AFTER)
     return list(runs.values_list("pk", flat=True))
+
+
+def _attending() -> Counter[int]:
+    return Counter(pk for worker in Worker.online() for pk in worker.run_ids)
 
 
 def _of(run: Run) -> list[Tunnel]:

@@ -14,9 +14,10 @@ from jobs.processes.servers import ServerFailed
 from jobs.rollout.settings import EpisodeSettings
 from policies import base
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
-from policies.base import STARTS_PER_EPISODE, ConnectionLost, Decision, Needs, Policy, PolicyError, PolicyUnusable
+from policies.base import ConnectionLost, Decision, Needs, Policy, PolicyError, PolicyUnusable
 from rollyard.env import protocol
 from rollyard.policy.observation import Observation
+from rollyard.policy.openpi import choice_count
 from rollyard.recording import TRUTH, EpisodeInfo
 from simulators.client import EnvClient, Frame, SimulatorError, SimulatorLost, Start
 
@@ -36,7 +37,7 @@ def run_episode(env: EnvClient, policy: Policy, settings: EpisodeSettings, folde
     SimulatorLost, PolicyUnusable and a full disk say nothing about the episode, and are raised.
     After a lost connection to the policy it starts again, since the server has forgotten the steps so far.
     """
-    for _ in range(STARTS_PER_EPISODE - 1):
+    for _ in range(settings.starts - 1):
         try:
             return _attempt(env, policy, settings, folder, last=False)
         except ConnectionLost as error:
@@ -178,7 +179,11 @@ class _Rollout:
         """Clipped here and not in the simulator, so that the recording holds what was really executed."""
         spec = self._start.specs.action
         base.checked_actions(actions, spec.size)
-        return np.clip(actions, spec.low or -np.inf, spec.high or np.inf).astype(np.float32)
+        clipped = np.clip(actions, spec.low or -np.inf, spec.high or np.inf).astype(np.float32)
+        if choice_count(spec.names):  # clipping would tie logits such as (2, 5), and the first would be executed
+            misread = clipped.argmax(1) != (highest := np.argmax(actions, 1))
+            clipped[misread] = np.eye(spec.size)[highest[misread]]
+        return clipped
 
     def _cameras_at(self, step: int, needs: Needs) -> tuple[str, ...]:
         stride = self._settings.frame_stride

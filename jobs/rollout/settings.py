@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from policies.base import STARTS_PER_EPISODE
 from rollyard.env import protocol
 from rollyard.keys import EpisodeKey
 
@@ -15,6 +16,7 @@ class EpisodeSettings:
     frame_stride: int | None = None  # render all cameras every so many steps, beyond what the policy asks for
     timeout: float | None = None  # in wall-clock seconds
     for_return: bool = False  # rewards are earned even where the goal holds at reset, so the policy runs there too
+    starts: int = STARTS_PER_EPISODE  # that it gets while the connection to the policy keeps being lost
 
     def token(self) -> dict[str, Any]:
         published = self.key.split == "test" and self.key.seed == 0

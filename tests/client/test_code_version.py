@@ -144,3 +144,12 @@ def test_a_setting_from_the_command_line_counts(monkeypatch):
 
     assert versions(1, rate=1) == versions(1, rate=2)
     assert all(one != other for one, other in zip(versions(1, rate=1), versions(2, rate=1), strict=True))
+
+
+def test_folders_of_one_name_are_told_apart_wherever_the_project_lies(tmp_path, monkeypatch):
+    def version(project, assets):
+        (tmp_path / project).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / project)
+        return code_version.of(None, tmp_path / project / assets / "scenes")
+
+    assert version("mine", "easy") == version("yours", "easy") != version("mine", "hard")

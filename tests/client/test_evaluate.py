@@ -31,7 +31,10 @@ def test_a_policy_is_ranked_and_a_cut_connection_changes_no_episode(site, monkey
         def act(self, obs):
             threads.add(threading.current_thread())
             calls.append(obs["step"])
-            if len(calls) == 3:
+            if len(calls) == 25:  # for so long that the run goes back to the queue
+                proxy.refusing = True
+                threading.Timer(6, setattr, (proxy, "refusing", False)).start()
+            if len(calls) in (3, 6, 9, 12, 25):
                 proxy.cut()
             return super().act(obs)
 
@@ -43,7 +46,7 @@ def test_a_policy_is_ranked_and_a_cut_connection_changes_no_episode(site, monkey
     with closing(CuttableProxy(site.url)) as proxy:
         monkeypatch.setenv("ROLLYARD_URL", proxy.url)
         cut = rollyard.evaluate(Cut, "toy/pair", name="seeker", episodes=3)
-    assert calls[:4] == [0, 1, 2, 0] and threads == {threading.current_thread()}
+    assert calls[:13] == [0, 1, 2] * 4 + [0] and len(calls) > 25 and threads == {threading.current_thread()}
     assert (cut.policy, cut.errors) == ("seeker:v2", 0)
     assert recorded_actions(site, cut.id) == recorded_actions(site, whole.id)
     rows = {row["policy"]: row for row in site.api("leaderboard?benchmark=toy/pair")["groups"][0]["rows"]}

@@ -16,7 +16,8 @@ from policies.serving.remote import Endpoint, RemoteChunkPolicy
 from rollyard.keys import EpisodeKey
 from rollyard.policy import websocket_server
 from rollyard.policy.instances import Instances
-from rollyard.policy.weights import weights_hash
+from rollyard.policy.websocket_server import Reported
+from rollyard.policy.weights import check_for_changes, weights_hash
 from rollyard.recording import Recording
 from tests.support.helpers import remote
 from tests.support.own_server import specs_of
@@ -132,3 +133,14 @@ def test_weights_are_told_apart_by_their_content(tmp_path):
     for mere_names in ("latest", "1000", [str(path)], {"actor": str(path)}):
         with pytest.raises(rollyard.RollyardError, match="hash"):
             weights_hash(mere_names)
+
+
+def test_no_instance_is_built_from_weights_that_were_overwritten_meanwhile(tmp_path):
+    (path := tmp_path / "last.pt").write_bytes(b"step 1")
+    instances = Instances(Still, {}, check_built=check_for_changes(path))
+    for _ in range(2):
+        with instances.connect():
+            pass
+    path.write_bytes(b"step 20")
+    with pytest.raises(Reported, match="has changed during the evaluation"), instances.connect():
+        pass

@@ -11,6 +11,7 @@ from rollyard.provenance import command_line, is_secret_name, scrub
     ("typed", "recorded"),
     [
         ("--token s3 --lr 1", "--token *** --lr 1"),
+        ("--api_keys s3 --hf-tokens s3 --obs-keys pixels", "--api_keys *** --hf-tokens *** --obs-keys pixels"),
         ("--api-key=s3 -password -s3", "--api-key=*** -password ***"),
         ("wandb.key=s3 ++db.password='s3 and more' +hfToken=s3", "wandb.key=*** ++db.password=*** +hfToken=***"),
         ("--openai-key s3 --aws_secret_access_key s3", "--openai-key *** --aws_secret_access_key ***"),

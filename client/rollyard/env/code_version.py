@@ -225,4 +225,5 @@ def _path(path: Path) -> str:
     """Leaves out where the project lies."""
     if os.path.isfile(path):
         return f"{path.name} {sources.hash_of_file(path)}"
-    return "the project's folder" if sources.holds_the_project(path) else path.name
+    whole = path.resolve()
+    return str(whole.relative_to(next(each for each in (whole, *whole.parents) if sources.holds_the_project(each))))

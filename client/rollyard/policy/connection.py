@@ -47,7 +47,8 @@ class PolicyConnection:
             if begins:
                 self._policy.reset()
             result = self._policy.act(observation)
-        return _reply(result, _choices(self._action_names)) | {openpi.POLICY_TIMING: websocket_server.timing(began)}
+        reply = _reply(result, openpi.choice_count(self._action_names))
+        return reply | {openpi.POLICY_TIMING: websocket_server.timing(began)}
 
     def _arrays(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """Workers name the cameras under `images`. An OpenPI client has keys such as observation/wrist_image."""
@@ -87,16 +88,12 @@ def reporting() -> Iterator[None]:
         raise websocket_server.Reported("".join(text)) from error
 
 
-def _choices(action_names: list[str]) -> int | None:
-    return len(action_names) if action_names[:2] == ["choice_0", "choice_1"] else None
-
-
 def _described(observation: dict[str, Any], action_names: list[str]) -> str:
     images = ", ".join(f"{name} {frame.shape}" for name, frame in observation["images"].items())
     seen = (
         f"The policy gets {f'the images {images}' if images else 'no images'} and a state {observation['state'].shape}."
     )
-    if choices := _choices(action_names):
+    if choices := openpi.choice_count(action_names):
         return f"{seen} An action is a choice from 0 to {choices - 1}."
     return f"{seen} An action is ({', '.join(action_names)})."
 

@@ -31,9 +31,14 @@ class Instances:
     """Builds the first at once, so that a mistake shows where it was made."""
 
     def __init__(
-        self, policy: PolicyFactory, given: Mapping[str, Any], say: Callable[[str], None] = logger.info
+        self,
+        policy: PolicyFactory,
+        given: Mapping[str, Any],
+        say: Callable[[str], None] = logger.info,
+        check_built: Callable[[], None] = lambda: None,
     ) -> None:
-        self._say = say
+        """`check_built` raises if a new instance may be another policy than the first."""
+        self._given, self._say, self._check_built = policy, say, check_built
         if not inspect.isclass(policy) and (hasattr(policy, "act") or not callable(policy)):
             self._build: Callable[[], Any] = lambda: policy
         else:
@@ -55,7 +60,8 @@ class Instances:
         with self._calls, reporting():
             with self._freed:
                 instance = self._unused.pop() if self._unused else None
-            instance = self._build() if instance is None else instance
+            if instance is None and (instance := self._build()) is not self._given:
+                self._check_built()
         with self._freed:
             if not self._freed.wait_for(lambda: id(instance) not in self._in_use, _HANDOVER_SECONDS):
                 raise RollyardError("Another connection is using this instance. Make a new one for each connection.")

@@ -1,5 +1,7 @@
 """Names in the OpenPI protocol, and Rollyard's additions to it. See docs/protocols.md."""
 
+from collections.abc import Sequence
+
 STATE, PROMPT, ACTIONS = "observation/state", "prompt", "actions"
 SERVER_TIMING, POLICY_TIMING, INFER_MS = "server_timing", "policy_timing", "infer_ms"
 PREFIX_Z, LOG_PROB = "prefix_z", "log_prob"
@@ -12,3 +14,8 @@ ACTION_NAMES = "action_names"  # at step 0. choice_0, choice_1… mean a discret
 
 # In requests to a Python policy.
 IMAGES, RESET = "images", "reset"
+
+
+def choice_count(action_names: Sequence[str]) -> int | None:
+    """None unless the action space is discrete."""
+    return len(action_names) if tuple(action_names[:2]) == ("choice_0", "choice_1") else None

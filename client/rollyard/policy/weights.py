@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,32 @@ def weights_hash(weights: Any) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _add_files(digest: Any, top: Path) -> None:
+def check_for_changes(weights: Any) -> Callable[[], None]:
+    """Gives a function that raises once the files at `weights` have been written to. An instance may load them."""
+    if not (isinstance(weights, str | os.PathLike) and os.path.exists(weights)):
+        return lambda: None
+
+    def state() -> list[tuple[Path, int, int]]:
+        return [(path, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in _files_at(top)]
+
+    def check() -> None:
+        if state() != first:
+            raise RollyardError(f"weights={weights} has changed during the evaluation. Evaluate a copy of it.")
+
+    top = Path(weights).absolute()
+    first = state()
+    return check
+
+
+def _files_at(top: Path) -> list[Path]:
     files = [Path(folder, name) for folder, _, names in os.walk(top, followlinks=True) for name in names]
     if not files and not top.is_file():
         raise RollyardError(f"There is no file at weights={top}.")
-    for path in sorted(files) or [top]:
+    return sorted(files) or [top]
+
+
+def _add_files(digest: Any, top: Path) -> None:
+    for path in _files_at(top):
         digest.update(f"{path.relative_to(top)} {path.stat().st_size}\n".encode(errors="replace"))
         with path.open("rb") as file:
             while block := file.read(2**22):

@@ -2,6 +2,7 @@
 
 import logging
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ from simulators.registry import simulators
 logger = logging.getLogger(__name__)
 
 _ERRORS_BEFORE_GIVING_UP = 10
+_STARTS_THROUGH_A_TUNNEL = 20  # a member's link may be poor, and nobody can retry their policy's errors
 
 Rollout = TypeVar("Rollout", bound=rollouts.RolloutParams)
 
@@ -89,7 +91,8 @@ class RolloutExecutor(Executor[Rollout]):
         max_steps = self.params.max_steps or self.benchmark.max_steps
         stride = self.frame_stride(self._handle) if self._handle else None
         rule, timeout = self.benchmark.success_rule, self.params.episode_timeout
-        return EpisodeSettings(key, max_steps, rule, stride, timeout, for_return=self.benchmark.ranks_by_return)
+        settings = EpisodeSettings(key, max_steps, rule, stride, timeout, for_return=self.benchmark.ranks_by_return)
+        return replace(settings, starts=_STARTS_THROUGH_A_TUNNEL) if self.run.tunnel_id else settings
 
     def execute(self, claim: Claim) -> None:
         self._handle = handle = self._handle or self.open_policy(claim)

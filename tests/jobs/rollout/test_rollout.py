@@ -245,3 +245,14 @@ def test_an_episode_that_starts_at_its_goal_still_earns_a_return(roll_out):
     recording = roll_out(ZeroPolicy(), "solved", success_rule="at_end", for_return=True)
     assert (recording.info.steps, recording.info.solved_at_reset) == (20, False)
     assert total_reward(recording.folder) < 0
+
+
+def test_the_highest_of_a_servers_logits_is_executed_although_both_are_clipped(toy, roll_out, monkeypatch):
+    def as_discrete(token, reset=toy.reset):
+        start = reset(token)
+        action = start.specs.action.model_copy(update={"names": ("choice_0", "choice_1")})
+        return replace(start, specs=start.specs.model_copy(update={"action": action}))
+
+    monkeypatch.setattr(toy, "reset", as_discrete)
+    (policy := Spy()).act = lambda _: Decision(np.array([[2, 5], [-3, -2], [5, 2], [0.25, 0.5]]), Needs())
+    assert roll_out(policy, max_steps=4).actions.tolist() == [[0, 1], [0, 1], [1, 1], [0.25, 0.5]]
