@@ -10,7 +10,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from requests.certs import where as usual_certificates
@@ -100,7 +100,8 @@ class Tunnel:
                 connection = self._dial(f"tickets/{ticket}")
             except (OSError, WebSocketException):
                 continue  # the worker has stopped waiting, or will. It asks for another ticket
-            with connection, suppress(WebSocketException):  # the worker reports a lost connection, and opens another
+            # Its own `with` would report Ctrl-C as a fault of the policy. After a loss, the worker dials again.
+            with closing(connection), suppress(WebSocketException):
                 self._open.add(connection)
                 try:
                     if not self.stopped.is_set():

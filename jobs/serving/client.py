@@ -1,6 +1,6 @@
 """A policy that runs in a member's own process, for as long as their `rollyard.evaluate` lasts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -11,12 +11,13 @@ from jobs.errors import BadParameters, RunFailed
 from jobs.models import Benchmark, Checkpoint, Tunnel
 from jobs.models.checkpoints import ClientInfo
 from jobs.serving import tunnels
-from jobs.serving.handle import PolicyHandle, RolloutContext
+from jobs.serving.handle import PolicyHandle, RolloutContext, SettingsFor
 from jobs.serving.options import PolicyOptions
 from jobs.serving.served import Served, ServedHandle
 from jobs.serving.source import Capabilities, OpenChunkPolicy, Turn
 from policies.serving.remote import Endpoint
 from rollyard.specs import Specs
+from simulators.client import EnvClient
 
 _offered: ContextVar[Tunnel | None] = ContextVar("tunnel", default=None)
 
@@ -68,3 +69,7 @@ class _ClientHandle(ServedHandle):
     def endpoint(self) -> Endpoint:
         tunnel = Tunnel.objects.get(run=self._context.run_id)
         return replace(super().endpoint(), dialling=partial(tunnels.connect, tunnel))
+
+    def preflight(self, env: EnvClient, tasks: Sequence[str], settings_for: SettingsFor) -> list[dict[str, Any]]:
+        """Nothing is known of its training, so most checks have nothing to compare with."""
+        return [check for check in super().preflight(env, tasks, settings_for) if check["verdict"] != "unchecked"]

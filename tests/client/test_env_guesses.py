@@ -210,6 +210,7 @@ class Buttons(Duck):
         (Reach(), {}, "Give a function that makes the environment"),
         (dict, {}, "returned a dict, which has no reset"),
         (OldGym, {}, r"must return \(observation, info\)"),
+        (type("FourResults", (Reach,), {"step": lambda *given: Reach.step(*given)[:4]}), {}, "step must return"),
         (Buttons, {}, "Only Box and Discrete actions"),
         (Reach, {"cameras": ["front"]}, "has no 'front'. It has: goal, instruction"),
         (Reach, {"cameras": ["goal"]}, "goal gives float32 of shape .* no picture"),
@@ -254,7 +255,7 @@ def test_an_exception_ends_one_episode_and_only_one_instance_is_open_at_a_time()
 
         def step(self, action):
             if action[0] == -1:
-                raise KeyError("the gripper fell off")
+                raise KeyError("the gripper fell off") from OSError("--pass" + "word hunter2")
             return super().step(action)
 
         def close(self):
@@ -263,8 +264,9 @@ def test_an_exception_ends_one_episode_and_only_one_instance_is_open_at_a_time()
     benchmark = prepared({"slow": partial(Fragile, 0.1), "fast": partial(Fragile, 0.2)})
     with connected(benchmark) as env:
         env.reset({"task": "slow", "seed": 1})
-        with pytest.raises(SimulatorError, match=r"(?s)Traceback.*in step\n.*raise KeyError.*fell off.$"):
+        with pytest.raises(SimulatorError, match=r"(?s)Traceback.*in step\n.*raise KeyError.*fell off.$") as raised:
             env.step(np.float32([[-1, 0]]))
+        assert "OSError: --password ***" in str(raised.value)
         for task, speed in (("slow", 0.1), ("fast", 0.2)):
             assert env.reset({"task": task, "seed": 1}).prompt == "reach the goal"
             assert env.step(np.float32([[1, 0]]))[0].state[2] == pytest.approx(speed)
@@ -278,3 +280,9 @@ def test_an_experts_code_and_weights_have_a_version_apart_from_the_environments(
     one, same, other = (prepared(Reach, expert=expert_of(np.full(20_000, each))) for each in (0.1, 0.1, 0.2))
     assert one.expert_code == same.expert_code != other.expert_code
     assert one.conditions == other.conditions
+
+
+def test_an_experts_action_is_clipped_since_it_becomes_a_label():
+    simulator = prepared(Reach, expert=lambda obs: [7, -0.5]).simulator()
+    simulator.reset({"task": "lab", "seed": 1})
+    assert simulator.expert_action().tolist() == [1, -0.5]

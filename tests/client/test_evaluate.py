@@ -58,7 +58,7 @@ def test_a_policy_is_ranked_and_a_cut_connection_changes_no_episode(site, monkey
 
 
 def test_an_exception_ends_one_episode_and_a_history_holds_consecutive_steps(site):
-    seen, episodes = [], []
+    seen, episodes, secret = [], [], "hunter2"
 
     class Chunks:
         history, cameras = 3, ("front",)
@@ -68,7 +68,7 @@ def test_an_exception_ends_one_episode_and_a_history_holds_consecutive_steps(sit
 
         def act(self, obs):
             if len(episodes) == 2:
-                raise KeyError("no such wrist")
+                raise KeyError("no such wrist") from OSError(f"https://me:{secret}@hub.invalid/wrist")
             seen.append(obs["images"]["front"][:, 0, 16, 1].tolist())  # the toy draws its step there
             assert obs["state"].shape == (3, 2)
             return {"actions": np.zeros((4, 2)), "latents": np.full(5, obs["step"])}
@@ -79,6 +79,7 @@ def test_an_exception_ends_one_episode_and_a_history_holds_consecutive_steps(sit
     (failed,) = site.api(f"episodes?run={result.id}&outcome=error")["items"]
     assert all(part in failed["error"] for part in ("Traceback", "test_evaluate.py", "KeyError: 'no such wrist'"))
     assert site.url.removeprefix("http") not in failed["error"]
+    assert "https://***@hub.invalid" in failed["error"] and secret not in failed["error"]
 
 
 def test_ctrl_c_cancels_the_run_and_only_workers_get_through_the_tunnel(site):
@@ -101,6 +102,7 @@ def test_ctrl_c_cancels_the_run_and_only_workers_get_through_the_tunnel(site):
         rollyard.evaluate(Interrupted, "toy/never")
     assert set(statuses) == {("worker", 401), ("worker", 503), ("control", 410), ("tickets/guess", 410)}
     wait_until(lambda: site.api("runs?policy=Interrupted")["items"][0]["status"] == "cancelled", 5)
+    assert site.api("episodes?policy=Interrupted")["count"] == 0
 
 
 @pytest.mark.parametrize(
@@ -113,6 +115,8 @@ def test_ctrl_c_cancels_the_run_and_only_workers_get_through_the_tunnel(site):
         (Still, {"weights": "runs/missing.pt"}, "no such file"),
         (Still(), {"connections": 2}, "Give its class"),
         (dict, {}, "dict has no reset"),
+        (type("Module", (), {"forward": abs, "__call__": abs})(), {}, "Module has no reset"),
+        (lambda obs: obs, {}, "the methods reset"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing_behind(site, policy, options, cause):

@@ -94,8 +94,10 @@ class Actions:
         """The inverse of `native`, for an expert's action."""
         values = as_array(native).ravel()
         if values.dtype.kind in "fiub" and np.isfinite(values).all():
-            if values.size == self.size:
-                return values.astype(np.float32)
+            if values.size == self.size:  # clipped as the executed action is, since it becomes a label
+                low, high = self.spec.get("low", -np.inf), self.spec.get("high", np.inf)
+                clipped = np.eye(self.size)[values.argmax()] if self.discrete else np.clip(values, low, high)
+                return clipped.astype(np.float32)
             if self.discrete and values.size == 1 and (chosen := np.arange(self.size) + self._first == values).any():
                 return chosen.astype(np.float32)
         raise ValueError(f"The expert returned {native!r:.100}, which is no action of {self._space}.")

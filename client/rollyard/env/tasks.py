@@ -14,6 +14,7 @@ from rollyard.env import protocol, resets
 from rollyard.env.base import Scene, Simulator, Transition
 from rollyard.env.handler import RequestHandler
 from rollyard.env.trial import CheckedEnv, Task
+from rollyard.scrubbing import scrub
 
 _SEEDS = 2**31  # many environments hand theirs to NumPy's legacy generator, or to C
 _LONGEST_TRACEBACK = 6000  # characters
@@ -89,11 +90,11 @@ class Tasks(Simulator):
 
 
 def _traceback_of(error: Exception) -> str:
-    """From the user's first frame on, and as text that any database stores."""
+    """From the user's first frame on, without secrets, and as text that any database stores."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
-    text = "".join(traceback.format_exception(type(error), error, frames)).strip().replace("\0", "")
+    text = scrub("".join(traceback.format_exception(type(error), error, frames))).strip().replace("\0", "")
     if len(text) > _LONGEST_TRACEBACK:
         text = f"{text[: _LONGEST_TRACEBACK // 2]} … {text[-_LONGEST_TRACEBACK // 2 :]}"
     return text.encode(errors="replace").decode()

@@ -14,13 +14,12 @@ from rollyard.env.base import Scene, Transition
 from rollyard.env.guessing import Guesser, Reader, calling
 from rollyard.env.resets import hash_of
 from rollyard.env.spaces import Actions
-from rollyard.env.wrapped import Moment, Setup, WrappedEnv, unwrapped
+from rollyard.env.wrapped import OLD_GYM_ADVICE, Moment, Setup, WrappedEnv, unwrapped
 from rollyard.errors import RollyardError
 
 USUAL_STEP_LIMIT = 1000  # for an environment that has none, and the most that a trial runs
 _STEPS_COMPARED = 5
 _SEED, _OTHER_SEEDS = 1, (2, 3, 4)
-_API_ADVICE = "The package shimmy converts an environment of the older gym."
 
 
 @dataclass(frozen=True)
@@ -116,10 +115,11 @@ def _first_moment(env: Any) -> Moment:
     try:
         inspect.signature(env.reset).bind(seed=_SEED)
     except TypeError:
-        raise RollyardError(f"The environment's reset must take seed=, as in Gymnasium. {_API_ADVICE}") from None
+        raise RollyardError(f"The environment's reset must take seed=, as in Gymnasium. {OLD_GYM_ADVICE}") from None
     start = env.reset(seed=_SEED)
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], Mapping)):
-        raise RollyardError(f"The environment's reset must return (observation, info), as in Gymnasium. {_API_ADVICE}")
+        expected = "(observation, info), as in Gymnasium"
+        raise RollyardError(f"The environment's reset must return {expected}. {OLD_GYM_ADVICE}")
     return Moment(env, *start)
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from rollyard.env import protocol, resets
 from rollyard.env.base import Scene, Simulator, Transition
 from rollyard.env.spaces import Actions, Part, as_picture
+from rollyard.errors import RollyardError
 
+OLD_GYM_ADVICE = "The package shimmy converts an environment of the older gym."
 RENDER = "render"  # the name of the camera that shows `env.render()`
 
 
@@ -92,7 +94,10 @@ class WrappedEnv(Simulator):
         )
 
     def step(self, action: np.ndarray) -> Transition:
-        seen, reward, terminated, truncated, info = self.env.step(self.actions.native(action))
+        if len(results := self.env.step(self.actions.native(action))) != 5:
+            expected = "(observation, reward, terminated, truncated, info)"
+            raise RollyardError(f"The environment's step must return {expected}, as in Gymnasium. {OLD_GYM_ADVICE}")
+        seen, reward, terminated, truncated, info = results
         reward, before = reward.item() if hasattr(reward, "item") else reward, self.moment
         steps, total = before.steps + 1, before.total_reward + float(reward)
         self._arrive(Moment(self.env, seen, info, float(reward), bool(terminated), bool(truncated), steps, total))

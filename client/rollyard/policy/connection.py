@@ -11,6 +11,7 @@ import numpy as np
 
 from rollyard.policy import openpi, websocket_server
 from rollyard.policy.traits import Traits
+from rollyard.scrubbing import scrub
 
 _ACTIONS, _LATENTS = "actions", "latents"
 _OPENPI_PREFIXES = ("observation/images/", "observation/")
@@ -80,12 +81,12 @@ class PolicyConnection:
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Wraps the user's code, so that the other end is told its traceback."""
+    """Wraps the user's code, so that the other end is told its traceback, without secrets."""
     try:
         yield
     except Exception as error:
         text = traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
-        raise websocket_server.Reported("".join(text)) from error
+        raise websocket_server.Reported(scrub("".join(text))) from error
 
 
 def _described(observation: dict[str, Any], action_names: list[str]) -> str:

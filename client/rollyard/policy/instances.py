@@ -39,9 +39,11 @@ class Instances:
     ) -> None:
         """`check_built` raises if a new instance may be another policy than the first."""
         self._given, self._say, self._check_built = policy, say, check_built
-        if not inspect.isclass(policy) and (hasattr(policy, "act") or not callable(policy)):
+        is_model = hasattr(policy, "act") or hasattr(policy, "forward")  # a torch module can be called, too
+        if not callable(policy) or (is_model and not inspect.isclass(policy)):
             self._build: Callable[[], Any] = lambda: policy
         else:
+            _require_no_arguments(policy)
             self._build = policy
         self._unused = [first := self._build()]
         if missing := [name for name in ("reset", "act") if not callable(getattr(first, name, None))]:
@@ -72,3 +74,15 @@ class Instances:
             with self._freed:
                 self._in_use.remove(id(instance))
                 self._freed.notify_all()
+
+
+def _require_no_arguments(factory: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(factory).bind()
+    except TypeError as error:
+        raise RollyardError(
+            f"Cannot call {getattr(factory, '__name__', 'the policy')} to make a policy ({error}). Give a class with "
+            "the methods reset() and act(obs), or a function that makes one, such as `lambda: Mine(checkpoint)`."
+        ) from None
+    except ValueError:  # a built-in has no signature, and calling it will tell
+        return

@@ -43,7 +43,7 @@ class StateKey(Frozen):
 
 
 class ObservationMapping(Frozen):
-    name: str
+    name: str  # empty for a Python policy's, which nobody wrote
     cameras: tuple[CameraKey, ...] = ()
     other_cameras: Key | None = None  # the key of each camera that is not listed, with {camera} for its name
     state: tuple[StateKey, ...] = ()
@@ -146,7 +146,7 @@ class ObservationMapping(Frozen):
                 yield CameraKey(key=each.key, camera=found)
             elif not each.optional:
                 wanted = f"a camera named {each.camera}" if each.position is None else f"{each.position + 1} cameras"
-                raise self._lacks(f"{wanted} for {_shown(each.key)}", specs)
+                raise self._lacks(f"{wanted} for {_shown(each.key)}" if self.name else wanted, specs)
 
     def _check_state(self, specs: Specs) -> None:
         fixed, open_ended = sum(part.size or 0 for part in self.state), not (self.state and self.state[-1].size)
@@ -158,7 +158,8 @@ class ObservationMapping(Frozen):
     def _lacks(self, what: str, specs: Specs) -> MappingError:
         cameras = f"the cameras {', '.join(specs.camera_names)}" if specs.cameras else "no cameras"
         available = f"There are {cameras} and {specs.state.size} state values."
-        return MappingError(f"The observation mapping '{self.name}' needs {what}. {available}")
+        who = f"The observation mapping '{self.name}'" if self.name else "The policy"
+        return MappingError(f"{who} needs {what}. {available}")
 
     def _packed(self, frame: np.ndarray) -> np.ndarray:
         frame = np.ascontiguousarray(np.flip(frame, _FLIPPED_AXES[self.orientation]))

@@ -43,7 +43,7 @@ class Traits:
     def metadata(self) -> dict[str, Any]:
         """The server metadata that has a worker send what this policy wants, and no more."""
         mapping = {
-            "name": "of this policy",
+            "name": "",
             "cameras": [{"key": [openpi.IMAGES, name], "camera": name} for name in self.cameras or ()],
             "other_cameras": [openpi.IMAGES, "{camera}"] if self.cameras is None else None,
             "state": [{"key": openpi.STATE}],

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from http import HTTPStatus
@@ -21,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 64 * 2**20
+
+_logged: deque[str] = deque(maxlen=20)  # a traceback that every episode repeats is printed whole only once
 
 
 class Reported(Exception):
@@ -95,7 +98,9 @@ def handle(socket: Socket, connect: ConnectionFactory) -> None:
             raise
         except Exception as error:  # OpenPI's way: the cause as text, then close 1011
             cause = str(error) if isinstance(error, Reported) else f"{type(error).__name__}: {error}"
-            logger.error("A request to the policy failed: %s", cause, exc_info=not isinstance(error, Reported))
+            shown = cause.strip().rpartition("\n")[2] if cause in _logged else cause
+            _logged.append(cause)
+            logger.error("A request to the policy failed: %s", shown, exc_info=not isinstance(error, Reported))
             socket.send(cause.encode(errors="replace").decode())
             socket.close(CloseCode.INTERNAL_ERROR, "See the previous frame.")
     except ConnectionClosed as error:
