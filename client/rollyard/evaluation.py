@@ -100,8 +100,9 @@ def evaluate(
             _cancel(run)
     figures = retrying(partial(site.get, f"evaluations/{run.id}"))
     figures["interval"] = figures["interval"] and tuple(figures["interval"])
+    warnings = figures.pop("warnings")
     result = Evaluation(id=run.id, url=run.url, policy=run.fields["params"]["policy"], **figures)
-    say(str(result))
+    say("\n".join([str(result), *warnings]))
     return result
 
 

@@ -17,9 +17,11 @@ from jobs.results.episode_sets import NamedSet
 
 def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | None:
     """Evaluates the run's row on the episodes of its board that it lacks. None means that it lacks none."""
-    _, row = _place_of(run, asked)
+    board, row = _place_of(run, asked)
     if not row.lacking_count:
         return None
+    if board.earlier_code:
+        raise Refused(f"{row.name} cannot be completed: the environment's code has changed since it was evaluated.")
     if row.other_starts:
         raise Refused(
             f"{row.name} cannot be completed: {row.other_starts} of its episodes began in other states than the "
@@ -49,7 +51,10 @@ def complete_others(run: Run, asked: NamedSet | None, owner: User | None) -> tup
     if not largest.rank:
         raise Refused(f"{largest.name} is not ranked, so no row can be completed up to it.")
     groups, refusals, wanted = [], [], NamedSet.parse(largest.own_set)
-    for row in cached_boards.with_runs([row for row in board.rows if row.rank and row.own_set != largest.own_set]):
+    behind = board.behind(largest)
+    if names := [row.name for row in behind if row.in_own_process]:
+        refusals.append(Refused(f"Only Python can evaluate these, in their owner's process: {', '.join(names)}."))
+    for row in cached_boards.with_runs([row for row in behind if not row.in_own_process]):
         try:
             if group := complete(row.run, wanted, owner):
                 groups.append(group)

@@ -120,6 +120,8 @@ def missing_cells(benchmark: Benchmark, board: Board, checkpoint_names: Sequence
     rules, simulator = board.rule_params, simulators.loaded().get(benchmark.simulator)
     if rules is None or not board.episodes or simulator is None:  # results outlive a plug-in, but get no more
         return []
+    if board.earlier_code:  # a new run would join another board
+        return []
     seeds = {seed: max(indices) + 1 for seed, indices in NamedSet.parse(board.set_name).by_seed().items()}
     underway = [run for run in board.underway if rules.items() <= run.params.items()]
     present = {row.policy for row in board.rows if not row.lacking_count and not row.unfinished}
@@ -135,6 +137,12 @@ def missing_cells(benchmark: Benchmark, board: Board, checkpoint_names: Sequence
         if launches and policy not in present:
             cells.append(MissingCell(policy, benchmark.name, launches))
     return cells
+
+
+def loadable(checkpoint_names: Sequence[str]) -> list[str]:
+    """Those that a worker can run. Any other would make a whole group's launch fail."""
+    others = set(Checkpoint.objects.filter(UNLOADABLE, name__in=checkpoint_names).values_list("name", flat=True))
+    return [name for name in checkpoint_names if name not in others]
 
 
 def checkpoints_for(benchmark: Benchmark) -> list[str]:

@@ -69,6 +69,7 @@ class CachedRow:
     action_change: float | None
     inference_ms: float | None
     role: str
+    in_own_process: bool
     repeatable: bool
     unfinished: bool
     partial: bool
@@ -97,6 +98,7 @@ class Board:
     set_options: list[SetOption] = field(default_factory=list)
     departures: dict[str, str] = field(default_factory=dict)  # how its rules differ from the benchmark's
     differences: list[str] = field(default_factory=list)  # the departures, and how else it differs from the first board
+    earlier_code: bool = False  # its served environment has changed since, so no new run can join it
     underway: list[Run] = field(default_factory=list)  # the active runs on its benchmark, whichever board they join
 
     @property
@@ -108,6 +110,16 @@ class Board:
         """The rows with most episodes come first."""
         return sorted((row for row in self.rows if row.mostly_left_out), key=lambda row: -row.own_count)
 
+    def behind(self, largest: CachedRow) -> list[CachedRow]:
+        """The ranked rows whose episodes are not those of `largest`."""
+        return [row for row in self.rows if row.rank and row.own_set != largest.own_set]
+
+    @property
+    def can_complete_others(self) -> bool:
+        """Whether a worker could bring any row up to the one with most episodes left out."""
+        rows = [row for largest in self.mostly_left_out[:1] for row in self.behind(largest)]
+        return not self.earlier_code and not all(row.in_own_process for row in rows)
+
 
 _STORED = [each.name for each in fields(CachedRow) if each.init]
 
@@ -115,7 +127,10 @@ _STORED = [each.name for each in fields(CachedRow) if each.init]
 def boards(
     benchmark: Benchmark, split: str = "test", *, by_task: bool = False, asked: NamedSet | None = None
 ) -> list[Board]:
-    """First come the boards that rank a row, then those under the benchmark's rules, then those with most rows."""
+    """First come the boards that rank a row, then those under the benchmark's rules, then those with most rows.
+
+    Those of a served environment's earlier code come after all others.
+    """
     return boards_of([benchmark], split, by_task=by_task, asked=asked)[benchmark]
 
 
@@ -279,9 +294,11 @@ def _merged(kept: list[Board], live: Sequence[tuple[Run, CachedRow]]) -> list[Bo
 def _in_order(benchmark: Benchmark, found: list[Board], underway: list[Run]) -> list[Board]:
     for board in found:
         board.underway, board.departures = underway, rules.departures(benchmark, board.fingerprint, board.limit)
-    found = sorted(found, key=lambda board: (not board.episodes, bool(board.departures), -len(board.rows)))
+        board.earlier_code = rules.of_earlier_code(benchmark, board.fingerprint)
+    found = sorted(
+        found, key=lambda board: (board.earlier_code, not board.episodes, bool(board.departures), -len(board.rows))
+    )
     for board in found:
-        board.differences = rules.remarks(
-            board.fingerprint, board.departures, found[0].fingerprint, found[0].departures
-        )
+        remarks = rules.remarks(board.fingerprint, board.departures, found[0].fingerprint, found[0].departures)
+        board.differences = ["earlier code", *remarks] if board.earlier_code else remarks
     return found

@@ -125,7 +125,8 @@ def _settings(row: Row) -> dict[str, Any]:
             title = training.title if place < 2 else f"{training.title} (stage {place + 1})"
             settings |= {f"{title}: {name}" if title else name: value for name, value in own.items()}
         info = checkpoint.info_json
-        settings |= {"parameters": info.get("parameters"), **dict(sorted(info["config"].items()))}
+        settings |= {name: info.get(name) for name in ("parameters", "history", "image_size")}
+        settings |= dict(sorted(info.get("config", {}).items()))  # a client's version or a bare upload has none
         settings |= {"validation loss": checkpoint.validation_loss}
     return {name.replace("_", " "): value for name, value in (settings | row.run.execution).items()}
 
@@ -153,7 +154,8 @@ def verdict(rows: Sequence[Row], found: Sequence[PairedTest]) -> str:
     """One sentence. `rows` are from `on_shared`, and `found` are the paired tests between them."""
     unvalued = [row for row in rows if row.unvalued_count]
     whose = "its" if len(unvalued) == 1 else "their"
-    waiting = f"{_listed(unvalued)} cannot be compared until {whose} errors are retried"
+    remedy = "mended" if any(row.in_own_process for row in rows if row.unvalued_count) else "retried"
+    waiting = f"{_listed(unvalued)} cannot be compared until {whose} errors are {remedy}"
     if len(rows) - len(unvalued) < 2:
         return f"{waiting}: an error has no {rows[0].metric}."
     if not (sharing := compared(rows)):
@@ -188,7 +190,8 @@ def _verdict_on_two(test: PairedTest) -> str:
     if test.significant:
         return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared episodes"
     if test.inconclusive:
-        return f"{ahead.name} leads by {gap}, but only a retry of {behind.name}'s errors can show that it is better"
+        remedy = "a run without" if behind.in_own_process else "a retry of"
+        return f"{ahead.name} leads by {gap}, but only {remedy} {behind.name}'s errors can show that it is better"
     opening = f"These {pairing.pairs} episodes cannot separate {test.a.name} and {test.b.name}"
     if not pairing.difference:
         return f"{opening}: they score the same"

@@ -74,6 +74,11 @@ class Row:
         return _ROLES.get(self.run.policy, "")
 
     @property
+    def in_own_process(self) -> bool:
+        """Its policy ran in a member's process, so no page can launch it again."""
+        return self.run.tunnel_id is not None
+
+    @property
     def tasks(self) -> list[str]:
         return self.run.fingerprint.get("tasks", [])
 
@@ -215,8 +220,11 @@ def is_replication(run: Run) -> bool:
 
 
 def evaluations(split: str) -> QuerySet[Run]:
+    """Leaves out the runs that stopped early in a member's own process, since nobody can ever finish them."""
     shelved = Checkpoint.objects.filter(archived=True)
-    return Run.evaluations().filter(split=split, archived=False).exclude(checkpoint__in=shelved)
+    stopped = Run.objects.filter(tunnel__isnull=False, status__in=(Run.Status.FAILED, Run.Status.CANCELLED))
+    current = Run.evaluations().filter(split=split, archived=False)
+    return current.exclude(checkpoint__in=shelved).exclude(pk__in=stopped.values("pk"))
 
 
 def counted(runs: QuerySet[Run]) -> list[Run]:

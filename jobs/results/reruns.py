@@ -66,14 +66,14 @@ def _disagreement(run: Run, pool: Pool, by_run: Mapping[int, Results], metric: M
         if _metadata_changed(run, earlier):
             return "the server's metadata changed between them"
         if _must_repeat(run, earlier):
-            pairs = _pairs(by_run[earlier.pk], own, metric)
+            pairs = shared_evidence(by_run[earlier.pk], own, metric)
             if unlike := sum(not _same(before, after, metric) for before, after in pairs):
                 return (
                     f"{unlike} of the {len(pairs)} episodes that they share went differently, though both are "
                     "repeatable and ran on the same kind of device and renderer"
                 )
     alpha = _ALPHA_UNPAIRED
-    if pairs := _pairs(pool.results, own, metric):
+    if pairs := shared_evidence(pool.results, own, metric):
         before, after = (np.array([metric.value(result) for result in side]) for side in zip(*pairs, strict=True))
         if metric.paired_test(after - before) < statistics.ALPHA:
             return f"on the {len(pairs)} episodes that they share, {_change(before, after, metric)}"
@@ -117,7 +117,7 @@ def _is_evidence(result: Result, metric: Metric) -> bool:
     return result.outcome != "error" and metric.has_value(result)
 
 
-def _pairs(before: Results, after: Results, metric: Metric) -> list[tuple[Result, Result]]:
+def shared_evidence(before: Results, after: Results, metric: Metric) -> list[tuple[Result, Result]]:
     both = ((before[key], result) for key, result in after.items() if key in before)
     return [pair for pair in both if all(_is_evidence(result, metric) for result in pair)]
 

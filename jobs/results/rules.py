@@ -35,6 +35,12 @@ def departures(benchmark: Benchmark, fingerprint: Fingerprint, limit: int | None
     return found
 
 
+def of_earlier_code(benchmark: Benchmark, fingerprint: Fingerprint) -> bool:
+    """Whether a member's environment is served, or was last served, with other code than gave these results."""
+    served = benchmark.config.get("code_version") if benchmark.tunnel_id else None
+    return bool(served) and fingerprint.get("simulator_version") != served
+
+
 def remarks(
     fingerprint: Fingerprint, departed: dict[str, str], first: Fingerprint, first_departed: dict[str, str]
 ) -> list[str]:

@@ -11,6 +11,7 @@ from simulators.registry import SimulatorEntry
 class ServedConfig(Frozen):
     """What its process said when it last began to serve. The fingerprint holds all that changes results."""
 
+    code_version: Annotated[str, Field(pattern=r"^[^\x00]{0,1000}$")] = ""  # its fingerprint's simulator_version
     expert: bool = False
     repeatable: bool = True  # a seed and the actions decide an episode
     expert_repeatable: bool = True

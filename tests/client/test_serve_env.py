@@ -81,7 +81,9 @@ def test_a_run_waits_for_a_killed_process_and_other_code_is_ranked_apart(site):
     # Its initial states are the same, and so are the episodes of `zero`. Only the code tells the two apart.
     with rollyard.serve_env(partial(Reach, speed=0.2), name="env-restarted", cameras=[], metric="return", block=False):
         rollyard.launch("evaluate", benchmark="env-restarted", policy="zero", episodes=2).wait()
-    one, other = (each["fingerprint"] for each in site.api("leaderboard?benchmark=env-restarted")["groups"])
+    groups = site.api("leaderboard?benchmark=env-restarted")["groups"]
+    assert [(each["earlier_code"], each["rows"][0]["runs"] == [run.id]) for each in groups] == [(0, 0), (1, 1)]
+    one, other = (each["fingerprint"] for each in groups)
     assert {name for name in one if one[name] != other[name]} == {"simulator_version"}
 
 

@@ -8,7 +8,7 @@ from ninja import Field, Router, Schema, Status
 
 from jobs.launch.client_policies import ClientEvaluation, launch_evaluation
 from jobs.models import Run
-from jobs.results.run_figures import figures_of
+from jobs.results.run_figures import figures_of, warnings_of
 from webapp.access import member
 from webapp.api.schemas import Problem, RunOut
 
@@ -31,6 +31,7 @@ class FiguresOut(Schema):
     episodes: int
     successes: int
     errors: int
+    warnings: list[str] = Field(description="Such as that the leaderboard does not count this result.")
 
 
 @router.post("evaluations", response={201: EvaluationOut, 422: Problem})
@@ -43,4 +44,5 @@ def begin_evaluation(request: HttpRequest, body: EvaluationIn) -> Status[dict[st
 @router.get("evaluations/{int:run_id}", response=FiguresOut)
 def get_figures(request: HttpRequest, run_id: Annotated[int, Field(ge=0, lt=2**63)]) -> dict[str, Any]:
     """Of any evaluation, over its own episodes."""
-    return figures_of(get_object_or_404(Run.evaluations(), pk=run_id))
+    run = get_object_or_404(Run.evaluations(), pk=run_id)
+    return figures_of(run) | {"warnings": warnings_of(run)}

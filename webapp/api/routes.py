@@ -263,6 +263,7 @@ def get_leaderboard(
         {
             "fingerprint": board.fingerprint,
             "differences": board.differences,
+            "earlier_code": board.earlier_code,
             "episodes": board.episodes,
             "set": board.set_name or None,
             "sets": [

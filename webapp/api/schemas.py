@@ -221,6 +221,7 @@ class SetOut(Schema):
 class BoardOut(Schema):
     fingerprint: dict[str, Any]
     differences: list[str] = Field(description="How its rules differ from the benchmark's, and from the first group's.")
+    earlier_code: bool = Field(description="Its environment has since been served with other code.")
     episodes: int = Field(description="How many episodes every ranked row is scored on.")
     set: str | None = Field(description="The name of that set of episodes, such as 0:0-19.")
     sets: list[SetOut] = Field(description="Sets that the parameter `set` can choose, the default first.")

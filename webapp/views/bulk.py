@@ -20,6 +20,7 @@ from jobs.errors import BadParameters, Refused
 from jobs.kinds.latents.spec import existing_map
 from jobs.launch import launching
 from jobs.models import Record
+from jobs.models.checkpoints import UNLOADABLE
 from jobs.queue import lifecycle
 from webapp import unsent
 from webapp.access import member, needs, require
@@ -125,6 +126,15 @@ def _sweep(parameter: str) -> Action:
     return lambda _, records: redirect(reverse("launch_sweep", query=[(parameter, each.name) for each in records]))
 
 
+def _sweep_checkpoints(request: HttpRequest, checkpoints: Records) -> HttpResponse | str:
+    if names := list(checkpoints.filter(UNLOADABLE).values_list("name", flat=True)):
+        why = f"No worker can load {', '.join(names)}. Evaluate such a policy from Python, with rollyard.evaluate."
+        if len(names) == checkpoints.count():
+            raise Refused(why)
+        messages.warning(request, why)
+    return _sweep("policies")(request, checkpoints.exclude(UNLOADABLE))
+
+
 def _tag(request: HttpRequest, records: Records) -> str:
     add_tags(records, request.POST.get("tags", ""))
     return f"Tagged {records.count()}."
@@ -209,7 +219,7 @@ _ACTIONS: dict[str, dict[str, Action]] = {
     },
     "episodes": {**_LABELS, "download": _download, "dataset": _dataset, "replay": _replay},
     "datasets": _TIDYING,
-    "checkpoints": {**_TIDYING, "compare": _link("compare", "checkpoint"), "sweep": _sweep("policies")},
+    "checkpoints": {**_TIDYING, "compare": _link("compare", "checkpoint"), "sweep": _sweep_checkpoints},
     "benchmarks": {**_TIDYING, "sweep": _sweep("benchmarks")},
     "reports": _TIDYING,
 }

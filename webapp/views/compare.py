@@ -24,7 +24,7 @@ from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
 from webapp.access import member
 from webapp.queries import asked_set, ids, whole_number
-from webapp.views.episodes import videos_of
+from webapp.views.episodes import has_final_frame_only, videos_of
 from webapp.views.launch import form_page
 from webapp.views.leaderboards import evaluated, heat_map, page_of, with_selected
 
@@ -132,8 +132,9 @@ def _choose(request: HttpRequest, checkpoint_ids: Sequence[int]) -> HttpResponse
     choices.sort(key=lambda choice: choice["benchmark"].name)
     present = {id(row) for row in cached_boards.with_runs([row for choice in choices for row in choice["rows"]])}
     choices = [choice | {"rows": [row for row in choice["rows"] if id(row) in present]} for choice in choices]
-    sweep = reverse("launch_sweep", query=[("policies", checkpoint.name) for checkpoint in checkpoints])
+    sweep = reverse("launch_sweep", query=[("policies", each.name) for each in checkpoints])
     context = {"choices": choices, "checkpoints": checkpoints, "sweep": sweep, "selected": selected}
+    context["unloadable"] = [each.name for each in checkpoints if not each.loadable]
     context["searchable"] = "q" in request.GET or any(choice["page"].has_other_pages() for choice in choices)
     return render(request, "results/choose.html", context)
 
@@ -184,9 +185,17 @@ def _sides(rows: Sequence[Row], key: ResultKey) -> list[dict[str, Any]]:
         replays = {}
     return [
         {"row": row, "episode": episode, "videos": videos_of(episode, replays.get(episode.pk))}
+        | {"final_frame_only": not replays and _has_final_frame_only(episode)}
         for row in present
         for episode in [episodes[row.results[key].id]]
     ]
+
+
+def _has_final_frame_only(episode: Episode) -> bool:
+    try:
+        return episode.frames == 1 and has_final_frame_only(Recording(storage().local_path(episode.path)))
+    except RecordingError:  # its video then fails to load, which the page says
+        return False
 
 
 def _clock(episodes: Sequence[Episode]) -> dict[str, Any]:

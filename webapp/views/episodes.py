@@ -41,6 +41,7 @@ def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
     try:
         recording = Recording(storage().local_path(episode.path))
         context |= {"info": recording.info, "timeline": timeline.build(recording, every_frame=showing_replay)}
+        context["final_frame_only"] = not showing_replay and has_final_frame_only(recording)
     except RecordingError as error:
         context["unreadable"] = str(error)
     return render(request, "episodes/episode.html", context)
@@ -50,6 +51,12 @@ def videos_of(episode: Episode, replay: Replay | None) -> dict[str, str]:
     """Camera → address."""
     route, cameras = ("replay_video", replay.cameras) if replay else ("episode_video", episode.cameras)
     return {camera: reverse(route, args=[episode.pk, camera]) for camera in cameras}
+
+
+def has_final_frame_only(recording: Recording) -> bool:
+    """As when its policy asks for no camera. The video then shows that frame at every step."""
+    pictured = {step for steps in recording.info.frame_steps.values() for step in steps}
+    return recording.info.steps > 0 and pictured == {recording.info.steps}
 
 
 def _around(episode: Episode, among: QuerySet[Episode]) -> dict[str, Episode | None]:

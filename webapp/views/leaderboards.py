@@ -43,7 +43,7 @@ def matrix(request: HttpRequest) -> HttpResponse:
     for row in sorted((row for _, board in shown for row in board.rows), key=lambda row: row.rank is None):
         policies.setdefault(row.key, row)
     page = _page(list(policies.values()), request.GET)
-    checkpoints = [row.policy for row in page if row.checkpoint_id]
+    checkpoints = sweeps.loadable([row.policy for row in page if row.checkpoint_id])
     missing = [cell for benchmark, board in shown for cell in sweeps.missing_cells(benchmark, board, checkpoints)]
     if request.method == "POST":
         return _fill(request, missing, "Missing cells of the leaderboards")
@@ -78,7 +78,7 @@ def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
     pages = [page_of(board, request.GET) for board in boards]
     missing = {
         board.digest: sweeps.missing_cells(
-            benchmark, board, [*(row.policy for row in page if row.checkpoint_id), *checkpoints]
+            benchmark, board, [*sweeps.loadable([row.policy for row in page if row.checkpoint_id]), *checkpoints]
         )
         for board, page in zip(boards, pages, strict=True)
     }

@@ -136,6 +136,7 @@ def serve_env(
         "metric": benchmark.metric,
         "success_rule": success_rule,
         "config": {
+            "code_version": benchmark.conditions["simulator_version"],
             "expert": expert is not None,
             "repeatable": repeatable,
             "expert_repeatable": repeatable and all(task.expert_repeats for task in benchmark.tasks.values()),

@@ -49,7 +49,7 @@ class Evaluation(RunKind[P]):
 
     def page_context(self, run: Run) -> dict[str, Any]:
         """The run's own figures, and its whole leaderboard row if other runs are pooled with it."""
-        from jobs.results import comparison, leaderboard, rules
+        from jobs.results import comparison, leaderboard, rules, run_figures
         from jobs.results.metrics import METRICS
 
         common = episode_errors.commonest(run)
@@ -63,5 +63,6 @@ class Evaluation(RunKind[P]):
         pooled = next((each for each in rows if run in each.runs), None)
         if not METRICS[row.metric].bounded:
             context["returns"] = run.episodes.aggregate(lowest=Min("total_reward"), highest=Max("total_reward"))
+        context["uncounted"] = pooled and run_figures.uncounted(row, pooled)
         departures = list(rules.of_runs([run]).values())
         return context | {"row": row, "pooled": pooled, "departures": departures, "errors": None}

@@ -55,7 +55,7 @@ def test_the_reader_can_choose_another_set(home, member, monkeypatch, elsewhere)
     evaluation("a", won(20, 20)), evaluation("b", "FF" + won(17, 18)), evaluation("tiny", "SF")
     if elsewhere:
         monkeypatch.setattr(cached_boards, "_FEW_EPISODES", 1)
-    address = link(member.get(board_address()), "2, which 3 rows have")
+    address = link(member.get(board_address()), "2 episodes (3 rows)")
     assert "Ranking on 2 episodes" in words(member.get(address))
     assert ranks(member, set="0:0-1") == [("a", 1, 2), ("tiny", 1, 2), ("b", 1, 2)]
 

@@ -86,7 +86,7 @@ def test_compare_scores_all_on_the_same_episodes_and_sets_a_tiny_run_aside(membe
     ]
     assert page.context["verdict"].endswith("on 10 shared episodes; tiny lacks some of these episodes.")
     assert opened(member, link(page, "100%")) == "S" * 10
-    assert len(member.get(link(page, "1, which 3 rows have")).context["paired_tests"]) == 3
+    assert len(member.get(link(page, "1 episode (3 rows)")).context["paired_tests"]) == 3
 
 
 def test_a_report_gives_each_count_and_sets_a_tiny_run_aside(member):
@@ -103,7 +103,7 @@ def test_a_report_gives_each_count_and_sets_a_tiny_run_aside(member):
     ]
     page = member.get(address)
     assert opened(member, link(page, "50.0")) == "FS" and opened(member, link(page, "95.0")) == "F" + "S" * 19
-    chosen = member.get(link(page, "2, which 3 rows have"))
+    chosen = member.get(link(page, "2 episodes (3 rows)"))
     assert "| tiny | 1 | 100.0 | 100.0§ (n=1) |" in member.get(link(chosen, "Markdown")).text
 
 
