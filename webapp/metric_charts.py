@@ -68,6 +68,7 @@ def _points(run: Run, name: str) -> dict[str, Any]:
     )
     return {
         "x": [each["last"] for each in buckets],
-        "y": [each["total"] / each["count"] for each in buckets],
+        # Rounding in the sum must not move a mean out of its band, or a constant would waver.
+        "y": [min(max(each["total"] / each["count"], each["low"]), each["high"]) for each in buckets],
         "band": [[each[end] for each in buckets] for end in ("low", "high")],
     }

@@ -34,3 +34,29 @@ def test_the_latent_chart_draws_the_true_median_and_charts_round_as_pages_do(pag
         }"""
     )
     assert readouts == ["15%", "63%", "77%", "99%", "100%"]
+
+
+def test_a_constant_is_drawn_flat_and_every_axis_has_ticks_that_differ(page):
+    node = open_latent_chart(page, [1])
+
+    def draw(y, **chart):
+        """Returns the line's heights in pixels."""
+        heights, ticks = node.evaluate(
+            """async (node, [y, chart]) => {
+                const { drawChart } = await import("/static/js/charts.js");
+                await drawChart(node, { ...chart, series: [{ name: "a", colour: "red", x: [...y.keys()], y }] }, 0.6);
+                const ticks = [...node.querySelectorAll(".ytick")].map((tick) => tick.textContent);
+                return [node.data.at(-1).y.map((value) => node._fullLayout.yaxis.d2p(value)), ticks];
+            }""",
+            [y, chart],
+        )
+        ticks = [float(tick.replace("\N{MINUS SIGN}", "-")) for tick in ticks]
+        assert len(set(ticks)) == len(ticks) >= 3 and max(map(abs, ticks)) < 3 * max(map(abs, y)), (y, ticks)
+        return heights
+
+    for constant in ([3e-4] * 99, [-0.1] * 99, [1, 1 + 1e-7] * 9):
+        assert len(set(draw(constant, smooth=True, unbounded=True))) == 1
+    assert len(set(draw([0.1] * 99, smooth=True, log=True))) == 1
+    for varying in ([0.052, 0.041], [5, 0.005], [1.00002, 1.00001]):  # in one node, as while a training goes on
+        first, last = draw(varying, log=True)
+        assert last - first > 50
