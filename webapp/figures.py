@@ -6,6 +6,7 @@ from typing import Any
 
 from jobs.models import Run
 from jobs.results import comparison, reruns, validation
+from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
 from jobs.results.metrics import METRICS
 from webapp.metric_charts import metric_charts
@@ -19,23 +20,13 @@ def training_charts(runs: Sequence[Run], search: str, limit: int) -> dict[str, A
     charts: dict[str, Chart] = {}
     live = any(run.active for run in runs)
     for run in runs:
-        line = {"name": run.params.get("name") or run.title, "colour": colour(run)}
         candidates, unit = validation.candidates(run), run.spec.step_name
         live = live or any(each.pending for each in candidates)
         for subject, points in validation.curves(candidates).items():
             title = subject if unit == "step" else f"{subject}, by {unit}"
             scale = _scale(points[0].row.metric)
             chart = charts.setdefault(title, {"title": title, **scale, "xTitle": unit, "series": []})
-            chart["series"].append(
-                {
-                    **line,
-                    "x": [point.step for point in points],
-                    "y": [point.value for point in points],
-                    "intervals": [point.row.interval for point in points],
-                    "counts": [point.row.episode_count for point in points],
-                    "best": next((place for place, point in enumerate(points) if point.best), None),
-                }
-            )
+            chart["series"] += _validation_series(run, points)
     logged = metric_charts(runs, search, limit)
     validated = [chart for title, chart in charts.items() if search.lower() in title.lower()]
     return logged | {"charts": validated + logged["charts"], "live": live}
@@ -60,6 +51,34 @@ def delay_charts(runs: Sequence[Run]) -> dict[str, Any]:
 
 def _scale(metric: str) -> Chart:
     return {"percent": True} if METRICS[metric].bounded else {"unbounded": True}
+
+
+def _validation_series(run: Run, points: Sequence[validation.Point]) -> list[dict[str, Any]]:
+    """Uploads and policies in the training's process may differ, as an EMA does, so each kind has its own line.
+
+    A line passes through the latest checkpoint of each step, and the others stand beside it.
+    """
+    name, kinds, series = run.params.get("name") or run.title, grouped(points, lambda point: point.has_weights), []
+    for has_weights in sorted(kinds, reverse=True):
+        line = {point.step: point for point in kinds[has_weights]}
+        style: dict[str, Any] = {"name": name}
+        if len(kinds) > 1:
+            style = {"name": f"{name}, uploaded"} if has_weights else {"name": f"{name}, in its process", "dash": "dot"}
+        series.append(style | _validated(run, list(line.values())))
+        others = [point for point in kinds[has_weights] if point is not line[point.step]]
+        series += [{"name": point.row.policy, "aside": True} | _validated(run, [point]) for point in others]
+    return series
+
+
+def _validated(run: Run, points: Sequence[validation.Point]) -> dict[str, Any]:
+    return {
+        "colour": colour(run),
+        "x": [point.step for point in points],
+        "y": [point.value for point in points],
+        "intervals": [point.row.interval for point in points],
+        "counts": [point.row.episode_count for point in points],
+        "best": next((place for place, point in enumerate(points) if point.best), None),
+    }
 
 
 def _delay_chart(title: str, named: dict[str, list[Row]]) -> Chart:

@@ -66,6 +66,7 @@ class Manifest(Validation):
     step: Annotated[int, Field(ge=0, lt=2**31), NOT_A_FLAG]
     files: Annotated[list[File], Field(min_length=1, max_length=MAX_FILES)]
     is_folder: bool
+    saved_as: Line | None = None  # the name that pages show. By default it is that of the one file
 
 
 def check(asked: Validation, user: User, uploader: Uploader) -> Recipe | None:
@@ -166,6 +167,7 @@ def _commit(asked: Upload, user: User, provenance: dict[str, Any]) -> None:
         info_json=upload.info,
     )
     upload.checkpoint.learnt_from.set(outputs.datasets_needed_by(run))
+    run.log.create(text=f"Stored {upload.checkpoint.file_name or 'a folder'} as {output.name}.")
     for values in upload.evaluations:
         try:
             params = values | {"policy": output.name}
@@ -203,7 +205,7 @@ def _folders_of(names: set[str]) -> set[str]:
 
 def _info(run: Run, manifest: Manifest, recipe: Recipe | None, uploader: Uploader) -> RecipeInfo | StoredInfo:
     shared: dict[str, Any] = {"file": _single_file(manifest), "uploader": uploader, "step": manifest.step}
-    shared["lineage"] = {"run": run.pk}
+    shared |= {"saved_as": manifest.saved_as, "lineage": {"run": run.pk}}
     if recipe is None:
         return StoredInfo(**shared)
     names = {each.name for each in manifest.files}

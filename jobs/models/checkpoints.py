@@ -61,6 +61,7 @@ class RecipeInfo(ExternalInfo):
     """A checkpoint that a recipe serves."""
 
     file: str | None = None  # its name under weights/, if it is one file and no folder
+    saved_as: str | None = None  # what the uploader's training calls the file or folder; only for showing
     uploader: Uploader | None = None  # None if a worker trained or registered it
 
 
@@ -70,6 +71,7 @@ class StoredInfo(BaseModel):
     format_version: int = 1
     backend: Literal["upload"] = "upload"
     file: str | None = None
+    saved_as: str | None = None
     uploader: Uploader
     step: int
     specs: None = None
@@ -131,6 +133,11 @@ class Checkpoint(Record):
     @property
     def needs_parent(self) -> bool:
         return isinstance(self.info, CorrectionInfo)
+
+    @property
+    def file_name(self) -> str:
+        """The name of the file or folder that it was made from, if that is known."""
+        return self.info_json.get("saved_as") or self.info_json.get("file") or ""
 
     @property
     def loadable(self) -> bool:

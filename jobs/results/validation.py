@@ -24,6 +24,10 @@ class Point:
     def value(self) -> float | None:
         return self.row.value
 
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.row.run.checkpoint and self.row.run.checkpoint.loadable)
+
 
 @dataclass
 class Candidate:
@@ -35,7 +39,7 @@ class Candidate:
 
 
 def candidates(training: Run) -> list[Candidate]:
-    found = {each.name: Candidate(each, each.step) for each in training.checkpoints.order_by("step")}
+    found = {each.name: Candidate(each, each.step) for each in training.checkpoints.order_by("step", "pk")}
     improves = training.spec.improves_policy
     start = Checkpoint.objects.filter(name__in=training.needs.values("name")).first() if improves else None
     if start:
@@ -81,4 +85,5 @@ def _mark_best(points: list[Point], *, improves: bool, start: Checkpoint | None)
             if test.winner is point.row:
                 eligible.append(point)
     if eligible:  # all are on the curve, so each has a value
-        max(eligible, key=lambda point: (point.value or 0, point.step)).best = True  # a tie goes to the later
+        # A tie goes to one that can be evaluated again, and then to the later.
+        max(eligible, key=lambda p: (p.value or 0, p.has_weights, p.step, p.row.run.checkpoint_id)).best = True

@@ -46,9 +46,19 @@ class ClientPolicy(Served):
         return Capabilities(chunked=True)
 
     @property
+    def uploads(self) -> list[Checkpoint]:
+        """What its training uploaded at the same step. Only the owner knows whether that is the same policy."""
+        if (training := self.stored.run) is None:
+            return []
+        return list(training.checkpoints.filter(step=self.stored.step, archived=False).exclude(path="").order_by("pk"))
+
+    @property
     def _out_of_reach(self) -> str:
         again = "with the same `weights`" if self.stored.info_json["weights"] else "which makes a new version"
-        return f"{self.name} is {self.what}, so only they can run it: with rollyard.evaluate, {again}."
+        refusal = f"{self.name} is {self.what}, so only they can run it: with rollyard.evaluate, {again}."
+        if names := [each.name for each in self.uploads if each.loadable]:
+            refusal += f" Workers can run what its training uploaded at the same step: {', '.join(names)}."
+        return refusal
 
     def run_fields(self, connections: int | None = None) -> dict[str, Any]:
         if (tunnel := _offered.get()) is None:

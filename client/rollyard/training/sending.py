@@ -55,7 +55,7 @@ class Sender:
     def upload(self, snapshot: Snapshot, warn: Callable[[str], None], progress: uploads.Progress) -> None:
         """Takes the snapshot out of the spool, unless it raises. Then it is worth calling again."""
         settings, run_id = dict(snapshot.settings), self.spool.opening.run_id
-        own = {name: settings.pop(name) for name in ("key", "step")}
+        own = {name: settings.pop(name) for name in ("key", "step", "saved_as") if name in settings}
         what = f"The checkpoint {snapshot.name} of step {own['step']:,}"
         assert run_id is not None
         self.send([])  # a process that has lost its run must add no checkpoint to it

@@ -16,6 +16,7 @@ Progress = Callable[[int, int], object]  # gets the bytes that the server has, a
 
 _CHECK = "trainings/checkpoints/check"
 _POLL_SECONDS = 1.0
+_SHOWN_LENGTH = 100
 _ROUNDS = 3  # a file that arrives damaged is sent again, but not for ever
 
 
@@ -35,11 +36,13 @@ def upload_checkpoint(
     recipe: str | None = None,
     validate_on: str | Sequence[str] = (),
     key: str,
+    saved_as: str | None = None,
     progress: Progress | None = None,
     **evaluate_params: Any,
 ) -> dict[str, Any]:
     """Blocks until a file or a folder is a checkpoint of the run. All calls with one `key` make one checkpoint.
 
+    Pages show `saved_as` in place of the path's own name.
     Returns the checkpoint as the API lists it, with `validations` (the ids of those runs) and `warnings`.
     Raises Unreachable if it is worth calling again, and RollyardError if it is not.
     """
@@ -48,6 +51,7 @@ def upload_checkpoint(
         files = _files_within(path, site.post(_CHECK))
         manifest = [_described(name, file) for name, file in files.items()]
         body = {"key": key, "step": step, "files": manifest, "is_folder": path.is_dir()}
+        body["saved_as"] = _shown((saved_as or path.name) + ("/" if path.is_dir() else ""))
         upload = site.post(route, body | _evaluation(recipe, validate_on, evaluate_params))
         route += f"/uploads/{upload['id']}"
         for _ in range(_ROUNDS):
@@ -58,6 +62,12 @@ def upload_checkpoint(
         raise RollyardError(f"Cannot read the checkpoint {path}: {error}") from error
     damaged = [each["name"] for each, got in zip(manifest, upload["received"], strict=True) if got < each["bytes"]]
     raise RollyardError(f"The checkpoint {path} changed while it was uploaded: {', '.join(damaged[:5])} differs.")
+
+
+def _shown(name: str) -> str:
+    """As one short line, since an odd name must not cost the upload."""
+    name = "".join(each if each.isprintable() else "?" for each in name)
+    return name if len(name) <= _SHOWN_LENGTH else f"…{name[1 - _SHOWN_LENGTH :]}"
 
 
 def _evaluation(recipe: str | None, validate_on: str | Sequence[str], params: dict[str, Any]) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def test_a_restart_adds_only_what_is_new_and_an_emptied_folder_is_a_new_run(site
 
 
 def test_it_runs_a_command_and_ends_as_that_does(site, tmp_path):
-    script = "mkdir out; echo 1 > out/model_1.pt; echo > out/events.out.tfevents.1.host; exit 3"
+    script = "mkdir -p out/ema; echo 1 > out/ema/model_1.pt; echo > out/events.out.tfevents.1.host; exit 3"
     (tmp_path / "tensorboard.py").write_text("raise ImportError('not here')")
     command = [*MANAGE, "watch", "out", "--name", "wrapped", "--settle", "0.1", "--", "sh", "-c", script]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
@@ -102,6 +102,7 @@ def test_it_runs_a_command_and_ends_as_that_does(site, tmp_path):
     (run,) = runs_named("wrapped")
     assert (done.returncode, run["error"]) == (3, "The script exited with the status 3."), done.stderr
     assert checkpoints_of("wrapped") == {"wrapped@1": [b"1\n"]} and "pip install tensorboard" in run["warnings"][0]
+    assert b"<code>ema/model_1.pt</code>" in site.fetch(f"/runs/{run['id']}/")
 
 
 def test_scalars_come_from_tensorboards_files_and_a_later_file_restarts_them(site, tmp_path):

@@ -272,6 +272,36 @@ def test_the_best_checkpoint_is_starred(member):
     assert page.index("gru@10") < page.index("★ best") < page.index("gru@20")
 
 
+def test_an_upload_is_told_from_the_policy_in_the_trainings_process_and_wins_a_tie(member):
+    run = Process(member).run
+    upload = {"backend": "recipe", "recipe": "mine", "config": {}, "step": 20, "lineage": {}}
+    for name, step, file, outcomes in [
+        ("gru@10", 10, None, "FF"),
+        ("gru@10:v2", 10, "early.pt", "SF"),
+        ("gru@20", 20, "ema.pt", "FF"),
+        ("gru@20:v2", 20, "last.pt", "SS"),
+        ("gru@20:v3", 20, None, "SS"),
+    ]:
+        made = synthetic.checkpoint(name, training=run, step=step)
+        made.info_json = upload | {"file": file} if file else {"backend": "client", "name": name, "weights": None}
+        made.path = made.path if file else ""
+        made.save()
+        synthetic.evaluation(made, outcomes, split="validation")
+    rows = [row for row in member.get(f"/runs/{run.pk}/").text.split("<tr>") if "gru@" in row]
+    assert ["training's process" in row for row in rows] == [True, False, False, False, True]
+    assert ["last.pt" in row for row in rows] == ["★ best" in row for row in rows] == [False] * 3 + [True, False]
+    (chart,) = member.get("/curves/data", {"run": run.pk}).json()["charts"]
+    assert [(each["name"], each["x"], each["y"], each["best"]) for each in chart["series"]] == [
+        ("gru, uploaded", [10, 20], [0.5, 1], 1),
+        ("gru@20", [20], [0], None),
+        ("gru, in its process", [10, 20], [0, 1], None),
+    ]
+    page = member.get(f"/checkpoints/{made.pk}/").text
+    assert "last.pt" in page and "early.pt" not in page
+    refusal = post(member, "runs", kind="evaluate", params={"policy": made.name, "benchmark": "toy/point"})
+    assert refusal.json()["errors"]["policy"].endswith("at the same step: gru@20, gru@20:v2.")
+
+
 def test_a_failed_validation_is_shown_until_another_succeeds(member):
     run = Process(member).run
     checkpoint = synthetic.checkpoint("gru@10", training=run, step=10)
@@ -291,6 +321,13 @@ def test_a_long_curve_is_thinned_without_losing_its_spike(member):
     spike = series["x"].index(1235)  # the last of four steps
     assert (len(series["x"]), series["x"][-1], chart["gaps"]) == (625, 2499, [2500])
     assert (series["band"][0][spike], series["y"][spike], series["band"][1][spike]) == (1, 3, 9)
+
+
+def test_a_constant_stays_one_when_it_is_thinned(member):
+    process = Process(member)
+    process.log(range(1, 2500), lr=0.1)  # the first mean is of three values, and 0.1 * 3 / 3 is not 0.1
+    (chart,) = member.get("/curves/data", {"run": process.id}).json()["charts"]
+    assert set(chart["series"][0]["y"]) == {0.1}
 
 
 def test_many_metrics_come_in_pages_and_can_be_searched(member):

@@ -5,6 +5,7 @@ import random
 import shutil
 import threading
 from datetime import timedelta
+from html import escape
 from types import SimpleNamespace
 
 import pytest
@@ -84,6 +85,21 @@ def test_a_folder_becomes_a_checkpoint_that_can_be_downloaded_and_deleted(
     assert stored_files(settings) == []
     with pytest.raises(RollyardError, match="has been deleted since"):
         upload()
+
+
+def test_the_table_and_the_log_name_each_upload(link, member, tmp_path):
+    site, folder = signed_in("ada"), write_files(tmp_path / "step", {"x y.txt": b"1"})
+    run = Run.objects.get(pk=site.post("trainings", {"name": "gru"})["id"])
+    for key, path, saved_as in [
+        ("a", folder, None),
+        ("b", folder / "x y.txt", None),
+        ("c", folder, "x" * 300 + "/<b>\n"),
+    ]:
+        upload_checkpoint(site, run.pk, path, step=30, key=key, saved_as=saved_as)
+    names = {"gru@30": "step/", "gru@30:v2": "x y.txt", "gru@30:v3": f"…{'x' * 93}/<b>?/"}
+    assert {line.text for line in run.log.all()} == {f"Stored {file} as {name}." for name, file in names.items()}
+    page = member.get(f"/runs/{run.pk}/").text
+    assert all(f"<code>{escape(file)}</code>" in page for file in names.values())
 
 
 def test_a_result_is_flagged_if_the_training_learnt_from_its_episodes(upload, run, member):

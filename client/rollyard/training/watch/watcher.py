@@ -81,7 +81,8 @@ class Watcher:
         name, memory, spool = self._name(path), self._memory, self._background.spool
         step = self._step_of(path, version)
         key = hashlib.sha256(f"{name!r} {version.signature}".encode()).hexdigest()
-        if not (snapshot := take_snapshot(self._background, path, step, self._settings | {"key": key})):
+        settings = self._settings | {"key": key, "saved_as": name}  # with its subfolder, which may hold a namesake
+        if not (snapshot := take_snapshot(self._background, path, step, settings)):
             self._seen[path] = version, time.monotonic()  # it is tried again, but nobody waits for it
             return True
         if self._version(path) != version:
