@@ -12,4 +12,5 @@ def say(text: str) -> None:
 def progress_bar(description: str, total: float | None, unit: str) -> tqdm:
     """In a log file, such as that of a Slurm job, it is drawn only twice a minute."""
     seconds = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
-    return tqdm(desc=description, total=total, unit=unit, unit_scale=unit == "B", mininterval=seconds, miniters=0)
+    style = {"bar_format": "{l_bar}{bar}| [{elapsed}<{remaining}]"} if unit == "%" else {"unit_scale": unit == "B"}
+    return tqdm(desc=description, total=total, unit=unit, mininterval=seconds, miniters=0, **style)

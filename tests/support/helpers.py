@@ -86,6 +86,14 @@ def wait_until(condition, seconds=90):
     return value
 
 
+def command_of(process):
+    """Empty for one that has ended since it was listed."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 def alive(processes):
     def running(process):
         try:

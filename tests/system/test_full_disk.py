@@ -15,7 +15,7 @@ from django.db import connection
 from jobs.launch.launching import launch
 from jobs.models import Run
 from jobs.queue import lifecycle
-from tests.support.helpers import Site, alive, wait_until, work
+from tests.support.helpers import Site, alive, command_of, wait_until, work
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_full_home_fails_the_run_and_leaves_cancel_and_delete_working(own_home
         waiting = site.launch("evaluate", policy="zero", benchmark="toy/point", gpus=2)
         run = site.launch("evaluate", policy="zero", benchmark="toy/slow", episodes=8)
         wait_until(lambda: site.api(f"episodes?run={run}")["count"])
-        processes = [each for each in site.descendants() if "jobs.worker.runner" in each.cmdline()]
+        processes = [each for each in site.descendants() if "jobs.worker.runner" in command_of(each)]
         fill(small_disk)
         failed = site.ended(run, 30)
         assert (failed["status"], alive(processes)) == ("failed", [])

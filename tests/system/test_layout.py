@@ -50,7 +50,7 @@ def test_no_test_module_imports_another():
     assert [file for file in (ROOT / "tests").rglob("*.py") if importing.search(file.read_text())] == []
 
 
-@pytest.mark.parametrize("name", run_kinds.built_in)
+@pytest.mark.parametrize("name", [name for name in run_kinds.built_in if run_kinds.get(name).on_workers])
 def test_every_variant_of_a_kind_names_an_executor(name):
     kind = run_kinds.get(name)
     for each in (kind, *kind.variants.values()):

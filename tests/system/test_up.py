@@ -12,7 +12,7 @@ import pytest
 import redis
 
 from tests import ROOT
-from tests.support.helpers import Site, alive, closed_port, rollyard, wait_until
+from tests.support.helpers import Site, alive, closed_port, command_of, rollyard, wait_until
 
 
 def under_way(site, episodes=8):
@@ -43,7 +43,7 @@ def test_without_redis_the_broker_is_sqlite_and_episodes_spread_over_slots(own_h
     with Site(own_home | {"PATH": str(tmp_path)}) as site:
         assert "a SQLite broker" in site.output
         run = under_way(site, episodes=30)
-        wait_until(lambda: sum("jobs.worker.runner" in each.cmdline() for each in alive(site.descendants())) == 2)
+        wait_until(lambda: sum("jobs.worker.runner" in command_of(each) for each in alive(site.descendants())) == 2)
         assert (site.ended(run)["status"], indices(site, run)) == ("succeeded", list(range(30)))
 
 
@@ -73,7 +73,7 @@ def test_nothing_outlives_a_killed_up_and_neither_web_nor_worker_loads_a_framewo
         for page in ("/", "/launch/", "/runs/1/", "/episodes/1/", "/leaderboards/", "/api/v1/openapi.json"):
             site.fetch(page)
         processes = site.descendants()
-        (worker,) = [each for each in processes if "worker" in each.cmdline() and "-I" not in each.cmdline()]
+        (worker,) = [each for each in processes if "worker" in command_of(each) and "-I" not in command_of(each)]
         for process in (worker, psutil.Process(site.process.pid)):
             libraries = " ".join(mapping.path for mapping in process.memory_maps())
             assert "/numpy/" in libraries

@@ -46,6 +46,21 @@ def test_the_home_with_artifacts_keys_and_set_aside_files_opens_whole(own_home):
     assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
 
 
+def test_the_home_with_a_logged_training_a_served_environment_and_a_limited_token_opens_whole(own_home):
+    unpack(stored := STORED.with_name("stored_home_0014"), own_home["ROLLYARD_HOME"])
+    more = """
+(board,) = client.get("/api/v1/leaderboard?benchmark=line").json()["groups"]
+print(board["rows"][0]["value"], *Run.objects.get(pk=1).metrics.order_by("step").values_list("value", flat=True))
+print(len(client.get("/api/v1/runs/1/provenance").json()["client"][0]["commit"]))
+print(*User.objects.get(username="ada").api_tokens.get().scopes)
+"""
+    script = WALK.replace('"/compare/?run=4&run=5", ', "").replace("'belt'", "'line'") + more
+    walked = rollyard("shell", "-v", "0", "-c", script, env=own_home)
+    assert walked.stdout.splitlines() == ["23 {200} 403", "-7.5 1.0 0.5", "40", "read log evaluate"], walked.stderr
+    assert rollyard("tidy", env=own_home).stdout == ""
+    assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
+
+
 @pytest.mark.parametrize(("trained_by", "evaluated_by"), [(2, 4), (3, 5)], ids=["flow", "act"])
 def test_a_stored_checkpoint_still_infers_the_same_chunks(trained_by, evaluated_by):
     (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, evaluated_by))

@@ -16,7 +16,7 @@ from django.db import connection
 from jobs.models import Episode
 from jobs.storage import storage
 from tests.support import synthetic
-from tests.support.helpers import rollyard, serving, wait_until
+from tests.support.helpers import command_of, rollyard, serving, wait_until
 from webapp.access import member_named
 from webapp.models import ApiToken, SignInAttempt
 
@@ -68,7 +68,7 @@ def test_any_number_of_stalled_downloads_and_uploads_leaves_the_site_up_and_smal
     ]
     uploads = [head("POST", "/launch/import/", ada | {"Content-Length": 2**20}) + b"begun", b"GET /heal"]
     with serving("web") as port, ExitStack() as clients:
-        (web,) = [each for each in psutil.Process().children() if "web" in each.cmdline()]
+        (web,) = [each for each in psutil.Process().children() if "web" in command_of(each)]
         assert ask(port, archive, ada)[0] == 200
         memory, threads = web.memory_info().rss, web.num_threads()
         for request in downloads * 40:

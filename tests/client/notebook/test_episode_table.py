@@ -71,7 +71,7 @@ def test_pandas_gets_a_column_for_each_setting_and_rounds_no_seed(monkeypatch):
     evaluation(checkpoint("gru@60", training=logged, step=60), "SFSS"), evaluation("zero", "FE")
     frame = rollyard.episodes().to_pandas()
     assert frame.groupby("policy")["success"].mean().to_dict() == {"gru@60": 0.75, "zero": 0}
-    assert frame.loc[0, ["step", "config.optimizer.lr", "config.seed"]].tolist() == [60, 0.001, 2**60 + 1]
+    assert [frame[name][0] for name in ("step", "config.optimizer.lr", "config.seed")] == [60, 0.001, 2**60 + 1]
     assert frame["config.seed"].isna().tolist() == [False] * 4 + [True] * 2
     assert list(rollyard.episodes(run=[]).to_pandas()) == [name for name in frame if not name.startswith("config.")]
 

@@ -11,7 +11,7 @@ from jobs.launch.launching import launch
 from jobs.models import Checkpoint
 from jobs.storage import storage
 from rollyard.recording import Recording
-from tests.support.helpers import closed_port, listens, run_now, run_processes, wait_until, workers
+from tests.support.helpers import closed_port, command_of, listens, run_now, run_processes, wait_until, workers
 from tests.support.peers.environments import OFFLINE, python_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lerobot")]
@@ -40,7 +40,7 @@ def test_act_resumes_after_a_kill_and_every_checkpoint_is_registered(python):
     run = launch("train", SMALL | {"small_act": True, "steps": 60, "save_every": 20, "name": "act"}, inline=True)
     with workers(run):
         wait_until(lambda: run.checkpoints.exists() or run.log.filter(text__startswith="Traceback").exists(), 300)
-        next(each for each in run_processes() if "rollyard.shims.lerobot_train" in each.cmdline()).kill()
+        next(each for each in run_processes() if "rollyard.shims.lerobot_train" in command_of(each)).kill()
     assert (run.status, run.error) == ("succeeded", "")
     assert run.log.filter(text__startswith="Resuming from step").exists()
     assert list(run.checkpoints.order_by("step").values_list("name", flat=True)) == ["act@20", "act@40", "act"]

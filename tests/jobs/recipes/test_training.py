@@ -18,7 +18,7 @@ from jobs.storage import storage
 from rollyard.policy.mapping import ObservationMapping
 from rollyard.recording import Recording
 from tests.jobs.recipes.setting_up import EYES, TOOL
-from tests.support.helpers import alive, run_now, run_processes, serving, wait_until, work, workers
+from tests.support.helpers import alive, command_of, run_now, run_processes, wait_until, work, workers
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def start(**params):
 
 
 def tools():
-    return [each for each in run_processes() if "external_tool.py" in each.cmdline()]
+    return [each for each in run_processes() if "external_tool.py" in command_of(each)]
 
 
 def names(run):
@@ -80,11 +80,8 @@ def test_a_recipe_goes_from_dataset_to_a_ranked_checkpoint(mean, member, set_up)
     recording = Recording(storage().local_path(evaluation.episodes.first().path))
     np.testing.assert_allclose(recording.actions[0], 0.5 * mean, rtol=1e-5)
     assert recording.column("offset")[:4].tolist() == [0, 1, 2, 0]
-    assert not [
-        each
-        for each in alive(psutil.process_iter())
-        if f"--out={storage().local_path(checkpoint.path)}/weights" in each.cmdline()
-    ]
+    argument = f"--out={storage().local_path(checkpoint.path)}/weights"
+    assert not alive(each for each in psutil.process_iter() if argument in command_of(each))
 
     pages = [
         f"/runs/{run.pk}/",
