@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from django.core.management.base import DjangoHelpFormatter
+from django.core.management.base import BaseCommand, CommandParser, DjangoHelpFormatter
 
 from episodes.loading.loader import default_threads
 from jobs.errors import BadParameters
@@ -20,6 +20,24 @@ from rollyard.policy.websocket_server import LOOPBACK
 
 class VerbatimHelp(DjangoHelpFormatter, argparse.RawDescriptionHelpFormatter):
     pass
+
+
+class KeyValueCommand(BaseCommand):
+    """Takes a subject, and then parameters from a file and as KEY=VALUE."""
+
+    requires_system_checks = ()
+    subject: str
+
+    def keys_help(self) -> str:
+        raise NotImplementedError
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, epilog=self.keys_help(), formatter_class=VerbatimHelp)
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]  # flags may precede KEY=VALUE
+        parser.add_argument(self.subject)
+        parser.add_argument("settings_given", nargs="*", metavar="KEY=VALUE", help="these override the file")
+        parser.add_argument("--file", type=Path, help="parameters as a JSON, TOML or YAML map")
+        return parser
 
 
 def port(text: str) -> int:

@@ -18,7 +18,7 @@ from jobs.storage import storage
 from rollyard.policy.mapping import ObservationMapping
 from rollyard.recording import Recording
 from tests.jobs.recipes.setting_up import EYES, TOOL
-from tests.support.helpers import alive, command_of, run_now, run_processes, wait_until, work, workers
+from tests.support.helpers import alive, command_of, run_now, run_processes, serving, wait_until, work, workers
 
 
 @pytest.fixture

@@ -1,32 +1,22 @@
 import json
-from pathlib import Path
 from typing import Any
-
-from django.core.management import BaseCommand, CommandParser
 
 from jobs.catalog import benchmarks
 from jobs.errors import BadParameters, within
 from jobs.launch import allowlist
 from simulators.registry import simulators
 from webapp.api.schemas import BenchmarkOut
-from webapp.management.arguments import VerbatimHelp, read_pairs, read_params
+from webapp.management.arguments import KeyValueCommand, read_pairs, read_params
 
 _CONFIG = "config."
 
 
-class Command(BaseCommand):
+class Command(KeyValueCommand):
     help = "Defines a benchmark and prints it as JSON. Exits with 2 if the parameters are bad."
-    requires_system_checks = ()
+    subject = "simulator"
 
-    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
-        parser = super().create_parser(prog_name, subcommand, epilog=_keys_help(), formatter_class=VerbatimHelp)
-        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]  # flags may precede KEY=VALUE
-        return parser
-
-    def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("simulator")
-        parser.add_argument("settings_given", nargs="*", metavar="KEY=VALUE", help="these override the file")
-        parser.add_argument("--file", type=Path, help="a JSON, TOML or YAML map, with the simulator's under config")
+    def keys_help(self) -> str:
+        return _keys_help()
 
     def handle(self, *args: Any, **options: Any) -> None:
         entry = benchmarks.definable(options["simulator"])
@@ -50,7 +40,7 @@ def _keys_help() -> str:
     models = {"Every benchmark": ("", benchmarks.Definition)} | {
         name: (_CONFIG, entry.config) for name, entry in simulators.loaded().items() if not entry.tunnelled
     }
-    lines = ["Write a list with commas, as in tasks=reach,push."]
+    lines = ["Write a list with commas, as in tasks=reach,push. In a file, config is a map of its own."]
     for title, (prefix, model) in models.items():
         lines.append(f"\n{title}:")
         for key, field in model.model_fields.items():

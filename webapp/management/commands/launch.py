@@ -3,10 +3,9 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 from django.db import connection
 
 from jobs.catalog.own_code import own_code
@@ -19,25 +18,20 @@ from jobs.queue import claims, dispatch, lifecycle, scheduling, server_turns
 from jobs.results import rounding
 from jobs.worker.supervisor import supervise
 from webapp.api.schemas import RunOut
-from webapp.management.arguments import VerbatimHelp, read_pairs, read_params
+from webapp.management.arguments import KeyValueCommand, read_pairs, read_params
 
 _POLL_SECONDS = 0.3
 _REPORT_SECONDS = 2.0
 
 
-class Command(BaseCommand):
+class Command(KeyValueCommand):
     help = "Starts a run and prints it as JSON. Exits with 0 unless it failed (1) or the parameters are bad (2)."
-    requires_system_checks = ()
+    subject = "kind"
 
-    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
-        parser = super().create_parser(prog_name, subcommand, epilog=_kinds_help(), formatter_class=VerbatimHelp)
-        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]  # flags may precede KEY=VALUE
-        return parser
+    def keys_help(self) -> str:
+        return _kinds_help()
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("kind")
-        parser.add_argument("settings_given", nargs="*", metavar="KEY=VALUE", help="these override the file")
-        parser.add_argument("--file", type=Path, help="parameters as a JSON, TOML or YAML map")
         parser.add_argument("--wait", action="store_true", help="wait until the run has ended")
         parser.add_argument("--inline", action="store_true", help="do the work here, with no server or broker")
 
