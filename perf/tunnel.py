@@ -2,7 +2,7 @@
 
     python -m perf.tunnel [--benchmark NAME] [--episodes N] [--chunk N] [--no-cameras] [--rounds N]
 
-Two workers on other hosts do the episodes. It needs what perf.lab needs.
+Two workers on other hosts do the episodes. It needs what perf.lab needs, and exits with 1 if a target is missed.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perf.lab import HOSTS, ROOT, SILENT_SECONDS, SITE, Lab, lab, lacking, until
+from perf.site import exit_by
 
 _PORT = 8001
 # Each action depends on all the pixels and states so far, so one lost or repeated message would change the episode.
@@ -114,22 +115,24 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=40)
     parser.add_argument("--chunk", type=int, default=8, help="actions that the policy returns at a time")
     parser.add_argument("--no-cameras", action="store_true")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     if absent := lacking():
         sys.exit(f"This needs {', '.join(absent)}.")
+    rounds = []
     with lab() as site:
         params = {"benchmark": args.benchmark, "episodes": args.episodes, "max_steps": 100}
         comparison = Comparison(site, params, args.chunk, cameras=not args.no_cameras)
-        rounds = [
-            (comparison.direct(), comparison.tunnelled(), comparison.tunnelled(cut=True)) for _ in range(args.rounds)
-        ]
-    for title, outcomes in zip(("direct", "tunnel", "after a cut"), zip(*rounds, strict=True), strict=True):
-        speeds = [each.steps_per_second for each in outcomes]
-        share = statistics.median(speeds) / statistics.median(each[0].steps_per_second for each in rounds)
-        same = all(each.episodes == rounds[0][0].episodes for each in outcomes)
-        shown = " ".join(f"{each:.0f}" for each in speeds)
-        print(f"{title}: {shown} steps/s, {share:.0%} of direct; same episodes: {same}")
+        for _ in range(args.rounds):
+            # The direct run stands between the two that it is compared with, since the machine's speed drifts.
+            rounds.append((comparison.tunnelled(), comparison.direct(), comparison.tunnelled(cut=True)))
+            print("tunnel, direct, after a cut:", *(f"{each.steps_per_second:.0f}" for each in rounds[-1]), "steps/s")
+    targets = {"the same episodes in every run": len({tuple(each.episodes) for runs in rounds for each in runs}) == 1}
+    for title, place in (("through the tunnel", 0), ("after a cut", 2)):
+        shares = [runs[place].steps_per_second / runs[1].steps_per_second for runs in rounds]
+        print(f"{title}: {statistics.median(shares):.0%} of direct, from {min(shares):.0%} to {max(shares):.0%}")
+        targets[f"90% of the direct speed {title}"] = statistics.median(shares) >= 0.9
+    exit_by(targets)
 
 
 if __name__ == "__main__":

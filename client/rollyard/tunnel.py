@@ -4,6 +4,7 @@ One websocket to the dashboard stays open, and brings a ticket whenever a worker
 gives a second websocket, whose other end is the worker. docs/protocols.md has the details.
 """
 
+import logging
 import os
 import queue
 import ssl
@@ -24,6 +25,10 @@ from rollyard.errors import RollyardError
 KEY_HEADER = "Rollyard-Tunnel-Key"
 MAX_MESSAGE_BYTES = 256 * 2**20
 _PROXY_ADVICE = "If a proxy stands in front of the dashboard, it must pass websockets on."
+
+# The websockets library logs a traceback for each connection that a dead link ends. The tunnel says it in one line.
+_socket_logger = logging.getLogger(f"{__name__}.sockets")
+_socket_logger.addHandler(logging.NullHandler())
 
 
 class Tunnel:
@@ -127,4 +132,5 @@ class Tunnel:
             ping_interval=silence / 6,
             ping_timeout=silence,
             close_timeout=1,
+            logger=_socket_logger,
         ).__enter__()

@@ -82,6 +82,17 @@ def test_an_exception_ends_one_episode_and_a_history_holds_consecutive_steps(sit
     assert "https://***@hub.invalid" in failed["error"] and secret not in failed["error"]
 
 
+def test_the_terminal_warns_of_wild_actions_and_a_lone_frame_is_called_the_final_one(site, capsys):
+    class Wild(Still):
+        def act(self, obs):
+            return np.full(2, 50.0)
+
+    result = rollyard.evaluate(Wild, "toy/never", episodes=1, max_steps=2, cameras=[])
+    assert "100% of the actions lay far out of bounds" in capsys.readouterr().err
+    (episode,) = site.api(f"episodes?run={result.id}")["items"]
+    assert b"front: final frame only" in site.fetch(f"/episodes/{episode['id']}/")
+
+
 def test_ctrl_c_cancels_the_run_and_only_workers_get_through_the_tunnel(site):
     statuses = []
 
