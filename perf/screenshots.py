@@ -110,6 +110,7 @@ def main() -> None:
         save(page, "simulators", 640)
         page.goto("/datasets/")
         page.get_by_role("link", name="demo-data").click()
+        page.get_by_text("Reading the recordings").wait_for(state="detached", timeout=120_000)
         save(page, "dataset", 1000)
         export = next(site.get(f"runs/{run}") for title, run in runs.items() if title.startswith("Export"))
         page.goto("/launch/import/")
