@@ -27,6 +27,20 @@ FILE_NAME = r"episode\.json|steps\.parquet|poster\.jpg|(frames|videos|streams)/[
 TRUTH = "truth."  # begins the names of the streams that hold the simulator's own facts
 
 Outcome = Literal["success", "failure", "error"]
+Orientation = Literal["as_stored", "flip_vertically", "rotate_180", "mirror"]
+Channels = Literal["rgb", "bgr"]
+
+_FLIPS: dict[Orientation, tuple[slice, ...]] = {
+    "as_stored": np.s_[:, :],
+    "flip_vertically": np.s_[::-1, :],
+    "rotate_180": np.s_[::-1, ::-1],
+    "mirror": np.s_[:, ::-1],
+}
+
+
+def upright_rgb(pixels: np.ndarray, orientation: Orientation, channels: Channels) -> np.ndarray:
+    """A source's frame as a policy sees it."""
+    return np.ascontiguousarray(pixels[_FLIPS[orientation]][..., :: -1 if channels == "bgr" else 1])
 
 
 def frames_file(camera: str) -> str:

@@ -11,20 +11,14 @@ import numpy as np
 from episodes.formats import key_choice
 from episodes.formats.key_choice import Choice
 from episodes.formats.read_rollyard import copy_recording, read_recording
-from episodes.formats.sources import Orientation, Source, SourceEpisode, SourceError, Warnings
+from episodes.formats.sources import Source, SourceEpisode, SourceError, Warnings
 from episodes.recorder import Recorder
-from rollyard.recording import EpisodeInfo
+from rollyard.recording import EpisodeInfo, upright_rgb
 from rollyard.specs import MAX_STEPS, CameraSpec, Specs
 
 Imported = Iterator[tuple[Path, EpisodeInfo]]
 
 _TASK_LENGTH = 200
-_FLIPS: dict[Orientation, tuple[slice, ...]] = {
-    "as_stored": np.s_[:, :],
-    "flip_vertically": np.s_[::-1, :],
-    "rotate_180": np.s_[::-1, ::-1],
-    "mirror": np.s_[:, ::-1],
-}
 
 
 class _LeftOut(Exception):
@@ -79,7 +73,9 @@ class Converter:
                     elif pixels.shape[:2] != sizes[key]:
                         raise SourceError(f"Cannot read {key} in {episode.label}: its frames change size.")
                     else:
-                        recorder.add_frames({self._cameras[key]: pixels[_FLIPS[self._choice.orientation]]})
+                        recorder.add_frames(
+                            {self._cameras[key]: upright_rgb(pixels, self._choice.orientation, self._choice.channels)}
+                        )
                 if step < len(actions):
                     recorder.add_action(actions[step], reward=None if rewards is None else float(rewards[step, 0]))
         for key in sorted(short):

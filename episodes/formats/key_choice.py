@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from episodes.formats.sources import Key, Orientation, Source, SourceError
+from episodes.formats.sources import Key, Source, SourceError
+from rollyard.recording import Channels, Orientation
 from rollyard.specs import VectorSpec
 
 NO_PROMPT_KEY = "none"
@@ -34,6 +35,7 @@ class Choice:
     prompt_key: str
     orientation: Orientation
     rate: float
+    channels: Channels = "rgb"
     prompt: str = ""  # for episodes that have none
 
 
@@ -54,6 +56,7 @@ def guess(source: Source) -> Choice:
         action=whole_action[:1] or [name for name in vectors if re.match(r"actions?[./]", name)],
         prompt_key=next((texts[short] for short in _PROMPTS if short in texts), NO_PROMPT_KEY),
         orientation=source.orientation,
+        channels=source.channels,
         rate=source.rate or source.usual_rate,
     )
 
@@ -78,6 +81,22 @@ def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
     if not choice.cameras and not choice.state:
         raise ChoiceError("state", "Choose at least one camera or state key.")
     return choice
+
+
+def left_out(source: Source, choice: Choice) -> dict[str, str]:
+    """Each key that the choice does not use, and why."""
+    used = {*choice.cameras, *choice.state, *choice.action, choice.prompt_key}
+    return source.unreadable | {name: "it was not chosen" for name in source.keys if name not in used}
+
+
+def doubts(source: Source, corrections: Mapping[str, Any]) -> dict[str, str]:
+    """Parameter → a warning, for each guess that may be wrong and that the user has not replaced."""
+    choice, found = choose(source, corrections), dict(source.doubts)
+    if source.rate is None:
+        found["rate"] = f"The source records no rate, so {choice.rate:g} steps per second are assumed."
+    if rare := [name for name, key in source.keys.items() if key.kind == "camera" and not key.common]:
+        found["cameras"] = f"The camera {', '.join(rare)} is left out, because most episodes lack it."
+    return {name: doubt for name, doubt in found.items() if corrections.get(name) is None}
 
 
 def vector_spec(keys: Mapping[str, Key], chosen: Sequence[str]) -> VectorSpec:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,13 @@ class Hdf5Source(Source):
             raise SourceError("These HDF5 files differ in rate or orientation. Import them one by one.")
         self.keys = {name: replace(key, common=seen[name] > surveyed / 2) for name, key in self.keys.items()}
 
-    def episodes(self) -> Generator[SourceEpisode, None, None]:
+    def files(self) -> Sequence[Path]:
+        return self._files
+
+    def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
+        yield from islice(self._every_episode(), start, stop)
+
+    def _every_episode(self) -> Iterator[SourceEpisode]:
         for path in self._files:
             with _demos_of(path) as (data, names):
                 for name in names:

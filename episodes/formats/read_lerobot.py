@@ -5,7 +5,7 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import groupby, pairwise
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class LeRobotSource(Source):
         super().__init__(warnings)
         if INFO_FILE not in files.names:
             raise SourceError(f"There is no {INFO_FILE}, so this is not a LeRobot dataset.")
-        self.files = files
+        self.store = files
         with reading(INFO_FILE):
             self._info = sources.read_json(files.get(INFO_FILE))
             version = self._info["codebase_version"]
@@ -49,7 +49,10 @@ class LeRobotSource(Source):
         with reading(INFO_FILE):
             self.keys = {_TASK: Key("text"), **dict(self._keys())}
 
-    def episodes(self) -> Generator[SourceEpisode, None, None]:
+    def files(self) -> list[Path]:
+        return []
+
+    def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
         seen, steps = set(), 0
         for index, group in groupby(self._pieces(), key=lambda piece: piece[0]):
             _, names, batches = zip(*group, strict=True)
@@ -79,9 +82,9 @@ class LeRobotSource(Source):
         name = _PLACEHOLDER.sub(
             lambda match: str(values.get(match[1])).zfill(int(match[2] or 0)), self._info.get("video_path") or ""
         )
-        if name not in self.files.names and not self.shared_files:  # some put every chunk's files in the first
+        if name not in self.store.names and not self.shared_files:  # some put every chunk's files in the first
             name = self._by_ending.get((key, f"episode_{index:06}.mp4"), "")
-        return (name, entry.get(f"videos/{key}/from_timestamp") or 0.0) if name in self.files.names else None
+        return (name, entry.get(f"videos/{key}/from_timestamp") or 0.0) if name in self.store.names else None
 
     def _keys(self) -> Iterator[tuple[str, Key]]:
         with reading(self._data_files[0]):
@@ -135,13 +138,13 @@ class LeRobotSource(Source):
         return listed
 
     def _rows(self, name: str) -> list[dict[str, Any]]:
-        if name not in self.files.names:
+        if name not in self.store.names:
             self.warnings.add(f"{name} is missing.")
             return []
         if name.endswith(".parquet"):
             file = self._parquet(name)
             return file.read([key for key in file.schema_arrow.names if not key.startswith("stats/")]).to_pylist()
-        data, rows = self.files.get(name).read_bytes(), []
+        data, rows = self.store.get(name).read_bytes(), []
         for number, line in enumerate(re.split(r"\r\n|\r|\n", data.decode(json.detect_encoding(data))), start=1):
             try:
                 rows += [json.loads(line)] if line.strip() else []
@@ -150,11 +153,11 @@ class LeRobotSource(Source):
         return rows
 
     def _parquet(self, name: str) -> pq.ParquetFile:
-        path = self.files.get(name)
+        path = self.store.get(name)
         return pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
 
     def _named(self, folder: str, ending: str) -> list[str]:
-        found = (name for name in self.files.names if name.startswith(f"{folder}/") and name.endswith(ending))
+        found = (name for name in self.store.names if name.startswith(f"{folder}/") and name.endswith(ending))
         return sorted(found, key=sources.natural_order)
 
 
@@ -193,7 +196,7 @@ class _Episode(SourceEpisode):
 
     def _video_frames(self, name: str, start: float) -> Frames:
         period = 1 / (self._source.rate or self._source.usual_rate)
-        with reading(name), closing(Video(self._source.files.get(name))) as video:
+        with reading(name), closing(Video(self._source.store.get(name))) as video:
             self.lossy |= video.lossy
             if video.count == self.length and not start:  # right also where the timestamps do not start at zero
                 yield from video.every_frame()

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,16 @@ class RldsSource(Source):
         lengths = self._declared.get(split, [])
         return lengths[index] if index < len(lengths) else None
 
-    def episodes(self) -> Generator[SourceEpisode, None, None]:
+    def files(self) -> Sequence[Path]:
+        return [path for path, _, _ in self._shards]
+
+    def survey(self) -> int:
+        return sum(1 for _ in self._every_episode())
+
+    def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
+        yield from islice(self._every_episode(), start, stop)
+
+    def _every_episode(self) -> Iterator[SourceEpisode]:
         for path, split, index in self._shards:
             held = 0
             with reading(path.name):

@@ -1,6 +1,7 @@
 """What every format's reader gives an import: named keys, and episodes that hold them."""
 
 import json
+import os
 import re
 import zlib
 from abc import ABC, abstractmethod
@@ -16,9 +17,11 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from rollyard.recording import Outcome
+from episodes.formats.exported import Exported
+from rollyard.lfs import pointer_problem
+from rollyard.recording import Channels, Orientation, Outcome
 
-Orientation = Literal["as_stored", "flip_vertically", "rotate_180", "mirror"]
+Pictures = Generator[bytes | None, None, None]  # a JPEG or PNG file per step; None where the step has no frame
 Frames = Generator[np.ndarray | None, None, None]  # uint8 RGB per step; None where the step has no frame
 
 _NAMED_EXAMPLES = 3
@@ -43,6 +46,18 @@ def reading(name: object) -> Iterator[None]:
     except (*_DAMAGE, av.FFmpegError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
         raise SourceError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
+
+
+def inside(root: Path, path: Path) -> Path:
+    """Every file of a dataset is opened through this, which refuses one outside `root` and a Git LFS pointer."""
+    name, real, home = os.path.relpath(path, root), Path(os.path.realpath(path)), Path(os.path.realpath(root))
+    # In Hugging Face's cache, a repository's files are links from snapshots/COMMIT/ to its blobs/.
+    blobs = [each.parent.with_name("blobs") for each in (home, *home.parents) if each.parent.name == "snapshots"]
+    if not real.is_relative_to(home) and real.parent not in blobs:
+        raise SourceError(f"{name} leads outside the dataset's folder. Only files within it are read.")
+    if problem := pointer_problem(real, name):
+        raise SourceError(problem)
+    return path
 
 
 class Warnings:
@@ -85,6 +100,10 @@ class SourceEpisode(ABC):
     @abstractmethod
     def frames(self, key: str) -> Frames | None: ...
 
+    def pictures(self, key: str) -> Pictures | None:
+        """The same frames as the source stores them, if as JPEG or PNG, without padding. An import keeps these."""
+        return None
+
     @abstractmethod
     def texts(self, key: str) -> list[str]:
         """One text for the episode, or one per step."""
@@ -103,19 +122,32 @@ class SourceEpisode(ABC):
 class Source(ABC):
     title: str  # of the format
     keys: dict[str, Key]
-    count: int  # of episodes; only progress relies on it
+    count: int  # of episodes, which may be only what the metadata claims
     rate: float | None = None  # steps per second, if recorded
     usual_rate: float = 10.0
     orientation: Orientation = "as_stored"  # what makes the frames upright
     reward_key: str = ""
     sim_state_key: str = ""
+    channels: Channels = "rgb"  # the likelier order in the decoded frames
     splits: tuple[str, ...] = ()
+    exported: Exported | None = None  # if Rollyard wrote it
 
     def __init__(self, warnings: Warnings) -> None:
         self.warnings = warnings
+        self.unreadable: dict[str, str] = {}  # key → why it can be no camera, vector or text, such as "it is depth"
+        self.doubts: dict[str, str] = {}  # parameter → a sentence on why its guess may be wrong, and the other reading
+
+    def survey(self) -> int:
+        """Counts the episodes exactly, and warns of those that are missing. A preview need not wait for it."""
+        return self.count
 
     @abstractmethod
-    def episodes(self) -> Generator[SourceEpisode, None, None]: ...
+    def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
+        """Always in the same order. Many processes each read a range, so reaching `start` must be cheap."""
+
+    @abstractmethod
+    def files(self) -> Iterable[Path]:
+        """The local files that it reads. An import that is resumed checks that none has changed."""
 
 
 def natural_order(name: object) -> list[tuple[int, str]]:

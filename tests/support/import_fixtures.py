@@ -78,6 +78,7 @@ def converted(path, target, **corrections):
     """(recordings, warnings)."""
     warnings = Warnings()
     source = open_source(str(path), target / "downloads", warnings, splits=corrections.get("splits"))
+    source.survey()
     converter = Converter(source, key_choice.choose(source, corrections), "unnamed")
     return [Recording(folder) for folder, _ in converter.convert(target / "recordings")], warnings.sentences()
 

@@ -77,9 +77,6 @@ def _read(params: ImportParams, work: Path, warnings: Warnings) -> tuple[str, in
     if not source.count and not source.keys:
         raise SourceError(f"{Path(params.path).name} holds no episode.")
     choice = key_choice.choose(source, corrections)
-    if source.rate is None and params.rate is None:
-        warnings.add(f"The source records no rate, so {choice.rate:g} steps per second are assumed.")
-    if params.cameras is None:
-        for name in (name for name, key in source.keys.items() if key.kind == "camera" and not key.common):
-            warnings.add(f"The camera {name} is left out, because most episodes lack it.")
+    for doubt in key_choice.doubts(source, corrections).values():
+        warnings.add(doubt)
     return source.title, source.count, Converter(source, choice, str(params.name)).convert(work / "recordings")

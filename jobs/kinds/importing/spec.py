@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -16,6 +16,7 @@ from jobs.kind import Plan, RunKind
 from jobs.models import Output
 from jobs.params import NAME_IS_OPTIONAL, NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
 from jobs.storage import uploads
+from rollyard.recording import Channels, Orientation
 
 _GUESSED = "Guessed if not given."
 
@@ -36,8 +37,11 @@ class ImportParams(Params):
     )
     prompt_key: Line | None = field(None, title="Prompt from", description="The key that holds each episode's prompt.")
     prompt: Line | None = field(None, title="Prompt", description="For episodes that have none.")
-    orientation: Literal["as_stored", "flip_vertically", "rotate_180", "mirror"] | None = field(
+    orientation: Orientation | None = field(
         None, title="Orientation", description="Turn the frames the way that the policy will see them live."
+    )
+    channels: Channels | None = field(
+        None, title="Colour order", description="Choose bgr if red and blue are exchanged in the source."
     )
     rate: Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG] | None = field(
         None, title="Rate", description="Steps per second. Nothing is resampled."
