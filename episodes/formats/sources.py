@@ -128,6 +128,7 @@ class Source(ABC):
     orientation: Orientation = "as_stored"  # what makes the frames upright
     reward_key: str = ""
     sim_state_key: str = ""
+    prompt_key: str | None = None  # the reader's own guess, for a prompt that is no column of the source
     channels: Channels = "rgb"  # the likelier order in the decoded frames
     splits: tuple[str, ...] = ()
     exported: Exported | None = None  # if Rollyard wrote it
