@@ -6,6 +6,9 @@ from rollyard.specs import StreamName, VectorSpec
 
 FILE = "rollyard.json"  # in LeRobot's meta/, and beside RLDS's features.json
 ATTRIBUTE = "rollyard"  # in HDF5, of the group that holds the episodes
+# In an episode's row of LeRobot's meta/episodes, where `tasks` holds the prompts.
+TASK = "rollyard_task"
+TASK_AS_PROMPT = "rollyard_task_as_prompt"  # true if the task's name stands in for an empty prompt
 
 
 class Exported(BaseModel):
@@ -17,3 +20,4 @@ class Exported(BaseModel):
     state: VectorSpec
     action: VectorSpec
     control_dt: float = Field(ge=1e-3, le=10)
+    lossy_frames: bool = False  # those of some episode had passed through a lossy codec before the export

@@ -1,11 +1,12 @@
 """What every writer is given: episodes with one row per action, and a frame of each camera in every row."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from episodes.formats.exported import Exported
 from episodes.quality_flags import NOT_FINITE
 from rollyard.recording import EpisodeInfo, Recording
 from rollyard.specs import Specs
@@ -27,6 +28,19 @@ class Contents:
     has_outcomes: bool
     # If noise or clipping made labels and executed actions differ, this column holds the ones not exported as `action`.
     other_action: str | None = None
+    lossy_frames: bool = False
+
+    def note(self, camera_keys: Mapping[str, str], state_key: str, action_key: str) -> str:
+        """`Exported` as JSON. `camera_keys` maps each camera to its key."""
+        return Exported(
+            cameras={camera_keys[name]: name for name in self.specs.camera_names},
+            state_key=state_key if self.specs.state.size else None,
+            action_key=action_key,
+            state=self.specs.state,
+            action=self.specs.action,
+            control_dt=self.specs.control_dt,
+            lossy_frames=self.lossy_frames,
+        ).model_dump_json(indent=2)
 
 
 @dataclass(frozen=True)
@@ -90,6 +104,7 @@ def survey(
         has_rewards=counts["rewards"] == total,
         has_outcomes=counts["outcomes"] == total,
         other_action=other if counts["two_actions"] else None,
+        lossy_frames=bool(counts["lossy"]),
     )
 
 
@@ -128,5 +143,5 @@ def recorded_frames(recording: Recording, cameras: Sequence[str]) -> Frames:
 def image_keys(cameras: Sequence[str]) -> dict[str, str]:
     """Camera → its key beside `state`, in RLDS and HDF5, whose readers tell a camera by such an ending."""
     keys = {name: name if "image" in name or name.endswith("rgb") else f"{name}_image" for name in cameras}
-    # `front` beside `front_image` keeps its own name.
-    return {name: name if key in keys else key for name, key in keys.items()}
+    # `front` beside `front_image` keeps its own name, which `state` cannot. No camera's name begins with `_`.
+    return {name: key if key not in keys else "_state_image" if name == "state" else name for name, key in keys.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from episodes.formats import exported
 from episodes.formats.exporting import Contents, Demo, image_keys
 
 
@@ -28,6 +29,8 @@ def write_hdf5(folder: Path, contents: Contents, demos: Iterable[Demo]) -> Path:
             state_names=json.dumps(specs.state.names),
             action_names=json.dumps(specs.action.names),
         )
+        cameras = {name: f"obs/{key}" for name, key in image_keys(specs.camera_names).items()}
+        data.attrs[exported.ATTRIBUTE] = contents.note(cameras, "obs/state", "actions")
     return path
 
 

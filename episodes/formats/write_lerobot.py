@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from episodes.formats import exported
 from episodes.formats.export_statistics import PixelPool, Statistics, VectorPool, describe
 from episodes.formats.export_video import VideoFile, video_info
 from episodes.formats.exporting import Contents, Demo
@@ -45,6 +46,8 @@ def write_lerobot(
         for demo in demos:
             writer.add(demo)
         writer.finish(version)
+    cameras = {camera.name: key for key, camera in writer.cameras.items()}
+    (root / "meta" / exported.FILE).write_text(contents.note(cameras, "observation.state", "action"), encoding="utf-8")
     return root
 
 
@@ -85,14 +88,16 @@ class _Writer(ABC):
 
     def add(self, demo: Demo) -> None:
         # The text is all that tells LeRobot's tasks apart.
-        tasks = [demo.info.prompt_at(step) or demo.info.task for step in range(demo.info.steps)]
+        prompts = [demo.info.prompt_at(step) for step in range(demo.info.steps)]
+        tasks = [prompt or demo.info.task for prompt in prompts]
         columns = self._values(demo, [self.tasks.setdefault(task, len(self.tasks)) for task in tasks])
         for key, values in columns.items():
             self._vectors[key].add(values)
         statistics = {key: describe(values) for key, values in columns.items()} | self._encode(demo)
         table = pa.table({key: _to_arrow(values) for key, values in columns.items()})
         episode = {"episode_index": self.episodes, "tasks": list(dict.fromkeys(tasks)), "length": len(table)}
-        self.store(table, episode, statistics)
+        ours = {exported.TASK: demo.info.task, exported.TASK_AS_PROMPT: "" in prompts}
+        self.store(table, episode | ours, statistics)
         self.episodes += 1
         self.rows += len(table)
 

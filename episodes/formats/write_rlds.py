@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from episodes.formats import exported
 from episodes.formats.export_layouts import KINDER_CAMERAS, Layout
 from episodes.formats.exporting import Contents, Demo, ExportError, image_keys
 from episodes.formats.tfrecord import build_example, write_record
@@ -52,6 +53,8 @@ def write_rlds(
     description = f"Exported from Rollyard. One step lasts {contents.specs.control_dt:g} s."
     info = {"name": name, "version": _VERSION, "description": description, "fileFormat": "tfrecord", "splits": [split]}
     _write_json(root / "dataset_info.json", info)
+    cameras = {name: f"observation/{key}" for name, key in _camera_keys(contents, layout).items()}
+    (root / exported.FILE).write_text(contents.note(cameras, "observation/state", "action"), encoding="utf-8")
     return root
 
 
@@ -72,14 +75,17 @@ def _write_shards(root: Path, stem: str, records: Iterator[bytes]) -> list[list[
     return shards
 
 
+def _camera_keys(contents: Contents, layout: Layout) -> dict[str, str]:
+    cameras = contents.specs.camera_names
+    return image_keys(cameras) if layout == "generic" else dict(zip(cameras, KINDER_CAMERAS[layout], strict=False))
+
+
 def _steps(contents: Contents, demo: Demo, layout: Layout, quality: int | None) -> dict[str, _Leaf]:
-    info, cameras = demo.info, contents.specs.camera_names
+    info, cameras, keys = demo.info, contents.specs.camera_names, _camera_keys(contents, layout)
     if layout == "generic":
-        keys = image_keys(cameras)
         rewards = demo.rewards if contents.has_rewards else None
         terminal = demo.is_last & (info.outcome == "success")  # any other end may be a time limit
     else:
-        keys = dict(zip(cameras, KINDER_CAMERAS[layout], strict=False))
         terminal = rewards = demo.is_last & (info.outcome != "failure")  # KinDER takes every demo for a success
     leaves: dict[str, _Leaf] = {}
     encoded = _encode(demo, cameras, quality)
