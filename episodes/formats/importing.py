@@ -41,7 +41,7 @@ def copy_recordings(folders: Sequence[Path], target: Path, warnings: Warnings) -
 class Converter:
     def __init__(self, source: Source, choice: Choice, default_task: str) -> None:
         self._source, self._choice, self._default_task = source, choice, default_task
-        self._warnings, self._cameras = source.warnings, key_choice.camera_names(choice.cameras)
+        self._warnings, self._cameras = source.warnings, key_choice.camera_names(source, choice.cameras)
         self._specs: Specs | None = None  # the first episode's
 
     def convert(self, target: Path) -> Imported:
@@ -111,8 +111,8 @@ class Converter:
         )
         self._specs = self._specs or Specs(
             cameras=cameras,
-            state=key_choice.vector_spec(self._source.keys, self._choice.state),
-            action=key_choice.vector_spec(self._source.keys, self._choice.action),
+            state=key_choice.vector_spec(self._source, self._choice.state),
+            action=key_choice.vector_spec(self._source, self._choice.action),
             control_dt=1 / self._choice.rate,
         )
         if cameras != self._specs.cameras:

@@ -1,24 +1,18 @@
-"""Which of a source's keys are cameras, state, action and prompt: guessed from their names, then corrected."""
+"""Which of a source's keys are cameras, state, action and prompt: the guesses, with the user's corrections."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from episodes.formats.sources import Key, Source, SourceError
+from episodes.formats import key_guesses, key_names
+from episodes.formats.key_names import Role
+from episodes.formats.sources import Source, SourceError
 from rollyard.recording import Channels, Orientation
 from rollyard.specs import VectorSpec
 
 NO_PROMPT_KEY = "none"
 
-_OBSERVED = re.compile(r"^(obs|observations?)[./](images?[./])?")
-_ROBOSUITE = [f"robot{arm}_{part}" for arm in (0, 1) for part in ("eef_pos", "eef_quat", "gripper_qpos")]
-# The first of these that the source has is the state. LIBERO's is the one that OpenPI trains on.
-_STATES = (["state"], ["robot_state"], ["ee_pos", "ee_ori", "gripper_states"], _ROBOSUITE, ["proprio"], ["qpos"])
-_OBJECT_STATES = ("env_state", "object", "environment_state")  # what a policy without cameras needs too
-_LARGEST_GUESSED_STATE = 64  # larger vectors are embeddings or point clouds
-_PROMPTS = ("language_instruction", "natural_language_instruction", "language", "prompt", "instruction", "task")
+_NOT_CHOSEN = "it was not chosen"
 
 
 class ChoiceError(SourceError):
@@ -39,32 +33,24 @@ class Choice:
     prompt: str = ""  # for episodes that have none
 
 
-def guess(source: Source) -> Choice:
-    def of_kind(kind: str) -> list[str]:
-        return [name for name, key in source.keys.items() if key.kind == kind and key.common]
-
-    cameras, vectors = of_kind("camera"), of_kind("vector")
-    observed = {_OBSERVED.sub("", name): name for name in vectors if _OBSERVED.match(name) or name == "state"}
-    small = [short for short, name in observed.items() if source.keys[name].size <= _LARGEST_GUESSED_STATE]
-    state = next((names for names in _STATES if names[0] in observed), small)
-    state = list(dict.fromkeys([*state, *(() if cameras else _OBJECT_STATES)]))
-    whole_action = [name for name in vectors if name in ("action", "actions")]
-    texts = {name.rpartition("/")[2]: name for name in reversed(of_kind("text"))}
+def guess(source: Source, cameras: Sequence[str] | None = None) -> Choice:
+    """The state depends on whether there are cameras, so `cameras` takes the user's own."""
+    cameras = key_guesses.cameras(source).keys if cameras is None else cameras
     return Choice(
         cameras=cameras,
-        state=[observed[short] for short in state if short in observed],
-        action=whole_action[:1] or [name for name in vectors if re.match(r"actions?[./]", name)],
-        prompt_key=next((texts[short] for short in _PROMPTS if short in texts), NO_PROMPT_KEY),
+        state=key_guesses.state(source, with_cameras=bool(cameras)).keys,
+        action=key_guesses.action(source).keys,
+        prompt_key=next(iter(key_guesses.prompt(source).keys), NO_PROMPT_KEY),
         orientation=source.orientation,
         channels=source.channels,
-        rate=source.rate or source.usual_rate,
+        rate=1 / source.exported.control_dt if source.exported else source.rate or source.usual_rate,
     )
 
 
 def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
     """The guess, overridden by each of the user's corrections that is not None."""
     given = {name: corrections[name] for name in Choice.__annotations__ if corrections.get(name) is not None}
-    choice = replace(guess(source), **given)
+    choice = replace(guess(source, given.get("cameras")), **given)
     prompt_keys = [] if choice.prompt_key == NO_PROMPT_KEY else [choice.prompt_key]
     for field, kind, names in (
         ("cameras", "camera", choice.cameras),
@@ -84,37 +70,71 @@ def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
 
 
 def left_out(source: Source, choice: Choice) -> dict[str, str]:
-    """Each key that the choice does not use, and why."""
-    used = {*choice.cameras, *choice.state, *choice.action, choice.prompt_key}
-    return source.unreadable | {name: "it was not chosen" for name in source.keys if name not in used}
+    """Each key that the import does not keep, and why. Picture-shaped ones come first."""
+    kept = {*choice.cameras, *choice.state, *choice.action, choice.prompt_key, source.reward_key, source.sim_state_key}
+    guessed = guess(source, choice.cameras)
+    reasons = source.unreadable | {name: _reason(source, choice, guessed, name) for name in source.keys}
+    names = sorted(reasons, key=lambda name: not key_guesses.is_picture_shaped(source, name))
+    return {name: reasons[name] for name in names if name not in kept}
 
 
 def doubts(source: Source, corrections: Mapping[str, Any]) -> dict[str, str]:
     """Parameter → a warning, for each guess that may be wrong and that the user has not replaced."""
-    choice, found = choose(source, corrections), dict(source.doubts)
-    if source.rate is None:
-        found["rate"] = f"The source records no rate, so {choice.rate:g} steps per second are assumed."
-    if rare := [name for name, key in source.keys.items() if key.kind == "camera" and not key.common]:
-        found["cameras"] = f"The camera {', '.join(rare)} is left out, because most episodes lack it."
-    return {name: doubt for name, doubt in found.items() if corrections.get(name) is None}
+    choice = guess(source, corrections.get("cameras"))
+    ours = {
+        "cameras": key_guesses.cameras(source).doubt,
+        "state": key_guesses.state(source, with_cameras=bool(choice.cameras)).doubt,
+        "action": key_guesses.action(source).doubt,
+        "prompt_key": key_guesses.prompt(source).doubt,
+    }
+    if source.rate is None and not source.exported and "rate" not in source.doubts:
+        ours["rate"] = f"The source records no rate, so {choice.rate:g} steps per second are assumed."
+    found = {name: f"{ours.get(name, '')} {source.doubts.get(name, '')}".strip() for name in ours | source.doubts}
+    return {name: doubt for name, doubt in found.items() if doubt and corrections.get(name) is None}
 
 
-def vector_spec(keys: Mapping[str, Key], chosen: Sequence[str]) -> VectorSpec:
+def vector_spec(source: Source, chosen: Sequence[str]) -> VectorSpec:
+    """Of the chosen keys, joined. An export's own state and action come back with their bounds."""
+    if note := source.exported:
+        for name, spec in ((note.action_key, note.action), (note.state_key, note.state)):
+            if list(chosen) == [name] and source.keys[chosen[0]].size == spec.size:
+                return spec
     names: list[str] = []
     for name in chosen:
-        key, short = keys[name], _OBSERVED.sub("", name)
+        key, short = source.keys[name], key_names.short(name)
         numbered = [f"{short}_{place}" for place in range(key.size)] if key.size != 1 else [short]
         names += key.names if len(key.names) == key.size else numbered
     return VectorSpec(names=tuple(names))
 
 
-def camera_names(keys: Sequence[str]) -> dict[str, str]:
-    """Key → a name that can be a file's: obs/agentview_image becomes agentview."""
-    names: dict[str, str] = {}
-    for key in keys:
-        plain = unicodedata.normalize("NFKD", re.sub(r"_(image|rgb)$", "", _OBSERVED.sub("", key)))
-        stem = re.sub(r"[^\w.-]+", "_", plain.encode("ascii", "ignore").decode()).strip("_.-")[:80] or "camera"
-        taken = {name.lower() for name in names.values()}  # some file systems ignore case
-        candidates = (stem, *(f"{stem}_{number}" for number in range(2, len(keys) + 2)))
-        names[key] = next(name for name in candidates if name.lower() not in taken)
-    return names
+def camera_names(source: Source, keys: Sequence[str]) -> dict[str, str]:
+    """Key → the camera's name in the recordings."""
+    if source.exported and set(keys) <= set(source.exported.cameras):
+        noted = {key: source.exported.cameras[key] for key in keys}
+        if len({name.lower() for name in noted.values()}) == len(noted):
+            return noted
+    return key_names.camera_names(keys)
+
+
+def _reason(source: Source, choice: Choice, guessed: Choice, name: str) -> str:
+    key = source.keys[name]
+    if name in (*guessed.state, *guessed.action, guessed.prompt_key):
+        return _NOT_CHOSEN
+    if key.kind == "camera":
+        return key_guesses.why_no_camera(source, name) or _NOT_CHOSEN
+    if not key.common:
+        return "most episodes lack it"
+    if key.kind == "text":
+        has_prompt = choice.prompt_key != NO_PROMPT_KEY
+        return f"it is text, and the prompt is from {choice.prompt_key}" if has_prompt else "it is text, and no prompt"
+    if key_guesses.is_action(name):
+        return "it looks like an action, and other keys hold the action"
+    role = key_names.role(name)
+    if role in (Role.GOAL, Role.OBJECT) and choice.cameras:
+        return role.value
+    if role in (Role.GOAL, Role.OBJECT, Role.ROBOT, Role.UNKNOWN):
+        if key.size > key_guesses.LARGEST_STATE_PART:
+            return f"its {key.size:,} values are too many for a guessed state"
+        if role is not Role.UNKNOWN:
+            return "other keys hold the state" if choice.state else _NOT_CHOSEN
+    return role.value

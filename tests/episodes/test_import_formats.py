@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from episodes.formats import key_choice, write_lerobot, write_rlds
+from episodes.formats import key_names, write_lerobot, write_rlds
 from episodes.formats.sources import SourceError
 from episodes.formats.unpack import unpack
 from episodes.formats.write_hdf5 import write_hdf5
@@ -259,4 +259,4 @@ def test_a_zips_link_becomes_a_plain_file_and_its_size_is_limited(tmp_path):
 
 def test_camera_names_are_safe_and_distinct():
     keys = ["obs/caméra_image", "observation.images.Camera", "obs/../手首", "obs/left/rgb"]
-    assert list(key_choice.camera_names(keys).values()) == ["camera", "Camera_2", "camera_3", "left_rgb"]
+    assert list(key_names.camera_names(keys).values()) == ["camera", "Camera_2", "camera_3", "left_rgb"]

@@ -1,0 +1,200 @@
+"""Guesses the cameras, state, action and prompt from a source's keys, and says where another reading is plausible."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from episodes.formats.key_names import Role, is_observed, role, says, short
+from episodes.formats.sources import Source
+
+LARGEST_STATE_PART = 64  # larger vectors are embeddings or point clouds
+
+_WHOLE_STATES = ("state", "robot_state", "proprio", "obs", "observation", "observations")
+_ARM_PARTS = ("eef_pos", "eef_quat", "eef_rot_axis_angle", "gripper_qpos", "gripper_width")
+_ARMS = [f"robot{arm}_{part}" for arm in (0, 1) for part in _ARM_PARTS]
+# The first of these whose first key is there is the state. LIBERO's is the one that OpenPI trains on.
+_STATES = (
+    ["state"],
+    ["robot_state"],
+    ["ee_pos", "ee_ori", "gripper_states"],
+    _ARMS,
+    ["proprio"],
+    ["qpos"],
+    ["robot_obs"],
+    ["obs"],
+    ["observation"],
+    ["observations"],
+)
+_OBJECT_STATES = ("env_state", "object", "environment_state")  # of any size
+
+_ACTION_PART = re.compile(r"^(actions?|action_dict)[./]")
+# Likewise, in the orders that Octo and OpenVLA give to Open X-Embodiment's maps.
+_ACTIONS = (
+    ["world_vector", "rotation_delta", "gripper_closedness_action", "open_gripper"],
+    ["rel_actions_world"],
+    ["future/xyz_residual", "future/axis_angle_residual", "future/target_close"],
+    ["tcp_base", "gripper"],
+)
+_SECOND_ACTION = re.compile(r"(executed|label)_actions?")  # of an export of noisy data
+
+_PROMPTS = ("language_instruction", "natural_language_instruction", "language", "prompt", "instruction", "task")
+_PROMPT_WORDS = "language|lang|instructions?|prompts?|task description|caption"
+_NO_VIEW = {
+    "depths?|disparity": "its name says that it is depth",
+    "segmentation|seg|masks?|flow|normals": "its name says that it is computed from a camera's frames",
+    "goal": "its name says that it shows the goal",
+    "^next": Role.LATER.value,
+}
+
+
+@dataclass(frozen=True)
+class Guess:
+    keys: Sequence[str] = ()
+    doubt: str = ""  # whole sentences, if another reading is plausible
+
+
+def cameras(source: Source) -> Guess:
+    present = [name for name, key in source.keys.items() if key.kind == "camera"]
+    if source.exported and set(source.exported.cameras) == set(present):
+        return Guess(list(source.exported.cameras))
+    reasons = {name: reason for name in present if (reason := why_no_camera(source, name))}
+    reasons |= {name: reason for name, reason in source.unreadable.items() if is_picture_shaped(source, name)}
+    doubt = " ".join(f"{name} is not imported as a camera, because {reason}." for name, reason in reasons.items())
+    return Guess([name for name in present if name not in reasons], doubt)
+
+
+def why_no_camera(source: Source, name: str) -> str:
+    if not source.keys[name].common:
+        return "most episodes lack it"
+    return next((reason for words, reason in _NO_VIEW.items() if says(name, words)), "")
+
+
+def is_picture_shaped(source: Source, name: str) -> bool:
+    if name in source.keys:
+        return source.keys[name].kind == "camera"
+    words = "depth|images?|pictures?|frames?|videos?|rgb|pixels|channels?|segmentation"
+    return says(f"{name} {source.unreadable[name]}", words)
+
+
+def state(source: Source, *, with_cameras: bool) -> Guess:
+    vectors = _of_kind(source, "vector")
+    if source.exported and source.exported.state_key in (None, *vectors):
+        return Guess([source.exported.state_key] if source.exported.state_key else [])
+    observed = [name for name in vectors if is_observed(name)]
+    # Where observations have no group of their own, they lie among the other keys.
+    pool = [name for name in vectors if name in _WHOLE_STATES or (not observed and name != source.sim_state_key)]
+    by_short = {short(name): name for name in (*pool, *observed)}
+    roles = {
+        name: role(name)
+        for name in vectors
+        if name in by_short.values() and source.keys[name].size <= LARGEST_STATE_PART
+    }
+
+    def having(*wanted: Role) -> list[str]:
+        return [name for name, found in roles.items() if found in wanted]
+
+    own, doubt = _first_present(_STATES, by_short), ""
+    if own:
+        rivals = [name for name in having(Role.ROBOT) if name not in own and _may_be_a_state(name)]
+        if rivals and short(own[0]) in _WHOLE_STATES:
+            doubt = f"The state is {own[0]}, without {_listed(rivals)}, which may describe the robot too."
+    elif with_cameras:
+        own, unknown = _joints_first(having(Role.ROBOT)), having(Role.UNKNOWN)
+        if unknown and not own and observed:
+            own, doubt = unknown, f"The state is {_listed(unknown)}, which may describe objects and not the robot."
+        elif unknown:
+            doubt = f"The state is {_listed(own) or 'empty'}, without {_listed(unknown)}, which may describe the robot."
+    else:
+        own = _joints_first(having(Role.ROBOT, Role.UNKNOWN))
+    if not with_cameras:
+        own += [by_short[name] for name in _OBJECT_STATES if name in by_short] + having(Role.OBJECT, Role.GOAL)
+    if not own and not (with_cameras and any(map(is_observed, source.keys))):
+        own = [name for name in vectors if name == source.sim_state_key]
+        own = own or [name for name in vectors if role(name) is Role.SIMULATOR and not with_cameras]
+        if own:
+            doubt = f"The state is {_listed(own)}, which may be a simulator's state that a policy cannot observe."
+    return Guess(list(dict.fromkeys(own)), doubt)
+
+
+def action(source: Source) -> Guess:
+    vectors = _of_kind(source, "vector")
+    if source.exported and source.exported.action_key in vectors:
+        return Guess([source.exported.action_key])
+    candidates = [name for name in vectors if is_action(name)]
+    parts = {_ACTION_PART.sub("", name): name for name in candidates if _ACTION_PART.match(name)}
+    chosen = [name for name in vectors if name in ("action", "actions")][:1] or _first_present(_ACTIONS, parts)
+    sentences = []
+    if not chosen:
+        chosen = _arm_first(_one_control_mode(list(parts.values()) or candidates))
+        if len(chosen) > 1:
+            sentences.append(f"The action joins {_listed(chosen)}. The source does not say that this is their order.")
+    if not chosen and "robot0_eef_rot_axis_angle" in vectors:
+        chosen = [name for name in _ARMS if name in vectors]
+        sentences.append(f"The source has no action, so as in UMI it is the gripper's own pose: {_listed(chosen)}.")
+    if ahead := [name for name in chosen if says(name, "future")]:
+        sentences.append(f"{_listed(ahead)} may hold several future steps in each row, and all of them are kept.")
+    if unused := [name for name in candidates if name not in chosen and not _SECOND_ACTION.fullmatch(name)]:
+        verb = "is" if len(unused) == 1 else "are"
+        sentences.append(f"The action is {_listed(chosen)}. {_listed(unused)} {verb} unused, and may belong in it.")
+    return Guess(chosen, " ".join(sentences))
+
+
+def is_action(name: str) -> bool:
+    if _ACTION_PART.match(name):
+        return role(name) not in (Role.OUTCOME, Role.BOOKKEEPING)
+    return role(name) is Role.ACTION
+
+
+def prompt(source: Source) -> Guess:
+    if source.prompt_key is not None:
+        return Guess([source.prompt_key])
+    texts = _of_kind(source, "text")
+    usual = [name for wanted in _PROMPTS for name in texts if name.rpartition("/")[2] == wanted]
+    candidates = list(dict.fromkeys([*usual, *(name for name in texts if says(name, _PROMPT_WORDS))]))
+    # A task in the metadata is a name, and an export has one beside its instruction.
+    others = [name for name in candidates[1:] if not name.endswith("/task")]
+    if others and not source.exported:
+        return Guess(candidates[:1], f"The prompt is from {candidates[0]}, and {_listed(others)} may hold one too.")
+    return Guess(candidates[:1])
+
+
+def _of_kind(source: Source, kind: str) -> list[str]:
+    return [name for name, key in source.keys.items() if key.kind == kind and key.common]
+
+
+def _first_present(orders: Iterable[list[str]], by_short: dict[str, str]) -> list[str]:
+    order = next((order for order in orders if order[0] in by_short), [])
+    return [by_short[name] for name in order if name in by_short]
+
+
+def _may_be_a_state(name: str) -> bool:
+    """Velocities and forces are extras beside a state."""
+    return not says(name, "q?vel|velocity|velocities|dq|efforts?|torques?|forces?|wrench")
+
+
+def _joints_first(names: list[str]) -> list[str]:
+    return sorted(names, key=lambda name: not name.endswith("/qpos"))
+
+
+def _one_control_mode(names: list[str]) -> list[str]:
+    """Some recorders store one command in several forms, such as joint_position beside joint_velocity."""
+    forms = (("velocity", "position"), ("vel", "pos"), ("cartesian", "joint"), ("abs", "rel"), ("target_", ""))
+
+    def has_twin(name: str) -> bool:
+        return any(dropped in name and name.replace(dropped, kept) in names for dropped, kept in forms)
+
+    return [name for name in names if not has_twin(name)]
+
+
+def _arm_first(names: list[str]) -> list[str]:
+    """Translation, rotation and gripper, arm by arm. An order that is not alphabetical is the author's, and stays."""
+    if names != sorted(names) or not all("/" in name or "." not in name for name in names):
+        return names
+    rotation = "rot|rotation|ori|orientation|quat|quaternion|euler|rpy|angle|angular"
+    return sorted(
+        names, key=lambda name: [says(name, words) for words in ("base", "right", "grippers?|grasp|grip", rotation)]
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
