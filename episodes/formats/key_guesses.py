@@ -9,7 +9,7 @@ from episodes.formats.sources import Source
 
 LARGEST_STATE_PART = 64  # larger vectors are embeddings or point clouds
 
-_WHOLE_STATES = ("state", "robot_state", "proprio", "obs", "observation", "observations")
+_WHOLE_STATES = ("state", "robot_state", "proprio", "robot_obs", "obs", "observation", "observations")
 _ARM_PARTS = ("eef_pos", "eef_quat", "eef_rot_axis_angle", "gripper_qpos", "gripper_width")
 _ARMS = [f"robot{arm}_{part}" for arm in (0, 1) for part in _ARM_PARTS]
 # The first of these whose first key is there is the state. LIBERO's is the one that OpenPI trains on.
@@ -21,19 +21,24 @@ _STATES = (
     ["proprio"],
     ["qpos"],
     ["robot_obs"],
+    ["base_pose_tool_reached", "gripper_closed"],
+    ["clip_function_input/base_pose_tool_reached", "gripper_closed"],
+    ["present/xyz", "present/axis_angle", "present/sensed_close"],
     ["obs"],
     ["observation"],
     ["observations"],
 )
 _OBJECT_STATES = ("env_state", "object", "environment_state")  # of any size
 
-_ACTION_PART = re.compile(r"^(actions?|action_dict)[./]")
+_ACTION_PART = re.compile(r"^(actions?|action_dict|joint_action)[./]")
 # Likewise, in the orders that Octo and OpenVLA give to Open X-Embodiment's maps.
 _ACTIONS = (
-    ["world_vector", "rotation_delta", "gripper_closedness_action", "open_gripper"],
+    ["world_vector", "rotation_delta", "gripper_closedness_action"],
     ["rel_actions_world"],
+    ["future/xyz_residual[0]", "future/axis_angle_residual[0]", "future/target_close[0]"],
     ["future/xyz_residual", "future/axis_angle_residual", "future/target_close"],
     ["tcp_base", "gripper"],
+    ["vector"],  # RoboTwin's, which repeats its other parts
 )
 _SECOND_ACTION = re.compile(r"(executed|label)_actions?")  # of an export of noisy data
 
@@ -123,6 +128,8 @@ def action(source: Source) -> Guess:
     candidates = [name for name in vectors if is_action(name)]
     parts = {_ACTION_PART.sub("", name): name for name in candidates if _ACTION_PART.match(name)}
     chosen = [name for name in vectors if name in ("action", "actions")][:1] or _first_present(_ACTIONS, parts)
+    if chosen and chosen[0].endswith("world_vector") and not any(says(name, "gripper") for name in chosen):
+        chosen += [name for name in parts.values() if says(name, "gripper")][:1]  # each lab names it differently
     sentences = []
     if not chosen:
         chosen = _arm_first(_one_control_mode(list(parts.values()) or candidates))
@@ -131,9 +138,8 @@ def action(source: Source) -> Guess:
     if not chosen and "robot0_eef_rot_axis_angle" in vectors:
         chosen = [name for name in _ARMS if name in vectors]
         sentences.append(f"The source has no action, so as in UMI it is the gripper's own pose: {_listed(chosen)}.")
-    if ahead := [name for name in chosen if says(name, "future")]:
-        sentences.append(f"{_listed(ahead)} may hold several future steps in each row, and all of them are kept.")
-    if unused := [name for name in candidates if name not in chosen and not _SECOND_ACTION.fullmatch(name)]:
+    unused = [name for name in candidates if name not in chosen and not _SECOND_ACTION.fullmatch(name)]
+    if unused:
         verb = "is" if len(unused) == 1 else "are"
         sentences.append(f"The action is {_listed(chosen)}. {_listed(unused)} {verb} unused, and may belong in it.")
     return Guess(chosen, " ".join(sentences))
@@ -141,7 +147,7 @@ def action(source: Source) -> Guess:
 
 def is_action(name: str) -> bool:
     if _ACTION_PART.match(name):
-        return role(name) not in (Role.OUTCOME, Role.BOOKKEEPING)
+        return role(name) not in (Role.OUTCOME, Role.BOOKKEEPING) and not says(name, "robot state")
     return role(name) is Role.ACTION
 
 
@@ -151,7 +157,7 @@ def prompt(source: Source) -> Guess:
     texts = _of_kind(source, "text")
     usual = [name for wanted in _PROMPTS for name in texts if name.rpartition("/")[2] == wanted]
     candidates = list(dict.fromkeys([*usual, *(name for name in texts if says(name, _PROMPT_WORDS))]))
-    # A task in the metadata is a name, and an export has one beside its instruction.
+    candidates.sort(key=lambda name: name.endswith("/task"))  # in an episode's metadata, that is the task's name
     others = [name for name in candidates[1:] if not name.endswith("/task")]
     if others and not source.exported:
         return Guess(candidates[:1], f"The prompt is from {candidates[0]}, and {_listed(others)} may hold one too.")
@@ -191,9 +197,12 @@ def _arm_first(names: list[str]) -> list[str]:
     if names != sorted(names) or not all("/" in name or "." not in name for name in names):
         return names
     rotation = "rot|rotation|ori|orientation|quat|quaternion|euler|rpy|angle|angular"
-    return sorted(
-        names, key=lambda name: [says(name, words) for words in ("base", "right", "grippers?|grasp|grip", rotation)]
-    )
+
+    def place(name: str) -> tuple[object, ...]:
+        arm = says(name, "^(actions? )?base"), says(name, "right|r"), re.findall(r"(?:robot|arm|pose)_?([0-9]+)", name)
+        return *arm, says(name, "grippers?|grasp|grip"), says(name, rotation)
+
+    return sorted(names, key=place)
 
 
 def _listed(names: Sequence[str]) -> str:

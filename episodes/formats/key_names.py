@@ -30,25 +30,28 @@ class Role(Enum):
 # The first that matches whole words of the name decides.
 _WORDS = {
     Role.OUTCOME: "success(es|ful)?|succeeded|fail(ed|ure)?|rewards?|returns?|discounts?|dones?|terminals?|timeouts?"
-    "|terminated?|terminations?|truncated|truncations?|is (first|last)|score|solved|completed?|progress|subtask",
+    "|terminated?|terminations?|truncated|truncations?|is (first|last)"
+    "|score|solved|completed?|completion|progress|subtask",
     Role.LATER: "^next|next (obs|observations?|states?)",
     Role.EMBEDDING: "embeddings?|embeds?|emb|tokens?|latents?|features?|language|instruction",
     Role.CALIBRATION: "intrinsics?|extrinsics?|cam2world|cam2base|calibration|sensor params?|(cam|camera)s?"
     "( [a-z0-9]+)? (params?|pos|pose|position|quat|matrix|info|type)",
-    Role.BOOKKEEPING: "time|times|timestamps?|timesteps?|index|indices|idx|ids?|steps?|stage|len|length|pad|padding"
-    "|valid|validity|annotation|metadata|seed|latency|actions? (mask|mode|type)|is intervention",
+    Role.BOOKKEEPING: "times?|timestamps?|timesteps?|(^|(frame|episode|task|step|house) )index$|idx|ids?|steps?|stage"
+    "|len|(sequence|episode) length|is pad|valid|validity|annotation|^metadata|datagen|seed|latency"
+    "|actions? (mask|mode|type)|intervention|autonomous",
     Role.SCAN: "depths?|segmentation|seg|masks?|point ?clouds?|pcd|points|voxels?|flow|audio",
-    Role.SETUP: "initial|init|start|demo end|bounds|src|(orientation|positions) box",
+    Role.SETUP: "initial|init|start|demo end|bounds?|src|(orientation|positions) box",
     Role.PREVIOUS_ACTION: "(prev|previous|last|past) (actions?|act)",
-    Role.ACTION: "actions?|act|commands?|commanded|cmd|ctrl|desired|leader|master"
+    Role.ACTION: "actions?|act|commands?|commanded|cmd|ctrl|controller|desired|leader|master"
     "|target (qpos|qvel|joints?|gripper|eef?|tcp|cartesian)|(joints?|gripper|effector|eef?|tcp)( pos)? targets?",
     Role.SIMULATOR: "^(env|sim|ground truth) states|^sim state|^states (articulation|rigid object|deformable object)",
     Role.GOAL: "goals?|targets?|to go",
     Role.OBJECT: "objects?|objs?|(env|environment|scene) (state|obs)|cubes?(?: ?[a-z])?|blocks?|box|balls?|pegs?|nuts?"
     "|bowl|mug|cup|door|drawer|handle|actors?|keypoints?|contacts|grasped|(eef?|tcp|gripper|hand|robot) to",
     Role.ROBOT: "robots?|agent|proprio[a-z]*|joints?|qpos|qvel|q|dq|eef?|tcp|effector|endeffector|endpose|tool"
-    "|grippers?|fingers?|hands?|arms?|wrist|head|torso|waist|base|cartesian|follower|puppet|states?|present"
-    "|efforts?|torques?|forces?|wrench|^(pose|position|orientation|velocity|yaw)$",
+    "|grippers?|fingers?|hands?|arms?|wrist|head|torso|waist|^base|cartesian|follower|puppet|^states?"
+    "|efforts?|torques?|forces?|wrench"
+    "|^(pose?|position|xyz|orientation|rot|quat|yaw|velocity)( (l|r|left|right))?$",
 }
 _PATTERNS = {role: re.compile(rf"\b(?:{pattern})\b") for role, pattern in _WORDS.items()}
 

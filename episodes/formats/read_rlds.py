@@ -3,29 +3,52 @@
 import math
 import re
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from episodes.formats import sources, tfrecord
-from episodes.formats.sources import Frames, Key, Source, SourceEpisode, SourceError, Warnings, as_text, reading
+from episodes.formats import exported, sources, tfrecord
+from episodes.formats.exported import Exported
+from episodes.formats.rlds_features import Leaf, read_features
+from episodes.formats.sources import (
+    Frames,
+    Pictures,
+    Source,
+    SourceEpisode,
+    SourceError,
+    Warnings,
+    as_text,
+    inside,
+    reading,
+)
 
-_STEPS = "steps/"
+_FEATURES, _INFO = "features.json", "dataset_info.json"
 _SHARD = re.compile(r".*-(?P<split>[^-]+)\.tfrecord(?:-(?P<index>[0-9]+)-of-(?P<total>[0-9]+))?")
-_OUR_RATE = re.compile(r"One step lasts ([0-9.e-]+) s\.")
+_OUR_RATE = re.compile(r"One step lasts ([0-9.e-]+) s\.")  # in the description of an export without a note
+_OUTCOMES = ("episode_metadata/success", "episode_metadata/is_success", "success")
 
 
-@dataclass(frozen=True)
-class _Leaf:
-    stored_as: str  # its key in the tf.Example
-    key: Key
-    shape: tuple[int, ...] = ()
-    dtype: str = ""
-    encoding: str = "none"  # or bytes, zlib or picture
+@dataclass
+class _Shard:
+    root: Path
+    name: str
+    declared: int | None  # episodes, by dataset_info.json
+
+    @property
+    def path(self) -> Path:
+        return inside(self.root, self.root / self.name)
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        with reading(self.name):
+            offsets = tfrecord.record_offsets(self.path)
+            if not offsets and self.declared:
+                raise ValueError("it is empty")
+        return offsets
 
 
 class RldsSource(Source):
@@ -34,133 +57,142 @@ class RldsSource(Source):
 
     def __init__(self, root: Path, warnings: Warnings, splits: Sequence[str] | None = None) -> None:
         super().__init__(warnings)
-        with reading("features.json"):
-            self._leaves = {
-                leaf.stored_as.removeprefix(_STEPS): leaf
-                for leaf in _leaves(sources.read_json(root / "features.json"), "")
-            }
-            if not any(leaf.stored_as.startswith(_STEPS) for leaf in self._leaves.values()):
-                raise ValueError("it describes no 'steps', so this is not RLDS")
+        self._root = root
+        with reading(_FEATURES):
+            self._leaves, unreadable = read_features(sources.read_json(inside(root, root / _FEATURES)))
         self.keys = {name: leaf.key for name, leaf in self._leaves.items()}
-        with reading("dataset_info.json"):
-            info = sources.read_json(root / "dataset_info.json")
+        self.unreadable = {name: reason for name, reason in unreadable.items() if name not in _OUTCOMES}
+        with reading(_INFO):
+            info = sources.read_json(inside(root, root / _INFO))
             if info.get("fileFormat", "tfrecord") != "tfrecord":
                 raise ValueError(f"the dataset is stored as {info['fileFormat']}, and only tfrecord can be read")
-            self._declared = {
+            declared = {
                 as_text(split["name"]): [int(length) for length in split.get("shardLengths", [])]
                 for split in info.get("splits", [])
             }
             step = _OUR_RATE.search(info.get("description") or "")
             self.rate = sources.as_rate(1 / float(step[1])) if step else None
-        self._find_shards(root, splits)
+        if (root / exported.FILE).exists():
+            with reading(exported.FILE):
+                self.exported = Exported.model_validate(sources.read_json(inside(root, root / exported.FILE)))
+            self.rate = 1 / self.exported.control_dt
+        self._shards = self._find_shards(declared, splits)
+        self.count = sum(shard.declared or 0 for shard in self._shards)
+        self._firsts = [0]  # the number of each shard's first episode, as far as the shards have been counted
 
-    def _find_shards(self, root: Path, wanted: Sequence[str] | None) -> None:
-        matches = [_SHARD.fullmatch(path.name) for path in sorted(root.iterdir()) if not path.name.startswith(".")]
-        shards = [match for match in matches if match]
-        if not shards:
-            raise SourceError(f"{root.name} holds no .tfrecord shard.")
-        self.splits = tuple(sorted({shard["split"] for shard in shards}, key=lambda name: (name != "train", name)))
+    def files(self) -> Sequence[Path]:
+        described = [_FEATURES, _INFO, *([exported.FILE] if self.exported else [])]
+        return [*(self._root / name for name in described), *(shard.path for shard in self._shards)]
+
+    def survey(self) -> int:
+        for shard in self._shards:
+            if shard.declared not in (None, held := len(shard.offsets)):
+                self.warnings.add(f"{shard.name} should hold {shard.declared} episodes and holds {held}.")
+        return sum(len(shard.offsets) for shard in self._shards)
+
+    def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
+        wanted, number = {*_OUTCOMES, *(leaf.stored_as for leaf in self._leaves.values())}, start
+        while (stop is None or number < stop) and (found := self._locate(number)):
+            shard, place = found
+            with reading(shard.name):
+                payload = tfrecord.read_record(shard.path, shard.offsets[place], place + 1)
+                features = tfrecord.parse_example(payload, wanted)
+            del payload  # an episode may take gigabytes
+            yield _Record(f"record {place + 1} of {shard.name}", features, self._leaves, self.warnings)
+            number += 1
+
+    def _locate(self, number: int) -> tuple[_Shard, int] | None:
+        """The declared lengths may be wrong, so the shards up to this episode are counted, each once."""
+        while self._firsts[-1] <= number:
+            if len(self._firsts) > len(self._shards):
+                return None
+            self._firsts.append(self._firsts[-1] + len(self._shards[len(self._firsts) - 1].offsets))
+        index = bisect_right(self._firsts, number) - 1
+        return self._shards[index], number - self._firsts[index]
+
+    def _find_shards(self, declared: dict[str, list[int]], wanted: Sequence[str] | None) -> list[_Shard]:
+        names = sorted(path.name for path in self._root.iterdir() if not path.name.startswith("."))
+        matches = [match for name in names if (match := _SHARD.fullmatch(name))]
+        if not matches:
+            raise SourceError(f"{self._root.name} holds no .tfrecord shard.")
+        self.splits = tuple(sorted({match["split"] for match in matches}, key=lambda name: (name != "train", name)))
         if unknown := set(wanted or ()).difference(self.splits):
             raise SourceError(f"There is no split '{min(unknown)}'. There are: {', '.join(self.splits)}.")
         if not wanted and len(self.splits) > 1:
-            self.warnings.add(f"The splits {', '.join(self.splits)} all go into one dataset.")
-        for split, lengths in self._declared.items():
-            present = sum(shard["split"] == split for shard in shards)
+            self.doubts["splits"] = f"The splits {', '.join(self.splits)} all go into one dataset."
+        for split, lengths in declared.items():
+            present = sum(match["split"] == split for match in matches)
             if present < len(lengths) and (not wanted or split in wanted):
                 self.warnings.add(f"The split '{split}' lists {len(lengths)} shards, and {present} are there.")
-        self._shards = [
-            (root / shard[0], split, int(shard["index"] or 0))
-            for split in self.splits
-            for shard in shards
-            if shard["split"] == split and (not wanted or split in wanted)
-        ]
-        self.count = sum(self._declared_length(split, index) or 0 for _, split, index in self._shards)
-
-    def _declared_length(self, split: str, index: int) -> int | None:
-        lengths = self._declared.get(split, [])
-        return lengths[index] if index < len(lengths) else None
-
-    def files(self) -> Sequence[Path]:
-        return [path for path, _, _ in self._shards]
-
-    def survey(self) -> int:
-        return sum(1 for _ in self._every_episode())
-
-    def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
-        yield from islice(self._every_episode(), start, stop)
-
-    def _every_episode(self) -> Iterator[SourceEpisode]:
-        for path, split, index in self._shards:
-            held = 0
-            with reading(path.name):
-                for held, payload in enumerate(tfrecord.read_records(path), start=1):
-                    yield _Record(f"record {held} of {path.name}", tfrecord.parse_example(payload), self._leaves)
-                if not held and self._declared_length(split, index):
-                    raise ValueError("it is empty")
-            if (declared := self._declared_length(split, index)) not in (None, held):
-                self.warnings.add(f"{path.name} should hold {declared} episodes and holds {held}.")
+        shards = []
+        for split in self.splits:
+            by_index = dict(enumerate(declared.get(split, [])))
+            shards += [
+                _Shard(self._root, match[0], by_index.get(int(match["index"] or 0)))
+                for match in matches
+                if match["split"] == split and (not wanted or split in wanted)
+            ]
+        return shards
 
 
 class _Record(SourceEpisode):
-    def __init__(self, label: str, features: dict[str, tfrecord.Feature], leaves: dict[str, _Leaf]) -> None:
-        self.label, self._leaves = label, leaves
+    def __init__(
+        self, label: str, features: dict[str, tfrecord.Feature], leaves: dict[str, Leaf], warnings: Warnings
+    ) -> None:
+        self.label, self._leaves, self._warnings = label, leaves, warnings
         self._values = {name: features[leaf.stored_as] for name, leaf in leaves.items() if leaf.stored_as in features}
         self.task = "".join(self.texts("episode_metadata/task")[:1])
-        success = features.get("episode_metadata/success")
+        success = next((features[key] for key in _OUTCOMES if key in features), None)
         if isinstance(success, np.ndarray) and len(success) == 1:
             self.outcome = "success" if success[0] else "failure"
 
     def vector(self, key: str) -> np.ndarray | None:
-        if key not in self._values:
+        if not self._holds(key, "vector"):
             return None
         with reading(f"{key} in {self.label}"):
-            return self._array(key).reshape(-1, self._leaves[key].key.size)
+            return self._rows(key)[:, : self._leaves[key].key.size]
 
     def frames(self, key: str) -> Frames | None:
-        return self._read_frames(key) if len(self._values.get(key, ())) else None
+        return self._read_frames(key) if self._holds(key, "camera") and len(self._values[key]) else None
+
+    def pictures(self, key: str) -> Pictures | None:
+        values = self._values.get(key)
+        if not isinstance(values, list) or not values or self._leaves[key].encoding != "picture":
+            return None
+        return (picture or None for picture in values)
 
     def texts(self, key: str) -> list[str]:
-        values = self._values.get(key, [])
-        return [as_text(value) for value in values] if isinstance(values, list) else []
+        if not self._holds(key, "text"):
+            return []
+        if self._leaves[key].dtype == "string":
+            values = self._values[key]
+            return [as_text(value) for value in values] if isinstance(values, list) else []
+        with reading(f"{key} in {self.label}"):
+            rows = self._rows(key)
+        if ((rows < 0) | (rows > 255)).any():
+            self._warnings.about(self.label, f"{key} holds numbers that are no text, and gives no prompt")
+            return []
+        return [as_text(row.tobytes().partition(b"\0")[0]) for row in rows.astype(np.uint8)]
+
+    def _holds(self, key: str, kind: str) -> bool:
+        return key in self._values and self._leaves[key].key.kind == kind
 
     def _read_frames(self, key: str) -> Frames:
         leaf = self._leaves[key]
         with reading(f"{key} in {self.label}"):
             if leaf.encoding != "picture":
-                yield from map(sources.as_rgb, self._array(key).astype(np.uint8, copy=False).reshape(-1, *leaf.shape))
+                yield from map(sources.as_rgb, self._rows(key).astype(np.uint8, copy=False).reshape(-1, *leaf.shape))
             else:
                 yield from self._decoded(self._values[key])
 
-    def _array(self, key: str) -> np.ndarray:
+    def _rows(self, key: str) -> np.ndarray:
+        """(steps, values of a step)"""
         leaf, values = self._leaves[key], self._values[key]
+        dtype, size = np.dtype(leaf.dtype), math.prod(leaf.shape)
         if isinstance(values, np.ndarray):
-            return values
-        dtype = np.dtype(leaf.dtype)
+            return values.reshape(-1, size)
         if leaf.encoding == "zlib":
-            values = [zlib.decompressobj().decompress(step, math.prod(leaf.shape) * dtype.itemsize) for step in values]
-        return np.frombuffer(b"".join(values), dtype)
-
-
-def _leaves(node: dict[str, Any], path: str) -> Iterator[_Leaf]:
-    """Leaves out what has no fixed size per step, and numbers that belong to the whole episode."""
-    per_step = path.startswith(_STEPS)
-    if "featuresDict" in node:
-        for name, child in sorted(node["featuresDict"].get("features", {}).items()):
-            yield from _leaves(child, f"{path}/{as_text(name)}".removeprefix("/"))
-    elif "sequence" in node and path == "steps":
-        yield from _leaves(node["sequence"]["feature"], path)
-    elif "text" in node or node.get("tensor", {}).get("dtype") == "string":
-        yield _Leaf(path, Key("text"))
-    elif "image" in node and per_step:
-        if node["image"].get("dtype", "uint8") == "uint8" and _shape(node["image"])[-1:] != (1,):
-            yield _Leaf(path, Key("camera"), encoding="picture")
-    elif "tensor" in node and per_step:
-        tensor, shape = node["tensor"], _shape(node["tensor"])
-        if min(shape, default=1) > 0 and re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)", tensor["dtype"]):
-            camera = tensor["dtype"] == "uint8" and sources.is_picture(shape)
-            key = Key("camera") if camera else Key("vector", math.prod(shape))
-            yield _Leaf(path, key, shape, tensor["dtype"], tensor.get("encoding", "none"))
-
-
-def _shape(feature: dict[str, Any]) -> tuple[int, ...]:
-    return tuple(int(size) for size in feature.get("shape", {}).get("dimensions", []))
+            values = [zlib.decompressobj().decompress(step, size * dtype.itemsize) for step in values]
+        if any(len(step) != size * dtype.itemsize for step in values):
+            raise ValueError(f"a step does not hold {size} values of {dtype}")
+        return np.frombuffer(b"".join(values), dtype).reshape(-1, size)

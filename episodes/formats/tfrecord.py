@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,23 +16,24 @@ _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 Feature = list[bytes] | np.ndarray
 
 
-def read_records(path: Path) -> Iterator[bytes]:
-    """Each record's payload, one in memory at a time, with both checksums verified."""
+def record_offsets(path: Path) -> list[int]:
+    """Where each record starts. Only the headers are read."""
+    offsets: list[int] = []
+    with path.open("rb", buffering=0) as file:
+        size, offset = os.fstat(file.fileno()).st_size, 0
+        while offset < size:
+            offsets.append(offset)
+            offset += _HEADER.size + _payload_length(file, offset, len(offsets)) + _CHECKSUM.size
+    return offsets
+
+
+def read_record(path: Path, offset: int, number: int) -> bytes:
+    """The payload, with both checksums verified. `number` names the record in an error."""
     with path.open("rb") as file:
-        size, number = os.fstat(file.fileno()).st_size, 0
-        while header := file.read(_HEADER.size):
-            number += 1
-            if len(header) < _HEADER.size:
-                raise ValueError(f"it is cut short in record {number}")
-            length, checksum = _HEADER.unpack(header)
-            if checksum != _masked_crc(header[:8]):
-                raise ValueError(f"the length of record {number} fails its checksum")
-            if length + _CHECKSUM.size > size - file.tell():
-                raise ValueError(f"it is cut short in record {number}")
-            payload = file.read(length)
-            if file.read(_CHECKSUM.size) != _CHECKSUM.pack(_masked_crc(payload)):
-                raise ValueError(f"record {number} fails its checksum")
-            yield payload
+        payload = file.read(_payload_length(file, offset, number))
+        if file.read(_CHECKSUM.size) != _CHECKSUM.pack(_masked_crc(payload)):
+            raise ValueError(f"record {number} fails its checksum")
+    return payload
 
 
 def write_record(file: IO[bytes], payload: bytes) -> None:
@@ -41,7 +42,7 @@ def write_record(file: IO[bytes], payload: bytes) -> None:
     file.write(_CHECKSUM.pack(_masked_crc(payload)))
 
 
-def parse_example(payload: bytes) -> dict[str, Feature]:
+def parse_example(payload: bytes, wanted: Container[str]) -> dict[str, Feature]:
     """Key → a list of bytes, or a flat float32 or int64 array."""
     try:
         example = _Example.FromString(payload)
@@ -49,6 +50,8 @@ def parse_example(payload: bytes) -> dict[str, Feature]:
         raise ValueError(f"a record is not a tf.Example: {error}") from error
     features: dict[str, Feature] = {}
     for entry in example.features.feature:
+        if entry.key not in wanted:
+            continue
         if entry.value.HasField("float_list"):
             features[entry.key] = np.array(entry.value.float_list.value, np.float32)
         elif entry.value.HasField("int64_list"):
@@ -72,6 +75,19 @@ def build_example(features: Mapping[str, Sequence[bytes] | np.ndarray]) -> bytes
         else:
             raise TypeError(f"'{key}' holds {values.dtype}, which a tf.Example cannot")
     return example.SerializeToString()
+
+
+def _payload_length(file: IO[bytes], offset: int, number: int) -> int:
+    file.seek(offset)
+    header = file.read(_HEADER.size)
+    if len(header) < _HEADER.size:
+        raise ValueError(f"it is cut short in record {number}")
+    length, checksum = _HEADER.unpack(header)
+    if checksum != _masked_crc(header[:8]):
+        raise ValueError(f"the length of record {number} fails its checksum")
+    if length + _CHECKSUM.size > os.fstat(file.fileno()).st_size - file.tell():
+        raise ValueError(f"it is cut short in record {number}")
+    return int(length)
 
 
 def _masked_crc(data: bytes) -> int:
