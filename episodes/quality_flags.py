@@ -19,9 +19,11 @@ class FreezeDetector:
 
     def __init__(self) -> None:
         self._reference: np.ndarray | None = None
+        self._steps: list[int] = []
         self.changed: list[bool] = []
 
-    def see(self, pixels: np.ndarray) -> None:
+    def see(self, step: int, pixels: np.ndarray) -> None:
+        self._steps.append(step)
         stride = max(1, min(pixels.shape[:2]) // 64)
         sparse = pixels.transpose(2, 0, 1)[:, ::stride, ::stride].astype(np.int16, order="C")  # long rows copy faster
         changed = self._reference is None or bool(np.abs(sparse - self._reference).max() > _STILL_GREY_LEVELS)
@@ -30,7 +32,8 @@ class FreezeDetector:
         self.changed.append(changed)
 
     def frozen(self, states: np.ndarray) -> bool:
-        """Whether the picture stood still for half of the frames or more while `states`, one per frame, moved."""
+        """Whether the picture stood still for half of the frames or more while `states`, one per step, moved."""
+        states = states[self._steps]
         starts = np.flatnonzero(self.changed)
         lengths = np.diff(starts, append=len(self.changed))
         start, length = starts[lengths.argmax()], lengths.max()
@@ -47,11 +50,10 @@ def quality_flags(
     states: np.ndarray,
     vectors: Sequence[np.ndarray],
     detectors: Mapping[str, FreezeDetector],
-    frame_steps: Mapping[str, Sequence[int]],
 ) -> list[str]:
     """`vectors` are the actions and the labels."""
     flags = [] if all(np.isfinite(values).all() for values in (states, *vectors)) else [NOT_FINITE]
-    frozen = (camera for camera, each in detectors.items() if each.frozen(states[list(frame_steps[camera])]))
+    frozen = (camera for camera, each in detectors.items() if each.frozen(states))
     return [*flags, *(f"{FROZEN}: {camera}" for camera in frozen)]
 
 

@@ -14,16 +14,19 @@ import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import TypeAdapter
 
+from episodes.kept_frames import keyframe_steps, plays_in_browsers
 from episodes.quality_flags import FreezeDetector, content_hash, quality_flags
 from episodes.video import VideoWriter
 from rollyard import recording
-from rollyard.recording import EpisodeInfo
+from rollyard.recording import EpisodeInfo, KeptFrames, upright_rgb
 from rollyard.specs import CameraSpec, Specs, StreamName
-from rollyard.video import read_frames
+from rollyard.video import read_frames, read_steps
 
 LARGEST_REWARD = 1e100  # so that a return can be squared, as its statistics need
 
 _POSTER_PIXELS = 320
+_BROWSER_COPY_SHARE, _LEAST_KBPS = 0.3, 24  # a copy of kept frames is held to this share of their size
+_CHECKED_PIXELS, _CHECKED_KEYFRAMES = 5_000_000, 10  # of a longer video that needs no copy, only so many are decoded
 _stream_name = TypeAdapter(StreamName)
 
 
@@ -42,6 +45,7 @@ class Recorder:
         self._writers: dict[str, list[VideoWriter]] = {}
         self._latest_frames: dict[str, np.ndarray] = {}
         self._detectors: dict[str, FreezeDetector] = defaultdict(FreezeDetector)
+        self._kept: dict[str, KeptFrames] = {}
 
     @property
     def step(self) -> int:
@@ -62,7 +66,7 @@ class Recorder:
                 writer.add(self.step, pixels)
             self._frame_steps[camera].append(self.step)
             self._latest_frames[camera] = pixels
-            self._detectors[camera].see(pixels)
+            self._detectors[camera].see(self.step, pixels)
 
     def add_action(
         self,
@@ -111,6 +115,29 @@ class Recorder:
         self._specs = self._specs.model_copy(update={"cameras": (*self._specs.cameras, even)})
         self._frame_steps[camera], self._latest_frames[camera] = list(range(1, step + 1)), pixels
 
+    def add_kept_frames(self, camera: str, steps: list[int], kept: KeptFrames) -> None:
+        """Takes in a file that is in frames/ already. Call it last."""
+        path, control_dt = self._folder / recording.frames_file(camera), self._specs.control_dt
+        spec, sample = self._specs.cameras[self._specs.camera_names.index(camera)], None
+        playable = kept == KeptFrames() and plays_in_browsers(path)
+        with ExitStack() as opened:
+            if not playable:
+                kbps = _BROWSER_COPY_SHARE * 8e-3 * path.stat().st_size / ((steps[-1] + 1) * control_dt + 0.5)
+                shown, limit = self._folder / recording.video_file(camera), int(max(kbps, _LEAST_KBPS))
+                writer = VideoWriter(shown, spec.height, spec.width, control_dt, lossless=False, most_kbps=limit)
+                opened.callback(writer.close)
+            elif len(steps) * spec.height * spec.width > _CHECKED_PIXELS:
+                sample = _spread(sorted(set(keyframe_steps(path, control_dt)).intersection(steps)))
+            frames = opened.enter_context(closing(read_steps(path, sample or steps, control_dt, seek_each=bool(sample))))
+            for step, stored in zip(sample or steps, frames, strict=True):
+                if stored.shape[:2] != (spec.height, spec.width):
+                    raise ValueError("its frames change size")
+                pixels = self._latest_frames[camera] = upright_rgb(stored, kept.orientation, kept.channels)
+                self._detectors[camera].see(step, pixels)
+                if not playable:
+                    writer.add(step, pixels)
+        self._frame_steps[camera], self._kept[camera] = steps, kept.model_copy(update={"playable": playable})
+
     def finish(self, info: EpisodeInfo) -> EpisodeInfo:
         """Writes the remaining files, and returns `info` completed with what was recorded."""
         with ExitStack() as videos:
@@ -123,7 +150,8 @@ class Recorder:
             "specs": self._specs,
             "steps": len(actions),
             "content_hash": content_hash(info.prompt, states, actions),
-            "flaws": quality_flags(states, (actions, labels), self._detectors, self._frame_steps),
+            "flaws": quality_flags(states, (actions, labels), self._detectors),
+            "kept_frames": self._kept,
             "frame_steps": dict(self._frame_steps),
             "streams": {name: list(rows[0][1].shape) for name, rows in self._streams.items()},
         }
@@ -161,6 +189,13 @@ def write_info(folder: Path, info: EpisodeInfo) -> EpisodeInfo:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / recording.INFO_FILE).write_text(info.model_dump_json(), encoding="utf-8")
     return info
+
+
+def _spread(keyframes: list[int]) -> list[int] | None:
+    """Evenly spaced ones with the last, or None if they are too few to tell a frozen camera."""
+    if len(keyframes) < _CHECKED_KEYFRAMES:
+        return None
+    return [keyframes[round(place)] for place in np.linspace(0, len(keyframes) - 1, _CHECKED_KEYFRAMES)]
 
 
 def _write_table(path: Path, columns: dict[str, pa.Array]) -> None:

@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.container import OutputContainer
 
-_TICKS_PER_SECOND = 90_000
+TICKS_PER_SECOND = 90_000
 _KEYFRAME_SECONDS = 1.0
 # Frames go to the encoder in bursts. One at a time, each would find the CPU's caches filled by the renderer.
 _BURST_FRAMES, _BURST_BYTES = 8, 2**22
@@ -36,7 +36,9 @@ def add_h264_stream(
 class VideoWriter:
     """Encodes frames as they come. A frame of step t shows from t × control_dt, however sparse."""
 
-    def __init__(self, path: Path, height: int, width: int, control_dt: float, *, lossless: bool) -> None:
+    def __init__(
+        self, path: Path, height: int, width: int, control_dt: float, *, lossless: bool, most_kbps: int | None = None
+    ) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._control_dt = control_dt
         self._next_keyframe = 0.0
@@ -52,17 +54,19 @@ class VideoWriter:
         else:
             # No B-frames: with uneven frame times they shift the first frame off zero.
             options = {"crf": "17", "preset": "ultrafast", "bf": "0", "forced-idr": "1"}
+            if most_kbps:  # the fastest preset would spend so few bits badly
+                options |= {"preset": "superfast", "maxrate": f"{most_kbps}k", "bufsize": f"{most_kbps // 2 + 1}k"}
             self._padding = (height % 2, width % 2)  # yuv420p needs even sizes
         height, width = height + self._padding[0], width + self._padding[1]
         self._stream = add_h264_stream(self._file, height, width, rate, options, lossless=lossless)
-        self._stream.time_base = self._stream.codec_context.time_base = Fraction(1, _TICKS_PER_SECOND)
+        self._stream.time_base = self._stream.codec_context.time_base = Fraction(1, TICKS_PER_SECOND)
 
     def add(self, step: int, pixels: np.ndarray) -> None:
         if any(self._padding):
             pixels = np.pad(pixels, ((0, self._padding[0]), (0, self._padding[1]), (0, 0)), "edge")
         frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")  # a copy, so the caller may reuse its buffer
         seconds = step * self._control_dt
-        frame.pts = round(seconds * _TICKS_PER_SECOND)
+        frame.pts = round(seconds * TICKS_PER_SECOND)
         if seconds >= self._next_keyframe:
             frame.pict_type = av.video.frame.PictureType.I
             self._next_keyframe = seconds + _KEYFRAME_SECONDS
@@ -75,7 +79,7 @@ class VideoWriter:
     def end(self) -> None:
         """Takes no more frames, and lets the encoder finish while the caller does something else."""
         if self._held is not None:
-            self._queue_held(until=(self._held.pts or 0) + round(self._control_dt * _TICKS_PER_SECOND))
+            self._queue_held(until=(self._held.pts or 0) + round(self._control_dt * TICKS_PER_SECOND))
             self._burst.append(None)
             self._submit()
             self._held = None

@@ -48,8 +48,12 @@ def episode_entries(episodes: QuerySet[Episode], title: str, runs: Iterable[int]
     manifest: list[dict[str, Any]] = []
     for episode in _in_batches(episodes):
         folder = f"episodes/{episode_name(episode)}"
-        files = list(storage().files_in(episode.path))
-        yield from ((f"{folder}/{name}", file) for name, file in files)
+        files = dict(storage().files_in(episode.path))
+        yield from ((f"{folder}/{name}", file) for name, file in files.items())
+        videos = {  # imported frames that a browser can play have no copy
+            name: copy if (copy := recording.video_file(name)) in files else recording.frames_file(name)
+            for name in episode.cameras
+        }
         manifest.append(
             {
                 "folder": folder if files else None,  # None: its files are missing from storage
@@ -58,7 +62,7 @@ def episode_entries(episodes: QuerySet[Episode], title: str, runs: Iterable[int]
                 "policy": episode.run.policy,
                 **{name: getattr(episode, name) for name in _MANIFEST_FIELDS},
                 "tags": [tag.name for tag in episode.tags.all()],
-                "videos": {name: f"{folder}/{recording.video_file(name)}" for name in episode.cameras if files},
+                "videos": {name: f"{folder}/{file}" for name, file in videos.items() if files},
             }
         )
     if manifest:

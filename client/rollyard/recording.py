@@ -18,7 +18,7 @@ from rollyard.extras import import_extra
 from rollyard.keys import EpisodeKey
 from rollyard.specs import Specs, StreamName, read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_FILE = "episode.json"
 STEPS_FILE = "steps.parquet"
 POSTER_FILE = "poster.jpg"
@@ -59,6 +59,14 @@ class RecordingError(ValueError):
     """A recording that is missing, damaged or from a newer Rollyard."""
 
 
+class KeptFrames(BaseModel):
+    """How to read the frames of a camera that an import has kept as its source encoded them."""
+
+    orientation: Orientation = "as_stored"
+    channels: Channels = "rgb"
+    playable: bool = False  # a browser shows them as they are, so there is no copy in videos/
+
+
 class EpisodeInfo(BaseModel):
     """The contents of episode.json."""
 
@@ -77,12 +85,17 @@ class EpisodeInfo(BaseModel):
     start_hash: str = ""
     conditions: dict[str, Any] = {}  # the simulator's part of the fingerprint
     frame_steps: dict[StreamName, list[int]] = {}  # camera → the step of each of its frames
+    kept_frames: dict[StreamName, KeptFrames] = {}  # by camera
     streams: dict[StreamName, list[int]] = {}  # name → shape of one value
     metrics: dict[str, float] = {}
     content_hash: str = ""
     flaws: list[str] = []  # its quality flags
     lossy_frames: bool = False  # the frames passed through a lossy codec before they came here
     source: dict[str, Any] = {}  # where an import came from, and how it was read
+
+    def browser_file(self, camera: str) -> str:
+        playable = camera in self.kept_frames and self.kept_frames[camera].playable
+        return frames_file(camera) if playable else video_file(camera)
 
     def prompt_at(self, step: int) -> str:
         begun = [start for start in self.prompts if start <= step]
@@ -144,14 +157,19 @@ class Recording:
         return self.actions if labels is None else labels
 
     def frames(self, camera: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
-        """(step, pixels), exactly as they were rendered, from step `start` and before step `stop`."""
+        """(step, pixels), exactly as they were rendered or imported, from step `start` and before step `stop`."""
         av = import_extra("av", "video")  # only here: the web process reads no frames, and saves 16 MB without it
-        from rollyard.video import read_frames
+        from rollyard.video import read_frames, read_steps
 
         every = self.info.frame_steps.get(camera, [])
         if steps := every[bisect_left(every, start) : None if stop is None else bisect_left(every, stop)]:
             path = self.file(frames_file(camera))
             try:
+                if kept := self.info.kept_frames.get(camera):
+                    with closing(read_steps(path, steps, self.specs.control_dt)) as frames:
+                        for step, pixels in zip(steps, frames, strict=True):
+                            yield step, upright_rgb(pixels, kept.orientation, kept.channels)
+                    return
                 with closing(read_frames(path, (steps[0] - 0.5) * self.specs.control_dt)) as frames:
                     yield from zip(steps, frames if stop is None else islice(frames, len(steps)), strict=True)
             except (OSError, ValueError, av.FFmpegError) as error:

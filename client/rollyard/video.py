@@ -1,12 +1,17 @@
 """Decodes the frames of a video file."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from io import BytesIO
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
+from PIL import Image
+
+STEP_TOLERANCE = 0.03  # of a step: how far rounding can move a kept frame from its step's time
+_PICTURE_CODECS = ("mjpeg", "png")
 
 
 def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
@@ -37,3 +42,47 @@ def read_frames(path: Path, from_seconds: float = 0.0) -> Generator[np.ndarray, 
         for frame in decode(file, stream):
             if frame.time >= from_seconds:
                 yield frame.to_ndarray(format="rgb24")
+
+
+def read_steps(
+    path: Path, steps: Sequence[int], control_dt: float, *, seek_each: bool = False
+) -> Generator[np.ndarray, None, None]:
+    """The frames of these steps, from a file that may hold others before, between and after them."""
+    file, stream = open_video(path)
+    with file:
+        stream.codec_context.thread_count = 1
+        timed = None
+        for step in steps:
+            earliest, latest = ((step + side * STEP_TOLERANCE) * control_dt for side in (-1, 1))
+            # With B-frames, seeking can land on a keyframe that is shown too late.
+            for target in (latest, latest - 1, 0.0):
+                if timed is None or seek_each:
+                    file.seek(int(max(target, 0) * av.time_base))
+                    timed = _timed(file, stream)
+                seconds, frame = next((each for each in timed if each[0] >= earliest), (np.inf, None))
+                if seconds <= latest:
+                    break
+                timed = None
+            else:
+                raise ValueError(f"it has no frame for step {step}")
+            yield _pixels(frame)
+
+
+def open_picture(data: BytesIO) -> Image.Image:
+    try:
+        return Image.open(data, formats=["PNG", "JPEG"])
+    except Image.UnidentifiedImageError as error:
+        raise ValueError("a frame is neither PNG nor JPEG") from error
+
+
+def _timed(file: InputContainer, stream: VideoStream) -> Iterator[tuple[float, av.VideoFrame | av.Packet]]:
+    if stream.codec_context.name in _PICTURE_CODECS:
+        return ((float(each.pts * each.time_base), each) for each in file.demux(stream) if each.pts is not None)
+    return ((frame.time, frame) for frame in decode(file, stream))
+
+
+def _pixels(frame: av.VideoFrame | av.Packet | None) -> np.ndarray:
+    """FFmpeg's JPEG decoder differs by a few levels from libjpeg, which Pillow, OpenCV and TensorFlow use."""
+    if isinstance(frame, av.VideoFrame):
+        return frame.to_ndarray(format="rgb24")
+    return np.array(open_picture(BytesIO(frame or b"")).convert("RGB"))

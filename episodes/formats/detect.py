@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from episodes.formats import read_lerobot
+from episodes.formats import lerobot_layout
 from episodes.formats.lerobot_files import HUB, Folder, HubRepository
 from episodes.formats.names import FILE_FORMATS, Format
 from episodes.formats.read_hdf5 import Hdf5Source
@@ -16,7 +16,7 @@ from rollyard import recording
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MARKS: dict[Format, str] = {  # the file by which a folder is recognised
-    "lerobot": read_lerobot.INFO_FILE,
+    "lerobot": lerobot_layout.INFO_FILE,
     "rlds": "features.json",
     "rollyard": recording.INFO_FILE,
 }

@@ -1,172 +1,127 @@
-"""Reads LeRobot v2.0, v2.1 and v3.0. The rows say which episodes there are; the metadata is often wrong."""
+"""Reads LeRobot v2.0, v2.1 and v3.0."""
 
-import json
-import re
 from collections.abc import Generator, Iterator
-from contextlib import closing
-from itertools import groupby, pairwise
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from episodes.formats import sources
+from episodes.formats import exported, sources
 from episodes.formats.lerobot_files import Folder, HubRepository
-from episodes.formats.lerobot_video import Video
-from episodes.formats.sources import Frames, Key, Source, SourceEpisode, SourceError, Warnings, as_text, reading
+from episodes.formats.lerobot_layout import INFO_FILE, Layout, Rows
+from episodes.formats.lerobot_tables import RowCursor, numbers, open_table
+from episodes.formats.lerobot_video import decoded_span, find_span
+from episodes.formats.sources import (
+    Frames,
+    Key,
+    Pictures,
+    Source,
+    SourceEpisode,
+    SourceError,
+    Warnings,
+    as_text,
+    reading,
+)
+from episodes.kept_frames import VideoSpan
 
-INFO_FILE = "meta/info.json"
-_VERSIONS = ("v2.0", "v2.1", "v3.0")
-_UNNAMED = "__index_level_0__"  # in v3.0 a task's text is a pandas index, which older releases leave unnamed
 _TASK = "task"  # not a column: the text that task_index refers to
 _BOOKKEEPING = ("index", "episode_index", "frame_index", "task_index", "timestamp")
-_PLACEHOLDER = re.compile(r"\{(\w+)(?::0?([0-9]{1,2})d)?\}")
+_SMALLEST_PICTURE_SIDE = 16
 
 
 class LeRobotSource(Source):
     reward_key = "next.reward"
 
-    def __init__(self, files: Folder | HubRepository, warnings: Warnings) -> None:
+    def __init__(self, store: Folder | HubRepository, warnings: Warnings) -> None:
         super().__init__(warnings)
-        if INFO_FILE not in files.names:
-            raise SourceError(f"There is no {INFO_FILE}, so this is not a LeRobot dataset.")
-        self.store = files
-        with reading(INFO_FILE):
-            self._info = sources.read_json(files.get(INFO_FILE))
-            version = self._info["codebase_version"]
-            if version not in _VERSIONS:
-                raise ValueError(f"it has version {version}, and Rollyard reads {', '.join(_VERSIONS)}")
-            self.title, self.shared_files = f"LeRobot {version}", version == "v3.0"
-            self.rate = sources.as_rate(self._info.get("fps"))
-            self._data_files = self._named(as_text(self._info.get("data_path") or "data/").split("/")[0], ".parquet")
-        if not self._data_files:
-            raise SourceError("The dataset has no data/…/*.parquet file.")
-        self.tasks, self.listed = self._read_tasks(), self._read_episode_list()
-        self._by_ending = {PurePosixPath(name).parts[-2:]: name for name in files.names}
-        self.count = len(self.listed) if self.shared_files else len(self._data_files)
+        self.store, self.layout = store, Layout(store, warnings)
+        self.title, self.rate = f"LeRobot {self.layout.version}", sources.as_rate(self.layout.info.get("fps"))
+        self.count = len(self.layout.listed if self.layout.shared_files else self.layout.indices)
+        self.revision, self.download_bytes = store.revision, store.download_bytes
+        self._cursor: RowCursor | None = None
         with reading(INFO_FILE):
             self.keys = {_TASK: Key("text"), **dict(self._keys())}
+        if (note := f"meta/{exported.FILE}") in store.names:
+            with reading(note):
+                self.exported = exported.Exported.model_validate(sources.read_json(store.get(note)))
 
     def files(self) -> list[Path]:
-        return []
+        return self.store.local_files()
+
+    def survey(self) -> int:
+        self.layout.warn_of_totals()
+        return len(self.layout.indices)
 
     def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
-        seen, steps = set(), 0
-        for index, group in groupby(self._pieces(), key=lambda piece: piece[0]):
-            _, names, batches = zip(*group, strict=True)
-            if index in seen:
-                raise SourceError(f"Cannot read {names[0]}: it holds episode {index} a second time.")
-            with reading(names[0]):
-                episode = _Episode(self, index, names[0], pa.Table.from_batches(batches))
-            seen.add(index)
-            steps += episode.length
-            if self.listed.get(index, {}).get("length") not in (None, episode.length):
+        for index in self.layout.indices[start:stop]:
+            if not (places := self.layout.rows_of(index)):
+                self.warnings.about(f"episode {index}", "Listed, but missing")
+                continue
+            with reading(places[0][0]):
+                episode = _Episode(self, index, places[0][0], pa.concat_tables(map(self._read, places)))
+            if self.layout.listed.get(index, {}).get("length") not in (None, episode.length):
                 self.warnings.about(episode.label, "Listed with another length than the data has")
             yield episode
-        for index in sorted(self.listed.keys() - seen):
-            self.warnings.about(f"episode {index}", "Listed, but missing")
-        for total, found in (("episodes", len(seen)), ("frames", steps)):
-            if (claimed := self._info.get(f"total_{total}")) not in (None, found):
-                self.warnings.add(f"{INFO_FILE} claims {claimed} {total}, and there are {found}.")
 
-    def video_of(self, key: str, index: int) -> tuple[str, float] | None:
-        """(file, where the episode starts in it, in seconds)."""
-        entry = self.listed.get(index, {})
-        values = {"video_key": key, "episode_index": index}
-        if self.shared_files:
-            values |= {name: entry.get(f"videos/{key}/{name}") for name in ("chunk_index", "file_index")}
-        else:
-            values["episode_chunk"] = index // int(self._info.get("chunks_size") or 1000)
-        name = _PLACEHOLDER.sub(
-            lambda match: str(values.get(match[1])).zfill(int(match[2] or 0)), self._info.get("video_path") or ""
-        )
-        if name not in self.store.names and not self.shared_files:  # some put every chunk's files in the first
-            name = self._by_ending.get((key, f"episode_{index:06}.mp4"), "")
-        return (name, entry.get(f"videos/{key}/from_timestamp") or 0.0) if name in self.store.names else None
+    def picture_file(self, key: str, index: int, path: str) -> str | None:
+        """The file that an image column names. Recorders leave their own machine's path there, or just the name."""
+        parts = PurePosixPath(path.replace("\\", "/")).parts
+        tails = ["/".join(parts[first:]) for first in range(len(parts))]
+        usual = [f"images/{key}/episode{dash}{index:06}/{parts[-1]}" for dash in "_-" if len(parts) == 1]
+        found = next((name for name in (*usual, *tails) if name in self.store.names), None)
+        if found is None and (path.startswith("/") or ".." in parts):
+            raise SourceError(f"The frames of {key} are stored as paths, and {path} is outside the dataset's folder.")
+        return found
+
+    def _read(self, place: Rows) -> pa.Table:
+        path = self.store.get(place[0])
+        if self._cursor is None or self._cursor.path != path:
+            pictures = any(feature["dtype"] == "image" for feature in self.layout.info["features"].values())
+            self._cursor = RowCursor(path, 32 if pictures else 4096)
+        return self._cursor.read(place[1])
 
     def _keys(self) -> Iterator[tuple[str, Key]]:
-        with reading(self._data_files[0]):
-            first = next(self._parquet(self._data_files[0]).iter_batches(1), None)
-        row = first.to_pylist()[0] if first else {}
-        indices = self.listed if self.shared_files else [_number_in(name) for name in self._data_files]
-        for key, feature in self._info["features"].items():
-            if feature["dtype"] == "video":
-                present = sum(self.video_of(key, index) is not None for index in indices)
-                if not present:
+        name = self.layout.data_files[0]
+        with reading(name), open_table(self.store.get(name)) as file:
+            first = next(file.iter_batches(1), None)
+        row, features = first.to_pylist()[0] if first else {}, self.layout.info["features"]
+        for key in row.keys() - features.keys() - {*_BOOKKEEPING, _TASK}:
+            self.unreadable[key] = f"{INFO_FILE} does not declare it"
+        for key, feature in features.items():
+            if key in _BOOKKEEPING:
+                continue
+            if feature["dtype"] in ("video", "image") and _is_depth(feature):
+                self.unreadable[key] = "it is depth, or another picture of one channel"
+            elif feature["dtype"] == "video":
+                indices = self.layout.listed if self.layout.shared_files else self.layout.indices
+                if present := sum(self.layout.video_of(key, index) is not None for index in indices):
+                    yield key, Key("camera", common=present > self.count / 2 or self.layout.shared_files)
+                else:
                     self.warnings.add(f"The camera {key} is declared, but has no video.")
-                elif not (feature.get("info") or feature.get("video_info") or {}).get("video.is_depth_map"):
-                    yield key, Key("camera", common=present > self.count / 2 or self.shared_files)
             elif key not in row:
-                if key not in _BOOKKEEPING:
-                    self.warnings.add(f"{key} is declared, but the data has no such column.")
+                self.warnings.add(f"{key} is declared, but the data has no such column.")
             elif feature["dtype"] == "image":
-                if 1 not in (feature.get("shape") or ()):  # one channel is depth
-                    yield key, Key("camera")
+                yield key, Key("camera")
             elif isinstance(row[key], str):
                 yield key, Key("text")
-            elif key not in _BOOKKEEPING and np.asarray(row[key]).dtype.kind in "fiub":
-                yield key, Key("vector", np.size(row[key]), _dimension_names(feature.get("names")))
-
-    def _pieces(self) -> Iterator[tuple[int, str, pa.RecordBatch]]:
-        """Rows in small batches, cut where the episode changes: one file may be larger than memory."""
-        pictures = any(feature["dtype"] == "image" for feature in self._info["features"].values())
-        for name in self._data_files:
-            with reading(name), self._parquet(name) as file:
-                for batch in file.iter_batches(32 if pictures else 4096, use_threads=False):
-                    if self.shared_files:
-                        indices = _numbers(batch["episode_index"])[:, 0].astype(np.int64)
-                    else:
-                        indices = np.full(len(batch), _number_in(name))
-                    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(indices)) + 1), len(batch)]):
-                        yield int(indices[start]), name, batch.slice(start, stop - start)
-
-    def _read_tasks(self) -> dict[int, str]:
-        name = "meta/tasks.parquet" if self.shared_files else "meta/tasks.jsonl"
-        with reading(name):
-            return {
-                int(row["task_index"]): as_text(row[_UNNAMED if _UNNAMED in row and "task" not in row else "task"])
-                for row in self._rows(name)
-            }
-
-    def _read_episode_list(self) -> dict[int, dict[str, Any]]:
-        listed: dict[int, dict[str, Any]] = {}
-        for name in self._named("meta/episodes", ".parquet") if self.shared_files else ["meta/episodes.jsonl"]:
-            with reading(name):
-                listed |= {int(row["episode_index"]): row for row in self._rows(name)}
-        return listed
-
-    def _rows(self, name: str) -> list[dict[str, Any]]:
-        if name not in self.store.names:
-            self.warnings.add(f"{name} is missing.")
-            return []
-        if name.endswith(".parquet"):
-            file = self._parquet(name)
-            return file.read([key for key in file.schema_arrow.names if not key.startswith("stats/")]).to_pylist()
-        data, rows = self.store.get(name).read_bytes(), []
-        for number, line in enumerate(re.split(r"\r\n|\r|\n", data.decode(json.detect_encoding(data))), start=1):
-            try:
-                rows += [json.loads(line)] if line.strip() else []
-            except ValueError as error:
-                raise ValueError(f"line {number} is not JSON") from error
-        return rows
-
-    def _parquet(self, name: str) -> pq.ParquetFile:
-        path = self.store.get(name)
-        return pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
-
-    def _named(self, folder: str, ending: str) -> list[str]:
-        found = (name for name in self.store.names if name.startswith(f"{folder}/") and name.endswith(ending))
-        return sorted(found, key=sources.natural_order)
+            elif (values := np.asarray(row[key])).dtype.kind not in "fiub":
+                self.unreadable[key] = "it holds neither numbers nor one text"
+            elif sum(side >= _SMALLEST_PICTURE_SIDE for side in values.shape) >= 2:
+                self.unreadable[key] = f"it is shaped like a picture, {values.shape}, but is no image or video"
+            else:
+                yield key, Key("vector", values.size, _dimension_names(feature.get("names")))
 
 
 class _Episode(SourceEpisode):
     def __init__(self, source: LeRobotSource, index: int, file: str, rows: pa.Table) -> None:
         self._source, self._index, self._file = source, index, file
+        self._listed = source.layout.listed.get(index, {})
         self.label, self.length = f"episode {index}", len(rows)
+        self.task = as_text(self._listed.get(exported.TASK))
         if "frame_index" in rows.column_names:
-            order = np.argsort(_numbers(rows["frame_index"])[:, 0], kind="stable")
+            order = np.argsort(numbers(rows["frame_index"])[:, 0], kind="stable")
             rows = rows.take(order) if np.any(np.diff(order) < 0) else rows
         self._rows = rows
         if (success := self.vector("next.success")) is not None:
@@ -174,48 +129,68 @@ class _Episode(SourceEpisode):
 
     def vector(self, key: str) -> np.ndarray | None:
         with reading(f"{key} in {self._file}"):
-            return _numbers(self._rows[key]) if key in self._rows.column_names else None
+            return numbers(self._rows[key]) if key in self._rows.column_names else None
 
     def frames(self, key: str) -> Frames | None:
-        if key in self._rows.column_names and pa.types.is_struct(self._rows[key].type):
-            return self._pictures(key)
-        video = self._source.video_of(key, self._index)
-        return self._video_frames(*video) if video else None
+        return self._frames(key)
+
+    def pictures(self, key: str) -> Pictures | None:
+        is_image = self._source.layout.info["features"][key]["dtype"] == "image"
+        return self._pictures(key) if is_image and key in self._rows.column_names else None
+
+    def video(self, key: str) -> VideoSpan | None:
+        if (place := self._source.layout.video_of(key, self._index)) is None:
+            return None
+        with reading(place.name):
+            return find_span(self._source.store.get(place.name), place, self._seconds, self._period)
 
     def texts(self, key: str) -> list[str]:
         if key in self._rows.column_names:
             return [as_text(text) for text in self._rows[key].to_pylist()]
         indices = self.vector("task_index") if key == _TASK else None
-        known = [self._source.tasks.get(index) for index in indices[:, 0].tolist()] if indices is not None else []
-        listed = self._source.listed.get(self._index, {}).get("tasks") or []
-        return [text for text in known if text] or [as_text(text) for text in np.ravel(listed)[:1]]
+        known = [] if indices is None else [self._source.layout.tasks.get(each, "") for each in indices[:, 0].tolist()]
+        if self._listed.get(exported.TASK_AS_PROMPT):
+            return ["" if text == self.task else text for text in known]
+        return known if any(known) else [as_text(text) for text in np.ravel(self._listed.get("tasks") or [])[:1]]
 
-    def _pictures(self, key: str) -> Frames:
+    @property
+    def _period(self) -> float:
+        return 1 / (self._source.rate or self._source.usual_rate)
+
+    @cached_property
+    def _seconds(self) -> np.ndarray:
+        timestamps = self.vector("timestamp")
+        return np.arange(self.length) * self._period if timestamps is None else timestamps[:, 0].astype(float)
+
+    def _frames(self, key: str) -> Frames:
+        if (pictures := self.pictures(key)) is not None:
+            with reading(f"{key} in {self._file}"):
+                yield from self._decoded(pictures)
+        elif span := self.video(key):
+            with reading(span.name):
+                yield from decoded_span(span)
+
+    def _pictures(self, key: str) -> Pictures:
+        missing = False
         with reading(f"{key} in {self._file}"):
-            yield from self._decoded((cell.as_py() or {}).get("bytes") for cell in self._rows[key])
+            for cell in (each.as_py() or {} for each in self._rows[key]):
+                cell = cell if isinstance(cell, dict) else {"path" if isinstance(cell, str) else "bytes": cell}
+                if cell.get("bytes") or not cell.get("path"):
+                    yield cell.get("bytes")
+                elif name := self._source.picture_file(key, self._index, cell["path"]):
+                    yield self._source.store.get(name).read_bytes()
+                else:
+                    missing = True
+                    yield None
+        if missing:
+            self._source.warnings.about(self.label, f"The frames of {key} are stored as paths, and files are missing")
 
-    def _video_frames(self, name: str, start: float) -> Frames:
-        period = 1 / (self._source.rate or self._source.usual_rate)
-        with reading(name), closing(Video(self._source.store.get(name))) as video:
-            self.lossy |= video.lossy
-            if video.count == self.length and not start:  # right also where the timestamps do not start at zero
-                yield from video.every_frame()
-            else:
-                timestamps = self.vector("timestamp")
-                seconds = np.arange(self.length) * period if timestamps is None else timestamps[:, 0].astype(float)
-                yield from video.frames_at(start + seconds, tolerance=0.6 * period)
 
-
-def _numbers(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """(rows, size), from scalars or lists of any depth."""
-    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    values, size = getattr(values, "storage", values), 1
-    while hasattr(values, "value_lengths"):
-        lengths = set(values.value_lengths().to_pylist())
-        if len(lengths) != 1 or None in lengths:
-            raise ValueError("its rows differ in length")
-        values, size = values.flatten(), size * lengths.pop()
-    return values.to_numpy(zero_copy_only=False).reshape(len(column), size)
+def _is_depth(feature: dict[str, Any]) -> bool:
+    info = feature.get("info") or feature.get("video_info") or {}
+    marks = [info[mark] for mark in ("is_depth_map", "video.is_depth_map") if mark in info]
+    shape = feature.get("shape") or ()
+    return any(marks) or (not marks and (1 in shape or len(shape) == 2))
 
 
 def _dimension_names(names: Any) -> tuple[str, ...]:
@@ -225,10 +200,3 @@ def _dimension_names(names: Any) -> tuple[str, ...]:
     if isinstance(names, list):
         return tuple(name for each in names for name in _dimension_names(each))
     return (as_text(names),) if names else ()
-
-
-def _number_in(name: str) -> int:
-    found = re.search(r"([0-9]{1,9})\.parquet$", name)
-    if found is None:
-        raise SourceError(f"Cannot read {name}: its name has no episode number.")
-    return int(found[1])

@@ -1,12 +1,35 @@
 """Copies the recordings of a Rollyard download, after reading each one through."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-from episodes.formats.sources import SourceError, read_json, reading
+from episodes.formats.importing import Imported, require_length
+from episodes.formats.sources import SourceError, Warnings, inside, read_json, reading
 from episodes.recorder import write_info
 from rollyard import recording
 from rollyard.recording import EpisodeInfo, Recording, RecordingError
+from rollyard.specs import Specs
+
+_OTHER_SPECS = "Left out, for other cameras, state, actions or rate than the first episode's"
+
+
+class Copier:
+    def __init__(self, folders: Sequence[Path], warnings: Warnings, specs: Specs | None = None) -> None:
+        """Without `specs`, the first usable recording sets them."""
+        self._folders, self._warnings, self.specs = folders, warnings, specs
+
+    def convert(self, target: Path, start: int, stop: int) -> Imported:
+        for number, folder in enumerate(self._folders[start:stop], start):
+            original = read_recording(folder)
+            if original.info.outcome == "error" or original.info.steps < 1:
+                self._warnings.about(folder.name, "Left out, for an error or no steps")
+            elif self.specs and original.info.specs != self.specs:
+                self._warnings.about(folder.name, _OTHER_SPECS)
+            else:
+                require_length(folder.name, original.info.steps)
+                self.specs = original.info.specs
+                yield target / f"{number:06}", _copy(original, target / f"{number:06}")
 
 
 def in_manifest_order(folders: list[Path]) -> list[Path]:
@@ -15,18 +38,20 @@ def in_manifest_order(folders: list[Path]) -> list[Path]:
     if manifest is None or not manifest.is_file():
         return folders
     with reading(manifest.name):
-        places = {entry["folder"]: place for place, entry in enumerate(read_json(manifest)["episodes"])}
+        places = {entry["folder"]: place for place, entry in enumerate(read_json(inside(manifest.parent, manifest))["episodes"])}
     return sorted(folders, key=lambda folder: places.get(f"episodes/{folder.name}", len(places)))
 
 
 def read_recording(folder: Path) -> Recording:
+    for file in folder.rglob("*"):
+        inside(folder.parent, file)
     try:
         return Recording(folder)
     except RecordingError as error:
         raise SourceError(_shortened(error, folder)) from error
 
 
-def copy_recording(original: Recording, target: Path) -> EpisodeInfo:
+def _copy(original: Recording, target: Path) -> EpisodeInfo:
     """Only the files that the format defines come along."""
     info, folder = original.info, original.folder
     try:
@@ -36,7 +61,7 @@ def copy_recording(original: Recording, target: Path) -> EpisodeInfo:
         raise SourceError(named if isinstance(error, RecordingError) else f"{folder.name}: {named}.") from error
     cameras = [camera for camera, steps in info.frame_steps.items() if steps]
     names = [recording.STEPS_FILE, *map(recording.stream_file, info.streams)]
-    names += [file(camera) for camera in cameras for file in (recording.frames_file, recording.video_file)]
+    names += {file(camera) for camera in cameras for file in (recording.frames_file, info.browser_file)}
     if cameras:
         names.append(recording.POSTER_FILE)
     for name in names:

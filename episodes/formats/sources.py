@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,9 @@ from PIL import Image
 from episodes.formats.exported import Exported
 from rollyard.lfs import pointer_problem
 from rollyard.recording import Channels, Orientation, Outcome
+
+if TYPE_CHECKING:
+    from episodes.kept_frames import VideoSpan
 
 Pictures = Generator[bytes | None, None, None]  # a JPEG or PNG file per step; None where the step has no frame
 Frames = Generator[np.ndarray | None, None, None]  # uint8 RGB per step; None where the step has no frame
@@ -35,6 +38,10 @@ _DAMAGE = (
 
 class SourceError(Exception):
     """The source cannot be imported. The message names the file."""
+
+
+class SourceAway(SourceError):
+    """The source cannot be reached at present, which says nothing against what has been read of it."""
 
 
 @contextmanager
@@ -64,17 +71,29 @@ class Warnings:
     """Collects the problems that do not stop an import. A problem of many episodes becomes one sentence."""
 
     def __init__(self) -> None:
-        self._general: dict[str, None] = {}
-        self._episodes: dict[str, list[str]] = defaultdict(list)
+        self._entries: dict[tuple[str, str], None] = {}  # (problem, the episode that has it or "")
 
     def add(self, message: str) -> None:
-        self._general[message] = None
+        self._entries[message, ""] = None
 
     def about(self, episode: str, problem: str) -> None:
-        self._episodes[problem].append(episode)
+        self._entries[problem, episode] = None
+
+    def take(self) -> list[tuple[str, str]]:
+        """Hands over those so far, for `merge` in another process."""
+        taken, self._entries = list(self._entries), {}
+        return taken
+
+    def merge(self, taken: Iterable[tuple[str, str]]) -> None:
+        for problem, episode in taken:
+            self.about(episode, problem)
 
     def sentences(self) -> list[str]:
-        return [*self._general, *(f"{problem}: {_some(names)}." for problem, names in self._episodes.items())]
+        episodes = defaultdict(list)
+        for problem, episode in self._entries:
+            episodes[problem].append(episode)
+        general = [problem for problem, names in episodes.items() if not any(names)]
+        return [*general, *(f"{problem}: {_some(names)}." for problem, names in episodes.items() if any(names))]
 
 
 @dataclass(frozen=True)
@@ -102,6 +121,10 @@ class SourceEpisode(ABC):
 
     def pictures(self, key: str) -> Pictures | None:
         """The same frames as the source stores them, if as JPEG or PNG, without padding. An import keeps these."""
+        return None
+
+    def video(self, key: str) -> "VideoSpan | None":
+        """The same frames as a part of a video file, if the source stores them so. An import keeps these too."""
         return None
 
     @abstractmethod
@@ -132,6 +155,7 @@ class Source(ABC):
     channels: Channels = "rgb"  # the likelier order in the decoded frames
     splits: tuple[str, ...] = ()
     exported: Exported | None = None  # if Rollyard wrote it
+    revision, download_bytes = "", 0  # of a source on the Hub
 
     def __init__(self, warnings: Warnings) -> None:
         self.warnings = warnings

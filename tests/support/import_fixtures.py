@@ -84,5 +84,7 @@ def converted(path, target, **corrections):
 
 
 def stored_frames(recording, camera):
+    if camera in recording.info.kept_frames:
+        return np.array([pixels for _, pixels in recording.frames(camera)])
     with av.open(str(recording.folder / f"frames/{camera}.mp4")) as file:
         return np.array([frame.to_ndarray(format="rgb24") for frame in file.decode()])

@@ -78,4 +78,7 @@ def export_download(request: HttpRequest, pk: int) -> HttpResponseBase:
 def _video(request: HttpRequest, path: str, camera: str, cameras: list[str]) -> HttpResponseBase:
     if camera not in cameras:
         raise Http404(f"There is no video of the camera '{camera}'.")
-    return serve_file(request, storage().local_file(f"{path}/{recording.video_file(camera)}"), "video/mp4")
+    video = storage().local_file(f"{path}/{recording.video_file(camera)}")
+    if not video.exists():  # imported frames that a browser can play have no copy
+        video = storage().local_file(f"{path}/{recording.frames_file(camera)}")
+    return serve_file(request, video, "video/mp4")

@@ -1,82 +1,180 @@
-"""Records a source's episodes in scratch space, then stores them all at once: a failure leaves no half dataset."""
+"""Imports a source in three stages.
+
+The first item settles how to read it, on its first usable episode, and lists the other items. Any slot can do those,
+and what they have stored outlives a kill. The last item makes the dataset, so until then no episode can be seen.
+"""
 
 import logging
+import math
+import shutil
 from pathlib import Path
+from typing import Any
 
-from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.template.defaultfilters import filesizeformat
 
-from episodes.formats import key_choice
-from episodes.formats.detect import open_source
-from episodes.formats.importing import Converter, Imported, copy_recordings
-from episodes.formats.lerobot_files import HUB
-from episodes.formats.sources import SourceError, Warnings
-from episodes.formats.unpack import is_zip, unpack
+from episodes.formats.sources import SourceAway, SourceError, Warnings
 from jobs.catalog.datasets import create_dataset
 from jobs.catalog.episode_records import episode_record, total_reward
-from jobs.errors import RunFailed
+from jobs.errors import RunFailed, is_disk_full
 from jobs.kind import Executor
 from jobs.kinds.common.rollouts import MAX_EPISODES_PER_RUN
-from jobs.kinds.importing.spec import ImportParams
-from jobs.models import Episode
+from jobs.kinds.importing.reading import Reading
+from jobs.kinds.importing.spec import FIRST_ITEM, ImportParams
+from jobs.models import Artifact, Episode, Run, WorkItem
+from jobs.queue import lifecycle
 from jobs.queue.claims import Claim
-from jobs.storage import uploads
+from jobs.storage import artifacts, paths, storage, uploads
 from jobs.storage.base import bytes_in
 from rollyard.recording import EpisodeInfo
 
 logger = logging.getLogger(__name__)
 
+_LAST_ITEM = "dataset"
+_MOST_ITEMS = 1000  # beyond that, an item holds several episodes
+_LARGEST_GROWTH = 1.5  # of a source whose frames are encoded already
+
 
 class ImportExecutor(Executor[ImportParams]):
-    def execute(self, claim: Claim) -> None:
-        params, warnings = self.params, Warnings()
-        work = self.scratch / claim.token
-        title, count, imported = _read(params, work, warnings)
-        logger.info("Reading about %s episodes of %s", count, title)
-        counted = claim.counting(imported, count)
-        episodes = [self._record(folder, info, index) for index, (folder, info) in enumerate(counted)]
-        if not episodes:
-            raise RunFailed(" ".join(["No episode could be imported.", *warnings.sentences()]))
-        with claim.storing(work / "recordings", in_parts=True) as (path, _), claim.committing():
-            for episode in episodes:
-                episode.path = f"{path}/{episode.path}"
-            dataset = create_dataset(str(params.name), Episode.objects.bulk_create(episodes, 500), run=self.run)
-            sizes = {"episodes": dataset.episode_count, "frames": dataset.step_count}
-            result = {"dataset": dataset.name, "format": title, **sizes, "warnings": warnings.sentences()}
-            self.run.update(result=result, warnings=result["warnings"])
-        uploads.discard(params.path)
+    _reading: Reading | None = None
+    _first: dict[str, Any]  # the first item's payload
 
-    def _record(self, folder: Path, info: EpisodeInfo, index: int) -> Episode:
-        if index >= MAX_EPISODES_PER_RUN:
+    def execute(self, claim: Claim) -> None:
+        target = self.scratch / claim.token
+        try:
+            if claim.item.key == FIRST_ITEM:
+                self._begin(claim, target)
+            elif claim.item.key == _LAST_ITEM:
+                self._make_dataset(claim)
+            else:
+                self._commit(claim, target, self._record(self._resumed(), target, *claim.item.payload["range"]))
+        except SourceError as error:
+            if isinstance(error, SourceAway) or is_disk_full(error):
+                raise
+            self._give_up(claim, str(error))
+        finally:
+            shutil.rmtree(target, ignore_errors=True)
+
+    def _begin(self, claim: Claim, target: Path) -> None:
+        self._first = claim.item.payload or {"work": f"{paths.work_folder(self.run.pk)}/{claim.token[:12]}"}
+        with claim.writing() as run:  # so that the next attempt finds what this one downloads
+            run.items.filter(key=FIRST_ITEM).update(payload=self._first)
+        reading = self._reading = Reading(self.params, storage().working_path(self._first["work"]), {})
+        if reading.count > MAX_EPISODES_PER_RUN:
             raise SourceError(f"The source has more than {MAX_EPISODES_PER_RUN:,} episodes. Import it in parts.")
-        place = info.key.index if info.key else index
+        done, episodes = 0, list[dict[str, Any]]()
+        while not episodes:
+            if done == reading.count:
+                raise SourceError(" ".join(["No episode could be imported.", *reading.warnings.sentences()]))
+            episodes, done = self._record(reading, target, done, done + 1), done + 1
+        self._require_room(reading, episodes[0]["bytes"] * (reading.count - done + 1))
+        self._first |= reading.settle()
+        size = math.ceil((reading.count - done) / _MOST_ITEMS) or 1
+        ranges = [(start, min(start + size, reading.count)) for start in range(done, reading.count, size)]
+        later = [WorkItem(key=_title(*each), payload={"range": each}, stage=1) for each in ranges]
+        self._commit(claim, target, episodes, self._first, [*later, WorkItem(key=_LAST_ITEM, payload={}, stage=2)])
+
+    def _require_room(self, reading: Reading, extrapolated: int) -> None:
+        """Either estimate can be far too high: the first episode may be long, and cameras may be left out."""
+        estimate = min(extrapolated, _LARGEST_GROWTH * reading.source_bytes) if reading.source_bytes else extrapolated
+        logger.info("Reading %s episodes of %s, which will take about %s", reading.count, reading.title, _size(estimate))
+        (root := storage().working_path("")).mkdir(parents=True, exist_ok=True)
+        needed = reading.download_bytes + (0 if storage().has_host_files else estimate)
+        if needed > (free := shutil.disk_usage(root).free):
+            downloads = f", with {_size(reading.download_bytes)} of downloads" if reading.download_bytes else ""
+            raise SourceError(
+                f"The import needs about {_size(needed)}{downloads}, and {root} has {_size(free)} free. "
+                "Free some space and retry, or choose fewer cameras."
+            )
+
+    def _resumed(self) -> Reading:
+        first = self.run.items.get(key=FIRST_ITEM).payload
+        if self._reading is None or first["work"] != self._first["work"]:
+            self._first, self._reading = first, None
+            reading = Reading(self.params, storage().working_path(first["work"]), first)
+            self._require_unchanged(reading)
+            reading.warnings.take()  # the first item has stored those that opening gives
+            self._reading = reading
+        return self._reading
+
+    def _require_unchanged(self, reading: Reading) -> None:
+        if reading.stamp() != self._first["stamp"]:
+            raise SourceError(f"{Path(self.params.path).name} has changed since the import began. Retry to start over.")
+
+    def _record(self, reading: Reading, target: Path, start: int, stop: int) -> list[dict[str, Any]]:
+        return [self._fields(folder, info) for folder, info in reading.record(target, start, stop)]
+
+    def _fields(self, folder: Path, info: EpisodeInfo) -> dict[str, Any]:
+        """Those of its Episode, which is saved only with the dataset."""
         stored = {"path": folder.name, "bytes": bytes_in(folder), "total_reward": total_reward(folder)}
-        episode = episode_record(info, run=self.run, index=place, **stored)
+        episode, blank = episode_record(info, run=self.run, **stored), vars(Episode(run=self.run))
         try:  # a download's episode.json may have been edited
             episode.clean_fields(exclude=["run", *(name for name, value in vars(episode).items() if not value), "item"])
         except ValidationError as error:
-            raise SourceError(f"Episode {index + 1} of the source cannot be kept: {error.message_dict}") from error
-        return episode
+            cause = error.message_dict
+            raise SourceError(f"Episode {int(folder.name) + 1} of the source cannot be kept: {cause}") from error
+        return {
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in vars(episode).items()
+            if isinstance(value, str | int | float | list) and value != blank[name]
+        } | ({"index": info.key.index} if info.key else {})
+
+    def _commit(
+        self,
+        claim: Claim,
+        target: Path,
+        episodes: list[dict[str, Any]],
+        payload: dict[str, Any] | None = None,
+        later: list[WorkItem] | None = None,
+    ) -> None:
+        def finish_item(path: str) -> None:
+            assert self._reading is not None
+            stored = [each | {"path": f"{path}/{each['path']}"} for each in episodes]
+            outcome = {"episodes": stored, "warnings": self._reading.warnings.take()}
+            with claim.committing() as run:
+                run.items.filter(pk=claim.item.pk).update(payload=(payload or claim.item.payload) | outcome)
+                for item in later or ():
+                    item.run, item.status = run, WorkItem.Status.LATER
+                WorkItem.objects.bulk_create(later or (), 500)
+
+        if not episodes:
+            return finish_item("")
+        with claim.storing(target, in_parts=True) as (path, _):
+            return finish_item(path)
+
+    def _make_dataset(self, claim: Claim) -> None:
+        reading, warnings, episodes = self._resumed(), Warnings(), list[Episode]()
+        self._require_unchanged(reading)
+        for payload in self.run.items.filter(stage__lt=2).order_by("pk").values_list("payload", flat=True):
+            warnings.merge(payload["warnings"])
+            for fields in payload["episodes"]:
+                episodes.append(Episode(run=self.run, **{"index": len(episodes)} | fields))
+        with claim.committing() as run:
+            dataset = create_dataset(str(self.params.name), Episode.objects.bulk_create(episodes, 500), run=self.run)
+            sizes = {"episodes": dataset.episode_count, "frames": dataset.step_count}
+            result = {"dataset": dataset.name, "format": reading.title, **sizes, "warnings": warnings.sentences()}
+            result |= {"bytes": sum(episode.bytes for episode in episodes), **self._first["account"]}
+            self.run.update(result=result, warnings=result["warnings"])
+            run.items.update(payload={})
+            artifacts.discard_working_folders([self._first["work"]])
+        uploads.discard(self.params.path)
+
+    def _give_up(self, claim: Claim, cause: str) -> None:
+        """The source must be mended, so what was read from it goes, and a retry starts over."""
+        self._reading = None
+        with claim.writing() as run:
+            lifecycle.fail(run.pk, cause)
+            artifacts.discard(Artifact.kept().filter(run_id=run.pk))
+            artifacts.discard_working_folders([run.items.get(key=FIRST_ITEM).payload["work"]])
+            run.items.exclude(key=FIRST_ITEM).delete()
+            run.items.update(status=WorkItem.Status.PENDING, payload={})
+            run.update(progress=0)
 
 
-def _read(params: ImportParams, work: Path, warnings: Warnings) -> tuple[str, int, Imported]:
-    """Returns the format's title, roughly how many episodes there are, and the episodes."""
-    path = uploads.on_this_host(params.path)
-    if not path.startswith(HUB):
-        if not Path(path).exists():
-            raise SourceError(f"This worker sees no {path}.")
-        if is_zip(Path(path)):
-            archive, path = Path(path), str(work / "unpacked" / Path(path).name)
-            unpack(archive, Path(path), settings.IMPORT_LIMIT_BYTES)
-    source = open_source(path, work / "downloads", warnings, params.format, params.splits)
-    corrections = params.corrections
-    if isinstance(source, list):
-        if corrections:
-            raise SourceError(f"A Rollyard download is imported as it is, so it takes no {', '.join(corrections)}.")
-        return "Rollyard", len(source), copy_recordings(source, work / "recordings", warnings)
-    if not source.count and not source.keys:
-        raise SourceError(f"{Path(params.path).name} holds no episode.")
-    choice = key_choice.choose(source, corrections)
-    for doubt in key_choice.doubts(source, corrections).values():
-        warnings.add(doubt)
-    return source.title, source.count, Converter(source, choice, str(params.name)).convert(work / "recordings")
+def _title(start: int, stop: int) -> str:
+    return f"episode {stop}" if stop == start + 1 else f"episodes {start + 1} to {stop}"
+
+
+def _size(count: float) -> str:
+    return filesizeformat(count).replace("\xa0", " ")

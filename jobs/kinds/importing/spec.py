@@ -13,11 +13,12 @@ from jobs.catalog import outputs
 from jobs.catalog.hub import hub_id
 from jobs.errors import BadParameters
 from jobs.kind import Plan, RunKind
-from jobs.models import Output
+from jobs.models import Output, Run, Worker
 from jobs.params import NAME_IS_OPTIONAL, NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
 from jobs.storage import uploads
 from rollyard.recording import Channels, Orientation
 
+FIRST_ITEM = "import"
 _GUESSED = "Guessed if not given."
 
 
@@ -89,7 +90,13 @@ class Import(RunKind[ImportParams]):
         return Plan(
             title=f"Import {name}",
             params=params.model_copy(update={"name": name, "path": path}),
-            items={"import": {}},
+            items={FIRST_ITEM: {}},
             makes=[(Output.DATASET, name)],
             followers=[("export", export)] if params.rlds_layout else [],
         )
+
+    def suits(self, worker: Worker, run: Run) -> bool:
+        """A host that lacks the path does not join in. If nobody is at work, it tries, and the run then says so."""
+        path = run.params["path"]
+        within_reach = path.startswith(HUB) or uploads.from_elsewhere(path) or os.path.exists(path)
+        return bool(within_reach) or run.status == Run.Status.QUEUED

@@ -1,0 +1,90 @@
+"""Opens what an import reads, in each process that takes part."""
+
+import hashlib
+import shutil
+import socket
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from filelock import FileLock
+
+from episodes.formats import key_choice
+from episodes.formats.detect import open_source
+from episodes.formats.importing import Converter, Imported
+from episodes.formats.lerobot_files import HUB
+from episodes.formats.read_rollyard import Copier
+from episodes.formats.sources import SourceAway, SourceError, Warnings
+from episodes.formats.unpack import is_zip, unpack
+from jobs.kinds.importing.spec import ImportParams
+from jobs.storage import uploads
+from rollyard.specs import Specs
+
+
+class Reading:
+    """`settled` is what the first process decided, so that all the others read the source in the same way."""
+
+    def __init__(self, params: ImportParams, work: Path, settled: dict[str, Any]) -> None:
+        """`work` is a folder that this host's processes share, for downloads and for what a zip unpacks to."""
+        self.warnings, self.download_bytes, self._revision = Warnings(), 0, ""
+        self._is_upload = uploads.holds(params.path) or bool(uploads.from_elsewhere(params.path))
+        path, archive = _on_this_host(params.path, work, settled.get("revision", ""))
+        source = open_source(path, work / "downloads", self.warnings, params.format, params.splits)
+        specs = Specs.model_validate(settled["specs"]) if settled.get("specs") else None
+        self._recorder: Converter | Copier
+        if isinstance(source, list):
+            if params.corrections:
+                given = ", ".join(params.corrections)
+                raise SourceError(f"A Rollyard download is imported as it is, so it takes no {given}.")
+            self.title, self.count, self.account = "Rollyard", len(source), dict[str, Any]()
+            self._recorder, files = Copier(source, self.warnings, specs), [f for s in source for f in s.rglob("*.*")]
+        else:
+            self.title, self.count, files = source.title, source.survey(), list(source.files())
+            if not self.count:
+                raise SourceError(" ".join([f"{Path(params.path).name} holds no episode.", *self.warnings.sentences()]))
+            self._revision, self.download_bytes = source.revision, source.download_bytes
+            choice = key_choice.choose(source, settled.get("account", {}).get("read_as") or params.corrections)
+            self.account = {"read_as": asdict(choice), "left_out": key_choice.left_out(source, choice)}
+            for doubt in key_choice.doubts(source, params.corrections).values():
+                self.warnings.add(doubt)
+            self._recorder = Converter(source, choice, str(params.name), specs)
+        self.source_bytes = self.download_bytes + sum(file.stat().st_size for file in files if file.is_file())
+        self._files = [archive] if archive else files
+
+    def record(self, target: Path, start: int, stop: int) -> Imported:
+        return self._recorder.convert(target, start, stop)
+
+    def settle(self) -> dict[str, Any]:
+        specs = self._recorder.specs and self._recorder.specs.model_dump(mode="json")
+        return {"specs": specs, "account": self.account, "revision": self._revision, "stamp": self.stamp()}
+
+    def stamp(self) -> str:
+        """It changes if the source does. An upload never does, but each host's copy of it has other times."""
+        return hashlib.sha256(repr((self.count, () if self._is_upload else _sizes(self._files))).encode()).hexdigest()
+
+
+def _on_this_host(given: str, work: Path, revision: str) -> tuple[str, Path | None]:
+    """The path to read, and the zip that it was unpacked from."""
+    path = uploads.on_this_host(given)
+    if path.startswith(HUB):
+        return f"{path.partition('@')[0]}@{revision}" if revision else path, None
+    if not Path(path).exists():
+        raise SourceAway(f"The worker on {socket.gethostname()} sees no {path}.")
+    if not is_zip(archive := Path(path)):
+        return path, None
+    unpacked, begun = work / "unpacked" / archive.name, work / "unpacking"
+    unpacked.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(work / "lock"):
+        if not unpacked.exists():
+            if begun.exists():  # by a process that was killed
+                shutil.rmtree(begun)
+            unpack(archive, begun, settings.IMPORT_LIMIT_BYTES)
+            begun.rename(unpacked)
+    return str(unpacked), archive
+
+
+def _sizes(files: Iterable[Path]) -> list[tuple[str, int, int]]:
+    found = ((file.name, file.stat()) for file in files if file.is_file())
+    return sorted((name, status.st_size, status.st_mtime_ns) for name, status in found)
