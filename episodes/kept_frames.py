@@ -19,7 +19,7 @@ from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer, OutputContainer
 
 from episodes.video import TICKS_PER_SECOND
-from rollyard.video import STEP_TOLERANCE, open_picture, open_video
+from rollyard.video import BEFORE_ALL, STEP_TOLERANCE, open_picture, open_video
 
 _TICK = Fraction(1, TICKS_PER_SECOND)
 _SEEK_MARGIN_SECONDS = 1.0  # seeking goes by the time of decoding, which B-frames put before the time of showing
@@ -44,11 +44,11 @@ class VideoSpan:
 
 def packets_from(file: InputContainer, stream: av.VideoStream, seconds: float) -> Iterator[av.Packet]:
     """In the order of decoding, from a keyframe that is shown no later than this."""
-    for target in (seconds - _SEEK_MARGIN_SECONDS, 0.0):
-        file.seek(int(max(target, 0.0) * av.time_base))
+    for target in (seconds - _SEEK_MARGIN_SECONDS, BEFORE_ALL):
+        file.seek(int(target * av.time_base))
         packets = (packet for packet in file.demux(stream) if packet.size)
         first = next(packets, None)
-        if first is not None and (target <= 0 or _pts(first) * first.time_base <= seconds):
+        if first is not None and (target == BEFORE_ALL or _pts(first) * first.time_base <= seconds):
             yield first
             yield from packets
             return
@@ -78,8 +78,8 @@ def retime(source: Path, target: Path, old_dt: float, new_dt: float) -> None:
     file, stream = open_video(source)
     with file, _writing(target) as output:
         scale = float((stream.time_base or 0) / _TICK) * new_dt / old_dt
-        ticks = {_pts(packet): round(_pts(packet) * scale) for packet in packets_from(file, stream, 0)}
-        _mux(output, stream, packets_from(file, stream, 0), ticks, new_dt)
+        ticks = {_pts(packet): round(_pts(packet) * scale) for packet in packets_from(file, stream, BEFORE_ALL)}
+        _mux(output, stream, packets_from(file, stream, BEFORE_ALL), ticks, new_dt)
 
 
 def write_pictures(pictures: Iterable[tuple[int, bytes]], target: Path, control_dt: float) -> tuple[list[int], bool]:
@@ -115,7 +115,7 @@ def keyframe_steps(path: Path, control_dt: float) -> list[int]:
     with file:
         places = []
         parser = BitStreamFilterContext(f"{stream.codec_context.codec.canonical_name}_metadata", stream)
-        for packet in packets_from(file, stream, 0):
+        for packet in packets_from(file, stream, BEFORE_ALL):
             if packet.is_keyframe:
                 places.append(float(_pts(packet) * packet.time_base) / control_dt)
             try:

@@ -128,7 +128,9 @@ class Recorder:
                 opened.callback(writer.close)
             elif len(steps) * spec.height * spec.width > _CHECKED_PIXELS:
                 sample = _spread(sorted(set(keyframe_steps(path, control_dt)).intersection(steps)))
-            frames = opened.enter_context(closing(read_steps(path, sample or steps, control_dt, seek_each=bool(sample))))
+            frames = opened.enter_context(
+                closing(read_steps(path, sample or steps, control_dt, seek_each=bool(sample)))
+            )
             for step, stored in zip(sample or steps, frames, strict=True):
                 if stored.shape[:2] != (spec.height, spec.width):
                     raise ValueError("its frames change size")

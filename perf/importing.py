@@ -33,12 +33,14 @@ def write_demonstrations(path: Path, episodes: int) -> None:
                 demo[f"obs/{camera}_image"] = drift + random.integers(3, size=drift.shape, dtype=np.uint8)
 
 
-def launch(home: Path, *arguments: str) -> tuple[float, float, dict[str, str]]:
+def launch(home: Path, *arguments: str, checkout: Path | None = None) -> tuple[float, float, dict[str, str]]:
     """(seconds, the largest process's peak memory in MB, the run's result)."""
     began, environment = time.monotonic(), {**os.environ, "ROLLYARD_HOME": str(home)}
+    if checkout:  # its run process must import that checkout too
+        environment["PYTHONPATH"] = str(checkout)
     with tempfile.TemporaryFile("w+") as output:
         command = [*ROLLYARD, "launch", *arguments, "--inline"]
-        process = subprocess.Popen(command, env=environment, stdout=output, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(command, env=environment, cwd=checkout, stdout=output, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         output.seek(0)
         if status:

@@ -11,6 +11,7 @@ from av.video.stream import VideoStream
 from PIL import Image
 
 STEP_TOLERANCE = 0.03  # of a step: how far rounding can move a kept frame from its step's time
+BEFORE_ALL = -1e9  # seconds. A video may begin before zero
 _PICTURE_CODECS = ("mjpeg", "png")
 
 
@@ -20,7 +21,9 @@ def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
     if not file.streams.video or file.streams.video[0].codec_context is None:
         file.close()
         raise ValueError("it holds no video in a known codec")
-    file.streams.video[0].codec_context.options = {"err_detect": "explode"}  # or damage is painted over
+    # Otherwise damage is painted over. H.264's decoder marks such frames, and would take an open GOP for damage.
+    if (context := file.streams.video[0].codec_context).name != "h264":
+        context.options = {"err_detect": "explode"}
     return file, file.streams.video[0]
 
 
@@ -55,9 +58,9 @@ def read_steps(
         for step in steps:
             earliest, latest = ((step + side * STEP_TOLERANCE) * control_dt for side in (-1, 1))
             # With B-frames, seeking can land on a keyframe that is shown too late.
-            for target in (latest, latest - 1, 0.0):
+            for target in (latest, latest - 1, BEFORE_ALL):
                 if timed is None or seek_each:
-                    file.seek(int(max(target, 0) * av.time_base))
+                    file.seek(int(target * av.time_base))
                     timed = _timed(file, stream)
                 seconds, frame = next((each for each in timed if each[0] >= earliest), (np.inf, None))
                 if seconds <= latest:

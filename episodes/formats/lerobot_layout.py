@@ -55,9 +55,13 @@ class Layout:
             return sorted(self.listed)
         return sorted({index for name in self.data_files for index in self._episodes_in(name)})
 
-    def warn_of_totals(self) -> None:
+    def warn_of_differences(self) -> None:
         for index in sorted(self.listed.keys() - set(self.indices)):
             self._warnings.about(f"episode {index}", "Listed, but missing")
+        named = {self._listed_file(index) for index in self.listed}
+        for name in (name for name in self.data_files if self._trusts_list and name not in named):
+            if not any(name in dict(self.rows_of(index)) for index in self._episodes_in(name).keys() & self.listed):
+                self._warnings.about(name, _LEFT_OVER)
         lengths = [self.listed.get(index, {}).get("length") for index in self.indices]
         steps = sum(lengths) if all(isinstance(length, int) for length in lengths) else None
         for total, found in (("episodes", len(self.indices)), ("frames", steps)):
@@ -71,7 +75,7 @@ class Layout:
         own = self._episodes_in(listed).get(index) if listed in self._files.names else None
         if own and len(own) == length:
             return [(listed, own)]
-        found = [(name, rows) for name in self._fitting if (rows := self._episodes_in(name).get(index))]
+        found = [(name, rows) for name in self.data_files if (rows := self._episodes_in(name).get(index))]
         if len(found) < 2 or sum(len(rows) for _, rows in found) == length:
             return list(found)
         if own:
@@ -122,7 +126,7 @@ class Layout:
         if name not in self._rows_in:
             with reading(name):
                 self._rows_in[name] = episode_rows(self._files.get(name))
-            if name in self.data_files and self._trusts_list:
+            if self._trusts_list:
                 for index in sorted(self._rows_in[name].keys() - self.listed.keys()):
                     self._warnings.about(f"episode {index}", "Left out, for not being listed in meta/episodes")
         return self._rows_in[name]
@@ -134,14 +138,12 @@ class Layout:
         if not present:
             raise SourceError("The dataset has no data/…/*.parquet file.")
         pattern = re.compile("[0-9]+".join(map(re.escape, _PLACEHOLDER.split(self._data_path)[::3])))
-        used = self._fitting = [name for name in present if pattern.fullmatch(name)]
+        used = [name for name in present if pattern.fullmatch(name)]
         if not used:
             self._warnings.add(f"No file fits the data_path in {INFO_FILE}, so every Parquet file there is read.")
-            used = self._fitting = present
+            used = present
         self._trusts_list = self.shared_files and self._list_is_whole
-        if self._trusts_list:
-            used = sorted({self._listed_file(index) for index in self.listed}, key=sources.natural_order)
-        elif not self.shared_files:
+        if not self.shared_files:
             self._own_files = self._one_file_each(used)
             used = [name for _, name in sorted(self._own_files.items())]
         for name in sorted(set(present).difference(used), key=sources.natural_order):

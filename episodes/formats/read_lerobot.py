@@ -51,7 +51,7 @@ class LeRobotSource(Source):
         return self.store.local_files()
 
     def survey(self) -> int:
-        self.layout.warn_of_totals()
+        self.layout.warn_of_differences()
         return len(self.layout.indices)
 
     def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
@@ -173,8 +173,8 @@ class _Episode(SourceEpisode):
     def _pictures(self, key: str) -> Pictures:
         missing = False
         with reading(f"{key} in {self._file}"):
-            for cell in (each.as_py() or {} for each in self._rows[key]):
-                cell = cell if isinstance(cell, dict) else {"path" if isinstance(cell, str) else "bytes": cell}
+            for value in (each.as_py() for each in self._rows[key]):
+                cell = value if isinstance(value, dict) else {"path" if isinstance(value, str) else "bytes": value}
                 if cell.get("bytes") or not cell.get("path"):
                     yield cell.get("bytes")
                 elif name := self._source.picture_file(key, self._index, cell["path"]):

@@ -38,7 +38,10 @@ def in_manifest_order(folders: list[Path]) -> list[Path]:
     if manifest is None or not manifest.is_file():
         return folders
     with reading(manifest.name):
-        places = {entry["folder"]: place for place, entry in enumerate(read_json(inside(manifest.parent, manifest))["episodes"])}
+        places = {
+            entry["folder"]: place
+            for place, entry in enumerate(read_json(inside(manifest.parent, manifest))["episodes"])
+        }
     return sorted(folders, key=lambda folder: places.get(f"episodes/{folder.name}", len(places)))
 
 

@@ -177,8 +177,8 @@ def test_untidy_lerobot_gives_what_is_there(tmp_path):
         "The camera observation.images.ghost is declared, but has no video.",
         "meta/info.json claims 4 episodes, and there are 3.",
         "meta/info.json claims 26 frames, and there are 20.",
-        "Left out, for having no frames of observation.images.wrist: episode 2.",
         "Listed, but missing: episode 1.",
+        "Left out, for having no frames of observation.images.wrist: episode 2.",
     ]
 
 

@@ -94,8 +94,8 @@ def test_the_video_is_one_that_browsers_play_at_true_speed(tmp_path, shape, show
 def test_a_newer_format_is_refused_by_name(tmp_path):
     record(tmp_path, {0: noise(0)}, steps=1)
     info = tmp_path / "episode.json"
-    info.write_text(json.dumps(json.loads(info.read_text()) | {"format_version": 2}))
-    with pytest.raises(RecordingError, match=r"format version 2.*Upgrade"):
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"format_version": 3}))
+    with pytest.raises(RecordingError, match=r"format version 3.*Upgrade"):
         Recording(tmp_path)
 
 

@@ -11,18 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db import transaction
 from django.template.defaultfilters import filesizeformat
 
 from episodes.formats.sources import SourceAway, SourceError, Warnings
 from jobs.catalog.datasets import create_dataset
 from jobs.catalog.episode_records import episode_record, total_reward
-from jobs.errors import RunFailed, is_disk_full
+from jobs.errors import is_disk_full
 from jobs.kind import Executor
 from jobs.kinds.common.rollouts import MAX_EPISODES_PER_RUN
 from jobs.kinds.importing.reading import Reading
 from jobs.kinds.importing.spec import FIRST_ITEM, ImportParams
-from jobs.models import Artifact, Episode, Run, WorkItem
+from jobs.models import Artifact, Episode, WorkItem
 from jobs.queue import lifecycle
 from jobs.queue.claims import Claim
 from jobs.storage import artifacts, paths, storage, uploads
@@ -78,7 +77,9 @@ class ImportExecutor(Executor[ImportParams]):
     def _require_room(self, reading: Reading, extrapolated: int) -> None:
         """Either estimate can be far too high: the first episode may be long, and cameras may be left out."""
         estimate = min(extrapolated, _LARGEST_GROWTH * reading.source_bytes) if reading.source_bytes else extrapolated
-        logger.info("Reading %s episodes of %s, which will take about %s", reading.count, reading.title, _size(estimate))
+        logger.info(
+            "Reading %s episodes of %s, which will take about %s", reading.count, reading.title, _size(estimate)
+        )
         (root := storage().working_path("")).mkdir(parents=True, exist_ok=True)
         needed = reading.download_bytes + (0 if storage().has_host_files else estimate)
         if needed > (free := shutil.disk_usage(root).free):

@@ -45,7 +45,9 @@ def test_an_upload_is_previewed_corrected_and_imported(member, tmp_path):
     assert not Run.objects.exists()
     member.post(address, corrected)
     run = work(Run.objects.get())
-    assert run.result == {"dataset": "démos", "format": "HDF5", "episodes": 3, "frames": 18, "warnings": []}
+    assert run.result.items() >= {"dataset": "démos", "format": "HDF5", "episodes": 3, "frames": 18}.items()
+    assert (run.warnings, run.result["read_as"]["state"]) == ([], guesses["state"])
+    assert {"obs/a_image", "obs/object"} <= run.result["left_out"].keys()
     assert run.episodes.earliest("pk").total_reward == pytest.approx(demo["rewards"].sum(), rel=1e-12)
     first = recordings_of("démos")[0]
     assert (first.specs.camera_names, first.specs.control_dt) == (("b",), 0.2)
@@ -128,9 +130,13 @@ def hub(tmp_path, monkeypatch):
     """Answers as the Hugging Face Hub does, for one dataset. Yields the files that were fetched."""
     root, commit, fetched = write(write_lerobot, tmp_path, make(), version="v2.1"), "1" * 40, []
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*") if path.is_file()}
-    listing = {"id": "lab/cups", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+    listing = {"id": "lab/cups", "sha": commit, "siblings": [{"rfilename": "meta/info.json"}]}  # as in a large one
+    tree = [{"type": "file", "path": name, "size": len(data), "oid": "0" * 40} for name, data in files.items()]
     answers = {f"/datasets/lab/cups/resolve/{commit}/{name}": data for name, data in files.items()}
-    answers["/api/datasets/lab/cups"] = json.dumps(listing).encode()
+    answers["/api/datasets/lab/cups"] = answers[f"/api/datasets/lab/cups/revision/{commit}"] = json.dumps(
+        listing
+    ).encode()
+    answers[f"/api/datasets/lab/cups/tree/{commit}"] = json.dumps(tree).encode()
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
