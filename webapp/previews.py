@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ class Preview:
     count: int
     cameras: list[Camera] = field(default_factory=list)
     vectors: list[Vector] = field(default_factory=list)
-    texts: dict[str, str] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)  # a text that changes on the way is given in full
 
 
 def of_source(source: Source) -> Preview:
@@ -49,7 +49,7 @@ def of_source(source: Source) -> Preview:
             if key.kind == "camera":
                 seen.cameras.append(_camera(episode, name))
             elif key.kind == "text":
-                seen.texts[name] = "".join(episode.texts(name)[:1])
+                seen.texts[name] = " → ".join(text for text, _ in groupby(filter(None, episode.texts(name))))
             else:
                 seen.vectors.append(Vector(name, key.size, _first_values(episode.vector(name))))
     return seen

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode
 
 from django.conf import settings
@@ -25,17 +25,15 @@ from jobs.launch import allowlist, launching
 from jobs.params import validate
 from jobs.queue import lifecycle
 from jobs.storage import uploads
+from webapp import import_form
 from webapp.access import member
 from webapp.forms import Form
 from webapp.unsent import UnsentForm
 from webapp.views.launch import members_form, original_run, tabs
 from webapp.views.problems import field_errors
 
-if TYPE_CHECKING:
-    from webapp.previews import Vector
-
 _WHERE = Form(ImportParams, leave_out=[name for name in ImportParams.model_fields if name not in ("path", "format")])
-_KEY_FIELDS = ("cameras", "state", "action", "splits")
+_PLACED_FIELDS = ("cameras", "orientation", "channels", "state", "action", "prompt_key", "prompt", "rate", "splits")
 
 
 @members_form
@@ -43,7 +41,8 @@ def choose_source(request: HttpRequest) -> HttpResponse:
     values, errors = _WHERE.read(request.POST or request.GET), {}
     if original := request.GET.get("clone"):
         params = lifecycle.cloned_params(original_run(original, "import"))
-        values = {name: value for name, value in params.items() if value is not None}
+        # An empty list would vanish from the address, and be guessed again.
+        values = {name: "" if value == [] else value for name, value in params.items() if value is not None}
     upload = request.FILES.get("file")
     if request.method == "POST" or original:
         try:
@@ -80,32 +79,34 @@ def preview(request: HttpRequest) -> HttpResponse:
             return _source_page(request, where, {"path": str(error)})
     form = Form(ImportParams, leave_out=_left_out(source))
     labels, errors = Form(Labels).read(request.POST), dict[str, str]()
+    given = import_form.given(form, request.GET)
     if request.method == "POST":
         values = form.read(request.POST)
         with field_errors(errors):
+            values |= import_form.joined_keys(values, request.POST)
             _check(source, validate(ImportParams, values | where))
             return redirect("run", launching.launch("import", values | where | labels, owner=member(request)).pk)
     else:
-        values = {"name": suggested_name(path), **_guesses(source), **form.initial(request.GET)}
+        values = {"name": suggested_name(path), **_guesses(source, given), **given}
     fields = {field.name: field for field in (*form.fields(values, errors), *Form(Labels).fields(labels, errors))}
     if isinstance(source, Source):
         texts = [(name, name) for name, key in source.keys.items() if key.kind == "text"]
         fields["prompt_key"].widget, fields["prompt_key"].options = "select", [*texts, (NO_PROMPT_KEY, "No key")]
         fields["rlds_layout"].options[0] = ("", "No")
-        del fields["orientation"].options[0]  # "Default": the guess is shown instead
-        if source.rate is None:
-            fields["rate"].help = "Steps per second. The source does not say, so this is a guess."
+        for name in ("orientation", "channels"):
+            del fields[name].options[0]  # "Default": the guess is shown instead
     context = {
         "source_name": path if path.startswith(HUB) else Path(path).name,
         "seen": seen,
-        "vectors": _chosen_first(seen.vectors, values),
         "splits": source.splits if isinstance(source, Source) and "splits" in fields else (),
         "warnings": warnings.sentences(),
         "fields": fields,
-        "settings": [field for name, field in fields.items() if name not in _KEY_FIELDS],
+        "others": [field for name, field in fields.items() if name not in _PLACED_FIELDS],
         "errors": errors,
         "other_errors": {name: message for name, message in errors.items() if name not in fields},
     }
+    if isinstance(source, Source):
+        context |= import_form.explained(source, seen, values, given)
     return render(request, "launch/import_preview.html", context, status=422 if errors else 200)
 
 
@@ -136,10 +137,10 @@ def _left_out(source: Source | list[Path]) -> list[str]:
     return ["path", "format"] if len(source.splits) > 1 else ["path", "format", "splits"]
 
 
-def _guesses(source: Source | list[Path]) -> dict[str, Any]:
+def _guesses(source: Source | list[Path], given: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(source, list):
         return {}
-    choice = key_choice.guess(source)
+    choice = key_choice.guess(source, given.get("cameras"))
     return asdict(choice) | {"splits": source.splits, "rate": f"{choice.rate:.12g}"}
 
 
@@ -151,9 +152,3 @@ def _check(source: Source | list[Path], params: ImportParams) -> None:
             key_choice.choose(source, params.corrections)
         except ChoiceError as error:
             raise BadParameters({error.field: str(error)}) from error
-
-
-def _chosen_first(vectors: list["Vector"], values: Mapping[str, Any]) -> list["Vector"]:
-    """A browser submits ticks in the page's order, which is thus the order in which keys are joined."""
-    chosen = [*values.get("action", ()), *values.get("state", ())]
-    return sorted(vectors, key=lambda vector: chosen.index(vector.key) if vector.key in chosen else len(chosen))

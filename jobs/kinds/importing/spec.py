@@ -36,13 +36,13 @@ class ImportParams(Params):
     splits: Names | None = field(
         None, title="Splits", description="Those to read from an RLDS dataset. Empty reads all."
     )
-    prompt_key: Line | None = field(None, title="Prompt from", description="The key that holds each episode's prompt.")
+    prompt_key: Line | None = field(None, title="Prompt from", description="The key that holds the prompt, or none.")
     prompt: Line | None = field(None, title="Prompt", description="For episodes that have none.")
     orientation: Orientation | None = field(
         None, title="Orientation", description="Turn the frames the way that the policy will see them live."
     )
     channels: Channels | None = field(
-        None, title="Colour order", description="Choose bgr if red and blue are exchanged in the source."
+        None, title="Colour order", description="Choose bgr if red and blue look exchanged."
     )
     rate: Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG] | None = field(
         None, title="Rate", description="Steps per second. Nothing is resampled."
