@@ -9,9 +9,9 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, Field, PositiveInt
 
-from policies.base import Chunk, ConnectionLost, PolicyError, checked_actions, checked_numbers
+from policies.base import Chunk, ConnectionLost
 from policies.checks import CAMERAS, Check
-from policies.serving import behavior, vla_eval
+from policies.serving import behavior, replies, vla_eval
 from policies.serving.link import Link
 from policies.serving.metadata import Metadata, storable
 from rollyard import codec
@@ -87,7 +87,8 @@ class Client(ABC):
         if seen.guide:
             options[openpi.GUIDE] = vars(seen.guide)
         ours = {openpi.ROLLYARD: options | request.get(openpi.ROLLYARD, {})} if self.rollyard_metadata else {}
-        return self.link.ask(codec.encode(request | ours), codec.decode)
+        # An external server does not say which encoding it reads, and would take the other's arrays for maps.
+        return self.link.ask(codec.encode(request | ours, either_encoding=not ours), codec.decode)
 
 
 class OpenPIClient(Client):
@@ -95,7 +96,7 @@ class OpenPIClient(Client):
 
     def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
         reply = self._exchange(request, seen, noise_key)
-        return Chunk(checked_actions(_field(reply, openpi.ACTIONS), size), _extras(reply))
+        return Chunk(replies.chunk(reply, size), replies.extras(reply))
 
 
 class BehaviorClient(Client):
@@ -108,10 +109,7 @@ class BehaviorClient(Client):
     def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
         prompt = {openpi.PROMPT: seen.prompt} if self.rollyard_metadata else {}  # the protocol itself has none
         reply = self._exchange(self._framed({**seen.extras, **request}) | prompt, seen, noise_key)
-        action = checked_numbers(_field(reply, behavior.ACTION), behavior.ACTION)
-        if action.shape not in ((size,), (1, size)):
-            raise PolicyError(f"The policy's action has shape {action.shape}; the simulator needs ({size},)")
-        return Chunk(action.reshape(1, size), _extras(reply))
+        return Chunk(replies.single_action(reply, behavior.ACTION, size), replies.extras(reply))
 
     def _framed(self, request: dict[str, Any]) -> dict[str, Any]:
         return request
@@ -147,8 +145,7 @@ class VlaEvalClient(Client):
             raise self.link.failure(f"failed: {reply['payload'].get('error')}")
         if (reply.get("type"), reply.get("seq")) != ("action", self._sent):
             raise self.link.failure(f"answered request {self._sent} with {reply.get('type')} {reply.get('seq')}")
-        actions = checked_numbers(_field(reply["payload"], openpi.ACTIONS), openpi.ACTIONS)
-        return Chunk(checked_actions(actions[None] if actions.ndim == 1 else actions, size))
+        return Chunk(replies.chunk(reply["payload"], size))
 
     def _hello(self) -> bytes:
         self._sent = 0
@@ -172,17 +169,6 @@ CLIENTS: dict[str, type[Client]] = {
     "behavior_2026": Behavior2026Client,
     "vla_eval": VlaEvalClient,
 }
-
-
-def _field(reply: dict[str, Any], name: str) -> Any:
-    if name not in reply:
-        raise PolicyError(f"The policy's reply has no '{name}', only {list(reply)[:10]}")
-    return reply[name]
-
-
-def _extras(reply: dict[str, Any]) -> dict[str, np.ndarray]:
-    names = (openpi.PREFIX_Z, openpi.LOG_PROB)
-    return {name: checked_numbers(reply[name], name) for name in names if reply.get(name) is not None}
 
 
 def _pack_vla_eval(array: np.ndarray) -> dict[str, Any]:

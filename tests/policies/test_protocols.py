@@ -156,7 +156,7 @@ def test_the_behavior_client_resets_each_episode_and_checks_each_action(toy, tmp
         ({"type": "error", "payload": {"error": "observation_failed: KeyError"}}, "observation_failed"),
         ({"seq": 1}, "answered request 4 with action 1"),
         ({"payload": None}, "malformed"),
-        ({"payload": {"actions": [0, 0, 0]}}, "shape (1, 3)"),
+        ({"payload": {"actions": [0, 0, 0]}}, "shape (3,)"),
         ({"payload": {"actions": ["1", "2"]}}, "not an array of numbers"),
         ({"payload": {"actions": {"__ndarray__": True, "data": b"x", "dtype": "O", "shape": [1]}}}, "malformed"),
     ],
