@@ -56,6 +56,8 @@ class Schedule:
         return None
 
     def steps_per_chunk(self, horizon: int, usual: int | None) -> int:
+        if horizon == 1:  # single actions, whatever a mapping says of its model's chunks
+            usual = 1
         return 1 if self.mode == ENSEMBLE else self.execute or usual or self.usable_actions(horizon) - self.delay
 
     def usable_actions(self, horizon: int) -> int:

@@ -177,7 +177,7 @@ class RemoteChunkPolicy(ChunkPolicy):
         self.horizon = horizon or len(self.infer_episode(lambda: [blank_observation(self.specs)], int)[0].actions)
         if self.horizon > MAX_ACTION_HORIZON:
             raise PolicyUnusable(f"The server's chunks have {self.horizon:,} actions, above {MAX_ACTION_HORIZON:,}.")
-        self.execute = self._policy.usual_execute or self.horizon
+        self.execute = 1 if self.horizon == 1 else self._policy.usual_execute or self.horizon
         ours, self.batch = self._policy.rollyard_metadata, self._policy.batch
         self.repeatable = bool(ours and ours.repeatable and not ours.stateful)
         self.may_keep_state = not (self.repeatable or endpoint.stateless)

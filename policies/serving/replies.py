@@ -41,6 +41,6 @@ def _numbers(reply: dict[str, Any], name: str) -> np.ndarray:
     if isinstance(value := reply[name], dict):
         raise PolicyError(
             f"The policy's '{name}' is not an array of numbers in OpenPI's or msgpack-numpy's encoding, but a map "
-            f"with the keys {str(list(value)[:10]):.200}"
+            f"with the keys {list(value)[:10]!s:.200}"
         )
     return checked_numbers(value, name)
