@@ -10,6 +10,7 @@ from episodes.registry import UnknownName
 from policies.base import Model
 from policies.registry import backends
 from policies.transforms import Transforms
+from rollyard.lfs import pointer_within
 from rollyard.specs import Specs, read_versioned
 
 FORMAT_VERSION = 1
@@ -54,6 +55,8 @@ def read_info(folder: Path) -> CheckpointInfo:
 
 
 def read_as(model: type[Info], folder: Path) -> Info:
+    if pointer := pointer_within(folder):
+        raise CheckpointError(pointer)
     path = folder / INFO_FILE
     fields = read_versioned(path, FORMAT_VERSION, CheckpointError)
     try:

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from rollyard.extras import import_extra
 from rollyard.keys import EpisodeKey
+from rollyard.lfs import pointer_problem
 from rollyard.specs import Specs, StreamName, read_versioned
 
 FORMAT_VERSION = 2
@@ -120,7 +121,9 @@ class Recording:
         """The path of one of its files, such as `videos/corner.mp4`."""
         if not re.fullmatch(FILE_NAME, name):
             raise RecordingError(f"No file of a recording is named {name!r}.")
-        return self.folder / name
+        if problem := pointer_problem(path := self.folder / name, path):
+            raise RecordingError(problem)
+        return path
 
     @property
     def specs(self) -> Specs:

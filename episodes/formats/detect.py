@@ -13,6 +13,7 @@ from episodes.formats.read_rlds import RldsSource
 from episodes.formats.read_rollyard import in_manifest_order
 from episodes.formats.sources import Source, SourceError, Warnings, natural_order, reading
 from rollyard import recording
+from rollyard.lfs import pointer_within
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MARKS: dict[Format, str] = {  # the file by which a folder is recognised
@@ -36,6 +37,8 @@ def open_source(
     name = Path(path).name
     with reading(name):
         found = _find(Path(path))
+        if not found and (problem := pointer_within(Path(path))):  # such as a zip that was never fetched
+            raise SourceError(problem)
     if not found or (wanted and wanted not in found):
         other = f", but {' and '.join(found)}." if found else f". {_EXPECTED}"
         raise SourceError(f"{name} holds no {f'{wanted} ' if wanted else ''}dataset{other}")

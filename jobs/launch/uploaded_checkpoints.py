@@ -17,12 +17,13 @@ from jobs.models import Artifact, Checkpoint, Output, Run, Upload
 from jobs.models.checkpoints import RecipeInfo, StoredInfo, Uploader
 from jobs.models.uploads import new_token
 from jobs.params import NOT_A_FLAG, STEP_MARK, Line, Params
-from jobs.recipes import config, uploads
+from jobs.recipes import config, contents, uploads
 from jobs.recipes.parameters import own_values
 from jobs.recipes.schema import Recipe
 from jobs.serving.recipe import RecipeServed
 from jobs.storage import incoming
 from jobs.storage.incoming import Incoming
+from rollyard import lfs
 
 PART_BYTES = 1_000_000  # nginx takes 1 MiB in a request, unless it is told otherwise
 MAX_FILES = 4000  # so that their list fits into such a request too
@@ -128,6 +129,10 @@ def receive(upload: Upload, number: int, offset: int, part: bytes) -> int:
         raise BadParameters({"file": f"The upload has {len(upload.files)} files, which are counted from 0."})
     if offset + len(part) > (file := upload.files[number])["bytes"]:
         raise BadParameters({"offset": f"This part reaches past the {file['bytes']:,} bytes of {file['name']}."})
+    if len(part) == file["bytes"] and (problem := lfs.contents_problem(part, file["name"])):
+        incoming.abandon(upload)
+        incoming.collect_abandoned()
+        raise BadParameters({"file": problem})
     if upload.touched_at < timezone.now() - _TOUCH_EVERY:
         Upload.objects.filter(pk=upload.pk).update(touched_at=timezone.now())
     return Incoming(upload).append(number, offset, part)
@@ -209,9 +214,14 @@ def _info(run: Run, manifest: Manifest, recipe: Recipe | None, uploader: Uploade
     if recipe is None:
         return StoredInfo(**shared)
     names = {each.name for each in manifest.files}
-    marks = [PurePosixPath(mark).as_posix() for mark in recipe.checkpoints.finished] if recipe.checkpoints else []
-    if marks and (names | _folders_of(names)).isdisjoint(marks):
-        raise BadParameters({"files": f"A checkpoint of '{recipe.name}' is a folder with {' or '.join(marks)} in it."})
+    if rules := recipe.checkpoints:
+        marks = [PurePosixPath(mark).as_posix() for mark in rules.finished]
+        whole = not (names | _folders_of(names)).isdisjoint(marks)
+        if problem := contents.unmet_need(rules, names) if whole else contents.adapter_problem(rules, names):
+            raise BadParameters({"files": f"The checkpoint {problem}"})
+        if not whole:
+            problem = f"A checkpoint of '{recipe.name}' is a folder with {' or '.join(marks)} in it."
+            raise BadParameters({"files": problem})
     values, mapping = own_values(recipe.serving_parameters, {}), config.find_mapping(recipe.mapping)
     return RecipeInfo(recipe=recipe.name, config=values, mapping=mapping, **shared)
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from jobs.errors import RunFailed
+from rollyard.lfs import pointer_problem
 
 _FOLDERS = ("json", "metrics")
 _NAME = re.compile(r"(?P<task>.{1,200})_(?P<instance>[0-9]{1,9})_(?P<rollout>[0-9]{1,9})")
@@ -60,7 +61,10 @@ def files_in(folder: Path) -> list[Path]:
 def read(file: Path) -> Result:
     if not (name := _NAME.fullmatch(file.stem)):
         raise BadResult(f"{file} is not named like TASK_INSTANCE_ROLLOUT.json.")
+    video = file.parent.parent / "videos" / f"{file.stem}.mp4"
     try:
+        if problem := pointer_problem(file, file) or pointer_problem(video, video):
+            raise BadResult(problem)
         fields = _Fields.model_validate(json.loads(file.read_bytes()))  # json, because it may hold Infinity
     except ValidationError as error:
         first = error.errors()[0]
@@ -70,7 +74,6 @@ def read(file: Path) -> Result:
     metrics: dict[str, Any] = {"normalized_time": fields.time.normalized_time}
     for group in ("agent_distance", "normalized_agent_distance"):
         metrics |= {f"{group}_{part}": value for part, value in getattr(fields, group).items()}
-    video = file.parent.parent / "videos" / f"{file.stem}.mp4"
     return Result(
         task=name["task"],
         instance=int(name["instance"]),

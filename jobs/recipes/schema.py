@@ -83,12 +83,22 @@ class Training(Frozen):
         return self
 
 
+class Need(Frozen):
+    """A file without which the server cannot load a checkpoint."""
+
+    file: str  # in any folder of the checkpoint; `*` is a wildcard
+    names: str = ""  # in a JSON file, a key whose values are further files that must lie beside it
+    advice: str = ""
+
+
 class Checkpoints(Frozen):
     folder: str = "."  # below the experiment folder
     name: re.Pattern[str] = re.compile(r"(?P<step>[0-9]+)")
     finished: Annotated[tuple[str, ...], Field(min_length=1)]  # a whole checkpoint has one of these
     newest: str | None = None  # a link that the trainer moves to each checkpoint once it is whole
     leave_out: tuple[str, ...] = ()  # what serving does not need
+    needs: tuple[Need, ...] = ()
+    adapters: tuple[str, ...] = ()  # in place of `finished`, one of these marks an adapter that cannot be served
     statistics: Literal["openpi", "lerobot"] | None = None
 
     @model_validator(mode="after")

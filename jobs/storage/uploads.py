@@ -12,9 +12,11 @@ from pathlib import Path
 
 from django.conf import settings
 
+from episodes.formats.sources import SourceError
 from episodes.formats.unpack import is_zip, unpack
 from jobs.models import Run
 from jobs.storage import storage
+from rollyard.lfs import pointer_problem
 
 _FOLDER = "uploads"
 _UPLOAD = re.compile(rf".*?/({_FOLDER}/[0-9a-f]{{16}})/(.+)")
@@ -27,6 +29,8 @@ def receive(name: str, chunks: Iterable[bytes]) -> Path:
     with _new_folder() as folder:
         with (folder / name).open("wb") as file:
             file.writelines(chunks)
+        if problem := pointer_problem(folder / name, name):
+            raise SourceError(problem)
         if not is_zip(folder / name):
             return folder / name
     try:

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+from safetensors import SafetensorError
 from torch import Tensor
 
 from policies.act.network import best_device
 from policies.base import PolicyUnusable
 from policies.controller.features import NAME_MARK, Features, FeatureSpec
+from rollyard.lfs import pointer_within
 
 
 class Encoder:
@@ -25,8 +27,9 @@ class Encoder:
             self._whole: Any = transformers.AutoModelForImageTextToText.from_pretrained(
                 spec.vlm, dtype=dtype, use_safetensors=True, trust_remote_code=False
             )
-        except (OSError, ValueError, KeyError) as error:
-            raise PolicyUnusable(f"Cannot load '{spec.vlm}' as an image-text model: {error}") from error
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            cause = pointer_within(Path(spec.vlm)) or error  # only now, since a repository also holds unused formats
+            raise PolicyUnusable(f"Cannot load '{spec.vlm}' as an image-text model: {cause}") from error
         self._whole.to(self.device).eval().requires_grad_(False)
         self._model = self._whole.base_model  # without the vocabulary head, which no feature needs
         layers = self._whole.config.get_text_config().num_hidden_layers

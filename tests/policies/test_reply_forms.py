@@ -115,7 +115,14 @@ def test_a_map_in_place_of_the_actions_is_named_by_its_keys():
 
 @pytest.mark.parametrize(
     "value",
-    [np.float32(0.5), np.True_, np.int64(-3), np.arange(6, dtype=">i2").reshape(2, 3).T, np.ones((0, 2)), np.array(2.5)],
+    [
+        np.float32(0.5),
+        np.True_,
+        np.int64(-3),
+        np.arange(6, dtype=">i2").reshape(2, 3).T,
+        np.ones((0, 2)),
+        np.array(2.5),
+    ],
 )
 def test_msgpack_numpy_s_numbers_keep_their_types(value):
     received = codec.decode(msgpack_numpy.packb({"a": value}))["a"]

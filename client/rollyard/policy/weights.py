@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rollyard.errors import RollyardError
+from rollyard.lfs import pointer_within
 
 _HASH = re.compile(r"(\w+:)?[0-9a-fA-F-]{7,}")  # a word such as "latest" would stay the same while the weights change
 
@@ -22,6 +23,8 @@ def weights_hash(weights: Any) -> str:
         return weights
     digest = hashlib.sha256()
     if isinstance(weights, str | os.PathLike):
+        if problem := pointer_within(Path(weights)):
+            raise RollyardError(problem)
         _add_files(digest, Path(weights))
     else:
         _add_arrays(digest, weights.state_dict() if hasattr(weights, "state_dict") else weights)

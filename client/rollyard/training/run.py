@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from rollyard import provenance
 from rollyard.dashboard import dashboard
 from rollyard.errors import RollyardError
+from rollyard.lfs import pointer_within
 from rollyard.runs import labels
 from rollyard.training import cluster
 from rollyard.training.background import Background, say
@@ -149,6 +150,8 @@ def take_snapshot(background: Background, path: Any, step: Any, settings: dict[s
     try:
         if (whole := whole_step(step)) is None:
             raise ValueError(f"A step is a whole number from 0, not {step!r}")
+        if problem := pointer_within(Path(path)):
+            raise ValueError(problem.removesuffix("."))
         return background.spool.copy_checkpoint(Path(os.path.abspath(path)), _as_json(settings | {"step": whole}))
     except (OSError, TypeError, ValueError) as error:
         background.warn(f"The checkpoint {path} was not uploaded. {error}.")

@@ -11,6 +11,7 @@ from typing import Any
 from rollyard import provenance
 from rollyard.dashboard import Dashboard
 from rollyard.errors import RollyardError
+from rollyard.lfs import pointer_problem
 
 Progress = Callable[[int, int], object]  # gets the bytes that the server has, and the bytes in all
 
@@ -80,6 +81,8 @@ def _files_within(path: Path, limits: dict[str, int]) -> dict[str, Path]:
     files, size = {}, 0
     for file in _walk(path):
         files[file.relative_to(path).as_posix() if file != path else file.name] = file
+        if problem := pointer_problem(file, file):
+            raise RollyardError(problem)
         if len(files) > limits["max_files"]:
             raise RollyardError(f"{path} holds more than {limits['max_files']:,} files, the limit of a checkpoint.")
         if (size := size + file.stat().st_size) > limits["max_bytes"]:

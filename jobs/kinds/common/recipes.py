@@ -9,8 +9,9 @@ from typing import Any
 from django.urls import reverse
 
 from jobs.errors import BadParameters, blaming
-from jobs.recipes import config
+from jobs.recipes import config, contents
 from jobs.recipes.schema import Recipe
+from rollyard import lfs
 from rollyard.policy.mapping import MappingError, ObservationMapping
 from rollyard.specs import Specs
 
@@ -32,7 +33,23 @@ def mapping_for(recipe: Recipe, params: Mapping[str, Any], specs: Specs | None) 
 
 
 def located(text: str, parameter: str, *, or_file: bool = False) -> Path:
-    path = os.path.abspath(os.path.expanduser(text))
-    if not (os.path.isdir(path) or (or_file and os.path.isfile(path))):
-        raise BadParameters({parameter: f"There is no {'file or ' if or_file else ''}folder {path} on the server."})
-    return Path(path)
+    path = Path(os.path.abspath(os.path.expanduser(text)))
+    if os.path.isdir(path) or (or_file and os.path.isfile(path)):
+        return path
+    problem = f"There is no {'file or ' if or_file else ''}folder {path} on the server."
+    with blaming(parameter, OSError):
+        if os.path.isfile(path):
+            problem = lfs.pointer_problem(path, path) or f"{path} is a file. Give a folder, and unpack a zip first."
+        elif os.path.islink(path):
+            problem = contents.link_problem(path) or problem
+    raise BadParameters({parameter: problem})
+
+
+def refuse_pointers(recipe: Recipe, values: Mapping[str, Any]) -> None:
+    """Free text that is a full path names what the trainer will load, such as its initial weights."""
+    for name, parameter in recipe.parameters.items():
+        if parameter.type == "text" and not parameter.pattern and os.path.isabs(text := values.get(name) or ""):
+            with blaming(name, OSError):
+                problem = lfs.pointer_within(Path(text), contents.left_out(recipe.checkpoints))
+            if problem:
+                raise BadParameters({name: problem})

@@ -5,6 +5,7 @@ from pathlib import Path
 from jobs.kind import Executor
 from jobs.kinds.common.registrar import Registrar, draft_info
 from jobs.kinds.register.spec import RegisterParams
+from jobs.launch import allowlist
 from jobs.models import Dataset, Run
 from jobs.queue.claims import Claim
 from jobs.recipes import config
@@ -24,6 +25,8 @@ class RegisterExecutor(Executor[RegisterParams]):
     def execute(self, claim: Claim) -> None:
         wanted = claim.item.payload
         if not self.run.checkpoints.filter(name=wanted["name"]).exists():  # an earlier attempt may have got that far
+            # A link may have changed while the earlier steps were copied.
+            allowlist.check(self.run.owner, RegisterParams, {"path": wanted["folder"]}, only_paths=True)
             self._registrar.register(claim, wanted["name"], wanted["step"], Path(wanted["folder"]), {})
         with claim.committing():
             self.run.update(dataset=self._dataset)

@@ -1,22 +1,25 @@
 """`register`: copies in the checkpoints of an experiment that an external tool has trained."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from django.urls import reverse
 
 from jobs.catalog import outputs
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, blaming
 from jobs.kind import Plan, RunKind
 from jobs.kinds.common.recipes import located, mapping_for, recipe_forms
 from jobs.kinds.common.training import checkpoints_context
 from jobs.models import Dataset, Output, Requirement, Run
 from jobs.params import NAME_IS_OPTIONAL, STEP_MARK, Line, NewName, Params, PathText, field
-from jobs.recipes import config, folders
+from jobs.recipes import config, contents, folders
 from jobs.recipes.parameters import params_model
+from jobs.recipes.schema import Checkpoints
 from jobs.serving.recipe import RecipeServed
 
 MAX_CHECKPOINTS = 1000
+_MOST_WARNINGS = 5
 _LAYOUT_HELP = "What the model expects, such as libero."
 _ONE_PATH_HELP = "One checkpoint on the server. The recipe's loader gets a copy of it."
 
@@ -60,12 +63,8 @@ class Register(RunKind[RegisterParams]):
     def plan(self, params: RegisterParams) -> Plan:
         recipe = config.find(params.recipe, "serve")
         folder = located(params.path, "path", or_file=recipe.checkpoints is None)
-        found = folders.registrable(recipe.checkpoints, folder)
-        if recipe.checkpoints and not found:
-            marks = " or ".join(recipe.checkpoints.finished)
-            raise BadParameters({"path": f"{folder} has no checkpoint with {marks} in it."})
-        if len(found) > MAX_CHECKPOINTS:
-            raise BadParameters({"path": f"{folder} has {len(found)} checkpoints, more than {MAX_CHECKPOINTS}."})
+        with blaming("path", OSError):
+            found, warnings = _checkpoints_in(recipe.checkpoints, folder)
         if recipe.policy and params.layout not in (None, recipe.mapping):
             raise BadParameters({"layout": "A loader's policy gets observations as they are, with no mapping."})
         needs = [outputs.find_dataset(params.dataset)] if params.dataset else []
@@ -81,7 +80,7 @@ class Register(RunKind[RegisterParams]):
             requires=[Requirement("recipe", recipe.name)],
             policy=RecipeServed(recipe=recipe.name),
             makes=[(Output.CHECKPOINT, each) for each in reversed(names.values())],
-            fields={"dataset": dataset, "serial": True},
+            fields={"dataset": dataset, "serial": True, "warnings": warnings},
         )
 
     def finish(self, run: Run) -> dict[str, Any]:
@@ -93,6 +92,21 @@ class Register(RunKind[RegisterParams]):
     def forms(self) -> list[tuple[str, str]]:
         folders = [(f"{label} folder", address) for label, address in recipe_forms("register", "serve")]
         return [*folders, ("Running server", reverse("register_server"))]
+
+
+def _checkpoints_in(rules: Checkpoints | None, folder: Path) -> tuple[dict[int, Path], list[str]]:
+    """Each step's folder, and warnings about the steps that are left out."""
+    found = folders.registrable(rules, folder)
+    if rules and not found:
+        raise BadParameters({"path": folders.why_none(rules, folder)})
+    if len(found) > MAX_CHECKPOINTS:
+        raise BadParameters({"path": f"{folder} has {len(found)} checkpoints, more than {MAX_CHECKPOINTS}."})
+    for each in found.values():
+        contents.check(rules, each)
+    warnings = [f"Left out: {reason}" for reason in folders.skipped(rules, folder, found)] if rules else []
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS - 1 :] = [f"{len(warnings) - _MOST_WARNINGS + 1} more steps were left out."]
+    return found, warnings
 
 
 Register.variants = {"recipe": Register()}  # without a recipe, the launch page opens the first one's form

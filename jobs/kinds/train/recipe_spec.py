@@ -7,7 +7,7 @@ from pydantic import create_model
 
 from jobs.catalog import outputs
 from jobs.kind import Plan
-from jobs.kinds.common.recipes import mapping_for
+from jobs.kinds.common.recipes import mapping_for, refuse_pointers
 from jobs.kinds.common.training import CheckpointName, TrainingKind
 from jobs.kinds.exporting.spec import NO_CAMERAS, ExportParams, exported_specs
 from jobs.kinds.train.params import TrainParams, rank_items, validation_params
@@ -64,6 +64,7 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
         values = params.model_dump()
         known = RecipeTrainParams.model_validate(values, extra="ignore")
         recipe, needs, specs, needs_frames = config.find(known.recipe, "train"), [], None, False
+        refuse_pointers(recipe, values)
         if recipe.train and recipe.train.dataset:
             export = known.export(recipe.train.dataset, values)
             needs, needs_frames = [outputs.find_dataset(export.dataset)], export.cameras != NO_CAMERAS
