@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 
 import django
@@ -10,9 +11,11 @@ from django.core.management import execute_from_command_line
 from django.db import DatabaseError
 
 from episodes.registry import UnknownName
+from jobs import invisible
 from jobs.errors import BadParameters, Refused, RunFailed, StorageLost
 from jobs.storage import disk
 from rollyard import __main__ as client
+from rollyard.utf8 import use_utf8
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)
 
@@ -39,9 +42,16 @@ Django's own commands work too, such as changepassword and shell."""
 # These look at or change the schema themselves, must be able to report that the database is unreachable,
 # or prepare the home in their own way.
 _WITHOUT_PREPARATION = {"doctor", "help", "makemigrations", "migrate", "showmigrations", "sqlmigrate", "tidy"}
+# Between two arguments, or within the name of a command or an option. A shell splits only at plain spaces.
+_JOINED = re.compile(
+    rf"[{invisible.SPACES}](--[a-z]|[a-z_.]+=)|^[{invisible.INVISIBLE}]*--[\w-]*[{invisible.INVISIBLE}]"
+    rf"|^[{invisible.INVISIBLE}]+(-|$)"
+)
 
 
 def main() -> None:
+    use_utf8()
+    _refuse_joined(sys.argv[1:])
     if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
         print(_USAGE)
         return
@@ -55,6 +65,14 @@ def main() -> None:
         sys.exit(2)
     except (Refused, RunFailed, StorageLost) as error:
         raise SystemExit(str(error)) from error
+
+
+def _refuse_joined(arguments: list[str]) -> None:
+    for place, argument in enumerate(arguments):
+        found = _JOINED.search(argument)
+        if character := invisible.first_in(argument if place == 0 else found[0] if found else ""):
+            print(f"{argument!r} has {character}. Type it again, with plain spaces between arguments.", file=sys.stderr)
+            sys.exit(2)
 
 
 def _run() -> None:

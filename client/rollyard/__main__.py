@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from rollyard.errors import RollyardError
+from rollyard.utf8 import use_utf8
 
 # Each module has `main(program, arguments)`, which returns the exit status.
 COMMANDS = {
@@ -34,4 +35,5 @@ def main(arguments: Sequence[str], program: str = "python -m rollyard") -> int:
 
 
 if __name__ == "__main__":
+    use_utf8()
     sys.exit(main(sys.argv[1:]))

@@ -10,11 +10,13 @@ from django.conf import settings
 from pydantic import ValidationError
 
 from episodes.registry import UnknownName
+from jobs import invisible
 from jobs.errors import BadParameters
 from jobs.params import Params, validate
 from jobs.recipes.parameters import params_model
 from jobs.recipes.schema import Recipe
 from policies.serving.layouts import LAYOUTS
+from rollyard.lfs import pointer_problem
 from rollyard.policy.mapping import ObservationMapping
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).with_name("shipped").glob("*.toml"))}
@@ -36,12 +38,11 @@ def load() -> Config:
     if not path().exists() and not os.environ.get("ROLLYARD_RECIPES"):
         return config
     try:
-        text = path().read_text("utf-8-sig")
+        if problem := pointer_problem(path(), path()):
+            return Config(errors={"": problem})
+        text = invisible.plain_outside_quotes(path().read_text("utf-8-sig"))
         # A stored file may name a shim by the module that it had in Rollyard 0.1.
         tables = tomllib.loads(text.replace("policies.shims.", "rollyard.shims."))
-    except tomllib.TOMLDecodeError as error:
-        hint = ". It has no-break spaces, as text from a web page may. Use plain ones." if "\xa0" in text else ""
-        return Config(errors={"": f"Cannot read {path()}: {error}{hint}"})
     except (OSError, ValueError) as error:
         return Config(errors={"": f"Cannot read {path()}: {error}"})
     for section, entries in sorted(tables.items()):  # mappings come first, since recipes name them
@@ -103,7 +104,10 @@ def _extended(fields: dict[str, Any]) -> dict[str, Any]:
         return fields
     if str(parent) not in SHIPPED:
         raise UnknownName("shipped recipe", str(parent), SHIPPED)
-    return _merged(shipped(parent), fields)
+    base = shipped(parent)
+    if isinstance(serve := fields.get("serve"), dict) and "command" in serve:
+        base.get("checkpoints", {}).pop("needs", None)  # those of the server that it replaces
+    return _merged(base, fields)
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

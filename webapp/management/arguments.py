@@ -6,6 +6,8 @@ import json
 import os
 import re
 import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,12 @@ import yaml
 from django.core.management.base import BaseCommand, CommandParser, DjangoHelpFormatter
 
 from episodes.loading.loader import default_threads
+from jobs import invisible
 from jobs.errors import BadParameters
+from rollyard import lfs
 from rollyard.api_keys import is_loopback
 from rollyard.policy.websocket_server import LOOPBACK
+from webapp.management import typed_yaml
 
 
 class VerbatimHelp(DjangoHelpFormatter, argparse.RawDescriptionHelpFormatter):
@@ -34,7 +39,7 @@ class KeyValueCommand(BaseCommand):
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         parser = super().create_parser(prog_name, subcommand, epilog=self.keys_help(), formatter_class=VerbatimHelp)
         parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]  # flags may precede KEY=VALUE
-        parser.add_argument(self.subject)
+        parser.add_argument(self.subject, type=invisible.stripped)
         parser.add_argument("settings_given", nargs="*", metavar="KEY=VALUE", help="these override the file")
         parser.add_argument("--file", type=Path, help="parameters as a JSON, TOML or YAML map")
         return parser
@@ -79,9 +84,10 @@ def read_pairs(pairs: list[str]) -> dict[str, str]:
     """Values stay text; each field's own type reads them."""
     values = {}
     for pair in pairs:
-        key, separator, value = pair.partition("=")
+        key, separator, value = map(invisible.stripped, pair.partition("="))
         if not separator or key in values:
-            raise BadParameters({key: "It is given twice." if separator else "Write each parameter as KEY=VALUE."})
+            with naming_invisible({}):
+                raise BadParameters({key: "It is given twice." if separator else "Write each parameter as KEY=VALUE."})
         values[key] = value
     return values
 
@@ -90,13 +96,15 @@ def read_params(path: Path) -> dict[str, Any]:
     """A map of parameters: TOML or YAML by the file's ending, else JSON."""
     try:
         raw = path.read_bytes()
+        if problem := lfs.contents_problem(raw, path.name):
+            raise ValueError(problem)
         text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
         if path.suffix.lower() == ".toml":
-            values = tomllib.loads(text)
+            values = tomllib.loads(invisible.plain_outside_quotes(text))
         elif path.suffix.lower() in (".yaml", ".yml"):
-            values = yaml.load(text, _TextOnlyYaml)
+            values = typed_yaml.load(text)
         else:
-            values = json.loads(text, object_pairs_hook=_without_repeats)
+            values = json.loads(invisible.plain_outside_quotes(text), object_pairs_hook=typed_yaml.without_repeats)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise BadParameters({"file": f"Cannot read {path}: {error}"}) from error
     if not isinstance(values, dict):
@@ -104,16 +112,14 @@ def read_params(path: Path) -> dict[str, Any]:
     return values
 
 
-def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    keys = [key for key, _ in pairs]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise ValueError(f"'{repeated[0]}' is given twice")
-    return dict(pairs)
-
-
-class _TextOnlyYaml(yaml.BaseLoader):
-    """Leaves values as text for each field's own type to read. YAML itself makes `no` false and `010` eight."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        values = _without_repeats(self.construct_pairs(node, deep))
-        return {key: None if value in ("", "~", "null") else value for key, value in values.items()}
+@contextmanager
+def naming_invisible(values: Mapping[str, Any]) -> Iterator[None]:
+    """Adds to the error about a parameter what its author cannot see in it."""
+    try:
+        yield
+    except BadParameters as error:
+        errors = dict(error.errors)
+        for name in errors:
+            if character := invisible.first_in(name + json.dumps(values.get(name), ensure_ascii=False, default=str)):
+                errors[name] += f" As given, it has {character}."
+        raise BadParameters(errors) from error

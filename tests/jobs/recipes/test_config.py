@@ -58,7 +58,7 @@ def test_the_file_may_come_from_any_editor_and_is_read_again_after_a_repair(reco
     file.write_bytes(b"[recipes.lerobot\n")
     assert "line 1" in config.load().errors[""]
     file.write_bytes('[recipes.lerobot]\npython =\xa0"python"'.encode())
-    assert "no-break spaces" in config.load().errors[""]
+    assert config.load().recipes["lerobot"].python == "python"
     file.write_bytes(codecs.BOM_UTF8 + b'[recipes.lerobot]\r\npython = "venv/bin/python"\r\n')
     assert "needs the interpreter venv/bin/python" in commands.host_problem(config.find("lerobot", "train"))
     (python := file.parent / "venv/bin/python").parent.mkdir(parents=True)

@@ -6,7 +6,7 @@ from jobs.errors import BadParameters, within
 from jobs.launch import allowlist
 from simulators.registry import simulators
 from webapp.api.schemas import BenchmarkOut
-from webapp.management.arguments import KeyValueCommand, read_pairs, read_params
+from webapp.management.arguments import KeyValueCommand, naming_invisible, read_pairs, read_params
 
 _CONFIG = "config."
 
@@ -32,7 +32,8 @@ class Command(KeyValueCommand):
                     fields[key] = [each.strip() for each in value.split(",") if each.strip()]
         with within("config"):
             allowlist.check(None, entry.config, config)
-        benchmark = benchmarks.define(options["simulator"], values, config)
+        with naming_invisible(values | {_CONFIG + key: value for key, value in config.items()}):
+            benchmark = benchmarks.define(options["simulator"], values, config)
         self.stdout.write(BenchmarkOut.from_orm(benchmark).model_dump_json())
 
 

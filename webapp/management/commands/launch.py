@@ -18,7 +18,7 @@ from jobs.queue import claims, dispatch, lifecycle, scheduling, server_turns
 from jobs.results import rounding
 from jobs.worker.supervisor import supervise
 from webapp.api.schemas import RunOut
-from webapp.management.arguments import KeyValueCommand, read_pairs, read_params
+from webapp.management.arguments import KeyValueCommand, naming_invisible, read_pairs, read_params
 
 _POLL_SECONDS = 0.3
 _REPORT_SECONDS = 2.0
@@ -39,7 +39,8 @@ class Command(KeyValueCommand):
         try:
             values = (read_params(options["file"]) if options["file"] else {}) | read_pairs(options["settings_given"])
             client = None if options["inline"] else own_code()  # an inline run records this command as Rollyard's
-            run = launching.launch(options["kind"], values, inline=options["inline"], provenance=client)
+            with naming_invisible(values):
+                run = launching.launch(options["kind"], values, inline=options["inline"], provenance=client)
         except BadParameters as error:
             raise CommandError(str(error), returncode=2) from error
         self._reported_at, self._last_report, self._log_cursor = 0.0, "", 0
