@@ -38,7 +38,7 @@ def registrable(rules: Checkpoints | None, folder: Path) -> dict[int, Path]:
 
 
 def skipped(rules: Checkpoints, folder: Path, found: dict[int, Path]) -> list[str]:
-    """Says why each folder that is named like a step is not among those `found`."""
+    """Says why each folder that is named like a step, unless it is empty, is not among those `found`."""
     if folder in found.values():
         return []
     steps = sorted(each for parent in _parents(rules, folder) for each in _steps_in(rules, parent))
@@ -46,7 +46,7 @@ def skipped(rules: Checkpoints, folder: Path, found: dict[int, Path]) -> list[st
     return [
         _incomplete(rules, each) or f"{each} {unfinished} To take it anyway, give its own folder."
         for step, each in steps
-        if step not in found
+        if step not in found and (each.is_symlink() or any(each.glob("*")))
     ]
 
 
