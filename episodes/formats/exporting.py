@@ -8,6 +8,7 @@ import numpy as np
 
 from episodes.formats.exported import Exported
 from episodes.quality_flags import NOT_FINITE
+from rollyard.policy.observation import resize_with_padding
 from rollyard.recording import EpisodeInfo, Recording
 from rollyard.specs import Specs
 
@@ -114,6 +115,20 @@ def with_cameras(specs: Specs, names: Sequence[str]) -> Specs:
         if name not in known:
             raise ExportError(f"There is no camera '{name}'. The episodes have: {', '.join(known) or 'none'}.")
     return specs.model_copy(update={"cameras": tuple(known[name] for name in names)})
+
+
+def resized_specs(specs: Specs, side: int | None) -> Specs:
+    if side is None:
+        return specs
+    cameras = tuple(camera.model_copy(update={"height": side, "width": side}) for camera in specs.cameras)
+    return specs.model_copy(update={"cameras": cameras})
+
+
+def resized_frames(frames: Frames, side: int | None) -> Frames:
+    """Exactly as training and an observation mapping resize, so that a policy sees the same pixels live."""
+    if side is None:
+        return frames
+    return ({camera: resize_with_padding(pixels, side) for camera, pixels in images.items()} for images in frames)
 
 
 def require_even_sizes(specs: Specs) -> None:

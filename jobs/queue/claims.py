@@ -158,7 +158,7 @@ def claim_next(run_id: int, holder: str) -> Claim | None:
         if run.status == Run.Status.QUEUED:
             pace = {"paced_from": F("progress"), "paced_since": now}
             run.update(status=Run.Status.RUNNING, started_at=run.started_at or now, **pace)
-        item.attempts, item.claim = item.attempts + 1, token
+        item.attempts, item.claim, item.holder = item.attempts + 1, token, holder
         return Claim(item, token) if won else None
 
 

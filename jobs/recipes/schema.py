@@ -62,6 +62,7 @@ class Export(Frozen):
     format: Literal["lerobot", "rlds", "hdf5"]
     version: str | None = None
     layout: str | None = None
+    image_size: PositiveInt | Annotated[str, Field(pattern=f"^{PLACEHOLDER.pattern}$")] | None = None  # or a parameter
     at: str = "data/rollyard/dataset"  # below {work}
 
 
@@ -176,6 +177,8 @@ class Recipe(Frozen):
             settings = (*train.environment.values(), *(train.cluster or {}).values(), train.output)
             commands = [train.command, train.resume or (), *train.prepare, settings]
             _check_names("train", commands, {*self.parameters, *TRAINING_VALUES})
+            if train.dataset:
+                _check_names("train.dataset", [[str(train.dataset.image_size)]], set(self.parameters))
         if self.serve:
             _check_names("serve", [self.serve.command], {*self.serving_parameters, *SERVING_VALUES})
         if self.evaluate:

@@ -8,7 +8,7 @@ from episodes.formats.exporting import Demo, recorded_frames, survey
 from episodes.recorder import Recorder
 from jobs.catalog.datasets import create_dataset
 from jobs.catalog.episode_records import episode_record
-from jobs.models import Artifact, Run
+from jobs.models import Artifact, Dataset, Run
 from jobs.storage import paths, storage
 from rollyard.recording import EpisodeInfo, Recording
 from rollyard.specs import Specs
@@ -54,14 +54,15 @@ def make(lengths=(13, 1, 24), cameras=CAMERAS, widths=(3, 2), *, smooth=False):
     return episodes
 
 
-def record(folder, made, *, dt=0.05, stride=1):
-    specs = Specs(
-        cameras=[{"name": name, "height": v.shape[1], "width": v.shape[2]} for name, v in made.frames.items()],
-        state={"names": [f"s{index}" for index in range(made.states.shape[1])]},
-        action={"names": [f"a{index}" for index in range(made.actions.shape[1])]},
-        control_dt=dt,
-    )
-    recorder = Recorder(folder, specs)
+def record(folder, made, *, dt=0.05, stride=1, specs=None, info=None):
+    """`specs` and `info` replace fields of those that it makes up."""
+    usual = {
+        "cameras": [{"name": name, "height": v.shape[1], "width": v.shape[2]} for name, v in made.frames.items()],
+        "state": {"names": [f"s{index}" for index in range(made.states.shape[1])]},
+        "action": {"names": [f"a{index}" for index in range(made.actions.shape[1])]},
+        "control_dt": dt,
+    }
+    recorder = Recorder(folder, Specs(**usual | (specs or {})))
     for step, state in enumerate(made.states):
         recorder.add_observation(state)
         if step % stride == 0:
@@ -69,7 +70,8 @@ def record(folder, made, *, dt=0.05, stride=1):
         if step < made.steps:
             reward = None if made.rewards is None else float(made.rewards[step])
             recorder.add_action(made.actions[step], label=made.labels[step], reward=reward)
-    recorder.finish(EpisodeInfo(task=f"task-{PROMPTS.index(made.prompt)}", prompt=made.prompt, outcome=made.outcome))
+    told = {"task": f"task-{PROMPTS.index(made.prompt)}", "prompt": made.prompt, "outcome": made.outcome}
+    recorder.finish(EpisodeInfo(**told | (info or {})))
     return Recording(folder)
 
 
@@ -82,13 +84,17 @@ def write(writer, folder, episodes, *, dt=0.05, warnings=None, **options):
     return writer(folder / "out", contents, demos, **options)
 
 
-def dataset(name, episodes, **options):
-    run = Run.objects.create(kind="collect", title=name, params={}, status="succeeded")
+def dataset(name, episodes, infos=None, **options):
+    run = Run.objects.create(kind="collect", title=name, params={"name": name}, status="succeeded")
     saved = []
     for number, made in enumerate(episodes):
         path = f"{paths.run_folder(run.pk)}/{number}"
-        info = record(storage().local_path(path), made, **options).info
+        info = record(storage().local_path(path), made, info=infos and infos[number], **options).info
         saved.append(episode_record(info, run=run, path=path, bytes=1, index=number))
         saved[-1].save()
         Artifact.objects.create(run=run, path=path, bytes=1)
     return create_dataset(name, saved, run=run)
+
+
+def recordings_of(name):
+    return [Recording(storage().local_path(each.path)) for each in Dataset.objects.get(name=name).ordered_episodes()]

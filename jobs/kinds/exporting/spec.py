@@ -12,6 +12,7 @@ from jobs.errors import BadParameters, blaming
 from jobs.kind import Plan, RunKind
 from jobs.models import Dataset, Run
 from jobs.params import NOT_A_FLAG, Line, Params, field
+from rollyard.policy.traits import LARGEST_IMAGE
 from rollyard.specs import Specs
 
 DEFAULT_CRF, DEFAULT_QUALITY = 23, 95
@@ -44,6 +45,12 @@ class ExportParams(Params):
         description="What the main column holds: the clean labels to imitate, or the executed actions, which explain "
         "the motion. Where they differ, the others get a second column.",
     )
+    image_size: Annotated[int, Field(ge=16, le=LARGEST_IMAGE), NOT_A_FLAG] | None = field(
+        None,
+        title="Image size",
+        description="Fits each frame into a square of this side, centred on black, as training does. Empty keeps the "
+        "recorded size.",
+    )
     cameras: Line | None = field(
         None,
         title="Cameras",
@@ -75,7 +82,7 @@ class ExportParams(Params):
 
 
 def exported_specs(params: ExportParams, specs: Specs) -> tuple[Specs, list[str]]:
-    """The specs with only the cameras to write, and warnings. Raises BadParameters if the choices do not fit."""
+    """The specs with only the cameras to write, at their recorded size, and warnings. May raise BadParameters."""
     warnings: list[str] = []
     if params.cameras:
         names = [] if params.cameras == NO_CAMERAS else params.cameras.replace(",", " ").split() or [params.cameras]
@@ -84,7 +91,10 @@ def exported_specs(params: ExportParams, specs: Specs) -> tuple[Specs, list[str]
     if params.layout and params.layout != "generic":
         with blaming("cameras" if params.cameras and specs.state.size else "layout", ExportError):
             specs = kinder_specs(params.layout, specs, in_order=bool(params.cameras), warn=warnings.append)
-    if params.video_crf:
+    if params.video_crf and params.image_size:
+        if params.image_size % 2:
+            raise BadParameters({"image_size": "Lossy video needs an even size."})
+    elif params.video_crf:
         with blaming("frames", ExportError):
             require_even_sizes(specs)
     return specs, warnings
@@ -96,6 +106,7 @@ def _refuse_idle_settings(params: ExportParams) -> None:
         "version": (params.version and params.format != "lerobot", "Only the format lerobot has versions."),
         "layout": (params.layout and params.format != "rlds", "Only the format rlds has layouts."),
         "frames": (params.frames == "lossy" and params.format == "hdf5", "HDF5 holds raw pixels: choose lossless."),
+        "image_size": (params.image_size and params.cameras == NO_CAMERAS, "There are no frames to resize."),
         "crf": (params.crf and not params.video_crf, "This applies only to lerobot with lossy frames."),
         "quality": (params.quality and not params.jpeg_quality, "This applies only to rlds with lossy frames."),
     }

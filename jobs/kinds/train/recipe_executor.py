@@ -17,10 +17,10 @@ from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.common.registrar import Registrar, draft_info
 from jobs.kinds.common.training_records import lineage
-from jobs.kinds.exporting.executor import write_export
+from jobs.kinds.exporting.reuse import copy_export
 from jobs.kinds.exporting.spec import exported_specs
 from jobs.kinds.train.params import validation_params
-from jobs.kinds.train.recipe_spec import RecipeTrainParams
+from jobs.kinds.train.recipe_spec import RecipeTrainParams, mapping_after
 from jobs.launch.launching import launch
 from jobs.models import Dataset, Run, WorkItem
 from jobs.params import STEP_MARK
@@ -61,6 +61,7 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         own = own_values(recipe.parameters, run.params)
         origin = lineage(run, self._dataset) if self._dataset else lineage(run)
         self._draft = draft_info(run, recipe, own, specs, trained_here=specs is not None, lineage=origin)
+        self._draft = self._draft.model_copy(update={"mapping": mapping_after(self._export, self._draft.mapping)})
         self._registrar = Registrar(recipe, self._draft, self._dataset, scratch)
         places = {"work": self._work, "job": self._work / "job.json"}
         self._values: dict[str, Any] = {**own, **places, "rank": 0, "hosts": run.hosts}
@@ -105,10 +106,9 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         if not (done := self._work / "prepared").exists():
             self._values["job"].write_text(self._draft.model_dump_json(indent=1), encoding="utf-8")
             if self._export and not (target := self._values["dataset"]).exists():
-                written, _ = write_export(claim, self._export, self.scratch / claim.token)
+                copy_export(claim, self._export, arriving := self._work / "arriving", self.scratch)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.rmtree(arriving := self._work / "arriving", ignore_errors=True)
-                Path(shutil.move(written, arriving)).rename(target)  # whole, or not at all
+                arriving.rename(target)  # whole, or not at all
             for number, command in enumerate(self._training.prepare, start=1):
                 self._run(claim, f"{self._recipe.title}'s preparation step {number}", command)
             done.touch()

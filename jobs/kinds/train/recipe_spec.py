@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import create_model
 
 from jobs.catalog import outputs
+from jobs.errors import BadParameters
 from jobs.kind import Plan
 from jobs.kinds.common.recipes import mapping_for, refuse_pointers
 from jobs.kinds.common.training import CheckpointName, TrainingKind
@@ -18,6 +19,7 @@ from jobs.recipes.commands import fill
 from jobs.recipes.parameters import params_model
 from jobs.recipes.schema import Export
 from jobs.serving.recipe import RecipeServed
+from rollyard.policy.mapping import ObservationMapping
 
 
 class RecipeTrainParams(Params):
@@ -33,8 +35,23 @@ class RecipeTrainParams(Params):
 
     def export(self, wanted: Export, values: Mapping[str, Any]) -> ExportParams:
         templates = wanted.model_dump(exclude={"at"}, exclude_none=True)
-        chosen = {name: fill(text, values) for name, text in templates.items()}
+        chosen = {name: fill(str(text), values) for name, text in templates.items()}
+        if self.cameras == NO_CAMERAS or not chosen.get("image_size"):  # or it names a parameter that was left empty
+            chosen.pop("image_size", None)
         return validate(ExportParams, chosen | {"dataset": self.dataset, "cameras": self.cameras})
+
+
+def mapping_after(export: ExportParams | None, mapping: ObservationMapping) -> ObservationMapping:
+    """A policy that learnt from resized frames must be shown live frames that were resized in the same way."""
+    if export is None or export.image_size is None:
+        return mapping
+    if mapping.image_size not in (None, export.image_size):
+        problem = (
+            f"The recipe trains on frames of {export.image_size} pixels, and the observation mapping "
+            f"'{mapping.name}' would show the policy frames of {mapping.image_size}. Make them equal."
+        )
+        raise BadParameters({"image_size": problem})
+    return mapping.model_copy(update={"image_size": export.image_size})
 
 
 class TrainByRecipe(TrainingKind[RecipeTrainParams]):
@@ -65,12 +82,13 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
         known = RecipeTrainParams.model_validate(values, extra="ignore")
         recipe, needs, specs, needs_frames = config.find(known.recipe, "train"), [], None, False
         refuse_pointers(recipe, values)
+        export = None
         if recipe.train and recipe.train.dataset:
             export = known.export(recipe.train.dataset, values)
             needs, needs_frames = [outputs.find_dataset(export.dataset)], export.cameras != NO_CAMERAS
             if dataset := Dataset.objects.filter(name=export.dataset).first():
                 specs, _ = exported_specs(export, dataset.typed_specs)
-        mapping_for(recipe, values, specs)
+        mapping_after(export, mapping_for(recipe, values, specs))
         name = known.name or outputs.unused_name(Output.CHECKPOINT, f"{recipe.name}-{known.dataset or ''}")
         outputs.require_free_steps(name)
         source, validation = RecipeServed(recipe=recipe.name), validation_params(values, name)
