@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.template.defaultfilters import pluralize
 
 from jobs.catalog import outputs
+from jobs.catalog.spec_differences import differences
 from jobs.errors import Refused
 from jobs.models import Dataset, DatasetMember, Episode, Output, Run
 from jobs.params import NewName, Params, validate
@@ -72,10 +73,10 @@ def dataset_from_episodes(name: str, chosen: QuerySet[Episode]) -> Dataset:
     firsts = [next(of_run) for _, of_run in groupby(episodes, key=lambda episode: episode.run_id)]
     specs_by_run = {episode.run_id: Recording(storage().local_path(episode.path)).specs for episode in firsts}
     for run_id, specs in specs_by_run.items():
-        if specs != specs_by_run[episodes[0].run_id]:
+        if differing := differences(specs_by_run[episodes[0].run_id], specs):
             raise Refused(
-                f"The episodes of runs {episodes[0].run_id} and {run_id} differ in cameras, state, actions or rate, "
-                "so they cannot be one dataset."
+                f"The episodes of runs {episodes[0].run_id} and {run_id} cannot be one dataset. "
+                f"Those of run {run_id} differ in {'; in '.join(differing)}."
             )
     origin = f"Chosen from the episodes of run{pluralize(firsts)} {', '.join(map(str, specs_by_run))}."
     return derive_dataset(name, episodes, [], origin)

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from jobs.catalog.datasets import derive_dataset
 from jobs.catalog.distributions import duplicates
+from jobs.catalog.spec_differences import differences
 from jobs.errors import BadParameters, renaming
 from jobs.models import Dataset, Episode
 from jobs.params import NOT_A_FLAG, NewName, Params, Seed, StepLimit, field, validate
-from rollyard.specs import Specs
 
 
 class Filter(Params):
@@ -104,7 +104,7 @@ def merged(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
         if other is None:
             raise BadParameters({"others": f"There is no other dataset named '{name}'."})
         if differing := unlike(dataset, other):
-            raise BadParameters({"others": f"{name} differs in {', '.join(differing)}."})
+            raise BadParameters({"others": f"{name} differs in {'; in '.join(differing)}."})
         parents.append(other)
     if len(parents) == 1:
         raise BadParameters({"others": "Choose at least one."})
@@ -113,7 +113,7 @@ def merged(dataset: Dataset, values: Mapping[str, Any]) -> Dataset:
 
 
 def unlike(a: Dataset, b: Dataset) -> list[str]:
-    return [part.replace("control_dt", "rate") for part in Specs.model_fields if a.specs[part] != b.specs[part]]
+    return differences(a.typed_specs, b.typed_specs) if a.specs != b.specs else []
 
 
 def _starts(episodes: Sequence[Episode]) -> dict[Episode, str]:
