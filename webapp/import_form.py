@@ -80,8 +80,8 @@ def explained(source: Source, seen: "Preview", values: Mapping[str, Any], given:
         for vector in dict.fromkeys([*joined["action"], *joined["state"], *seen.vectors])
     ]
     pictures = {key: why for key, why in source.unreadable.items() if key_guesses.is_picture_shaped(source, key)}
-    if not seen.cameras:
-        doubts.pop("cameras", None)  # there is nothing to choose, and `pictures` says why
+    if "cameras" not in source.doubts and not any(key_guesses.why_no_camera(source, each.key) for each in seen.cameras):
+        doubts.pop("cameras", None)  # what cannot be ticked is stated, and not asked
     return {
         "cameras": [(camera, notes.get(camera.key, "left out")) for camera in seen.cameras],
         "rows": rows,

@@ -77,8 +77,7 @@ def why_no_camera(source: Source, name: str) -> str:
 def is_picture_shaped(source: Source, name: str) -> bool:
     if name in source.keys:
         return source.keys[name].kind == "camera"
-    words = "depth|images?|pictures?|frames?|videos?|rgb|pixels|channels?|segmentation"
-    return says(f"{name} {source.unreadable[name]}", words)
+    return says(source.unreadable[name], "pictures?|depth|segmentation|normals|videos?|frames?")
 
 
 def state(source: Source, *, with_cameras: bool) -> Guess:

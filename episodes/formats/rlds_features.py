@@ -58,7 +58,9 @@ def _leaf(path: str, node: dict[str, Any]) -> Leaf | str:
     if not path.startswith(STEPS):
         return "it belongs to the whole episode, and not to a step"
     if "sequence" in node:
-        return "it is a sequence within each step"
+        inner = _leaf(path, node["sequence"].get("feature", {}))
+        pictures = isinstance(inner, Leaf) and inner.key.kind == "camera"
+        return f"it is a sequence of {'pictures' if pictures else 'values'} within each step"
     if "image" in node:
         if shape[-1:] == (1,):
             return "it is a picture with one channel, such as depth"
@@ -68,7 +70,7 @@ def _leaf(path: str, node: dict[str, Any]) -> Leaf | str:
     if "tensor" not in node or not _NUMERIC.fullmatch(dtype):
         return "it is neither numbers nor a single text"
     if min(shape, default=1) < 1:
-        return "it has no fixed size"
+        return "it is a picture of no fixed size" if is_picture(shape) else "it has no fixed size"
     if math.prod(shape) > _MAX_STEP_VALUES:
         return f"it has more than {_MAX_STEP_VALUES:,} values a step"
     key = _tensor_key(path, shape, dtype)

@@ -42,13 +42,13 @@ form.addEventListener("change", ({ target }) => {
     // Without cameras the objects belong in the state, unless the user has chosen one.
     if (String(ticked("state").map((box) => box.value)) === String(lastGuess)) setOrder("state", guessedState());
     lastGuess = guessedState();
-  } else if (target.closest(".keys")) {
+  } else if (target.closest(".vectors")) {
     move(target.type === "checkbox" ? target : target.previousElementSibling);
   }
   show();
 });
 // Enter in a number would start the import before the new order has been seen.
-form.querySelector(".keys").addEventListener("keydown", (event) => {
+form.querySelector(".vectors").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && event.target.matches(".place")) {
     event.preventDefault();
     move(event.target.previousElementSibling);

@@ -24,9 +24,9 @@ def test_it_says_what_is_joined_and_left_out_and_its_questions_are_asked_once(me
         "<code>action/world_vector (3)</code><code>action/rotation_delta (3)</code>",
         "= 7 values",
         "Left out: it describes the goal",
-        "observation/depth is not imported as a camera",
+        "observation/depth is left out: it is a picture with one channel",
         "<dd>pick_&lt;can&gt;</dd>",
-        *(f'id="ask-{name}"' for name in ("cameras", "action", "prompt_key", "rate")),
+        *(f'id="ask-{name}"' for name in ("action", "prompt_key", "rate")),
     ):
         assert said in preview.text
     send(member, form_on(preview, "Import"))
