@@ -128,9 +128,15 @@ def _reason(source: Source, choice: Choice, guessed: Choice, name: str) -> str:
         return key_guesses.why_no_camera(source, name) or _NOT_CHOSEN
     if not key.common:
         return "most episodes lack it"
+    if key.kind == "text" and name.endswith("/task"):
+        return "it names the task, and is not the prompt"
     if key.kind == "text":
         has_prompt = choice.prompt_key != NO_PROMPT_KEY
-        return f"it is text, and the prompt is from {choice.prompt_key}" if has_prompt else "it is text, and no prompt"
+        return (
+            f"it is text, and the prompt is from {choice.prompt_key}"
+            if has_prompt
+            else "it is text, and is not the prompt"
+        )
     if key_guesses.is_action(name):
         return "it looks like an action, and other keys hold the action"
     role = key_names.role(name)

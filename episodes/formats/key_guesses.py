@@ -45,7 +45,7 @@ _SECOND_ACTION = re.compile(r"(executed|label)_actions?")  # of an export of noi
 _PROMPTS = ("language_instruction", "natural_language_instruction", "language", "prompt", "instruction", "task")
 _PROMPT_WORDS = "language|lang|instructions?|prompts?|task description|caption"
 _NO_VIEW = {
-    "depths?|disparity": "its name says that it is depth",
+    "depths?(?! cam(era)? (rgb|colou?r))|disparity": "its name says that it is depth",
     "segmentation|seg|masks?|flow|normals": "its name says that it is computed from a camera's frames",
     "goal": "its name says that it shows the goal",
     "^next": Role.LATER.value,
@@ -140,7 +140,8 @@ def action(source: Source) -> Guess:
     unused = [name for name in candidates if name not in chosen and not _SECOND_ACTION.fullmatch(name)]
     if unused:
         verb = "is" if len(unused) == 1 else "are"
-        sentences.append(f"The action is {_listed(chosen)}. {_listed(unused)} {verb} unused, and may belong in it.")
+        taken = "" if sentences else f", which is taken from {_listed(chosen)}"
+        sentences.append(f"{_listed(unused)} {verb} unused, and may belong in the action{taken}.")
     return Guess(chosen, " ".join(sentences))
 
 

@@ -12,7 +12,7 @@ class Role(Enum):
     """Each value completes a sentence on why such a key is not in a guessed state."""
 
     OUTCOME = "it is a reward, an outcome or an episode's boundary"
-    BOOKKEEPING = "it is a time, an index or other bookkeeping"
+    BOOKKEEPING = "it is a time, an index, an annotation or other bookkeeping"
     LATER = "it belongs to a later step"
     EMBEDDING = "it is an embedding or tokens"
     CALIBRATION = "it is a camera's parameter"
@@ -31,18 +31,18 @@ class Role(Enum):
 _WORDS = {
     Role.OUTCOME: "success(es|ful)?|succeeded|fail(ed|ure)?|rewards?|returns?|discounts?|dones?|terminals?|timeouts?"
     "|terminated?|terminations?|truncated|truncations?|is (first|last)"
-    "|score|solved|completed?|completion|progress|subtask",
+    "|score|solved|completed?|completion|progress|subtask|(goal|target) reached|at goal|placed",
     Role.LATER: "^next|next (obs|observations?|states?)",
     Role.EMBEDDING: "embeddings?|embeds?|emb|tokens?|latents?|features?|language|instruction",
     Role.CALIBRATION: "intrinsics?|extrinsics?|cam2world|cam2base|calibration|sensor params?|(cam|camera)s?"
     "( [a-z0-9]+)? (params?|pos|pose|position|quat|matrix|info|type)",
     Role.BOOKKEEPING: "times?|timestamps?|timesteps?|(^|(frame|episode|task|step|house) )index$|idx|ids?|steps?|stage"
-    "|len|(sequence|episode) length|is pad|valid|validity|annotation|^metadata|datagen|seed|latency"
+    "|len|(sequence|episode) length|is pad|valid|validity|annotation|^metadata|datagen|seed|latency|stamps?"
     "|actions? (mask|mode|type)|intervention|autonomous",
     Role.SCAN: "depths?|segmentation|seg|masks?|point ?clouds?|pcd|points|voxels?|flow|audio",
     Role.SETUP: "initial|init|start|demo end|bounds?|src|(orientation|positions) box",
-    Role.PREVIOUS_ACTION: "(prev|previous|last|past) (actions?|act)",
-    Role.ACTION: "actions?|act|commands?|commanded|cmd|ctrl|controller|desired|leader|master"
+    Role.PREVIOUS_ACTION: "(prev|previous|last|past)( [a-z]+)* (actions?|act|commands?)",
+    Role.ACTION: "actions?|act|commands?|commanded|cmd|ctrl|controller|desired(?! goal)|leader|master"
     "|target (qpos|qvel|joints?|gripper|eef?|tcp|cartesian)|(joints?|gripper|effector|eef?|tcp)( pos)? targets?",
     Role.SIMULATOR: "^(env|sim|ground truth) states|^sim state|^states (articulation|rigid object|deformable object)",
     Role.GOAL: "goals?|targets?|to go",

@@ -152,6 +152,13 @@ OTHERS = {
     "ManiSkill's flat state": ("actions:8 env_states/actors/cube:13 obs:42 success:1", "actions", "obs", ""),
     "only a simulator's state": ("actions:7 dones:1 states:45", "actions", "states", "state"),
     "pictures beside a simulator's state": ("actions:7 obs/image:camera states:45", "actions", "", ""),
+    "goal-conditioned": (
+        "actions:4 observations/achieved_goal:3 observations/desired_goal:3 observations/goal_reached:1 "
+        "observations/observation:25 prev_gripper_action:1",
+        "actions",
+        "observations/observation observations/achieved_goal observations/desired_goal",
+        "",
+    ),
     "Push-T": ("action:2 img:camera keypoint:18 n_contacts:1 state:5", "action", "state", ""),
     "UMI": (
         "camera0_rgb:camera robot0_demo_start_pose:6 robot0_eef_pos:3 robot0_eef_rot_axis_angle:3 "
