@@ -1,6 +1,5 @@
 """Which of a source's keys are cameras, state, action and prompt: the guesses, with the user's corrections."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,10 +50,7 @@ def guess(source: Source, cameras: Sequence[str] | None = None) -> Choice:
 def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
     """The guess, overridden by each of the user's corrections that is not None."""
     given = {name: corrections[name] for name in Choice.__annotations__ if corrections.get(name) is not None}
-    guessed = guess(source, given.get("cameras"))
-    if math.isclose(given.get("rate", 0), guessed.rate):  # the preview shows it rounded
-        del given["rate"]
-    choice = replace(guessed, **given)
+    choice = replace(guess(source, given.get("cameras")), **given)
     prompt_keys = [] if choice.prompt_key == NO_PROMPT_KEY else [choice.prompt_key]
     for field, kind, names in (
         ("cameras", "camera", choice.cameras),

@@ -279,7 +279,7 @@ def test_an_exports_note_decides_while_it_fits():
         control_dt=0.03,
     )
     source = source_of("action:2 executed_action:2 @goal_image:camera @z_image:camera", exported=note, rate=33)
-    choice = key_choice.choose(source, {"rate": 33.3333333333})
+    choice = key_choice.choose(source, {})
     assert (choice.rate, key_choice.doubts(source, {})) == (1 / 0.03, {})
     assert list(key_choice.camera_names(source, choice.cameras).values()) == ["z_image", "goal"]
     assert key_choice.vector_spec(source, choice.action) == action
