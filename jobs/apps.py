@@ -8,6 +8,7 @@ class JobsConfig(AppConfig):
 
     def ready(self) -> None:
         from jobs.kind import run_kinds
+        from jobs.kinds.amend.spec import Amend
         from jobs.kinds.collect.spec import Collect
         from jobs.kinds.correct.spec import Correct
         from jobs.kinds.evaluate.spec import Evaluate
@@ -34,6 +35,7 @@ class JobsConfig(AppConfig):
         kinds |= {"collect": Collect(), "train": Train(), "correct": Correct(), "reinforce": Reinforce()}
         kinds |= {"evaluate": Evaluate(), "register": Register(), "import": Import(), "export": Export()}
         kinds |= {"replay": Replay(), "latents": MapLatents(), "install": Install(), "logged": Logged()}
+        kinds |= {"amend": Amend()}
 
         sources = policy_sources.built_in  # these names are stored for checkpoints that are being trained
         sources |= {"baseline": Baseline, "native": Native, "recipe": RecipeServed, "server": RunningServer}

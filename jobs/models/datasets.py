@@ -15,7 +15,7 @@ class Dataset(Record):
 
     name = models.CharField(max_length=200, unique=True)
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="datasets")
-    origin = models.TextField(blank=True)  # in words, where no run made it
+    origin = models.TextField(blank=True)  # in words, where no run made it or one made it from another dataset
     episodes: "models.ManyToManyField[Episode, DatasetMember]" = models.ManyToManyField(
         Episode, through="DatasetMember", related_name="datasets"
     )

@@ -38,6 +38,7 @@ FROM_DATA = [
     ("latents", {"runs": lambda _: [of("evaluate").pk]}, {}),
     ("export", {"dataset": "points", "format": "hdf5"}, {"episodes": 3}),
     ("import", {"path": lambda _: of("export").result["path"], "name": "again"}, {"episodes": 3}),
+    ("amend", {"dataset": "again", "rate": 12.5}, {"corrected": 3}),
     ("train", {"recipe": "tool", "dataset": "again", "steps": 2, "name": "mean"}, {"checkpoint": "mean"}),
 ]
 WITH_OTHER_TOOLS = [
