@@ -96,6 +96,8 @@ def doubts(source: Source, corrections: Mapping[str, Any]) -> dict[str, str]:
 def vector_spec(source: Source, chosen: Sequence[str]) -> VectorSpec:
     """Of the chosen keys, joined. An export's own state and action come back with their bounds."""
     if note := source.exported:
+        if not chosen and note.state_key is None:
+            return note.state
         for name, spec in ((note.action_key, note.action), (note.state_key, note.state)):
             if list(chosen) == [name] and source.keys[chosen[0]].size == spec.size:
                 return spec
