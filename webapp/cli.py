@@ -4,6 +4,7 @@ import gc
 import os
 import re
 import sys
+from itertools import takewhile
 
 import django
 from django.core.exceptions import ImproperlyConfigured
@@ -68,7 +69,7 @@ def main() -> None:
 
 
 def _refuse_joined(arguments: list[str]) -> None:
-    for place, argument in enumerate(arguments):
+    for place, argument in enumerate(takewhile(lambda each: each != "--", arguments)):  # the rest is another program's
         found = _JOINED.search(argument)
         if character := invisible.first_in(argument if place == 0 else found[0] if found else ""):
             print(f"{argument!r} has {character}. Type it again, with plain spaces between arguments.", file=sys.stderr)

@@ -20,6 +20,7 @@ from policies.controller.client import FeatureClient
 from policies.controller.encoder import Encoder
 from policies.controller.features import Features, FeatureSpec, pack_bfloat16, unpack_bfloat16
 from tests.support import tiny_vlms
+from tests.support.checkpoint_folders import POINTER
 from tests.support.helpers import closed_port, wait_until
 
 pytestmark = pytest.mark.xdist_group("controller")
@@ -91,6 +92,11 @@ def test_a_model_or_a_layer_that_does_not_exist_is_named(tmp_path):
         Encoder(SPEC.model_copy(update={"vlm": str(tmp_path)}))
     with pytest.raises(PolicyUnusable, match="2 layers"):
         Encoder(spec_of(tiny_vlms.idefics, tmp_path, layer=3))
+    (tmp_path / "clone").mkdir()
+    spec = spec_of(tiny_vlms.idefics, tmp_path / "clone")
+    next((tmp_path / "clone").rglob("model.safetensors")).write_bytes(POINTER)
+    with pytest.raises(PolicyUnusable, match=r"model\.safetensors is a Git LFS pointer"):
+        Encoder(spec)
 
 
 def test_the_server_gives_base_only_with_an_adapter(tmp_path):
