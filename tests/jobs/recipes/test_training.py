@@ -165,7 +165,8 @@ def test_an_experiment_is_registered_whole_and_its_statistics_reach_the_prefligh
     assert [(each.step, each.dataset.name) for each in one.checkpoints.all()] == [(9, "points")]
     Deletion([run, one]).carry_out()
     assert (folder / "step_9/mean.txt").read_text() == "0.55 0"
-    for path, cause in [(tmp_path, "no checkpoint with done in it"), (tmp_path / "none", "There is no folder")]:
+    refused = {tmp_path: "There is a checkpoint in", folder / "step_11": "no checkpoint with done in it"}
+    for path, cause in [*refused.items(), (tmp_path / "none", "There is no folder")]:
         with pytest.raises(BadParameters, match=cause):
             launch("register", {"recipe": "tool", "path": str(path)})
 
