@@ -1,6 +1,7 @@
 """Finds the dataset in a file or folder, however many folders wrap it, and tells its format."""
 
-from collections import defaultdict, deque
+import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,20 +12,21 @@ from episodes.formats.read_hdf5 import Hdf5Source
 from episodes.formats.read_lerobot import LeRobotSource
 from episodes.formats.read_rlds import RldsSource
 from episodes.formats.read_rollyard import in_manifest_order
-from episodes.formats.sources import Source, SourceError, Warnings, natural_order, reading
+from episodes.formats.sources import Source, SourceError, Warnings, inside, natural_order, reading
 from rollyard import recording
 from rollyard.lfs import pointer_within
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_MARKS: dict[Format, str] = {  # the file by which a folder is recognised
+_MARKS: dict[Format, str] = {  # the entry by which a folder is recognised
     "lerobot": lerobot_layout.INFO_FILE,
     "rlds": "features.json",
     "rollyard": recording.INFO_FILE,
+    "zarr": "meta/episode_ends",
 }
-_MAX_SEARCHED_FOLDERS = 2000
+_MAX_SEARCHED_FOLDERS = 2000  # in a row without a find, since some recorders make a folder for each episode
 _EXPECTED = (
     "Rollyard reads .hdf5 files, RLDS (a folder with features.json), LeRobot (a folder with meta/info.json), "
-    "its own downloads, and zips of these."
+    "Zarr (a folder with meta/episode_ends), its own downloads, and zips of these."
 )
 
 
@@ -36,7 +38,8 @@ def open_source(
         return LeRobotSource(HubRepository(path, downloads), warnings)
     name = Path(path).name
     with reading(name):
-        found = _find(Path(path))
+        root, given = _root_and_path(Path(path))
+        found = _find(root, given)
         if not found and (problem := pointer_within(Path(path))):  # such as a zip that was never fetched
             raise SourceError(problem)
     if not found or (wanted and wanted not in found):
@@ -49,33 +52,57 @@ def open_source(
     if kind == "rollyard":
         return in_manifest_order(places)
     if kind == "hdf5":
-        return Hdf5Source(places, warnings)
+        return Hdf5Source(root, places, warnings)
     if len(places) > 1:
-        some = ", ".join(str(place.relative_to(path)) for place in places[:5])
+        some = ", ".join(str(place.relative_to(root)) for place in places[:5])
         raise SourceError(f"{name} holds {len(places)} datasets ({some}). Import them one by one.")
     with reading(name):
+        if kind == "zarr":
+            from episodes.formats.read_zarr import ZarrSource  # the library is slow to load, and starts a thread
+
+            return ZarrSource(root, places[0], warnings)
         return RldsSource(places[0], warnings, splits) if kind == "rlds" else LeRobotSource(Folder(places[0]), warnings)
 
 
-def _find(path: Path) -> dict[Format, list[Path]]:
+def _root_and_path(path: Path) -> tuple[Path, Path]:
+    """The user may name a link. A file's folder is then the real one, where its side files are."""
+    if not path.is_file():
+        return path, path
+    real = path.resolve()
+    named = path.parent.resolve() / path.name
+    file = named if "snapshots" in named.parts and real.parent.name == "blobs" else real  # a blob's name is a hash
+    return file.parent, file
+
+
+def _find(root: Path, path: Path) -> dict[Format, list[Path]]:
     if path.is_file():
-        with path.open("rb") as file:
+        with inside(root, path).open("rb") as file:
             kind: Format | None = "hdf5" if file.read(8) == _HDF5_SIGNATURE else FILE_FORMATS.get(path.suffix.lower())
         return {kind: [path]} if kind else {}
     found: dict[Format, list[Path]] = defaultdict(list)
-    folders, searched = deque([path]), 0
+    folders, seen, searched = [path], set(), 0
     while folders:
-        folder = folders.popleft()
-        if kind := next((kind for kind, mark in _MARKS.items() if (folder / mark).is_file()), None):
+        folder = folders.pop()
+        if (real := os.path.realpath(folder)) in seen:  # through a link within the dataset
+            continue
+        seen.add(real)
+        if kind := next((kind for kind, mark in _MARKS.items() if (folder / mark).exists()), None):
+            inside(root, folder / _MARKS[kind])
             found[kind].append(folder)
+            searched = 0
             continue
         if (searched := searched + 1) > _MAX_SEARCHED_FOLDERS:
             raise SourceError(f"{path} has too many folders to search. Give the dataset's own folder.")
-        for child in folder.iterdir():
-            if child.name.startswith(".") or child.name == "__MACOSX":
+        # Links come first, and so are searched last: a folder keeps its own name.
+        for entry in sorted(os.scandir(folder), key=lambda entry: (not entry.is_symlink(), entry.name)):
+            if entry.name.startswith(".") or entry.name == "__MACOSX":
                 continue
-            if child.is_dir():
+            child, kind = folder / entry.name, FILE_FORMATS.get(os.path.splitext(entry.name)[1].lower())
+            if entry.is_symlink() and (kind or entry.is_dir()):
+                inside(root, child)
+            if entry.is_dir():
                 folders.append(child)
-            elif child.suffix.lower() in FILE_FORMATS and child.is_file():
-                found[FILE_FORMATS[child.suffix.lower()]].append(child)
+            elif kind and entry.is_file():
+                found[kind].append(child)
+                searched = 0
     return dict(found)

@@ -2,6 +2,6 @@
 
 from typing import Literal
 
-Format = Literal["hdf5", "rlds", "lerobot", "rollyard"]
+Format = Literal["hdf5", "zarr", "rlds", "lerobot", "rollyard"]
 
 FILE_FORMATS: dict[str, Format] = {".hdf5": "hdf5", ".h5": "hdf5", ".hdf": "hdf5"}  # those that are one file, by ending

@@ -1,187 +1,254 @@
-"""Reads HDF5 as robomimic, LIBERO, KinDER and Rollyard write it: data/demo_<n>/{actions, obs/…}."""
+"""Reads HDF5 by its structure: episodes are groups at any level, or whole files."""
 
 import json
 import math
+import statistics
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import h5py
 import numpy as np
 
-from episodes.formats import sources
-from episodes.formats.sources import Frames, Key, Source, SourceEpisode, SourceError, Warnings, as_text, reading
+from episodes.formats import arrays, exported, hdf5_layout, hdf5_values, naming, notes
+from episodes.formats.hdf5_episode import Collection, Hdf5Episode, folder_words
+from episodes.formats.hdf5_layout import Place
+from episodes.formats.side_files import SideFiles
+from episodes.formats.sources import (
+    Key,
+    Source,
+    SourceEpisode,
+    SourceError,
+    Warnings,
+    as_text,
+    inside,
+    natural_order,
+    reading,
+)
+from rollyard.recording import Orientation
 
-_INSTRUCTION = "problem_info/language_instruction"  # LIBERO's, in a JSON attribute of the whole file
-_SURVEYED_DEMOS = 50  # per file
-_MAX_VECTOR_VALUES = 2**26  # in one episode; a file can declare any shape without holding it
-_FRAMES_PER_READ = 16
+T = TypeVar("T")
+
+_SAMPLED_EPISODES = 50
+_SAMPLED_FOR_WHITE = 8  # episodes
+_WHOLE_FILE = [Place("")]
+_DIMENSION_NAMES = {"obs/state": "state_names", "actions": "action_names"}  # key → attribute
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """What all episodes must agree on."""
+
+    label: str
+    rate: float | None
+    orientation: Orientation
 
 
 class Hdf5Source(Source):
     title = "HDF5"
-    usual_rate = 20.0  # robosuite's
-    reward_key, sim_state_key = "rewards", "states"
+    usual_rate = 20.0  # robosuite's and ManiSkill's
+    sim_state_key = "states"
 
-    def __init__(self, files: Sequence[Path], warnings: Warnings) -> None:
+    def __init__(self, root: Path, files: Sequence[Path], warnings: Warnings) -> None:
         super().__init__(warnings)
-        self._files, self.keys, self.count = files, {}, 0
-        seen: Counter[str] = Counter()
-        surveyed, settings = 0, set()
-        for path in files:
-            with _demos_of(path) as (data, names):
-                self.count += len(names)
-                self._read_attributes(path, data, names)
-                settings.add((self.rate, self.orientation))
-                for name in names[:: math.ceil(len(names) / _SURVEYED_DEMOS) or 1]:
-                    keys = _Demo(path, data, name).keys()
-                    self.keys |= {key: found for key, found in keys.items() if key not in self.keys}
-                    seen.update(keys.keys())
-                    surveyed += 1
-        if len(settings) > 1:
-            raise SourceError("These HDF5 files differ in rate or orientation. Import them one by one.")
-        self.keys = {name: replace(key, common=seen[name] > surveyed / 2) for name, key in self.keys.items()}
+        self._root, self._files = root, files
+        folders = {folder_words(root, path) for path in {path.parent: path for path in files}.values()}
+        self._collection = Collection(root, SideFiles(root, warnings), len(files) > 1, len(folders) > 1)
+        self._unique_names = len({path.name for path in files}) == len(files)
+        self._settings: _Settings | None = None
+        self._listed: dict[Path, list[Place]] = {}
+        # Where a sample of the files is one episode each, the others are not opened until they are read.
+        whole = all(self._list(path) == _WHOLE_FILE for path in _spread(files, _SAMPLED_EPISODES))
+        self._places = [_WHOLE_FILE if whole else self._list(path) for path in files]
+        self._starts = [0, *accumulate(map(len, self._places))]
+        self.count = self._starts[-1]
+        self._read_sample()
 
-    def files(self) -> Sequence[Path]:
-        return self._files
+    def survey(self) -> int:
+        for path, places in zip(self._files, self._places, strict=True):
+            with self._open(path) as file:
+                self._check_totals(path, file, self._episode(path, file, places[0]).holder, places)
+        return self.count
+
+    def files(self) -> list[Path]:
+        beside = (side for path in self._files for side in self._collection.side_files.of(path))
+        return list(dict.fromkeys([*self._files, *beside]))
 
     def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
-        yield from islice(self._every_episode(), start, stop)
+        for episode in self._numbered(range(self.count)[start:stop]):
+            if episode.shifted:
+                self.warnings.add(_REALIGNED)
+            measured = episode.measured_rate() if self._timed else None
+            if measured and self.rate and not math.isclose(measured, self.rate, rel_tol=0.15):
+                self.warnings.about(episode.label, f"The timestamps give another rate than {self.rate:g} per second")
+            yield episode
 
-    def _every_episode(self) -> Iterator[SourceEpisode]:
-        for path in self._files:
-            with _demos_of(path) as (data, names):
-                for name in names:
-                    yield _Demo(path, data, name)
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[h5py.File]:
+        # No locking: datasets often lie on read-only or network file systems.
+        with reading(self._name(path)), h5py.File(inside(self._root, path), "r", locking=False) as file:
+            yield file
 
-    def _read_attributes(self, path: Path, data: h5py.Group, names: list[str]) -> None:
-        arguments = _json_attribute(data, "env_args", dict).get("env_kwargs") or {}
-        self.rate = sources.as_rate(arguments.get("control_freq"))
-        self.orientation = "as_stored"
-        if "problem_info" in data.attrs:
+    def _name(self, path: Path) -> str:
+        return as_text(path.name if self._unique_names else path.relative_to(self._root))
+
+    def _list(self, path: Path) -> list[Place]:
+        if path not in self._listed:
+            with self._open(path) as file:
+                self._listed[path] = hdf5_layout.find_episodes(file)
+        return self._listed[path]
+
+    def _numbered(self, numbers: Sequence[int]) -> Iterator[Hdf5Episode]:
+        for index, within in groupby(numbers, lambda number: bisect_right(self._starts, number) - 1):
+            path, places = self._files[index], self._places[index]
+            with self._open(path) as file:
+                for number in within:
+                    yield self._episode(path, file, places[number - self._starts[index]])
+
+    def _episode(self, path: Path, file: h5py.File, place: Place) -> Hdf5Episode:
+        if path not in self._listed and hdf5_layout.find_episodes(file) != _WHOLE_FILE:
+            raise ValueError("it is not one episode, as the other files are. Import it by itself")
+        part = f"rows {place.rows[0]} to {place.rows[1] - 1}" if place.rows else place.group.removeprefix("data/")
+        label = f"{part} of {self._name(path)}" if part else self._name(path)
+        episode = Hdf5Episode(self._collection, path, file, place, label)
+        settings = _Settings(label, notes.rate(episode.notes), episode.orientation())
+        self._settings = self._settings or settings
+        _require_alike(self._settings, settings)
+        return episode
+
+    def _read_sample(self) -> None:
+        numbers = _spread(range(self.count), _SAMPLED_EPISODES)
+        self.keys = {}
+        seen: Counter[str] = Counter()
+        prompts: Counter[str] = Counter()  # key → in how many episodes it is a likely prompt
+        names: dict[str, list[str]] = {}
+        rates, encoded, exports, columns = [], set(), set(), False
+        for position, episode in enumerate(self._numbered(numbers)):
+            for name, key in episode.keys().items():
+                if isinstance(key, str):
+                    self.unreadable.setdefault(name, key)
+                elif self.keys.setdefault(name, _with_names(episode, name, key)).kind == key.kind:
+                    seen[name] += 1
+                    encoded |= {name} if key.kind == "camera" and episode.is_encoded(name) else set()
+            if not position:
+                self._describe(episode)
+            columns |= bool(episode.prompt_columns())
+            prompts.update(notes.prompts(episode.notes).keys())
+            for name, text in episode.names().items():
+                names.setdefault(name, []).append(text)
+            rates.append(episode.measured_rate())
+            exports.add(as_text(episode.holder.attrs.get(exported.ATTRIBUTE)))
+        self.keys = {name: replace(key, common=seen[name] > len(numbers) / 2) for name, key in self.keys.items()}
+        self.unreadable = {name: reason for name, reason in self.unreadable.items() if name not in self.keys}
+        if all(key.kind == "text" for key in self.keys.values()):
+            found = ", ".join(list(self.unreadable)[:10]) or "nothing"
+            raise SourceError(f"{self._name(self._files[0])} has no episodes with a row for each step, only {found}.")
+        self._find_white(numbers)
+        self._timed = self.rate is None and any(rates)
+        if self._timed:
+            self.rate = statistics.median_low(filter(None, rates))
+        if len(exports) == 1 and (note := exports.pop()):
+            with reading(f"the attribute '{exported.ATTRIBUTE}' of {self._name(self._files[0])}"):
+                self.exported = exported.Exported.model_validate_json(note)
+        self.reward_key = next((name for name in ("rewards", "reward") if name in self.keys), "")
+        if not columns:
+            self._guess_prompt(prompts, names, len(numbers))
+        self._guess_channels(sorted(encoded))
+
+    def _describe(self, first: Hdf5Episode) -> None:
+        self.rate, self.orientation = notes.rate(first.notes), first.orientation()
+        if first.from_libero:
             self.title = "HDF5 (LIBERO)"
-            if as_text(data.attrs.get("macros_image_convention", "opengl")) == "opengl":
-                self.orientation = "flip_vertically"
-        elif "data_type" in data.attrs:
+        elif "data_type" in first.holder.attrs:
             self.title, self.usual_rate = "HDF5 (KinDER)", 15.0  # what its training code assumes
+        elif "observations/qpos" in self.keys:
+            self.usual_rate = 50.0  # ALOHA's
+        if self.orientation != "as_stored" and not first.stated_orientation():
+            self.doubts["orientation"] = (
+                "The frames are flipped upright, because their keys are LIBERO's, which stores them upside down. "
+                "If they were upright already, set orientation=as_stored."
+            )
+
+    def _find_white(self, numbers: Sequence[int]) -> None:
+        for name in [name for name, key in self.keys.items() if key.kind == "camera"]:
+            episodes = self._numbered(_spread(numbers, _SAMPLED_FOR_WHITE))
+            if white := arrays.white_level(frame for each in episodes for frame in each.unscaled_frames(name)):
+                self._collection.white[name] = white
+            else:
+                del self.keys[name]
+                self.unreadable[name] = arrays.NOT_COLOURS
+
+    def _guess_prompt(self, prompts: Counter[str], names: dict[str, list[str]], sampled: int) -> None:
+        if prompts:
+            self.prompt_key = prompts.most_common(1)[0][0]
+            return
+        for key, texts in names.items():
+            instructions = list(filter(naming.reads_as_instruction, texts))
+            if len(instructions) >= sampled / 2:
+                self.prompt_key = key
+                self.doubts["prompt_key"] = (
+                    f"The source records no prompt, so each {key.replace('_', ' ')} is taken as one, "
+                    f"such as '{instructions[0]}'. If that is no instruction, give a prompt or set prompt_key=none."
+                )
+                return
+
+    def _guess_channels(self, encoded: list[str]) -> None:
+        cameras = [name for name, key in self.keys.items() if key.kind == "camera"]
+        if cameras and all("bgr" in arrays.words(name) for name in cameras):
+            self.channels = "bgr"
+            self.doubts["channels"] = "Red and blue are exchanged, as the cameras' names say. If not, set channels=rgb."
+        elif encoded:
+            self.doubts["channels"] = (
+                f"The frames of {', '.join(encoded)} are compressed, and recorders that do so with OpenCV, such as "
+                "ALOHA's, often exchange red and blue. If the colours look wrong, set channels=bgr."
+            )
+
+    def _check_totals(self, path: Path, file: h5py.File, holder: h5py.Group, places: list[Place]) -> None:
+        held = {place.group.rpartition("/")[2] for place in places if f"/{place.group}".startswith(holder.name)}
         for total in ("num_demos", "total_episodes"):
-            if total in data.attrs and int(data.attrs[total]) != len(names):
-                self.warnings.add(f"{path.name} claims {data.attrs[total]} episodes and holds {len(names)}.")
-        masks = _member(data.file, "mask")
-        listed = {as_text(name) for _, mask in _datasets(masks) for name in mask[()]} if masks else set()
-        for name in sorted(listed.difference(names), key=sources.natural_order):
-            self.warnings.about(name, f"Listed in a mask of {path.name}, but missing")
+            if places[0].group and total in holder.attrs and int(holder.attrs[total]) != len(held):
+                self.warnings.add(f"{self._name(path)} claims {holder.attrs[total]} episodes and holds {len(held)}.")
+        masks = hdf5_layout.member(file, "mask")
+        lists = hdf5_layout.datasets(masks).values() if isinstance(masks, h5py.Group) else ()
+        listed = {
+            name for each in lists if h5py.check_string_dtype(each.dtype) for name in hdf5_values.texts(each, None)
+        }
+        for name in sorted(listed - held, key=natural_order):
+            self.warnings.about(name, f"Listed in a mask of {self._name(path)}, but missing")
 
 
-class _Demo(SourceEpisode):
-    def __init__(self, path: Path, data: h5py.Group, name: str) -> None:
-        self.label, self._data = f"{name} of {path.name}", data
-        group = _member(data, name)
-        self._datasets = dict(_datasets(group))
-        self.task = as_text(group.attrs.get("task", ""))
-        if "success" in group.attrs:
-            self.outcome = "success" if group.attrs["success"] else "failure"
-        instruction = _json_attribute(data, "problem_info", dict).get("language_instruction")
-        # LIBERO's collection script leaves the instruction as a list of characters, or in quotes.
-        self._instruction = as_text("".join(instruction).strip('"')) if instruction else ""
-
-    def keys(self) -> dict[str, Key]:
-        found = {_INSTRUCTION: Key("text")} if self._instruction else {}
-        for name, dataset in self._datasets.items():
-            if h5py.check_string_dtype(dataset.dtype):
-                found[name] = Key("text")
-            elif dataset.dtype == np.uint8 and sources.is_picture(dataset.shape[1:]):
-                found[name] = Key("camera")
-            elif dataset.dtype.kind in "fiub" and dataset.ndim in (1, 2, 3):
-                attribute = {"obs/state": "state_names", "actions": "action_names"}.get(name, "")
-                names = _json_attribute(self._data, attribute, list) if attribute else []
-                found[name] = Key("vector", math.prod(dataset.shape[1:]), tuple(map(as_text, names)))
-        return found
-
-    def vector(self, key: str) -> np.ndarray | None:
-        dataset = self._datasets.get(key)
-        if dataset is None or not dataset.shape or dataset.dtype.kind not in "fiub":
-            return None
-        with reading(f"{key} in {self.label}"):
-            if dataset.size > _MAX_VECTOR_VALUES:
-                raise ValueError(f"its shape {dataset.shape} is too large for one episode")
-            return dataset[()].reshape(len(dataset), math.prod(dataset.shape[1:]))
-
-    def frames(self, key: str) -> Frames | None:
-        dataset = self._datasets.get(key)
-        usable = dataset is not None and dataset.dtype == np.uint8 and sources.is_picture(dataset.shape[1:])
-        return self._read_frames(key) if usable else None
-
-    def texts(self, key: str) -> list[str]:
-        if key == _INSTRUCTION:
-            return [self._instruction]
-        with reading(f"{key} in {self.label}"):
-            return [as_text(text) for text in np.ravel(self._datasets[key][()])] if key in self._datasets else []
-
-    def _read_frames(self, key: str) -> Frames:
-        dataset = self._datasets[key]
-        with reading(f"{key} in {self.label}"):
-            if max(dataset.shape[1:]) > 8192:
-                raise ValueError(f"frames of shape {dataset.shape[1:]} are too large")
-            written = _written_rows(dataset)
-            for start in range(0, len(dataset), _FRAMES_PER_READ):
-                for row, pixels in enumerate(dataset[start : start + _FRAMES_PER_READ], start):
-                    yield sources.as_rgb(pixels) if written(row) else None
+_REALIGNED = (
+    "LIBERO stores with each action the observation that follows it. Each observation is paired with the next action "
+    "instead, so every episode loses its first action."
+)
 
 
-def _written_rows(dataset: h5py.Dataset) -> Callable[[int], bool]:
-    """HDF5 reads as zeros what was never written, such as the end of an interrupted recording."""
-    if dataset.chunks is None:
-        stored = bool(dataset.id.get_storage_size())
-        return lambda _: stored
-    starts, length = set(), dataset.chunks[0]
-    dataset.id.chunk_iter(lambda chunk: starts.add(chunk.chunk_offset[0]))
-    return lambda row: row - row % length in starts
+def _spread(items: Sequence[T], most: int) -> list[T]:
+    """Evenly spaced, from the first to the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[place * (len(items) - 1) // (most - 1)] for place in range(most)]
 
 
-@contextmanager
-def _demos_of(path: Path) -> Iterator[tuple[h5py.Group, list[str]]]:
-    # No locking: datasets often lie on read-only or network file systems.
-    with reading(path.name), h5py.File(path, "r", locking=False) as file:
-        data = _member(file, "data")
-        if not isinstance(data, h5py.Group):
-            found = ", ".join(list(file)[:10]) or "nothing"
-            raise ValueError(f"it has no group 'data' of demonstrations, only {found}")
-        names = [name for name in data if isinstance(_member(data, name), h5py.Group)]
-        yield data, sorted(names, key=sources.natural_order)
+def _with_names(episode: Hdf5Episode, name: str, key: Key) -> Key:
+    stored = episode.holder.attrs.get(_DIMENSION_NAMES[name]) if name in _DIMENSION_NAMES else None
+    if isinstance(stored, str | bytes):
+        with reading(f"the attribute '{_DIMENSION_NAMES[name]}' of {episode.label}"):
+            stored = json.loads(as_text(stored).removeprefix("\ufeff"))
+    return replace(key, names=tuple(map(as_text, stored))) if isinstance(stored, list | np.ndarray) else key
 
 
-def _member(group: h5py.Group, name: str) -> Any:
-    """HDF5 can point into other files, which would let an upload read this machine's."""
-    link = group.get(name, getlink=True)
-    if link is None:
-        return None
-    member = None if isinstance(link, h5py.ExternalLink) else group[name]
-    elsewhere = member is None or member.id.fileno != group.id.fileno
-    if elsewhere or (isinstance(member, h5py.Dataset) and (member.external or member.is_virtual)):
-        raise ValueError(f"{group.name}/{name} refers to another file")
-    return member
-
-
-def _datasets(group: h5py.Group, depth: int = 3) -> Iterator[tuple[str, h5py.Dataset]]:
-    for name in group:
-        member = None if name == "next_obs" else _member(group, name)  # it repeats obs, a step later
-        if isinstance(member, h5py.Dataset):
-            if member.shape is not None:
-                yield name, member
-        elif isinstance(member, h5py.Group) and depth:
-            yield from ((f"{name}/{inner}", dataset) for inner, dataset in _datasets(member, depth - 1))
-
-
-def _json_attribute(group: h5py.Group, name: str, kind: type) -> Any:
-    if name not in group.attrs:
-        return kind()
-    try:
-        value = json.loads(as_text(group.attrs[name]).removeprefix("\ufeff"))
-    except ValueError as error:
-        raise ValueError(f"its attribute '{name}' is not JSON ({error})") from error
-    return value if isinstance(value, kind) else kind()
+def _require_alike(first: _Settings, other: _Settings) -> None:
+    # A rate that was measured while recording varies a little.
+    if not math.isclose(first.rate or 0, other.rate or 0, rel_tol=0.05) or first.orientation != other.orientation:
+        one, two = (
+            f"{each.label} has {f'{each.rate:g} steps per second' if each.rate else 'no rate'} and needs "
+            f"orientation={each.orientation}"
+            for each in (first, other)
+        )
+        raise SourceError(f"These HDF5 files differ in rate or orientation: {one}, but {two}. Import them one by one.")

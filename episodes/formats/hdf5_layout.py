@@ -1,0 +1,131 @@
+"""Finds the episodes of an HDF5 file and their datasets, without ever leaving the file."""
+
+import re
+from collections.abc import Iterator
+from itertools import count, pairwise
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from episodes.formats import arrays
+from episodes.formats.naming import EPISODE_NAME
+from episodes.formats.sources import natural_order
+
+_STEP_MEMBERS = ("action", "actions", "obs", "observation", "observations")
+_ARM = re.compile(r"(left|right)(_?(arm|hand|robot))?|(robot|arm|agent)_?(\d|left|right)?|leader|follower", re.I)
+_STEP = re.compile(r"(time_?step|step|frame)[_-]?\d+", re.I)
+_NEXT_OBSERVATIONS = ("next_obs", "next_observations")  # they repeat the observations, a step later
+_MAX_DEPTH = 8
+_MAX_MEMBERS = 10_000  # of one episode; links let a small file unfold without end
+
+
+class Place(NamedTuple):
+    group: str  # its path, which is empty for the file's root
+    rows: tuple[int, int] | None = None  # where a group holds several episodes end to end
+
+
+def find_episodes(file: h5py.File) -> list[Place]:
+    groups = list(_episode_groups(file, "", set())) or [""]
+    if len(groups) == 1 and (ends := _episode_ends(file, groups[0])):
+        return [Place(groups[0], rows) for rows in pairwise([0, *ends])]
+    return [Place(group) for group in groups]
+
+
+def lineage(file: h5py.File, path: str) -> list[h5py.Group]:
+    """The group at `path`, and then its parents."""
+    groups = [file]
+    for name in filter(None, path.split("/")):
+        groups.insert(0, member(groups[0], name))
+        if not isinstance(groups[0], h5py.Group):
+            raise ValueError(f"/{path} is named like an episode, but is no group")
+    return groups
+
+
+def member(group: h5py.Group, name: str) -> Any:
+    """HDF5 can point into other files, which would let an upload read this machine's."""
+    link = group.get(name, getlink=True)
+    if link is None:
+        return None
+    found = None if isinstance(link, h5py.ExternalLink) else group[name]
+    elsewhere = found is None or found.id.fileno != group.id.fileno
+    if elsewhere or (isinstance(found, h5py.Dataset) and (found.external or found.is_virtual)):
+        raise ValueError(f"{group.name.rstrip('/')}/{name} refers to another file")
+    return found
+
+
+def datasets(episode: h5py.Group) -> dict[str, h5py.Dataset]:
+    """By their paths inside the group."""
+    visits = count()
+
+    def walk(group: h5py.Group, prefix: str) -> Iterator[tuple[str, h5py.Dataset]]:
+        for name in group:
+            if next(visits) > _MAX_MEMBERS:
+                raise ValueError(f"{episode.name} has more than {_MAX_MEMBERS:,} members, too many for one episode")
+            found = None if name in _NEXT_OBSERVATIONS else member(group, name)
+            if isinstance(found, h5py.Dataset) and found.shape is not None:
+                yield f"{prefix}{name}", found
+            elif isinstance(found, h5py.Group) and prefix.count("/") < _MAX_DEPTH:
+                yield from walk(found, f"{prefix}{name}/")
+
+    return dict(walk(episode, ""))
+
+
+def _episode_groups(group: h5py.Group, path: str, seen: set[h5py.Group]) -> Iterator[str]:
+    """An episode is a group with actions or observations, or else the innermost one that is named like an episode."""
+    if group in seen or path.count("/") > _MAX_DEPTH:
+        return
+    seen.add(group)
+    names = sorted(group, key=natural_order)
+    if any(name in _STEP_MEMBERS for name in names) and not any(map(EPISODE_NAME.fullmatch, names)):
+        yield path
+        return
+    found: list[str] = []
+    series = set()  # once demo_0 is an episode, so is every demo_<n>, unopened
+    for name in names:
+        inner, stem = f"{path}/{name}".lstrip("/"), name.rstrip("0123456789")
+        if stem in series and stem != name:
+            found.append(inner)
+        elif isinstance(child := member(group, name), h5py.Group) and name not in _STEP_MEMBERS:
+            within = list(_episode_groups(child, inner, seen))
+            if within == [inner] and _STEP.fullmatch(name):
+                raise ValueError(f"it has a group for each step, such as /{inner}, and not an array for each key")
+            if within == [inner] and _ARM.fullmatch(name):
+                yield path
+                return
+            if within == [inner] and EPISODE_NAME.fullmatch(name):
+                series.add(stem)
+            found += within
+    named = EPISODE_NAME.fullmatch(path.rpartition("/")[2]) and not _is_part(group)
+    yield from found or ([path] if named or any(name in _STEP_MEMBERS for name in names) else [])
+
+
+def _is_part(group: h5py.Group) -> bool:
+    """A bare number also names the cameras or sensors of one episode, as in cameras/0."""
+    parent, _, name = group.name.rpartition("/")
+    return name.isdigit() and bool(re.search(r"cam|image|sensor|video", parent, re.I))
+
+
+def _episode_ends(file: h5py.File, path: str) -> list[int]:
+    """Replay buffers list where their episodes end, or flag each last step. Empty for a single episode."""
+    group = lineage(file, path)[0]
+    meta = member(file, "meta")
+    listed = _column(group, "episode_ends")
+    if listed is None and isinstance(meta, h5py.Group):
+        listed = _column(meta, "episode_ends")
+    if listed is not None:
+        return arrays.checked_ends(listed)
+    flags = [flag for name in ("terminals", "timeouts") if (flag := _column(group, name)) is not None]
+    if not flags or EPISODE_NAME.fullmatch(path.rpartition("/")[2]):
+        return []
+    last = np.any(flags, axis=0).ravel()
+    ends = (np.flatnonzero(last[:-1] & ~last[1:]) + 1).tolist()  # a flag may stay up for an episode's last steps
+    return [*ends, len(last)] if ends else []
+
+
+def _column(group: h5py.Group, name: str) -> np.ndarray | None:
+    found = member(group, name)
+    if not isinstance(found, h5py.Dataset) or not found.shape or found.dtype.kind not in "fiub":
+        return None
+    arrays.require_vector_size(found.shape)
+    return found[()]
