@@ -97,7 +97,8 @@ def white_level(frames: Iterable[np.ndarray]) -> int | None:
         low, high = min(low, float(pixels.min(initial=0))), max(high, float(pixels.max(initial=0)))
         whole &= pixels.dtype.kind != "f"
     white = 255 if whole or high > 1.5 else 1
-    return white if _within(low, high, white) else None
+    centred = low < -0.25 * high  # as after normalising by a mean
+    return white if _within(low, high, white) and not centred else None
 
 
 def to_rgb(frame: np.ndarray, white: int) -> np.ndarray:

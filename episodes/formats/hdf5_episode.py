@@ -20,6 +20,7 @@ from rollyard.recording import Orientation, Outcome
 
 _PER_STEP = "_per_step"  # an export's `language` holds the first prompt, and language_per_step all, if they change
 _NOTE_GROUPS = ("meta", "metadata", "config", "info")
+_MOST_ROWS_PER_STEP = 1.5
 _MAX_NOTE_VALUES = 4096
 _LONGEST_OFFERED_TEXT = 500
 
@@ -64,6 +65,8 @@ class Hdf5Episode(SourceEpisode):
                 key = hdf5_values.classify(name, dataset)
             if isinstance(key, Key) and key.kind == "vector" and not self._is_per_step(name):
                 key = arrays.NOT_PER_STEP
+            elif key == Key("camera") and self._steps and len(dataset) > self._steps * _MOST_ROWS_PER_STEP + 1:
+                key = f"it has {len(dataset)} frames for {self._steps} steps, so it follows another clock"
             found[name] = key
         for name in [name for name in found if f"{name}{_PER_STEP}" in found]:
             del found[f"{name}{_PER_STEP}"]
@@ -153,7 +156,7 @@ class Hdf5Episode(SourceEpisode):
         shape = self._datasets[name].shape
         if not shape or name.rpartition("/")[2] == "compress_len":
             return False
-        return not self._steps or self._steps / 2 < shape[0] <= self._steps * 1.5 + 1
+        return not self._steps or self._steps / 2 < shape[0] <= self._steps * _MOST_ROWS_PER_STEP + 1
 
     def _rows(self, key: str) -> range:
         rows = range(len(self._datasets[key]))

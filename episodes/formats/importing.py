@@ -48,13 +48,14 @@ class Converter:
     def _record(self, episode: SourceEpisode, folder: Path) -> EpisodeInfo:
         actions, states = self._actions_and_states(episode)
         rewards = _per_step(episode, self._source.reward_key, len(actions))
-        sim_states = _per_step(episode, self._source.sim_state_key, len(states))
+        sim_states = _per_step(episode, self._source.sim_state_key, len(actions))
         with ExitStack() as opened:
             cameras = [_Camera(episode, key, name, len(states), opened) for key, name in self._cameras.items()]
             specs = self._shared_specs(tuple(camera.spec for camera in cameras))
             recorder = Recorder(folder, specs)
             for step, state in enumerate(states):
-                recorder.add_observation(state, None if sim_states is None else sim_states[step])
+                sim_state = None if sim_states is None or step >= len(sim_states) else sim_states[step]
+                recorder.add_observation(state, sim_state)
                 for camera in cameras:
                     if (pixels := camera.next_pixels(step)) is not None:
                         upright = upright_rgb(pixels, self._choice.orientation, self._choice.channels)

@@ -50,6 +50,8 @@ def guess(source: Source, cameras: Sequence[str] | None = None) -> Choice:
 def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
     """The guess, overridden by each of the user's corrections that is not None."""
     given = {name: corrections[name] for name in Choice.__annotations__ if corrections.get(name) is not None}
+    if given.get("prompt") and "prompt_key" in source.doubts:  # the user's own prompt beats one made of a file's name
+        given.setdefault("prompt_key", NO_PROMPT_KEY)
     choice = replace(guess(source, given.get("cameras")), **given)
     prompt_keys = [] if choice.prompt_key == NO_PROMPT_KEY else [choice.prompt_key]
     for field, kind, names in (
@@ -90,6 +92,8 @@ def doubts(source: Source, corrections: Mapping[str, Any]) -> dict[str, str]:
     if source.rate is None and not source.exported and "rate" not in source.doubts:
         ours["rate"] = f"The source records no rate, so {choice.rate:g} steps per second are assumed."
     found = {name: f"{ours.get(name, '')} {source.doubts.get(name, '')}".strip() for name in ours | source.doubts}
+    if corrections.get("prompt") and "prompt_key" in source.doubts:
+        del found["prompt_key"]
     return {name: doubt for name, doubt in found.items() if doubt and corrections.get(name) is None}
 
 

@@ -58,6 +58,8 @@ def test_hdf5_as_each_tool_writes_it(tmp_path, vectors, cameras, attributes, sta
     recordings, _ = converted(tmp_path / "données.hdf5", tmp_path)
     for number, recording in zip((0, 2, 10), recordings, strict=True):
         demo = written[number]
+        if vectors is LIBERO:  # its observations follow their actions
+            demo |= {key: demo[key][1:] for key in ("actions", "rewards", "states")}
         assert_array_equal(recording.actions, demo["actions"].astype("f4"), strict=True)
         assert_array_equal(recording.states, np.hstack([demo[f"obs/{key}"] for key in state]).astype("f4"))
         assert_array_equal(recording.column("reward"), demo["rewards"])
