@@ -18,6 +18,10 @@ from perf.site import ROLLYARD, exit_by
 
 EPISODES, STEPS, PIXELS = 15, 100, 128  # with two cameras; ten times this is 1.5 GB of pixels
 FORMATS = ("hdf5", "lerobot", "rlds")
+# A child's peak memory starts from its parent's, so a small process stands between.
+_MEASURING = """import resource, subprocess, sys
+subprocess.check_call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def write_demonstrations(path: Path, episodes: int) -> None:
@@ -39,13 +43,13 @@ def launch(home: Path, *arguments: str, checkout: Path | None = None) -> tuple[f
     if checkout:  # its run process must import that checkout too
         environment["PYTHONPATH"] = str(checkout)
     with tempfile.TemporaryFile("w+") as output:
-        command = [*ROLLYARD, "launch", *arguments, "--inline"]
-        process = subprocess.Popen(command, env=environment, cwd=checkout, stdout=output, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
+        command = [sys.executable, "-c", _MEASURING, *ROLLYARD, "launch", *arguments, "--inline"]
+        status = subprocess.call(command, env=environment, cwd=checkout, stdout=output, stderr=subprocess.DEVNULL)
         output.seek(0)
         if status:
             sys.exit(f"{command} failed: {output.read()}")
-        return time.monotonic() - began, usage.ru_maxrss / 1024, json.loads(output.readlines()[-1])["result"]
+        *_, run, kilobytes = output.readlines()
+        return time.monotonic() - began, int(kilobytes) / 1024, json.loads(run)["result"]
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ def do_items(run, count, scratch):
 
 
 def stored_files():
-    return {path for path in storage().local_path("").rglob("*") if path.is_file()}
+    return {path for path in storage().local_path("runs").rglob("*") if path.is_file()}
 
 
 def assert_whole(run, root, lengths):
