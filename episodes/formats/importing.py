@@ -113,7 +113,8 @@ class Converter:
         texts = episode.texts(key) if key in self._source.keys else []
         if len(texts) < steps and len(set(filter(None, texts))) > 1:
             self._warnings.about(episode.label, "Has several prompts, but not one for each step, so the first is kept")
-        first = next(filter(None, texts), "")
+        exact = bool(exported and not self._choice.prompt)  # in an export, a step without a text has no prompt
+        first = next(iter(texts) if exact else filter(None, texts), "")
         prompt = first or self._choice.prompt
         if not prompt and not exported:
             self._warnings.about(episode.label, "Without a prompt")
@@ -121,7 +122,7 @@ class Converter:
         return EpisodeInfo(
             task=task[:_TASK_LENGTH],
             prompt=prompt,
-            prompts=_changes(first, texts[:steps]) if len(texts) >= steps else {},
+            prompts=_changes(first, texts[:steps], exact) if len(texts) >= steps else {},
             outcome=episode.outcome,
             lossy_frames=lossy or episode.lossy or bool(exported and exported.lossy_frames and self._cameras),
             source={"format": self._source.title, "episode": episode.label, **asdict(self._choice)},
@@ -183,11 +184,11 @@ def require_length(label: str, steps: int) -> None:
         raise SourceError(f"{label} has {steps:,} steps, and an episode may have at most {MAX_STEPS:,}. Split it.")
 
 
-def _changes(prompt: str, texts: list[str]) -> dict[int, str]:
-    """Step → the prompt that takes over there. A step without a text keeps the one before it."""
+def _changes(prompt: str, texts: list[str], exact: bool) -> dict[int, str]:
+    """Step → the prompt that takes over there. A step without a text keeps the one before it, unless `exact`."""
     changes = {}
     for step, text in enumerate(texts):
-        if text and text != prompt:
+        if (text or exact) and text != prompt:
             changes[step] = prompt = text
     return changes
 
