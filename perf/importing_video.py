@@ -51,7 +51,7 @@ def write_dataset(root: Path, video: Path, files: int) -> int:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         return root / name
 
-    listed, rows = [], np.arange(STEPS * EPISODES_PER_FILE)
+    listed, rows = list[dict[str, float]](), np.arange(STEPS * EPISODES_PER_FILE)
     for number in range(files):
         name = _FILE.format(chunk_index=0, file_index=number)
         shutil.copyfile(video, placed(f"videos/{CAMERA}/{name}.mp4"))

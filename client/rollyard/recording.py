@@ -121,6 +121,8 @@ class Recording:
         """The path of one of its files, such as `videos/corner.mp4`."""
         if not re.fullmatch(FILE_NAME, name):
             raise RecordingError(f"No file of a recording is named {name!r}.")
+        if name.startswith("videos/") and name.endswith(".mp4"):
+            name = self.info.browser_file(name[len("videos/") : -len(".mp4")])
         if problem := pointer_problem(path := self.folder / name, path):
             raise RecordingError(problem)
         return path

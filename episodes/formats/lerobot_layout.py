@@ -62,7 +62,7 @@ class Layout:
         for name in (name for name in self.data_files if self._trusts_list and name not in named):
             if not any(name in dict(self.rows_of(index)) for index in self._episodes_in(name).keys() & self.listed):
                 self._warnings.about(name, _LEFT_OVER)
-        lengths = [self.listed.get(index, {}).get("length") for index in self.indices]
+        lengths: list[Any] = [self.listed.get(index, {}).get("length") for index in self.indices]
         steps = sum(lengths) if all(isinstance(length, int) for length in lengths) else None
         for total, found in (("episodes", len(self.indices)), ("frames", steps)):
             if found is not None and (claimed := self.info.get(f"total_{total}")) not in (None, found):

@@ -45,9 +45,9 @@ class RowCursor:
             self._held, self._position = None, self._group_starts[group]
         pieces, wanted = [], rows.start
         while wanted < rows.stop:
-            if self._held is None and (held := next(self._batches, None)) is None:
+            batch = self._held = next(self._batches, None) if self._held is None else self._held
+            if batch is None:
                 raise ValueError("it holds fewer rows than it says")
-            self._held = batch = held if self._held is None else self._held
             if wanted < self._position + len(batch):
                 pieces.append(batch.slice(int(wanted - self._position), rows.stop - wanted))
                 wanted += len(pieces[-1])

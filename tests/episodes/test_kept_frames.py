@@ -42,7 +42,7 @@ def test_training_sees_the_pixels_of_an_independent_decode(tmp_path, codec):
             assert_array_equal(seen, frames[start : start + 3])
         assert recording.info.lossy_frames
         assert (recording.folder / "videos").exists() == (codec in ("hevc", "mpeg4"))
-        shown = decoded(recording.folder / recording.info.browser_file("top"))[: len(frames)]
+        shown = decoded(recording.file("videos/top.mp4"))[: len(frames)]
         assert np.abs(shown.astype(int) - frames).mean() < (40 if codec in ("hevc", "mpeg4") else 1e-9)
 
 
@@ -64,7 +64,7 @@ def test_a_compressed_source_grows_by_less_than_half(tmp_path, corrections):
     assert size_of(tmp_path / "recordings") <= 1.5 * size_of(tmp_path / "set")
     upright = decoded(source)[60:, ::-1, ::-1, ::-1] if corrections else decoded(source)[60:]
     assert_array_equal(stored_frames(second, "top"), upright)
-    assert np.abs(decoded(second.folder / second.info.browser_file("top")).astype(int) - upright).mean() < 20
+    assert np.abs(decoded(second.file("videos/top.mp4")).astype(int) - upright).mean() < 20
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])

@@ -66,7 +66,7 @@ class CachedRecording(Recording):
     def file(self, name: str) -> Path:
         """The path of one of its files, such as `videos/corner.mp4`, after downloading that if need be."""
         path = super().file(name)
-        download = partial(write_once, path, partial(self._blocks, name))
+        download = partial(write_once, path, partial(self._blocks, path.relative_to(self.folder).as_posix()))
         if self.patient:
             retrying(download)
         else:
