@@ -94,6 +94,8 @@ def doubts(source: Source, corrections: Mapping[str, Any]) -> dict[str, str]:
     found = {name: f"{ours.get(name, '')} {source.doubts.get(name, '')}".strip() for name in ours | source.doubts}
     if corrections.get("prompt") and "prompt_key" in source.doubts:
         del found["prompt_key"]
+    if not choice.cameras:
+        found |= {"orientation": "", "channels": ""}
     return {name: doubt for name, doubt in found.items() if doubt and corrections.get(name) is None}
 
 

@@ -140,7 +140,7 @@ def action(source: Source) -> Guess:
     unused = [name for name in candidates if name not in chosen and not _SECOND_ACTION.fullmatch(name)]
     if unused:
         verb = "is" if len(unused) == 1 else "are"
-        taken = "" if sentences else f", which is taken from {_listed(chosen)}"
+        taken = "" if sentences or chosen in (["action"], ["actions"]) else f", which is taken from {_listed(chosen)}"
         sentences.append(f"{_listed(unused)} {verb} unused, and may belong in the action{taken}.")
     return Guess(chosen, " ".join(sentences))
 

@@ -248,11 +248,12 @@ def test_each_unused_key_has_its_own_reason_and_pictures_come_first():
 def test_doubts_name_the_keys_join_the_readers_and_end_with_a_correction():
     theirs = {"channels": "Perhaps BGR.", "action": "Perhaps shifted."}
     source = source_of(OTHERS["Mobile ALOHA"][0], unreadable={"far": "it is depth"}, doubts=theirs)
-    found = key_choice.doubts(source, {})
+    choice, found = key_choice.guess(source), key_choice.doubts(source, {})
     assert "base_action is unused" in found["action"]
     assert found["action"].endswith("Perhaps shifted.")
     assert "far is not imported as a camera, because it is depth" in found["cameras"]
-    assert key_choice.doubts(source, {"action": ["action"], "cameras": []}) == {"channels": "Perhaps BGR."}
+    assert key_choice.doubts(source, {"action": ["action"], "cameras": choice.cameras}) == {"channels": "Perhaps BGR."}
+    assert key_choice.doubts(source, {"action": ["action"], "cameras": []}) == {}
 
 
 def test_cameras_are_named_without_their_groups():

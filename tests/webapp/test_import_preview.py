@@ -49,3 +49,11 @@ def test_a_clone_without_cameras_stays_so_and_has_the_objects_in_its_state(membe
     original = launching.launch("import", {"path": str(tmp_path / "a.hdf5"), "cameras": []}, owner=None)
     values = form_on(member.get(f"/launch/import/?clone={original.pk}", follow=True), "Import").values
     assert ("cameras" in values, values["state"][-1]) == (False, "obs/object")
+
+
+def test_a_typed_prompt_replaces_one_that_is_made_of_the_files_name(member, tmp_path):
+    hdf5(path := tmp_path / "open_the_drawer_demo.hdf5")
+    page = member.get(f"/launch/import/preview/?{urlencode({'path': path})}")
+    assert "<dd>open the drawer</dd>" in page.text
+    send(member, form_on(page, "Import"), prompt="pull the handle")
+    assert Run.objects.get().params["prompt_key"] == "none"

@@ -84,6 +84,8 @@ def preview(request: HttpRequest) -> HttpResponse:
         values = form.read(request.POST)
         with field_errors(errors):
             values |= import_form.joined_keys(values, request.POST)
+            if isinstance(source, Source) and "prompt" in values and _prompt_is_doubted(source, values):
+                values["prompt_key"] = NO_PROMPT_KEY
             _check(source, validate(ImportParams, values | where))
             return redirect("run", launching.launch("import", values | where | labels, owner=member(request)).pk)
     else:
@@ -92,6 +94,8 @@ def preview(request: HttpRequest) -> HttpResponse:
     if isinstance(source, Source):
         texts = [(name, name) for name, key in source.keys.items() if key.kind == "text"]
         fields["prompt_key"].widget, fields["prompt_key"].options = "select", [*texts, (NO_PROMPT_KEY, "No key")]
+        if _prompt_is_doubted(source, values):
+            fields["prompt"].help = "Replaces the prompt above in every episode."
         fields["rlds_layout"].options[0] = ("", "No")
         for name in ("orientation", "channels"):
             del fields[name].options[0]  # "Default": the guess is shown instead
@@ -142,6 +146,11 @@ def _guesses(source: Source | list[Path], given: Mapping[str, Any]) -> dict[str,
         return {}
     choice = key_choice.guess(source, given.get("cameras"))
     return asdict(choice) | {"splits": source.splits, "rate": f"{choice.rate:.12g}"}
+
+
+def _prompt_is_doubted(source: Source, values: Mapping[str, Any]) -> bool:
+    """As in a command, a typed prompt replaces one that the reader only made of a name."""
+    return "prompt_key" in source.doubts and values.get("prompt_key") == source.prompt_key
 
 
 def _check(source: Source | list[Path], params: ImportParams) -> None:
