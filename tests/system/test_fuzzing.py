@@ -22,7 +22,8 @@ from toy_simulator import Toy
 from episodes.formats import key_choice
 from episodes.formats.detect import open_source
 from episodes.formats.exporting import Demo, recorded_frames, survey
-from episodes.formats.importing import Converter, copy_recordings
+from episodes.formats.importing import Converter
+from episodes.formats.read_rollyard import Copier
 from episodes.formats.sources import SourceError, Warnings
 from episodes.formats.write_hdf5 import write_hdf5
 from episodes.formats.write_lerobot import write_lerobot
@@ -103,8 +104,9 @@ def imported(path, work):
     """Each episode's numbers, as `written` gives them, and the warnings."""
     source = open_source(str(path), work / "downloads", warnings := Warnings())
     if isinstance(source, list):
-        episodes = copy_recordings(source, work, warnings)
+        episodes = Copier(source, warnings).convert(work, 0, len(source))
     else:
+        source.survey()
         episodes = Converter(source, key_choice.choose(source, {}), "data").convert(work)
     with closing(episodes):
         recordings = [Recording(folder) for folder, _ in episodes]
