@@ -14,7 +14,7 @@ from jobs.storage import paths, storage
 from jobs.storage.tidying import tidy
 from tests.jobs.recipes.setting_up import EYES, TOOL
 from tests.support.export_fixtures import dataset, make
-from tests.support.helpers import wait_until, work, workers
+from tests.support.helpers import run_now, wait_until, work, workers
 
 # It notes what it was given, and then ruins that in place.
 SPOILER = (
@@ -88,6 +88,17 @@ def test_a_queued_export_needs_no_second_slot_and_a_retry_outlives_its_deletion(
     set_up({"eyes": EYES}, tool=RECIPE)
     lifecycle.retry(run)
     assert (given(work(run)), exports()) == ("(3, 8, 12, 3)", [])
+
+
+@pytest.mark.usefixtures("runs_in_process")
+def test_a_folder_is_reused_whatever_defaults_were_spelt_out_until_it_gains_a_file(set_up):
+    wanted = {"format": "lerobot", "version": "v3.0"}
+    command = ["-c", "import sys; open(sys.argv[1]); sys.exit('found it')", "{dataset}/meta/info.json"]
+    set_up({"eyes": EYES}, tool=RECIPE | {"train": {"dataset": wanted, "command": command, "output": "out"}})
+    mine = run_now("export", dataset="data")
+    assert (work(start()).error.splitlines()[-1], exports()) == ("found it", [mine])
+    Path(mine.result["path"], "meta/norm_stats.json").touch()
+    assert (work(start()).error.splitlines()[-1], len(exports())) == ("found it", 2)
 
 
 def test_two_trainings_wait_for_a_running_export_and_write_one_when_it_is_cancelled():
