@@ -15,6 +15,8 @@ from episodes.formats.sources import natural_order
 _STEP_MEMBERS = ("action", "actions", "obs", "observation", "observations")
 _ARM = re.compile(r"(left|right)(_?(arm|hand|robot))?|(robot|arm|agent)_?(\d|left|right)?|leader|follower", re.I)
 _STEP = re.compile(r"(time_?step|step|frame)[_-]?\d+", re.I)
+_DEVICE = re.compile(r"cam|image|img|sensor|video", re.I)
+_NOT_DATA = re.compile(r"meta(data)?|masks?|config|infos?|stat(istic)?s|env(_\w+)?", re.I)
 _NEXT_OBSERVATIONS = ("next_obs", "next_observations")  # they repeat the observations, a step later
 _MAX_DEPTH = 8
 _MAX_MEMBERS = 10_000  # of one episode; links let a small file unfold without end
@@ -81,6 +83,7 @@ def _episode_groups(group: h5py.Group, path: str, seen: set[h5py.Group]) -> Iter
         yield path
         return
     found: list[str] = []
+    others: list[str] = []  # the groups and tables in which no episode was found
     series = set()  # once demo_0 is an episode, so is every demo_<n>, unopened
     for name in names:
         inner, stem = f"{path}/{name}".lstrip("/"), name.rstrip("0123456789")
@@ -96,14 +99,33 @@ def _episode_groups(group: h5py.Group, path: str, seen: set[h5py.Group]) -> Iter
             if within == [inner] and EPISODE_NAME.fullmatch(name):
                 series.add(stem)
             found += within
+            others += [] if within or _NOT_DATA.fullmatch(name) else [name]
+        elif isinstance(child, h5py.Dataset) and child.ndim > 1:
+            others.append(name)
+    if len(found) == 1 and others and _is_branch(path, found[0]):
+        found = [path]  # as with teleop/action beside cameras/
+    if not found and path in ("", "data") and _is_series(others):
+        found = [f"{path}/{name}".lstrip("/") for name in others]
     named = EPISODE_NAME.fullmatch(path.rpartition("/")[2]) and not _is_part(group)
     yield from found or ([path] if named or any(name in _STEP_MEMBERS for name in names) else [])
+
+
+def _is_branch(path: str, inner: str) -> bool:
+    parent, _, name = inner.rpartition("/")
+    return parent == path and not EPISODE_NAME.fullmatch(name)
+
+
+def _is_series(names: list[str]) -> bool:
+    """Such as run_1 and run_2, whatever they hold."""
+    stems = {name.rstrip("0123456789") for name in names}
+    alike = len(names) > 1 and len(stems) == 1 and not stems.intersection(names)
+    return alike and not _DEVICE.search(names[0]) and not _ARM.fullmatch(names[0]) and not _STEP.fullmatch(names[0])
 
 
 def _is_part(group: h5py.Group) -> bool:
     """A bare number also names the cameras or sensors of one episode, as in cameras/0."""
     parent, _, name = group.name.rpartition("/")
-    return name.isdigit() and bool(re.search(r"cam|image|sensor|video", parent, re.I))
+    return name.isdigit() and bool(_DEVICE.search(parent))
 
 
 def _episode_ends(file: h5py.File, path: str) -> list[int]:

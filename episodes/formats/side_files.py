@@ -8,13 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from episodes.formats import notes
+from episodes.formats.names import FILE_FORMATS
 from episodes.formats.naming import EPISODE_NAME
 from episodes.formats.notes import Notes
 from episodes.formats.sources import Warnings, inside, read_json, reading
 
 _PREFIX = "side_file/"
-_PROMPT_STEM = r"(\w+_)?(instructions?|prompts?|lang(uage)?|task(_description)?)"
-_OF_FOLDER = re.compile(rf"{_PROMPT_STEM}\.(txt|json)|(\w+_instruction_.*|meta(data(_.*)?)?|info)\.json", re.I)
+_STEMS = (
+    "instruction",
+    "instructions",
+    "language_instruction",
+    "prompt",
+    "lang",
+    "language",
+    "task",
+    "meta",
+    "metadata",
+)
+_OF_FOLDER = re.compile(rf"({'|'.join(_STEMS)}|task_description|expanded_instruction.*)\.(txt|json)|info\.json", re.I)
+_OF_ONLY_FILE = re.compile(r"metadata_.*\.json")  # in a folder with one episode
+_ENDINGS = (".json", ".txt", ".JSON", ".TXT")
 _IDS = ("episode_id", "episode_index", "episode", "id", "name", "file", "filename")
 _MAX_BYTES = 2**26
 
@@ -29,15 +42,18 @@ class SideFiles:
     def __init__(self, root: Path, warnings: Warnings) -> None:
         self._root, self._warnings = root, warnings
         # Thousands of episodes may share a folder or a side file.
-        self._of_folder, self._content = cache(self._list), lru_cache(16)(self._read)
+        self._names, self._shared, self._content = cache(_list), cache(self._of_folder), lru_cache(16)(self._read)
 
     def of(self, file: Path) -> list[Path]:
         """The nearest first: those of the same stem, and those that speak for a whole folder."""
         folders = [folder for folder in file.parents if folder.is_relative_to(self._root)]
+        numbered = EPISODE_NAME.fullmatch(file.stem)
+        stems = [file.stem, *(f"{file.stem}_{stem}" for stem in _STEMS)]
+        stems += [f"{stem}_{numbered['number']}" for stem in _STEMS] if numbered else []
         places = [file.parent, *(folder / "instructions" for folder in folders[:2])]
-        own = (place / f"{file.stem}{ending}" for place in places for ending in (".json", ".txt"))
-        shared = (path for folder in folders for path in self._of_folder(folder))
-        return list(dict.fromkeys([*filter(os.path.lexists, own), *shared]))
+        names = [f"{stem}{ending}" for stem in stems for ending in _ENDINGS]
+        own = [place / name for place in places for name in filter(self._names(place).__contains__, names)]
+        return list(dict.fromkeys([*own, *(path for folder in folders for path in self._shared(folder))]))
 
     def notes(self, file: Path, episode: str) -> tuple[Notes, Notes]:
         """What they say of this episode alone, and of all. `episode` is its group, or empty for a whole file."""
@@ -56,12 +72,13 @@ class SideFiles:
             common |= content.common
         return own, common
 
-    def _list(self, folder: Path) -> list[Path]:
-        with reading(folder.name):
-            names = set(os.listdir(folder))
-        owned = {name.rpartition(".")[0] for name in names if name.lower().endswith((".hdf5", ".h5"))}
-        shared = (name for name in names if _OF_FOLDER.fullmatch(name) and name.rpartition(".")[0] not in owned)
-        return [folder / name for name in sorted(shared)]
+    def _of_folder(self, folder: Path) -> list[Path]:
+        names = self._names(folder)
+        stems = [stem for stem, ending in map(os.path.splitext, names) if ending.lower() in FILE_FORMATS]
+        shared = (
+            name for name in names if _OF_FOLDER.fullmatch(name) or (len(stems) == 1 and _OF_ONLY_FILE.match(name))
+        )
+        return [folder / name for name in sorted(shared) if os.path.splitext(name)[0] not in stems]
 
     def _read(self, path: Path) -> _Content:
         name = os.path.relpath(path, self._root)
@@ -69,11 +86,18 @@ class SideFiles:
             if not inside(self._root, path).is_file() or path.stat().st_size > _MAX_BYTES:
                 raise ValueError(f"a side file must be a plain file of at most {_MAX_BYTES >> 20} MB")
             if path.suffix.lower() == ".json":
-                return _split(read_json(path))
-            lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-        if len(lines) > 1:
-            self._warnings.about(name, "Only the first line of a text file is read as the instruction")
-        return _Content({f"{_PREFIX}instruction": lines[0]} if lines else {}, {})
+                content = read_json(path)
+            else:  # a metadata.txt holds anything but an instruction
+                lines = [] if "meta" in path.stem.lower() else path.read_text("utf-8-sig").splitlines()
+                content = list(filter(None, map(str.strip, lines)))
+            if isinstance(content, list) and len(content) > 1 and isinstance(content[0], str):
+                self._warnings.about(name, "Of several lines in a side file, the first is taken as the instruction")
+            return _split(content)
+
+
+def _list(folder: Path) -> frozenset[str]:
+    with reading(folder.name):
+        return frozenset(os.listdir(folder) if folder.is_dir() else ())
 
 
 def _split(content: Any) -> _Content:
@@ -86,5 +110,7 @@ def _split(content: Any) -> _Content:
         entries |= episodes
     for entry in episodes if isinstance(episodes, list) else ():
         if isinstance(entry, dict):
-            entries |= {str(entry[name]): entry for name in [name for name in _IDS if name in entry][:1]}
+            entries |= {
+                str(entry[name]).removesuffix(".0"): entry for name in [name for name in _IDS if name in entry][:1]
+            }
     return _Content(notes.flatten(common, _PREFIX), entries)

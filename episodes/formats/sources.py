@@ -1,6 +1,7 @@
 """What every format's reader gives an import: named keys, and episodes that hold them."""
 
 import json
+import lzma
 import os
 import re
 import zlib
@@ -31,7 +32,7 @@ _NAMED_EXAMPLES = 3
 
 # What the libraries raise on a damaged file, and what indexing raises on metadata of the wrong shape.
 _DAMAGE = (
-    *(OSError, ValueError, EOFError, RuntimeError, ArithmeticError, zlib.error, pa.ArrowException),
+    *(OSError, ValueError, EOFError, RuntimeError, ArithmeticError, zlib.error, lzma.LZMAError, pa.ArrowException),
     *(LookupError, TypeError, AttributeError, Image.DecompressionBombError, SyntaxError),
 )
 

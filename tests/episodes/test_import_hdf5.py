@@ -146,6 +146,24 @@ def test_episodes_may_lie_in_groups_of_tasks(tmp_path):
     assert found == [("close lid", "close lid", 0), ("close lid", "close lid", 1), ("open the box", "open the box", 2)]
 
 
+def test_groups_without_the_usual_names(tmp_path):
+    branches = write_h5(tmp_path / "a.h5", {"teleop/action": ramp(4, 2), "cameras/top": plain_frames(4)})
+    assert {"teleop/action", "cameras/top"} <= set(opened(branches).keys)
+    runs = write_h5(tmp_path / "b.h5", {f"run_{number}/{key}": ramp(4, 2) for number in (1, 2) for key in ("q", "u")})
+    recordings, _ = converted(runs, tmp_path, state=["q"], action=["u"])
+    assert [each.info.source["episode"] for each in recordings] == ["run_1 of b.h5", "run_2 of b.h5"]
+
+
+@pytest.mark.parametrize("name", ["episode_{}.txt", "episode_{}_instruction.txt", "instruction_{}.txt"])
+def test_a_side_file_of_one_episode_says_nothing_of_another(tmp_path, name):
+    for number in range(3):
+        write_h5(tmp_path / f"in/episode_{number}.h5", episode())
+    for number in range(2):
+        (tmp_path / "in" / name.format(number)).write_text(f"open door {number}")
+    recordings, _ = converted(tmp_path / "in", tmp_path)
+    assert [each.info.prompt for each in recordings] == ["open door 0", "open door 1", ""]
+
+
 def test_two_arms_are_one_episode_and_a_group_for_each_step_is_refused(tmp_path):
     assert opened(write_h5(tmp_path / "a.h5", episode("left") | episode("right"))).count == 1
     with pytest.raises(SourceError, match="a group for each step"):
@@ -233,13 +251,14 @@ def test_other_pictures_are_neither_cameras_nor_vectors(tmp_path):
         ({"@current_task": "wipe it"}, {}),
         ({"metadata/task_description": "wipe it"}, {}),
         ({"instruction": "wipe it"}, {}),
-        ({}, {"data/a.txt": "\ufeffwipe it\r\n"}),
+        ({}, {"data/a.TXT": "\ufeffwipe it\r\n"}),
         ({}, {"data/instruction.txt": "wipe it"}),
         ({}, {"instructions/a.json": '{"seen": ["wipe it", "clean it"], "unseen": ["dry it"]}'}),
         (
             {},
             {"data/a.json": '{"episodes": [{"id": 0, "prompt": "no"}, {"episode_id": 7, "prompt": "wipe it"}]}'},
         ),
+        ({}, {"data/a.json": '[{"episode_index": 7.0, "instruction": "wipe it"}]'}),
         ({}, {"data/a.json": '{"demo_0": "no", "demo_7": "wipe it"}'}),
     ],
 )
