@@ -66,7 +66,7 @@ class SideFiles:
             content = self._content(path)
             # Another file's demo_0 is not this one's.
             known = names if path.stem == file.stem or not episode else [file.name, file.stem]
-            entry = next((content.entries[each] for each in known if each in content.entries), {})
+            entry: Any = next((content.entries[each] for each in known if each in content.entries), {})
             with reading(path.name):
                 own |= notes.flatten(entry if isinstance(entry, dict) else {"instruction": entry}, _PREFIX)
             common |= content.common

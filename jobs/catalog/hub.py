@@ -8,7 +8,7 @@ from episodes.formats.names import FILE_FORMATS
 _HUB_ID = re.compile(
     r"(?P<named>hf://(datasets/)?|https://huggingface\.co/datasets/)?(?P<id>\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?)/?", re.ASCII
 )
-_FILE_ENDINGS = (*FILE_FORMATS, ".zip", ".json", ".parquet")
+_FILE_ENDINGS = (*FILE_FORMATS, ".zarr", ".zip", ".json", ".parquet")
 
 
 def hub_id(text: str) -> str | None:

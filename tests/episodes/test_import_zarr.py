@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from episodes.formats.sources import SourceError
 from episodes.formats.unpack import unpack
 from tests.support.demo_files import LFS_POINTER, doubts, frames_of, opened, plain_frames, ramp
+from tests.support.helpers import run_now
 from tests.support.import_fixtures import converted, zipped
 
 FRAMES = plain_frames(9)
@@ -89,6 +90,12 @@ def test_missing_chunks_are_no_frames_and_a_warning(store, tmp_path):
     assert second.info.frame_steps["img"] == [0, 3, 4, 5]
     assert "Some steps have no frame of img: episode 1." in warnings
     assert any(warning.startswith("Chunks of state are missing") for warning in warnings)
+
+
+@pytest.mark.usefixtures("home")
+def test_a_run_imports_a_zip_and_names_the_dataset_after_it(store, tmp_path):
+    result = run_now("import", path=str(zipped(store, tmp_path / "push.zarr.zip"))).result
+    assert [result[name] for name in ("dataset", "format", "episodes", "frames")] == ["push", "Zarr", 2, 9]
 
 
 class Touch:

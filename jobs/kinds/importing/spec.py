@@ -1,4 +1,4 @@
-"""`import`: turns HDF5, RLDS, LeRobot or a Rollyard download into a dataset."""
+"""`import`: turns HDF5, Zarr, RLDS, LeRobot or a Rollyard download into a dataset."""
 
 import os
 import re
@@ -70,12 +70,13 @@ def suggested_name(path: str) -> str:
     parts = [part for part in path.partition(STEP_MARK if path.startswith(HUB) else "\0")[0].split("/") if part]
     named = [part for part in parts if not re.fullmatch(r"[0-9]+(\.[0-9]+){2}", part)]  # not TFDS's version folder
     stem, ending = os.path.splitext(name := named[-1] if named else "imported")
-    return outputs.unused_name(Output.DATASET, stem if ending.lower() in (*FILE_FORMATS, ".zip") else name)
+    plain = stem if ending.lower() in (*FILE_FORMATS, ".zip") else name
+    return outputs.unused_name(Output.DATASET, plain.removesuffix(".zarr"))
 
 
 class Import(RunKind[ImportParams]):
     title = "Import"
-    description = "Read HDF5, RLDS, LeRobot or a Rollyard download, and keep it as a dataset."
+    description = "Read HDF5, Zarr, RLDS, LeRobot or a Rollyard download, and keep it as a dataset."
     params = ImportParams
     executor = "jobs.kinds.importing.executor:ImportExecutor"
     makes_dataset = True
