@@ -41,7 +41,8 @@ class Reading:
             self.title, self.count, self.account = "Rollyard", len(source), dict[str, Any]()
             self._recorder, files = Copier(source, self.warnings, specs), [f for s in source for f in s.rglob("*.*")]
         else:
-            self.title, self.count, files = source.title, source.survey(), list(source.files())
+            self.title, files = source.title, list(source.files())
+            self.count = settled.get("count") or source.survey()  # which may open thousands of files
             if not self.count:
                 raise SourceError(" ".join([f"{Path(params.path).name} holds no episode.", *self.warnings.sentences()]))
             self._revision, self.download_bytes = source.revision, source.download_bytes
@@ -58,11 +59,12 @@ class Reading:
 
     def settle(self) -> dict[str, Any]:
         specs = self._recorder.specs and self._recorder.specs.model_dump(mode="json")
-        return {"specs": specs, "account": self.account, "revision": self._revision, "stamp": self.stamp()}
+        found = {"count": self.count, "revision": self._revision, "stamp": self.stamp()}
+        return {"specs": specs, "account": self.account, **found}
 
     def stamp(self) -> str:
         """It changes if the source does. An upload never does, but each host's copy of it has other times."""
-        return hashlib.sha256(repr((self.count, () if self._is_upload else _sizes(self._files))).encode()).hexdigest()
+        return hashlib.sha256(repr(() if self._is_upload else _sizes(self._files)).encode()).hexdigest()
 
 
 def _on_this_host(given: str, work: Path, revision: str) -> tuple[str, Path | None]:
