@@ -12,10 +12,10 @@ from django.core.management import execute_from_command_line
 from django.db import DatabaseError
 
 from episodes.registry import UnknownName
-from jobs import invisible
 from jobs.errors import BadParameters, Refused, RunFailed, StorageLost
 from jobs.storage import disk
 from rollyard import __main__ as client
+from rollyard import invisible
 from rollyard.utf8 import use_utf8
 
 _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help says more)

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from episodes.formats import lerobot_layout
-from episodes.formats.lerobot_files import HUB, Folder, HubRepository
+from episodes.formats.hdf5.read import Hdf5Source
+from episodes.formats.lerobot import layout as lerobot_layout
+from episodes.formats.lerobot.files import HUB, Folder, HubRepository
+from episodes.formats.lerobot.read import LeRobotSource
 from episodes.formats.names import FILE_FORMATS, Format
-from episodes.formats.read_hdf5 import Hdf5Source
-from episodes.formats.read_lerobot import LeRobotSource
-from episodes.formats.read_rlds import RldsSource
 from episodes.formats.read_rollyard import in_manifest_order
+from episodes.formats.rlds.read import RldsSource
 from episodes.formats.sources import Source, SourceError, Warnings, inside, natural_order, reading
 from rollyard import recording
 from rollyard.lfs import pointer_within
@@ -58,7 +58,7 @@ def open_source(
         raise SourceError(f"{name} holds {len(places)} datasets ({some}). Import them one by one.")
     with reading(name):
         if kind == "zarr":
-            from episodes.formats.read_zarr import ZarrSource  # the library is slow to load, and starts a thread
+            from episodes.formats.zarr.read import ZarrSource  # the library is slow to load, and starts a thread
 
             return ZarrSource(root, places[0], warnings)
         return RldsSource(places[0], warnings, splits) if kind == "rlds" else LeRobotSource(Folder(places[0]), warnings)

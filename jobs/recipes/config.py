@@ -10,12 +10,12 @@ from django.conf import settings
 from pydantic import ValidationError
 
 from episodes.registry import UnknownName
-from jobs import invisible
 from jobs.errors import BadParameters
 from jobs.params import Params, validate
 from jobs.recipes.parameters import params_model
 from jobs.recipes.schema import Recipe
 from policies.serving.layouts import LAYOUTS
+from rollyard import invisible
 from rollyard.lfs import pointer_problem
 from rollyard.policy.mapping import ObservationMapping
 

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from episodes.formats import export_statistics, write_lerobot, write_rlds
-from episodes.formats.export_layouts import kinder_specs
+from episodes.formats import export_statistics
 from episodes.formats.exporting import Demo, ExportError, recorded_frames, survey
-from episodes.formats.write_hdf5 import write_hdf5
+from episodes.formats.hdf5.write import write_hdf5
+from episodes.formats.lerobot import write as write_lerobot
+from episodes.formats.rlds import write as write_rlds
+from episodes.formats.rlds.layouts import kinder_specs
 from tests.support.export_fixtures import CAMERAS, make, record, write
 from tests.support.export_oracles import json_lines, read_lerobot, read_rlds
 

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from episodes.formats import key_names, write_lerobot, write_rlds
+from episodes.formats import key_names
+from episodes.formats.hdf5.write import write_hdf5
+from episodes.formats.lerobot import write as write_lerobot
+from episodes.formats.rlds import write as write_rlds
 from episodes.formats.sources import SourceError
 from episodes.formats.unpack import unpack
-from episodes.formats.write_hdf5 import write_hdf5
 from tests.support.export_fixtures import CAMERAS, make, write
 from tests.support.export_oracles import read_lerobot, read_rlds
 from tests.support.import_fixtures import (

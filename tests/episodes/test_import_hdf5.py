@@ -328,7 +328,7 @@ def test_timestamps_of_another_rate_are_a_warning(tmp_path):
     ],
 )
 def test_many_files_are_sampled_and_each_is_checked_when_it_is_read(tmp_path, monkeypatch, odd, message):
-    monkeypatch.setattr("episodes.formats.read_hdf5._SAMPLED_EPISODES", 3)
+    monkeypatch.setattr("episodes.formats.hdf5.read._SAMPLED_EPISODES", 3)
     for number in range(9):
         write_h5(tmp_path / f"episode_{number}.h5", odd if number == 1 else episode(number=number) | {"@fps": 30})
     source = opened(tmp_path)

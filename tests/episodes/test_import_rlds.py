@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from episodes.formats import key_choice
-from episodes.formats.read_rlds import RldsSource
+from episodes.formats.rlds.read import RldsSource
+from episodes.formats.rlds.write import write_rlds
 from episodes.formats.sources import SourceError, Warnings
-from episodes.formats.write_rlds import write_rlds
 from tests.support.export_fixtures import make, write
 from tests.support.import_fixtures import converted
 from tests.support.rlds_fixtures import TEXT, action_map, encoded, image, rlds, tensor

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from episodes.formats import write_lerobot, write_rlds
+from episodes.formats.lerobot import write as write_lerobot
+from episodes.formats.rlds import write as write_rlds
 from jobs.models import Dataset
 from jobs.storage import storage
 from rollyard.recording import Recording

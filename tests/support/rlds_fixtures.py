@@ -6,7 +6,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from episodes.formats import tfrecord
+from episodes.formats.rlds import tfrecord
 
 TEXT = {"text": {}}
 

@@ -22,12 +22,12 @@ from toy_simulator import Toy
 from episodes.formats import key_choice
 from episodes.formats.detect import open_source
 from episodes.formats.exporting import Demo, recorded_frames, survey
+from episodes.formats.hdf5.write import write_hdf5
 from episodes.formats.importing import Converter
+from episodes.formats.lerobot.write import write_lerobot
 from episodes.formats.read_rollyard import Copier
+from episodes.formats.rlds.write import write_rlds
 from episodes.formats.sources import SourceError, Warnings
-from episodes.formats.write_hdf5 import write_hdf5
-from episodes.formats.write_lerobot import write_lerobot
-from episodes.formats.write_rlds import write_rlds
 from jobs.launch.launching import launch
 from policies.base import PolicyError, checked_actions
 from rollyard import codec

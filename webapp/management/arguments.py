@@ -15,9 +15,8 @@ import yaml
 from django.core.management.base import BaseCommand, CommandParser, DjangoHelpFormatter
 
 from episodes.loading.loader import default_threads
-from jobs import invisible
 from jobs.errors import BadParameters
-from rollyard import lfs
+from rollyard import invisible, lfs
 from rollyard.api_keys import is_loopback
 from rollyard.policy.websocket_server import LOOPBACK
 from webapp.management import typed_yaml

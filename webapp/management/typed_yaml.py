@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from jobs import invisible
-from jobs.invisible import INVISIBLE
+from rollyard import invisible
+from rollyard.invisible import INVISIBLE
 
 _GAP = rf"[ \t{INVISIBLE}]"
 # What comes before a line's value (indentation, dashes and a key), and the blanks after it.

@@ -15,7 +15,7 @@ from django.urls import reverse
 
 from episodes.formats import key_choice
 from episodes.formats.key_choice import NO_PROMPT_KEY, ChoiceError
-from episodes.formats.lerobot_files import HUB
+from episodes.formats.lerobot.files import HUB
 from episodes.formats.sources import Source, SourceError, Warnings
 from episodes.formats.unpack import is_zip
 from jobs.catalog.labels import Labels

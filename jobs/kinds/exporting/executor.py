@@ -11,9 +11,9 @@ from typing import Any
 from django.utils.text import slugify
 
 from episodes.formats.exporting import Contents, Demo, resized_frames, resized_specs, survey
-from episodes.formats.write_hdf5 import write_hdf5
-from episodes.formats.write_lerobot import write_lerobot
-from episodes.formats.write_rlds import write_rlds
+from episodes.formats.hdf5.write import write_hdf5
+from episodes.formats.lerobot.write import write_lerobot
+from episodes.formats.rlds.write import write_rlds
 from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.exporting.frames import FrameSource, Origin

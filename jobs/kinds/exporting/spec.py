@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from episodes.formats.export_layouts import Layout, kinder_specs
 from episodes.formats.exporting import ExportError, require_even_sizes, with_cameras
+from episodes.formats.rlds.layouts import Layout, kinder_specs
 from jobs.catalog import outputs
 from jobs.errors import BadParameters, blaming
 from jobs.kind import Plan, RunKind

@@ -14,7 +14,7 @@ from filelock import FileLock
 from episodes.formats import key_choice
 from episodes.formats.detect import open_source
 from episodes.formats.importing import Converter, Imported
-from episodes.formats.lerobot_files import HUB
+from episodes.formats.lerobot.files import HUB
 from episodes.formats.read_rollyard import Copier
 from episodes.formats.sources import SourceAway, SourceError, Warnings
 from episodes.formats.unpack import is_zip, unpack

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from episodes.formats.export_layouts import Layout
-from episodes.formats.lerobot_files import HUB
+from episodes.formats.lerobot.files import HUB
 from episodes.formats.names import FILE_FORMATS, Format
+from episodes.formats.rlds.layouts import Layout
 from jobs.catalog import outputs
 from jobs.catalog.hub import hub_id
 from jobs.errors import BadParameters

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from episodes.formats.write_hdf5 import write_hdf5
-from episodes.formats.write_lerobot import write_lerobot
+from episodes.formats.hdf5.write import write_hdf5
+from episodes.formats.lerobot.write import write_lerobot
 from tests.support.export_fixtures import make, write
 from tests.support.helpers import run_now
 

@@ -10,7 +10,7 @@ import h5py
 import pytest
 from numpy.testing import assert_array_equal
 
-from episodes.formats.write_lerobot import write_lerobot
+from episodes.formats.lerobot.write import write_lerobot
 from jobs.models import Dataset, Episode, Run
 from jobs.queue import lifecycle
 from jobs.storage import storage

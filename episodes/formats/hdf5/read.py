@@ -15,10 +15,13 @@ from typing import TypeVar
 import h5py
 import numpy as np
 
-from episodes.formats import arrays, exported, hdf5_layout, hdf5_values, naming, notes
-from episodes.formats.hdf5_episode import Collection, Hdf5Episode, folder_words
-from episodes.formats.hdf5_layout import Place
-from episodes.formats.side_files import SideFiles
+from episodes.formats import arrays, exported, notes
+from episodes.formats.hdf5 import layout as hdf5_layout
+from episodes.formats.hdf5 import naming
+from episodes.formats.hdf5 import values as hdf5_values
+from episodes.formats.hdf5.episode import Collection, Hdf5Episode, folder_words
+from episodes.formats.hdf5.layout import Place
+from episodes.formats.hdf5.side_files import SideFiles
 from episodes.formats.sources import (
     Key,
     Source,

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from episodes.formats import exported
 from episodes.formats.export_statistics import PixelPool, Statistics, VectorPool, describe
-from episodes.formats.export_video import VideoFile, video_info
 from episodes.formats.exporting import Contents, Demo
+from episodes.formats.lerobot.write_video import VideoFile, video_info
 
 Version = Literal["v3.0", "v2.1"]
 

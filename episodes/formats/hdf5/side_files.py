@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from episodes.formats import notes
+from episodes.formats.hdf5.naming import EPISODE_NAME
 from episodes.formats.names import FILE_FORMATS
-from episodes.formats.naming import EPISODE_NAME
 from episodes.formats.notes import Notes
 from episodes.formats.sources import Warnings, inside, read_json, reading
 

@@ -11,10 +11,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from episodes.formats import arrays, hdf5_layout, hdf5_values, naming, notes
-from episodes.formats.hdf5_layout import Place
+from episodes.formats import arrays, notes
+from episodes.formats.hdf5 import layout as hdf5_layout
+from episodes.formats.hdf5 import naming
+from episodes.formats.hdf5 import values as hdf5_values
+from episodes.formats.hdf5.layout import Place
+from episodes.formats.hdf5.side_files import SideFiles
 from episodes.formats.notes import Notes
-from episodes.formats.side_files import SideFiles
 from episodes.formats.sources import Frames, Key, Pictures, SourceEpisode, as_text, reading
 from rollyard.recording import Orientation, Outcome
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.formats import exported, sources, tfrecord
+from episodes.formats import exported, sources
 from episodes.formats.exported import Exported
-from episodes.formats.rlds_features import Leaf, read_features
+from episodes.formats.rlds import tfrecord
+from episodes.formats.rlds.features import Leaf, read_features
 from episodes.formats.sources import (
     Frames,
     Pictures,

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.formats import arrays, notes, zarr_arrays
+from episodes.formats import arrays, notes
 from episodes.formats.sources import Frames, Key, Source, SourceEpisode, SourceError, Warnings, inside, reading
-from episodes.formats.zarr_arrays import ZarrArray
+from episodes.formats.zarr import store as zarr_arrays
+from episodes.formats.zarr.store import ZarrArray
 
 _MAX_DEPTH = 4  # of groups in data/
 _SAMPLED_FRAMES = 16

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from episodes.formats import sources
-from episodes.formats.lerobot_files import Folder, HubRepository
-from episodes.formats.lerobot_tables import episode_rows, open_table
-from episodes.formats.lerobot_video import Place
+from episodes.formats.lerobot.files import Folder, HubRepository
+from episodes.formats.lerobot.tables import episode_rows, open_table
+from episodes.formats.lerobot.video import Place
 from episodes.formats.sources import SourceError, Warnings, as_text, reading
 
 INFO_FILE = "meta/info.json"

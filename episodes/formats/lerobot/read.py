@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from episodes.formats import exported, sources
-from episodes.formats.lerobot_files import Folder, HubRepository
-from episodes.formats.lerobot_layout import INFO_FILE, Layout, Rows
-from episodes.formats.lerobot_tables import RowCursor, numbers, open_table
-from episodes.formats.lerobot_video import decoded_span, find_span
+from episodes.formats.lerobot.files import Folder, HubRepository
+from episodes.formats.lerobot.layout import INFO_FILE, Layout, Rows
+from episodes.formats.lerobot.tables import RowCursor, numbers, open_table
+from episodes.formats.lerobot.video import decoded_span, find_span
 from episodes.formats.sources import (
     Frames,
     Key,

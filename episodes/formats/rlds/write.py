@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from episodes.formats import exported
-from episodes.formats.export_layouts import KINDER_CAMERAS, Layout
 from episodes.formats.exporting import Contents, Demo, ExportError, image_keys
-from episodes.formats.tfrecord import build_example, write_record
+from episodes.formats.rlds.layouts import KINDER_CAMERAS, Layout
+from episodes.formats.rlds.tfrecord import build_example, write_record
 
 _VERSION = "1.0.0"
 _SHARD_BYTES = 256 * 2**20

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from episodes.formats import arrays
-from episodes.formats.naming import EPISODE_NAME
+from episodes.formats.hdf5.naming import EPISODE_NAME
 from episodes.formats.sources import natural_order
 
 _STEP_MEMBERS = ("action", "actions", "obs", "observation", "observations")
