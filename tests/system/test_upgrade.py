@@ -61,6 +61,26 @@ print(*User.objects.get(username="ada").api_tokens.get().scopes)
     assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
 
 
+def test_the_home_with_kept_video_and_jpeg_frames_and_a_corrected_rate_opens_whole(own_home):
+    unpack(stored := STORED.with_name("stored_home_recording_2"), own_home["ROLLYARD_HOME"])
+    script = """
+from django.test import Client
+from jobs.storage import storage
+from rollyard.recording import Recording
+client = Client(headers={"Host": "localhost"})
+client.force_login(User.objects.create(username="vi"))
+for each in Episode.objects.order_by("pk"):
+    pages = (f"/episodes/{each.pk}/", f"/episodes/{each.pk}/videos/{each.cameras[0]}.mp4", f"/runs/{each.run_id}/")
+    frames = Recording(storage().local_path(each.path)).frames(each.cameras[0])
+    print(*{client.get(page).status_code for page in pages}, [round(pixels[9, 9, 0] / 20) for _, pixels in frames])
+"""
+    walked = rollyard("shell", "-v", "0", "-c", script, env=own_home)
+    towels = [f"200 {[*range(5)]}", f"200 {[*range(5, 11)]}"]  # red counts the source's frames
+    assert walked.stdout.splitlines() == [*towels, f"200 {[*range(4)]}", *towels], walked.stderr
+    assert rollyard("tidy", env=own_home).stdout == ""
+    assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
+
+
 @pytest.mark.parametrize(("trained_by", "evaluated_by"), [(2, 4), (3, 5)], ids=["flow", "act"])
 def test_a_stored_checkpoint_still_infers_the_same_chunks(trained_by, evaluated_by):
     (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, evaluated_by))
