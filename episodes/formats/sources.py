@@ -7,7 +7,7 @@ import re
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
@@ -156,12 +156,16 @@ class Source(ABC):
     channels: Channels = "rgb"  # the likelier order in the decoded frames
     splits: tuple[str, ...] = ()
     exported: Exported | None = None  # if Rollyard wrote it
-    revision, download_bytes = "", 0  # of a source on the Hub
+    revision = ""  # of a source on the Hub
 
     def __init__(self, warnings: Warnings) -> None:
         self.warnings = warnings
         self.unreadable: dict[str, str] = {}  # key → why it can be no camera, vector or text, such as "it is depth"
         self.doubts: dict[str, str] = {}  # parameter → a sentence on why its guess may be wrong, and the other reading
+
+    def download_bytes(self, cameras: Collection[str]) -> int:
+        """What an import of these cameras fetches."""
+        return 0
 
     def survey(self) -> int:
         """Counts the episodes exactly, and warns of those that are missing. A preview need not wait for it."""

@@ -118,3 +118,10 @@ def test_a_git_lfs_pointer_is_named(tmp_path, pattern):
     (file := next(root.glob(pattern))).write_text(POINTER)
     with pytest.raises(SourceError, match=rf"{file.name} is a Git LFS pointer.*git lfs pull"):
         converted(root, tmp_path)
+
+
+def test_an_image_column_is_preferred_to_a_left_over_video_of_its_name(tmp_path):
+    root = with_paths(tmp_path / "set", lambda step: f"f{step}.png")
+    encode(placed(root, "videos/chunk-000/image/episode_000000.mp4"), stamped([4]))
+    (recording,), _ = converted(root, tmp_path)
+    assert_array_equal(stored_frames(recording, "image")[:, 23, 31], [(40 * step, 9, 9) for step in range(4)])

@@ -15,10 +15,10 @@ _READ_FOLDERS = ("meta", "data", "videos", "images")
 class Folder:
     """`names` are relative, with forward slashes. A HubRepository has the same attributes."""
 
-    revision, download_bytes = "", 0
+    revision = ""
 
     def __init__(self, root: Path) -> None:
-        self._root, self.names = root, set[str]()
+        self._root, self.names, self.remote_sizes = root, set[str](), dict[str, int]()
         for folder, inner, names in os.walk(root):
             inner[:] = [name for name in inner if not name.startswith(".")]
             relative = Path(folder).relative_to(root)
@@ -50,7 +50,7 @@ class HubRepository:
             tree = self._api.list_repo_tree(self._id, recursive=True, revision=self.revision, repo_type="dataset")
             sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
         self.names = {name for name in sizes if not {"", ".."} & set(name.split("/"))}
-        self.download_bytes = sum(sizes[name] for name in self.names if name.split("/")[0] in _READ_FOLDERS)
+        self.remote_sizes = {name: sizes[name] for name in self.names if name.split("/")[0] in _READ_FOLDERS}
 
     def get(self, name: str) -> Path:
         if name not in self._fetched:

@@ -1,6 +1,6 @@
 """Reads LeRobot v2.0, v2.1 and v3.0."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -39,7 +39,7 @@ class LeRobotSource(Source):
         self.store, self.layout = store, Layout(store, warnings)
         self.title, self.rate = f"LeRobot {self.layout.version}", sources.as_rate(self.layout.info.get("fps"))
         self.count = len(self.layout.listed if self.layout.shared_files else self.layout.indices)
-        self.revision, self.download_bytes = store.revision, store.download_bytes
+        self.revision = store.revision
         self._cursor: RowCursor | None = None
         with reading(INFO_FILE):
             self.keys = {_TASK: Key("text"), **dict(self._keys())}
@@ -49,6 +49,10 @@ class LeRobotSource(Source):
 
     def files(self) -> list[Path]:
         return self.store.local_files()
+
+    def download_bytes(self, cameras: Collection[str]) -> int:
+        unused = self.layout.info["features"].keys() - cameras  # a camera's files lie in a folder of its name
+        return sum(size for name, size in self.store.remote_sizes.items() if unused.isdisjoint(name.split("/")[1:]))
 
     def survey(self) -> int:
         self.layout.warn_of_differences()
@@ -139,7 +143,8 @@ class _Episode(SourceEpisode):
         return self._pictures(key) if is_image and key in self._rows.column_names else None
 
     def video(self, key: str) -> VideoSpan | None:
-        if (place := self._source.layout.video_of(key, self._index)) is None:
+        is_video = self._source.layout.info["features"][key]["dtype"] == "video"  # or its videos are left over
+        if not is_video or (place := self._source.layout.video_of(key, self._index)) is None:
             return None
         with reading(place.name):
             return find_span(self._source.store.get(place.name), place, self._seconds, self._period)

@@ -16,10 +16,10 @@ from django.template.defaultfilters import filesizeformat
 from episodes.formats.sources import SourceAway, SourceError, Warnings
 from jobs.catalog.datasets import create_dataset
 from jobs.catalog.episode_records import episode_record, total_reward
-from jobs.errors import is_disk_full
+from jobs.errors import ClaimLost, is_disk_full
 from jobs.kind import Executor
 from jobs.kinds.common.rollouts import MAX_EPISODES_PER_RUN
-from jobs.kinds.importing.reading import Reading
+from jobs.kinds.importing.reading import Reading, is_out_of_reach, require_in_sight
 from jobs.kinds.importing.spec import FIRST_ITEM, ImportParams
 from jobs.models import Artifact, Episode, WorkItem
 from jobs.queue import lifecycle
@@ -38,6 +38,7 @@ _LARGEST_GROWTH = 1.5  # of a source whose frames are encoded already
 class ImportExecutor(Executor[ImportParams]):
     _reading: Reading | None = None
     _first: dict[str, Any]  # the first item's payload
+    _work = ""  # the working folder that this process has last used
 
     def execute(self, claim: Claim) -> None:
         target = self.scratch / claim.token
@@ -49,17 +50,27 @@ class ImportExecutor(Executor[ImportParams]):
             else:
                 self._commit(claim, target, self._record(self._resumed(), target, *claim.item.payload["range"]))
         except SourceError as error:
+            begun = claim.item.key != FIRST_ITEM
             if isinstance(error, SourceAway) or is_disk_full(error):
                 raise
+            if begun:  # what has been stored must outlive a disk that is away
+                require_in_sight(self.params.path)
+                if is_out_of_reach(error):
+                    raise
             self._give_up(claim, str(error))
         finally:
             shutil.rmtree(target, ignore_errors=True)
+
+    def close(self) -> None:
+        """A straggler may have filled the working folder again after it was deleted."""
+        if self._work and not self.run.items.filter(key=FIRST_ITEM, payload__work=self._work).exists():
+            shutil.rmtree(storage().working_path(self._work), ignore_errors=True)
 
     def _begin(self, claim: Claim, target: Path) -> None:
         self._first = claim.item.payload or {"work": f"{paths.work_folder(self.run.pk)}/{claim.token[:12]}"}
         with claim.writing() as run:  # so that the next attempt finds what this one downloads
             run.items.filter(key=FIRST_ITEM).update(payload=self._first)
-        reading = self._reading = Reading(self.params, storage().working_path(self._first["work"]), {})
+        reading = self._reading = self._open({})
         if reading.count > MAX_EPISODES_PER_RUN:
             raise SourceError(f"The source has more than {MAX_EPISODES_PER_RUN:,} episodes. Import it in parts.")
         done, episodes = 0, list[dict[str, Any]]()
@@ -91,16 +102,22 @@ class ImportExecutor(Executor[ImportParams]):
 
     def _resumed(self) -> Reading:
         first = self.run.items.get(key=FIRST_ITEM).payload
-        if self._reading is None or first["work"] != self._first["work"]:
+        if "stamp" not in first:
+            raise ClaimLost("the import has ended or started over")
+        if self._reading is None or any(first[part] != self._first.get(part) for part in ("work", "stamp")):
             self._first, self._reading = first, None
-            reading = Reading(self.params, storage().working_path(first["work"]), first)
+            reading = self._open(first)
             self._require_unchanged(reading)
             reading.warnings.take()  # the first item has stored those that opening gives
             self._reading = reading
         return self._reading
 
+    def _open(self, settled: dict[str, Any]) -> Reading:
+        self._work = self._first["work"]
+        return Reading(self.params, storage().working_path(self._work), settled)
+
     def _require_unchanged(self, reading: Reading) -> None:
-        if reading.stamp() != self._first["stamp"]:
+        if reading.has_changed(self._first):
             raise SourceError(f"{Path(self.params.path).name} has changed since the import began. Retry to start over.")
 
     def _record(self, reading: Reading, target: Path, start: int, stop: int) -> list[dict[str, Any]]:

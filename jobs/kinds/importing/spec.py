@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -97,7 +98,9 @@ class Import(RunKind[ImportParams]):
         )
 
     def suits(self, worker: Worker, run: Run) -> bool:
-        """A host that lacks the path does not join in. If nobody is at work, it tries, and the run then says so."""
+        """A host that lacks the path does not join in. It tries only if no other has seen it, and the run says so."""
         path = run.params["path"]
-        within_reach = path.startswith(HUB) or uploads.from_elsewhere(path) or os.path.exists(path)
-        return bool(within_reach) or run.status == Run.Status.QUEUED
+        if path.startswith(HUB) or uploads.from_elsewhere(path) or os.path.exists(path):
+            return True
+        seen_by = run.items.filter(key=FIRST_ITEM).values_list("payload__host", flat=True).first()
+        return run.status == Run.Status.QUEUED and seen_by in (None, socket.gethostname())

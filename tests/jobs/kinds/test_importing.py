@@ -10,7 +10,9 @@ import h5py
 import pytest
 from numpy.testing import assert_array_equal
 
+from episodes.formats.detect import open_source
 from episodes.formats.lerobot.write import write_lerobot
+from episodes.formats.sources import Warnings
 from jobs.models import Dataset, Episode, Run
 from jobs.queue import lifecycle
 from jobs.storage import storage
@@ -157,6 +159,13 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         yield fetched
         server.shutdown()
+
+
+def test_a_camera_that_is_left_out_needs_no_room_for_its_downloads(hub, tmp_path):
+    videos = sum(file.stat().st_size for file in tmp_path.rglob("observation.images.wrist/*.mp4"))
+    source = open_source("hf://lab/cups", tmp_path / "downloads", Warnings())
+    cameras = {name for name, key in source.keys.items() if key.kind == "camera"}
+    assert source.download_bytes(cameras) - source.download_bytes(cameras - {"observation.images.wrist"}) == videos > 0
 
 
 def test_lerobot_by_hugging_face_id(member, hub, monkeypatch):

@@ -1,17 +1,26 @@
 """An import spreads over slots and goes on where it stopped, while its dataset appears whole or not at all."""
 
+import errno
 import io
 import json
+import os
 import shutil
+import socket
+import time
 import zipfile
 from collections import namedtuple
+from contextlib import closing
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from episodes import kept_frames
+from episodes.formats.sources import SourceAway
+from jobs.errors import ClaimLost
 from jobs.kinds.importing import executor
 from jobs.kinds.importing.executor import ImportExecutor
+from jobs.kinds.importing.reading import Reading
 from jobs.launch.launching import launch
 from jobs.models import Artifact, Dataset, Episode, Run, Worker
 from jobs.queue import claims, lifecycle
@@ -34,6 +43,7 @@ def do_items(run, count, scratch):
     process = ImportExecutor(run, scratch)
     for _ in range(count):
         process.execute(claims.claim_next(run.pk, "host/process"))
+    return process
 
 
 def stored_files():
@@ -53,10 +63,13 @@ def assert_whole(run, root, lengths):
 @pytest.mark.ci
 def test_two_processes_share_an_import_and_one_is_killed(tmp_path):
     run = launch("import", {"path": filmed(tmp_path / "set", lengths := [3, 4] * 60)}, inline=True)
+    do_items(run, 1, tmp_path)  # these supervisors, unlike a worker, would not come back for the items that it lists
+    withheld = claims.claim_next(run.pk, "host/slow")  # so that the run cannot end before the kill
     with workers(run, 2):
-        wait_until(lambda: run.items.filter(status="done").values("holder").distinct().count() == 2)
+        wait_until(lambda: run.items.filter(status="done", stage=1).values("holder").distinct().count() == 2)
         run_processes()[0].kill()
         before = set(Artifact.kept().values_list("path", flat=True))
+        withheld.release("It was too slow.")
     tidying.tidy()
     run.refresh_from_db()
     assert before < set(run.episodes.values_list("path", flat=True)) and len(run.datasets.get().members.all()) == 120
@@ -128,3 +141,98 @@ def test_kept_frames_are_served_downloaded_and_imported_again(member, tmp_path):
     (tmp_path / "copy.zip").write_bytes(download)
     copy = run_now("import", path=str(tmp_path / "copy.zip")).episodes.get(index=1)
     assert_array_equal(stored_frames(Recording(storage().local_path(copy.path)), "top"), decoded(video_file(root))[5:])
+
+
+@pytest.mark.usefixtures("runs_in_process")
+@pytest.mark.parametrize("done", [2, 3])
+@pytest.mark.parametrize("mount_point", [False, True])
+def test_a_source_that_goes_away_under_a_process_costs_no_work(tmp_path, done, mount_point):
+    run = launch("import", {"path": filmed(root := tmp_path / "set", lengths := [3, 4, 5])}, inline=True)
+    process = do_items(run, done, tmp_path)
+    root.rename(tmp_path / "unmounted")
+    if mount_point:
+        root.mkdir()
+    with pytest.raises(SourceAway, match="sees no"):
+        process.execute(claims.claim_next(run.pk, "host/process"))
+    lifecycle.cancel(run)
+    assert Artifact.kept().count() == done
+    (tmp_path / "unmounted").rename(root)
+    lifecycle.retry(run)
+    assert_whole(work(run), root, lengths)
+
+
+@pytest.mark.usefixtures("runs_in_process")
+def test_a_network_disk_that_fails_once_costs_no_work(tmp_path, monkeypatch):
+    def stale(path):
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    run = launch("import", {"path": filmed(root := tmp_path / "set", lengths := [3, 4, 5])}, inline=True)
+    do_items(run, 2, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(kept_frames, "open_video", stale)
+        assert "Stale file handle" in work(run).error
+    assert Artifact.kept().count() == 2
+    lifecycle.retry(run)
+    assert_whole(work(run), root, lengths)
+
+
+@pytest.mark.usefixtures("runs_in_process")
+def test_a_zip_that_is_replaced_before_the_first_episode_is_unpacked_again(tmp_path):
+    filmed(tmp_path / "old", [3, 4])
+    run = launch("import", {"path": str(zipped(tmp_path / "old", tmp_path / "set.zip"))}, inline=True)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ClaimLost):
+        patch.setattr(ImportExecutor, "_require_room", lambda *_: lifecycle.cancel(run))
+        do_items(run, 1, tmp_path)
+    filmed(root := tmp_path / "new", lengths := [6, 2, 7])
+    zipped(root, tmp_path / "set.zip")
+    lifecycle.retry(run)
+    assert_whole(work(run), root, lengths)
+
+
+@pytest.mark.usefixtures("runs_in_process")
+@pytest.mark.parametrize(
+    ("host", "seconds", "accepted"), [("other", -3600, True), ("other", 5, False), ("", -3600, False)]
+)
+def test_another_host_may_have_its_own_copy_of_the_source(tmp_path, monkeypatch, host, seconds, accepted):
+    run = launch("import", {"path": filmed(root := tmp_path / "set", lengths := [3, 4, 5])}, inline=True)
+    do_items(run, 2, tmp_path)
+    os.utime(video_file(root), (time.time() + seconds,) * 2)
+    if host:
+        monkeypatch.setattr(socket, "gethostname", lambda: host)
+    if accepted:
+        assert_whole(work(run), root, lengths)
+    else:
+        assert "has changed" in work(run).error
+
+
+@pytest.mark.postgresql
+def test_a_host_that_lacks_the_source_leaves_a_resumed_import_to_the_others(tmp_path, monkeypatch):
+    run = launch("import", {"path": filmed(root := tmp_path / "set", [3, 4, 5])}, inline=True)
+    do_items(run, 1, tmp_path)
+    lifecycle.cancel(run)
+    lifecycle.retry(run)
+    run.refresh_from_db()
+    shutil.rmtree(root)
+    assert run.spec.suits(Worker(), run)  # where it began, it fails and says why
+    monkeypatch.setattr(socket, "gethostname", lambda: "other")
+    assert not run.spec.suits(Worker(), run)
+
+
+@pytest.mark.postgresql
+@pytest.mark.usefixtures("runs_in_process")
+def test_a_straggler_leaves_no_unpacked_zip_behind(tmp_path, monkeypatch):
+    filmed(root := tmp_path / "set", [3, 4, 5])
+    run = launch("import", {"path": str(zipped(root, tmp_path / "set.zip"))}, inline=True)
+    do_items(run, 1, tmp_path)
+    late = claims.claim_next(run.pk, "host/late")
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(executor, "Reading", Reading)
+        late.release("It was silent.")
+        do_items(run, 3, tmp_path)
+        return Reading(*arguments)
+
+    monkeypatch.setattr(executor, "Reading", overtaken)
+    with pytest.raises(ClaimLost), closing(ImportExecutor(run, tmp_path)) as process:
+        process.execute(late)
+    assert_whole(Run.objects.get(), root, [3, 4, 5])
