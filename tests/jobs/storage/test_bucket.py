@@ -11,12 +11,17 @@ import boto3
 import pytest
 from botocore.exceptions import EndpointConnectionError
 from django.db import connection
+from numpy.testing import assert_array_equal
 
+from jobs.catalog.deletion import Deletion
 from jobs.errors import Refused
 from jobs.models import Artifact
-from jobs.storage import _open, set_aside, tidying
+from jobs.storage import _open, paths, set_aside, storage, tidying
 from rollyard.errors import Unreachable
 from rollyard.training.uploads import upload_checkpoint
+from tests.support.helpers import run_now
+from tests.support.import_fixtures import zipped
+from tests.support.lerobot_fixtures import decoded, encode, moving_texture, v3, video_file
 from tests.support.uploading import Link, signed_in, training_of, write_files
 
 pytestmark = pytest.mark.postgresql
@@ -152,3 +157,16 @@ def test_an_upload_outlasts_a_failing_bucket_and_leaves_nothing_on_the_web_host(
     weights = f"{Artifact.objects.get().path}/weights/"
     assert {key.removeprefix(weights): held for key, held in objects.items() if key.startswith(weights)} == files
     assert len(link.parts) == 3 and not list((settings.MEDIA_ROOT / "incoming").iterdir())
+
+
+@pytest.mark.usefixtures("runs_in_process")
+def test_kept_frames_are_imported_corrected_and_served(objects, member, tmp_path):
+    encode(source := video_file(root := v3(tmp_path / "set", [5, 6])), moving_texture(11))
+    imported = run_now("import", path=str(zipped(root, tmp_path / "set.zip")))
+    assert not storage().exists(paths.work_folder(imported.pk))
+    episode = run_now("amend", dataset="set", rate=10).episodes.get(index=1)
+    Deletion([imported]).carry_out()
+    assert not [key for key in objects if key.startswith(f"{paths.run_folder(imported.pk)}/")]
+    served = member.get(f"/episodes/{episode.pk}/videos/top.mp4")
+    (tmp_path / "served.mp4").write_bytes(b"".join(served.streaming_content))
+    assert_array_equal(decoded(tmp_path / "served.mp4"), decoded(source)[5:])
