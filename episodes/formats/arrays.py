@@ -63,7 +63,7 @@ def classify(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Key | str:
         return "it is a point cloud"
     if len(row) > 2 and size > _LARGEST_MATRIX:
         return f"its steps have the shape {row}, which is neither a vector's nor a colour picture's"
-    return Key("vector", size) if size else "it is empty"
+    return Key("vector", size, shape=row) if size else "it is empty"
 
 
 def require_vector_size(shape: tuple[int, ...]) -> None:

@@ -105,4 +105,10 @@ def _find(root: Path, path: Path) -> dict[Format, list[Path]]:
             elif kind and entry.is_file():
                 found[kind].append(child)
                 searched = 0
-    return dict(found)
+    return {kind: _without_second_names(places) for kind, places in found.items()}
+
+
+def _without_second_names(places: list[Path]) -> list[Path]:
+    """Leaves out a link, such as latest.hdf5, to another of these files."""
+    own = {os.path.realpath(place) for place in places if not place.is_symlink()}
+    return [place for place in places if not place.is_symlink() or os.path.realpath(place) not in own]

@@ -46,7 +46,7 @@ _PROMPTS = ("language_instruction", "natural_language_instruction", "language", 
 _PROMPT_WORDS = "language|lang|instructions?|prompts?|task description|caption"
 _NO_VIEW = {
     "depths?(?! cam(era)? (rgb|colou?r))|disparity": "its name says that it is depth",
-    "segmentation|seg|masks?|flow|normals": "its name says that it is computed from a camera's frames",
+    "segmentations?|segs?|semantics?|masks?|flow|normals|normal$": "its name says that it is computed from frames",
     "goal": "its name says that it shows the goal",
     "^next": Role.LATER.value,
 }
@@ -85,8 +85,9 @@ def state(source: Source, *, with_cameras: bool) -> Guess:
     if source.exported and source.exported.state_key in (None, *vectors):
         return Guess([source.exported.state_key] if source.exported.state_key else [])
     observed = [name for name in vectors if is_observed(name)]
-    # Where observations have no group of their own, they lie among the other keys.
-    pool = [name for name in vectors if name in _WHOLE_STATES or (not observed and name != source.sim_state_key)]
+    # Unless the group of observations says something of the robot, the state lies among the other keys.
+    grouped = any(role(name) in (Role.ROBOT, Role.UNKNOWN) for name in observed)
+    pool = [name for name in vectors if name in _WHOLE_STATES or (not grouped and name != source.sim_state_key)]
     by_short = {short(name): name for name in (*pool, *observed)}
     roles = {
         name: role(name)
@@ -104,7 +105,7 @@ def state(source: Source, *, with_cameras: bool) -> Guess:
             doubt = f"The state is {own[0]}, without {_listed(rivals)}, which may describe the robot too."
     elif with_cameras:
         own, unknown = _joints_first(having(Role.ROBOT)), having(Role.UNKNOWN)
-        if unknown and not own and observed:
+        if unknown and not own and grouped:
             own, doubt = unknown, f"The state is {_listed(unknown)}, which may describe objects and not the robot."
         elif unknown:
             doubt = f"The state is {_listed(own) or 'empty'}, without {_listed(unknown)}, which may describe the robot."
@@ -137,6 +138,12 @@ def action(source: Source) -> Guess:
     if not chosen and "robot0_eef_rot_axis_angle" in vectors:
         chosen = [name for name in _ARMS if name in vectors]
         sentences.append(f"The source has no action, so as in UMI it is the gripper's own pose: {_listed(chosen)}.")
+    for name in chosen:
+        if sum(side > 1 for side in source.keys[name].shape) > 1:
+            sentences.append(
+                f"Each row of {name} has the shape {source.keys[name].shape}, and is flattened into one action. "
+                "That is wrong if it is a chunk of actions or a whole episode."
+            )
     unused = [name for name in candidates if name not in chosen and not _SECOND_ACTION.fullmatch(name)]
     if unused:
         verb = "is" if len(unused) == 1 else "are"

@@ -41,13 +41,14 @@ _WORDS = {
     "|actions? (mask|mode|type)|intervention|autonomous",
     Role.SCAN: "depths?|segmentation|seg|masks?|point ?clouds?|pcd|points|voxels?|flow|audio",
     Role.SETUP: "initial|init|start|demo end|bounds?|src|(orientation|positions) box",
-    Role.PREVIOUS_ACTION: "(prev|previous|last|past)( [a-z]+)* (actions?|act|commands?)",
+    Role.PREVIOUS_ACTION: "(prev|previous|last|past)( [a-z]+)* (actions?|act|commands?|torques?)",
     Role.ACTION: "actions?|act|commands?|commanded|cmd|ctrl|controller|desired(?! goal)|leader|master"
     "|target (qpos|qvel|joints?|gripper|eef?|tcp|cartesian)|(joints?|gripper|effector|eef?|tcp)( pos)? targets?",
     Role.SIMULATOR: "^(env|sim|ground truth) states|^sim state|^states (articulation|rigid object|deformable object)",
     Role.GOAL: "goals?|targets?|to go",
     Role.OBJECT: "objects?|objs?|(env|environment|scene) (state|obs)|cubes?(?: ?[a-z])?|blocks?|box|balls?|pegs?|nuts?"
-    "|bowl|mug|cup|door|drawer|handle|actors?|keypoints?|contacts|grasped|(eef?|tcp|gripper|hand|robot) to",
+    "|bowl|mug|cup|door|drawer|handle|actors?|keypoints?|contacts|grasped|(eef?|tcp|gripper|hand|robot) to"
+    "|(?<!base )(?<!world )to (eef?|tcp|gripper|hand|robot)",
     Role.ROBOT: "robots?|agent|proprio[a-z]*|joints?|qpos|qvel|q|dq|eef?|tcp|effector|endeffector|endpose|tool"
     "|grippers?|fingers?|hands?|arms?|wrist|head|torso|waist|^base|cartesian|follower|puppet|^states?"
     "|efforts?|torques?|forces?|wrench"

@@ -33,6 +33,7 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 _ALWAYS_JSON = ("env_args", "problem_info")  # damage to these would lose the rate or the prompt
 _MAX_DEPTH = 6
+_LONGEST_TICK = 0.005  # seconds; a `dt` up to this is a physics engine's
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Notes:
@@ -53,7 +54,8 @@ def prompts(notes: Notes) -> dict[str, str]:
 
 
 def task(notes: Notes) -> str:
-    return next((text for _, text in _named(notes, _TASKS, str)), "")
+    numbered = (str(number) for _, number in _named(notes, ("task",), int))
+    return next((text for _, text in _named(notes, _TASKS, str)), next(numbered, ""))
 
 
 def environment(notes: Notes) -> str:
@@ -79,7 +81,9 @@ def rate(notes: Notes) -> float | None:
     tick, ticks = first(_TICKS), first(_TICKS_PER_STEP)
     period = first(_PERIODS) or (tick * ticks if tick and ticks else None)
     step = first(("dt",), anywhere=False)
-    rates = (first(_RATES), period and _per_second(period), first(_LOOSE_RATES, False), step and _per_second(step))
+    step = step if step and step > _LONGEST_TICK else None
+    stated = first(_RATES, anywhere=False) or first(_RATES)
+    rates = (stated, period and _per_second(period), first(_LOOSE_RATES, False), step and _per_second(step))
     return next(filter(None, map(as_rate, rates)), None)
 
 

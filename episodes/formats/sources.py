@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -103,6 +103,7 @@ class Key:
     size: int = 0  # of a vector
     names: tuple[str, ...] = ()  # of a vector's dimensions, where the source gives them
     common: bool = True  # most episodes have it
+    shape: tuple[int, ...] = field(default=(), compare=False)  # of a vector's step, before it is flattened
 
 
 class SourceEpisode(ABC):

@@ -170,10 +170,103 @@ def test_two_arms_are_one_episode_and_a_group_for_each_step_is_refused(tmp_path)
         opened(write_h5(tmp_path / "b.h5", episode("episode_0/step_0") | episode("episode_0/step_1")))
 
 
-@pytest.mark.parametrize("ends", [{"episode_ends": [3, 7]}, {"timeouts": [0, 0, 1, 0, 0, 0, 0]}])
+@pytest.mark.parametrize(
+    "ends",
+    [
+        {"episode_ends": [3, 7]},
+        {"timeouts": [0, 0, 1, 0, 0, 0, 0]},
+        {"dones": [0, 1, 1, 0, 0, 0, 1]},
+        {"is_first": [1, 0, 0, 1, 0, 0, 0]},
+        {"episode_index": [4, 4, 4, 5, 5, 5, 5], "done": [1, 0, 1, 0, 1, 0, 1]},
+    ],
+)
 def test_episodes_may_lie_end_to_end(tmp_path, ends):
     recordings, _ = converted(write_h5(tmp_path / "a.h5", episode(steps=7, **ends)), tmp_path)
     assert [each.actions.tolist() for each in recordings] == [(-ramp(7, 2))[:3].tolist(), (-ramp(7, 2))[3:].tolist()]
+
+
+def test_episodes_end_to_end_have_their_own_prompts_and_outcomes(tmp_path):
+    contents = episode(steps=9, episode_ends=[3, 7], success=[True, False], instruction=["open it", "close it"])
+    recordings, warnings = converted(write_h5(tmp_path / "a.h5", contents), tmp_path)
+    found = [(each.info.steps, each.info.prompt, each.info.outcome) for each in recordings]
+    assert found == [(3, "open it", "success"), (4, "close it", "failure")]
+    assert warnings == ["The rows after the last episode's end are left out: a.h5."]
+    with pytest.raises(SourceError, match="it has 5 rows, and its episodes end at row 7"):
+        opened(write_h5(tmp_path / "b.h5", episode(steps=5, episode_ends=[3, 7])))
+
+
+@pytest.mark.parametrize(("name", "group"), [("episode_3.h5", ""), ("a.h5", "data/first_try")])
+def test_a_flag_that_flickers_does_not_split_a_demonstration(tmp_path, name, group):
+    assert opened(write_h5(tmp_path / name, episode(group, terminals=[0, 1, 0, 1]))).count == 1
+    for take in "ab":
+        write_h5(tmp_path / f"in/take_{take}.h5", episode(group, done=[0, 1, 0, 1]))
+    assert opened(tmp_path / "in").count == 2
+
+
+@pytest.mark.parametrize(
+    ("holder", "other"),
+    [
+        ("data", "actions"),
+        ("data", "scales/actions"),
+        ("data", "calibration/0/matrix"),
+        ("data", "data/norm_stats/obs/mean"),
+        ("", "metadata/action"),
+    ],
+)
+def test_what_lies_beside_the_episodes_is_none_of_them(tmp_path, holder, other):
+    contents = episode(f"{holder}/demo_0") | episode(f"{holder}/demo_1", 1) | episode("held_out/demo_0", 2)
+    recordings, warnings = converted(write_h5(tmp_path / "a.h5", contents | {other: ramp(2, 2)}), tmp_path, prompt="go")
+    assert ([each.states[0, 0] for each in recordings], warnings) == ([0, 1, 2], [])
+
+
+def test_a_camera_with_more_frames_than_steps_is_a_warning(tmp_path):
+    contents = episode(steps=8, fast=plain_frames(10), whole=plain_frames(9))
+    _, (warning,) = converted(write_h5(tmp_path / "a.h5", contents), tmp_path, prompt="go")
+    assert warning.startswith("fast has more frames than there are steps")
+
+
+def test_an_action_with_several_rows_a_step_is_doubted(tmp_path):
+    for shape, doubted in (((4, 5, 2), True), ((4, 1, 2), False)):
+        assert ("action" in doubts(write_h5(tmp_path / "a.h5", episode(actions=np.ones(shape))))) == doubted
+
+
+@pytest.mark.parametrize("video", ["day/recordings/MP4/17.mp4", "day/wrist.MP4", "videos/0/top.mkv"])
+def test_videos_beside_a_file_without_cameras_are_a_warning(tmp_path, video):
+    (tmp_path / video).parent.mkdir(parents=True)
+    (tmp_path / video).touch()
+    write_h5(tmp_path / "day/trajectory.h5", episode())
+    (warning,) = opened(tmp_path).warnings.sentences()
+    assert f"such as {video}, are not imported" in warning
+    write_h5(tmp_path / "day/trajectory.h5", episode(front=plain_frames(4)))
+    assert opened(tmp_path).warnings.sentences() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", b"2024-05-01 12:00 started"),
+        ("a.txt", b"d41d8cd98f00b204  a.h5"),
+        ("a.txt", b"d\xe9mo"),
+        ("a.json", b'{"loss": 1}\n{"loss": 2}'),
+    ],
+)
+def test_a_file_that_only_has_a_side_files_name_is_passed_over_with_a_warning(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text)
+    (recording,), (warning,) = converted(write_h5(tmp_path / "a.h5", episode()), tmp_path, prompt="lift it")
+    assert recording.info.prompt == "lift it"
+    assert warning.startswith("Not read as a side file")
+
+
+def test_episodes_of_one_file_may_state_their_own_rates_and_numbered_tasks(tmp_path):
+    contents = {}
+    for number, rate in enumerate((30, 29.5, 24)):
+        contents |= episode(f"data/demo_{number}") | {
+            f"data/demo_{number}@fps": rate,
+            f"data/demo_{number}@task": number,
+        }
+    recordings, warnings = converted(write_h5(tmp_path / "a.h5", contents), tmp_path, prompt="go")
+    assert [each.info.task for each in recordings] == ["0", "1", "2"]
+    assert warnings == ["States another rate than 30 per second: demo_2 of a.h5."]
 
 
 NOISE = np.random.default_rng(0).integers(256, size=(4, 16, 24, 3), dtype="u1")
@@ -294,6 +387,8 @@ def test_a_file_name_that_is_no_instruction_is_no_prompt(tmp_path, name):
         ({"control_freq": 15}, 15),
         ({"@config": json.dumps({"camera": {"fps": 60}, "robot": {"control_hz": 25}})}, 25),
         ({"@config": json.dumps({"camera": {"fps": 60}, "sim": {"dt": 0.002}})}, None),
+        ({"@env_args": json.dumps({"controller_configs": {"control_freq": 500}, "control_freq": 20})}, 20),
+        ({"@dt": 0.002}, None),
         ({"timestamp": 1.7e9 + np.arange(4) / 25}, 25),
         ({"obs/timestamp/control/step_start": 1_700_000_000_000 + np.array([0, 67, 133, 200])}, 15),
         ({"time": np.arange(4)}, None),
@@ -351,6 +446,7 @@ def test_a_link_that_the_user_names_or_that_stays_inside_is_followed_once(tmp_pa
     file = write_h5(tmp_path / "in/day/a.h5", episode())
     (tmp_path / "link.h5").symlink_to(file)
     (tmp_path / "in/latest").symlink_to(file.parent)
+    (tmp_path / "in/newest.h5").symlink_to(file)
     (tmp_path / "in/day/loop").symlink_to(tmp_path / "in")
     assert [opened(tmp_path / name).count for name in ("link.h5", "in")] == [1, 1]
 

@@ -36,6 +36,7 @@ def test_an_action_map_is_joined_in_the_usual_order(tmp_path):
     assert_array_equal(recording.actions, [[1, 1, 1, 2, 2, 2, 3]] * 3)
     assert_array_equal(recording.states, [[5] * 7 + [6]] * 3)
     assert (recording.info.prompt, recording.specs.camera_names) == ("pick the can", ("image",))
+    assert recording.info.outcome == "success"
 
 
 def test_ranges_are_right_though_the_declared_lengths_are_not(tmp_path):
@@ -113,6 +114,15 @@ def test_a_step_of_another_size_does_not_shift_the_rest(tmp_path):
     steps = [np.zeros(size, "f4").tobytes() for size in (1, 3)]
     _, episode = only_episode(tmp_path, {"action": tensor(2, encoding="bytes")}, {"steps/action": steps})
     with pytest.raises(SourceError, match="a step does not hold 2 values"):
+        episode.vector("action")
+
+
+def test_compressed_steps_are_unpacked_one_by_one_and_within_a_limit(tmp_path):
+    nodes = {"raw": tensor(16, 16, 3, dtype="uint8", encoding="zlib"), "action": tensor(2**26, encoding="zlib")}
+    steps = [zlib.compress(bytes(16 * 16 * 3)), b"damage"]
+    _, episode = only_episode(tmp_path, nodes, {"steps/raw": steps, "steps/action": steps})
+    assert next(episode.frames("raw")).shape == (16, 16, 3)
+    with pytest.raises(SourceError, match="too large for one episode"):
         episode.vector("action")
 
 

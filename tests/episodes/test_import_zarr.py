@@ -92,6 +92,13 @@ def test_missing_chunks_are_no_frames_and_a_warning(store, tmp_path):
     assert any(warning.startswith("Chunks of state are missing") for warning in warnings)
 
 
+def test_videos_beside_a_store_without_cameras_are_a_warning(store):
+    (store.parent / "videos").mkdir()
+    assert opened(store).warnings.sentences() == []
+    shutil.rmtree(store / "data/img")
+    assert "videos beside the replay buffer is not imported" in opened(store).warnings.sentences()[0]
+
+
 @pytest.mark.usefixtures("home")
 def test_a_run_imports_a_zip_and_names_the_dataset_after_it(store, tmp_path):
     result = run_now("import", path=str(zipped(store, tmp_path / "push.zarr.zip"))).result

@@ -66,6 +66,20 @@ OPEN_X = {
         "@present/xyz @present/axis_angle @present/sensed_close",
         "action",
     ),
+    "cmu_franka_exploration": ("action:8 structured_action:8", "action", "", "action"),
+    "eth_agent_affordances": ("action:6 @input_point_cloud:30000 @state:8", "action", "@state", ""),
+    "stanford_kuka_multimodal": (
+        "action:4 @contact:50 @ee_forces_continuous:300 @ee_orientation:4 @ee_position:3 @joint_pos:7 @state:8",
+        "action",
+        "@state",
+        "state",
+    ),
+    "utokyo_xarm_pick_and_place": (
+        "action:7 @end_effector_pose:6 @joint_state:14 @joint_trajectory:21",
+        "action",
+        "@end_effector_pose @joint_state @joint_trajectory",
+        "",
+    ),
     "vima": (
         "action/pose0_position:3 action/pose0_rotation:4 action/pose1_position:3 action/pose1_rotation:4 @ee:1",
         "action/pose0_position action/pose0_rotation action/pose1_position action/pose1_rotation",
@@ -158,6 +172,19 @@ OTHERS = {
         "actions",
         "observations/observation observations/achieved_goal observations/desired_goal",
         "",
+    ),
+    "observations that are only cameras": (
+        "endpose/left_endpose:7 joint_action/vector:14 @head_camera/intrinsic_cv:9 @head_camera/rgb:camera",
+        "joint_action/vector",
+        "endpose/left_endpose",
+        "",
+    ),
+    "objects seen from the robot": (
+        "actions:7 obs/base_to_eef_pos:3 obs/front:camera obs/front_semantic:camera obs/kettle_to_robot0_eef_pos:3 "
+        "obs/prev_joint_torques_computed:7",
+        "actions",
+        "obs/base_to_eef_pos",
+        "cameras",
     ),
     "Push-T": ("action:2 img:camera keypoint:18 n_contacts:1 state:5", "action", "state", ""),
     "UMI": (

@@ -18,7 +18,7 @@ from episodes.formats.hdf5 import values as hdf5_values
 from episodes.formats.hdf5.layout import Place
 from episodes.formats.hdf5.side_files import SideFiles
 from episodes.formats.notes import Notes
-from episodes.formats.sources import Frames, Key, Pictures, SourceEpisode, as_text, reading
+from episodes.formats.sources import Frames, Key, Pictures, SourceEpisode, Warnings, as_text, reading
 from rollyard.recording import Orientation, Outcome
 
 _PER_STEP = "_per_step"  # an export's `language` holds the first prompt, and language_per_step all, if they change
@@ -33,6 +33,7 @@ class Collection:
     """What the episodes of one dataset share."""
 
     root: Path
+    warnings: Warnings
     side_files: SideFiles
     several_files: bool
     task_folders: bool  # the files are sorted into folders that are named after different things
@@ -55,10 +56,13 @@ class Hdf5Episode(SourceEpisode):
         single = {name: each for name, each in self._datasets.items() if each.size == 1}
         self._own = _merged(_notes_of(group), _values_of(single), entry)
         self.notes = _merged(self._own, *map(_notes_of, parents), beside)
+        self.own_rate = notes.rate(self._own) if place.group and not place.rows else None
         self.from_libero = any("problem_info" in each.attrs for each in parents)
         # LIBERO's script stores beside each action the observation that follows it.
         self.shifted = self.from_libero and "obs" in group and "next_obs" not in group
         self.task, self.outcome = self._task(), self._outcome()
+        if place.rows and place.number == place.count - 1:
+            self._check_end(place.rows[1])
 
     def keys(self) -> dict[str, Key | str]:
         """Each key, or why it can be none."""
@@ -129,7 +133,8 @@ class Hdf5Episode(SourceEpisode):
         if dataset is None or not h5py.check_string_dtype(dataset.dtype):
             return [self._noted_texts[key]] if key in self._noted_texts else []
         with reading(f"{key} in {self.label}"):
-            if dataset.shape and len(dataset) > 1 and abs(len(dataset) - self._steps) <= 1:
+            per_step = dataset.shape and len(dataset) > 1 and abs(len(dataset) - self._steps) <= 1
+            if per_step or self._is_per_episode(name):
                 return hdf5_values.texts(dataset, self._rows(name))
             return hdf5_values.texts(dataset, None)[:1]  # any others are other wordings
 
@@ -157,12 +162,32 @@ class Hdf5Episode(SourceEpisode):
     def _is_per_step(self, name: str) -> bool:
         """Keys may differ by some steps. A calibration, or the lengths of compressed frames, differ by more."""
         shape = self._datasets[name].shape
-        if not shape or name.rpartition("/")[2] == "compress_len":
+        if not shape or name.rpartition("/")[2] == "compress_len" or self._is_per_episode(name):
             return False
         return not self._steps or self._steps / 2 < shape[0] <= self._steps * _MOST_ROWS_PER_STEP + 1
 
+    def _is_per_episode(self, name: str) -> bool:
+        """Beside episodes that lie end to end, such as their outcomes or prompts."""
+        return bool(self._place.rows) and self._datasets[name].shape[:1] == (self._place.count,) != (self._steps,)
+
+    def _check_end(self, end: int) -> None:
+        if end > self._steps:
+            raise ValueError(f"it has {self._steps} rows, and its episodes end at row {end}")
+        if end < self._steps:
+            self._collection.warnings.about(self._path.name, "The rows after the last episode's end are left out")
+
+    def _frame_rows(self, key: str) -> range:
+        # Where the vectors are as long, the import warns of keys of unequal length.
+        lengths = (len(each) for each in self._datasets.values() if each.ndim == 2 and each.dtype.kind == "f")
+        if len(self._datasets[key]) > self._steps + 1 and len(self._datasets[key]) not in lengths:
+            problem = f"{key} has more frames than there are steps, so it may be out of step. The last are left out"
+            self._collection.warnings.about(self.label, problem)
+        return self._rows(key)
+
     def _rows(self, key: str) -> range:
         rows = range(len(self._datasets[key]))
+        if self._is_per_episode(key):
+            return rows[self._place.number :][:1]
         if self._place.rows:
             return rows[slice(*self._place.rows)]
         observed = key.startswith("obs/") or key == "robot_states"
@@ -175,7 +200,7 @@ class Hdf5Episode(SourceEpisode):
 
     def _read_pictures(self, key: str) -> Pictures:
         with reading(f"{key} in {self.label}"):
-            for data in hdf5_values.pictures(self._datasets[key], self._rows(key)):
+            for data in hdf5_values.pictures(self._datasets[key], self._frame_rows(key)):
                 self.lossy |= data is not None and not data.startswith(b"\x89PNG")
                 yield data
 
@@ -188,7 +213,7 @@ class Hdf5Episode(SourceEpisode):
             white = self._collection.white.get(key) or arrays.white_level(some) or 255
             if white == 255 and arrays.white_level(some) == 1 and any((each % 1).any() for each in some):
                 raise ValueError("its frames have values from 0 to 1, where the others have 0 to 255")
-            yield from hdf5_values.frames(self._datasets[key], self._rows(key), white)
+            yield from hdf5_values.frames(self._datasets[key], self._frame_rows(key), white)
 
     def _task(self) -> str:
         """Empty where the prompt names it best."""

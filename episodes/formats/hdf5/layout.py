@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import count, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
@@ -16,7 +17,13 @@ _STEP_MEMBERS = ("action", "actions", "obs", "observation", "observations")
 _ARM = re.compile(r"(left|right)(_?(arm|hand|robot))?|(robot|arm|agent)_?(\d|left|right)?|leader|follower", re.I)
 _STEP = re.compile(r"(time_?step|step|frame)[_-]?\d+", re.I)
 _DEVICE = re.compile(r"cam|image|img|sensor|video", re.I)
-_NOT_DATA = re.compile(r"meta(data)?|masks?|config|infos?|stat(istic)?s|env(_\w+)?", re.I)
+_NOT_DATA = re.compile(
+    r"meta(data)?|masks?|config|infos?|(\w+_)?stat(istic)?s|env(_[a-z_]+)?|normali[sz](ation|er)|calibration", re.I
+)
+_EPISODE_NUMBERS = ("episode_index", "episode_idx", "episode_id", "episode_ids")
+_FIRST_FLAGS = ("is_first", "episode_starts")
+_LAST_FLAGS = ("terminals", "timeouts")
+_DONE_FLAGS = ("terminations", "truncations", "terminated", "truncated", "dones", "done")  # they may follow success
 _NEXT_OBSERVATIONS = ("next_obs", "next_observations")  # they repeat the observations, a step later
 _MAX_DEPTH = 8
 _MAX_MEMBERS = 10_000  # of one episode; links let a small file unfold without end
@@ -25,12 +32,15 @@ _MAX_MEMBERS = 10_000  # of one episode; links let a small file unfold without e
 class Place(NamedTuple):
     group: str  # its path, which is empty for the file's root
     rows: tuple[int, int] | None = None  # where a group holds several episodes end to end
+    number: int = 0  # among those
+    count: int = 1
 
 
-def find_episodes(file: h5py.File) -> list[Place]:
-    groups = list(_episode_groups(file, "", set())) or [""]
-    if len(groups) == 1 and (ends := _episode_ends(file, groups[0])):
-        return [Place(groups[0], rows) for rows in pairwise([0, *ends])]
+def find_episodes(file: h5py.File, *, alone: bool) -> list[Place]:
+    """A file that is not `alone` in its dataset is likelier to be one episode."""
+    groups = _episodes_of_data(file) or list(_episode_groups(file, "", set())) or [""]
+    if len(groups) == 1 and (ends := _episode_ends(file, groups[0], alone)):
+        return [Place(groups[0], rows, number, len(ends)) for number, rows in enumerate(pairwise([0, *ends]))]
     return [Place(group) for group in groups]
 
 
@@ -73,6 +83,18 @@ def datasets(episode: h5py.Group) -> dict[str, h5py.Dataset]:
     return dict(walk(episode, ""))
 
 
+def _episodes_of_data(file: h5py.File) -> list[str]:
+    """Beside a group `data` of episodes, only what is named like an episode is one, whatever it holds."""
+    groups = {name: each for name in file if isinstance(each := member(file, name), h5py.Group)}
+    seen: set[h5py.Group] = {file}
+    found = list(_episode_groups(groups.pop("data"), "data", seen)) if "data" in groups else []
+    if found in ([], ["data"]):
+        return []
+    beside = (path for name, group in groups.items() for path in _episode_groups(group, name, seen))
+    named = (path for path in beside if EPISODE_NAME.fullmatch(path.rpartition("/")[2]))
+    return found + sorted((path for path in named if not _NOT_DATA.fullmatch(path.split("/")[0])), key=natural_order)
+
+
 def _episode_groups(group: h5py.Group, path: str, seen: set[h5py.Group]) -> Iterator[str]:
     """An episode is a group with actions or observations, or else the innermost one that is named like an episode."""
     if group in seen or path.count("/") > _MAX_DEPTH:
@@ -89,6 +111,8 @@ def _episode_groups(group: h5py.Group, path: str, seen: set[h5py.Group]) -> Iter
         inner, stem = f"{path}/{name}".lstrip("/"), name.rstrip("0123456789")
         if stem in series and stem != name:
             found.append(inner)
+        elif _NOT_DATA.fullmatch(name) and name.lower().partition("_")[0] != "env":  # env_a may hold episodes
+            continue
         elif isinstance(child := member(group, name), h5py.Group) and name not in _STEP_MEMBERS:
             within = list(_episode_groups(child, inner, seen))
             if within == [inner] and _STEP.fullmatch(name):
@@ -128,8 +152,8 @@ def _is_part(group: h5py.Group) -> bool:
     return name.isdigit() and bool(_DEVICE.search(parent))
 
 
-def _episode_ends(file: h5py.File, path: str) -> list[int]:
-    """Replay buffers list where their episodes end, or flag each last step. Empty for a single episode."""
+def _episode_ends(file: h5py.File, path: str, alone: bool) -> list[int]:
+    """Replay buffers list where their episodes end, number each row's, or flag them. Empty for a single episode."""
     group = lineage(file, path)[0]
     meta = member(file, "meta")
     listed = _column(group, "episode_ends")
@@ -137,12 +161,23 @@ def _episode_ends(file: h5py.File, path: str) -> list[int]:
         listed = _column(meta, "episode_ends")
     if listed is not None:
         return arrays.checked_ends(listed)
-    flags = [flag for name in ("terminals", "timeouts") if (flag := _column(group, name)) is not None]
-    if not flags or EPISODE_NAME.fullmatch(path.rpartition("/")[2]):
+    if "/" in path or EPISODE_NAME.fullmatch(path or Path(file.filename).stem):
+        return []  # within one demonstration, a flag may go up and down
+
+    def columns(*names: str) -> list[np.ndarray]:
+        found = (_column(group, name) for name in names)
+        return [each.ravel() for each in found if each is not None and each.size == len(each) > 1]
+
+    if numbers := columns(*_EPISODE_NUMBERS):
+        after = numbers[0][1:] != numbers[0][:-1]
+    elif firsts := columns(*_FIRST_FLAGS):
+        after = firsts[0][1:] != 0
+    elif lasts := columns("is_last") or columns(*_LAST_FLAGS, *(_DONE_FLAGS if alone else ())):
+        last = np.any([flags[: min(map(len, lasts))] for flags in lasts], axis=0)
+        after = last[:-1] & ~last[1:]  # a flag may stay up for an episode's last steps
+    else:
         return []
-    last = np.any(flags, axis=0).ravel()
-    ends = (np.flatnonzero(last[:-1] & ~last[1:]) + 1).tolist()  # a flag may stay up for an episode's last steps
-    return [*ends, len(last)] if ends else []
+    return [*(np.flatnonzero(after) + 1).tolist(), len(after) + 1] if after.any() else []
 
 
 def _column(group: h5py.Group, name: str) -> np.ndarray | None:

@@ -21,7 +21,7 @@ from episodes.formats.hdf5 import naming
 from episodes.formats.hdf5 import values as hdf5_values
 from episodes.formats.hdf5.episode import Collection, Hdf5Episode, folder_words
 from episodes.formats.hdf5.layout import Place
-from episodes.formats.hdf5.side_files import SideFiles
+from episodes.formats.hdf5.side_files import SideFiles, video_beside
 from episodes.formats.sources import (
     Key,
     Source,
@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 _SAMPLED_EPISODES = 50
 _SAMPLED_FOR_WHITE = 8  # episodes
+_RATE_TOLERANCE = 0.05  # a rate that was measured while recording varies a little
 _WHOLE_FILE = [Place("")]
 _DIMENSION_NAMES = {"obs/state": "state_names", "actions": "action_names"}  # key → attribute
 
@@ -47,6 +48,7 @@ _DIMENSION_NAMES = {"obs/state": "state_names", "actions": "action_names"}  # ke
 class _Settings:
     """What all episodes must agree on."""
 
+    path: Path
     label: str
     rate: float | None
     orientation: Orientation
@@ -61,7 +63,7 @@ class Hdf5Source(Source):
         super().__init__(warnings)
         self._root, self._files = root, files
         folders = {folder_words(root, path) for path in {path.parent: path for path in files}.values()}
-        self._collection = Collection(root, SideFiles(root, warnings), len(files) > 1, len(folders) > 1)
+        self._collection = Collection(root, warnings, SideFiles(root, warnings), len(files) > 1, len(folders) > 1)
         self._unique_names = len({path.name for path in files}) == len(files)
         self._settings: _Settings | None = None
         self._listed: dict[Path, list[Place]] = {}
@@ -71,6 +73,10 @@ class Hdf5Source(Source):
         self._starts = [0, *accumulate(map(len, self._places))]
         self.count = self._starts[-1]
         self._read_sample()
+        if all(key.kind != "camera" for key in self.keys.values()) and (video := video_beside(root, files[0])):
+            self.warnings.add(
+                f"Videos beside the HDF5 files, such as {video}, are not imported, so there are no cameras."
+            )
 
     def survey(self) -> int:
         for path, places in zip(self._files, self._places, strict=True):
@@ -89,6 +95,12 @@ class Hdf5Source(Source):
             measured = episode.measured_rate() if self._timed else None
             if measured and self.rate and not math.isclose(measured, self.rate, rel_tol=0.15):
                 self.warnings.about(episode.label, f"The timestamps give another rate than {self.rate:g} per second")
+            if (
+                episode.own_rate
+                and self.rate
+                and not math.isclose(episode.own_rate, self.rate, rel_tol=_RATE_TOLERANCE)
+            ):
+                self.warnings.about(episode.label, f"States another rate than {self.rate:g} per second")
             yield episode
 
     @contextmanager
@@ -103,7 +115,7 @@ class Hdf5Source(Source):
     def _list(self, path: Path) -> list[Place]:
         if path not in self._listed:
             with self._open(path) as file:
-                self._listed[path] = hdf5_layout.find_episodes(file)
+                self._listed[path] = hdf5_layout.find_episodes(file, alone=len(self._files) == 1)
         return self._listed[path]
 
     def _numbered(self, numbers: Sequence[int]) -> Iterator[Hdf5Episode]:
@@ -114,13 +126,15 @@ class Hdf5Source(Source):
                     yield self._episode(path, file, places[number - self._starts[index]])
 
     def _episode(self, path: Path, file: h5py.File, place: Place) -> Hdf5Episode:
-        if path not in self._listed and hdf5_layout.find_episodes(file) != _WHOLE_FILE:
+        if path not in self._listed and hdf5_layout.find_episodes(file, alone=False) != _WHOLE_FILE:
             raise ValueError("it is not one episode, as the other files are. Import it by itself")
         part = f"rows {place.rows[0]} to {place.rows[1] - 1}" if place.rows else place.group.removeprefix("data/")
         label = f"{part} of {self._name(path)}" if part else self._name(path)
         episode = Hdf5Episode(self._collection, path, file, place, label)
-        settings = _Settings(label, notes.rate(episode.notes), episode.orientation())
+        settings = _Settings(path, label, notes.rate(episode.notes), episode.orientation())
         self._settings = self._settings or settings
+        if episode.own_rate and (path == self._settings.path or self._settings.rate):
+            settings = replace(settings, rate=self._settings.rate)  # one episode of a file cannot be imported by itself
         _require_alike(self._settings, settings)
         return episode
 
@@ -247,8 +261,8 @@ def _with_names(episode: Hdf5Episode, name: str, key: Key) -> Key:
 
 
 def _require_alike(first: _Settings, other: _Settings) -> None:
-    # A rate that was measured while recording varies a little.
-    if not math.isclose(first.rate or 0, other.rate or 0, rel_tol=0.05) or first.orientation != other.orientation:
+    same_rate = math.isclose(first.rate or 0, other.rate or 0, rel_tol=_RATE_TOLERANCE)
+    if not same_rate or first.orientation != other.orientation:
         one, two = (
             f"{each.label} has {f'{each.rate:g} steps per second' if each.rate else 'no rate'} and needs "
             f"orientation={each.orientation}"

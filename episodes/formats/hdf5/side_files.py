@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from episodes.formats import notes
 from episodes.formats.hdf5.naming import EPISODE_NAME
 from episodes.formats.names import FILE_FORMATS
 from episodes.formats.notes import Notes
-from episodes.formats.sources import Warnings, inside, read_json, reading
+from episodes.formats.sources import Warnings, as_text, inside, read_json, reading
 
 _PREFIX = "side_file/"
 _STEMS = (
@@ -30,6 +31,10 @@ _OF_ONLY_FILE = re.compile(r"metadata_.*\.json")  # in a folder with one episode
 _ENDINGS = (".json", ".txt", ".JSON", ".TXT")
 _IDS = ("episode_id", "episode_index", "episode", "id", "name", "file", "filename")
 _MAX_BYTES = 2**26
+_NO_INSTRUCTION = re.compile(r"\d{4}-\d\d|\d\d:\d\d|=|\.(h5|hdf5)\b", re.I)  # a log, settings or a checksum
+_VIDEO_FOLDER = re.compile(r"video|recording|camera|mp4", re.I)
+_VIDEO_ENDINGS = (".mp4", ".mkv", ".avi", ".mov", ".webm", ".svo", ".svo2")
+_MOST_SEARCHED_FOLDERS = 20
 
 
 @dataclass(frozen=True)
@@ -85,14 +90,33 @@ class SideFiles:
         with reading(name):
             if not inside(self._root, path).is_file() or path.stat().st_size > _MAX_BYTES:
                 raise ValueError(f"a side file must be a plain file of at most {_MAX_BYTES >> 20} MB")
-            if path.suffix.lower() == ".json":
-                content = read_json(path)
-            else:  # a metadata.txt holds anything but an instruction
-                lines = [] if "meta" in path.stem.lower() else path.read_text("utf-8-sig").splitlines()
-                content = list(filter(None, map(str.strip, lines)))
+            try:
+                content = read_json(path) if path.suffix.lower() == ".json" else self._lines(path, name)
+            except ValueError:  # any file may happen to have such a name
+                self._warnings.about(name, "Not read as a side file, since it is not valid JSON or UTF-8 text")
+                content = {}
             if isinstance(content, list) and len(content) > 1 and isinstance(content[0], str):
                 self._warnings.about(name, "Of several lines in a side file, the first is taken as the instruction")
             return _split(content)
+
+    def _lines(self, path: Path, name: str) -> list[str]:
+        if "meta" in path.stem.lower():  # a metadata.txt holds anything but an instruction
+            return []
+        lines = list(filter(None, map(str.strip, path.read_text("utf-8-sig").splitlines())))
+        called_so = any(stem in name.lower() for stem in ("instruction", "prompt", "lang"))
+        if lines and not called_so and _NO_INSTRUCTION.search(lines[0]):
+            self._warnings.about(name, "Not read as a side file, since its text looks like no instruction")
+            return []
+        return lines
+
+
+def video_beside(root: Path, file: Path) -> str | None:
+    """One that lies in the file's folder, or in a folder of videos beside the file or beside its folder."""
+    folders = [folder for folder in file.parents[:2] if folder.is_relative_to(root)]
+    named = (folder / name for folder in folders for name in sorted(_list(folder)) if _VIDEO_FOLDER.search(name))
+    walks = chain(islice(os.walk(file.parent), 1), *(os.walk(each) for each in named if not each.is_symlink()))
+    paths = (Path(at, name) for at, _, names in islice(walks, _MOST_SEARCHED_FOLDERS) for name in sorted(names))
+    return next((as_text(path.relative_to(root)) for path in paths if path.suffix.lower() in _VIDEO_ENDINGS), None)
 
 
 def _list(folder: Path) -> frozenset[str]:

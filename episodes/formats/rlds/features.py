@@ -86,7 +86,7 @@ def _tensor_key(path: str, shape: tuple[int, ...], dtype: str) -> Key | str:
         return "it is shaped like a picture without colours, such as depth"
     if "int" in dtype and len(shape) == 1 and shape[0] > 1 and _TEXT_AS_NUMBERS.fullmatch(path):
         return Key("text")
-    return Key("vector", math.prod(shape))
+    return Key("vector", math.prod(shape), shape=shape)
 
 
 def _first_future_step(leaves: dict[str, Leaf]) -> dict[str, Leaf]:

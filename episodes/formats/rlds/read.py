@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.formats import exported, sources
+from episodes.formats import arrays, exported, notes, sources
 from episodes.formats.exported import Exported
 from episodes.formats.rlds import tfrecord
 from episodes.formats.rlds.features import Leaf, read_features
@@ -31,6 +31,7 @@ _FEATURES, _INFO = "features.json", "dataset_info.json"
 _SHARD = re.compile(r".*-(?P<split>[^-]+)\.tfrecord(?:-(?P<index>[0-9]+)-of-(?P<total>[0-9]+))?")
 _OUR_RATE = re.compile(r"One step lasts ([0-9.e-]+) s\.")  # in the description of an export without a note
 _OUTCOMES = ("episode_metadata/success", "episode_metadata/is_success", "success")
+_STEP_OUTCOMES = ("steps/observation/episode_success", "steps/episode_success")  # the same at every step
 
 
 @dataclass
@@ -146,6 +147,8 @@ class _Record(SourceEpisode):
         success = next((features[key] for key in _OUTCOMES if key in features), None)
         if isinstance(success, np.ndarray) and len(success) == 1:
             self.outcome = "success" if success[0] else "failure"
+        elif isinstance(labels := next((features[key] for key in _STEP_OUTCOMES if key in features), None), np.ndarray):
+            self.outcome = notes.outcome({"success": labels[-1].item()}) if len(labels) else None
 
     def vector(self, key: str) -> np.ndarray | None:
         if not self._holds(key, "vector"):
@@ -179,21 +182,28 @@ class _Record(SourceEpisode):
         return key in self._values and self._leaves[key].key.kind == kind
 
     def _read_frames(self, key: str) -> Frames:
-        leaf = self._leaves[key]
+        leaf, values = self._leaves[key], self._values[key]
         with reading(f"{key} in {self.label}"):
-            if leaf.encoding != "picture":
-                yield from map(sources.as_rgb, self._rows(key).astype(np.uint8, copy=False).reshape(-1, *leaf.shape))
-            else:
-                yield from self._decoded(self._values[key])
+            if leaf.encoding == "picture":
+                yield from self._decoded(values)
+            elif isinstance(values, np.ndarray):
+                yield from map(sources.as_rgb, values.astype(np.uint8).reshape(-1, *leaf.shape))
+            else:  # one at a time, since they may be compressed
+                yield from (sources.as_rgb(_step_values(leaf, step).reshape(leaf.shape)) for step in values)
 
     def _rows(self, key: str) -> np.ndarray:
         """(steps, values of a step)"""
         leaf, values = self._leaves[key], self._values[key]
-        dtype, size = np.dtype(leaf.dtype), math.prod(leaf.shape)
-        if isinstance(values, np.ndarray):
-            return values.reshape(-1, size)
-        if leaf.encoding == "zlib":
-            values = [zlib.decompressobj().decompress(step, size * dtype.itemsize) for step in values]
-        if any(len(step) != size * dtype.itemsize for step in values):
-            raise ValueError(f"a step does not hold {size} values of {dtype}")
-        return np.frombuffer(b"".join(values), dtype).reshape(-1, size)
+        if not isinstance(values, np.ndarray):
+            arrays.require_vector_size((len(values), *leaf.shape))
+            values = np.array([_step_values(leaf, step) for step in values], leaf.dtype)
+        return values.reshape(-1, math.prod(leaf.shape))
+
+
+def _step_values(leaf: Leaf, data: bytes) -> np.ndarray:
+    dtype, size = np.dtype(leaf.dtype), math.prod(leaf.shape)
+    if leaf.encoding == "zlib":
+        data = zlib.decompressobj().decompress(data, size * dtype.itemsize)
+    if len(data) != size * dtype.itemsize:
+        raise ValueError(f"a step does not hold {size} values of {dtype}")
+    return np.frombuffer(data, dtype)

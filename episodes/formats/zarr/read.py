@@ -44,13 +44,13 @@ class ZarrSource(Source):
         self.prompt_key = next(iter(self.prompts), None)
         self.rate = notes.rate(self.notes) or self._measured_rate()
         self.reward_key = next((name for name in ("reward", "rewards") if name in self.keys), "")
+        if (store.parent / "videos").is_dir() and all(key.kind != "camera" for key in self.keys.values()):
+            self.warnings.add("The folder videos beside the replay buffer is not imported, so there are no cameras.")
 
     def survey(self) -> int:
         steps = self._starts[-1]
         if longer := [name for name, array in self.arrays.items() if array.shape[0] > steps]:
             self.warnings.add(f"The rows of {', '.join(longer)} after the last episode's end, {steps}, are left out.")
-        if (self._store.parent / "videos").is_dir() and all(key.kind != "camera" for key in self.keys.values()):
-            self.warnings.add("The folder videos beside the replay buffer is not imported, so there are no cameras.")
         return self.count
 
     def files(self) -> Iterator[Path]:
