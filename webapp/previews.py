@@ -14,6 +14,7 @@ from jobs.serving.preflight import data_url
 
 _THUMBNAIL_PIXELS = 320
 _SHOWN_VALUES = 6
+_WIDEST_READ = 1024  # values a step; a whole episode of a scan may be too large to read
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def of_source(source: Source) -> Preview:
             elif key.kind == "text":
                 seen.texts[name] = " → ".join(text for text, _ in groupby(filter(None, episode.texts(name))))
             else:
-                seen.vectors.append(Vector(name, key.size, _first_values(episode.vector(name))))
+                values = episode.vector(name) if key.size <= _WIDEST_READ else None
+                seen.vectors.append(Vector(name, key.size, _first_values(values)))
     return seen
 
 

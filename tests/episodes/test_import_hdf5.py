@@ -22,6 +22,7 @@ from tests.support.demo_files import (
     write_h5,
 )
 from tests.support.import_fixtures import converted
+from webapp import previews
 
 LIBERO_SIZES = {"ee_pos": 3, "ee_ori": 3, "gripper_states": 2}
 
@@ -465,3 +466,10 @@ def test_a_huge_declared_shape_is_refused(tmp_path, key, shape):
         file.create_dataset(key, shape, "u1", chunks=True)
     with pytest.raises(SourceError, match="too large"):
         converted(tmp_path / "a.h5", tmp_path)
+
+
+def test_a_huge_key_that_is_not_chosen_does_not_stop_the_preview(tmp_path):
+    with h5py.File(write_h5(tmp_path / "a.h5", episode()), "r+") as file:
+        file.create_dataset("obs/scan", (4, 10**8), "f4", chunks=True)
+    seen = previews.of_source(opened(tmp_path / "a.h5"))
+    assert [each.first for each in seen.vectors if each.key.startswith("obs/")] == ["0, 0.001, 0.002", ""]
