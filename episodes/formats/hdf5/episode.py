@@ -61,7 +61,7 @@ class Hdf5Episode(SourceEpisode):
         # LIBERO's script stores beside each action the observation that follows it.
         self.shifted = self.from_libero and "obs" in group and "next_obs" not in group
         self.task, self.outcome = self._task(), self._outcome()
-        if place.rows and place.number == place.count - 1:
+        if place.rows and place.number == place.total - 1:
             self._check_end(place.rows[1])
 
     def keys(self) -> dict[str, Key | str]:
@@ -168,7 +168,7 @@ class Hdf5Episode(SourceEpisode):
 
     def _is_per_episode(self, name: str) -> bool:
         """Beside episodes that lie end to end, such as their outcomes or prompts."""
-        return bool(self._place.rows) and self._datasets[name].shape[:1] == (self._place.count,) != (self._steps,)
+        return bool(self._place.rows) and self._datasets[name].shape[:1] == (self._place.total,) != (self._steps,)
 
     def _check_end(self, end: int) -> None:
         if end > self._steps:

@@ -33,7 +33,7 @@ class Place(NamedTuple):
     group: str  # its path, which is empty for the file's root
     rows: tuple[int, int] | None = None  # where a group holds several episodes end to end
     number: int = 0  # among those
-    count: int = 1
+    total: int = 1
 
 
 def find_episodes(file: h5py.File, *, alone: bool) -> list[Place]:
