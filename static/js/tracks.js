@@ -51,7 +51,7 @@ function promptsTrack(prompts, steps) {
     return span;
   });
   spans[0].style.marginLeft = `${(100 * prompts[0][0]) / Math.max(steps, 1)}%`;
-  return { node: track("Target", [], element("div", { className: "spans" }, ...spans), false) };
+  return { node: track("Prompt", [], element("div", { className: "spans" }, ...spans), false) };
 }
 
 function latentTrack(latents, steps) {

@@ -54,6 +54,23 @@ def test_left_over_tables_are_named_and_not_read(tmp_path, count, name):
     assert f"data/chunk-000/{name}" in warning
 
 
+def test_an_episode_that_was_taken_off_the_list_stays_out(tmp_path):
+    table(root := v2(tmp_path / "set", rows_of(0, 4)), name := "data/chunk-000/episode_000001.parquet", rows_of(1, 5))
+    lerobot.describe(root, "v2.1", total_episodes=1)
+    (recording,), (warning,) = converted(root, tmp_path)
+    assert recording.info.steps == 4 and name in warning
+
+
+@pytest.mark.parametrize(
+    ("spans", "frames", "doubt"),
+    [((8, 8), 14, "any episode in it may be shifted"), ((8, 12), 20, "after the last row")],
+)
+def test_a_video_of_another_length_than_its_rows_is_said_to_be_shifted(tmp_path, spans, frames, doubt):
+    encode(video_file(v3(tmp_path / "set", [8, 8], spans=spans)), lerobot.moving_texture(frames))
+    _, warnings = converted(tmp_path / "set", tmp_path)
+    assert doubt in warnings[0] and warnings[0].endswith(": episode 1.")
+
+
 def test_episodes_are_found_where_the_list_names_another_table(tmp_path):
     root = v3(tmp_path / "set", [3, 4, 5], cameras={})
     table(root, "data/chunk-000/file-000.parquet", rows_of(0, 3) + rows_of(1, 4)[:1])

@@ -108,8 +108,9 @@ class Samples(Dataset[Sample]):
         rendered = np.ones(info.steps, bool)
         for of_camera in frame_steps.values():
             rendered &= np.isin(steps, of_camera)
-        # An external evaluator's video lacks just step 0, which costs only the first few samples.
-        if (layout.history or 1) > 1 and rendered.any() and not rendered[1:].all():
+        # An import's dropped frames, and the step 0 that an external evaluator's video lacks, cost only a few samples.
+        has_runs = bool(info.source) and (rendered[1:] & rendered[:-1]).any()
+        if (layout.history or 1) > 1 and rendered.any() and not rendered[1:].all() and not has_runs:
             raise ValueError(
                 f"history={layout.history} needs a frame at every step, but an episode of '{self._name}' has frames "
                 f"at only {rendered.sum()} of its {info.steps} steps. Collect the dataset with frame_stride=1, leave "

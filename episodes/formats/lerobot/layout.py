@@ -42,6 +42,7 @@ class Layout:
             self.shared_files = self.version == "v3.0"
             self._data_path = as_text(self.info.get("data_path") or (_SHARED_DATA if self.shared_files else _OWN_DATA))
             self._chunk_size = int(self.info.get("chunks_size") or 1000)
+            self._claimed_episodes = self.info.get("total_episodes")
         self.tasks, self.listed = self._read_tasks(), self._read_episode_list()
         self._by_ending = {PurePosixPath(name).parts[-2:]: name for name in files.names if name.endswith(".mp4")}
         self.data_files = self._find_data_files()
@@ -116,7 +117,7 @@ class Layout:
     @property
     def _list_is_whole(self) -> bool:
         named = all(self._listed_file(index) in self._files.names for index in self.listed)
-        return bool(self.listed) and named and len(self.listed) == self.info.get("total_episodes")
+        return bool(self.listed) and named and len(self.listed) == self._claimed_episodes
 
     def _listed_file(self, index: int) -> str:
         values = {name: self.listed.get(index, {}).get(f"data/{name}") for name in ("chunk_index", "file_index")}
@@ -144,7 +145,9 @@ class Layout:
             used = present
         self._trusts_list = self.shared_files and self._list_is_whole
         if not self.shared_files:
-            self._own_files = self._one_file_each(used)
+            found = self._one_file_each(used)
+            whole = self.listed and self.listed.keys() <= found.keys() and len(self.listed) == self._claimed_episodes
+            self._own_files = {index: name for index, name in found.items() if index in self.listed or not whole}
             used = [name for _, name in sorted(self._own_files.items())]
         for name in sorted(set(present).difference(used), key=sources.natural_order):
             self._warnings.about(name, _LEFT_OVER)

@@ -147,7 +147,10 @@ class _Episode(SourceEpisode):
         if not is_video or (place := self._source.layout.video_of(key, self._index)) is None:
             return None
         with reading(place.name):
-            return find_span(self._source.store.get(place.name), place, self._seconds, self._period)
+            span, doubt = find_span(self._source.store.get(place.name), place, self._seconds, self._period)
+        if doubt:
+            self._source.warnings.about(self.label, doubt)
+        return span
 
     def texts(self, key: str) -> list[str]:
         if key in self._rows.column_names:

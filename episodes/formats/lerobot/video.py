@@ -11,6 +11,7 @@ from episodes.kept_frames import VideoSpan, packets_from
 from rollyard.video import decode, open_video
 
 _EXACT_PIXELS = ("gbrp", "rgb24", "bgr0", "bgr24")
+_LONGER = "A video goes on after the last row, so its frames are shifted if rows were cut from the start"
 _TOLERANCE = 0.6  # of a step: how far from a row's time its frame may be
 
 
@@ -21,8 +22,11 @@ class Place:
     end: float = np.inf
 
 
-def find_span(path: Path, place: Place, seconds: np.ndarray, period: float) -> VideoSpan:
-    """`seconds` are the rows' times within the episode. No frame from outside its place is used, and none twice."""
+def find_span(path: Path, place: Place, seconds: np.ndarray, period: float) -> tuple[VideoSpan, str]:
+    """`seconds` are the rows' times within the episode. No frame from outside its place is used, and none twice.
+
+    Also returns a sentence if the frames may not belong to the rows that they are given to.
+    """
     file, stream = open_video(path)
     with file:
         entries, unit = stream.index_entries, float(stream.time_base or 0)
@@ -30,19 +34,29 @@ def find_span(path: Path, place: Place, seconds: np.ndarray, period: float) -> V
             raise ValueError("it is cut short")
         slack = min(period, 1 / float(stream.average_rate or 1)) / 2  # the listed times are rounded
         start, end, stamps = place.start - slack, place.end - slack, []
+        latest = -np.inf  # seconds
         for packet in packets_from(file, stream, start):
+            latest = max(latest, (packet.pts or 0) * unit)
             if packet.dts is not None and packet.dts * unit >= end:
                 break
             if packet.pts is not None and not packet.is_discard and start <= packet.pts * unit < end:
                 stamps.append(packet.pts)
         stamps.sort()
+        doubt = ""
         if len(stamps) in (0, len(seconds)):  # right also where the rows' times come from another clock
             steps = dict(zip(stamps, range(len(stamps)), strict=True))
         else:
             pairs = _nearest(unit * np.array(stamps), place.start + seconds, _TOLERANCE * period)
             steps = {stamps[frame]: step for frame, step in pairs}
+            if steps and unit * (stamps[-1] - max(steps)) > 1.5 * period:
+                doubt = _LONGER
+        if np.isfinite(place.end) and place.end - latest > 1.5 * period:
+            doubt = (
+                f"{place.name} is shorter than listed, so the frames of any episode in it may be shifted. Noticed in"
+            )
         context = stream.codec_context
-        return VideoSpan(path, place.name, context.height, context.width, context.pix_fmt not in _EXACT_PIXELS, steps)
+        span = VideoSpan(path, place.name, context.height, context.width, context.pix_fmt not in _EXACT_PIXELS, steps)
+    return span, doubt
 
 
 def decoded_span(span: VideoSpan) -> Frames:

@@ -87,7 +87,8 @@ class FrameSource:
     def _benchmark(self, origin: Origin, recording: Recording) -> Benchmark:
         info = recording.info
         if info.reset_token is None or recording.column("sim_state") is None:
-            raise self._refusal(origin, info, "The recording has no reset token or no simulator states.")
+            imported = "It was imported from a source that lacks them."
+            raise self._refusal(origin, info, imported if info.source else "It has no reset token or simulator states.")
         benchmark = origin.benchmark or self._stand_in(info)
         if benchmark is None:
             raise self._refusal(origin, info, "It was recorded elsewhere, and no benchmark here has its cameras.")
@@ -120,5 +121,6 @@ class FrameSource:
         have = sum(step < info.steps for step in info.frame_steps.get(cameras[0], ()))
         return RunFailed(
             f"{origin.title} has frames of '{cameras[0]}' at {have:,} of its {info.steps:,} steps, and cannot be "
-            f"replayed for the rest. {cause}\nLeave out that episode, or these cameras: {', '.join(cameras)}."
+            f"replayed for the rest. {cause}\nLeave out that episode, or these cameras: {', '.join(cameras)}. "
+            "The Episodes page makes a dataset of the episodes that you choose."
         )

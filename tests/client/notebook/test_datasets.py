@@ -39,19 +39,27 @@ def picture(episode, step, camera="front"):
     return np.random.default_rng([episode, step, camera == "front"]).integers(0, 256, (12, 16, 3), np.uint8)
 
 
-def make_dataset(name, lengths, *, stride=1, first_frame=0):
+def make_dataset(name, lengths, *, stride=1, first_frame=0, dropped=None):
     """`lengths` maps each episode's number to its steps. The dataset's order is the reverse of that of their ids."""
     run, episodes = Run.objects.create(kind="collect", params={"name": name}, status="succeeded"), []
     for number, length in reversed(lengths.items()):
         recorder = Recorder(storage().local_path(path := f"made/{uuid4().hex}"), SPECS)
         for step in range(length + 1):
             recorder.add_observation([number, step])
-            if step >= first_frame and (step % stride == 0 or step == length):
+            if step >= first_frame and step != dropped and (step % stride == 0 or step == length):
                 recorder.add_frames({camera: picture(number, step, camera) for camera in SPECS.camera_names})
             if step < length:
                 recorder.add_action([-1], label=[100 * number + step])
         recorder.add_extra("prefix_z", np.array([number]))
-        info = recorder.finish(EpisodeInfo(task="t", prompt="open", prompts={2: "close"}, outcome="success"))
+        info = recorder.finish(
+            EpisodeInfo(
+                source={"format": "HDF5"} if dropped else {},
+                task="t",
+                prompt="open",
+                prompts={2: "close"},
+                outcome="success",
+            )
+        )
         episodes.insert(0, episode_record(info, run=run, path=path, bytes=1, index=number))
         episodes[0].save()
     return create_dataset(name, episodes, run=run)
@@ -190,6 +198,9 @@ def test_history_repeats_the_first_step_and_frames_are_fitted_into_a_square(requ
     make_dataset("late", {1: 4}, first_frame=1)
     late = rollyard.dataset("late").torch(history=2)
     assert [observation["state"][:, 1].tolist() for observation, _ in late] == [[1, 2], [2, 3]]
+    make_dataset("imported", {1: 6}, dropped=2)
+    imported = rollyard.dataset("imported").torch(history=2)
+    assert [observation["state"][:, 1].tolist() for observation, _ in imported] == [[0, 0], [0, 1], [3, 4], [4, 5]]
 
 
 def test_states_alone_need_no_video_and_give_every_step(requested, monkeypatch):

@@ -131,6 +131,8 @@ def test_an_import_that_cannot_fit_is_refused_after_one_episode(tmp_path, monkey
 def test_kept_frames_are_served_downloaded_and_imported_again(member, tmp_path):
     run = run_now("import", path=filmed(root := tmp_path / "set", [5, 6]))
     assert "observation.state" in member.get(f"/runs/{run.pk}/").text
+    page = member.get(f"/episodes/{run.episodes.get(index=1).pk}/").text
+    assert "<dd>episode 1</dd>" in page and "seed None" not in page
     video = b"".join(member.get(f"/episodes/{run.episodes.get(index=1).pk}/videos/top.mp4").streaming_content)
     (tmp_path / "served.mp4").write_bytes(video)
     assert_array_equal(decoded(tmp_path / "served.mp4"), decoded(video_file(root))[5:])
