@@ -9,6 +9,7 @@ from django.http import QueryDict
 from episodes.formats import key_choice, key_guesses
 from episodes.formats.sources import Source
 from jobs.errors import BadParameters
+from jobs.kinds.importing.spec import NO_KEYS
 from webapp.forms import Form
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class Row:
 
 def given(form: Form, query: QueryDict) -> dict[str, Any]:
     """The parameters in the page's address, as after cloning a run."""
-    return {name: [] if value == [""] else value for name, value in form.initial(query).items()}
+    return {name: [] if value in ([""], [NO_KEYS]) else value for name, value in form.initial(query).items()}
 
 
 def joined_keys(values: Mapping[str, Any], posted: QueryDict) -> dict[str, list[str]]:
@@ -68,6 +69,7 @@ def explained(source: Source, seen: "Preview", values: Mapping[str, Any], given:
     reasons = key_choice.left_out(source, key_choice.guess(source, values["cameras"]))
     doubts = key_choice.doubts(source, given)
     kept = {source.reward_key: "kept as the reward", source.sim_state_key: "kept as the simulator's state"}
+    kept |= dict.fromkeys(source.outcome_keys, "kept as the outcome")
     notes = {key: f"left out: {reason}" for key, reason in reasons.items()} | kept
     by_key = {vector.key: vector for vector in seen.vectors}
     joined = {name: [by_key[key] for key in values[name] if key in by_key] for name in _JOINED}

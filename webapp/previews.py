@@ -75,8 +75,12 @@ def _camera(episode: SourceEpisode, key: str) -> Camera:
     return Camera(key, data_url(np.asarray(picture)), f"{pixels.shape[1]} × {pixels.shape[0]}")
 
 
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
 def _first_values(values: np.ndarray | None) -> str:
     if values is None or not len(values) or values.dtype.kind not in "fiub":
         return ""
-    shown = ", ".join(f"{value:.3g}" for value in values[0, :_SHOWN_VALUES].astype(float))
+    shown = ", ".join(map(_number, values[0, :_SHOWN_VALUES].astype(float)))
     return f"{shown}, …" if values.shape[1] > _SHOWN_VALUES else shown

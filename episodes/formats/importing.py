@@ -90,7 +90,7 @@ class Converter:
         if values is None or values.dtype.kind not in "fiub":
             raise _LeftOut(f"having no {key}")
         if len(values) and values.shape[1] != size:
-            raise _LeftOut(f"{key} having {values.shape[1]} values where the first episode's has {size}")
+            raise _LeftOut(f"{key} having {values.shape[1]} values where most have {size}")
         with np.errstate(over="ignore"):  # what overflows is flagged as not finite
             return values.astype(np.float32)
 

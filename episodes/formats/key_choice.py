@@ -36,6 +36,7 @@ class Choice:
 def guess(source: Source, cameras: Sequence[str] | None = None) -> Choice:
     """The state depends on whether there are cameras, so `cameras` takes the user's own."""
     cameras = key_guesses.cameras(source).keys if cameras is None else cameras
+    rate = 1 / source.exported.control_dt if source.exported else source.rate or source.usual_rate
     return Choice(
         cameras=cameras,
         state=key_guesses.state(source, with_cameras=bool(cameras)).keys,
@@ -43,7 +44,7 @@ def guess(source: Source, cameras: Sequence[str] | None = None) -> Choice:
         prompt_key=next(iter(key_guesses.prompt(source).keys), NO_PROMPT_KEY),
         orientation=source.orientation,
         channels=source.channels,
-        rate=1 / source.exported.control_dt if source.exported else source.rate or source.usual_rate,
+        rate=float(f"{rate:.12g}"),  # 1 / (1 / 29.97) is not quite 29.97
     )
 
 
@@ -63,6 +64,8 @@ def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
         fitting = [name for name, key in source.keys.items() if key.kind == kind]
         hint = f"There are: {', '.join(fitting)}." if fitting else "There are none."
         if unknown := [name for name in names if name not in fitting]:
+            if reason := source.unreadable.get(unknown[0]):
+                raise ChoiceError(field, f"The key '{unknown[0]}' cannot be imported, because {reason}.")
             raise ChoiceError(field, f"The source has no {kind} key '{unknown[0]}'. {hint}")
         if field == "action" and not names:
             raise ChoiceError(field, f"Say which keys hold the action. {hint}")
@@ -74,6 +77,7 @@ def choose(source: Source, corrections: Mapping[str, Any]) -> Choice:
 def left_out(source: Source, choice: Choice) -> dict[str, str]:
     """Each key that the import does not keep, and why. Picture-shaped ones come first."""
     kept = {*choice.cameras, *choice.state, *choice.action, choice.prompt_key, source.reward_key, source.sim_state_key}
+    kept |= {*source.outcome_keys, *source.made_keys}
     guessed = guess(source, choice.cameras)
     reasons = source.unreadable | {name: _reason(source, choice, guessed, name) for name in source.keys}
     names = sorted(reasons, key=lambda name: not key_guesses.is_picture_shaped(source, name))
@@ -150,5 +154,5 @@ def _reason(source: Source, choice: Choice, guessed: Choice, name: str) -> str:
         if key.size > key_guesses.LARGEST_STATE_PART:
             return f"its {key.size:,} values are too many for a guessed state"
         if role is not Role.UNKNOWN:
-            return "other keys hold the state" if choice.state else _NOT_CHOSEN
+            return "other keys hold the state" if choice.state else "the state is empty"
     return role.value

@@ -28,6 +28,7 @@ _STATES = (
     ["observation"],
     ["observations"],
 )
+_BODY_PARTS = ("grippers?|fingers?|hands?", "base(?! (pose tool|to))", "head", "torso|waist", "left", "right")
 _OBJECT_STATES = ("env_state", "object", "environment_state")  # of any size
 
 _ACTION_PART = re.compile(r"^(actions?|action_dict|joint_action)[./]")
@@ -99,18 +100,16 @@ def state(source: Source, *, with_cameras: bool) -> Guess:
         return [name for name, found in roles.items() if found in wanted]
 
     own, doubt = _first_present(_STATES, by_short), ""
-    if own:
-        rivals = [name for name in having(Role.ROBOT) if name not in own and _may_be_a_state(name)]
-        if rivals and short(own[0]) in _WHOLE_STATES:
-            doubt = f"The state is {own[0]}, without {_listed(rivals)}, which may describe the robot too."
-    elif with_cameras:
+    if not own and with_cameras:
         own, unknown = _joints_first(having(Role.ROBOT)), having(Role.UNKNOWN)
         if unknown and not own and grouped:
             own, doubt = unknown, f"The state is {_listed(unknown)}, which may describe objects and not the robot."
         elif unknown:
             doubt = f"The state is {_listed(own) or 'empty'}, without {_listed(unknown)}, which may describe the robot."
-    else:
+    elif not own:
         own = _joints_first(having(Role.ROBOT, Role.UNKNOWN))
+    if own and (rivals := _not_covered(source, own)):
+        doubt = f"{doubt or f'The state is {_listed(own)}.'} It lacks {_listed(rivals)}, which may describe the robot."
     if not with_cameras:
         own += [by_short[name] for name in _OBJECT_STATES if name in by_short] + having(Role.OBJECT, Role.GOAL)
     if not own and not (with_cameras and any(map(is_observed, source.keys))):
@@ -118,6 +117,10 @@ def state(source: Source, *, with_cameras: bool) -> Guess:
         own = own or [name for name in vectors if role(name) is Role.SIMULATOR and not with_cameras]
         if own:
             doubt = f"The state is {_listed(own)}, which may be a simulator's state that a policy cannot observe."
+    if not own and not doubt:
+        rivals = _not_covered(source, own)
+        why = f"without {_listed(rivals)}, which may describe" if rivals else "since no key seems to describe"
+        doubt = f"The state is empty, {why} the robot."
     return Guess(list(dict.fromkeys(own)), doubt)
 
 
@@ -178,6 +181,21 @@ def _of_kind(source: Source, kind: str) -> list[str]:
 def _first_present(orders: Iterable[list[str]], by_short: dict[str, str]) -> list[str]:
     order = next((order for order in orders if order[0] in by_short), [])
     return [by_short[name] for name in order if name in by_short]
+
+
+def _not_covered(source: Source, own: list[str]) -> list[str]:
+    """The robot's other keys that may say something which the state does not."""
+    others = [name for name in _of_kind(source, "vector") if name not in (*own, source.sim_state_key)]
+    small = [name for name in others if source.keys[name].size <= LARGEST_STATE_PART and not is_action(name)]
+    # A single key does not say what it holds. Several say which parts they cover, in one form or another.
+    covered = [_body_part(name) for name in own if len(own) > 1]
+    robots = [name for name in small if role(name) is Role.ROBOT and _may_be_a_state(name)]
+    return [name for name in robots if _body_part(name) not in covered]
+
+
+def _body_part(name: str) -> list[bool]:
+    """Equal for two keys of one part, such as an arm's joints and its pose."""
+    return [says(name, words) for words in _BODY_PARTS]
 
 
 def _may_be_a_state(name: str) -> bool:

@@ -38,7 +38,7 @@ _WORDS = {
     "( [a-z0-9]+)? (params?|pos|pose|position|quat|matrix|info|type)",
     Role.BOOKKEEPING: "times?|timestamps?|timesteps?|(^|(frame|episode|task|step|house) )index$|idx|ids?|steps?|stage"
     "|len|(sequence|episode) length|is pad|valid|validity|annotation|^metadata|datagen|seed|latency|stamps?"
-    "|actions? (mask|mode|type)|intervention|autonomous",
+    "|^t$|ts$|actions? (mask|mode|type)|intervention|autonomous",
     Role.SCAN: "depths?|segmentation|seg|masks?|point ?clouds?|pcd|points|voxels?|flow|audio",
     Role.SETUP: "initial|init|start|demo end|bounds?|src|(orientation|positions) box",
     Role.PREVIOUS_ACTION: "(prev|previous|last|past)( [a-z]+)* (actions?|act|commands?|torques?)",
@@ -90,7 +90,7 @@ def camera_names(keys: Sequence[str]) -> dict[str, str]:
 
 
 def _camera_part(key: str) -> str:
-    if grouped := re.search(r"(?:^|/)(?:sensor_data|sensors|images?|cameras)/([^/]+)(?:/(?:rgb|color))?$", key):
+    if grouped := re.search(r"(?:^|/)(?:sensor_data|sensors|images?|cameras)/([^/]+)(?:/(?:rgb|bgr|color))?$", key):
         key = grouped[1]
     return re.sub(r"_(image|rgb)$|(?<=camera)/rgb$", "", short(key))
 

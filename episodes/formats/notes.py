@@ -26,7 +26,7 @@ _TICKS_PER_STEP = ("decimation", "frame_skip", "n_substeps")
 NAMES = (*_PROMPTS, *_TASKS, *_RATES, *_LOOSE_RATES, *_PERIODS, "dt")
 _OTHER_CLOCK = re.compile(r"(cam|video|render|audio|sensor|sim|physics|controller)[^/]*/", re.I)
 _SUCCESS = re.compile(r"((infos?|meta(data)?|ep_meta|side_file)/)*(success|is_success|successful|succeeded|outcome)")
-_TIMESTAMPS = re.compile(r"(.*/)?(time_?stamps?(_[mun]?s)?|times?|timestamp/control/step_start)")
+_TIMESTAMPS = re.compile(r"(.*/)?(time_?stamps?(_[mun]?s)?|times?|ts?|stamps?|timestamp/control/step_start)")
 _OUTCOMES: dict[str, Outcome] = {
     **dict.fromkeys(("true", "1", "1.0", "yes", "success"), "success"),
     **dict.fromkeys(("false", "0", "0.0", "no", "failure", "fail", "failed"), "failure"),
@@ -89,18 +89,6 @@ def rate(notes: Notes) -> float | None:
 
 def is_timestamps(path: str) -> bool:
     return bool(_TIMESTAMPS.fullmatch(path.lower()))
-
-
-def measured_rate(timestamps: np.ndarray) -> float | None:
-    """They may count seconds, milliseconds, microseconds or nanoseconds: only one unit gives a robot's rate."""
-    if len(timestamps) < 2 or timestamps.size != len(timestamps) or not np.isfinite(timestamps).all():
-        return None
-    gap = float(np.median(np.diff(timestamps.ravel().astype(np.float64))))
-    periods = [gap / unit for unit in (1, 1e3, 1e6, 1e9) if 0.002 <= gap / unit < 2]
-    if not periods or gap == 1:  # which counts steps
-        return None
-    found = 1 / periods[0]
-    return float(round(found)) if abs(found - round(found)) < 0.02 * found else float(f"{found:.3g}")
 
 
 def _per_second(period: float) -> float:

@@ -153,6 +153,8 @@ class Source(ABC):
     orientation: Orientation = "as_stored"  # what makes the frames upright
     reward_key: str = ""
     sim_state_key: str = ""
+    outcome_keys: Collection[str] = ()  # from which the episodes' outcomes are read
+    made_keys: Collection[str] = ()  # texts that the reader offers and the source does not hold, such as a file's name
     prompt_key: str | None = None  # the reader's own guess, for a prompt that is no column of the source
     channels: Channels = "rgb"  # the likelier order in the decoded frames
     splits: tuple[str, ...] = ()

@@ -30,3 +30,16 @@ def test_colours_order_and_state_change_in_sight(page, tmp_path):
     expect(page.get_by_label("observation/vector_to_go as state")).not_to_be_checked()
     page.get_by_label("observation/image").uncheck()
     expect(page.get_by_label("observation/vector_to_go as state")).to_be_checked()
+
+
+@pytest.mark.slow
+def test_a_question_is_answered_while_its_control_differs(page, tmp_path):
+    page.goto(f"/launch/import/preview/?{urlencode({'path': action_map(tmp_path / 'arm')})}")
+    action, rate = (page.locator(f"#ask-{name} > span") for name in ("action", "rate"))
+    page.get_by_label("action/base_displacement_vector as action").check()
+    expect(action).to_be_hidden()
+    expect(rate).to_be_visible()
+    page.get_by_label("action/base_displacement_vector as action").uncheck()
+    page.locator("#rate").fill("3")
+    expect(action).to_be_visible()
+    expect(rate).to_be_hidden()

@@ -102,7 +102,7 @@ def test_untidy_hdf5_gives_what_is_there(tmp_path):
         "Left out, for having no frames of obs/agentview_image: demo_1 of a.hdf5.",
         "Left out, for having no actions: demo_2 of a.hdf5.",
         "Left out, for having no steps: demo_3 of a.hdf5.",
-        "Left out, for actions having 8 values where the first episode's has 7: demo_4 of a.hdf5.",
+        "Left out, for actions having 8 values where most have 7: demo_4 of a.hdf5.",
         "Cut to the shortest of its keys, which differ in length: demo_5 of a.hdf5.",
     ]
 

@@ -37,7 +37,7 @@ OPEN_X = {
     "bridge, toto": (f"action/open_gripper:1 {MOVE} @state:7", f"{MOVED} action/open_gripper", "@state", ""),
     "berkeley_autolab_ur5": (f"{GRIP} {MOVE} @robot_state:15", f"{MOVED} {GRIPPED}", "@robot_state", ""),
     "berkeley_cable_routing": (f"{MOVE} @robot_state:7", MOVED, "@robot_state", ""),
-    "roboturk": (f"{GRIP} {MOVE} @natural_language_embedding:512", f"{MOVED} {GRIPPED}", "", ""),
+    "roboturk": (f"{GRIP} {MOVE} @natural_language_embedding:512", f"{MOVED} {GRIPPED}", "", "state"),
     "jaco_play": (
         f"{GRIP} action/terminate_episode:3 action/world_vector:3 @end_effector_cartesian_pos:7 "
         "@end_effector_cartesian_velocity:6 @joint_pos:8",
@@ -66,7 +66,7 @@ OPEN_X = {
         "@present/xyz @present/axis_angle @present/sensed_close",
         "action",
     ),
-    "cmu_franka_exploration": ("action:8 structured_action:8", "action", "", "action"),
+    "cmu_franka_exploration": ("action:8 structured_action:8", "action", "", "action state"),
     "eth_agent_affordances": ("action:6 @input_point_cloud:30000 @state:8", "action", "@state", ""),
     "stanford_kuka_multimodal": (
         "action:4 @contact:50 @ee_forces_continuous:300 @ee_orientation:4 @ee_position:3 @joint_pos:7 @state:8",
@@ -153,6 +153,12 @@ MANISKILL = (
     "obs/extra/goal_pos:3 obs/extra/obj_pose:7 obs/extra/tcp_pose:7 obs/sensor_data/base_camera/rgb:camera "
     "obs/sensor_param/base_camera/intrinsic_cv:9 success:1 terminated:1"
 )
+ARM = "obs/robot0_eef_pos obs/robot0_eef_quat obs/robot0_gripper_qpos"
+ROBOMIMIC = (
+    "actions:7 obs/agentview_image:camera obs/object:10 obs/robot0_eef_pos:3 obs/robot0_eef_quat:4 "
+    "obs/robot0_eef_vel_ang:3 obs/robot0_gripper_qpos:2 obs/robot0_gripper_qvel:2 obs/robot0_joint_pos:7 "
+    "obs/robot0_joint_pos_cos:7 obs/robot0_joint_vel:7 states:32"
+)
 UMI = "robot0_eef_pos robot0_eef_rot_axis_angle robot0_gripper_width"
 OTHERS = {
     "Mobile ALOHA": (
@@ -161,11 +167,23 @@ OTHERS = {
         "observations/qpos",
         "action",
     ),
+    "ALOHA": ("action:14 @effort:14 @images/top:camera @qpos:14 @qvel:14", "action", "@qpos", ""),
+    "a gripper beside the joints": ("action:7 @gripper:1 @images/top:camera @qpos:7", "action", "@qpos", "state"),
+    "a gripper outside the observations": ("action:7 gripper:1 @joints:7 @top:camera", "action", "@joints", "state"),
+    "LIBERO": (
+        "actions:7 obs/agentview_rgb:camera obs/ee_ori:3 obs/ee_pos:3 obs/ee_states:6 obs/gripper_states:2 "
+        "obs/joint_states:7 robot_states:9 states:92",
+        "actions",
+        "obs/ee_pos obs/ee_ori obs/gripper_states",
+        "",
+    ),
+    "robomimic": (ROBOMIMIC, "actions", ARM, ""),
+    "an arm on a base": (f"{ROBOMIMIC} obs/robot0_base_pos:3", "actions", ARM, "state"),
     "Isaac Lab": (ISAAC, "actions", "obs/eef_pos obs/gripper_pos obs/joint_pos", ""),
     "ManiSkill": (MANISKILL, "actions", "obs/agent/qpos obs/agent/qvel obs/extra/tcp_pose", ""),
     "ManiSkill's flat state": ("actions:8 env_states/actors/cube:13 obs:42 success:1", "actions", "obs", ""),
     "only a simulator's state": ("actions:7 dones:1 states:45", "actions", "states", "state"),
-    "pictures beside a simulator's state": ("actions:7 obs/image:camera states:45", "actions", "", ""),
+    "pictures beside a simulator's state": ("actions:7 obs/image:camera states:45", "actions", "", "state"),
     "goal-conditioned": (
         "actions:4 observations/achieved_goal:3 observations/desired_goal:3 observations/goal_reached:1 "
         "observations/observation:25 prev_gripper_action:1",
@@ -228,7 +246,7 @@ def source_of(layout, **more):
         keys[name] = Key("vector", int(kind)) if kind.isdigit() else Key(kind)
     known = {"rate": 10, "orientation": "as_stored", "channels": "rgb", "reward_key": "reward"}
     unsaid = {"sim_state_key": "states", "prompt_key": None, "exported": None, "unreadable": {}, "doubts": {}}
-    return SimpleNamespace(keys=keys, **known | unsaid | more)
+    return SimpleNamespace(keys=keys, outcome_keys=(), made_keys=(), **known | unsaid | more)
 
 
 @pytest.mark.parametrize("dataset", OPEN_X | OTHERS)
@@ -304,11 +322,11 @@ def test_an_exports_note_decides_while_it_fits():
         action_key="action",
         state=VectorSpec(names=()),
         action=action,
-        control_dt=0.03,
+        control_dt=1 / 29.97,
     )
     source = source_of("action:2 executed_action:2 @goal_image:camera @z_image:camera", exported=note, rate=33)
     choice = key_choice.choose(source, {})
-    assert (choice.rate, key_choice.doubts(source, {})) == (1 / 0.03, {})
+    assert (choice.rate, key_choice.doubts(source, {})) == (29.97, {})
     assert list(key_choice.camera_names(source, choice.cameras).values()) == ["z_image", "goal"]
     assert key_choice.vector_spec(source, choice.action) == action
     assert key_choice.vector_spec(source, ["executed_action"]).low is None

@@ -2,25 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
 
-from episodes.formats import arrays, notes
+from episodes.formats import arrays, clocks, key_names, notes
 from episodes.formats.hdf5 import layout as hdf5_layout
 from episodes.formats.hdf5 import naming
 from episodes.formats.hdf5 import values as hdf5_values
 from episodes.formats.hdf5.layout import Place
 from episodes.formats.hdf5.side_files import SideFiles
+from episodes.formats.key_names import Role
 from episodes.formats.notes import Notes
 from episodes.formats.sources import Frames, Key, Pictures, SourceEpisode, Warnings, as_text, reading
 from rollyard.recording import Orientation, Outcome
 
+Frame = TypeVar("Frame")
+
+NAME_KEYS = ("group_name", "file_name", "folder_name")
 _PER_STEP = "_per_step"  # an export's `language` holds the first prompt, and language_per_step all, if they change
 _NOTE_GROUPS = ("meta", "metadata", "config", "info")
 _MOST_ROWS_PER_STEP = 1.5
@@ -38,6 +42,7 @@ class Collection:
     several_files: bool
     task_folders: bool  # the files are sorted into folders that are named after different things
     white: dict[str, int] = field(default_factory=dict)  # camera → the value of white, where it is not uint8
+    bgr: set[str] = field(default_factory=set)  # cameras whose red and blue are exchanged on reading
 
 
 def folder_words(root: Path, path: Path) -> str:
@@ -72,8 +77,11 @@ class Hdf5Episode(SourceEpisode):
                 key = hdf5_values.classify(name, dataset)
             if isinstance(key, Key) and key.kind == "vector" and not self._is_per_step(name):
                 key = arrays.NOT_PER_STEP
-            elif key == Key("camera") and self._steps and len(dataset) > self._steps * _MOST_ROWS_PER_STEP + 1:
-                key = f"it has {len(dataset)} frames for {self._steps} steps, so it follows another clock"
+            elif key == Key("camera") and self._is_faster(name) and not self._paired(name):
+                key = (
+                    f"it has {len(dataset)} frames for {self._steps} steps, so it follows another clock, "
+                    "and no timestamps pair them"
+                )
             found[name] = key
         for name in [name for name in found if f"{name}{_PER_STEP}" in found]:
             del found[f"{name}{_PER_STEP}"]
@@ -87,7 +95,7 @@ class Hdf5Episode(SourceEpisode):
         """Text keys for what the episode lies in, innermost first."""
         groups = " ".join(filter(None, map(naming.as_words, self._place.group.split("/")[:-1])))
         folder = folder_words(self._collection.root, self._path)
-        found = {"group_name": groups, "file_name": naming.as_words(self._path.stem), "folder_name": folder}
+        found = dict(zip(NAME_KEYS, (groups, naming.as_words(self._path.stem), folder), strict=True))
         return {key: as_text(text) for key, text in found.items() if text}
 
     def stated_orientation(self) -> Orientation | None:
@@ -100,9 +108,20 @@ class Hdf5Episode(SourceEpisode):
         return self.stated_orientation() or ("flip_vertically" if alike else "as_stored")
 
     def measured_rate(self) -> float | None:
-        clocks = (name for name in self._datasets if notes.is_timestamps(name) and self._is_per_step(name))
-        stamps = (self.vector(name) for name in sorted(clocks, key=len))
-        return next(filter(None, (notes.measured_rate(each) for each in stamps if each is not None)), None)
+        """A camera's clock will do if it ticks about once a step."""
+        others = (self._seconds(name) for name in self._clocks if notes.is_timestamps(name) and self._is_per_step(name))
+        times = self.step_times if self.step_times is not None else _first(others)
+        return None if times is None else clocks.rate(times)
+
+    @cached_property
+    def step_times(self) -> np.ndarray | None:
+        """In seconds."""
+        names = [name for name in self._clocks if abs(len(self._datasets[name]) - self._steps) <= 1]
+        if names:
+            pictures = [name for name in self._datasets if self._camera(name) is not None]
+            theirs = {clock for camera in pictures for clock in clocks.of_camera(camera, names)}
+            names = [name for name in names if name not in theirs and _may_time_steps(name)]
+        return _first(map(self._seconds, names))
 
     def is_encoded(self, key: str) -> bool:
         return key in self._datasets and hdf5_values.is_encoded(self._datasets[key])
@@ -159,6 +178,32 @@ class Hdf5Episode(SourceEpisode):
             found.pop("task", None)  # beside a prompt, it is only the task's name
         return found
 
+    @cached_property
+    def _clocks(self) -> list[str]:
+        """The keys that may hold times, the most general first."""
+        columns = (name for name, each in self._datasets.items() if each.shape and each.size == len(each))
+        owners = {name: words for name in columns if (words := clocks.owner(name)) is not None}
+        return sorted(owners, key=lambda name: (len(owners[name]), len(name)))
+
+    def _seconds(self, name: str) -> np.ndarray | None:
+        return clocks.seconds(self.vector(name))
+
+    def _paired(self, key: str) -> dict[int, int]:
+        """Row of the camera → step. Empty unless both have times, by one clock."""
+        length = len(self._datasets[key])
+        # Where episodes lie end to end, a camera of another length is not divided as the steps are.
+        rows = self._rows(key) if length == self._steps else range(length)
+        own = [self._datasets[name] for name in clocks.of_camera(key, self._clocks)]
+        own = [each for each in own if len(each) == length and each.dtype.kind in "fiu"]
+        if not own or self.step_times is None:
+            return {}
+        with reading(f"the timestamps of {key} in {self.label}"):
+            times = clocks.seconds(hdf5_values.vector(own[0], rows))
+        return {} if times is None else {rows[row]: step for row, step in clocks.pair(self.step_times, times).items()}
+
+    def _is_faster(self, key: str) -> bool:
+        return bool(self._steps) and len(self._datasets[key]) > self._steps * _MOST_ROWS_PER_STEP + 1
+
     def _is_per_step(self, name: str) -> bool:
         """Keys may differ by some steps. A calibration, or the lengths of compressed frames, differ by more."""
         shape = self._datasets[name].shape
@@ -176,13 +221,28 @@ class Hdf5Episode(SourceEpisode):
         if end < self._steps:
             self._collection.warnings.about(self._path.name, "The rows after the last episode's end are left out")
 
-    def _frame_rows(self, key: str) -> range:
+    def _by_step(self, key: str, read: Callable[[range], Iterable[Frame | None]]) -> Iterator[Frame | None]:
+        """A frame or None for each step, of those that `read` gives for the camera's rows."""
+        if not (paired := self._paired(key)):
+            self._warn_of_count(key)
+            yield from read(self._rows(key))
+            return
+        rows, step = range(min(paired), max(paired) + 1), 0
+        for row, frame in zip(rows, read(rows), strict=True):
+            if row in paired:
+                yield from [*[None] * (paired[row] - step), frame]
+                step = paired[row] + 1
+
+    def _warn_of_count(self, key: str) -> None:
         # Where the vectors are as long, the import warns of keys of unequal length.
         lengths = (len(each) for each in self._datasets.values() if each.ndim == 2 and each.dtype.kind == "f")
-        if len(self._datasets[key]) > self._steps + 1 and len(self._datasets[key]) not in lengths:
-            problem = f"{key} has more frames than there are steps, so it may be out of step. The last are left out"
+        frames = len(self._datasets[key])
+        if frames < self._steps or (frames > self._steps + 1 and frames not in lengths):
+            problem = (
+                f"{key} has {'fewer' if frames < self._steps else 'more'} frames than there are steps, and no "
+                "timestamps pair them, so they were paired from the start and may be shifted"
+            )
             self._collection.warnings.about(self.label, problem)
-        return self._rows(key)
 
     def _rows(self, key: str) -> range:
         rows = range(len(self._datasets[key]))
@@ -200,7 +260,7 @@ class Hdf5Episode(SourceEpisode):
 
     def _read_pictures(self, key: str) -> Pictures:
         with reading(f"{key} in {self.label}"):
-            for data in hdf5_values.pictures(self._datasets[key], self._frame_rows(key)):
+            for data in self._by_step(key, partial(hdf5_values.pictures, self._datasets[key])):
                 self.lossy |= data is not None and not data.startswith(b"\x89PNG")
                 yield data
 
@@ -213,7 +273,8 @@ class Hdf5Episode(SourceEpisode):
             white = self._collection.white.get(key) or arrays.white_level(some) or 255
             if white == 255 and arrays.white_level(some) == 1 and any((each % 1).any() for each in some):
                 raise ValueError("its frames have values from 0 to 1, where the others have 0 to 255")
-            yield from hdf5_values.frames(self._datasets[key], self._frame_rows(key), white)
+            for pixels in self._by_step(key, partial(hdf5_values.frames, self._datasets[key], white=white)):
+                yield pixels[..., ::-1] if pixels is not None and key in self._collection.bgr else pixels
 
     def _task(self) -> str:
         """Empty where the prompt names it best."""
@@ -235,6 +296,15 @@ class Hdf5Episode(SourceEpisode):
         last = {name: flag[-1, 0].item() for name, flag in flags.items() if flag is not None and flag.size}
         folders = map(naming.outcome_of_folder, reversed(self._path.relative_to(self._collection.root).parts[:-1]))
         return next(filter(None, (*map(notes.outcome, (self._own, last, self.notes)), *folders)), None)
+
+
+def _first(found: Iterable[np.ndarray | None]) -> np.ndarray | None:
+    return next((each for each in found if each is not None), None)
+
+
+def _may_time_steps(name: str) -> bool:
+    whose = "_".join(sorted(clocks.owner(name) or ()))
+    return notes.is_timestamps(name) or not whose or key_names.role(whose) in (Role.ROBOT, Role.ACTION)
 
 
 def _merged(*layers: Notes) -> Notes:

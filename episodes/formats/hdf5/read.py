@@ -4,8 +4,8 @@ import json
 import math
 import statistics
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
@@ -15,11 +15,11 @@ from typing import TypeVar
 import h5py
 import numpy as np
 
-from episodes.formats import arrays, exported, notes
+from episodes.formats import arrays, channels, clocks, exported, notes
 from episodes.formats.hdf5 import layout as hdf5_layout
 from episodes.formats.hdf5 import naming
 from episodes.formats.hdf5 import values as hdf5_values
-from episodes.formats.hdf5.episode import Collection, Hdf5Episode, folder_words
+from episodes.formats.hdf5.episode import NAME_KEYS, Collection, Hdf5Episode, folder_words
 from episodes.formats.hdf5.layout import Place
 from episodes.formats.hdf5.side_files import SideFiles, video_beside
 from episodes.formats.sources import (
@@ -58,6 +58,7 @@ class Hdf5Source(Source):
     title = "HDF5"
     usual_rate = 20.0  # robosuite's and ManiSkill's
     sim_state_key = "states"
+    made_keys = NAME_KEYS
 
     def __init__(self, root: Path, files: Sequence[Path], warnings: Warnings) -> None:
         super().__init__(warnings)
@@ -92,6 +93,8 @@ class Hdf5Source(Source):
         for episode in self._numbered(range(self.count)[start:stop]):
             if episode.shifted:
                 self.warnings.add(_REALIGNED)
+            if episode.step_times is not None and clocks.has_pause(episode.step_times):
+                self.warnings.about(episode.label, clocks.PAUSE)
             measured = episode.measured_rate() if self._timed else None
             if measured and self.rate and not math.isclose(measured, self.rate, rel_tol=0.15):
                 self.warnings.about(episode.label, f"The timestamps give another rate than {self.rate:g} per second")
@@ -140,8 +143,7 @@ class Hdf5Source(Source):
 
     def _read_sample(self) -> None:
         numbers = _spread(range(self.count), _SAMPLED_EPISODES)
-        self.keys = {}
-        seen: Counter[str] = Counter()
+        seen: dict[str, list[Key]] = defaultdict(list)  # as each episode has it
         prompts: Counter[str] = Counter()  # key → in how many episodes it is a likely prompt
         names: dict[str, list[str]] = {}
         rates, encoded, exports, columns = [], set(), set(), False
@@ -149,19 +151,21 @@ class Hdf5Source(Source):
             for name, key in episode.keys().items():
                 if isinstance(key, str):
                     self.unreadable.setdefault(name, key)
-                elif self.keys.setdefault(name, _with_names(episode, name, key)).kind == key.kind:
-                    seen[name] += 1
+                else:
+                    seen[name].append(_with_names(episode, name, key))
                     encoded |= {name} if key.kind == "camera" and episode.is_encoded(name) else set()
             if not position:
-                self._describe(episode)
+                self._describe(episode, seen)
             columns |= bool(episode.prompt_columns())
             prompts.update(notes.prompts(episode.notes).keys())
             for name, text in episode.names().items():
                 names.setdefault(name, []).append(text)
             rates.append(episode.measured_rate())
             exports.add(as_text(episode.holder.attrs.get(exported.ATTRIBUTE)))
-        self.keys = {name: replace(key, common=seen[name] > len(numbers) / 2) for name, key in self.keys.items()}
-        self.unreadable = {name: reason for name, reason in self.unreadable.items() if name not in self.keys}
+        self.keys = {name: _usual(found, len(numbers)) for name, found in seen.items()}
+        self.outcome_keys = [name for name in (*self.keys, *self.unreadable) if notes.is_outcome(name)]
+        taken = {*self.keys, *self.outcome_keys}
+        self.unreadable = {name: reason for name, reason in self.unreadable.items() if name not in taken}
         if all(key.kind == "text" for key in self.keys.values()):
             found = ", ".join(list(self.unreadable)[:10]) or "nothing"
             raise SourceError(f"{self._name(self._files[0])} has no episodes with a row for each step, only {found}.")
@@ -177,13 +181,13 @@ class Hdf5Source(Source):
             self._guess_prompt(prompts, names, len(numbers))
         self._guess_channels(sorted(encoded))
 
-    def _describe(self, first: Hdf5Episode) -> None:
+    def _describe(self, first: Hdf5Episode, keys: Container[str]) -> None:
         self.rate, self.orientation = notes.rate(first.notes), first.orientation()
         if first.from_libero:
             self.title = "HDF5 (LIBERO)"
         elif "data_type" in first.holder.attrs:
             self.title, self.usual_rate = "HDF5 (KinDER)", 15.0  # what its training code assumes
-        elif "observations/qpos" in self.keys:
+        elif "observations/qpos" in keys:
             self.usual_rate = 50.0  # ALOHA's
         if self.orientation != "as_stored" and not first.stated_orientation():
             self.doubts["orientation"] = (
@@ -215,11 +219,8 @@ class Hdf5Source(Source):
                 return
 
     def _guess_channels(self, encoded: list[str]) -> None:
-        cameras = [name for name, key in self.keys.items() if key.kind == "camera"]
-        if cameras and all("bgr" in arrays.words(name) for name in cameras):
-            self.channels = "bgr"
-            self.doubts["channels"] = "Red and blue are exchanged, as the cameras' names say. If not, set channels=rgb."
-        elif encoded:
+        self._collection.bgr = channels.follow_names(self, encoded)
+        if encoded and "channels" not in self.doubts:
             self.doubts["channels"] = (
                 f"The frames of {', '.join(encoded)} are compressed, and recorders that do so with OpenCV, such as "
                 "ALOHA's, often exchange red and blue. If the colours look wrong, set channels=bgr."
@@ -250,6 +251,13 @@ def _spread(items: Sequence[T], most: int) -> list[T]:
     if len(items) <= most:
         return list(items)
     return [items[place * (len(items) - 1) // (most - 1)] for place in range(most)]
+
+
+def _usual(found: list[Key], sampled: int) -> Key:
+    """As most episodes have it, so that an odd one is left out, and not all the others."""
+    kind, size = statistics.mode((key.kind, key.size) for key in found)
+    alike = [key for key in found if key.kind == kind]
+    return replace(next(key for key in alike if key.size == size), common=len(alike) > sampled / 2)
 
 
 def _with_names(episode: Hdf5Episode, name: str, key: Key) -> Key:

@@ -33,6 +33,7 @@ _SMALLEST_PICTURE_SIDE = 16
 
 class LeRobotSource(Source):
     reward_key = "next.reward"
+    outcome_keys = ("next.success",)
 
     def __init__(self, store: Folder | HubRepository, warnings: Warnings) -> None:
         super().__init__(warnings)

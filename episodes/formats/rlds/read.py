@@ -1,17 +1,20 @@
 """Reads RLDS as TFDS stores it, without TensorFlow."""
 
 import math
+import os
 import re
 import zlib
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from episodes.formats import arrays, exported, notes, sources
+from episodes.formats import arrays, channels, exported, notes, sources
 from episodes.formats.exported import Exported
 from episodes.formats.rlds import tfrecord
 from episodes.formats.rlds.features import Leaf, read_features
@@ -28,7 +31,7 @@ from episodes.formats.sources import (
 )
 
 _FEATURES, _INFO = "features.json", "dataset_info.json"
-_SHARD = re.compile(r".*-(?P<split>[^-]+)\.tfrecord(?:-(?P<index>[0-9]+)-of-(?P<total>[0-9]+))?")
+_SHARD = re.compile(r".*-(?P<split>[^-]+)\.tfrecord(?:-(?P<index>[0-9]+)(?:-of-[0-9]+)?)?")
 _OUR_RATE = re.compile(r"One step lasts ([0-9.e-]+) s\.")  # in the description of an export without a note
 _OUTCOMES = ("episode_metadata/success", "episode_metadata/is_success", "success")
 _STEP_OUTCOMES = ("steps/observation/episode_success", "steps/episode_success")  # the same at every step
@@ -72,13 +75,18 @@ class RldsSource(Source):
                 as_text(split["name"]): [int(length) for length in split.get("shardLengths", [])]
                 for split in info.get("splits", [])
             }
+            listed = _listed_shards(info)
             step = _OUR_RATE.search(info.get("description") or "")
             self.rate = sources.as_rate(1 / float(step[1])) if step else None
         if (root / exported.FILE).exists():
             with reading(exported.FILE):
                 self.exported = Exported.model_validate(sources.read_json(inside(root, root / exported.FILE)))
             self.rate = 1 / self.exported.control_dt
-        self._shards = self._find_shards(declared, splits)
+        channels.follow_names(self, compressed=self.keys)
+        self.outcome_keys = [
+            name for name, leaf in self._leaves.items() if leaf.stored_as in _OUTCOMES + _STEP_OUTCOMES
+        ]
+        self._shards = self._find_shards(declared, listed, splits)
         self.count = sum(shard.declared or 0 for shard in self._shards)
         self._firsts = [0]  # the number of each shard's first episode, as far as the shards have been counted
 
@@ -112,27 +120,34 @@ class RldsSource(Source):
         index = bisect_right(self._firsts, number) - 1
         return self._shards[index], number - self._firsts[index]
 
-    def _find_shards(self, declared: dict[str, list[int]], wanted: Sequence[str] | None) -> list[_Shard]:
-        names = sorted(path.name for path in self._root.iterdir() if not path.name.startswith("."))
-        matches = [match for name in names if (match := _SHARD.fullmatch(name))]
-        if not matches:
-            raise SourceError(f"{self._root.name} holds no .tfrecord shard.")
-        self.splits = tuple(sorted({match["split"] for match in matches}, key=lambda name: (name != "train", name)))
+    def _find_shards(
+        self, declared: dict[str, list[int]], listed: dict[str, tuple[str, int]], wanted: Sequence[str] | None
+    ) -> list[_Shard]:
+        with reading(_INFO):
+            found = {name: at for name, at in listed.items() if inside(self._root, self._root / name).is_file()}
+        for name in sorted(path.name for path in self._root.iterdir() if not path.name.startswith(".")):
+            if match := _SHARD.fullmatch(name):
+                found.setdefault(name, (match["split"], int(match["index"] or 0)))
+        if not found:
+            example = f", such as {next(iter(listed))}, which {_INFO} lists" if listed else ""
+            raise SourceError(f"{self._root.name} holds no .tfrecord shard{example}.")
+        held = Counter(split for split, _ in found.values())
+        self.splits = tuple(sorted(held, key=lambda name: (name != "train", name)))
         if unknown := set(wanted or ()).difference(self.splits):
             raise SourceError(f"There is no split '{min(unknown)}'. There are: {', '.join(self.splits)}.")
         if not wanted and len(self.splits) > 1:
             self.doubts["splits"] = f"The splits {', '.join(self.splits)} all go into one dataset."
         for split, lengths in declared.items():
-            present = sum(match["split"] == split for match in matches)
+            present = held[split]
             if present < len(lengths) and (not wanted or split in wanted):
                 self.warnings.add(f"The split '{split}' lists {len(lengths)} shards, and {present} are there.")
         shards = []
         for split in self.splits:
             by_index = dict(enumerate(declared.get(split, [])))
             shards += [
-                _Shard(self._root, match[0], by_index.get(int(match["index"] or 0)))
-                for match in matches
-                if match["split"] == split and (not wanted or split in wanted)
+                _Shard(self._root, name, by_index.get(index))
+                for name, (its_split, index) in sorted(found.items(), key=lambda pair: pair[1])
+                if its_split == split and (not wanted or split in wanted)
             ]
         return shards
 
@@ -198,6 +213,22 @@ class _Record(SourceEpisode):
             arrays.require_vector_size((len(values), *leaf.shape))
             values = np.array([_step_values(leaf, step) for step in values], leaf.dtype)
         return values.reshape(-1, math.prod(leaf.shape))
+
+
+def _listed_shards(info: dict[str, Any]) -> dict[str, tuple[str, int]]:
+    """File → its split and its index, by each split's filepathTemplate."""
+    listed = {}
+    for split in info.get("splits", []):
+        name, total = as_text(split["name"]), len(split.get("shardLengths", []))
+        width = max(5, len(str(total)))
+        for index in range(total if split.get("filepathTemplate") else 0):
+            values = {"DATASET": as_text(info.get("name")), "SPLIT": name, "FILEFORMAT": "tfrecord"}
+            values |= {"SHARD_INDEX": f"{index:0{width}}", "NUM_SHARDS": f"{total:0{width}}"}
+            file = split["filepathTemplate"].replace("{SHARD_X_OF_Y}", "{SHARD_INDEX}-of-{NUM_SHARDS}")
+            for variable, value in values.items():
+                file = file.replace(f"{{{variable}}}", value)
+            listed[os.path.normpath(file)] = (name, index)
+    return listed
 
 
 def _step_values(leaf: Leaf, data: bytes) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.formats import arrays, notes
+from episodes.formats import arrays, channels, clocks, notes
 from episodes.formats.sources import Frames, Key, Source, SourceEpisode, SourceError, Warnings, inside, reading
 from episodes.formats.zarr import store as zarr_arrays
 from episodes.formats.zarr.store import ZarrArray
@@ -42,7 +42,10 @@ class ZarrSource(Source):
         self.prompts = notes.prompts(self.notes)
         self.keys = {name: Key("text") for name in self.prompts} | self.keys
         self.prompt_key = next(iter(self.prompts), None)
-        self.rate = notes.rate(self.notes) or self._measured_rate()
+        times = _Episode(self, 0, range(*self._starts[:2])).step_times()
+        self.rate = notes.rate(self.notes) or (None if times is None else clocks.rate(times))
+        self.bgr = channels.follow_names(self, compressed=())
+        self.outcome_keys = list(filter(notes.is_outcome, self.arrays))
         self.reward_key = next((name for name in ("reward", "rewards") if name in self.keys), "")
         if (store.parent / "videos").is_dir() and all(key.kind != "camera" for key in self.keys.values()):
             self.warnings.add("The folder videos beside the replay buffer is not imported, so there are no cameras.")
@@ -58,7 +61,10 @@ class ZarrSource(Source):
 
     def episodes(self, start: int = 0, stop: int | None = None) -> Generator[SourceEpisode, None, None]:
         for number in range(self.count)[start:stop]:
-            yield _Episode(self, number, range(*self._starts[number : number + 2]))
+            episode = _Episode(self, number, range(*self._starts[number : number + 2]))
+            if (times := episode.step_times()) is not None and clocks.has_pause(times):
+                self.warnings.about(episode.label, clocks.PAUSE)
+            yield episode
 
     def _read_ends(self) -> list[int]:
         array = zarr_arrays.open_array(self._root, self._store / "meta/episode_ends")
@@ -96,11 +102,6 @@ class ZarrSource(Source):
             self.white[name] = white
         return key
 
-    def _measured_rate(self) -> float | None:
-        first = _Episode(self, 0, range(*self._starts[:2]))
-        stamps = (first.vector(name) for name in self.arrays if notes.is_timestamps(name))
-        return next(filter(None, (notes.measured_rate(each) for each in stamps if each is not None)), None)
-
 
 class _Episode(SourceEpisode):
     def __init__(self, source: ZarrSource, number: int, rows: range) -> None:
@@ -109,6 +110,11 @@ class _Episode(SourceEpisode):
         flags = {name: self.vector(name) for name in source.arrays if notes.is_outcome(name)}
         last = {name: flag[-1, 0].item() for name, flag in flags.items() if flag is not None and flag.size}
         self.outcome = notes.outcome(last)
+
+    def step_times(self) -> np.ndarray | None:
+        """In seconds."""
+        found = (clocks.seconds(self.vector(name)) for name in self._source.arrays if notes.is_timestamps(name))
+        return next((times for times in found if times is not None), None)
 
     def vector(self, key: str) -> np.ndarray | None:
         if not self._has(key, "vector"):
@@ -134,9 +140,10 @@ class _Episode(SourceEpisode):
     def _read_frames(self, key: str) -> Frames:
         array, white = self._source.arrays[key], self._source.white.get(key, 255)
         self.lossy |= array.lossy
+        order = -1 if key in self._source.bgr else 1
         with reading(f"data/{key} in {self.label}"):
             block = arrays.frames_per_read(array.shape, array.dtype, array.file_shape[0])
             for first in range(self._rows.start - self._rows.start % block, self._rows.stop, block):
                 values, stored = array.read(max(first, self._rows.start), min(first + block, self._rows.stop))
                 for pixels, there in zip(values, stored, strict=True):
-                    yield arrays.to_rgb(pixels, white) if there else None
+                    yield arrays.to_rgb(pixels, white)[..., ::order] if there else None

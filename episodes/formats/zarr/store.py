@@ -14,6 +14,7 @@ from zarr.storage import LocalStore, StorePath
 
 from episodes.formats import arrays
 from episodes.formats.sources import inside, read_json, reading
+from episodes.formats.zarr.expansion import expands_past
 
 METADATA_FILES = ("zarr.json", ".zarray")  # of versions 3 and 2
 
@@ -49,7 +50,8 @@ numcodecs.register_codec(_PictureCodec)
 
 class ZarrArray:
     def __init__(self, root: Path, folder: Path, metadata: dict[str, Any]) -> None:
-        self._root, self._folder = root, folder
+        self._root, self._folder, self._metadata = root, folder, metadata
+        self._measured: set[tuple[int, ...]] = set()  # chunks; many episodes may share one
         self.lossy = False
         compressor = metadata.get("compressor") or {}
         if compressor.get("id") in _PICTURE_CODECS:
@@ -85,6 +87,10 @@ class ZarrArray:
         path = inside(self._root, self._folder / self._array.metadata.encode_chunk_key(chunk))
         if path.exists() and (not path.is_file() or path.stat().st_size > 2 * self._file_bytes + 2**20):
             raise ValueError(f"its chunk {path.name} is no plain file, or is larger than its shape allows")
+        if path.exists() and chunk not in self._measured:
+            if expands_past(path, self._metadata, self._file_bytes + 2**20):
+                raise ValueError(f"its chunk {path.name} expands to more than its shape allows")
+            self._measured.add(chunk)
         return path.exists()
 
 

@@ -5,7 +5,7 @@ import re
 import socket
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from episodes.formats.lerobot.files import HUB
 from episodes.formats.names import FILE_FORMATS, Format
@@ -20,7 +20,11 @@ from jobs.storage import uploads
 from rollyard.recording import Channels, Orientation
 
 FIRST_ITEM = "import"
+NO_KEYS = "none"
 _GUESSED = "Guessed if not given."
+_OR_NONE = f"Guessed if not given, and {NO_KEYS} takes no key."
+
+_Keys = Annotated[Names, AfterValidator(lambda names: [] if names == [NO_KEYS] else names)]
 
 
 class ImportParams(Params):
@@ -31,8 +35,8 @@ class ImportParams(Params):
     )
     name: NewName | None = field(None, title="Dataset name", description=NAME_IS_OPTIONAL)
     format: Format | None = field(None, title="Format", description="Detected if not given.")
-    cameras: Names | None = field(None, title="Cameras", description=_GUESSED)
-    state: Names | None = field(None, title="State", description=f"These keys are joined in order. {_GUESSED}")
+    cameras: _Keys | None = field(None, title="Cameras", description=_OR_NONE)
+    state: _Keys | None = field(None, title="State", description=f"These keys are joined in order. {_OR_NONE}")
     action: Names | None = field(None, title="Action", description=f"These keys are joined in order. {_GUESSED}")
     splits: Names | None = field(
         None, title="Splits", description="Those to read from an RLDS dataset. Empty reads all."
