@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 def test_files_that_are_set_aside_go_only_after_a_question(site, page):
     storage = Path(site.env["ROLLYARD_HOME"], "storage")
+    page.goto("/storage/")
+    page.get_by_role("button", name="Check the files").click()  # a run that another test cancelled may have left some
+    shutil.rmtree(storage / "set-aside", ignore_errors=True)
     for number in (901, 902):
         (folder := storage / f"runs/{number}/1-aaaaaaaaaaaa").mkdir(parents=True)
         (folder / "episode.json").write_text("{}")

@@ -45,6 +45,7 @@ NOT_IN_THE_SOURCE = {
     *(registry.group for registry in (backends, policy_sources, run_kinds, simulators)),
     "deploy/.env",
     "episodes/POLICY_TASK_INDEX_OUTCOME_eID/",
+    "rollyard.json",
     "rollyard.sqlite3",
 }
 
