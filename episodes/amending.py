@@ -7,12 +7,12 @@ from pathlib import Path
 
 import av
 
+from episodes.formats.importing import task_name
 from episodes.kept_frames import retime
 from episodes.quality_flags import content_hash
 from episodes.recorder import write_info
 from rollyard.recording import INFO_FILE, EpisodeInfo, Recording, RecordingError
 
-_TASK_LENGTH = 200
 _EARLIER = "corrected_from"  # in `source`: the datasets that earlier copies of the recording were made for
 
 
@@ -30,10 +30,10 @@ def amended_info(info: EpisodeInfo, control_dt: float, prompts: Mapping[str, str
     earlier = info.source.get(_EARLIER)
     datasets = [*(earlier if isinstance(earlier, list) else ()), made_for]
     # An import names a task after its prompt, or else after the dataset. A simulator's task is part of the key.
-    named_after = [name] if (name := _task_name(info.prompt)) else datasets
+    named_after = [name] if (name := task_name(info.prompt)) else datasets
     follows = prompt != info.prompt and info.key is None and info.task in named_after
     changes = {"specs": specs, "prompt": prompt, "prompts": later, "source": info.source | {_EARLIER: datasets}}
-    return info.model_copy(update=changes | {"task": _task_name(prompt) if follows else info.task})
+    return info.model_copy(update=changes | {"task": task_name(prompt) if follows else info.task})
 
 
 def write_amended(original: Recording, info: EpisodeInfo, target: Path) -> EpisodeInfo:
@@ -61,7 +61,3 @@ def _share(file: Path, target: Path) -> None:
         os.link(file, target)
     except OSError:  # another file system, or one without links
         shutil.copyfile(file, target)
-
-
-def _task_name(prompt: str) -> str:
-    return " ".join(prompt.replace("\0", " ").split())[:_TASK_LENGTH]

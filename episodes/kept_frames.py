@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
@@ -19,7 +18,8 @@ from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer, OutputContainer
 
 from episodes.video import TICKS_PER_SECOND
-from rollyard.video import BEFORE_ALL, STEP_TOLERANCE, open_picture, open_video
+from rollyard.pictures import open_picture
+from rollyard.video import BEFORE_ALL, STEP_TOLERANCE, open_video
 
 _TICK = Fraction(1, TICKS_PER_SECOND)
 _SEEK_MARGIN_SECONDS = 1.0  # seeking goes by the time of decoding, which B-frames put before the time of showing
@@ -87,7 +87,7 @@ def write_pictures(pictures: Iterable[tuple[int, bytes]], target: Path, control_
     steps, stream, lossy = [], None, False
     with _writing(target) as output:
         for step, data in pictures:
-            picture = open_picture(BytesIO(data))
+            picture = open_picture(data)
             lossy |= picture.format != "PNG"
             if stream is None:
                 codec, pixels = _PICTURE_CODECS["PNG" if picture.format == "PNG" else "JPEG"]

@@ -112,6 +112,7 @@ EpisodeCount = Annotated[int, Field(ge=1, le=10_000), NOT_A_FLAG]
 StepLimit = Annotated[int, Field(ge=1, le=MAX_STEPS), NOT_A_FLAG]
 ChunkSteps = Annotated[int, Field(ge=1, le=1_000), NOT_A_FLAG]
 BatchSize = Annotated[int, Field(ge=1, le=8192), NOT_A_FLAG]
+Rate = Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG]  # steps per second
 LearningRate = Annotated[float, Field(gt=0, le=1), NOT_A_FLAG]
 NumberRanges = Annotated[Listed, AfterValidator(lambda text: numbers_in(text) and text)]  # such as 0-2,7
 

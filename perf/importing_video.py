@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from episodes.loading.survey import Source
+from jobs.storage.base import bytes_in
 from perf import offline
 from perf.importing import launch
 from perf.site import ROLLYARD, exit_by, running
@@ -80,10 +81,6 @@ def write_dataset(root: Path, video: Path, files: int) -> int:
     info |= {"data_path": f"data/{_FILE}.parquet", "video_path": f"videos/{{video_key}}/{_FILE}.mp4"}
     placed("meta/info.json").write_text(json.dumps(info))
     return bytes_in(root)
-
-
-def bytes_in(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
 def import_inline(title: str, source: Path, home: Path, checkout: Path | None = None) -> tuple[float, float, float]:

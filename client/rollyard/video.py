@@ -1,14 +1,14 @@
 """Decodes the frames of a video file."""
 
 from collections.abc import Generator, Iterator, Sequence
-from io import BytesIO
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
-from PIL import Image
+
+from rollyard.pictures import decode_picture
 
 STEP_TOLERANCE = 0.03  # of a step: how far rounding can move a kept frame from its step's time
 BEFORE_ALL = -1e9  # seconds. A video may begin before zero
@@ -68,24 +68,13 @@ def read_steps(
                 timed = None
             else:
                 raise ValueError(f"it has no frame for step {step}")
-            yield _pixels(frame)
-
-
-def open_picture(data: BytesIO) -> Image.Image:
-    try:
-        return Image.open(data, formats=["PNG", "JPEG"])
-    except Image.UnidentifiedImageError as error:
-        raise ValueError("a frame is neither PNG nor JPEG") from error
+            if isinstance(frame, av.VideoFrame):
+                yield frame.to_ndarray(format="rgb24")
+            else:
+                yield decode_picture(bytes(frame or b""))
 
 
 def _timed(file: InputContainer, stream: VideoStream) -> Iterator[tuple[float, av.VideoFrame | av.Packet]]:
     if stream.codec_context.name in _PICTURE_CODECS:
         return ((float(each.pts * each.time_base), each) for each in file.demux(stream) if each.pts is not None)
     return ((frame.time, frame) for frame in decode(file, stream))
-
-
-def _pixels(frame: av.VideoFrame | av.Packet | None) -> np.ndarray:
-    """FFmpeg's JPEG decoder differs by a few levels from libjpeg, which Pillow, OpenCV and TensorFlow use."""
-    if isinstance(frame, av.VideoFrame):
-        return frame.to_ndarray(format="rgb24")
-    return np.array(open_picture(BytesIO(frame or b"")).convert("RGB"))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +15,9 @@ from episodes.formats import key_choice
 from episodes.formats.key_choice import Choice
 from episodes.formats.sources import Source, SourceEpisode, SourceError, reading
 from episodes.recorder import Recorder
+from rollyard.pictures import open_picture
 from rollyard.recording import EpisodeInfo, KeptFrames, frames_file, upright_rgb
 from rollyard.specs import MAX_STEPS, CameraSpec, Specs
-from rollyard.video import open_picture
 
 Imported = Iterator[tuple[Path, EpisodeInfo]]
 Frame = TypeVar("Frame", bytes, np.ndarray)
@@ -118,9 +117,8 @@ class Converter:
         prompt = first or self._choice.prompt
         if not prompt and not exported:
             self._warnings.about(episode.label, "Without a prompt")
-        task = " ".join((episode.task or prompt).replace("\0", " ").split()) or self._default_task
         return EpisodeInfo(
-            task=task[:_TASK_LENGTH],
+            task=task_name(episode.task or prompt) or self._default_task,
             prompt=prompt,
             prompts=_changes(first, texts[:steps], exact) if len(texts) >= steps else {},
             outcome=episode.outcome,
@@ -146,7 +144,7 @@ class _Camera:
         elif (pictures := episode.pictures(key)) is not None:
             self._pictures, first = self._peek(opened.enter_context(closing(pictures)))
             with reading(self.origin):
-                size = open_picture(BytesIO(first)).size[::-1]
+                size = open_picture(first).size[::-1]
         else:
             frames = episode.frames(key)
             self._pixels, pixels = self._peek(opened.enter_context(closing(frames)) if frames else iter(()))
@@ -177,6 +175,10 @@ class _Camera:
             if frame is not None and absent < self._rows and (len(frame) if isinstance(frame, bytes) else frame.size):
                 return chain([None] * absent, [frame], frames), frame
         raise _LeftOut(f"having no frames of {self.key}")
+
+
+def task_name(text: str) -> str:
+    return " ".join(text.replace("\0", " ").split())[:_TASK_LENGTH]
 
 
 def require_length(label: str, steps: int) -> None:

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,6 +19,7 @@ from PIL import Image
 
 from episodes.formats.exported import Exported
 from rollyard.lfs import pointer_problem
+from rollyard.pictures import decode_picture
 from rollyard.recording import Channels, Orientation, Outcome
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class SourceEpisode(ABC):
     label: str  # finds it in the source
     task: str = ""
     outcome: Outcome | None = None
-    lossy: bool = False  # known once its frames have been read
+    lossy: bool = False  # whether the pixels that `frames` gave were lossy. Pictures and videos say that themselves
 
     @abstractmethod
     def vector(self, key: str) -> np.ndarray | None:
@@ -132,16 +132,6 @@ class SourceEpisode(ABC):
     @abstractmethod
     def texts(self, key: str) -> list[str]:
         """One text for the episode, or one per step."""
-
-    def _decoded(self, pictures: Iterable[bytes | None]) -> Frames:
-        """Decodes PNG and JPEG frames, and notes whether any was lossy."""
-        for data in pictures:
-            try:
-                picture = Image.open(BytesIO(data), formats=["PNG", "JPEG"]) if data else None
-            except Image.UnidentifiedImageError as error:
-                raise ValueError("a frame is neither PNG nor JPEG") from error
-            self.lossy |= picture is not None and picture.format != "PNG"
-            yield None if picture is None else np.asarray(picture.convert("RGB"))
 
 
 class Source(ABC):
@@ -183,6 +173,10 @@ class Source(ABC):
         """The local files that it reads. An import that is resumed checks that none has changed."""
 
 
+def decoded(pictures: Iterable[bytes | None]) -> Frames:
+    return (decode_picture(data) if data else None for data in pictures)
+
+
 def natural_order(name: object) -> list[tuple[int, str]]:
     """Puts demo_2 before demo_10."""
     return [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]{1,18})|([^0-9]+)", str(name))]
@@ -201,14 +195,6 @@ def as_text(value: object) -> str:
 
 def as_rate(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and 0.1 <= value <= 1000 else None
-
-
-def is_picture(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and (shape[2] in (3, 4) or shape[0] == 3)
-
-
-def as_rgb(pixels: np.ndarray) -> np.ndarray:
-    return pixels[..., :3] if pixels.shape[2] in (3, 4) else pixels.transpose(1, 2, 0)
 
 
 def _some(names: list[str]) -> str:

@@ -19,7 +19,7 @@ from episodes.formats.hdf5.layout import Place
 from episodes.formats.hdf5.side_files import SideFiles
 from episodes.formats.key_names import Role
 from episodes.formats.notes import Notes
-from episodes.formats.sources import Frames, Key, Pictures, SourceEpisode, Warnings, as_text, reading
+from episodes.formats.sources import Frames, Key, Pictures, SourceEpisode, Warnings, as_text, decoded, reading
 from rollyard.recording import Orientation, Outcome
 
 Frame = TypeVar("Frame")
@@ -57,6 +57,7 @@ class Hdf5Episode(SourceEpisode):
         group, *parents = hdf5_layout.lineage(file, place.group)
         self.holder = parents[0] if parents else group
         self._datasets = hdf5_layout.datasets(group)
+        self._classified: dict[str, Key | str] = {}
         entry, beside = collection.side_files.notes(path, place.group)
         single = {name: each for name, each in self._datasets.items() if each.size == 1}
         self._own = _merged(_notes_of(group), _values_of(single), entry)
@@ -73,8 +74,7 @@ class Hdf5Episode(SourceEpisode):
         """Each key, or why it can be none."""
         found: dict[str, Key | str] = {}
         for name, dataset in self._datasets.items():
-            with reading(f"{name} in {self.label}"):
-                key = hdf5_values.classify(name, dataset)
+            key = self._classify(name)
             if isinstance(key, Key) and key.kind == "vector" and not self._is_per_step(name):
                 key = arrays.NOT_PER_STEP
             elif key == Key("camera") and self._is_faster(name) and not self._paired(name):
@@ -254,20 +254,23 @@ class Hdf5Episode(SourceEpisode):
         return rows[1:] if self.shifted and not observed else rows
 
     def _camera(self, key: str) -> h5py.Dataset | None:
-        with reading(f"{key} in {self.label}"):
-            found = hdf5_values.classify(key, self._datasets[key]) if key in self._datasets else None
-        return self._datasets[key] if found == Key("camera") else None
+        return self._datasets[key] if key in self._datasets and self._classify(key) == Key("camera") else None
+
+    def _classify(self, name: str) -> Key | str:
+        """Once for each dataset, since it may read the first rows."""
+        if name not in self._classified:
+            with reading(f"{name} in {self.label}"):
+                self._classified[name] = hdf5_values.classify(name, self._datasets[name])
+        return self._classified[name]
 
     def _read_pictures(self, key: str) -> Pictures:
         with reading(f"{key} in {self.label}"):
-            for data in self._by_step(key, partial(hdf5_values.pictures, self._datasets[key])):
-                self.lossy |= data is not None and not data.startswith(b"\x89PNG")
-                yield data
+            yield from self._by_step(key, partial(hdf5_values.pictures, self._datasets[key]))
 
     def _read_frames(self, key: str) -> Frames:
         with reading(f"{key} in {self.label}"):
             if self.is_encoded(key):
-                yield from self._decoded(self._read_pictures(key))
+                yield from decoded(self._read_pictures(key))
                 return
             some = list(self.unscaled_frames(key))
             white = self._collection.white.get(key) or arrays.white_level(some) or 255

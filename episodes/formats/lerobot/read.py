@@ -174,7 +174,7 @@ class _Episode(SourceEpisode):
     def _frames(self, key: str) -> Frames:
         if (pictures := self.pictures(key)) is not None:
             with reading(f"{key} in {self._file}"):
-                yield from self._decoded(pictures)
+                yield from sources.decoded(pictures)
         elif span := self.video(key):
             with reading(span.name):
                 yield from decoded_span(span)

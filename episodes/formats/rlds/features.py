@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from episodes.formats.sources import Key, as_text, is_picture
+from episodes.formats.sources import Key, as_text
 
 STEPS = "steps/"
 
@@ -70,7 +70,7 @@ def _leaf(path: str, node: dict[str, Any]) -> Leaf | str:
     if "tensor" not in node or not _NUMERIC.fullmatch(dtype):
         return "it is neither numbers nor a single text"
     if min(shape, default=1) < 1:
-        return "it is a picture of no fixed size" if is_picture(shape) else "it has no fixed size"
+        return "it is a picture of no fixed size" if _is_picture(shape) else "it has no fixed size"
     if math.prod(shape) > _MAX_STEP_VALUES:
         return f"it has more than {_MAX_STEP_VALUES:,} values a step"
     key = _tensor_key(path, shape, dtype)
@@ -78,10 +78,10 @@ def _leaf(path: str, node: dict[str, Any]) -> Leaf | str:
 
 
 def _tensor_key(path: str, shape: tuple[int, ...], dtype: str) -> Key | str:
-    if dtype == "uint8" and is_picture(shape):
+    if dtype == "uint8" and _is_picture(shape):
         return Key("camera")
     if sum(size >= _SMALLEST_PICTURE for size in shape) >= 2 and not path.startswith(f"{STEPS}action"):
-        if is_picture(shape):
+        if _is_picture(shape):
             return f"it is a picture of {dtype}, and only uint8 is read"
         return "it is shaped like a picture without colours, such as depth"
     if "int" in dtype and len(shape) == 1 and shape[0] > 1 and _TEXT_AS_NUMBERS.fullmatch(path):
@@ -97,3 +97,7 @@ def _first_future_step(leaves: dict[str, Leaf]) -> dict[str, Leaf]:
     if len(sizes) < 2 or steps == 1 or steps not in sizes:  # the gripper has one value a step
         return {}
     return {f"{name}[0]": replace(leaf, key=Key("vector", leaf.key.size // steps)) for name, leaf in future.items()}
+
+
+def _is_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and (shape[2] in (3, 4) or shape[0] == 3)

@@ -200,11 +200,11 @@ class _Record(SourceEpisode):
         leaf, values = self._leaves[key], self._values[key]
         with reading(f"{key} in {self.label}"):
             if leaf.encoding == "picture":
-                yield from self._decoded(values)
+                yield from sources.decoded(values)
             elif isinstance(values, np.ndarray):
-                yield from map(sources.as_rgb, values.astype(np.uint8).reshape(-1, *leaf.shape))
+                yield from (arrays.to_rgb(each, 255) for each in values.astype(np.uint8).reshape(-1, *leaf.shape))
             else:  # one at a time, since they may be compressed
-                yield from (sources.as_rgb(_step_values(leaf, step).reshape(leaf.shape)) for step in values)
+                yield from (arrays.to_rgb(_step_values(leaf, step).reshape(leaf.shape), 255) for step in values)
 
     def _rows(self, key: str) -> np.ndarray:
         """(steps, values of a step)"""

@@ -11,7 +11,7 @@ from jobs.catalog.prompts import prompts_in
 from jobs.errors import BadParameters, blaming
 from jobs.kind import Plan, RunKind
 from jobs.models import Dataset, Output, Run
-from jobs.params import NAME_IS_OPTIONAL, NOT_A_FLAG, Line, NewName, Params, field
+from jobs.params import NAME_IS_OPTIONAL, Line, NewName, Params, Rate, field
 from rollyard.recording import RecordingError
 from rollyard.specs import Specs
 
@@ -39,7 +39,7 @@ _New = Annotated[str, Field(min_length=1, max_length=10_000), AfterValidator(_st
 class AmendParams(Params):
     dataset: Line = field(title="Dataset", choices="dataset")
     name: NewName | None = field(None, title="New dataset's name", description=NAME_IS_OPTIONAL)
-    rate: Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG] | None = field(
+    rate: Rate | None = field(
         None, title="Rate", description="The true number of steps per second. Nothing is resampled."
     )
     prompts: Annotated[dict[_Old, _New], BeforeValidator(_from_json)] = field(

@@ -7,6 +7,9 @@ and what they have stored outlives a kill. The last item makes the dataset, so u
 import logging
 import math
 import shutil
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +51,7 @@ class ImportExecutor(Executor[ImportParams]):
             elif claim.item.key == _LAST_ITEM:
                 self._make_dataset(claim)
             else:
-                self._commit(claim, target, self._record(self._resumed(), target, *claim.item.payload["range"]))
+                self._import_range(claim, target)
         except SourceError as error:
             begun = claim.item.key != FIRST_ITEM
             if isinstance(error, SourceAway) or is_disk_full(error):
@@ -82,12 +85,15 @@ class ImportExecutor(Executor[ImportParams]):
         self._first |= reading.settle()
         size = math.ceil((reading.count - done) / _MOST_ITEMS) or 1
         ranges = [(start, min(start + size, reading.count)) for start in range(done, reading.count, size)]
-        later = [WorkItem(key=_title(*each), payload={"range": each}, stage=1) for each in ranges]
-        self._commit(claim, target, episodes, self._first, [*later, WorkItem(key=_LAST_ITEM, payload={}, stage=2)])
+        item = partial(WorkItem, run=self.run, status=WorkItem.Status.LATER)
+        later = [item(key=_title(*each), payload={"range": each}, stage=1) for each in ranges]
+        later.append(item(key=_LAST_ITEM, payload={}, stage=2))
+        _commit(claim, target, episodes, self._first | {"warnings": reading.warnings.take()}, later)
 
     def _require_room(self, reading: Reading, extrapolated: int) -> None:
         """Either estimate can be far too high: the first episode may be long, and cameras may be left out."""
-        estimate = min(extrapolated, _LARGEST_GROWTH * reading.source_bytes) if reading.source_bytes else extrapolated
+        source_bytes = reading.source_bytes()
+        estimate = min(extrapolated, _LARGEST_GROWTH * source_bytes) if source_bytes else extrapolated
         logger.info(
             "Reading %s episodes of %s, which will take about %s", reading.count, reading.title, _size(estimate)
         )
@@ -138,28 +144,10 @@ class ImportExecutor(Executor[ImportParams]):
             if isinstance(value, str | int | float | list) and value != blank[name]
         } | ({"index": info.key.index} if info.key else {})
 
-    def _commit(
-        self,
-        claim: Claim,
-        target: Path,
-        episodes: list[dict[str, Any]],
-        payload: dict[str, Any] | None = None,
-        later: list[WorkItem] | None = None,
-    ) -> None:
-        def finish_item(path: str) -> None:
-            assert self._reading is not None
-            stored = [each | {"path": f"{path}/{each['path']}"} for each in episodes]
-            outcome = {"episodes": stored, "warnings": self._reading.warnings.take()}
-            with claim.committing() as run:
-                run.items.filter(pk=claim.item.pk).update(payload=(payload or claim.item.payload) | outcome)
-                for item in later or ():
-                    item.run, item.status = run, WorkItem.Status.LATER
-                WorkItem.objects.bulk_create(later or (), 500)
-
-        if not episodes:
-            return finish_item("")
-        with claim.storing(target, in_parts=True) as (path, _):
-            return finish_item(path)
+    def _import_range(self, claim: Claim, target: Path) -> None:
+        reading = self._resumed()
+        episodes = self._record(reading, target, *claim.item.payload["range"])
+        _commit(claim, target, episodes, claim.item.payload | {"warnings": reading.warnings.take()})
 
     def _make_dataset(self, claim: Claim) -> None:
         reading, warnings, episodes = self._resumed(), Warnings(), list[Episode]()
@@ -188,6 +176,17 @@ class ImportExecutor(Executor[ImportParams]):
             run.items.exclude(key=FIRST_ITEM).delete()
             run.items.update(status=WorkItem.Status.PENDING, payload={})
             run.update(progress=0)
+
+
+def _commit(
+    claim: Claim, folder: Path, episodes: list[dict[str, Any]], payload: dict[str, Any], later: Sequence[WorkItem] = ()
+) -> None:
+    """Stores the recordings, if there are any, and keeps their fields in the item until the dataset is made."""
+    storing = claim.storing(folder, in_parts=True) if episodes else nullcontext(("", 0))
+    with storing as (path, _), claim.committing() as run:
+        stored = [each | {"path": f"{path}/{each['path']}"} for each in episodes]
+        run.items.filter(pk=claim.item.pk).update(payload=payload | {"episodes": stored})
+        WorkItem.objects.bulk_create(later, 500)
 
 
 def _title(start: int, stop: int) -> str:

@@ -56,9 +56,12 @@ class Reading:
             for doubt in key_choice.doubts(source, params.corrections).values():
                 self.warnings.add(doubt)
             self._recorder = Converter(source, choice, str(params.name), specs)
-        self.source_bytes = self.download_bytes + sum(file.stat().st_size for file in files if file.is_file())
+        self._files = files
         self._watched = [] if is_upload else [archive] if archive else files  # an upload never changes
         self._stamp = {} if settled else self._present_stamp()
+
+    def source_bytes(self) -> int:
+        return self.download_bytes + sum(file.stat().st_size for file in self._files if file.is_file())
 
     def record(self, target: Path, start: int, stop: int) -> Imported:
         return self._recorder.convert(target, start, stop)

@@ -5,7 +5,7 @@ import re
 import socket
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from episodes.formats.lerobot.files import HUB
 from episodes.formats.names import FILE_FORMATS, Format
@@ -15,7 +15,7 @@ from jobs.catalog.hub import hub_id
 from jobs.errors import BadParameters
 from jobs.kind import Plan, RunKind
 from jobs.models import Output, Run, Worker
-from jobs.params import NAME_IS_OPTIONAL, NOT_A_FLAG, STEP_MARK, Line, Names, NewName, Params, PathText, field
+from jobs.params import NAME_IS_OPTIONAL, STEP_MARK, Line, Names, NewName, Params, PathText, Rate, field
 from jobs.storage import uploads
 from rollyard.recording import Channels, Orientation
 
@@ -49,9 +49,7 @@ class ImportParams(Params):
     channels: Channels | None = field(
         None, title="Colour order", description="Choose bgr if red and blue look exchanged."
     )
-    rate: Annotated[float, Field(ge=0.1, le=1000), NOT_A_FLAG] | None = field(
-        None, title="Rate", description="Steps per second. Nothing is resampled."
-    )
+    rate: Rate | None = field(None, title="Rate", description="Steps per second. Nothing is resampled.")
     rlds_layout: Layout | None = field(
         None, title="Also export as RLDS", description="In this layout, as soon as the dataset is there."
     )
