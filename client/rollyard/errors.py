@@ -15,3 +15,7 @@ class Unreachable(RollyardError):
 
 class RunFailed(RollyardError):
     """A run that was waited for failed or was cancelled."""
+
+
+class DeviceUnavailable(RollyardError):
+    """The worker gave this process a GPU, but JAX or torch would compute on the CPU."""

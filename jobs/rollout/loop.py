@@ -16,6 +16,7 @@ from policies import base
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
 from policies.base import ConnectionLost, Decision, Needs, Policy, PolicyError, PolicyUnusable
 from rollyard.env import protocol
+from rollyard.errors import DeviceUnavailable
 from rollyard.policy.observation import Observation
 from rollyard.policy.openpi import choice_count
 from rollyard.recording import TRUTH, EpisodeInfo
@@ -63,7 +64,7 @@ def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: 
     rollout = _Rollout(env, policy, settings, start, folder)
     try:
         final = rollout.run()
-    except (SimulatorLost, ServerFailed, PolicyUnusable):
+    except (SimulatorLost, ServerFailed, PolicyUnusable, DeviceUnavailable):
         raise
     except (PolicyError, SimulatorError) as error:
         info.outcome, info.error = "error", str(error)

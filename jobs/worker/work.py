@@ -24,6 +24,7 @@ from jobs.storage import database, disk
 from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
 from policies.training import HostLost, TrainingError
+from rollyard.errors import DeviceUnavailable
 from rollyard.recording import RecordingError
 from simulators.client import SimulatorError, SimulatorLost
 
@@ -41,6 +42,7 @@ _EXPLAINED = (
     ServerFailed,
     SimulatorError,
     CheckpointError,
+    DeviceUnavailable,
     RecordingError,
     ExportError,
     SourceError,

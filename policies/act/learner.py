@@ -9,11 +9,12 @@ from torch import Tensor
 
 from episodes.loading.loader import Batch
 from policies.act.entry import ActConfig
-from policies.act.network import WEIGHTS, ChunkTransformer, best_device, load_weights, read_tensors, tensors
+from policies.act.network import WEIGHTS, ChunkTransformer, load_weights, read_tensors, tensors
 from policies.act.optimising import descend, load_optimiser, save_optimiser, warm_cosine
 from policies.imitation import Learner, imitate
 from policies.training import TrainingJob, TrainingObserver
 from policies.transforms import Transforms
+from rollyard.devices import torch_device
 
 
 def train(job: TrainingJob, observer: TrainingObserver) -> None:
@@ -23,7 +24,7 @@ def train(job: TrainingJob, observer: TrainingObserver) -> None:
 class ActLearner(Learner):
     def __init__(self, job: TrainingJob, config: ActConfig, transforms: Transforms) -> None:
         torch.manual_seed(job.seed)
-        self._job, self._device = job, best_device()
+        self._job, self._device = job, torch_device()
         self._network = ChunkTransformer(config, transforms).to(self._device)
         self._optimiser = torch.optim.AdamW(self._network.parameters(), betas=(0.9, 0.95), weight_decay=1e-4)
         self.parameters = sum(weights.numel() for weights in self._network.parameters())

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import torch
 
-from policies.act.network import best_device, load_network, tensors
+from policies.act.network import load_network, tensors
 from policies.base import Chunks, Model, Observations
 from policies.checkpoint import CheckpointInfo
+from rollyard.devices import torch_device
 
 
 class ActModel(Model):
     def __init__(self, folder: Path, info: CheckpointInfo) -> None:
         self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
-        self._transforms, self._device = info.transforms, best_device()
+        self._transforms, self._device = info.transforms, torch_device()
         self._network = load_network(folder, info).to(self._device).eval()
 
     def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:

@@ -18,10 +18,6 @@ from policies.transforms import PADDING_TOKEN, Transforms
 WEIGHTS = "weights.safetensors"
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def tensors(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
     return {name: torch.tensor(values, device=device) for name, values in arrays.items()}
 

@@ -6,15 +6,16 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from policies.act.network import WEIGHTS, best_device, load_network, load_weights, read_tensors, tensors
+from policies.act.network import WEIGHTS, load_network, load_weights, read_tensors, tensors
 from policies.act.optimising import descend, load_optimiser, save_optimiser
 from policies.checkpoint import CheckpointInfo
 from policies.reinforcement.contract import DifferentiableChunks, Rows, Tuning
+from rollyard.devices import torch_device
 
 
 class ActRLTrainer(DifferentiableChunks):
     def __init__(self, folder: Path, info: CheckpointInfo, tuning: Tuning) -> None:
-        self._device = best_device()
+        self._device = torch_device()
         self._network = load_network(folder, info).to(self._device)
         self._optimiser = torch.optim.Adam(self._network.parameters(), tuning.learning_rate)
 

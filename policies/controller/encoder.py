@@ -11,16 +11,16 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor
 
-from policies.act.network import best_device
 from policies.base import PolicyUnusable
 from policies.controller.features import NAME_MARK, Features, FeatureSpec
+from rollyard.devices import torch_device
 from rollyard.lfs import pointer_within
 
 
 class Encoder:
     def __init__(self, spec: FeatureSpec, adapter: Path | None = None) -> None:
         transformers.logging.disable_progress_bar()
-        self.spec, self.device = spec, best_device()
+        self.spec, self.device = spec, torch_device()
         dtype = torch.bfloat16 if self.device.type == "cuda" else torch.float32  # most CPUs only emulate bfloat16
         try:
             self._processor = transformers.AutoProcessor.from_pretrained(spec.vlm, trust_remote_code=False)

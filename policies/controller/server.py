@@ -21,6 +21,7 @@ from policies.controller.features import Features, FeatureSpec, pack_bfloat16, u
 from policies.correction.info import identity_of
 from policies.serving.batching import Coalescer
 from rollyard import api_keys
+from rollyard.errors import DeviceUnavailable
 from rollyard.policy.websocket_server import LOOPBACK
 
 MAX_REQUEST_BYTES, MAX_PIXELS = 16 * 2**20, 2048 * 2048
@@ -116,5 +117,5 @@ def serve(spec: FeatureSpec, adapter: Path | None, **settings: Any) -> None:
 if __name__ == "__main__":
     try:
         serve(FeatureSpec.model_validate_json(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None)
-    except PolicyUnusable as problem:
+    except (PolicyUnusable, DeviceUnavailable) as problem:
         sys.exit(" ".join(str(problem).split()))

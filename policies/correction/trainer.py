@@ -5,19 +5,20 @@ import torch
 from safetensors.torch import save_file
 
 from episodes.loading.loader import Batch
-from policies.act.network import WEIGHTS, best_device, tensors
+from policies.act.network import WEIGHTS, tensors
 from policies.act.optimising import fit
 from policies.checkpoint import write_info
 from policies.correction.network import HeadNetwork
 from policies.correction.tuples import HeadJob
 from policies.training import TrainingObserver
+from rollyard.devices import torch_device
 
 _VALIDATION_TUPLES, _LATENTS_SURVEYED = 2048, 10_000
 
 
 def train(job: HeadJob, observer: TrainingObserver) -> None:
     torch.manual_seed(job.seed)
-    random, device = np.random.default_rng(job.seed), best_device()
+    random, device = np.random.default_rng(job.seed), torch_device()
     network = HeadNetwork(job.info)
     latents = torch.tensor(job.training.latents[:: max(1, len(job.training.latents) // _LATENTS_SURVEYED)])
     if latents.numel():

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from episodes.loading.loader import Batch
 from policies.layout import Layout
 from policies.training import Cluster, HostLost, TrainingError, TrainingJob
+from rollyard.devices import require_jax_device
 
 _AXES = ("replica", "fsdp")
 _MIN_SHARDED_VALUES = 4096  # gathering a smaller array costs more than its copies do
@@ -45,6 +46,7 @@ def joined(cluster: Cluster) -> Iterator[None]:
 
 class Devices:
     def __init__(self, job: TrainingJob) -> None:
+        require_jax_device()
         devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
         per_host = Counter(device.process_index for device in devices)
         if len(set(per_host.values())) > 1:

@@ -13,6 +13,7 @@ from policies.checkpoint import CheckpointInfo
 from policies.flow.entry import FlowConfig
 from policies.flow.matching import guide_weights, sample_chunks
 from policies.flow.weights import load_network
+from rollyard.devices import require_jax_device
 from rollyard.policy.observation import Guide
 
 
@@ -20,6 +21,7 @@ class FlowModel(Model):
     takes_guide = True
 
     def __init__(self, folder: Path, info: CheckpointInfo) -> None:
+        require_jax_device()
         config = FlowConfig.model_validate(info.config)
         self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
         self._transforms = info.transforms

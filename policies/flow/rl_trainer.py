@@ -21,6 +21,7 @@ from policies.flow.layers import Prefix
 from policies.flow.matching import Network
 from policies.flow.whitening import whitened
 from policies.reinforcement.contract import Rows, StochasticChunks, Tuning
+from rollyard.devices import require_jax_device
 
 _STATE = "tuning_state"  # raw weights and optimiser, to resume
 _WARM_UP_STEPS = 10  # before momentum has built up, steps are at their longest
@@ -30,6 +31,7 @@ class FlowRLTrainer(StochasticChunks):
     """A draw is the chain (steps + 1, horizon, size), from the noise to the chunk."""
 
     def __init__(self, folder: Path, info: CheckpointInfo, tuning: Tuning) -> None:
+        require_jax_device()
         config = FlowConfig.model_validate(info.config)
         self._shape = (config.denoising_steps + 1, info.horizon, info.specs.action.size)
         graph, params = weights.load_network(folder, config, info.transforms)

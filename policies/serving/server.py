@@ -20,6 +20,7 @@ from policies.serving import behavior
 from policies.serving.batching import BatchedChunkPolicy
 from policies.serving.clients import ServerMetadata
 from policies.serving.layouts import LAYOUTS, OWN
+from rollyard.errors import DeviceUnavailable
 from rollyard.policy import openpi, websocket_server
 from rollyard.policy.mapping import ObservationMapping
 from rollyard.policy.observation import Guide, Observation
@@ -185,7 +186,10 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1, help="the most requests to compute together")
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s policy server: %(message)s")
-    model = load_model(args.checkpoint)
+    try:
+        model = load_model(args.checkpoint)
+    except DeviceUnavailable as error:
+        raise SystemExit(str(error)) from error
     policy = BatchedChunkPolicy(model, args.batch) if args.batch > 1 else model
     websocket_server.announce_and_serve(open_server(policy, "openpi", websocket_server.LOOPBACK, args.port))
 
