@@ -1,7 +1,11 @@
-# Shared by bin/start, bin/test and .ci/run. Source it; it leaves the working directory alone.
+# Shared by bin/start, bin/install, bin/test and .ci/run. Source it; it leaves the working directory alone.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=$ROOT/.venv
+CUDA_DRIVER=580 # the oldest that runs CUDA 13
+RENDERING_PACKAGES=(libegl1 libgl1 libgl1-mesa-dri libosmesa6)
+# The simulators' pins hold OpenCV, which loads GLib and libGL, and evdev, which pip has to compile.
+SIMULATOR_PACKAGES=(gcc libc6-dev libgl1 libglib2.0-0)
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -15,7 +19,7 @@ install_packages() {
       'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"' \
       sh "$@" >/dev/null && return
   fi
-  say "Rollyard needs system packages that this script cannot install. On Debian or Ubuntu, run:"
+  say "This script cannot install system packages. On Debian or Ubuntu, run this, or ask an administrator to:"
   say "  sudo apt-get install -y $*"
   return 1
 }
@@ -36,7 +40,10 @@ make_venv() {
   local python
   if [ -x "$VENV/bin/pip" ]; then return; fi
   python=$(find_python)
-  "$python" -c 'import ensurepip' 2>/dev/null || install_packages "$(basename "$python")-venv"
+  if ! "$python" -c 'import ensurepip' 2>/dev/null && ! install_packages "$(basename "$python")-venv"; then
+    say "Or name another Python in PYTHON, such as one from conda or from your cluster's modules."
+    return 1
+  fi
   "$python" -m venv "$VENV"
 }
 
@@ -44,20 +51,79 @@ make_venv() {
 ensure_venv() {
   local stamp=$VENV/.installed-$1 pins
   pins=$(cat "$ROOT"/requirements*.txt "$ROOT/pyproject.toml" <(echo "$ROOT") | cksum)
-  # The tests' requirements include all the others.
-  if grep -qsxF "$pins" "$stamp" "$VENV/.installed-requirements-dev.txt"; then return; fi
+  if grep -qsxF "$pins" "$stamp"; then return; fi
+  # The other files include this one.
+  if [ "$1" = requirements.txt ] && grep -qsxF "$pins" "$VENV"/.installed-*; then return; fi
   make_venv
   say "Installing Python packages into .venv. The first time takes a few minutes…"
   "$VENV/bin/python" -m pip install --quiet --requirement "$ROOT/$1" --editable "$ROOT" "${@:2}" >&2
   printf '%s\n' "$pins" >"$stamp"
 }
 
+# Prints the major version of NVIDIA's driver. Fails where there is no GPU, or CUDA_VISIBLE_DEVICES hides them all.
+nvidia_driver() {
+  local versions
+  [ -n "${CUDA_VISIBLE_DEVICES-all}" ] && command -v nvidia-smi >/dev/null || return 1
+  if ! versions=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>&1) || [[ $versions != [0-9]*.* ]]; then
+    say "nvidia-smi lists no GPU, so the CUDA builds are left out. It says: $versions"
+    return 1
+  fi
+  printf '%s\n' "${versions%%.*}"
+}
+
+ensure_cuda_builds() {
+  local packages
+  make_venv
+  if compgen -G "$VENV/lib/python*/site-packages/*_cu*12*.dist-info" >/dev/null; then
+    # Both versions' wheels own the same files, so removing one breaks the other.
+    say "Removing the CUDA libraries from .venv, because some are for CUDA 12…"
+    packages=$("$VENV/bin/python" -m pip list --format freeze | grep -oiE '^(nvidia|jax.cuda)[^=]*')
+    rm -f "$VENV/.installed-requirements-cuda.txt"
+    "$VENV/bin/python" -m pip uninstall --quiet --yes $packages >&2
+  fi
+  ensure_venv requirements-cuda.txt
+}
+
+# With the CUDA builds if this host can run them, or if .venv has them already, since other hosts may share it.
+ensure_rollyard() {
+  local driver
+  if driver=$(nvidia_driver) && [ "$driver" -lt "$CUDA_DRIVER" ]; then
+    say "NVIDIA's driver here is version $driver, but Rollyard's models use CUDA 13, which needs $CUDA_DRIVER or later."
+    say "Until it is updated, they fail on this host's GPUs. To run them on the CPU, set CUDA_VISIBLE_DEVICES=\"\"."
+    driver=
+  fi
+  if [ -n "$driver" ] || [ -e "$VENV/.installed-requirements-cuda.txt" ]; then
+    ensure_cuda_builds
+  else
+    ensure_venv requirements.txt
+  fi
+}
+
+# Only the simulators that `rollyard install` adds need these, so everything else goes on without them.
+ensure_simulator_packages() {
+  local lacking=() python=$VENV/bin/python
+  [ "$(uname)" = Linux ] || return 0
+  if ! "$python" -c 'from ctypes import CDLL; CDLL("libglib-2.0.so.0"), CDLL("libGL.so.1")' 2>/dev/null ||
+    ! "${CC:-gcc}" -E -include stdio.h -include linux/input.h - </dev/null &>/dev/null; then
+    lacking+=("${SIMULATOR_PACKAGES[@]}")
+  fi
+  if [ ! -f "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]; then
+    lacking+=("python$("$python" -c 'import sysconfig; print(sysconfig.get_python_version())')-dev")
+  fi
+  if [ ${#lacking[@]} != 0 ] && ! install_packages "${lacking[@]}"; then
+    say "Only LIBERO, KinDER, robosuite and MolmoSpaces need them. Going on without."
+  fi
+}
+
 # Exports a MUJOCO_GL that draws, installing Mesa if none does.
 ensure_renderer() {
   local backend
   if ! backend=$("$VENV/bin/python" -m simulators.gl 2>/dev/null); then
-    if [ -z "${MUJOCO_GL:-}" ]; then install_packages libegl1 libgl1 libgl1-mesa-dri libosmesa6; fi
-    backend=$("$VENV/bin/python" -m simulators.gl)
+    if [ -z "${MUJOCO_GL:-}" ] && ! install_packages "${RENDERING_PACKAGES[@]}"; then
+      say "MuJoCo cannot render without them."
+      return 1
+    fi
+    backend=$("$VENV/bin/python" -m simulators.gl) || return
   fi
   export MUJOCO_GL=$backend
 }

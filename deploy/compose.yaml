@@ -18,6 +18,7 @@ x-rollyard: &rollyard
     AWS_DEFAULT_REGION:
     AWS_ACCESS_KEY_ID:
     AWS_SECRET_ACCESS_KEY:
+    HF_TOKEN: # for gated models and private datasets
   volumes:
     - home:/var/lib/rollyard
   depends_on:
@@ -49,7 +50,8 @@ services:
     build: { context: .., dockerfile: deploy/Dockerfile, target: worker }
     command: ["worker", "--name", "first"]
     stop_grace_period: 30s
-    gpus: all # remove this on a machine without NVIDIA cards
+    shm_size: ${ROLLYARD_SHM_SIZE:-16gb} # Docker's 64 MB are too few for NCCL and for torch's data loaders
+    gpus: all # remove this on a machine without NVIDIA GPUs
 
   postgres:
     image: postgres:17
