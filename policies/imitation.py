@@ -14,13 +14,14 @@ from policies.checkpoint import CheckpointInfo
 from policies.profile import TrainingProfile
 from policies.registry import ModelConfig
 from policies.samples import Mixture
-from policies.training import TrainingError, TrainingJob, TrainingObserver, require_finite
+from policies.training import TrainingError, TrainingJob, TrainingObserver, TrainingStopped, require_finite
 from policies.transforms import Transforms, prompt_words
 
 logger = logging.getLogger(__name__)
 
 _POINTS_PER_CURVE = 200
 _VALIDATIONS_PER_RUN = 20
+_STEPS_PER_VOTE = 10  # a vote among hosts makes each wait for its devices
 
 Config = TypeVar("Config", bound=ModelConfig)
 
@@ -47,6 +48,10 @@ class Learner(ABC):
     def start_from(self, folder: Path, their_transforms: Transforms) -> None:
         """Takes another checkpoint's weights. Its vocabulary is the beginning of ours."""
         raise TrainingError("This back end cannot fine-tune a checkpoint.")
+
+    def on_any_host(self, true_here: bool) -> bool:
+        """All hosts call this at the same step. Without it, a training on several saves only at its usual steps."""
+        return False
 
     def learning_rate(self, step: int) -> float | None:
         return None
@@ -90,9 +95,8 @@ def imitate(
     profile = TrainingProfile.of(data.episodes, transforms) if leading else None
     held_out = data.validation_batches(job, transforms, config.horizon)
     with closing(data.loader(job, transforms, config.horizon)) as loader:
-        for step, metrics in _steps(job, learner, loader, held_out, batches_done):
-            observer.progress(step, metrics)
-            if step not in job.save_steps:
+        for step, metrics, stopping in _steps(job, observer, learner, loader, held_out, batches_done):
+            if step not in job.save_steps and not stopping:
                 continue
             folder = job.scratch / f"step-{step}"
             if leading:
@@ -115,12 +119,14 @@ def imitate(
                 checkpoint.write_info(folder, info)
                 profile.save(folder)
                 observer.saved(folder)
+            if stopping:
+                raise TrainingStopped(step)
 
 
 def _steps(
-    job: TrainingJob, learner: Learner, loader: Loader, held_out: list[Batch], done: int
-) -> Iterator[tuple[int, dict[str, float]]]:
-    """Trains, pausing with its metrics at each step that is to be reported or saved."""
+    job: TrainingJob, observer: TrainingObserver, learner: Learner, loader: Loader, held_out: list[Batch], done: int
+) -> Iterator[tuple[int, dict[str, float], bool]]:
+    """Trains and reports. Pauses where it may have to save, with the step, its metrics, and whether to stop there."""
     report_every = min(100, max(1, job.steps // _POINTS_PER_CURVE))
     validate_every = report_every * max(1, job.steps // report_every // _VALIDATIONS_PER_RUN)
     losses: list[SupportsFloat] = []  # read late, so that the device never waits for us
@@ -128,7 +134,8 @@ def _steps(
     for step, batch in enumerate(loader.batches(done, job.steps), start=done + 1):
         losses.append(learner.update(batch, step))
         saving = step in job.save_steps
-        if step % report_every and not saving:
+        reporting, stopping = saving or step % report_every == 0, _stops_at(step, job, observer, learner)
+        if not reporting and not stopping:
             continue
         metrics = {"loss": sum(map(float, losses)) / len(losses)}
         require_finite(metrics["loss"], step)
@@ -137,8 +144,17 @@ def _steps(
         metrics["steps_per_second"] = len(losses) / (time.perf_counter() - since)
         if held_out and (saving or step % validate_every == 0):
             metrics["validation_loss"] = learner.validation_loss(held_out)
-        yield step, metrics
+        if reporting:
+            observer.progress(step, metrics)
+        yield step, metrics, stopping
         losses, since = [], time.perf_counter()
+
+
+def _stops_at(step: int, job: TrainingJob, observer: TrainingObserver, learner: Learner) -> bool:
+    stopping = observer.stopping() and step < job.steps
+    if job.cluster.hosts == 1:
+        return stopping
+    return step % _STEPS_PER_VOTE == 0 and learner.on_any_host(stopping)
 
 
 def _inherited(parent: CheckpointInfo, data: Mixture) -> Transforms:

@@ -19,6 +19,14 @@ class HostLost(RuntimeError):
     """Another host of the training went away. All ranks can start again from the last checkpoint."""
 
 
+class TrainingStopped(Exception):
+    """The trainer was asked to stop, and has handed over all that it needs to go on after this step."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(f"Stopped after step {step}")
+        self.step = step
+
+
 def require_finite(loss: float, step: int) -> None:
     if not math.isfinite(loss):
         raise TrainingError(f"The loss became {loss} by step {step}. Try a lower learning rate.")
@@ -61,3 +69,14 @@ class TrainingObserver:
 
     def saved(self, folder: Path) -> None:
         """The folder is a whole checkpoint, and now belongs to the observer."""
+
+    def stopping(self) -> bool:
+        """Ask after each step. If it is true, call `saved` or `keep`, and raise TrainingStopped."""
+        return False
+
+    def keep(self, folder: Path, step: int) -> None:
+        """The folder holds a state that is no checkpoint. It now belongs to the observer."""
+
+    def kept(self) -> Path | None:
+        """What an earlier attempt gave to `keep`."""
+        return None

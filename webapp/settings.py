@@ -19,6 +19,8 @@ _ASSETS = BASE_DIR / "webapp" if (BASE_DIR / "webapp" / "templates").is_dir() el
 
 ROLLYARD_HOME = Path(os.environ.get("ROLLYARD_HOME") or "~/.rollyard").expanduser().resolve()
 ROLLYARD_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
+# Tidying deletes what it finds in there, so it is never a folder that holds other things.
+SCRATCH = Path(os.environ.get("ROLLYARD_SCRATCH_IN") or ROLLYARD_HOME).expanduser().resolve() / "scratch"
 SECRET_KEY_FILE = ROLLYARD_HOME / "secret_key"
 
 

@@ -33,6 +33,8 @@ class Worker(models.Model):
     memory_bytes = models.BigIntegerField(default=0)
     capabilities = RequirementsField(default=list)  # the requirements that it meets
     draining = models.BooleanField(default=False)
+    pool = models.CharField(max_length=100, blank=True)  # if it is a job on a cluster: see jobs.slurm
+    needed_until = models.DateTimeField(null=True)  # it stays although it is idle, for ranks that are yet to come
     run_ids = models.JSONField(default=list)  # one per busy slot
     started_at = models.DateTimeField(default=timezone.now)
     seen_at = models.DateTimeField(default=timezone.now)

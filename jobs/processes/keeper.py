@@ -2,7 +2,8 @@
 
 It reads the command as one line of JSON. When the command ends, or standard input closes because the owner is done or
 dead, it kills whatever is left and then ends as the command did. Linux hands it every orphan among the descendants,
-so neither a new session nor a double fork escapes. It imports only the standard library, in order to start quickly.
+so neither a new session nor a double fork escapes. SIGTERM is only passed on, since the command may have work to save.
+It imports only the standard library, in order to start quickly.
 """
 
 import ctypes
@@ -44,8 +45,10 @@ def main() -> None:
         sys.exit(_CANNOT_START)
     while child.returncode is None:
         readable = select.select([sys.stdin, signals], [], [])[0]
-        if signals not in readable or set(os.read(signals, 99)) != {signal.SIGCHLD}:
+        if signals not in readable or (numbers := set(os.read(signals, 99))) - {signal.SIGCHLD, signal.SIGTERM}:
             break
+        if signal.SIGTERM in numbers:
+            _send(child.pid, signal.SIGTERM)
         _reap(child)
     _end_all(child, order["grace_seconds"])
     if order["scratch"]:

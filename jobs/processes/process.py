@@ -136,7 +136,7 @@ class Process(subprocess.Popen[bytes]):
     def end(self) -> None:
         """Returns when the command and all its descendants have gone."""
         self._keeper_input.close()
-        self.terminate()  # a fork of this process may hold the pipe open
+        self.send_signal(signal.SIGHUP)  # a fork of this process may hold the pipe open
         if self.wait() < 0 or sys.platform != "linux":  # the keeper may have been killed, or was handed no orphans
             while self._kill_marked():
                 time.sleep(0.01)

@@ -1,6 +1,8 @@
 """Claiming and committing work items. Every write is conditional, so duplicates and stragglers change nothing."""
 
+import hashlib
 import logging
+import socket
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -166,6 +168,19 @@ def claim_of(holder: str) -> Claim | None:
     """The rank that a supervisor claimed for its process."""
     item = held_by(holder).first()
     return Claim(item, item.claim) if item else None
+
+
+def new_holder(worker: str) -> str:
+    """Names a run's process, by its host and its worker."""
+    return f"{socket.gethostname()}{_mark_of(worker)}{uuid.uuid4().hex[:8]}"
+
+
+def held_on(worker: str) -> QuerySet[WorkItem]:
+    return WorkItem.objects.filter(status=_CLAIMED, holder__contains=_mark_of(worker))
+
+
+def _mark_of(worker: str) -> str:
+    return f"/{hashlib.sha256(worker.encode()).hexdigest()[:12]}"
 
 
 def held_by(holder: str) -> QuerySet[WorkItem]:

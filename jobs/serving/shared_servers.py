@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.1
 class SharedServer:
     def __init__(self, key: str, start: Callable[[], ServerProcess]) -> None:
         name = f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES')} {key}"
-        folder = settings.ROLLYARD_HOME / "scratch" / "servers"
+        folder = settings.SCRATCH / "servers"
         folder.mkdir(parents=True, exist_ok=True)
         self._stem, self._start = folder / hashlib.sha256(name.encode()).hexdigest()[:16], start
         self._owning = self._file("owner").open("a")

@@ -14,7 +14,7 @@ from jobs.processes import child_environment
 from jobs.processes.process import Process
 from jobs.queue.broker import private_url_file
 
-_STOP_SECONDS = 15
+_STOP_SECONDS = 30  # a worker's trainings have 20 s to save
 _REDIS_START_SECONDS = 20
 
 

@@ -87,7 +87,7 @@ def _database_folder() -> Path | None:
 
 def _folders() -> list[Path]:
     home = settings.ROLLYARD_HOME
-    return [folder for folder in (home, Path(settings.MEDIA_ROOT), home / "scratch") if folder.is_dir()]
+    return [folder for folder in (home, Path(settings.MEDIA_ROOT), settings.SCRATCH) if folder.is_dir()]
 
 
 def _pieces(folder: Path) -> list[Path]:

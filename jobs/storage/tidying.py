@@ -66,6 +66,6 @@ def _collect_scratch() -> None:
     """A process's scratch folder outlives it only if its worker was killed with it."""
     holders = WorkItem.objects.filter(status=WorkItem.Status.CLAIMED).values_list("holder", flat=True)
     busy = {holder.rpartition("/")[2] for holder in holders}
-    for folder in (settings.ROLLYARD_HOME / "scratch").glob("*-*"):
+    for folder in settings.SCRATCH.glob("*-*"):
         if folder.name.partition("-")[0] not in busy and folder.stat().st_mtime < time.time() - _SCRATCH_SECONDS:
             shutil.rmtree(folder, ignore_errors=True)

@@ -1,10 +1,10 @@
 """Watches over the subprocess that does a run's work: keeps its log, and ends it when the run is stopped."""
 
-import socket
+import math
 import sys
 import tempfile
 import threading
-import uuid
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,7 @@ from django.conf import settings
 from django.db.models import Q
 
 from jobs.models import LogLine, Run, WorkItem
+from jobs.processes import shutdown
 from jobs.processes.interpreter import python_environment
 from jobs.processes.process import Process
 from jobs.processes.servers import KEEP_BUFFERS
@@ -23,6 +24,7 @@ from jobs.worker.provenance import record_code
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
+SAVE_SECONDS = 20  # `rollyard up` and the Compose file kill a worker 30 s after they have asked it to stop
 # A run that has succeeded has an error only if a retry of it was stopped.
 _NOT_STOPPED = Q(status__in=Run.ACTIVE) | Q(status=Run.Status.SUCCEEDED, error="")
 _MAX_LINE_LENGTH, _MAX_UNSTORED_LINES = 4000, 10_000
@@ -34,6 +36,7 @@ class Slot:
 
     worker: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
+    save_seconds: float = SAVE_SECONDS  # that a training has, once the worker is being shut down
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def supervise(
     while run := _once_claimable(run_id, slot, stopping, on_poll):
         if slot.worker and retrying(partial(scheduling.should_preempt, run_id, slot.worker)):
             break
-        holder = f"{socket.gethostname()}/{uuid.uuid4().hex[:8]}"
+        holder = claims.new_holder(slot.worker)
         try:
             rank = gangs.assemble(run, holder, stopping, on_poll) if run.hosts > 1 else None
             if run.hosts > 1 and rank is None:
@@ -70,6 +73,8 @@ def supervise(
             raise
         finally:
             retrying(partial(server_turns.leave, holder))
+        if slot.worker and not ending.well:
+            stopping.wait(shutdown.SPREAD_SECONDS)  # a signal to all processes may have reached that one first
         if stopping.is_set():
             _release(holder, "Its worker was shut down.", count_attempt=False)
         elif ending.disk_full:  # another attempt would only fill it again
@@ -120,7 +125,7 @@ def _watch(
     if full := disk.full_folder():
         return _Ending(disk.describe(full), disk_full=True)
     try:
-        (root := settings.ROLLYARD_HOME / "scratch").mkdir(exist_ok=True)
+        (root := settings.SCRATCH).mkdir(parents=True, exist_ok=True)
         prefix = f"{holder.rpartition('/')[2]}-"  # by which tidying finds its owner
         folder = tempfile.TemporaryDirectory(dir=root, prefix=prefix, ignore_cleanup_errors=True)
     except OSError as error:
@@ -132,8 +137,12 @@ def _watch(
         Process(command, environment, directory=scratch, grace_seconds=_GRACE_SECONDS, scratch=scratch) as process,
     ):
         log, no_room, code_is_recorded = _Log(run_id), None, False
+        deadline = math.inf
         try:
-            while process.poll() is None and not stopping.is_set() and not no_room:
+            while process.poll() is None and time.monotonic() < deadline and not no_room:
+                if stopping.is_set() and deadline == math.inf:
+                    process.terminate()  # a training saves first, and any other run ends at once
+                    deadline = time.monotonic() + slot.save_seconds
                 log.unstored += process.log.read(_POLL_SECONDS)
                 if full := disk.short_of_room():
                     no_room = disk.describe(full)
@@ -153,6 +162,8 @@ def _watch(
         finally:
             process.end()
         log.unstored += process.log.rest()
+        if time.monotonic() >= deadline:
+            log.unstored.append(f"It did not save within {slot.save_seconds:g} s, so it will go on from its last save.")
     last_line = process.log.last[-1] if process.log.last else ""
     if process.returncode == disk.FULL_STATUS:
         no_room = last_line

@@ -16,6 +16,7 @@ from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost
 from jobs.kind import Executor
 from jobs.launch import allowlist
 from jobs.models import Run
+from jobs.processes import shutdown
 from jobs.processes.servers import ServerFailed, ServerLost
 from jobs.queue import claims, dispatch, lifecycle, scheduling
 from jobs.queue.claims import Claim
@@ -53,6 +54,8 @@ _EXPLAINED = (
 def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> None:
     """A lost database or a full disk ends the process, and its supervisor deals with what it held."""
     threading.Thread(target=_send_heartbeats, args=(holder,), daemon=True).start()
+    if worker:
+        shutdown.expect()
     executor: Executor[Any] | None = None
     try:
         for claim in _claims(run_id, holder, worker):
@@ -71,6 +74,7 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
                 claims.release(claims.held_by(holder), str(error), count_attempt=False)
                 return  # it waits in the queue, without a slot
             except (SimulatorLost, HostLost, ServerLost, StorageLost) as error:
+                shutdown.rule_out()
                 claim.release(f"{str(error).rstrip('.')}.")
                 if isinstance(error, ServerLost) and executor is not None:
                     executor.close()
@@ -115,6 +119,7 @@ def _claims(run_id: int, holder: str, worker: str) -> Iterator[Claim]:
 
 
 def _fail(claim: Claim, message: str) -> None:
+    shutdown.rule_out()
     try:
         with claim.writing() as run:
             lifecycle.fail(run.pk, message)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -21,7 +22,7 @@ from jobs.queue import claims, dispatch, lifecycle, scheduling, webhook
 from jobs.queue.celery import QUEUE, app, declare
 from jobs.storage import database, storage, tidying
 from jobs.worker import capabilities
-from jobs.worker.supervisor import Slot, supervise
+from jobs.worker.supervisor import SAVE_SECONDS, Slot, supervise
 from simulators import gl
 
 logger = logging.getLogger(__name__)
@@ -41,12 +42,14 @@ class _ThisWorker:
         self._backed_off: dict[int, float] = {}
         self._facts: dict[str, Any] = {}
         self._woken_at = 0.0
+        self._busy_at = time.monotonic()
+        self.save_seconds: float = SAVE_SECONDS
 
     @property
     def queue(self) -> str:
         return f"{QUEUE}.{self.name}"
 
-    def begin(self, name: str, slots: int) -> None:
+    def begin(self, name: str, slots: int, pool: str = "") -> None:
         try:
             renderer = hardware.find_renderer()  # once, for every run that this worker starts
         except gl.NoRenderer as error:
@@ -55,6 +58,7 @@ class _ThisWorker:
         self.name, gpus = name, hardware.find_gpus()
         self._facts = {
             "slots": slots,
+            "pool": pool,
             "renderer": renderer,
             "gpus": gpus,
             "has_accelerator": bool(gpus) or hardware.has_accelerator(),
@@ -62,6 +66,7 @@ class _ThisWorker:
             "started_at": timezone.now(),
         }
         self.survey()
+        self._busy_at = time.monotonic()
 
     def survey(self) -> None:
         """Reports this host's capabilities, which change as simulators and recipes come and go."""
@@ -75,12 +80,13 @@ class _ThisWorker:
             run, gpus = taken
             try:
                 self.wake()  # so that the run spreads over the other slots
-                slot = Slot(self.name, hardware.environment_for(gpus))
+                slot = Slot(self.name, hardware.environment_for(gpus), self.save_seconds)
                 if not supervise(run.pk, stopping=self.stopping, slot=slot):
                     self._backed_off[run.pk] = time.monotonic()
             finally:
                 with self._lock:
                     self._taken = [each for each in self._taken if each is not taken]
+                    self._busy_at = time.monotonic()
                 database.retrying(self._report)
             self.stopping.wait(_PAUSE_SECONDS)
 
@@ -89,6 +95,15 @@ class _ThisWorker:
         if time.monotonic() - self._woken_at > _WAKE_AGAIN_SECONDS and (run := self._next()):
             self._woken_at = time.monotonic()
             dispatch.send(run.pk, self.queue)
+
+    def leave_if_idle(self, seconds: float) -> None:
+        with self._lock:
+            if self._taken or time.monotonic() - self._busy_at < seconds or self._next():
+                return
+            if not Worker.objects.filter(name=self.name, draining=False, needed_until__gt=timezone.now()).exists():
+                logger.warning("This worker has had no work for %g s, so it leaves.", seconds)
+                self.stopping.set()
+                os.kill(os.getpid(), signal.SIGTERM)
 
     def _next(self) -> Run | None:
         lately = time.monotonic() - _BACK_OFF_SECONDS
@@ -146,9 +161,17 @@ def _tidy() -> None:
         storage().trim_copies()
 
 
-def run_worker(slots: int, name: str | None = None) -> None:
-    """Works until SIGTERM or Ctrl-C, then hands its unfinished items back."""
-    _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots)
+def run_worker(
+    slots: int,
+    name: str | None = None,
+    *,
+    pool: str = "",
+    idle_seconds: float | None = None,
+    save_seconds: float = SAVE_SECONDS,
+) -> None:
+    """Works until SIGTERM, Ctrl-C or `idle_seconds` without work. Then trainings save, and items are handed back."""
+    _worker.save_seconds = save_seconds
+    _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots, pool)
     declare(_worker.queue)
     signals.worker_shutting_down.connect(handler_that_sets(_worker.stopping), weak=False)
     reporter = _worker.repeat(_REPORT_SECONDS, _worker.survey)
@@ -156,6 +179,8 @@ def run_worker(slots: int, name: str | None = None) -> None:
         _worker.repeat(_SWEEP_SECONDS, chore)
     _worker.repeat(_REPORT_SECONDS, lifecycle.fail_abandoned)
     _worker.repeat(_TIDY_SECONDS, _tidy)
+    if idle_seconds is not None:
+        _worker.repeat(_SWEEP_SECONDS, lambda: _worker.leave_if_idle(idle_seconds))
     try:
         app.Worker(
             hostname=_worker.name,

@@ -1,17 +1,19 @@
 """What every torch trainer does with its optimiser."""
 
+import json
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from policies.act.network import read_tensors
-from policies.training import TrainingObserver, require_finite
+from policies.act.network import WEIGHTS, load_weights, read_tensors
+from policies.training import TrainingObserver, TrainingStopped, require_finite
 
-_FILE = "optimiser.safetensors"
+_FILE, _GENERATORS, _PROGRESS = "optimiser.safetensors", "generators.safetensors", "progress.json"
 _POINTS_PER_CURVE, _POINTS_PER_VALIDATION = 100, 5
 
 
@@ -33,11 +35,21 @@ def fit(
     steps: int,
     learning_rate: float,
     observer: TrainingObserver,
+    random: np.random.Generator,
+    scratch: Path,
 ) -> dict[str, float]:
-    """A training that is too short to need resuming. Returns its last losses."""
+    """A short training, which saves its state only if it is stopped. Returns its last losses.
+
+    `random` is the generator that `next_loss` draws from, and `scratch` a folder that does not exist yet.
+    """
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.95), weight_decay=0.05)
     report_every, losses, since = max(1, steps // _POINTS_PER_CURVE), [], time.perf_counter()
-    for step in range(1, steps + 1):
+    done = _resume(earlier, network, optimiser, random) if (earlier := observer.kept()) else 0
+    for step in range(done + 1, steps + 1):
+        if step > done + 1 and observer.stopping():
+            _save_state(scratch, step - 1, network, optimiser, random)
+            observer.keep(scratch, step - 1)
+            raise TrainingStopped(step - 1)
         optimiser.param_groups[0]["lr"] = learning_rate * warm_cosine(step / steps)
         optimiser.zero_grad()
         (loss := next_loss()).backward()
@@ -56,6 +68,33 @@ def fit(
         observer.progress(step, metrics)
         losses, since = [], time.perf_counter()
     return {name: value for name, value in metrics.items() if name.endswith("loss")}
+
+
+def _save_state(
+    folder: Path, step: int, network: torch.nn.Module, optimiser: torch.optim.Optimizer, random: np.random.Generator
+) -> None:
+    folder.mkdir(parents=True)
+    save_file(network.state_dict(), folder / WEIGHTS)
+    save_optimiser(optimiser, folder)
+    generators = {"cpu": torch.get_rng_state()}  # dropout draws from these
+    if torch.cuda.is_initialized():
+        generators["cuda"] = torch.cuda.get_rng_state()
+    save_file(generators, folder / _GENERATORS)
+    (folder / _PROGRESS).write_text(json.dumps({"step": step, "numpy": random.bit_generator.state}))
+
+
+def _resume(
+    folder: Path, network: torch.nn.Module, optimiser: torch.optim.Optimizer, random: np.random.Generator
+) -> int:
+    """Returns the number of steps that are done."""
+    load_weights(network, read_tensors(folder / WEIGHTS))
+    load_optimiser(optimiser, folder)
+    generators, progress = read_tensors(folder / _GENERATORS), json.loads((folder / _PROGRESS).read_text())
+    torch.set_rng_state(generators["cpu"])
+    if "cuda" in generators and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(generators["cuda"])
+    random.bit_generator.state = progress["numpy"]
+    return progress["step"]
 
 
 def save_optimiser(optimiser: torch.optim.Optimizer, folder: Path) -> None:

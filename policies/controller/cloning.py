@@ -77,7 +77,8 @@ def train(job: CloningJob, observer: TrainingObserver) -> None:
         steps = np.arange(len(job.held_out.bins))[:_VALIDATION_STEPS]
         return loss_of(*_batch(job.held_out, steps, steps, tables)).item()
 
-    losses = fit(student, next_loss, validation_loss, job.steps, job.learning_rate, observer)
+    state = job.folder.with_suffix(".state")
+    losses = fit(student, next_loss, validation_loss, job.steps, job.learning_rate, observer, random, state)
     job.folder.mkdir(parents=True)
     (controller := student.exported()).save(job.folder / FILE)
     parameters = sum(weights.numel() for weights in ControllerNetwork(controller).parameters())

@@ -37,7 +37,8 @@ def train(job: HeadJob, observer: TrainingObserver) -> None:
     def validation_loss() -> float | None:
         return float(np.mean([loss_of(batch).item() for batch in held_out])) if held_out else None
 
-    losses = fit(network, next_loss, validation_loss, job.steps, job.learning_rate, observer)
+    state = job.folder.with_suffix(".state")
+    losses = fit(network, next_loss, validation_loss, job.steps, job.learning_rate, observer, random, state)
     if held_out:
         losses["base_loss"] = float(np.mean([batch["target"] ** 2 for batch in held_out]))
     parameters = sum(weights.numel() for weights in network.parameters())

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
+from jax.experimental import multihost_utils
 
 from episodes.loading.loader import Batch
 from policies.flow import weights
@@ -64,6 +65,10 @@ class FlowLearner(Learner):
     def update(self, batch: Batch, step: int) -> jax.Array:
         self._state, loss = self._compiled_update(self._state, self._devices.global_batch(batch), step)
         return loss
+
+    def on_any_host(self, true_here: bool) -> bool:
+        jax.block_until_ready(self._state)  # so that all hosts run their collectives in the same order
+        return bool(multihost_utils.process_allgather(np.int32(true_here)).any())
 
     def learning_rate(self, step: int) -> float:
         return float(np.asarray(self._schedule(step - 1)))

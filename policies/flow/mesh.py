@@ -26,6 +26,7 @@ def joined(cluster: Cluster) -> Iterator[None]:
     if cluster.hosts == 1:
         yield
         return
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(
             cluster.coordinator,

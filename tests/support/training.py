@@ -16,14 +16,14 @@ from jobs.rollout.settings import EpisodeSettings
 from policies.baselines import ExpertPolicy, NoisyPolicy
 from policies.registry import find_preset
 from policies.samples import Mixture
-from policies.training import Cluster, TrainingJob
+from policies.training import Cluster, TrainingJob, TrainingObserver
 from rollyard.keys import EpisodeKey
 from rollyard.recording import EpisodeInfo, Recording
 from rollyard.specs import Specs
 from simulators.client import EnvClient
 
 
-class Observer:
+class Observer(TrainingObserver):
     def __init__(self):
         self.metrics, self.warnings, self.folders = {}, [], []
         self.progress, self.warn, self.saved = self.metrics.__setitem__, self.warnings.append, self.folders.append

@@ -56,6 +56,12 @@ def slot_count(text: str) -> int:
     return int(text)
 
 
+def seconds(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 10**6:
+        raise argparse.ArgumentTypeError(f"give a whole number of seconds from 1 to 1000000, not '{text}'")
+    return int(text)
+
+
 def add_address(parser: argparse.ArgumentParser, usual_port: int, variable: str) -> None:
     parser.add_argument("--port", type=port, default=usual_port, help="0 picks a free port")
     parser.add_argument("--host", default=LOOPBACK, help=f"any host but loopback needs {variable}")

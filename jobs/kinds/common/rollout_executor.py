@@ -13,6 +13,7 @@ from jobs.errors import RunFailed
 from jobs.kind import Executor
 from jobs.kinds.common import rollouts
 from jobs.models import Benchmark, Run, WorkItem
+from jobs.processes import shutdown
 from jobs.processes.servers import ServerLost
 from jobs.queue import lifecycle
 from jobs.queue.claims import MAX_ATTEMPTS, Claim
@@ -149,6 +150,8 @@ def commit_episode(
     claim: Claim, info: EpisodeInfo, folder: Path, fingerprint: dict[str, Any] | None, *, quietly: bool = False
 ) -> None:
     name = f"{info.task} #{info.key.index}" if info.key else info.task
+    if info.outcome == "error":
+        shutdown.rule_out()
     if not quietly:
         logger.info("%s: %s after %s steps%s", name, info.outcome, info.steps, info.error and f". {info.error}")
     earned = total_reward(folder)

@@ -9,11 +9,10 @@ from pydantic import BaseModel
 
 from episodes.loading.survey import Source
 from jobs.catalog import outputs
+from jobs.kinds.common.resuming import NO_POINT, Stoppable, replace_resume_point
 from jobs.models import Checkpoint, Dataset, Output, Run
-from jobs.queue.claims import Claim
 from jobs.storage import storage
 from policies.checkpoint import read_as
-from policies.training import TrainingObserver
 
 
 def training_data(dataset: Dataset, weight: float = 1) -> Source:
@@ -53,10 +52,9 @@ def add_checkpoint(
 
 
 @dataclass
-class OneCheckpoint(TrainingObserver):
+class OneCheckpoint(Stoppable):
     """Records a training that saves one checkpoint at its end. Saving commits the work item."""
 
-    claim: Claim
     info_type: type[BaseModel]
     dataset: Dataset
     parent: Checkpoint | None
@@ -73,4 +71,5 @@ class OneCheckpoint(TrainingObserver):
     def saved(self, folder: Path) -> None:
         info = read_as(self.info_type, folder)
         with self.claim.storing(folder) as stored, self.claim.committing() as run:
+            replace_resume_point(self.claim, NO_POINT)
             add_checkpoint(run, run.params["name"], stored, info, [self.dataset], self.parent)

@@ -7,6 +7,7 @@ from pathlib import Path
 from episodes.loading.survey import Surveyed, pooled, survey
 from jobs.errors import RunFailed
 from jobs.kind import Executor
+from jobs.kinds.common.resuming import resume_point
 from jobs.kinds.common.training_records import OneCheckpoint, lineage, training_data
 from jobs.kinds.correct.spec import CorrectParams
 from jobs.models import Checkpoint, Dataset
@@ -34,7 +35,7 @@ class CorrectExecutor(Executor[CorrectParams]):
         parent, dataset = source.stored, Dataset.objects.get(name=params.dataset)
         with claim.writing():
             self.run.update(dataset=dataset)
-            self.run.metrics.all().delete()  # an earlier attempt's
+            self.run.metrics.filter(step__gt=resume_point(self.run)[0]).delete()  # those steps are taken again
         with source.chunk_policy(dataset.typed_specs, source.take_turn(claim)) as policy:
             if problem := fine_tuning_problem(policy.specs, dataset.name, dataset.typed_specs):
                 raise RunFailed(problem)
@@ -65,7 +66,9 @@ class CorrectExecutor(Executor[CorrectParams]):
             folder=scratch / "head",
         )
         logger.info("Training on %s tuples of %s episodes", f"{len(job.training):,}", f"{len(training):,}")
-        train(job, OneCheckpoint(claim, CorrectionInfo, dataset, parent, job.steps, _SHARE_OF_BUILDING))
+        records = OneCheckpoint(claim, CorrectionInfo, dataset, parent, job.steps, _SHARE_OF_BUILDING)
+        with records.until_stopped():
+            train(job, records)
 
     def _cached_chunks(
         self, claim: Claim, parent: Checkpoint, policy: ChunkPolicy, base: Base, episodes: Sequence[Surveyed]

@@ -31,10 +31,12 @@ class Install(RunKind[InstallParams]):
         return Plan(title=f"Install {entry.title}", params=params, items={params.simulator: {}})
 
     def suits(self, worker: Worker, run: Run) -> bool:
-        """A worker that has the simulator leaves the run to one that lacks it."""
+        """A worker that has the simulator leaves the run to one that lacks it. Compute nodes may have no internet."""
+        if worker.pool:
+            return False
         wanted = installations.requirement(run.parameters.simulator)
         return wanted not in worker.capabilities or all(
-            wanted in each.capabilities or each.draining for each in Worker.online()
+            wanted in each.capabilities or each.draining for each in Worker.online().filter(pool="")
         )
 
     def finish(self, run: Run) -> dict[str, Any]:

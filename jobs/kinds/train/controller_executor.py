@@ -8,6 +8,7 @@ from episodes.formats.exporting import with_cameras
 from episodes.loading.survey import survey
 from jobs.errors import RunFailed
 from jobs.kind import Executor
+from jobs.kinds.common.resuming import resume_point
 from jobs.kinds.common.training_records import OneCheckpoint, lineage, training_data
 from jobs.kinds.train.controller_spec import SHARDS, ControllerParams
 from jobs.models import Dataset, Run
@@ -58,7 +59,7 @@ class ControllerExecutor(Executor[ControllerParams]):
 
         self._features.close()
         with claim.writing():
-            self.run.metrics.all().delete()  # an earlier attempt's
+            self.run.metrics.filter(step__gt=resume_point(self.run)[0]).delete()  # those steps are taken again
         training, held_out = hold_out(survey(self._source, self._specs.camera_names))
         recordings, tables = [Recording(each.folder) for each in training], bins.tables(self._specs)
         info = ControllerInfo(
@@ -74,4 +75,6 @@ class ControllerExecutor(Executor[ControllerParams]):
         logger.info("Training on %s steps, with %s features of %s × %s values", *sizes)
         settings = self.params.model_dump(include={"steps", "batch_size", "learning_rate", "seed"})
         job = CloningJob(info, samples, validation, folder=self.scratch / claim.token, **settings)
-        train(job, OneCheckpoint(claim, ControllerInfo, self._dataset, None, job.steps, SHARDS / (SHARDS + 1)))
+        records = OneCheckpoint(claim, ControllerInfo, self._dataset, None, job.steps, SHARDS / (SHARDS + 1))
+        with records.until_stopped():
+            train(job, records)

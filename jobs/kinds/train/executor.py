@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobs.kind import Executor
+from jobs.kinds.common.resuming import NO_POINT, Stoppable, replace_resume_point, resume_point
 from jobs.kinds.common.training_records import add_checkpoint, lineage, training_data
 from jobs.kinds.train.params import TrainParams, checkpoint_names
 from jobs.kinds.train.wandb_mirror import WandbMirror
-from jobs.models import Checkpoint, Dataset, Run, WorkItem
+from jobs.models import Checkpoint, Dataset, Run
 from jobs.queue import gangs
 from jobs.queue.claims import Claim
-from jobs.storage import artifacts, storage
+from jobs.storage import storage
 from policies.checkpoint import read_info
 from policies.registry import backends, find_preset
-from policies.training import TrainingJob, TrainingObserver
+from policies.training import TrainingJob
 
 logger = logging.getLogger(__name__)
 
@@ -51,36 +52,30 @@ class TrainExecutor(Executor[TrainParams]):
         )
         train = pkgutil.resolve_name(backends.get(backend).trainer)
         if job.cluster.rank > 0:
-            train(job, TrainingObserver())  # it would only repeat what rank 0 reports
-            gangs.wait_for_the_end(claim)
+            with (silent := Stoppable(claim)).until_stopped():
+                train(job, silent)
+                gangs.wait_for_the_end(claim)
             return
         with claim.writing():
             self.run.update(dataset=datasets[0])
             self.run.metrics.filter(step__gt=step).delete()  # those steps are taken again
-        with closing(WandbMirror(self.run, params.wandb_project, claim.warn)) as mirror:
-            train(job, _Records(claim, datasets, parent, names, mirror))
-        with claim.committing():
-            logger.info("Training is done")
-
-
-def _resume_point(run: Run) -> tuple[int, str]:
-    """The step and path of the unnamed checkpoint that is kept only to resume from, or (0, "")."""
-    step, path = run.items.earliest("id").payload.get("resume_point", (0, ""))
-    return step, path
+        mirror = WandbMirror(self.run, params.wandb_project, claim.warn)
+        with (records := _Records(claim, datasets, parent, names, mirror)).until_stopped():
+            with closing(mirror):
+                train(job, records)
+            with claim.committing():
+                logger.info("Training is done")
 
 
 def _latest_state(run: Run) -> tuple[int, str]:
-    """The step and path to resume from. A backup that was taken while the training ran may lack its resume point."""
-    step, path = _resume_point(run)
-    point = (step, path) if step and storage().exists(path) else (0, "")
-    return max([point, *run.checkpoints.values_list("step", "path")])
+    """The step and path to resume from."""
+    return max([resume_point(run), *run.checkpoints.values_list("step", "path")])
 
 
 @dataclass
-class _Records(TrainingObserver):
+class _Records(Stoppable):
     """Writes to the database for as long as the claim holds."""
 
-    claim: Claim
     datasets: Sequence[Dataset]
     parent: Checkpoint | None
     names: dict[int, str]  # of its checkpoints, by step
@@ -97,10 +92,7 @@ class _Records(TrainingObserver):
         info = read_info(folder)
         name = self.names.get(info.step)
         with self.claim.storing(folder, f"-step-{info.step}") as (path, size), self.claim.writing() as run:
-            artifacts.discard_paths([_resume_point(run)[1]])
-            gangs.note(self.claim, resume_point=(0, "") if name else (info.step, path))
-            # Only crashes with no progress between them count towards giving up.
-            run.items.filter(status=WorkItem.Status.CLAIMED).update(attempts=1)
+            replace_resume_point(self.claim, NO_POINT if name else (info.step, path))
             if name is None:
                 return
             add_checkpoint(run, name, (path, size), info, self.datasets, self.parent)

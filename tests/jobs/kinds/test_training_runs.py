@@ -1,8 +1,6 @@
 """Training as a run: across workers, killed and resumed, mixed and fine-tuned."""
 
-import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
 
 from jobs.errors import BadParameters
@@ -12,6 +10,7 @@ from jobs.queue import gangs
 from jobs.storage import paths, storage
 from tests.support.export_fixtures import dataset, make
 from tests.support.helpers import alive, run_now, run_processes, wait_until, work, workers
+from tests.support.weights import assert_same_weights, stored_arrays
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -22,20 +21,6 @@ TRAINING = {"dataset": "data", "steps": 120, "batch_size": 4, "resume_every": 20
 @pytest.fixture(autouse=True)
 def data(home):
     return dataset("data", make([20] * 6, SMALL))
-
-
-def stored_arrays(name):
-    """All that Orbax holds: weights, their average and the optimiser."""
-    folder = storage().local_path(Checkpoint.objects.get(name=name).path)
-    found = []
-    for part in sorted(path for path in folder.iterdir() if path.is_dir()):
-        reader = ocp.PyTreeCheckpointer()
-        as_numpy = jax.tree.map(
-            lambda _: ocp.RestoreArgs(restore_type=np.ndarray), reader.metadata(part).item_metadata.tree
-        )
-        found += jax.tree.leaves(reader.restore(part, restore_args=as_numpy))
-    assert len(found) > 20
-    return found
 
 
 def losses(run):
@@ -57,8 +42,7 @@ def test_when_one_rank_is_killed_all_stop_and_resume_to_the_same_weights():
     assert [(run.status, run.error) for run in (whole, killed)] == [("succeeded", "")] * 2
     assert killed.log.filter(text__regex="from step [1-9]").exists()
     assert losses(killed) == losses(whole)
-    for ours, theirs in zip(stored_arrays("killed"), stored_arrays("whole"), strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+    assert_same_weights("killed", "whole")
     assert len(list(storage().local_path(paths.run_folder(killed.pk)).iterdir())) == 1, "a resume point was left"
 
 
