@@ -1,80 +1,119 @@
-"""Measures rendering, training and batched inference on this host's GPU, with no database or broker.
+"""Checks the whole GPU path on this host's first GPU, with no database, broker or network: `python -m perf.gpu`.
 
-`python -m perf.gpu` refuses a host without one. With `--cpu` it takes the same steps on the `tiny` preset, which shows
-only that the script works.
+It prints a line for each check, and exits with status 1 if any has failed. With `--cpu` it takes the same steps on
+small models, which shows only that the checks work. perf/requirements-gpu.txt says how to run it in a bare image.
 """
 
 import argparse
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from jobs.processes import hardware
-from jobs.processes.servers import start_policy_server
-from perf import offline
-from rollyard.recording import Recording
+from jobs.processes.process import Process
+from rollyard.devices import GPUS_VARIABLE
 
-FRAMES, STEPS = 100, 40
-_IN_SOFTWARE = {
-    "__EGL_VENDOR_LIBRARY_FILENAMES": "/usr/share/glvnd/egl_vendor.d/50_mesa.json",
-    "LIBGL_ALWAYS_SOFTWARE": "1",
-    "MUJOCO_EGL_DEVICE_ID": "0",
-    "LP_NUM_THREADS": "0",
+_TITLES = {
+    "rendering": "Rendering",
+    "training": "Training {} in bfloat16",
+    "ratio": "GRPO ratio of {}",
+    "repeating": "Repeatable serving of {}",
+    "batching": "Batching of {}",
 }
 
 
-def render() -> None:
-    from simulators.metaworld.adapter import MetaWorld  # chooses the GL back end
+@dataclass(frozen=True)
+class Check:
+    name: str  # of a function in perf.gpu_checks
+    preset: str = ""
 
-    from OpenGL import GL  # isort: skip
-
-    simulator = MetaWorld({"cameras": ["corner"], "resolution": 224, "quality": "fast"})
-    simulator.reset({"task": offline.TASK, "seed": 0})
-    simulator.observe(["corner"])
-    began = time.perf_counter()
-    for _ in range(FRAMES):
-        simulator.observe(["corner"])
-    milliseconds = 1000 * (time.perf_counter() - began) / FRAMES
-    print(f"A Meta-World frame takes {milliseconds:.1f} ms on {GL.glGetString(GL.GL_RENDERER).decode()}", flush=True)
-    simulator.close()
+    @property
+    def title(self) -> str:
+        return _TITLES[self.name].format(self.preset)
 
 
-def train_and_serve(preset: str, scratch: Path) -> None:
-    import jax  # only once the GPUs have been chosen
+@dataclass(frozen=True)
+class Result:
+    check: Check
+    passed: bool
+    seconds: float
+    found: str
 
-    from policies.flow.learner import train
+    def __str__(self) -> str:
+        return f"{'ok' if self.passed else 'FAILED':6}  {self.check.title:28} {self.seconds:4.0f} s  {self.found}"
 
-    if preset != "tiny" and jax.default_backend() == "cpu":
-        sys.exit("JAX sees no GPU. Install its CUDA build: see docs/deployment.md.")
-    source, device = offline.demonstrations(scratch / "episodes", 8), jax.devices()[0].device_kind
-    for precision in ("float32", "bfloat16"):
-        observer = offline.Observer()
-        train(offline.job_for(preset, source, scratch / precision, STEPS, bfloat16=precision == "bfloat16"), observer)
-        pace = statistics.median(observer.paces[5:])
-        print(f"`{preset}` trains at {pace:.1f} steps/s in {precision} on {device}, to a loss of {observer.loss:.3f}")
-    offline.compare_batching(preset, partial(start_policy_server, observer.checkpoint), Recording(source.folders[0]))
+
+def stages(flow: str) -> list[tuple[float, list[Check]]]:
+    """Checks that run side by side, with the share of the time by which they must have ended.
+
+    So one that hangs leaves time for the later ones. Those that measure a speed run alone.
+    """
+    return [
+        (0.08, [Check("rendering")]),
+        (0.18, [Check("training", "act")]),
+        (0.45, [Check("training", flow)]),
+        (0.78, [Check(name, preset) for name in ("ratio", "repeating") for preset in (flow, "act")]),
+        (1.0, [Check("batching", flow)]),
+    ]
+
+
+def run(check: Check, scratch: Path, deadline: float) -> Result:
+    if check.preset and check.name != "training" and not (scratch / check.preset / "checkpoint").exists():
+        return Result(check, False, 0, f"Not run, because the training of {check.preset} left no checkpoint.")
+    command, began = (
+        [sys.executable, "-u", "-m", "perf.gpu_checks", check.name, check.preset, str(scratch)],
+        time.monotonic(),
+    )
+    with Process(command, os.environ, output="replies") as process:
+        while True:
+            ended = process.ends_within(0.2)
+            for line in [*process.replies.rest(), *process.log.rest()]:
+                print(f"[{check.title}] {line}", file=sys.stderr)
+            if ended or time.monotonic() > deadline:
+                break
+        said = process.replies.last if process.returncode == 0 else process.log.last
+        if not ended:
+            found = "It ran out of time. Allow more with --minutes."
+        else:
+            found = said[-1] if said and process.returncode >= 0 else f"It {process.ending}."
+        return Result(check, process.returncode == 0, time.monotonic() - began, found)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cpu", action="store_true")
-    parser.add_argument("--render", action="store_true", help="measure rendering alone, as the environment says")
-    args = parser.parse_args()
-    if args.render:
-        return render()
-    gpus = [] if args.cpu else hardware.find_gpus()[:1]
-    if not gpus and not args.cpu:
-        parser.error("this host has no NVIDIA GPU")
-    os.environ |= {**hardware.environment_for(gpus), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    for settings in ({}, _IN_SOFTWARE):
-        subprocess.run([sys.executable, "-m", "perf.gpu", "--render"], env=os.environ | settings, check=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        return train_and_serve("tiny" if args.cpu else "base", Path(scratch))
+    parser.add_argument("--cpu", action="store_true", help="rehearse without a GPU")
+    parser.add_argument("--minutes", type=float, default=9, help="the time that all checks together may take")
+    args, began = parser.parse_args(), time.monotonic()
+    if args.cpu:
+        heading = "A rehearsal on the CPU. None of these figures is a GPU's."
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", GPUS_VARIABLE: "0"}
+    elif gpus := hardware.find_gpus()[:1]:
+        heading = f"{gpus[0]['name']}, with {gpus[0]['megabytes'] / 1024:.0f} GB"
+        os.environ |= hardware.environment_for(gpus)
+        os.environ |= {GPUS_VARIABLE: "1", "MUJOCO_GL": "egl", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    else:
+        parser.error("this host has no NVIDIA GPU. To rehearse the checks without one, add --cpu")
+    results: list[Result] = []
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as threads:
+        for share, checks in stages("tiny" if args.cpu else "base"):
+            print(f"Checking: {', '.join(check.title for check in checks)}", file=sys.stderr)
+            results += threads.map(
+                partial(run, scratch=Path(scratch), deadline=began + 60 * args.minutes * share), checks
+            )
+    passed = sum(result.passed for result in results)
+    print(
+        "",
+        heading,
+        *results,
+        f"{passed} of {len(results)} checks passed in {time.monotonic() - began:.0f} s.",
+        sep="\n",
+    )
+    sys.exit(passed < len(results))
 
 
 if __name__ == "__main__":

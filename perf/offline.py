@@ -4,9 +4,9 @@ import os
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from jobs.processes.servers import ServerProcess, start_env_server
 from jobs.rollout.loop import run_episode
 from jobs.rollout.settings import EpisodeSettings
 from policies.baselines import ExpertPolicy
-from policies.flow.entry import ENTRY as FLOW
+from policies.registry import find_preset
 from policies.samples import observations
 from policies.serving.remote import Endpoint, RemoteChunkPolicy
 from policies.training import TrainingJob, TrainingObserver
@@ -29,22 +29,29 @@ from simulators.metaworld.entry import MetaWorldConfig
 TASK, CLIENTS = "pick-place", 16
 
 
+@contextmanager
+def simulator(adapter: str, config: Mapping[str, Any]) -> Iterator[EnvClient]:
+    with closing(start_env_server(adapter, config)) as server, closing(EnvClient(server.url)) as env:
+        yield env
+
+
 def demonstrations(folder: Path, count: int) -> Source:
+    with simulator(META_WORLD.adapter, MetaWorldConfig().model_dump(mode="json")) as env:
+        return demonstrations_in(env, TASK, folder, count)
+
+
+def demonstrations_in(env: EnvClient, task: str, folder: Path, count: int) -> Source:
     """As `collect` would record them. Those that the folder holds already are used again."""
     folders = [folder / str(index) for index in range(count)]
-    with (
-        closing(start_env_server(META_WORLD.adapter, MetaWorldConfig().model_dump(mode="json"))) as server,
-        closing(EnvClient(server.url)) as env,
-    ):
-        for index, each in enumerate(folders):
-            if not each.exists():
-                key = EpisodeKey(task=TASK, split="train", seed=0, index=index)
-                run_episode(env, ExpertPolicy(), EpisodeSettings(key, frame_stride=2), each)
+    for index, each in enumerate(folders):
+        if not each.exists():
+            key = EpisodeKey(task=task, split="train", seed=0, index=index)
+            run_episode(env, ExpertPolicy(), EpisodeSettings(key, frame_stride=2), each)
     return Source("demonstrations", folders, 1.0)
 
 
 def job_for(preset_name: str, source: Source, scratch: Path, steps: int, **more: Any) -> TrainingJob:
-    preset = FLOW.presets[preset_name]
+    _, preset = find_preset(preset_name)
     usual: dict[str, Any] = {
         "config": preset.config,
         "batch_size": preset.batch_size,
@@ -60,10 +67,11 @@ class Observer(TrainingObserver):
 
     def __init__(self) -> None:
         self.paces: list[float] = []
+        self.losses: list[float] = []
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None:
         self.paces.append(metrics["steps_per_second"])
-        self.loss = metrics["loss"]
+        self.losses.append(metrics["loss"])
 
     def warn(self, message: str) -> None:
         print(message)
@@ -72,7 +80,9 @@ class Observer(TrainingObserver):
         self.checkpoint = folder
 
 
-def compare_batching(title: str, start: Callable[[int], ServerProcess], recording: Recording) -> tuple[float, float]:
+def compare_batching(
+    title: str, start: Callable[[int], ServerProcess], recording: Recording, turns: int = 3
+) -> tuple[float, float]:
     """How many times as many chunks batching infers, and the share that it adds to a lone client's wait.
 
     `start` takes the batch size. Both servers share one core, and are asked in turns from the others.
@@ -100,7 +110,7 @@ def compare_batching(title: str, start: Callable[[int], ServerProcess], recordin
             ]
             for batch, server in servers.items()
         }
-        for batch, crowd in [*crowds.items()] * 3:
+        for batch, crowd in [*crowds.items()] * turns:
             began = time.perf_counter()
             chunks[batch] += sum(map(len, threads.map(partial(waits_of, until=began + 2), crowd)))
             seconds[batch] += time.perf_counter() - began

@@ -10,6 +10,7 @@ from episodes.registry import UnknownName
 from policies.base import Model
 from policies.registry import backends
 from policies.transforms import Transforms
+from rollyard.devices import set_repeatable_environment
 from rollyard.lfs import pointer_within
 from rollyard.specs import Specs, read_versioned
 
@@ -68,6 +69,7 @@ def read_as(model: type[Info], folder: Path) -> Info:
 
 def load_model(folder: Path) -> Model:
     info = read_info(folder)
+    set_repeatable_environment()  # before the back end is imported, since a plug-in may compute at once
     try:
         loader = pkgutil.resolve_name(backends.get(info.backend).loader)
     except (UnknownName, ImportError) as error:

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 GPUS_VARIABLE = "ROLLYARD_GPUS"  # how many GPUs the worker has given to this process
 
+_XLA_DETERMINISM = "--xla_gpu_deterministic_ops"
 _CUDA_BUILDS = (
-    "In Rollyard's own virtualenv, `pip install -r requirements-cuda.txt` installs it, and `rollyard doctor` checks it."
+    "In Rollyard's own virtualenv, `pip install -r requirements-cuda.txt` installs the one for NVIDIA's driver 580 "
+    "or later, and `rollyard doctor` checks it."
 )
 _OR_THE_CPU = 'To compute on the CPU on purpose, start the worker with CUDA_VISIBLE_DEVICES="".'
 
@@ -24,11 +26,31 @@ def gpus_given() -> int:
     return int(os.environ.get(GPUS_VARIABLE) or 0)
 
 
-def torch_device() -> "torch.device":
-    """The GPU if torch sees one, and otherwise the CPU. Raises DeviceUnavailable."""
+def set_repeatable_environment() -> None:
+    """Asks XLA and cuBLAS for the same bits in every process. They read this once, before they first compute.
+
+    XLA would otherwise time several kernels and keep the quickest, and add numbers in whatever order threads finish.
+    """
+    if _XLA_DETERMINISM not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} {_XLA_DETERMINISM}=true".strip()
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+
+def torch_device(*, repeatable: bool = False, full_precision: bool = False) -> "torch.device":
+    """The GPU if torch sees one, and otherwise the CPU. Raises DeviceUnavailable.
+
+    Both options hold for the whole process. `full_precision` turns off TF32, which cuDNN uses by default.
+    """
     import torch
 
+    if full_precision:
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False
     if torch.cuda.is_available():
+        if repeatable:
+            set_repeatable_environment()
+            torch.backends.cudnn.benchmark = False
+            torch.use_deterministic_algorithms(True, warn_only=True)  # a few operations have no such algorithm
         return torch.device("cuda")
     if not gpus_given():
         return torch.device("cpu")
@@ -38,12 +60,14 @@ def torch_device() -> "torch.device":
     raise _unavailable(f"torch {torch.__version__}", advice)
 
 
-def require_jax_device() -> Any:
+def require_jax_device(*, repeatable: bool = False) -> Any:
     """The first of JAX's devices on this host. Raises DeviceUnavailable.
 
     It starts JAX's back end, so a training on several hosts calls it after `jax.distributed.initialize`.
     JAX_PLATFORMS=cuda is no substitute: JAX skips that platform in silence where it finds no device file.
     """
+    if repeatable:
+        set_repeatable_environment()
     import jax
 
     try:
@@ -57,7 +81,7 @@ def require_jax_device() -> Any:
         return device
     if platforms := os.environ.get("JAX_PLATFORMS"):
         raise _unavailable(f"JAX {jax.__version__}", f"JAX_PLATFORMS is '{platforms}'. Unset it for the worker.")
-    raise _unavailable(f"JAX {jax.__version__}", f"It needs its CUDA build, and a driver that fits. {_CUDA_BUILDS}")
+    raise _unavailable(f"JAX {jax.__version__}", f"It needs its CUDA build. {_CUDA_BUILDS}")
 
 
 def _unavailable(framework: str, advice: str) -> DeviceUnavailable:

@@ -14,7 +14,7 @@ from rollyard.devices import torch_device
 class ActModel(Model):
     def __init__(self, folder: Path, info: CheckpointInfo) -> None:
         self.specs, self.horizon, self.execute = info.specs, info.horizon, info.execute
-        self._transforms, self._device = info.transforms, torch_device()
+        self._transforms, self._device = info.transforms, torch_device(repeatable=True)
         self._network = load_network(folder, info).to(self._device).eval()
 
     def infer(self, observations: Observations, noise_keys: Sequence[int], *, latents: bool) -> Chunks:

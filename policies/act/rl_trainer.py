@@ -15,7 +15,7 @@ from rollyard.devices import torch_device
 
 class ActRLTrainer(DifferentiableChunks):
     def __init__(self, folder: Path, info: CheckpointInfo, tuning: Tuning) -> None:
-        self._device = torch_device()
+        self._device = torch_device(repeatable=True, full_precision=True)  # or rounding would pass for a new ratio
         self._network = load_network(folder, info).to(self._device)
         self._optimiser = torch.optim.Adam(self._network.parameters(), tuning.learning_rate)
 

@@ -1,5 +1,6 @@
 """The controller under GRPO. Each step is a transition, and the reference is the cloned controller."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from rollyard.policy.openpi import LOG_PROB, PREFIX_Z
 from rollyard.recording import Recording
 from rollyard.specs import Specs
 
+logger = logging.getLogger(__name__)
+
 _FRAMES_AT_ONCE = 8  # through the vision-language model, with gradients
 
 
@@ -29,6 +32,7 @@ class ControllerActor(Actor):
     """The model stays frozen, so the recorded features are all that an update needs."""
 
     def __init__(self, folder: Path, tuning: Tuning, features: FeatureSource) -> None:
+        logger.info("The controller is small, so it learns on the CPU. Only its vision-language model uses a GPU")
         self._info, self._features = read_as(ControllerInfo, folder), features
         self._network = ControllerNetwork(read_controller(folder / FILE))
         self._reference = read_reference(folder)
@@ -91,7 +95,8 @@ class AdaptingActor(ControllerActor):
         from policies.controller.encoder import Encoder  # transformers is needed only here
 
         info = read_as(ControllerInfo, folder)
-        self._encoder = Encoder(info.config.features, folder / ADAPTER if info.adapter else None)
+        # In bfloat16, a frame alone and the same frame in a batch would give other log-probabilities.
+        self._encoder = Encoder(info.config.features, folder / ADAPTER if info.adapter else None, full_precision=True)
         if not info.adapter:
             torch.manual_seed(tuning.seed)  # every worker starts from the same adapter
             self._encoder.add_adapter(rank or 8)

@@ -1,5 +1,7 @@
 """Fits the controller to a teacher's actions, by cross-entropy."""
 
+import logging
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,8 @@ from policies.controller.network import ControllerNetwork, fresh
 from policies.controller.numpy_controller import FILE, Controller
 from policies.controller.samples import CloningJob, Samples
 from policies.training import TrainingObserver
+
+logger = logging.getLogger(__name__)
 
 RANK = 32
 _FEATURE_DROPOUT = 0.6
@@ -58,6 +62,7 @@ def _batch(data: Samples, steps: np.ndarray, histories: np.ndarray, tables: dict
 
 
 def train(job: CloningJob, observer: TrainingObserver) -> None:
+    logger.info("The controller is small, so it learns on the CPU. Only its vision-language model uses a GPU")
     torch.manual_seed(job.seed)
     random, samples = np.random.default_rng(job.seed), job.training
     student = _Student(samples.features, tables := bins.tables(job.info.specs), random)

@@ -18,10 +18,11 @@ from rollyard.lfs import pointer_within
 
 
 class Encoder:
-    def __init__(self, spec: FeatureSpec, adapter: Path | None = None) -> None:
+    def __init__(self, spec: FeatureSpec, adapter: Path | None = None, *, full_precision: bool = False) -> None:
         transformers.logging.disable_progress_bar()
-        self.spec, self.device = spec, torch_device()
-        dtype = torch.bfloat16 if self.device.type == "cuda" else torch.float32  # most CPUs only emulate bfloat16
+        self.spec, self.device = spec, torch_device(repeatable=True, full_precision=full_precision)
+        # Most CPUs only emulate bfloat16.
+        dtype = torch.float32 if full_precision or self.device.type == "cpu" else torch.bfloat16
         try:
             self._processor = transformers.AutoProcessor.from_pretrained(spec.vlm, trust_remote_code=False)
             self._whole: Any = transformers.AutoModelForImageTextToText.from_pretrained(

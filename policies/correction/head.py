@@ -1,5 +1,6 @@
 """A trained head, ready to correct one step at a time."""
 
+import logging
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,11 +15,14 @@ from policies.correction.network import HeadNetwork
 from policies.correction.session import BaseChunk, pad_chunk
 from policies.correction.tuples import head_frames, head_inputs
 
+logger = logging.getLogger(__name__)
+
 
 class TorchHead:
     def __init__(self, folder: Path) -> None:
         # A step is too little work for a GPU or a second thread, and one thread rounds alike on every worker.
         torch.set_num_threads(1)
+        logger.info("The residual head corrects each step on the CPU, whichever device its base policy uses")
         self.info = read_as(CorrectionInfo, folder)
         network = HeadNetwork(self.info).eval().requires_grad_(False)
         load_weights(network, read_tensors(folder / WEIGHTS))

@@ -3,6 +3,7 @@
 Scoring a stored chain again needs no sampling, so under unchanged weights it gives the same log-probability.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,8 @@ class FlowRLTrainer(StochasticChunks):
             average = optax.incremental_update(params, state["average"], 3 / (state["steps"] + 3))
             return {"params": params, "average": average, "moments": moments, "steps": state["steps"] + 1}
 
-        self._sample = jax.jit(lambda params, inputs, noise: _sample(network(params), inputs, noise, tuning.noise))
-        self._score, self._ascend = jax.jit(score), jax.jit(ascend)
+        self._sample = _compiled(lambda params, inputs, noise: _sample(network(params), inputs, noise, tuning.noise))
+        self._score, self._ascend = _compiled(score), _compiled(ascend)
 
     def explore(self, inputs: Rows, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         noise = random.standard_normal((len(inputs["state"]), *self._shape), np.float32)
@@ -71,6 +72,16 @@ class FlowRLTrainer(StochasticChunks):
 
     def resume(self, folder: Path) -> None:
         self._state = jax.device_put(weights.restore_state(folder, _STATE, self._state))
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    """A GPU multiplies in TF32 by default, which rounds one sample and a minibatch too differently for the ratio."""
+
+    def in_full_precision(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return jax.jit(in_full_precision)
 
 
 def _step(

@@ -12,6 +12,7 @@ from rollyard.recording import Recording
 
 Reward = Literal["success", "score", "simulator"]
 
+RATIO_TOLERANCE = 0.05  # of `first_ratio_error`: rounding differs between one sample and a minibatch
 _LOG_RATIO_LIMIT = 10.0  # keeps one stray transition from overflowing the exponential
 
 

@@ -32,7 +32,6 @@ from rollyard.recording import Recording
 logger = logging.getLogger(__name__)
 
 _STATE = "state"  # in an update's payload: where its weights and optimiser are stored
-_RATIO_TOLERANCE = 0.05  # room for rounding, which differs between one sample and a minibatch
 
 
 class ReinforceExecutor(Executor[ReinforceParams]):
@@ -136,7 +135,7 @@ def _warn(claim: Claim, metrics: dict[str, float]) -> None:
             "In some iterations every group had one outcome, so nothing was learnt from them. If all failed, raise "
             "the step limit, lower the noise, or start from a better policy.",
         )
-    if metrics.get("first_ratio_error", 0) > _RATIO_TOLERANCE:
+    if metrics.get("first_ratio_error", 0) > grpo.RATIO_TOLERANCE:
         claim.warn("Before an update, some log-probabilities differed from the recorded ones. The update is biased.")
 
 
