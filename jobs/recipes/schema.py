@@ -11,7 +11,7 @@ from rollyard.specs import Frozen
 
 PLACEHOLDER = re.compile(r"\{([a-z_][a-z0-9_]*)\}")
 
-TRAINING_VALUES = {"work", "dataset", "job", "latest", "rank", "hosts", "coordinator_host", "coordinator_port"}
+TRAINING_VALUES = {"work", "dataset", "job", "latest", "rank", "hosts", "gpus", "coordinator_host", "coordinator_port"}
 SERVING_VALUES = {"checkpoint", "job", "port"}
 EVALUATING_VALUES = {"task", "instance", "host", "port", "output"}
 # The fields that Rollyard itself puts on a recipe's forms.
@@ -20,7 +20,7 @@ _FORM_FIELDS = {
     *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "connections", "rematch"),
     *("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip"),
     *("perceive_every", "wrong_name", "omit_features", "record_reference", "feature_servers", "vlm"),
-    *("priority", "gpus"),
+    *("priority", "gpus", "check_against", "ignore_mismatch"),
 }
 
 _LOADER_SHIM = "rollyard.shims.loader_serve"
@@ -76,6 +76,7 @@ class Training(Frozen):
     applies_mapping: bool = False  # the trainer reads the observation mapping from {job}, so it can be chosen
     environment: dict[str, str] = {}
     cluster: dict[str, str] | None = None  # more environment, for hosts above 1; without it there is one host
+    one_gpu_per_host: bool = False  # unless the run sets `gpus`; otherwise, several hosts each take all of their GPUs
 
     @model_validator(mode="after")
     def _metrics_have_a_step(self) -> Self:
@@ -123,6 +124,7 @@ class Evaluating(Frozen):
     command: Command
     prompts: str | None = None  # a JSON file: task → its prompt, or → a map with the prompt under "task"
     silence_seconds: PositiveFloat = 3600  # without a request; loading a scene takes many minutes
+    needs_rt_cores: bool = False  # it renders by ray tracing, as Isaac Sim does
 
 
 class Recipe(Frozen):

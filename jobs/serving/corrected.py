@@ -68,6 +68,7 @@ class Corrected(PolicySource):
             correction = self.correction(options, context.turn)
             on_failure.pop_all()
         handle.wrappers.append(lambda base: CorrectedPolicy(base, correction))
+        handle.acts_on_latents = bool(correction.head.info.base.latent_width)
         return handle
 
     def chunk_policy(self, specs: Specs, turn: Turn, benchmark: Benchmark | None = None) -> OpenChunkPolicy:

@@ -1,6 +1,7 @@
 """A policy that is open for a rollout, with whatever had to be started for it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,7 @@ class PolicyHandle:
         """A policy that looks at no camera gets a video only if it gives `video_stride`, in steps between frames."""
         self._policy, self._execution, self.video_stride = policy, execution or {}, video_stride
         self.wrappers: list[Callable[[Policy], Policy]] = []  # such as a residual head, or action noise
+        self.acts_on_latents = False  # one of the wrappers does
 
     @property
     def unwrapped(self) -> Policy:
@@ -60,6 +62,10 @@ class PolicyHandle:
 
     def server_has_died(self) -> bool:
         return False
+
+    def as_on_a_robot(self) -> AbstractContextManager[Policy]:
+        """The unwrapped policy, which meanwhile computes nothing that serves only the recording."""
+        return nullcontext(self.unwrapped)
 
     def set_delay(self, steps: int) -> None:
         """Only a policy that infers chunks can be delayed."""

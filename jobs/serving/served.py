@@ -105,6 +105,15 @@ class ServedHandle(PolicyHandle):
     def server_has_died(self) -> bool:
         return self._server is not None and self._server.has_died()
 
+    @contextmanager
+    def as_on_a_robot(self) -> Iterator[RemotePolicy]:
+        policy = self.unwrapped
+        policy.asks_for_latents = self.acts_on_latents
+        try:
+            yield policy
+        finally:
+            policy.asks_for_latents = True
+
     def set_delay(self, steps: int) -> None:
         self._schedule = self._options.schedule(steps)
         self.hang_up()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from policies.base import Chunk, ChunkPolicy, Model, PolicyUnusable, blank_observation, infer_batch
+from policies.serving.one_thread import OneThreadModel
 from rollyard.policy.observation import Observation
 
 logger = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class BatchedChunkPolicy(ChunkPolicy):
             raise PolicyUnusable(NOT_BATCHABLE)
         self.specs, self.horizon, self.execute = model.specs, model.horizon, model.execute
         self.takes_guide, self.batch = model.takes_guide, batch
-        self._model, self._coalescer = model, Coalescer(self._infer_all, batch)
+        self._model, self._coalescer = OneThreadModel(model), Coalescer(self._infer_all, batch)
         for size in {self._padded(count) for count in range(1, batch + 1)}:  # or a client would wait for each compiling
             self._infer_all([(blank_observation(self.specs), 0, True)] * size)
 

@@ -59,6 +59,7 @@ class RemotePolicy(Policy):
     def __init__(self, endpoint: Endpoint, schedule: Schedule | None = None, timeout: float = 120.0) -> None:
         """Connects at once. `timeout` is the seconds that one reply may take."""
         self._endpoint, self._schedule = endpoint, schedule or Schedule()
+        self.asks_for_latents = True  # in its sessions, so that they are recorded
         link = Link(
             endpoint.url, timeout, endpoint.api_key, endpoint.known_alive, endpoint.has_died, endpoint.key_parameter
         )
@@ -124,7 +125,7 @@ class RemotePolicy(Policy):
         def infer_chunk(seen: Observation) -> Chunk:
             if seen.step == 0:
                 self._client.begin(key.task, seen.prompt)
-            return self.ask(mapping, specs.action, seen, key.noise_key(seen.step))
+            return self.ask(mapping, specs.action, seen, key.noise_key(seen.step), self.asks_for_latents)
 
         session = ChunkSession(infer_chunk, mapping.camera_names, specs.action, self._schedule, self.usual_execute)
         return HistorySession(session, self.history) if self.history > 1 else session
@@ -134,11 +135,15 @@ class RemotePolicy(Policy):
         if not (link.is_open if self.rollyard_metadata else link.is_fresh):
             self._connect()
 
-    def ask(self, mapping: ObservationMapping, action: VectorSpec, seen: Observation, noise_key: int) -> Chunk:
+    def ask(
+        self, mapping: ObservationMapping, action: VectorSpec, seen: Observation, noise_key: int, latents: bool = True
+    ) -> Chunk:
         request = mapping.pack(seen)
         if self.rollyard_metadata and self.rollyard_metadata.stateful:
             earlier = {openpi.EARLIER: list(map(mapping.pack, seen.earlier))}
             request[openpi.ROLLYARD] = earlier if seen.step else {openpi.ACTION_NAMES: action.names}
+        if self.rollyard_metadata and not latents:  # they cost some models a second pass
+            request.setdefault(openpi.ROLLYARD, {})[openpi.LATENTS] = False
         chunk = self._client.ask(request, seen, noise_key, action.size)
         return replace(chunk, actions=mapping.actions(chunk.actions))
 
@@ -186,7 +191,7 @@ class RemoteChunkPolicy(ChunkPolicy):
     def infer_chunk(self, observation: Observation, noise_key: int, *, latents: bool = False) -> Chunk:
         if observation.step == 0:
             self._policy.begin_episode()
-        chunk = self._ask(observation, noise_key)
+        chunk = self._ask(observation, noise_key, latents)
         return chunk if latents else Chunk(chunk.actions)
 
     def infer_episode(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from websockets.sync.server import Server
 
-from policies.base import Chunk, ChunkPolicy, PolicyUnusable, blank_observation, checked_actions
+from policies.base import Chunk, ChunkPolicy, Model, PolicyUnusable, blank_observation, checked_actions
 from policies.checkpoint import load_model
 from policies.chunking import GUIDED, ChunkSession, Schedule
 from policies.correction.session import Correction
@@ -20,6 +20,7 @@ from policies.serving import behavior
 from policies.serving.batching import BatchedChunkPolicy
 from policies.serving.clients import ServerMetadata
 from policies.serving.layouts import LAYOUTS, OWN
+from policies.serving.one_thread import OneThreadModel
 from rollyard.errors import DeviceUnavailable
 from rollyard.policy import openpi, websocket_server
 from rollyard.policy.mapping import ObservationMapping
@@ -169,6 +170,8 @@ def open_server(policy: ChunkPolicy, protocol: str, host: str, port: int, servin
     if serving.schedule.mode == GUIDED and not policy.takes_guide:
         raise PolicyUnusable(f"This policy has no {GUIDED}: only Rollyard's flow policy has.")
     connection_type = CorrectedConnection if serving.correction and protocol == "openpi" else PROTOCOLS[protocol]
+    if isinstance(policy, Model):
+        policy = OneThreadModel(policy)
     policy.infer_episode(lambda: [blank_observation(policy.specs)], int)
 
     @contextmanager

@@ -155,6 +155,6 @@ def test_a_python_policy_may_return_the_same_forms(result, chunk):
         def act(self, obs):
             return {"actions": np.array(result), "latents": np.ones((1, 3))}
 
-    connection = PolicyConnection(Mine(), Traits.of(Mine(), {}), nullcontext(), print)
+    connection = PolicyConnection(Mine(), Traits.of(Mine(), {}), lambda work: work(), print)
     reply = connection.answer({"observation/state": np.zeros(2)})
     assert (reply["actions"].tolist(), reply["prefix_z"].shape) == (chunk, (3,))

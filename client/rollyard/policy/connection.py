@@ -4,7 +4,8 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,13 @@ from rollyard.scrubbing import scrub
 _ACTIONS, _LATENTS = "actions", "latents"
 _OPENPI_PREFIXES = ("observation/images/", "observation/")
 
+Runner = Callable[[Callable[[], Any]], Any]  # calls a function, in its turn and on the right thread
+
 
 class PolicyConnection:
-    def __init__(
-        self, policy: Any, traits: Traits, turn: AbstractContextManager[object], say: Callable[[str], None]
-    ) -> None:
-        """`turn` is held during each call of the policy. `say` is told what its first observation holds."""
-        self._policy, self._traits, self._turn, self._say = policy, traits, turn, say
+    def __init__(self, policy: Any, traits: Traits, run: Runner, say: Callable[[str], None]) -> None:
+        """`run` makes each call of the policy. `say` is told what its first observation holds."""
+        self._policy, self._traits, self._run, self._say = policy, traits, run, say
         self._action_names: list[str] = []
         self._seen: deque[dict[str, Any]] = deque(maxlen=traits.history or 1)
         self._step = 0
@@ -44,12 +45,16 @@ class PolicyConnection:
         if (names := options.get(openpi.ACTION_NAMES, self._action_names)) != self._action_names:
             self._action_names = names
             self._say(_described(observation, names))
-        with self._turn, reporting():
+        reply = self._run(partial(self._act, observation, begins))
+        return reply | {openpi.POLICY_TIMING: websocket_server.timing(began)}
+
+    def _act(self, observation: dict[str, Any], begins: bool) -> dict[str, np.ndarray]:
+        """The result is copied within the same turn, because a compiled model writes its next one over it."""
+        with reporting():
             if begins:
                 self._policy.reset()
             result = self._policy.act(observation)
-        reply = _reply(result, openpi.choice_count(self._action_names))
-        return reply | {openpi.POLICY_TIMING: websocket_server.timing(began)}
+        return _reply(result, openpi.choice_count(self._action_names))
 
     def _arrays(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """Workers name the cameras under `images`. An OpenPI client has keys such as observation/wrist_image."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from rollyard.errors import RollyardError
-from rollyard.policy.connection import PolicyConnection, reporting
+from rollyard.policy.connection import PolicyConnection, Runner, reporting
 from rollyard.policy.traits import Traits
 
 logger = logging.getLogger(__name__)
@@ -58,22 +58,32 @@ class Instances:
         self._freed, self._calls = threading.Condition(), threading.Semaphore(self.traits.connections)
 
     @contextmanager
-    def connect(self) -> Iterator[PolicyConnection]:
-        with self._calls, reporting():
-            with self._freed:
-                instance = self._unused.pop() if self._unused else None
-            if instance is None and (instance := self._build()) is not self._given:
-                self._check_built()
+    def connect(self, run: Runner | None = None) -> Iterator[PolicyConnection]:
+        """The user's code is called through `run`, or else on this thread."""
+        run = run or self._run_here
+        instance = run(self._take)
         with self._freed:
             if not self._freed.wait_for(lambda: id(instance) not in self._in_use, _HANDOVER_SECONDS):
                 raise RollyardError("Another connection is using this instance. Make a new one for each connection.")
             self._in_use.add(id(instance))
         try:
-            yield PolicyConnection(instance, self.traits, self._calls, self._say)
+            yield PolicyConnection(instance, self.traits, run, self._say)
         finally:
             with self._freed:
                 self._in_use.remove(id(instance))
                 self._freed.notify_all()
+
+    def _run_here(self, work: Callable[[], Any]) -> Any:
+        with self._calls:
+            return work()
+
+    def _take(self) -> Any:
+        with reporting():
+            with self._freed:
+                instance = self._unused.pop() if self._unused else None
+            if instance is None and (instance := self._build()) is not self._given:
+                self._check_built()
+        return instance
 
 
 def _require_no_arguments(factory: Callable[..., Any]) -> None:

@@ -63,11 +63,15 @@ def listen(connect: ConnectionFactory, host: str, port: int, api_key: str | None
     )
 
 
+def announce(server: Server) -> None:
+    host, port = server.socket.getsockname()[:2]
+    print(f"ws://{host}:{port}", flush=True)
+
+
 def announce_and_serve(server: Server) -> None:
     """Prints the address, and serves until interrupted."""
     with server:
-        host, port = server.socket.getsockname()[:2]
-        print(f"ws://{host}:{port}", flush=True)
+        announce(server)
         try:
             server.serve_forever()
         except KeyboardInterrupt:

@@ -6,17 +6,23 @@ import pickle
 import pkgutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rollyard.policy.serving import serve
-from rollyard.policy.websocket_server import LOOPBACK
+from rollyard import devices
+from rollyard.errors import DeviceUnavailable
+from rollyard.policy import websocket_server
+from rollyard.policy.instances import Instances
+from rollyard.policy.model_thread import ModelThread
 from rollyard.shims import weights_only
 
 _ONLY_WEIGHTS = (
     "An uploaded checkpoint may hold only tensors and plain data, because anything else could run code. "
     "Save a state_dict, and settings as a dict of numbers and text."
 )
+_ON_THE_CPU = f'Or give this recipe environment = {{ {devices.GPUS_VARIABLE} = "0" }}.'
+_DEVICE_CHECKS = {"torch": devices.torch_device, "jax": devices.require_jax_device}
 
 
 def find_loader(reference: str) -> Callable[[Path], Any]:
@@ -40,6 +46,21 @@ def load(loader: Callable[[Path], Any], checkpoint: Path) -> Any:
     return policy
 
 
+def require_a_gpu_if_given() -> None:
+    """A loader chooses its own device, and most take the CPU in silence if their framework sees no GPU."""
+    failures = []
+    for framework, check in _DEVICE_CHECKS.items():
+        if devices.gpus_given() and framework in sys.modules:
+            try:
+                check()
+            except DeviceUnavailable as error:
+                failures.append(error)
+            else:
+                return  # the other may be there only to load data
+    if failures:
+        raise DeviceUnavailable(f"{failures[0]} {_ON_THE_CPU}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("loader")
@@ -48,7 +69,10 @@ def main() -> None:
     args = parser.parse_args()
     del sys.argv[1:]  # a training script may read its own arguments as it is imported
     loader = find_loader(args.loader)
-    serve(lambda: load(loader, args.checkpoint), port=args.port, host=LOOPBACK)
+    instances, thread = Instances(partial(load, loader, args.checkpoint), {}), ModelThread()
+    require_a_gpu_if_given()
+    # Instances may share one network, so all of them run on the thread that loaded the first.
+    thread.serve(websocket_server.listen(partial(instances.connect, thread.run), websocket_server.LOOPBACK, args.port))
 
 
 if __name__ == "__main__":

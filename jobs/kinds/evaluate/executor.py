@@ -34,7 +34,8 @@ class EvaluateExecutor(RolloutExecutor[EvaluateParams]):
         if self.params.delay != MEASURED:
             return
         settings = self.episode_settings(EpisodeKey(task=self.benchmark.tasks[0], split="train", seed=0, index=0))
-        seconds, steps = _measure_delay(self.simulator.client, handle.unwrapped, settings)
+        with handle.as_on_a_robot() as policy:
+            seconds, steps = _measure_delay(self.simulator.client, policy, settings)
         with claim.writing() as run:
             if run.params["delay"] == MEASURED:
                 run.params["delay"], took = steps, f"{1000 * seconds:.3g} ms"

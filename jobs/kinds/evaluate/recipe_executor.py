@@ -62,7 +62,7 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
     def execute(self, claim: Claim) -> None:
         if self._handle is None:
             turn = self._source.take_turn(claim, self.params.connections)
-            self._handle = self._source.open(self.params, RolloutContext("behavior_openpi", turn))
+            self._handle = self._source.open(self.params, RolloutContext("behavior_openpi", turn, run_id=self.run.pk))
             self.opened.callback(self._handle.close)
         key, folder = EpisodeKey.model_validate(claim.item.payload), self.scratch / claim.token
         output, handle = folder.with_suffix(".output"), self._handle

@@ -30,6 +30,7 @@ from jobs.recipes import commands, config, folders
 from jobs.recipes.parameters import own_values
 from jobs.recipes.schema import Argument
 from jobs.storage import artifacts, paths, storage
+from rollyard import devices
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         self._registrar = Registrar(recipe, self._draft, self._dataset, scratch)
         places = {"work": self._work, "job": self._work / "job.json"}
         self._values: dict[str, Any] = {**own, **places, "rank": 0, "hosts": run.hosts}
+        self._values["gpus"] = devices.gpus_given() or None
         self._values["dataset"] = self._work / recipe.train.dataset.at if recipe.train.dataset else None
         self._output = self._work / commands.fill(recipe.train.output, self._values)
         if self._work.resolve() not in self._output.resolve().parents:

@@ -12,7 +12,7 @@ from jobs.kinds.common.recipes import mapping_for, refuse_pointers
 from jobs.kinds.common.training import CheckpointName, TrainingKind
 from jobs.kinds.exporting.spec import NO_CAMERAS, ExportParams, exported_specs
 from jobs.kinds.train.params import TrainParams, rank_items, validation_params
-from jobs.models import Dataset, Output
+from jobs.models import Dataset, Output, Run
 from jobs.params import Line, Params, field, validate
 from jobs.recipes import config
 from jobs.recipes.commands import fill
@@ -76,6 +76,10 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
 
     def describe(self, values: Mapping[str, Any]) -> str:
         return config.find(values["recipe"], "train").summary
+
+    def wants_all_gpus(self, run: Run) -> bool:
+        recipe = config.load().recipes.get(run.params["recipe"])
+        return not (recipe and recipe.train and recipe.train.one_gpu_per_host) and super().wants_all_gpus(run)
 
     def plan(self, params: Params) -> Plan:
         values = params.model_dump()
