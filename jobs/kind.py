@@ -38,6 +38,7 @@ class Plan:
     fields: Mapping[str, Any] = field(default_factory=dict)  # columns to set on the Run
     followers: Sequence[tuple[str, dict[str, Any]]] = ()  # (kind, params) of runs to launch with it
     stages: Mapping[str, int] = field(default_factory=dict)  # key → stage, where that is not 0
+    most_gpus: int | None = None  # that it can use, if there is a limit
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,10 @@ class RunKind(Generic[P]):
     def suits(self, worker: Worker, run: Run) -> bool:
         """Whether a worker that meets the run's requirements should take it."""
         return True
+
+    def lacking(self, worker: Worker, run: Run) -> list[str]:
+        """What a worker lacks for the run besides its requirements, each to follow "Waiting for a worker with"."""
+        return []
 
     def wants_all_gpus(self, run: Run) -> bool:
         return run.hosts > 1

@@ -8,10 +8,10 @@ from rollyard.specs import VectorSpec
 
 Verdict = Literal["ok", "suspect", "mismatch", "unchecked"]
 
-IMAGE, CAMERAS, ACTION_RANGE = "Image", "Cameras", "Action range"
+IMAGE, CAMERAS, ACTION_RANGE, CONTROL_RATE = "Image", "Cameras", "Action range", "Control rate"
 SERVER_REQUESTS = "Server requests"
 # The checks that can stop a run. Each camera has an image check of its own, named like `Image: wrist`.
-_SHIFTS = (IMAGE, CAMERAS, "State range", "State size", "Action size", ACTION_RANGE, "Control rate")
+_SHIFTS = (IMAGE, CAMERAS, "State range", "State size", "Action size", ACTION_RANGE, CONTROL_RATE)
 # Nobody intends poses that are executed as deltas, so `true` does not waive this.
 _ONLY_BY_NAME = (SERVER_REQUESTS,)
 WAIVABLE = (*_SHIFTS, *_ONLY_BY_NAME)

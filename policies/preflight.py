@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policies.checks import Check, Verdict, reordering
+from policies.checks import CONTROL_RATE, Check, Verdict, reordering
 from policies.profile import TrainingProfile
 from policies.transforms import prompt_words
 from rollyard.policy.external import MIN_SPAN, Statistics
@@ -37,13 +37,14 @@ _FAR_OUTSIDE, _OUTSIDE = 1.0, 0.1
 class FramePair:
     live: np.ndarray
     training: np.ndarray  # the nearest, once any mistake is undone
+    mistake: str = ""  # what seems to have happened to the live frame
 
 
 def check_specs(trained: Specs | None, live: Specs) -> list[Check]:
     """`trained` is None for a server that does not say what it expects."""
     if trained is None:
         reason = "The server does not say what it expects."
-        return [Check(name, "unchecked", reason) for name in ("Cameras", "State size", "Action size", "Control rate")]
+        return [Check(name, "unchecked", reason) for name in ("Cameras", "State size", "Action size", CONTROL_RATE)]
     checks = [_check_cameras(trained, live)]
     for name, theirs, ours in (("State size", trained.state, live.state), ("Action size", trained.action, live.action)):
         if theirs.size != ours.size:
@@ -60,7 +61,7 @@ def check_specs(trained: Specs | None, live: Specs) -> list[Check]:
     rate, live_rate = 1 / trained.control_dt, 1 / live.control_dt
     same_rate = abs(rate / live_rate - 1) < 0.02
     detail = f"The policy was trained at {rate:.4g} Hz; the simulator runs at {live_rate:.4g} Hz."
-    return [*checks, Check("Control rate", "ok" if same_rate else "mismatch", detail)]
+    return [*checks, Check(CONTROL_RATE, "ok" if same_rate else "mismatch", detail)]
 
 
 def check_statistics(statistics: Statistics, live: Specs, starts: Sequence[Observation]) -> list[Check]:
@@ -127,7 +128,7 @@ def _check_frames(
     typical = {mistake: float(table.min(1).mean()) + _GREY_LEVELS_OF_NOISE for mistake, table in distances.items()}
     as_is, best = typical[""], min(typical, key=typical.__getitem__)
     nearest = references[camera][distances["" if best.startswith("the view") else best][0].argmin()]
-    pair = FramePair(live[0], nearest)
+    pair = FramePair(live[0], nearest, best)
     certain = typical[best] < _CERTAIN * as_is
     # Mirroring an unusual start of a known task can bring it nearer to the usual ones, yet leave it unlike them all.
     familiar = worst == "mismatch" and as_is <= _GREY_LEVELS_OF_ANOTHER_SCENE
@@ -154,12 +155,22 @@ def _spacing(known: np.ndarray) -> float:
     return float(np.sort(_distances(known, known))[:, 1].mean()) if len(known) > 1 else 0.0
 
 
+def undo(mistake: str, frames: np.ndarray) -> np.ndarray:
+    """Makes live frames look like the training's. Another camera's view is left as it is."""
+    return dict(_undone(frames)).get(mistake, frames)
+
+
+def _undone(frames: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    for colour, recolour in _COLOURS.items():
+        for orientation, turn in _ORIENTATIONS.items():
+            yield " and ".join(filter(None, (orientation, colour))), recolour(turn(frames))
+
+
 def _undoings(
     camera: str, live: np.ndarray, references: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    for colour, recolour in _COLOURS.items():
-        for orientation, turn in _ORIENTATIONS.items():
-            yield " and ".join(filter(None, (orientation, colour))), recolour(turn(live)), references[camera]
+    for mistake, undone in _undone(live):
+        yield mistake, undone, references[camera]
     for other, known in references.items():
         if other != camera:
             yield f"the view of the {other} camera", live, known

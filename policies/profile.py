@@ -11,7 +11,7 @@ import numpy as np
 
 from episodes.loading.survey import Surveyed
 from policies.checkpoint import CheckpointError
-from policies.samples import observations
+from policies.samples import Mixture, observations
 from policies.transforms import Transforms
 from rollyard.recording import Recording
 
@@ -19,6 +19,7 @@ FILE = "training_profile.npz"
 
 _STARTS_PER_PROMPT = 4
 _MAX_STARTS = 200
+_USUAL_PIXELS, _USUAL_WORDS = 64, 48
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class TrainingProfile:
             start_states=np.stack([each.state for each in starts]),
             start_frames=np.stack([transforms.inputs(each)["images"] for each in starts]),
         )
+
+    @classmethod
+    def of_mixture(cls, data: Mixture) -> Self:
+        """For a model whose own transforms are not at hand."""
+        return cls.of(data.episodes, data.fit_transforms(_USUAL_PIXELS, _USUAL_WORDS))
 
     def save(self, folder: Path) -> None:
         np.savez_compressed(folder / FILE, **vars(self))

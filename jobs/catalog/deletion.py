@@ -158,10 +158,12 @@ class Deletion:
 
     def _needed(self) -> Q:
         """Selects the runs that were launched on any of the records to delete."""
+        benchmarks = list(self.benchmarks.values_list("name", flat=True))
         return (
             Q(needs__in=self._outputs())
             | Q(checkpoint__in=self.checkpoints)
-            | Q(params__validate_on__in=list(self.benchmarks.values_list("name", flat=True)))
+            | Q(params__validate_on__in=benchmarks)
+            | Q(params__check_against__in=benchmarks, status__in=Run.ACTIVE)
         )
 
     def _readers(self) -> list[int]:

@@ -98,6 +98,8 @@ def _queue(
     inline: bool = False,
 ) -> Run:
     needs, placement = list(filter(None, plan.needs)), request.placement
+    if plan.most_gpus and (placement.gpus or 0) > plan.most_gpus:
+        raise BadParameters({"gpus": f"This run can use at most {plan.most_gpus}, and the others would stand idle."})
     if gone := {*needs} - {*outputs.lock(needs)}:
         raise BadParameters({output.kind: f"The {output} has just been deleted." for output in gone})
     if plan.followers and group is None:

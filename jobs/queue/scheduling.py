@@ -15,7 +15,11 @@ from jobs.queue import dispatch, server_turns, tunnels
 
 def lacking(worker: Worker, run: Run) -> list[str]:
     gpus = [f"{run.gpus} GPU{pluralize(run.gpus)}"] if run.gpus > len(worker.gpus) else []
-    return [*gpus, *(str(each) for each in run.requires if each not in worker.capabilities)]
+    return [
+        *gpus,
+        *run.spec.lacking(worker, run),
+        *(str(each) for each in run.requires if each not in worker.capabilities),
+    ]
 
 
 def in_queue_order(runs: QuerySet[Run]) -> QuerySet[Run]:

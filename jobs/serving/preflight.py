@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,13 +17,14 @@ from jobs.storage import storage
 from policies import action_checks, preflight
 from policies.action_checks import commanded_joints
 from policies.base import PolicyError, PolicyUnusable
-from policies.checks import ACTION_RANGE, Check
+from policies.checks import ACTION_RANGE, IMAGE, Check
+from policies.preflight import FramePair
 from policies.profile import TrainingProfile
 from policies.serving.remote import RemotePolicy
 from rollyard.env import protocol
 from rollyard.keys import EpisodeKey
 from rollyard.policy.external import Spread, Statistics
-from rollyard.policy.mapping import MappingError
+from rollyard.policy.mapping import MappingError, ObservationMapping
 from rollyard.policy.observation import Observation
 from rollyard.specs import Specs
 from simulators.client import EnvClient, SimulatorError
@@ -31,12 +32,27 @@ from simulators.client import EnvClient, SimulatorError
 _TASKS_CHECKED = 3  # each costs the building of a task
 
 
-def run_preflight(
-    env: EnvClient, policy: RemotePolicy, checkpoint: Checkpoint | None, tasks: Sequence[str], settings_for: SettingsFor
-) -> list[dict[str, Any]]:
-    """Returns the checks as plain data."""
-    trained = policy.trained
-    profile = TrainingProfile.load(storage().local_path(checkpoint.path)) if checkpoint and checkpoint.path else None
+class LiveView(NamedTuple):
+    specs: Specs
+    starts: list[Observation]  # the first observations of a few tasks
+    prompts: list[str]  # all that an evaluation will use
+    key: EpisodeKey  # of the first of the starts
+
+
+class Comparison(NamedTuple):
+    checks: list[Check]
+    pairs: dict[str, FramePair]  # by the name of their check
+    live: Specs  # with the cameras under the names that they had in training
+
+    def pictures(self, check: str) -> dict[str, str]:
+        pair = self.pairs.get(check)
+        return {"live": data_url(pair.live), "training": data_url(pair.training)} if pair else {}
+
+
+def live_view(
+    env: EnvClient, tasks: Sequence[str], profile: TrainingProfile | None, settings_for: SettingsFor
+) -> LiveView:
+    """Raises SimulatorError."""
     prompts = {
         task[protocol.NAME]: task[protocol.PROMPT]
         for task in env.tasks()
@@ -46,33 +62,51 @@ def run_preflight(
     # Only tasks that the policy was trained on can show a definite mismatch.
     known_first = sorted(tasks, key=lambda task: prompts.get(task) not in seen)
     starts: list[Observation] = []
+    for task in reversed(known_first[: _TASKS_CHECKED if profile else 1]):
+        key = EpisodeKey(task=task, split="train", seed=0, index=0)
+        start = env.reset(settings_for(key).token())
+        frame = env.observe(start.specs.camera_names)
+        starts.insert(0, Observation(0, start.prompt, frame.state, frame.images))
+    return LiveView(start.specs, starts, [*prompts.values(), *(each.prompt for each in starts)], key)
+
+
+def compare(
+    profile: TrainingProfile | None,
+    trained: Specs | None,
+    mapping: ObservationMapping | None,
+    live: Specs,
+    starts: Sequence[Observation],
+    prompts: Sequence[str],
+) -> Comparison:
+    """The checks that need no model. Without `mapping`, cameras go by name. May raise PolicyUnusable."""
+    used = trained
+    if trained and mapping:
+        live, starts, used = _under_trained_names(mapping, trained, live, starts)
+    checks, pairs = preflight.check_data(profile, trained, starts, prompts)
+    by_check = {f"{IMAGE}: {camera}": pair for camera, pair in pairs.items()}
+    return Comparison([*checks, *preflight.check_specs(used, live)], by_check, live)
+
+
+def run_preflight(
+    env: EnvClient, policy: RemotePolicy, checkpoint: Checkpoint | None, tasks: Sequence[str], settings_for: SettingsFor
+) -> list[dict[str, Any]]:
+    """Returns the checks as plain data."""
+    trained = policy.trained
+    profile = TrainingProfile.load(storage().local_path(checkpoint.path)) if checkpoint and checkpoint.path else None
     try:
-        for task in reversed(known_first[: _TASKS_CHECKED if profile else 1]):
-            key = EpisodeKey(task=task, split="train", seed=0, index=0)
-            start = env.reset(settings_for(key).token())
-            frame = env.observe(start.specs.camera_names)
-            starts.insert(0, Observation(0, start.prompt, frame.state, frame.images))
+        live, starts, prompts, key = live_view(env, tasks, profile, settings_for)
     except SimulatorError as error:
         return [asdict(Check("All", "unchecked", str(error)))]
-    live, used, first = start.specs, trained, starts[0]
-    if trained and not policy.names_its_keys:
-        live, starts, used = _under_trained_names(policy, trained, live, starts)
-    live_prompts = [*prompts.values(), *(each.prompt for each in starts)]
-    checks, pairs = preflight.check_data(profile, trained, starts, live_prompts)
-    pictures = {
-        f"Image: {camera}": {"live": data_url(pair.live), "training": data_url(pair.training)}
-        for camera, pair in pairs.items()
-    }
-    every_check = [*checks, *preflight.check_specs(used, live)]
+    found = compare(profile, trained, None if policy.names_its_keys else policy.mapping, live, starts, prompts)
     statistics = (checkpoint and getattr(checkpoint.info, "statistics", None)) or Statistics()
     better = [] if trained else preflight.check_statistics(statistics, live, starts)
     with suppress(MappingError):  # the checks of cameras and sizes, or else the first episode, say why
-        better += policy.check_requests(start.specs)
-    better += _check_actions(policy, key, start.specs, first, statistics.action)
-    every_check = list({check.name: check for check in (*every_check, *better)}.values())
+        better += policy.check_requests(live)
+    better += _check_actions(policy, key, live, starts[0], statistics.action)
+    every_check = list({check.name: check for check in (*found.checks, *better)}.values())
     if policy.rollyard_metadata and policy.rollyard_metadata.no_latents:
         every_check.append(Check("Latents", "unchecked", f"None are recorded. {policy.rollyard_metadata.no_latents}"))
-    return [asdict(check) | pictures.get(check.name, {}) for check in every_check]
+    return [asdict(check) | found.pictures(check.name) for check in every_check]
 
 
 def _check_actions(
@@ -97,11 +131,11 @@ def _check_actions(
 
 
 def _under_trained_names(
-    policy: RemotePolicy, trained: Specs, live: Specs, starts: list[Observation]
+    mapping: ObservationMapping, trained: Specs, live: Specs, starts: Sequence[Observation]
 ) -> tuple[Specs, list[Observation], Specs]:
     """The live specs and observations, and the trained specs, with only the cameras that the mapping pairs."""
     try:
-        of_live, of_trained = policy.mapping.fitted(live, trained), policy.mapping.fitted(trained)
+        of_live, of_trained = mapping.fitted(live, trained), mapping.fitted(trained)
     except MappingError as error:
         raise PolicyUnusable(str(error)) from error
     names = dict(zip(of_live.camera_names, of_trained.camera_names, strict=True))

@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 
 import msgpack
 import msgpack_numpy

@@ -42,7 +42,9 @@ class LoadedPolicy:
         slots = camera_slots(config.input_features)
         # A fine-tune keeps all of its base's camera slots, and its map says which of them the dataset filled.
         self.cameras_needed = [ours for ours, theirs in self.renamed.items() if theirs in slots] or slots
-        self.sizes = {key: tuple(config.input_features[key].shape[1:]) for key in slots} | (trained_sizes or {})
+        self._slot_sizes = {key: tuple(config.input_features[key].shape[1:]) for key in slots}
+        # Policies that take a prompt resize frames for themselves, whatever their config lists.
+        self.sizes = trained_sizes or ({} if hasattr(config, "empty_cameras") else self._slot_sizes)
 
     def warm_up(self) -> None:
         """Its connection is thrown away, and each request seeds torch anew, so no later action depends on this."""
@@ -57,7 +59,9 @@ class LoadedPolicy:
             shapes[_STATE] = np.shape(statistics.get("mean", next(iter(statistics.values()))))
         request: dict[str, Any] = {key: np.zeros(shape, np.float32) for key, shape in shapes.items()}
         for key in self.cameras_needed:
-            request[key] = np.zeros((*(self.sizes.get(key) or self.sizes[self.renamed[key]]), 3), np.uint8)
+            request[key] = np.zeros(
+                (*(self.sizes.get(key) or self._slot_sizes[self.renamed.get(key, key)]), 3), np.uint8
+            )
         return request | {_TASK: "warm up", openpi.ROLLYARD: {openpi.STEP: 0}}
 
     def _of_steps(self, table: str) -> dict[str, Any]:

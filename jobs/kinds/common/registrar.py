@@ -23,8 +23,6 @@ from rollyard.specs import Specs
 
 logger = logging.getLogger(__name__)
 
-_PROFILE_PIXELS, _PROFILE_WORDS = 64, 48
-
 
 class Registrar:
     """`draft` holds the fields that all the checkpoints of one experiment share."""
@@ -63,7 +61,7 @@ class Registrar:
         if self._dataset is None:
             return None
         data = Mixture([training_data(self._dataset)], partial(logger.debug, "%s"), self._draft.specs)
-        return TrainingProfile.of(data.episodes, data.fit_transforms(_PROFILE_PIXELS, _PROFILE_WORDS))
+        return TrainingProfile.of_mixture(data)
 
 
 def draft_info(run: Run, recipe: Recipe, values: dict[str, Any], specs: Specs | None, **more: Any) -> RecipeInfo:

@@ -38,6 +38,9 @@ def _waived_checks(given: Any) -> str | bool | None:
     return ", ".join(sorted(Waiver.of(given).names)) or None
 
 
+WaivedChecks = Annotated[str | bool | None, BeforeValidator(_waived_checks)]
+
+
 class _Where(Params):
     benchmark: Line = field(title="Benchmark", description="A suite, or one task.", choices="benchmark")
 
@@ -62,7 +65,7 @@ class RolloutParams(PolicyOptions, _Where):
         description="Wall-clock seconds, after which an episode is an error. Leave empty for none.",
         advanced=True,
     )
-    ignore_mismatch: Annotated[str | bool | None, BeforeValidator(_waived_checks)] = field(
+    ignore_mismatch: WaivedChecks = field(
         None,
         title="Checks to waive",
         description="For a shift that you intend: names such as 'control rate, image: wrist', or true for all.",

@@ -10,7 +10,8 @@ from jobs.errors import BadParameters
 from jobs.kind import Plan
 from jobs.kinds.common import rollouts
 from jobs.kinds.evaluate.base import Evaluation, ServerLabel, external_run_fields, row_name
-from jobs.models import Requirement
+from jobs.kinds.evaluate.ray_tracing import lacks_rt_cores
+from jobs.models import Requirement, Run, Worker
 from jobs.params import Line, Listed, NumberRanges, field, numbers_in
 from jobs.recipes import config
 from jobs.recipes.parameters import params_model
@@ -50,6 +51,13 @@ class EvaluateByRecipe(Evaluation[RecipeEvaluateParams]):
 
     def describe(self, values: Mapping[str, Any]) -> str:
         return config.find(values["recipe"], "evaluate").summary
+
+    def lacking(self, worker: Worker, run: Run) -> list[str]:
+        """A slot may get any of its worker's GPUs, so all of them must do."""
+        if not any(lacks_rt_cores(gpu["name"]) for gpu in worker.gpus):
+            return []
+        recipe = config.load().recipes.get(run.params["recipe"])
+        return ["RT cores in all its GPUs"] if recipe and recipe.evaluate and recipe.evaluate.needs_rt_cores else []
 
     def plan(self, params: RecipeEvaluateParams) -> Plan:
         recipe, source = config.find(params.recipe, "evaluate"), resolve(params.policy)

@@ -9,16 +9,16 @@ import numpy as np
 from jobs.catalog.prompts import info_of
 from jobs.models import Benchmark, Dataset
 from jobs.serving.preflight import Comparison
-from policies.checks import CAMERAS, CONTROL_RATE, Check
+from policies.checks import ACTION_RANGE, CAMERAS, CONTROL_RATE, Check
 from policies.preflight import undo
-from rollyard.pictures import upright_rgb
-from rollyard.recording import Channels, Orientation
+from rollyard.recording import Channels, Orientation, upright_rgb
 
 _BY_CHECK = {
     CAMERAS: "Train on only the benchmark's cameras, or define a benchmark that has those of the data.",
     "State size": "Import the data again with the keys that make up the benchmark's state, in order, as `state`.",
     "Action size": "Import the data again with the keys that make up the benchmark's action, in order, as `action`.",
     "State range": "Check which keys were imported as `state`, and their units.",
+    ACTION_RANGE: "Check which keys were imported as `action`, or define a benchmark that takes such actions.",
 }
 _TEST_CARD = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)  # every way of turning it gives another picture
 

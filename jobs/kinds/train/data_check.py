@@ -1,13 +1,16 @@
 """Runs the preflight on a training's data before its first step, so that no mismatch is found only afterwards."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from jobs.catalog import installations
+from jobs.catalog.prompts import prompts_in, sample
 from jobs.errors import RunFailed
 from jobs.kinds.common.training_records import training_data
 from jobs.kinds.train import data_advice
@@ -18,12 +21,14 @@ from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.preflight import Comparison, compare, live_view
 from jobs.serving.simulator import SimulatorHandle
 from jobs.storage import storage
+from policies import action_checks
 from policies.base import PolicyUnusable
 from policies.checks import CAMERAS, Check, Waiver
 from policies.profile import TrainingProfile
 from policies.samples import Mixture
 from policies.serving.layouts import OWN
 from policies.transforms import prompt_words
+from rollyard.policy.external import Spread
 from rollyard.policy.mapping import ObservationMapping
 from rollyard.recording import Recording
 from rollyard.specs import Specs
@@ -66,6 +71,8 @@ def check_data(
                 raise RunFailed(f"The data cannot be checked against {benchmark.name}. {cause}") from cause
             claim.warn(f"The data were not checked against {benchmark.name} before training. {cause}")
             continue
+        if mapping:  # an external tool's statistics are compared with the action space too
+            found.checks.extend(_check_actions(data, found.live))
         mismatches = [check for check in found.checks if check.verdict == "mismatch"]
         stopping = [check for check in mismatches if not waiver.covers(check.name)]
         claim.update_run(
@@ -84,7 +91,7 @@ def _meant_for(params: Mapping[str, Any], dataset: Dataset, mapping: Observation
     if mapping is None or mapping.name == OWN.name:
         return []
     entries = {name: entry for name, entry in simulators.loaded().items() if entry.layout == mapping.name}
-    prompts = {tuple(prompt_words(each)) for each in dataset.episodes.values_list("prompt", flat=True).distinct()}
+    prompts = {tuple(prompt_words(each)) for each in prompts_in(sample(dataset))} if entries else set()
 
     def tasks_in_the_data(benchmark: Benchmark) -> int:
         known = entries[benchmark.simulator].tasks
@@ -117,6 +124,17 @@ def _compared(
         raise _Unchecked(str(error)) from error
 
 
+def _check_actions(data: Mixture, live: Specs) -> list[Check]:
+    """A demonstration's first action stands in for that of the policy."""
+    if (data.specs.state.size, data.specs.action.size) != (live.state.size, live.action.size):
+        return []
+    low, high = np.quantile(np.concatenate([each.labels for each in data.episodes]), [0.01, 0.99], axis=0)
+    spread, first = Spread(low=low.tolist(), high=high.tolist()), Recording(data.episodes[0].folder)
+    if len(action_checks.commanded_joints(live)) > 1:
+        return [action_checks.check_joint_targets(live, first.states[0], first.labels[0], spread)]
+    return [action_checks.check_statistics(spread, live.action, lambda: first.labels[0])]
+
+
 def _why_not_live(benchmark: Benchmark) -> str | None:
     entry = simulators.loaded().get(benchmark.simulator)
     if entry and (entry.tunnelled or entry.one_client):
@@ -125,7 +143,6 @@ def _why_not_live(benchmark: Benchmark) -> str | None:
 
 
 def _recorded_specs(benchmark: Benchmark, why: str) -> Specs:
-    episodes: Sequence[Episode] = list(Episode.objects.filter(run__benchmark=benchmark, steps__gt=0).order_by("-pk")[:1])
-    if not episodes:
+    if not (latest := Episode.objects.filter(run__benchmark=benchmark, steps__gt=0).order_by("pk").last()):
         raise _Unchecked(f"{why}, and it has no episode yet to compare with. Evaluate `zero` on it first.")
-    return Recording(storage().local_path(episodes[0].path)).specs
+    return Recording(storage().local_path(latest.path)).specs

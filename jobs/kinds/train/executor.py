@@ -10,6 +10,7 @@ from pathlib import Path
 from jobs.kind import Executor
 from jobs.kinds.common.resuming import NO_POINT, Stoppable, replace_resume_point, resume_point
 from jobs.kinds.common.training_records import add_checkpoint, lineage, training_data
+from jobs.kinds.train.data_check import check_data
 from jobs.kinds.train.params import TrainParams, checkpoint_names
 from jobs.kinds.train.wandb_mirror import WandbMirror
 from jobs.models import Checkpoint, Dataset, Run
@@ -30,6 +31,9 @@ class TrainExecutor(Executor[TrainParams]):
         datasets = [Dataset.objects.get(name=name) for name in params.weights]
         parent = Checkpoint.objects.get(name=params.init_from) if params.init_from else None
         names, (step, resume_path) = checkpoint_names(params), _latest_state(self.run)
+        if claim.item.payload["rank"] == 0 and not step:
+            weights = {dataset: params.weights[dataset.name] for dataset in datasets}
+            check_data(claim, weights, parent.info.specs if parent else None)
         overrides = params.model_dump(include={"state_encoding"}, exclude_none=True)
         job = TrainingJob(
             config=preset.config.model_copy(update=overrides),

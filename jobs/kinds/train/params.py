@@ -5,10 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from jobs.catalog import benchmarks
-from jobs.errors import renaming
+from jobs.catalog import benchmarks, installations
+from jobs.errors import BadParameters, renaming
+from jobs.kinds.common.rollouts import WaivedChecks
 from jobs.kinds.common.training import PRESETS_OWN, CheckpointName, TrainingSteps, names_by_step
+from jobs.models import Requirement
 from jobs.params import NOT_A_FLAG, BatchSize, EpisodeCount, LearningRate, Line, Params, RunSeed, Weights, field
+from jobs.queue import requirements
+from simulators.registry import simulators
 
 
 class TrainParams(Params):
@@ -26,6 +30,18 @@ class TrainParams(Params):
         title="Validate on",
         description="Evaluates every saved checkpoint on this benchmark's validation episodes, on another worker.",
         choices="benchmark",
+    )
+    check_against: Line | None = field(
+        None,
+        title="Check against",
+        description="The benchmark that you will evaluate on. If the data do not fit it, nothing is trained.",
+        choices="benchmark",
+    )
+    ignore_mismatch: WaivedChecks = field(
+        None,
+        title="Checks to waive",
+        description="For data that differ on purpose: names such as 'control rate', or true for all.",
+        advanced=True,
     )
     validation_episodes: EpisodeCount = field(10, title="Validation episodes per task", advanced=True)
     seed: RunSeed = 0
@@ -94,5 +110,20 @@ def validation_params(params: Mapping[str, Any], checkpoint: str) -> dict[str, A
         return {}
     with renaming({"benchmark": "validate_on"}):
         benchmark = benchmarks.find(params["validate_on"])
-    episodes = params["validation_episodes"]
-    return {"policy": checkpoint, "benchmark": benchmark.name, "split": "validation", "episodes": episodes}
+    chosen = {"episodes": params["validation_episodes"], "ignore_mismatch": params.get("ignore_mismatch")}
+    return {"policy": checkpoint, "benchmark": benchmark.name, "split": "validation", **chosen}
+
+
+def to_check_the_data(params: Mapping[str, Any]) -> list[Requirement]:
+    """What a worker needs for `check_against`. Raises BadParameters."""
+    if not params.get("check_against"):
+        return []
+    with renaming({"benchmark": "check_against"}):
+        benchmark = benchmarks.find(params["check_against"])
+    entry = simulators.loaded().get(benchmark.simulator)
+    if entry is None or entry.tunnelled or entry.one_client:
+        return []  # its recorded episodes stand in for it
+    if not installations.is_usable(benchmark.simulator):
+        advice = f"Install it on the Simulators page, or run: rollyard install {benchmark.simulator}"
+        raise BadParameters({"check_against": f"{entry.title} is not installed. {advice}"})
+    return requirements.of_simulators([benchmark.simulator])

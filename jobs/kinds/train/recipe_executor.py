@@ -19,6 +19,7 @@ from jobs.kinds.common.registrar import Registrar, draft_info
 from jobs.kinds.common.training_records import lineage
 from jobs.kinds.exporting.reuse import copy_export
 from jobs.kinds.exporting.spec import exported_specs
+from jobs.kinds.train.data_check import check_data
 from jobs.kinds.train.params import validation_params
 from jobs.kinds.train.recipe_spec import RecipeTrainParams, mapping_after
 from jobs.launch.launching import launch
@@ -106,6 +107,8 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
             raise RunFailed(problem)
         claim.update_run(dataset=self._dataset)
         if not (done := self._work / "prepared").exists():
+            if self._dataset:
+                check_data(claim, {self._dataset: 1}, self._draft.specs, self._draft.mapping)
             self._values["job"].write_text(self._draft.model_dump_json(indent=1), encoding="utf-8")
             if self._export and not (target := self._values["dataset"]).exists():
                 copy_export(claim, self._export, arriving := self._work / "arriving", self.scratch)

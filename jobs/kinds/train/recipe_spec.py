@@ -11,7 +11,7 @@ from jobs.kind import Plan
 from jobs.kinds.common.recipes import mapping_for, refuse_pointers
 from jobs.kinds.common.training import CheckpointName, TrainingKind
 from jobs.kinds.exporting.spec import NO_CAMERAS, ExportParams, exported_specs
-from jobs.kinds.train.params import TrainParams, rank_items, validation_params
+from jobs.kinds.train.params import TrainParams, rank_items, to_check_the_data, validation_params
 from jobs.models import Dataset, Output, Run
 from jobs.params import Line, Params, field, validate
 from jobs.recipes import config
@@ -65,7 +65,12 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
         first = {"name": own["name"]}
         if recipe.train.dataset:
             first = {"dataset": TrainParams.model_fields["dataset"], "cameras": own["cameras"], **first}
-        for name in ("validate_on", "validation_episodes", *(["hosts"] if recipe.train.cluster is not None else [])):
+        borrowed = ["validate_on", "validation_episodes", "ignore_mismatch"]
+        if recipe.train.dataset:
+            borrowed.insert(1, "check_against")
+        if recipe.train.cluster is not None:
+            borrowed.append("hosts")
+        for name in borrowed:
             more[name] = (TrainParams.model_fields[name].annotation, TrainParams.model_fields[name])
         if recipe.train.applies_mapping:
             description = "How frames are named, turned and resized, in training and in every evaluation."
@@ -101,7 +106,7 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
             params=params.model_copy(update={"name": name}),
             items=rank_items(known.hosts),
             needs=needs,
-            requires=source.requirements(),
+            requires=[*source.requirements(), *to_check_the_data(values)],
             makes=[(Output.CHECKPOINT, name)],
             policy=source,
             fields={"hosts": known.hosts, "needs_frames": needs_frames},

@@ -9,7 +9,7 @@ from jobs.kind import Plan
 from jobs.kinds.common.recipes import recipe_forms
 from jobs.kinds.common.training import TrainingKind, with_preset
 from jobs.kinds.train.controller_spec import TrainController
-from jobs.kinds.train.params import TrainParams, checkpoint_names, rank_items, validation_params
+from jobs.kinds.train.params import TrainParams, checkpoint_names, rank_items, to_check_the_data, validation_params
 from jobs.kinds.train.recipe_spec import TrainByRecipe
 from jobs.models import Checkpoint, Dataset, Output
 from jobs.serving.native import Native
@@ -56,7 +56,7 @@ class Train(TrainingKind[TrainParams]):
     variants = {"recipe": TrainByRecipe(), "vlm": TrainController()}
     bookkeeping = (
         *("name", "save_every", "validate_on", "validation_episodes", "resume_every", "wandb_project", "hosts"),
-        *("fsdp_devices", "accumulate", "save_interval", "log_every"),
+        *("fsdp_devices", "accumulate", "save_interval", "log_every", "check_against", "ignore_mismatch"),
     )
 
     def forms(self) -> list[tuple[str, str]]:
@@ -85,9 +85,10 @@ class Train(TrainingKind[TrainParams]):
             params=params,
             items=rank_items(params.hosts),
             needs=[*needs, parent.output if parent else None],
-            requires=source.requirements(),
+            requires=[*source.requirements(), *to_check_the_data(params.model_dump())],
             policy=source,
             makes=[(Output.CHECKPOINT, name) for name in reversed(names)],
             fields={"hosts": params.hosts},
+            most_gpus=None if backends.get(backend).distributed else 1,
             followers=[("evaluate", each) for each in validations if each],
         )
