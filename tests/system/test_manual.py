@@ -111,7 +111,7 @@ def test_every_command_has_valid_arguments(page, records, tmp_path, monkeypatch)
                 for shared in (Placement, Labels):
                     validate(shared, {name: values.pop(name) for name in shared.model_fields if name in values})
                 validate(parameter_model(options.kind, values), values)
-                for name in {"benchmark", "validate_on"} & set(values):
+                for name in {"benchmark", "validate_on", "check_against"} & set(values):
                     benchmarks.find(values[name])
 
 
