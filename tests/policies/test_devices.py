@@ -60,7 +60,7 @@ def test_no_model_falls_back_to_the_cpu(
 def test_a_vision_language_model_does_not_either(monkeypatch):
     monkeypatch.setenv(devices.GPUS_VARIABLE, "1")
     with pytest.raises(DeviceUnavailable):
-        Encoder(FeatureSpec(vlm="never/loaded"))
+        Encoder(FeatureSpec(vlm="never/loaded", image_size=32, question="where?", layer=None, pooling="last"))
 
 
 def test_a_server_says_so_even_where_jax_skips_the_platform_that_it_was_told(tiny, monkeypatch):
