@@ -155,6 +155,10 @@ class RunKind(Generic[P]):
     def page_context(self, run: Run) -> dict[str, Any]:
         return {}
 
+    def result_lines(self, run: Run) -> Sequence[str]:
+        """What `rollyard launch` says of the run's result, beside the JSON."""
+        return ()
+
     def downloads(self, run: Run) -> Mapping[str, str]:
         """Maps the name of each folder in the run's download to its path in storage."""
         return {}

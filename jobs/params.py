@@ -103,6 +103,7 @@ def numbers_in(text: str) -> list[int]:
 
 NOT_A_FLAG = BeforeValidator(_not_a_flag)
 Line = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_one_line)]
+Prompt = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(_printable)]
 Listed = Annotated[str, Field(max_length=20_000), BeforeValidator(_comma_separated)]  # text, also if given as a list
 PathText = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
 NewName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_one_line), AfterValidator(_free_to_use)]

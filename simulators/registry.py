@@ -19,6 +19,7 @@ class Suite:
     max_steps: int | None = None  # None keeps the simulator's own step limit
     config: Mapping[str, Any] = field(default_factory=dict)  # where it differs from the defaults
     metric: str = "success"  # or "score" or "return"
+    prompts: Mapping[str, str] = field(default_factory=dict)  # by task, in place of the simulator's
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _EMPTY_ROWS = 3
 class FormField:
     name: str  # with its prefix
     label: str
-    widget: str  # text, number, select, suggest, password, checkbox, checkboxes or weights
+    widget: str  # text, lines, number, select, suggest, password, checkbox, checkboxes or weights
     value: Any
     help: str = ""
     advanced: bool = False
@@ -140,7 +140,7 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
             return "checkboxes", suggestions(source)
         if schema.get("type") == "object":
             return "weights", suggestions(source)
-        if source == "preset":
+        if source in ("preset", "evaluation preset"):
             return "select", [(name, f"{name}: {text}") for name, text in suggestions(source)]
         return "select" if source == "layout" else "suggest", suggestions(source)
     if schema.get("format") == "password":
@@ -155,6 +155,8 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
 def suggestions(source: str) -> list[tuple[str, str]]:
     if source == "preset":
         return [(name, preset.description) for name, (_, preset) in presets().items()]
+    if source == "evaluation preset":
+        return [(name, preset.title) for name, preset in config.load().presets.items()]
     if source == "layout":
         return [(name, name) for name in config.load().mappings]
     if source == "benchmark":

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from pydantic import BeforeValidator, Field
 
 from episodes.registry import UnknownName
 from jobs.errors import BadParameters, within
 from jobs.models import Benchmark
-from jobs.params import Line, NewName, Params, StepLimit, field, validate
+from jobs.params import Line, NewName, Params, Prompt, StepLimit, field, validate
 from simulators.registry import SimulatorEntry, Suite, simulators
 
 
@@ -27,6 +28,7 @@ def sync_built_ins() -> None:
                 "simulator": simulator,
                 "config": entry.config(**suite.config).model_dump(mode="json"),
                 "tasks": list(suite.tasks),
+                "prompts": dict(suite.prompts),
                 "description": suite.description,
                 "max_steps": suite.max_steps,
                 "metric": suite.metric,
@@ -77,12 +79,28 @@ def of_evaluator(recipe: str, tasks: Sequence[str]) -> Benchmark:
     return benchmark
 
 
+def _prompts_by_task(given: Any) -> Any:
+    """A form gives a line for each, as `task: prompt`."""
+    if not isinstance(given, str):
+        return given
+    prompts = {}
+    for line in filter(str.strip, given.splitlines()):
+        task, _, prompt = map(str.strip, line.partition(": "))
+        if task in prompts or not prompt:
+            raise ValueError(f"Give each task one line such as 'reach: touch the ball', not '{line[:50]}'")
+        prompts[task] = prompt
+    return prompts
+
+
 class Definition(Params):
     name: NewName = field(
         title="Name", description="A benchmark cannot be edited later, so its results stay comparable."
     )
     description: Line | None = field(None, title="Description")
     tasks: list[str] = field([], title="Tasks")
+    prompts: Annotated[dict[Line, Prompt], Field(max_length=1000), BeforeValidator(_prompts_by_task)] = field(
+        {}, title="Prompts", description="By task. A task that has none here keeps the simulator's."
+    )
     max_steps: StepLimit | None = field(None, title="Episode step limit", description="Empty keeps the simulator's.")
     success_rule: Literal["ever", "at_end"] | None = field(
         None,
@@ -98,9 +116,12 @@ class Definition(Params):
 
     def fields(self, tasks: Sequence[str]) -> dict[str, Any]:
         """Those of its record, but for the name. An episode that ended at its first success would lose return."""
+        if stray := [task for task in self.prompts if task not in tasks]:
+            raise BadParameters({"prompts": f"'{stray[0]}' is not among the benchmark's tasks."})
         return {
             "description": self.description or "",
             "tasks": list(dict.fromkeys(tasks)),
+            "prompts": self.prompts,
             "max_steps": self.max_steps,
             "success_rule": self.success_rule or ("at_end" if self.metric == "return" else "ever"),
             "metric": self.metric,

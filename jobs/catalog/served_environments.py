@@ -17,7 +17,7 @@ from rollyard.policy.traits import MOST_CONNECTIONS
 from simulators.serve_env.entry import ServedConfig
 
 _SIMULATOR = "serve_env"
-_FIXED = ("tasks", "metric", "success_rule", "max_steps")
+_FIXED = ("tasks", "prompts", "metric", "success_rule", "max_steps")
 
 TaskName = Annotated[str, Field(pattern=r"^[\w][\w .,+=()-]{0,99}$")]  # it becomes part of keys and file names
 

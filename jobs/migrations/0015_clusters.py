@@ -8,6 +8,16 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
+            model_name="benchmark",
+            name="prompts",
+            field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="preset",
+            field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
             model_name="worker",
             name="needed_until",
             field=models.DateTimeField(null=True),

@@ -15,6 +15,7 @@ class Benchmark(Record):
     simulator = models.CharField(max_length=100)
     config = models.JSONField()  # of the simulator
     tasks = models.JSONField()
+    prompts = models.JSONField(default=dict)  # by task, in place of the simulator's
     max_steps = models.PositiveIntegerField(null=True)  # None keeps the simulator's step limit
     success_rule = models.CharField(max_length=10, default="ever")
     metric = models.CharField(max_length=10, default="success")

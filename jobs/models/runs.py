@@ -72,6 +72,7 @@ class Run(Record):
     execution = models.JSONField(default=dict)
     split = models.CharField(max_length=10, blank=True)
     fingerprint = models.JSONField(default=dict)
+    preset = models.JSONField(default=dict)  # that of an evaluation, as it was defined at the launch
     privileged = models.BooleanField(default=False)
     repeatable = models.BooleanField(default=True)
     preflight = models.JSONField(default=list)

@@ -13,6 +13,7 @@ from episodes.registry import UnknownName
 from jobs.errors import BadParameters
 from jobs.params import Params, validate
 from jobs.recipes.parameters import params_model
+from jobs.recipes.presets import PRESETS, Preset
 from jobs.recipes.schema import Recipe
 from policies.serving.layouts import LAYOUTS
 from rollyard import invisible
@@ -26,6 +27,7 @@ SHIPPED = {file.stem: file for file in sorted(Path(__file__).with_name("shipped"
 class Config:
     recipes: dict[str, Recipe] = field(default_factory=dict)
     mappings: dict[str, ObservationMapping] = field(default_factory=LAYOUTS.copy)
+    presets: dict[str, Preset] = field(default_factory=PRESETS.copy)
     errors: dict[str, str] = field(default_factory=dict)  # by table, or under "" for the whole file
 
 
@@ -45,9 +47,10 @@ def load() -> Config:
         tables = tomllib.loads(text.replace("policies.shims.", "rollyard.shims."))
     except (OSError, ValueError) as error:
         return Config(errors={"": f"Cannot read {path()}: {error}"})
-    for section, entries in sorted(tables.items()):  # mappings come first, since recipes name them
-        if section not in ("mappings", "recipes") or not isinstance(entries, dict):
-            config.errors[section] = f"[{section}]: the file holds only [recipes.NAME] and [mappings.NAME] tables."
+    for section, entries in sorted(tables.items()):  # mappings come first, since the others name them
+        if section not in ("mappings", "presets", "recipes") or not isinstance(entries, dict):
+            known = "[recipes.NAME], [mappings.NAME] and [presets.NAME]"
+            config.errors[section] = f"[{section}]: the file holds only {known} tables."
             continue
         for name, fields in entries.items():
             try:
@@ -78,6 +81,14 @@ def find_mapping(name: str) -> ObservationMapping:
     return config.mappings[name]
 
 
+def find_preset(name: str) -> Preset:
+    config = load()
+    if name not in config.presets:
+        problem = config.errors.get(f"presets.{name}") or config.errors.get("")
+        raise BadParameters({"preset": problem or str(UnknownName("preset", name, config.presets))})
+    return config.presets[name]
+
+
 def shipped(name: str) -> dict[str, Any]:
     return _extended(tomllib.loads(SHIPPED[name].read_text("utf-8")))
 
@@ -89,6 +100,14 @@ def _add(config: Config, section: str, name: str, fields: Any) -> None:
         if name in LAYOUTS:
             raise ValueError("Rollyard has a mapping of this name, which stored results refer to")
         config.mappings[name] = ObservationMapping.model_validate(fields | {"name": name})
+        return
+    if section == "presets":
+        if name in PRESETS:
+            raise ValueError("Rollyard has a preset of this name")
+        preset = Preset.model_validate({"title": name, **fields, "name": name})
+        if preset.layout not in config.mappings:
+            raise UnknownName("observation mapping", preset.layout, config.mappings)
+        config.presets[name] = preset
         return
     whole = _extended({"extends": name, **fields} if name in SHIPPED else fields)
     recipe = Recipe.model_validate({"title": name, **whole, "name": name})

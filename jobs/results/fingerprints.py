@@ -36,7 +36,17 @@ def differences(one: Fingerprint, other: Fingerprint) -> list[str]:
 
 
 def difference(name: str, value: Any, usual: Any) -> str:
+    if name == "horizon" and step_limits(value) != step_limits(usual):
+        return f"step limit {step_limits(value)}, not {step_limits(usual)}"
     return f"{'step limit' if name == 'horizon' else in_words(name)} {in_words(value)}, not {in_words(usual)}"
+
+
+def step_limits(horizon: Any) -> str:
+    """A fingerprint's step limit, or their range if it lists each task with its own, as 'spatial-0 220'."""
+    if not isinstance(horizon, list):
+        return in_words(horizon)
+    limits = sorted({each.rpartition(" ")[2] for each in horizon}, key=lambda limit: limit.zfill(9))
+    return f"{limits[0]} to {limits[-1]}"
 
 
 def in_words(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from jobs.catalog.benchmarks import usual_layout_of
 from jobs.models import Benchmark, Checkpoint
 from jobs.processes.servers import ServerProcess
+from jobs.recipes.config import find_mapping
 from jobs.serving.handle import PolicyHandle, RolloutContext, SettingsFor
 from jobs.serving.options import PolicyOptions
 from jobs.serving.preflight import run_preflight
@@ -70,6 +71,8 @@ class ServedHandle(PolicyHandle):
     def endpoint(self) -> Endpoint:
         """Waits until the server listens."""
         endpoint = self._source.endpoint(self._server.url if self._server else "", self._options, self._context.layout)
+        if self._options.layout and endpoint.specs is None:  # known training data are tied to their own mapping
+            endpoint = replace(endpoint, mapping=find_mapping(self._options.layout))
         external = self._source.external_server()
         stateless = bool(external and (external.connections or 1) > 1)
         return replace(endpoint, stateless=stateless, has_died=self.server_has_died)
@@ -90,9 +93,10 @@ class ServedHandle(PolicyHandle):
         settings = self._schedule.unusual(policy.usual_execute) | options.unusual_correction()
         if policy.batch > 1:
             settings["batch"] = policy.batch
-        usual = usual_layout(options.protocol, self._context.layout)
-        if options.layout not in (None, usual) and not policy.names_its_keys:
-            settings["layout"] = options.layout
+        if options.layout and not policy.names_its_keys:
+            usual = self._source.endpoint("", options.model_copy(update={"layout": None}), self._context.layout)
+            if options.layout != usual.mapping.name:
+                settings["layout"] = options.layout
         return settings
 
     @property

@@ -9,6 +9,7 @@ from jobs.models import Benchmark, Tunnel
 from jobs.processes.servers import ENV_SERVER, ServerProcess, start_env_server
 from jobs.serving import tunnels
 from simulators.client import REPLY_SECONDS, EnvClient
+from simulators.prompted import PromptedClient
 from simulators.registry import simulators
 
 
@@ -17,17 +18,18 @@ class SimulatorHandle:
 
     def __init__(self, timeout: float = REPLY_SECONDS) -> None:
         self._timeout, self._simulator, self._config, self._benchmark = timeout, "", dict[str, Any](), ""
+        self._prompts: Mapping[str, str] = {}
         self._tunnel: Tunnel | None = None
         self._server: ServerProcess | None = None
         self._client: EnvClient | None = None
 
     def use(self, benchmark: Benchmark, overrides: Mapping[str, Any] | None = None) -> Self:
         """Starts its simulator in the background, in place of any other. An inline run installs it if need be."""
-        wanted = benchmark.simulator, {**benchmark.config, **(overrides or {})}, benchmark.tunnel
-        if wanted != (self._simulator, self._config, self._tunnel):
+        wanted = benchmark.simulator, {**benchmark.config, **(overrides or {})}, benchmark.prompts, benchmark.tunnel
+        if wanted != (self._simulator, self._config, self._prompts, self._tunnel):
             self.close()
             installations.of(benchmark.simulator).ensure()
-            (self._simulator, self._config, self._tunnel), self._benchmark = wanted, benchmark.name
+            (self._simulator, self._config, self._prompts, self._tunnel), self._benchmark = wanted, benchmark.name
             self._server = None if self._tunnel else self._start()
         return self
 
@@ -38,7 +40,7 @@ class SimulatorHandle:
             self._client = tunnels.connect(self._tunnel, self._dial)
         elif self._client is None:
             self._server = self._server or self._start()
-            self._client = EnvClient(self._server.url, timeout=self._timeout)
+            self._client = PromptedClient(self._server.url, self._prompts, timeout=self._timeout)
         return self._client
 
     def client_or_failure(self) -> EnvClient:
@@ -54,7 +56,8 @@ class SimulatorHandle:
             ) from error
 
     def _dial(self, url: str, api_key: str) -> EnvClient:
-        return EnvClient(url, timeout=self._timeout, api_key=api_key, name=f"environment {self._benchmark}")
+        name = f"environment {self._benchmark}"
+        return PromptedClient(url, self._prompts, timeout=self._timeout, api_key=api_key, name=name)
 
     def _start(self) -> ServerProcess:
         command = installations.of(self._simulator).command(ENV_SERVER)

@@ -12,7 +12,7 @@ from rollyard.env import protocol, resets
 from rollyard.env.base import Scene
 from simulators.libero.assets import package_folder
 from simulators.libero.starts import read_starts
-from simulators.libero.tasks import STEP_LIMITS, TASKS
+from simulators.libero.tasks import RULES, TASKS, USUAL_RULES
 from simulators.robosuite.panda import PandaSimulator
 
 _SETTLING_STEPS = 10  # objects start a little above the table
@@ -27,9 +27,17 @@ class Libero(PandaSimulator):
     _task: str | None = None
     _wrapper: Any = None
 
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        rules = config.get("rules", USUAL_RULES)  # a stored benchmark may lack it
+        self._step_limits, self._first_seed = RULES[rules]
+        self._conditions = {"simulator": "libero", "simulator_version": f"hf-libero {version('hf-libero')}"}
+        if rules != USUAL_RULES:
+            self._conditions["rules"] = rules
+
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
         return [
-            {protocol.NAME: name, protocol.PROMPT: task.prompt, protocol.HORIZON: STEP_LIMITS[task.suite]}
+            {protocol.NAME: name, protocol.PROMPT: task.prompt, protocol.HORIZON: self._step_limits[task.suite]}
             for name, task in TASKS.items()
         ]
 
@@ -40,14 +48,15 @@ class Libero(PandaSimulator):
         if name != self._task:
             self._build(name)
         self._make_current()
+        if index is not None and self._first_seed is not None:
+            seed = self._first_seed + index
         self._wrapper.seed(seed % 2**32)  # fixtures are placed by the seed, not by the initial state
         seen = self._wrapper.reset()
         if index is not None and index < len(self._starts):
             seen = self._wrapper.set_init_state(self._starts[index])
         for _ in range(_SETTLING_STEPS):
             seen = self._env.step(_IDLE)[0]
-        conditions = {"simulator": "libero", "simulator_version": f"hf-libero {version('hf-libero')}"}
-        return self._begin(seen, task.prompt, STEP_LIMITS[task.suite], conditions)
+        return self._begin(seen, task.prompt, self._step_limits[task.suite], self._conditions)
 
     def _build(self, name: str) -> None:
         self.close()

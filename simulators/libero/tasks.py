@@ -8,6 +8,15 @@ from typing import NamedTuple
 STEP_LIMITS = {"spatial": 220, "object": 280, "goal": 300, "10": 520, "90": 400}  # those of OpenVLA and OpenPI
 
 
+class Rules(NamedTuple):
+    step_limits: dict[str, int]  # by suite
+    first_seed: int | None = None  # that of the first official initial state; None keeps each episode's own seed
+
+
+USUAL_RULES = "openpi"
+RULES = {USUAL_RULES: Rules(STEP_LIMITS), "lerobot": Rules(STEP_LIMITS | {"spatial": 280}, first_seed=1000)}
+
+
 class Task(NamedTuple):
     suite: str
     file: str  # without its ending

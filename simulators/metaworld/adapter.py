@@ -9,7 +9,7 @@ import numpy as np
 
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Simulator, Transition
-from rollyard.env.resets import camera_specs, hash_of, task_and_seed
+from rollyard.env.resets import camera_specs, fixed_start, hash_of, task_and_seed
 from simulators import gl
 from simulators.metaworld.tasks import CAMERAS, INSTRUCTIONS
 
@@ -24,6 +24,7 @@ from simulators.arm import integration_state  # noqa: E402
 _STATE_NAMES = ["hand_x", "hand_y", "hand_z", "gripper_opening"]
 _ACTION_NAMES = ["dx", "dy", "dz", "grip"]
 _MAX_REWARD = 10.0
+_LEROBOTS_FIRST_SEED = 1000
 # A reset moves goals and fixtures in the model, where the integration state does not see them.
 _PLACEMENTS = ("body_pos", "body_quat", "site_pos")
 
@@ -35,7 +36,14 @@ class MetaWorld(Simulator):
     def __init__(self, config: dict[str, Any]) -> None:
         self._cameras = list(dict.fromkeys(config["cameras"]))
         self._resolution, self._quality = config["resolution"], config["quality"]
-        self._versions = {"simulator_version": version("metaworld"), "physics_version": f"MuJoCo {mujoco.__version__}"}
+        self._as_lerobot = config.get("rules") == "lerobot"  # a stored benchmark may lack it
+        self._conditions = {
+            "simulator": "metaworld",
+            "simulator_version": version("metaworld"),
+            "physics_version": f"MuJoCo {mujoco.__version__}",
+            "render_quality": self._quality,
+            **({"rules": config["rules"]} if self._as_lerobot else {}),
+        }
         self._task: str | None = None
         self._renderer: mujoco.Renderer | None = None
 
@@ -49,17 +57,20 @@ class MetaWorld(Simulator):
         env = self._env
         for name, pristine in self._placements.items():
             getattr(env.model, name)[:] = pristine
+        if self._as_lerobot and (index := fixed_start(token)) is not None:
+            seed = _LEROBOTS_FIRST_SEED + index
         env.seed(seed)  # reset(seed=…) ignores its seed
-        env.reset()
-        mujoco.mj_forward(env.model, env.data)  # or the first frame shows things where they were before
-        env._prev_obs = env._get_curr_obs_combined_no_goal()
-        self._full_observation = env._get_obs()
+        self._full_observation, _ = env.reset()
+        if not self._as_lerobot:
+            mujoco.mj_forward(env.model, env.data)  # or the first frame shows things where they were before
+            env._prev_obs = env._get_curr_obs_combined_no_goal()
+            self._full_observation = env._get_obs()
         return Scene(
             prompt=INSTRUCTIONS[task],
             specs=self._specs(),
             horizon=env.max_path_length,
             start_hash=self._start_hash(),
-            conditions={"simulator": "metaworld", **self._versions, "render_quality": self._quality},
+            conditions=self._conditions,
             goal_met=self._goal_met_before_acting(),
         )
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from rollyard.specs import Frozen
+from simulators.metaworld.lerobot_prompts import LEROBOT_PROMPTS
 from simulators.metaworld.tasks import INSTRUCTIONS, MT10
 from simulators.registry import SimulatorEntry, Suite
 from simulators.settings import Resolution
@@ -19,6 +20,12 @@ class MetaWorldConfig(Frozen):
         "fast",
         title="Render quality",
         description="High adds shadows, reflections and smooth edges, and is about ten times slower without a GPU.",
+    )
+    rules: Literal["rollyard", "lerobot"] = Field(
+        "rollyard",
+        title="Rules",
+        description="LeRobot seeds the test episodes from 1000, and its first frame may show things where they were "
+        "before the reset.",
     )
 
 
@@ -36,6 +43,12 @@ ENTRY = SimulatorEntry(
         "mt3": Suite(("reach", "push", "pick-place"), "Three tasks whose goal moves from episode to episode."),
         "mt10": Suite(MT10, "The ten tasks of Meta-World's MT10."),
         "mt50": Suite(tuple(INSTRUCTIONS), "All fifty Meta-World tasks."),
+        "lerobot": Suite(
+            tuple(INSTRUCTIONS),
+            "All fifty tasks as LeRobot evaluates them, with its camera, prompts and initial states.",
+            config={"cameras": ["corner"], "resolution": 480, "quality": "high", "rules": "lerobot"},
+            prompts=LEROBOT_PROMPTS,
+        ),
     },
     description="Fifty tabletop tasks for a Sawyer arm, each with a scripted expert.",
     has_expert=True,

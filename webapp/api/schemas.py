@@ -164,6 +164,7 @@ class BenchmarkOut(Schema):
     simulator: str
     config: dict[str, Any]
     tasks: list[str]
+    prompts: dict[str, str] = Field(description="By task, where they replace the simulator's.")
     max_steps: int | None
     success_rule: str
     metric: str

@@ -18,12 +18,14 @@ from jobs.kind import template_of
 from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, Worker
 from jobs.params import EXPERT, ZERO
 from jobs.queue import scheduling
-from jobs.results import episode_errors, fingerprints, rounding
+from jobs.results import episode_errors, fingerprints, published, rounding
 from jobs.results.metrics import METRICS, Metric, Success
 from jobs.results.statistics import Interval
 
 register = template.Library()
 register.filter("in_words", fingerprints.in_words)
+register.filter("step_limits", fingerprints.step_limits)
+register.filter("as_published", published.as_published)
 register.filter("headline", episode_errors.headline)
 register.filter("shell_word", shlex.quote)
 

@@ -66,20 +66,24 @@ def define_benchmark(request: HttpRequest, simulator: str) -> HttpResponse:
         raise Http404(f"There is no simulator named '{simulator}'.")
     if entry.tunnelled:
         return render(request, "library/serve_env.html")
-    rules, view = Form(benchmarks.Definition, leave_out=["tasks"]), Form(entry.config, "config.")
+    rules, view = Form(benchmarks.Definition, leave_out=["tasks", "prompts"]), Form(entry.config, "config.")
     values: dict[str, Any] = {}
     settings: dict[str, Any] = {}
     errors: dict[str, str] = {}
     if request.method == "POST":
-        values, settings = rules.read(request.POST) | {"tasks": request.POST.getlist("tasks")}, view.read(request.POST)
+        values, settings = rules.read(request.POST), view.read(request.POST)
+        values |= {"tasks": request.POST.getlist("tasks"), "prompts": request.POST.get("prompts", "")}
         with field_errors(errors):
             with within("config"):
                 allowlist.check(member(request), entry.config, settings)
             return redirect("leaderboard", benchmarks.define(simulator, values, settings, member(request)).pk)
     tasks = FormField("tasks", "Tasks", "checkboxes", values.get("tasks", []), options=list(entry.tasks.items()))
     tasks.error = errors.get("tasks", "")
+    prompts = FormField("prompts", "Prompts", "lines", values.get("prompts", ""), error=errors.get("prompts", ""))
+    prompts.help = "Optional. A line such as 'reach: touch the ball' replaces the simulator's prompt for that task."
+    named = rules.section(values, errors, "Name and rules")
     sections = [
-        rules.section(values, errors, "Name and rules"),
+        named | {"advanced": [prompts], "open": bool(prompts.value)},
         *([] if entry.tasks_of else [{"title": "What to solve", "basic": [tasks]}]),
         view.section(settings, errors, "What to solve" if entry.tasks_of else "What policies see"),
     ]

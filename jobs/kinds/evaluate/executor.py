@@ -7,7 +7,7 @@ import time
 from django.template.defaultfilters import pluralize
 
 from jobs.kinds.common.rollout_executor import RolloutExecutor
-from jobs.kinds.evaluate.spec import MEASURED, EvaluateParams
+from jobs.kinds.evaluate.planning import MEASURED, EvaluateParams
 from jobs.queue.claims import Claim
 from jobs.rollout.settings import EpisodeSettings
 from jobs.serving.handle import PolicyHandle

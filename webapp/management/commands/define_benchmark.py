@@ -8,7 +8,7 @@ from simulators.registry import simulators
 from webapp.api.schemas import BenchmarkOut
 from webapp.management.arguments import KeyValueCommand, naming_invisible, read_pairs, read_params
 
-_CONFIG = "config."
+_CONFIG, _PROMPTS = "config.", "prompts."
 
 
 class Command(KeyValueCommand):
@@ -23,8 +23,15 @@ class Command(KeyValueCommand):
         values = read_params(options["file"]) if options["file"] else {}
         if not isinstance(config := values.pop("config", {}), dict):
             raise BadParameters({"config": "This must be a map of the simulator's settings."})
+        if not isinstance(prompts := values.setdefault("prompts", {}), dict):
+            raise BadParameters({"prompts": "This must be a map from tasks to their prompts."})
         for key, value in read_pairs(options["settings_given"]).items():
-            (config if key.startswith(_CONFIG) else values)[key.removeprefix(_CONFIG)] = value
+            if key == "prompts":
+                raise BadParameters({key: "Give each by its task, as in prompts.reach='touch the ball'."})
+            if key.startswith(_PROMPTS):
+                prompts[key.removeprefix(_PROMPTS)] = value
+            else:
+                (config if key.startswith(_CONFIG) else values)[key.removeprefix(_CONFIG)] = value
         for fields, model in ((values, benchmarks.Definition), (config, entry.config)):
             schemas = model.model_json_schema()["properties"]
             for key, value in fields.items():
@@ -41,7 +48,7 @@ def _keys_help() -> str:
     models = {"Every benchmark": ("", benchmarks.Definition)} | {
         name: (_CONFIG, entry.config) for name, entry in simulators.loaded().items() if not entry.tunnelled
     }
-    lines = ["Write a list with commas, as in tasks=reach,push. In a file, config is a map of its own."]
+    lines = ["Write a list as tasks=reach,push, and a prompt as prompts.reach=TEXT. In a file, config is a map."]
     for title, (prefix, model) in models.items():
         lines.append(f"\n{title}:")
         for key, field in model.model_fields.items():

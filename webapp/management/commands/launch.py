@@ -56,6 +56,8 @@ class Command(KeyValueCommand):
             except KeyboardInterrupt:
                 raise CommandError(f"Stopped waiting. Run {run.pk} goes on.", returncode=130) from None
         run = Run.objects.get(pk=run.pk)
+        for line in run.spec.result_lines(run):
+            self._say(line)
         self.stdout.write(RunOut.from_orm(run).model_dump_json())
         if run.status == Run.Status.FAILED:
             raise CommandError(f"Run {run.pk} failed: {run.error}")
@@ -123,4 +125,5 @@ def _kinds_help() -> str:
             lines.append(f"  {key:<20} {default:<11} {field.title}. {field.description or ''}")
     lines.append("\nEvery kind also takes priority=low|normal|high, gpus=N, tags=A,B and notes=TEXT.")
     lines.append("With recipe=NAME, train, register and evaluate take that recipe's parameters: see docs/recipes.md.")
+    lines.append("With preset=NAME, evaluate follows a published evaluation: see docs/published.md.")
     return "\n".join(lines).replace("%", "%%")
