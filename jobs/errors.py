@@ -58,6 +58,14 @@ class StorageLost(RuntimeError):
     """A request to the bucket failed. Another attempt may work."""
 
 
+class Unhealthy(RuntimeError):
+    """A check of `rollyard doctor` has failed. The message says how to mend it."""
+
+
+class WorkerFault(RuntimeError):
+    """This worker or GPU cannot do the work. That says nothing against the policy, and another may be able to."""
+
+
 class ClaimLost(RuntimeError):
     """The work item is no longer ours: the run was stopped, or another worker took over."""
 

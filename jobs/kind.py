@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from episodes.registry import Registry
 
@@ -22,6 +22,18 @@ if TYPE_CHECKING:
     from jobs.serving.source import PolicySource
 
 P = TypeVar("P", bound="Params")
+
+# What a run does with a GPU: nothing, little more than render, load a model, or take all of its memory.
+GpuUse = Literal["none", "light", "model", "whole"]
+
+
+@dataclass(frozen=True)
+class GpuModel:
+    """A model that a run loads onto its GPU."""
+
+    key: str  # runs of one kind with equal keys need equally much memory
+    megabytes: int = 0  # a generous estimate, until it has been measured; 0 if there is none
+    shared: bool = False  # a run's slots on one GPU share one copy
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,7 @@ class Plan:
     followers: Sequence[tuple[str, dict[str, Any]]] = ()  # (kind, params) of runs to launch with it
     stages: Mapping[str, int] = field(default_factory=dict)  # key → stage, where that is not 0
     most_gpus: int | None = None  # that it can use, if there is a limit
+    gpu: GpuModel | GpuUse | None = None  # where the parameters decide this; None is the kind's `gpu_use`
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,7 @@ class RunKind(Generic[P]):
 
     trains = False  # it ends in a checkpoint, and waits behind shorter runs of its priority
     preemptible = True  # it can give up its slot between two items
+    gpu_use: GpuUse = "light"  # a kind that `trains` loads at least a model
     ranked = False  # its episodes go on leaderboards
     evaluates = False  # it rolls a policy out only to score it, so a token with that scope may launch it
     retries_errors = False  # a run that succeeded can be retried, to replace the episodes that ended in an error

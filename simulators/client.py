@@ -13,6 +13,7 @@ from rollyard.specs import Specs
 from simulators.connecting import open_env
 
 REPLY_SECONDS = 300.0
+FAILED = "The simulator failed:"  # begins the error of a request that it could not carry out
 
 
 class SimulatorError(RuntimeError):
@@ -96,7 +97,7 @@ class EnvClient:
         except (OSError, WebSocketException) as error:
             raise SimulatorLost(f"Lost the {self._name}: {error}") from error
         if protocol.ERROR in reply:
-            raise SimulatorError(f"The simulator failed: {reply[protocol.ERROR]}")
+            raise SimulatorError(f"{FAILED} {reply[protocol.ERROR]}")
         return reply
 
 

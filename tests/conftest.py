@@ -16,17 +16,18 @@ from hypothesis import settings
 
 from jobs.catalog.benchmarks import sync_built_ins
 from jobs.models import AllowlistEntry, Benchmark
+from jobs.processes import renderers, shutdown
 from jobs.processes.servers import start_env_server
 from jobs.worker import supervisor, work
 from policies.registry import backends
-from simulators import gl
 from simulators.client import EnvClient
 from tests import ROOT
 from tests.support.helpers import rollyard
+from tests.support.stand_in_gpus import StandInGpus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-gl.ensure_backend()
+renderers.of_this_process()
 # Rollyard uses neither of these tables, and Django would fill them again after each test that commits.
 post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
 post_migrate.disconnect(create_contenttypes)
@@ -74,12 +75,13 @@ def runs_in_process(monkeypatch):
             return watch(run_id, holder, *more)
         with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
             patch.chdir(scratch)
-            for name, value in supervisor._environment().items() - os.environ.items():
+            for name, value in (supervisor._environment() | more[-1].environment).items() - os.environ.items():
                 patch.setenv(name, value)
-            work.work_through(run_id, holder, Path(scratch))
+            work.work_through(run_id, holder, Path(scratch), more[-1].worker)
         return supervisor._Ending("It has no more work.", well=True)
 
     monkeypatch.setattr(supervisor, "_watch", work_here)
+    monkeypatch.setattr(shutdown, "expect", lambda: None)  # no signal comes here, so failures need no pause
     monkeypatch.setattr(work, "_send_heartbeats", lambda holder: None)  # that thread would outlive the test
 
 
@@ -90,6 +92,11 @@ def example_plug_in(monkeypatch):
         monkeypatch.syspath_prepend(folder)
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.setitem(vars(backends), "_plug_ins", {"linear": "rollyard_linear:ENTRY"})
+
+
+@pytest.fixture
+def gpus(tmp_path, monkeypatch):
+    return StandInGpus(tmp_path / "driver", monkeypatch)
 
 
 @pytest.fixture

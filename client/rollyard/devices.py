@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 GPUS_VARIABLE = "ROLLYARD_GPUS"  # how many GPUs the worker has given to this process
+NO_GPU_SEEN = "This run was given a GPU, but"  # by which the worker knows the error in a server's last words
 
 _XLA_DETERMINISM = "--xla_gpu_deterministic_ops"
 _CUDA_BUILDS = (
@@ -85,6 +86,4 @@ def require_jax_device(*, repeatable: bool = False) -> Any:
 
 
 def _unavailable(framework: str, advice: str) -> DeviceUnavailable:
-    return DeviceUnavailable(
-        f"This run was given a GPU, but {framework} in {sys.prefix} sees none. {advice} {_OR_THE_CPU}"
-    )
+    return DeviceUnavailable(f"{NO_GPU_SEEN} {framework} in {sys.prefix} sees none. {advice} {_OR_THE_CPU}")

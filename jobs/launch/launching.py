@@ -16,7 +16,7 @@ from jobs.kind import Plan, RunKind, choose_variant, run_kinds
 from jobs.launch import allowlist
 from jobs.models import Group, Output, Requirement, Run, WorkItem
 from jobs.params import NOT_A_FLAG, Params, field, validate
-from jobs.queue import backlog, dispatch, lifecycle, requirements
+from jobs.queue import backlog, dispatch, footprints, lifecycle, requirements
 
 Priority = Literal["low", "normal", "high"]
 
@@ -29,6 +29,12 @@ class Placement(Params):
         None,
         title="GPUs",
         description="Waits for a worker with this many. Empty takes one if there is one.",
+        advanced=True,
+    )
+    gpu_memory: Annotated[float, Field(gt=0, le=4096), NOT_A_FLAG] | None = field(
+        None,
+        title="GPU memory",
+        description="The GB that it needs on each GPU. Other runs may have the rest. Empty measures it.",
         advanced=True,
     )
 
@@ -120,6 +126,8 @@ def _queue(
     if request.kind not in run_kinds.built_in:
         requires.append(Requirement(run_kinds.what, request.kind))
     run.requires = list(dict.fromkeys(requires))
+    for name, value in footprints.fields_for(run, plan.gpu, placement.gpu_memory).items():
+        setattr(run, name, value)
     run.save()
     run.needs.add(*needs, *after)
     label_new(run, request.labels)

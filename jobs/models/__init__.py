@@ -6,6 +6,7 @@ from jobs.models.artifacts import Artifact
 from jobs.models.benchmarks import Benchmark
 from jobs.models.checkpoints import Checkpoint
 from jobs.models.datasets import Dataset, DatasetMember
+from jobs.models.devices import DeviceUse
 from jobs.models.episodes import Episode, Replay
 from jobs.models.logged import LoggedAttempt, LoggedTraining
 from jobs.models.provenance import Provenance

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from jobs.kind import RunKind, kinds_that, run_kinds
 from jobs.models.benchmarks import Benchmark
+from jobs.models.devices import Basis, GpuNeed
 from jobs.models.records import Record
 from jobs.models.requirements import RequirementsField
 from jobs.models.tunnels import Tunnel
@@ -48,6 +49,12 @@ class Run(Record):
     dispatch_after = models.DateTimeField(default=timezone.now)  # no worker takes it before then
     priority = models.SmallIntegerField(default=0)
     gpus = models.PositiveIntegerField(default=0)  # for each process; 0 takes one if there is one
+    gpu_use = models.CharField(max_length=10, default="model")  # see jobs.kind.GpuUse
+    gpu_megabytes = models.PositiveIntegerField(default=0)  # that its first slot on a GPU needs; 0 if unknown
+    gpu_basis = models.CharField(max_length=10, choices=Basis, default=Basis.UNKNOWN)
+    gpu_key = models.CharField(max_length=32, blank=True, db_index=True)  # equal for runs that need equally much
+    shares_model = models.BooleanField(default=False)  # among its slots on one GPU
+    faults = models.JSONField(default=list)  # of workers, which it has met: see jobs.queue.faults
     needs_frames = models.BooleanField(default=False)  # it reads a frame at every step, which may take replays
     requires = RequirementsField(default=list)  # what a worker must have to take it
     announce_at = models.DateTimeField(null=True, db_index=True)  # when its end is next due at the webhook
@@ -78,6 +85,7 @@ class Run(Record):
     preflight = models.JSONField(default=list)
     waived = models.JSONField(default=list)  # names of the preflight's checks that found a mismatch, and were overruled
     platforms = models.JSONField(default=list)  # each kind of device and renderer that it ran on; empty if unknown
+    renderers = models.JSONField(default=list)  # the GL_RENDERER of each that drew its frames
     # The later runs that disagree with it, and that a member has put in its place.
     superseded_by: "models.ManyToManyField[Run, Any]" = models.ManyToManyField(
         "self", symmetrical=False, related_name="supersedes"
@@ -122,6 +130,10 @@ class Run(Record):
     def update(self, **fields: Any) -> None:
         """Writes just these columns of its row, and leaves this object as it is."""
         Run.objects.filter(pk=self.pk).update(**fields)
+
+    @property
+    def gpu_need(self) -> GpuNeed:
+        return GpuNeed(self.gpu_use, self.gpu_basis, self.shares_model)
 
     @property
     def active(self) -> bool:

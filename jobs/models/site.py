@@ -36,6 +36,10 @@ class Worker(models.Model):
     pool = models.CharField(max_length=100, blank=True)  # if it is a job on a cluster: see jobs.slurm
     needed_until = models.DateTimeField(null=True)  # it stays although it is idle, for ranks that are yet to come
     run_ids = models.JSONField(default=list)  # one per busy slot
+    placements = models.JSONField(default=list)  # [run id, the ids of its GPUs] for each busy slot
+    gpu_problem = models.TextField(blank=True)  # why its GPUs cannot be listed or read
+    fault = models.TextField(blank=True)  # the latest that a run met here
+    fault_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(default=timezone.now)
     seen_at = models.DateTimeField(default=timezone.now)
 

@@ -165,6 +165,7 @@ def output_of(command: Sequence[str], environment: Mapping[str, str], seconds: f
             if time.monotonic() > deadline:
                 raise ProcessFailed(f"It gave no answer in {seconds:g} s.")
         process.log.rest()
-        if process.returncode:
-            raise ProcessFailed("\n".join(process.log.last) or f"It {process.ending}.")
-        return "\n".join([*replies, *process.replies.rest()])
+        replies += process.replies.rest()
+        if process.returncode:  # some, such as nvidia-smi, give the cause on stdout
+            raise ProcessFailed("\n".join(process.log.last or process.replies.last) or f"It {process.ending}.")
+        return "\n".join(replies)

@@ -35,11 +35,19 @@ def assemble(run: Run, holder: str, stopping: threading.Event, on_poll: Callable
 
 
 def rendezvous(claim: Claim) -> Cluster:
-    """Each rank's process calls this, and waits to learn where rank 0 listens in this attempt."""
+    """Each rank's process calls this once it has its data, and learns where rank 0 listens in this attempt.
+
+    It returns only when all have called it, because frameworks give their ranks just minutes to join.
+    """
     rank, hosts = claim.item.payload["rank"], claim.item.run.hosts
     if hosts == 1:
         return Cluster()
+    with claim.writing() as run:
+        own = run.items.get(pk=claim.item.pk)
+        run.items.filter(pk=own.pk).update(payload=own.payload | {"ready": claim.token})
     if rank == 0:
+        while not _all_are_ready(claim):
+            time.sleep(_POLL_SECONDS)
         note(claim, coordinator=_free_address(claim), for_claim=claim.token)
     while True:
         with claim.writing() as run:
@@ -60,6 +68,11 @@ def wait_for_the_end(claim: Claim) -> None:
     """Rank 0 commits all ranks at once, so that none is ever done while another must start again."""
     while claim.held():
         time.sleep(_POLL_SECONDS)
+
+
+def _all_are_ready(claim: Claim) -> bool:
+    with claim.writing() as run:
+        return all(item.payload.get("ready") == item.claim for item in run.items.all())
 
 
 def _free_address(claim: Claim) -> str:

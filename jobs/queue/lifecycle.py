@@ -9,6 +9,7 @@ from django.utils import timezone
 from jobs.catalog import outputs
 from jobs.errors import Refused
 from jobs.models import Episode, Output, Run, WorkItem
+from jobs.models.devices import Basis
 from jobs.params import validate
 from jobs.queue import backlog, dispatch, tunnels
 
@@ -110,12 +111,15 @@ def retry(run: Run) -> None:
         error="",
         result={},
         stopped_by=None,
+        faults=[],
         progress=(run.items.count() - pending) / (run.items.count() + backlog.unwritten(run)),
         earlier_seconds=run.seconds_taken or 0,
         started_at=None,
         finished_at=None,
         dispatch_after=timezone.now(),
     )
+    if run.gpu_basis == Basis.OVERFLOWED:  # the memory may have been freed since
+        run.update(gpu_basis=Basis.UNKNOWN, gpu_megabytes=0)
     for waiting in run.stopped.all():
         if retry_obstacle(waiting) is None:
             retry(waiting)

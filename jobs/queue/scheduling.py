@@ -1,22 +1,20 @@
 """Which run a worker's idle slot takes, when a busy one is preempted, and what a queued run is waiting for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from django.db.models import Case, QuerySet, When
-from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from jobs.kind import kinds_that
 from jobs.models import Run, Worker, WorkItem
-from jobs.processes.hardware import Gpu
-from jobs.queue import dispatch, server_turns, tunnels
+from jobs.processes.hardware import Gpu, cuda_id
+from jobs.queue import dispatch, placement, server_turns, tunnels
 
 
 def lacking(worker: Worker, run: Run) -> list[str]:
-    gpus = [f"{run.gpus} GPU{pluralize(run.gpus)}"] if run.gpus > len(worker.gpus) else []
     return [
-        *gpus,
+        *placement.lacking(worker, run),
         *run.spec.lacking(worker, run),
         *(str(each) for each in run.requires if each not in worker.capabilities),
     ]
@@ -29,28 +27,31 @@ def in_queue_order(runs: QuerySet[Run]) -> QuerySet[Run]:
 
 
 def next_for(worker: Worker, excluding: Sequence[int] = ()) -> Run | None:
+    return found[0] if (found := next_with_gpus(worker, excluding)) else None
+
+
+def next_with_gpus(worker: Worker, excluding: Sequence[int] = ()) -> tuple[Run, list[Gpu]] | None:
+    """A run that waits for GPUs to become free keeps the runs after it off them."""
     if worker.draining or len(worker.run_ids) >= worker.slots:
         return None
-    others = list(Worker.online().exclude(pk=worker.pk))
+    others, reserved = list(Worker.online().exclude(pk=worker.pk)), set[str]()
     attending = Counter(pk for each in (worker, *others) for pk in each.run_ids)
     for run in in_queue_order(_due().exclude(pk__in=excluding)):
         has_place = attending[run.pk] < _places(run) and _server_has_place(run, attending)
-        has_place = has_place and tunnels.have_room(run, attending)
-        if has_place and _may_start(worker, run) and _may_join_gang(worker, run, others):
-            return run
+        if not (has_place and tunnels.have_room(run, attending) and _may_start(worker, run)):
+            continue
+        gpus = placement.choose(worker, run, reserved)
+        if gpus is not None and _may_join_gang(worker, run, others):
+            return run, gpus
+        if not attending[run.pk] and (
+            run.hosts == 1 or run.hosts <= sum(_seats(one, run) for one in (worker, *others))
+        ):
+            reserved |= _to_be_freed(worker, run, reserved) or _ids(placement.choose(worker, run, reserved, _will_end))
     return None
 
 
-def gpus_for(worker: Worker, run: Run, taken: Sequence[tuple[Run, Sequence[Gpu]]]) -> list[Gpu]:
-    """Picks the least used GPUs, avoiding those of a training. `taken` holds each busy slot's run and GPUs."""
-    load = Counter(gpu["index"] for _, gpus in taken for gpu in gpus)
-    training = {gpu["index"] for other, gpus in taken if not other.spec.preemptible for gpu in gpus}
-    in_order = sorted(worker.gpus, key=lambda gpu: (gpu["index"] in training, load[gpu["index"]]))
-    return in_order[: _gpus_wanted(worker, run)]
-
-
-def should_preempt(run_id: int, worker_name: str) -> bool:
-    """Asked between two items. True if the worker is draining, or a more urgent run needs this slot or server."""
+def should_preempt(run_id: int, worker_name: str, gpu_ids: Collection[str] = ()) -> bool:
+    """Asked between two items. True if the worker is draining, or a more urgent run needs this slot, GPU or server."""
     worker, run = Worker.objects.filter(name=worker_name).first(), Run.objects.filter(pk=run_id).first()
     if worker is None or run is None or worker.draining:
         return worker is not None
@@ -59,13 +60,14 @@ def should_preempt(run_id: int, worker_name: str) -> bool:
     if not Run.objects.filter(status=Run.Status.QUEUED).exists():  # far cheaper than asking which of them are due
         return False
     for waiting in in_queue_order(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
-        goes_first = (waiting.priority, not waiting.spec.trains) > (run.priority, not run.spec.trains)
         staying = Counter(pk for each in Worker.online() for pk in each.run_ids) - Counter([run_id])
-        if not (goes_first and _may_start(worker, waiting) and tunnels.have_room(waiting, staying)):
+        if not (_goes_first(waiting, run) and _may_start(worker, waiting) and tunnels.have_room(waiting, staying)):
             continue
         if not tunnels.have_room(waiting, staying + Counter([run_id])):
             return True
-        if not any(waiting.pk in each.run_ids or _has_room(each, waiting) for each in Worker.online()):
+        if any(waiting.pk in each.run_ids or _has_room(each, waiting) for each in Worker.online()):
+            continue
+        if placement.choose(worker, waiting) is not None or _to_be_freed(worker, waiting).intersection(gpu_ids):
             return True
     return False
 
@@ -85,6 +87,9 @@ def queued_for(run: Run, workers: QuerySet[Worker] | None = None) -> str | None:
         return turn
     if run.hosts > 1:
         return f"{run.hosts} workers to be free at once"
+    with_slot = [each for each in active if _has_slot(each, run)]
+    if with_slot and all(placement.choose(each, run) is None for each in with_slot):
+        return placement.awaited(with_slot, run)
     return "a free slot" if run.spec.preemptible else "a free slot for training"
 
 
@@ -121,25 +126,41 @@ def _sharing_its_server(run: Run) -> QuerySet[Run]:
     return Run.objects.filter(server_address=run.server_address, connections__isnull=False)
 
 
+def _goes_first(waiting: Run, run: Run) -> bool:
+    return (waiting.priority, not waiting.spec.trains) > (run.priority, not run.spec.trains)
+
+
+def _to_be_freed(worker: Worker, waiting: Run, reserved: Collection[str] = ()) -> set[str]:
+    """The GPUs that it gets once the runs that it preempts have left them."""
+    return _ids(placement.choose(worker, waiting, reserved, lambda run: _will_end(run) and _goes_first(waiting, run)))
+
+
+def _will_end(run: Run) -> bool:
+    """A training may keep its GPU for days, and no other GPU is kept idle for that long."""
+    return run.spec.preemptible
+
+
+def _ids(gpus: list[Gpu] | None) -> set[str]:
+    return set(map(cuda_id, gpus or ()))
+
+
 def _has_room(worker: Worker, run: Run) -> bool:
+    return _has_slot(worker, run) and placement.choose(worker, run) is not None
+
+
+def _has_slot(worker: Worker, run: Run) -> bool:
     return not worker.draining and len(worker.run_ids) < worker.slots and _may_start(worker, run)
 
 
 def _may_start(worker: Worker, run: Run) -> bool:
-    """Trainings leave a slot to the rest, and have their GPUs to themselves."""
+    """Trainings leave a slot to the rest."""
     if lacking(worker, run) or not run.spec.suits(worker, run):
         return False
     if run.spec.preemptible or run.items.filter(stage__gt=0).exists():
         return True
     held = Run.objects.filter(kind__in=kinds_that(lambda kind: not kind.preemptible)).in_bulk(worker.run_ids)
     trainings = [held[pk] for pk in worker.run_ids if pk in held]
-    if sum(_gpus_wanted(worker, each) for each in (run, *trainings)) > len(worker.gpus):
-        return False
     return run.hosts > 1 or len(trainings) < max(1, worker.slots - 1)
-
-
-def _gpus_wanted(worker: Worker, run: Run) -> int:
-    return run.gpus or (len(worker.gpus) if run.spec.wants_all_gpus(run) else min(len(worker.gpus), 1))
 
 
 def _may_join_gang(worker: Worker, run: Run, others: Sequence[Worker]) -> bool:
@@ -148,13 +169,17 @@ def _may_join_gang(worker: Worker, run: Run, others: Sequence[Worker]) -> bool:
         return True
     if not worker.free_seats:
         return False
-    if run.pk in worker.run_ids and any(_seats(each, run) and run.pk not in each.run_ids for each in others):
+    if run.pk in worker.run_ids and any(_seats_now(each, run) and run.pk not in each.run_ids for each in others):
         return False
     gangs = list(in_queue_order(dispatch.claimable().filter(hosts__gt=1)))
     assembling = [each for each in gangs if each.status == Run.Status.RUNNING or each.pk in worker.run_ids]
-    able = [each for each in gangs if each.hosts <= sum(_seats(one, each) for one in (worker, *others))]
+    able = [each for each in gangs if each.hosts <= sum(_seats_now(one, each) for one in (worker, *others))]
     return run in (assembling or able)[:1]
 
 
 def _seats(worker: Worker, run: Run) -> int:
     return 0 if worker.draining or lacking(worker, run) else worker.free_seats
+
+
+def _seats_now(worker: Worker, run: Run) -> int:
+    return 0 if placement.choose(worker, run) is None else _seats(worker, run)

@@ -20,7 +20,7 @@ _FORM_FIELDS = {
     *("policy", "tasks", "instances", "prompt", "frame_stride", "timeout", "protocol", "connections", "rematch"),
     *("mode", "execute", "ensemble", "chunk_length", "growth", "guidance", "residual_scale", "delta_clip"),
     *("perceive_every", "wrong_name", "omit_features", "record_reference", "feature_servers", "vlm"),
-    *("priority", "gpus", "check_against", "ignore_mismatch"),
+    *("priority", "gpus", "gpu_memory", "check_against", "ignore_mismatch"),
 }
 
 _LOADER_SHIM = "rollyard.shims.loader_serve"

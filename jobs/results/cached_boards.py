@@ -19,7 +19,7 @@ from django.db.models.functions import Cast
 from jobs.models import Benchmark, Episode, Ranking, Run
 from jobs.processes.interpreter import python_environment
 from jobs.processes.process import output_of
-from jobs.results import episode_sets, fingerprints, leaderboard, leaks, rules
+from jobs.results import episode_sets, fingerprints, leaderboard, leaks, platforms, rules
 from jobs.results.episode_sets import NamedSet, SetOption
 from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row, TaskFigures
@@ -78,6 +78,7 @@ class CachedRow:
     variation: str
     supersedes: list[int]
     waived: list[str]
+    renderers: list[str]
     out_of_bounds: float
     beaten_through_errors: bool
     beaten_by: list[str]  # the first few
@@ -100,6 +101,10 @@ class Board:
     differences: list[str] = field(default_factory=list)  # the departures, and how else it differs from the first board
     earlier_code: bool = False  # its served environment has changed since, so no new run can join it
     underway: list[Run] = field(default_factory=list)  # the active runs on its benchmark, whichever board they join
+
+    @property
+    def mixed_renderers(self) -> str:
+        return platforms.mixed_renderers((row.name, row.renderers) for row in self.rows)
 
     @property
     def digest(self) -> str:

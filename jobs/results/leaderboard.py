@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 
 from jobs.models import Benchmark, Checkpoint, Run
 from jobs.params import EXPERT, ZERO, is_url
-from jobs.results import episode_results, episode_sets, fingerprints, leaks, reruns, round_robin
+from jobs.results import episode_results, episode_sets, fingerprints, leaks, platforms, reruns, round_robin
 from jobs.results.episode_results import Result, ResultKey, Results
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.grouping import grouped
@@ -156,6 +156,10 @@ class Row:
     @property
     def rankable(self) -> bool:
         return not (self.unfinished or self.held_back or self.unvalued_count)
+
+    @property
+    def renderers(self) -> list[str]:
+        return platforms.renderers_of(self.runs)
 
     @property
     def waived(self) -> list[str]:

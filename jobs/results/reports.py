@@ -11,7 +11,7 @@ from django.template.defaultfilters import pluralize
 from jobs.errors import BadParameters
 from jobs.models import Report, ReportEntry, Run
 from jobs.params import Line, Params, validate
-from jobs.results import caveats, fingerprints, leaderboard, leaks, methods, metrics, rules
+from jobs.results import caveats, fingerprints, leaderboard, leaks, methods, metrics, platforms, rules
 from jobs.results.episode_sets import EpisodeSet, NamedSet
 from jobs.results.grouping import grouped
 from jobs.results.leaderboard import Row
@@ -179,6 +179,9 @@ def build(report: Report, asked: NamedSet | None = None) -> Table:
         table.methods.append(Method(name, len(seeds), cells, unseeded))
         if unseeded:
             table.notes.append(f"{name} joins policies without a known training seed, so its ± is over policies.")
+    for column, rows in zip(columns, scored, strict=True):
+        if mixed := platforms.mixed_renderers((name, row.renderers) for name in rows for row in rows[name]):
+            table.notes.append(f"On {column.title}: {mixed}")
     table.methods.sort(key=lambda method: all(cell.lacks for cell in method.cells if cell))
     _note_uneven_cells(table)
     _add_average(table)

@@ -60,6 +60,9 @@ class ClientPolicy(Served):
             refusal += f" Workers can run what its training uploaded at the same step: {', '.join(names)}."
         return refusal
 
+    def gpu_model(self) -> None:
+        return None
+
     def run_fields(self, connections: int | None = None) -> dict[str, Any]:
         if (tunnel := _offered.get()) is None:
             raise BadParameters({"policy": self._out_of_reach})

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from jobs.errors import BadParameters
+from jobs.kind import GpuModel
 from jobs.models import Benchmark, Checkpoint, Requirement
 from jobs.models.requirements import TORCH
 from jobs.serving.external_servers import ExternalServer
@@ -52,6 +53,10 @@ class Corrected(PolicySource):
 
     def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
         return [TORCH, *self.base.requirements()]
+
+    def gpu_model(self) -> GpuModel | None:
+        """The head runs on the CPU."""
+        return self.base.gpu_model()
 
     def check_schedule(self, schedule: Schedule) -> None:
         if schedule.mode != RECEDING:

@@ -2,11 +2,12 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 from jobs.errors import BadParameters
+from jobs.kind import GpuModel
 from jobs.models import Benchmark, Checkpoint, Requirement
 from jobs.processes.servers import start_policy_server
 from jobs.serving.handle import RolloutContext
@@ -21,6 +22,7 @@ from policies.serving.remote import Endpoint
 from rollyard.specs import Specs
 
 EXPLORATION_NOISE = 0.2  # GRPO's default, as a standard deviation of normalised actions
+_BUILT_IN_MEGABYTES = 3000  # the largest preset's weights, several times over, and a CUDA context
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,10 @@ class Native(Served):
 
     def requirements(self, options: PolicyOptions | None = None) -> list[Requirement]:
         return [requirement_of(self.backend)] if self.backend else []
+
+    def gpu_model(self) -> GpuModel | None:
+        estimate = _BUILT_IN_MEGABYTES if self.backend in backends.built_in else 0
+        return (model := super().gpu_model()) and replace(model, megabytes=estimate, shared=True)
 
     def start_server(self, context: RolloutContext) -> Server:
         start = partial(start_policy_server, self.folder, context.batch)

@@ -1,11 +1,12 @@
 """An external tool's checkpoint, which that tool's recipe serves."""
 
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
 from jobs.errors import BadParameters, RunFailed, renaming
+from jobs.kind import GpuModel
 from jobs.models import Checkpoint, Requirement
 from jobs.models.checkpoints import RecipeInfo
 from jobs.processes.servers import ServerProcess
@@ -50,6 +51,9 @@ class RecipeServed(Served):
             with renaming({"recipe": "policy"}):
                 uploads.require_permission(config.find(self.recipe, "serve"), uploader)
         return [Requirement("recipe", self.recipe)]
+
+    def gpu_model(self) -> GpuModel | None:
+        return (model := super().gpu_model()) and replace(model, shared=True)
 
     def external_server(self) -> ExternalServer:
         serve = recipe.serve if (recipe := config.load().recipes.get(self.recipe)) else None

@@ -50,6 +50,9 @@ class RunningServer(Served):
     def check(self, options: PolicyOptions, delay: int = 0) -> None:
         Served.check(self._under(options), options, delay)
 
+    def gpu_model(self) -> None:
+        return None
+
     def external_server(self) -> ExternalServer:
         varying = tuple(name.strip() for name in (self.info.varying_metadata or "").split(",") if name.strip())
         return ExternalServer(self.info.config.url, self.info.connections, varying)

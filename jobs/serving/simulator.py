@@ -34,6 +34,10 @@ class SimulatorHandle:
         return self
 
     @property
+    def runs_here(self) -> bool:
+        return not simulators.get(self._simulator).runs_elsewhere
+
+    @property
     def client(self) -> EnvClient:
         """Raises TunnelUnavailable while a member's environment is away or busy."""
         if self._client is None and self._tunnel is not None:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from episodes.registry import Registry
 from jobs.catalog import outputs
 from jobs.errors import BadParameters, RunFailed
+from jobs.kind import GpuModel
 from jobs.models import Benchmark, Checkpoint, Output, Requirement
 from jobs.params import EXPERT, ZERO
 from jobs.queue.claims import Claim
@@ -77,6 +78,11 @@ class PolicySource(ABC):
         """What a worker must have to run this policy. By default that is the plug-in which provides it, if any."""
         name = self._registered_as
         return [] if name in policy_sources.built_in else [Requirement(policy_sources.what, name)]
+
+    def gpu_model(self) -> GpuModel | None:
+        """What a rollout loads onto its GPU, if anything. The checkpoints of one training are equally large."""
+        maker = self.output and self.output.run_id
+        return GpuModel(f"{self._registered_as} {maker or self.name}") if self.output else None
 
     def check(self, options: PolicyOptions, delay: int = 0) -> None:
         """Raises BadParameters for an option that this policy would ignore or cannot honour."""

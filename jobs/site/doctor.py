@@ -11,46 +11,22 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 from kombu import Connection
 
-from jobs.errors import Refused, StorageLost
+from jobs.errors import Refused, StorageLost, Unhealthy
 from jobs.kind import run_kinds
 from jobs.models import Worker
-from jobs.processes import hardware
 from jobs.processes.interpreter import listed_python_environment
 from jobs.processes.process import ProcessFailed, output_of
 from jobs.queue.broker import SQLITE_SCHEME, broker_url
 from jobs.recipes import commands, config
 from jobs.serving.source import policy_sources
+from jobs.site import gpu_checks
 from jobs.site.home import prepare
 from jobs.site.services import redis_program
 from jobs.storage.ownership import require_own_storage
 from policies.registry import backends
-from simulators import gl
 from simulators.registry import simulators
 
 _MIN_FREE_BYTES = 2**30
-
-
-class Unhealthy(RuntimeError):
-    pass
-
-
-def check_rendering() -> str:
-    try:
-        return f"MuJoCo draws with {hardware.probe_renderer()}"
-    except gl.NoRenderer as error:
-        raise Unhealthy(str(error)) from error
-
-
-def check_gpu() -> str:
-    script = "import jax; print(', '.join(d.device_kind for d in jax.devices() if d.platform != 'cpu'))"
-    try:
-        if devices := output_of([sys.executable, "-c", script], listed_python_environment()):
-            return devices
-    except ProcessFailed as error:
-        raise Unhealthy(f"JAX does not start: {error}\nRun: pip install -r requirements.txt") from error
-    if hardware.find_gpus():
-        raise Unhealthy("This host has an NVIDIA GPU that JAX does not see.\nRun: pip install 'jax[cuda12]'")
-    return "none, so training runs on the CPU; use the `tiny` preset"
 
 
 def check_broker() -> str:
@@ -125,8 +101,8 @@ def _import_error(*references: str) -> str | None:
 
 
 CHECKS: dict[str, Callable[[], str]] = {
-    "rendering": check_rendering,
-    "GPU": check_gpu,
+    "rendering": gpu_checks.check_rendering,
+    "GPU": gpu_checks.check_computing,
     "broker": check_broker,
     "database": check_database,
     "storage": check_storage,

@@ -16,6 +16,7 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from django.conf import settings
+from filelock import FileLock
 
 from jobs.errors import StorageLost
 from jobs.storage.base import Storage
@@ -116,27 +117,33 @@ class BucketStorage(Storage):
     def _copy(self, path: str, find_keys: Callable[[], list[str]]) -> Path:
         """Downloads a local copy, which appears whole or not at all. If nothing is stored there, nothing appears."""
         entry = self._copies / hashlib.sha256(path.encode()).hexdigest()[:32]
-        if entry.exists():
+        if not entry.exists():
+            # The slots of a host often want one checkpoint at the same moment. The names of the locks are bounded.
+            with FileLock(self._copies.with_name("locks") / f"copy-{entry.name[:3]}.lock"):
+                if not entry.exists() and (keys := find_keys()):
+                    self._download(keys, entry)
+        with suppress(FileNotFoundError):
             os.utime(entry)
-        elif keys := find_keys():
-            self._copies.mkdir(parents=True, exist_ok=True)
-            arriving = Path(tempfile.mkdtemp(dir=self._copies))
-
-            def one(key: str) -> None:
-                if ".." in PurePosixPath(key).parts:
-                    raise StorageLost(f"{self._url} holds the key {key}, which leads out of its folder")
-                (arriving / key).parent.mkdir(parents=True, exist_ok=True)
-                self._client.download_file(self._name, self._prefix + key, str(arriving / key))
-
-            try:
-                self._each(one, keys)
-                arriving.rename(entry)
-            except OSError:
-                if not entry.exists():  # else another process was quicker
-                    raise
-            finally:
-                shutil.rmtree(arriving, ignore_errors=True)
         return entry / path
+
+    def _download(self, keys: list[str], entry: Path) -> None:
+        self._copies.mkdir(parents=True, exist_ok=True)
+        arriving = Path(tempfile.mkdtemp(dir=self._copies))
+
+        def one(key: str) -> None:
+            if ".." in PurePosixPath(key).parts:
+                raise StorageLost(f"{self._url} holds the key {key}, which leads out of its folder")
+            (arriving / key).parent.mkdir(parents=True, exist_ok=True)
+            self._client.download_file(self._name, self._prefix + key, str(arriving / key))
+
+        try:
+            self._each(one, keys)
+            arriving.rename(entry)
+        except OSError:
+            if not entry.exists():  # else another host with this home was quicker, where locks are local to a host
+                raise
+        finally:
+            shutil.rmtree(arriving, ignore_errors=True)
 
     def _delete(self, keys: list[str]) -> None:
         self._each(lambda key: self._client.delete_object(Bucket=self._name, Key=self._prefix + key), keys)

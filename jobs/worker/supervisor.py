@@ -5,8 +5,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 from django.conf import settings
@@ -17,26 +18,17 @@ from jobs.processes import shutdown
 from jobs.processes.interpreter import python_environment
 from jobs.processes.process import Process
 from jobs.processes.servers import KEEP_BUFFERS
-from jobs.queue import claims, dispatch, gangs, lifecycle, scheduling, server_turns
+from jobs.queue import claims, dispatch, faults, gangs, lifecycle, scheduling, server_turns
 from jobs.storage import database, disk
 from jobs.storage.database import retrying
 from jobs.worker.provenance import record_code
+from jobs.worker.slots import Slot, inline_slot
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
-SAVE_SECONDS = 20  # `rollyard up` and the Compose file kill a worker 30 s after they have asked it to stop
 # A run that has succeeded has an error only if a retry of it was stopped.
 _NOT_STOPPED = Q(status__in=Run.ACTIVE) | Q(status=Run.Status.SUCCEEDED, error="")
 _MAX_LINE_LENGTH, _MAX_UNSTORED_LINES = 4000, 10_000
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A place on a worker. An inline run's slot names no worker."""
-
-    worker: str = ""
-    environment: Mapping[str, str] = field(default_factory=dict)
-    save_seconds: float = SAVE_SECONDS  # that a training has, once the worker is being shut down
 
 
 @dataclass(frozen=True)
@@ -56,13 +48,20 @@ def supervise(
 
     Of a run with several ranks it takes one rank, for one attempt. Returns False if its process cannot start here.
     """
-    slot, false_starts = slot or Slot(), 0
     disk.make_room()
     disk.restore_reserve()
+    with nullcontext(slot) if slot else inline_slot(run_id) as taken:
+        return _supervise(run_id, stopping, taken, on_poll)
+
+
+def _supervise(run_id: int, stopping: threading.Event, slot: Slot, on_poll: Callable[[], None]) -> bool:
+    false_starts = 0
     while run := _once_claimable(run_id, slot, stopping, on_poll):
-        if slot.worker and retrying(partial(scheduling.should_preempt, run_id, slot.worker)):
+        if faults.has_stopped(run, slot.holder):
             break
-        holder = claims.new_holder(slot.worker)
+        if slot.worker and retrying(partial(scheduling.should_preempt, run_id, slot.worker, slot.gpu_ids)):
+            break
+        slot.holder = holder = claims.new_holder(slot.worker)
         try:
             rank = gangs.assemble(run, holder, stopping, on_poll) if run.hosts > 1 else None
             if run.hosts > 1 and rank is None:
@@ -131,7 +130,7 @@ def _watch(
     except OSError as error:
         return _Ending(f"The worker has no room to work in: {error}.")
     command = [sys.executable, "-m", "jobs.worker.runner", str(run_id), holder, folder.name, slot.worker]
-    environment = _environment() | dict(slot.environment)
+    environment = _environment() | slot.environment
     with (
         folder as scratch,
         Process(command, environment, directory=scratch, grace_seconds=_GRACE_SECONDS, scratch=scratch) as process,

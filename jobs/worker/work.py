@@ -12,19 +12,20 @@ from django.db import DatabaseError
 
 from episodes.formats.exporting import ExportError
 from episodes.formats.sources import SourceError
-from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost
+from jobs.errors import BadParameters, ClaimLost, RunFailed, StorageLost, WorkerFault
 from jobs.kind import Executor
 from jobs.launch import allowlist
 from jobs.models import Run
-from jobs.processes import shutdown
+from jobs.processes import hardware, shutdown
 from jobs.processes.servers import ServerFailed, ServerLost
-from jobs.queue import claims, dispatch, lifecycle, scheduling
+from jobs.queue import claims, dispatch, faults, lifecycle, scheduling
 from jobs.queue.claims import Claim
 from jobs.serving.tunnels import TunnelUnavailable
 from jobs.storage import database, disk
 from policies.base import PolicyError, PolicyUnusable
 from policies.checkpoint import CheckpointError
 from policies.training import HostLost, TrainingError
+from rollyard.devices import gpus_given
 from rollyard.errors import DeviceUnavailable
 from rollyard.recording import RecordingError
 from simulators.client import SimulatorError, SimulatorLost
@@ -57,6 +58,7 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
     if worker:
         shutdown.expect()
     executor: Executor[Any] | None = None
+    had_them_alone = any(run.gpu_need.owns for run in Run.objects.filter(pk=run_id).defer("preflight"))
     try:
         for claim in _claims(run_id, holder, worker):
             try:
@@ -70,6 +72,9 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
                 logger.info("Dropped the work: %s", error)
             except database.LOST:
                 raise
+            except WorkerFault as error:
+                _hand_back(claim, worker, str(error), had_them_alone)
+                return
             except TunnelUnavailable as error:
                 claims.release(claims.held_by(holder), str(error), count_attempt=False)
                 return  # it waits in the queue, without a slot
@@ -82,11 +87,17 @@ def work_through(run_id: int, holder: str, scratch: Path, worker: str = "") -> N
             except _EXPLAINED as error:
                 if disk.full_folder():  # which is then the cause behind the one that it gives
                     raise
+                if faults.is_of_our_gpu(claim.item.run, str(error)):
+                    _hand_back(claim, worker, str(error), had_them_alone)
+                    return
                 _fail(claim, str(error))
             except Exception as error:
                 if disk.cause_of(error):
                     raise
                 logger.exception("The run crashed on %s", claim.item.key)
+                if faults.is_of_our_gpu(claim.item.run, str(error)):
+                    _hand_back(claim, worker, f"{type(error).__name__}: {error}", had_them_alone)
+                    return
                 _fail(claim, f"{type(error).__name__}: {error}. The log has the traceback.")
     finally:
         if executor is not None:
@@ -114,8 +125,20 @@ def _claims(run_id: int, holder: str, worker: str) -> Iterator[Claim]:
             time.sleep(_STAGE_POLL_SECONDS)  # it stays warm for the next stage
         else:
             return
-        if worker and scheduling.should_preempt(run_id, worker):
+        if worker and scheduling.should_preempt(run_id, worker, _gpu_ids()):
             return
+
+
+def _gpu_ids() -> list[str]:
+    return hardware.visible_ids() if gpus_given() else []
+
+
+def _hand_back(claim: Claim, worker: str, cause: str, had_them_alone: bool) -> None:
+    shutdown.rule_out()
+    try:
+        faults.hand_back(claim, worker, _gpu_ids(), cause, had_them_alone=had_them_alone)
+    except ClaimLost:
+        logger.info("Work that was no longer ours met a fault: %s", cause)
 
 
 def _fail(claim: Claim, message: str) -> None:

@@ -22,8 +22,8 @@ from jobs.queue import claims, dispatch, lifecycle, scheduling, webhook
 from jobs.queue.celery import QUEUE, app, declare
 from jobs.storage import database, storage, tidying
 from jobs.worker import capabilities
-from jobs.worker.supervisor import SAVE_SECONDS, Slot, supervise
-from simulators import gl
+from jobs.worker.slots import READING_SECONDS, SAVE_SECONDS, Host, Slot
+from jobs.worker.supervisor import supervise
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class _ThisWorker:
         self.name = ""
         self.stopping = threading.Event()
         self._lock = threading.RLock()
-        self._taken: list[tuple[Run, list[Gpu]]] = []  # one for each busy slot
+        self.host: Host
         self._backed_off: dict[int, float] = {}
         self._facts: dict[str, Any] = {}
         self._woken_at = 0.0
@@ -50,21 +50,18 @@ class _ThisWorker:
         return f"{QUEUE}.{self.name}"
 
     def begin(self, name: str, slots: int, pool: str = "") -> None:
-        try:
-            renderer = hardware.find_renderer()  # once, for every run that this worker starts
-        except gl.NoRenderer as error:
-            logger.warning("%s", error)
-            renderer = ""
-        self.name, gpus = name, hardware.find_gpus()
+        self.name, self.host = name, Host(name)
+        self.host.find_renderers(self.host.gpus)  # once, for every run that this worker starts
         self._facts = {
             "slots": slots,
             "pool": pool,
-            "renderer": renderer,
-            "gpus": gpus,
-            "has_accelerator": bool(gpus) or hardware.has_accelerator(),
+            "renderer": self.host.renderer,
+            "has_accelerator": bool(self.host.gpus) or hardware.has_accelerator(),
             "memory_bytes": psutil.virtual_memory().total,
             "started_at": timezone.now(),
         }
+        if self.host.gpus:
+            self.host.read_gpus()
         self.survey()
         self._busy_at = time.monotonic()
 
@@ -77,55 +74,64 @@ class _ThisWorker:
         """Fills one slot, for as long as there is a run for it."""
         self._woken_at = 0
         while not self.stopping.is_set() and (taken := database.retrying(self._take)):
-            run, gpus = taken
+            run, slot = taken
             try:
                 self.wake()  # so that the run spreads over the other slots
-                slot = Slot(self.name, hardware.environment_for(gpus), self.save_seconds)
                 if not supervise(run.pk, stopping=self.stopping, slot=slot):
                     self._backed_off[run.pk] = time.monotonic()
             finally:
                 with self._lock:
-                    self._taken = [each for each in self._taken if each is not taken]
+                    self.host.release(slot)
                     self._busy_at = time.monotonic()
                 database.retrying(self._report)
             self.stopping.wait(_PAUSE_SECONDS)
 
     def wake(self) -> None:
         """Makes up for lost messages, and for those that reached a worker that could not do the run."""
-        if time.monotonic() - self._woken_at > _WAKE_AGAIN_SECONDS and (run := self._next()):
+        if time.monotonic() - self._woken_at > _WAKE_AGAIN_SECONDS and (found := self._next()):
             self._woken_at = time.monotonic()
-            dispatch.send(run.pk, self.queue)
+            dispatch.send(found[0].pk, self.queue)
 
     def leave_if_idle(self, seconds: float) -> None:
         with self._lock:
-            if self._taken or time.monotonic() - self._busy_at < seconds or self._next():
+            if self.host.placements or time.monotonic() - self._busy_at < seconds or self._next():
                 return
             if not Worker.objects.filter(name=self.name, draining=False, needed_until__gt=timezone.now()).exists():
                 logger.warning("This worker has had no work for %g s, so it leaves.", seconds)
                 self.stopping.set()
                 os.kill(os.getpid(), signal.SIGTERM)
 
-    def _next(self) -> Run | None:
+    def _next(self) -> tuple[Run, list[Gpu]] | None:
         lately = time.monotonic() - _BACK_OFF_SECONDS
         left_to_others = [pk for pk, since in self._backed_off.copy().items() if since > lately]
         with self._lock:
             me = Worker.objects.filter(name=self.name).first() or self._report()
-            me.run_ids = [run.pk for run, _ in self._taken]
-            return scheduling.next_for(me, left_to_others)
+            for name, value in self._state().items():
+                setattr(me, name, value)
+            return scheduling.next_with_gpus(me, left_to_others)
 
-    def _take(self) -> tuple[Run, list[Gpu]] | None:
+    def _take(self) -> tuple[Run, Slot] | None:
         with self._lock:
-            if (run := self._next()) is None:
+            if (found := self._next()) is None:
                 return None
-            taken = run, scheduling.gpus_for(Worker(**self._facts), run, self._taken)
-            self._report(run.pk)
-            self._taken.append(taken)
-            return taken
+            slot = self.host.occupy(*found)
+            slot.save_seconds = self.save_seconds
+            try:
+                self._report()
+            except BaseException:
+                self.host.release(slot)
+                raise
+            return found[0], slot
 
-    def _report(self, *joining: int) -> Worker:
+    def _report(self) -> Worker:
         with self._lock:
-            now = {"run_ids": sorted([*joining, *(run.pk for run, _ in self._taken)]), "seen_at": timezone.now()}
+            now = self._state() | {"seen_at": timezone.now()}
             return Worker.objects.update_or_create(name=self.name, defaults=self._facts | now)[0]
+
+    def _state(self) -> dict[str, Any]:
+        placements, gpus = self.host.placements, [gpu.copy() for gpu in self.host.gpus]
+        run_ids = sorted(pk for pk, _ in placements)
+        return {"run_ids": run_ids, "placements": placements, "gpus": gpus, "gpu_problem": self.host.problem}
 
     def repeat(self, seconds: float, chore: Callable[[], object]) -> threading.Thread:
         def loop() -> None:
@@ -179,6 +185,8 @@ def run_worker(
         _worker.repeat(_SWEEP_SECONDS, chore)
     _worker.repeat(_REPORT_SECONDS, lifecycle.fail_abandoned)
     _worker.repeat(_TIDY_SECONDS, _tidy)
+    if _worker.host.gpus:
+        _worker.repeat(READING_SECONDS, _worker.host.read_gpus)
     if idle_seconds is not None:
         _worker.repeat(_SWEEP_SECONDS, lambda: _worker.leave_if_idle(idle_seconds))
     try:

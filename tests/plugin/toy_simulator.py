@@ -36,6 +36,10 @@ class Toy(Simulator):
         self.task, self.steps = token["task"], 0
         if self.task not in TASKS:
             raise ValueError(f"no task {self.task}")
+        if broken("reset") or (self.task == "brief" and os.environ.get("TOY_LACKS_BRIEF")):
+            raise RuntimeError("cannot make a context")
+        if broken("crash"):
+            os._exit(1)
         self.hand, self.goal = np.zeros(2), np.random.default_rng(token["seed"]).uniform(0.25, 0.75, 2)
         specs = {
             "cameras": [{"name": "front", "height": self.shape[0], "width": self.shape[1]}],
@@ -55,8 +59,7 @@ class Toy(Simulator):
 
     def step(self, action):
         self.steps += 1
-        if (mark := os.environ.get("TOY_HANGS_UNLESS")) and not Path(mark).exists():
-            Path(mark).touch()
+        if first_time("TOY_HANGS_UNLESS"):
             time.sleep(3600)
         self.hand = self.hand + 0.1 * action
         if self.task == "slow":
@@ -76,12 +79,26 @@ class Toy(Simulator):
         return self.task not in ("never", "slow") and np.linalg.norm(self.goal - self.hand) < 0.1
 
     def observe(self, cameras):
+        if cameras and (broken("render") or first_time("TOY_DROPS_A_FRAME_UNLESS")):
+            raise RuntimeError("the framebuffer is not complete")
         self.renders += len(cameras) * self.counts_renders
         seen = {"state": self.hand.astype(np.float32), "sim_state": np.array([*self.goal, self.renders])}
         return seen | {name: picture(self.shape, self.goal, self.steps) for name in cameras}
 
     def expert_action(self):
         return np.clip(10 * (self.goal - self.hand), -1, 1).astype(np.float32)
+
+
+def first_time(variable):
+    if not (mark := os.environ.get(variable)) or Path(mark).exists():
+        return False
+    Path(mark).touch()
+    return True
+
+
+def broken(part):
+    """TOY_BROKEN lists parts with the GPUs on which they fail, as in reset:0,render:1."""
+    return f"{part}:{os.environ.get('CUDA_VISIBLE_DEVICES')}" in os.environ.get("TOY_BROKEN", "").split(",")
 
 
 def picture(shape, goal, step):

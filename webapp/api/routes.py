@@ -119,7 +119,7 @@ def list_runs(
 ) -> QuerySet[Run]:
     runs = Run.objects.filter(**_given(kind=kind, status=status, policy=policy))
     runs = runs.annotate(out_of_bounds_share=episode_results.out_of_bounds(OuterRef("pk")))
-    return runs.prefetch_related("needs", "superseded_by", "tags").order_by("-pk")
+    return runs.prefetch_related("needs", "superseded_by", "tags", "devices").order_by("-pk")
 
 
 @api.get("runs/{int:run_id}", response=RunOut)

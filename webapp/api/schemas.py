@@ -7,6 +7,7 @@ from django.urls import reverse
 from ninja import Field, Schema
 from pydantic import BeforeValidator
 
+from jobs.catalog.devices import Devices, devices_of
 from jobs.models import Checkpoint, Episode, Run
 from jobs.results import episode_results
 from jobs.results.cached_boards import CachedRow
@@ -33,6 +34,15 @@ class WorkerOut(Schema):
     draining: bool
 
 
+class DevicesOut(Schema):
+    name: str
+    gpus: int = Field(description="How many GPUs of this name worked on the run. It is 0 for a processor.")
+    workers: list[str]
+    renderer: str
+    peak_megabytes: int | None
+    utilisation: float | None = Field(description="The mean, from 0 to 1.")
+
+
 class RunOut(Schema):
     id: int
     kind: str
@@ -50,6 +60,8 @@ class RunOut(Schema):
     queued_for: str | None = Field(description="What a queued run is waiting for, apart from `waiting_for`.")
     priority: str = Field(validation_alias="priority_name")
     group_id: int | None
+    devices: list[DevicesOut]
+    renderers: list[str]
     fingerprint: dict[str, Any]
     repeatable: bool
     preflight: list[dict[str, Any]]
@@ -71,6 +83,10 @@ class RunOut(Schema):
     @staticmethod
     def resolve_tags(run: Run) -> list[str]:
         return sorted(tag.name for tag in run.tags.all())
+
+    @staticmethod
+    def resolve_devices(run: Run) -> list[Devices]:
+        return devices_of(run)
 
     @staticmethod
     def resolve_queued_for(run: Run, context: dict[str, Any] | None) -> str | None:

@@ -17,7 +17,8 @@ from django.utils.html import format_html
 from jobs.kind import template_of
 from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, Worker
 from jobs.params import EXPERT, ZERO
-from jobs.queue import scheduling
+from jobs.processes import renderers
+from jobs.queue import placement, scheduling
 from jobs.results import episode_errors, fingerprints, published, rounding
 from jobs.results.metrics import METRICS, Metric, Success
 from jobs.results.statistics import Interval
@@ -45,6 +46,15 @@ _MARKS = {
 @register.filter
 def percent(value: float | None, digits: int = 0) -> str:
     return f"{rounding.percentage(value, digits)}%" if isinstance(value, int | float) else MISSING
+
+
+@register.filter
+def gigabytes(megabytes: float | None) -> str:
+    return placement.gigabytes(megabytes) if isinstance(megabytes, int | float) else MISSING
+
+
+register.filter("short_renderer", renderers.short_name)
+register.filter("is_software_renderer", renderers.is_software)
 
 
 @register.filter

@@ -13,7 +13,7 @@ from django.views.decorators.http import require_safe
 from jobs.errors import Refused
 from jobs.launch import sweeps
 from jobs.models import Checkpoint, Episode, Replay, Run
-from jobs.results import cached_boards, comparison, leaderboard, rules
+from jobs.results import cached_boards, comparison, leaderboard, platforms, rules
 from jobs.results.cached_boards import Board, CachedRow
 from jobs.results.episode_results import ResultKey
 from jobs.results.episode_sets import EpisodeSet, NamedSet
@@ -61,6 +61,7 @@ def compare_page(request: HttpRequest) -> HttpResponse:
         "set_options": [option for option in chosen.options if option.rows > 1],
         "set_not_found": chosen and request.GET.get("set") and not chosen.as_asked,
         "departures": list(rules.of_runs([run for row in rows for run in row.runs]).values()),
+        "mixed_renderers": platforms.mixed_renderers((row.name, row.renderers) for row in rows),
         "test_to_replicate": min(not_significant, key=lambda test: test.fresh_episodes or 0, default=None),
         "is_replication": is_replication,
         "replications": [] if is_replication else comparison.replications(rows),

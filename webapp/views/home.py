@@ -1,16 +1,24 @@
 """The overview and the workers page."""
 
+from datetime import timedelta
+from typing import Any
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from jobs.launch.demo import queue_demo
 from jobs.models import Episode, Run, Worker
+from jobs.processes.hardware import cuda_id
 from jobs.results import cached_boards
+from jobs.results.grouping import grouped
 from webapp.access import member, needs
 from webapp.listings import RUNS
 from webapp.models import Role
+
+_FAULT_SHOWN_FOR = timedelta(days=1)
 
 
 @require_safe
@@ -51,11 +59,28 @@ def start_demo(request: HttpRequest) -> HttpResponse:
 def workers(request: HttpRequest) -> HttpResponse:
     active = list(RUNS.records().filter(status__in=Run.ACTIVE).order_by("-status", "-priority", "pk")[:200])
     by_id = {run.pk: run for run in active}
-    online = [
-        {"worker": worker, "runs": [by_id[pk] for pk in worker.run_ids if pk in by_id]}
-        for worker in Worker.online().order_by("name")
+    online = [_presented(worker, by_id) for worker in Worker.online().order_by("name")]
+    return render(
+        request,
+        "workers.html",
+        {"online": online, "has_gpus": any(each["gpus"] for each in online), "runs": active, "live": True},
+    )
+
+
+def _presented(worker: Worker, runs: dict[int, Run]) -> dict[str, Any]:
+    gpus = [
+        {**gpu, "run_ids": sorted({pk for pk, ids in worker.placements if cuda_id(gpu) in ids})} for gpu in worker.gpus
     ]
-    return render(request, "workers.html", {"online": online, "runs": active, "live": True})
+    is_recent = worker.fault_at and worker.fault_at >= max(worker.started_at, timezone.now() - _FAULT_SHOWN_FOR)
+    return {
+        "worker": worker,
+        "runs": [runs[pk] for pk in dict.fromkeys(worker.run_ids) if pk in runs],
+        "gpus": gpus,
+        "rendering_problems": grouped(
+            (gpu for gpu in worker.gpus if gpu.get("rendering_problem")), lambda gpu: gpu["rendering_problem"]
+        ).items(),
+        "fault": worker.fault if is_recent else "",
+    }
 
 
 @needs(Role.ADMINISTRATOR)

@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
+from jobs.catalog.devices import devices_of
 from jobs.kind import kinds_that, run_kinds, template_of
 from jobs.models import Group, Run, Worker
 from jobs.queue import lifecycle
@@ -47,6 +48,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "can_clone": kind is not None and kind.in_menu and not run.tunnel_id,
         "log": log[:_LOG_LINES_SHOWN],
         "log_is_cut": len(log) > _LOG_LINES_SHOWN,
+        "devices": devices_of(run),
         "waiting": run.waiting_for(),
         "dataset": run.datasets.order_by("pk").last(),
         "usual_benchmark": run.benchmark or (run.dataset and run.dataset.run and run.dataset.run.benchmark) or "",

@@ -68,6 +68,7 @@ class Amend(RunKind[AmendParams]):
     description = "Make a version of a dataset with another rate or other prompts."
     params = AmendParams
     executor = "jobs.kinds.amend.executor:AmendExecutor"
+    gpu_use = "none"
     in_menu, makes_dataset = False, True
 
     def plan(self, params: AmendParams) -> Plan:

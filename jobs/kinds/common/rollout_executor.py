@@ -1,6 +1,7 @@
 """Rolls episodes out and commits them."""
 
 import logging
+import shutil
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +10,13 @@ from typing import Any, TypeVar
 from episodes.recorder import write_info
 from jobs.catalog import benchmarks, served_environments
 from jobs.catalog.episode_records import episode_record, total_reward
-from jobs.errors import RunFailed
+from jobs.errors import RunFailed, WorkerFault
 from jobs.kind import Executor
-from jobs.kinds.common import rollouts
+from jobs.kinds.common import rollouts, simulator_faults
 from jobs.models import Benchmark, Run, WorkItem
 from jobs.processes import shutdown
 from jobs.processes.servers import ServerLost
-from jobs.queue import lifecycle
+from jobs.queue import faults, lifecycle
 from jobs.queue.claims import MAX_ATTEMPTS, Claim
 from jobs.results import fingerprints, platforms
 from jobs.rollout.loop import run_episode
@@ -99,7 +100,8 @@ class RolloutExecutor(Executor[Rollout]):
         self._handle = handle = self._handle or self.open_policy(claim)
         try:
             if not self._checked:
-                self.before_first_episode(claim, handle)
+                with simulator_faults.ruled_out(self.simulator, claim, self._settings_of(claim)):
+                    self.before_first_episode(claim, handle)
                 self._checked = True
             self._execute(claim, handle)
         except SimulatorLost:
@@ -111,14 +113,16 @@ class RolloutExecutor(Executor[Rollout]):
                 raise ServerLost(f"The policy server died. {error}") from error
             raise
 
+    def _settings_of(self, claim: Claim) -> EpisodeSettings:
+        return self.episode_settings(EpisodeKey.model_validate(claim.item.payload))
+
     def _execute(self, claim: Claim, handle: PolicyHandle) -> None:
-        key = EpisodeKey.model_validate(claim.item.payload)
-        settings = self.episode_settings(key)
+        settings = self._settings_of(claim)
         info, folder = roll_out(claim, self.simulator, handle.policy, settings, self.scratch / claim.token)
         if info.outcome == "error" and claim.item.attempts < MAX_ATTEMPTS and handle.server_has_died():
             raise ServerLost(f"The policy server died. {info.error}")
         if info.solved_at_reset:
-            claim.warn(f"Some {key.task} episodes start with the goal met. They count as failures for every policy.")
+            claim.warn(f"Some {info.task} episodes start with the goal met. They count as failures for every policy.")
         conditions, tasks = info.conditions | self._suite_conditions, self.benchmark.tasks
         fingerprint = fingerprints.build(conditions, info.specs, tasks, self.delay) if info.specs else None
         commit_episode(claim, info, folder, fingerprint)
@@ -134,7 +138,15 @@ def roll_out(
 ) -> tuple[EpisodeInfo, Path]:
     """Returns the episode and its folder. If its last attempt loses the simulator too, the episode is an error."""
     try:
-        return run_episode(simulator.client, policy, settings, folder), folder
+        with simulator_faults.ruled_out(simulator, claim, settings):
+            info = run_episode(simulator.client, policy, settings, folder)
+            if simulator_faults.deserves_another_start(simulator, claim, settings, info):
+                shutil.rmtree(folder)
+                info = run_episode(simulator.client, policy, settings, folder)
+                simulator_faults.refuse_a_second(simulator, claim, settings, info)
+        if info.error and faults.is_of_our_gpu(claim.item.run, info.error):
+            raise WorkerFault(info.error)
+        return info, folder
     except SimulatorLost as error:
         simulator.close()
         if claim.item.attempts < MAX_ATTEMPTS:

@@ -1,6 +1,7 @@
 """The parameters, checks and planning that the kinds which roll out a policy share."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 from django.db.models import Count, Q, QuerySet, Sum
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from jobs.catalog import benchmarks, installations
 from jobs.errors import BadParameters, within
-from jobs.kind import Plan
+from jobs.kind import GpuModel, GpuUse, Plan
 from jobs.models import Benchmark, Episode, Run
 from jobs.params import NOT_A_FLAG, Line, Params, Seed, StepLimit, field, validate
 from jobs.queue import requirements
@@ -90,7 +91,14 @@ def plan(
         needs=[source.output],
         requires=[*requirements.of_simulators([benchmark.simulator]), *source.requirements(params)],
         fields=run_fields(benchmark, source.name, split) | source.run_fields(params.connections),
+        gpu=_gpu_use(benchmark, source, params),
     )
+
+
+def _gpu_use(benchmark: Benchmark, source: PolicySource, params: RolloutParams) -> GpuModel | GpuUse:
+    if model := source.gpu_model():
+        return replace(model, key=f"{model.key} {benchmark.simulator} {getattr(params, 'batch', None)}")
+    return "none" if _simulator(benchmark).runs_elsewhere else "light"
 
 
 def run_fields(benchmark: Benchmark, policy: str, split: Split) -> dict[str, Any]:

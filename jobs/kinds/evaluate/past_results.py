@@ -27,6 +27,7 @@ class ImportPastResults(Evaluation[PastResultsParams]):
     description = "Import the scores and videos of an evaluation that ran elsewhere. They get their own leaderboard."
     params = PastResultsParams
     executor = "jobs.kinds.evaluate.recipe_executor:PastResultsExecutor"
+    gpu_use = "none"
     evaluates = retries_errors = False
 
     def plan(self, params: PastResultsParams) -> Plan:

@@ -44,6 +44,7 @@ class RecipeEvaluateParams(PolicyOptions):
 class EvaluateByRecipe(Evaluation[RecipeEvaluateParams]):
     params = RecipeEvaluateParams
     executor = "jobs.kinds.evaluate.recipe_executor:RecipeEvaluateExecutor"
+    gpu_use = "model"
 
     def form_model(self, values: Mapping[str, Any]) -> type[RecipeEvaluateParams]:
         recipe = config.find(values["recipe"], "evaluate")

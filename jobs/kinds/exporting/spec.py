@@ -119,6 +119,7 @@ class Export(RunKind[ExportParams]):
     description = "Write a dataset in an external format, with a frame at every step."
     params = ExportParams
     executor = "jobs.kinds.exporting.executor:ExportExecutor"
+    gpu_use = "none"
 
     def plan(self, params: ExportParams) -> Plan:
         _refuse_idle_settings(params)

@@ -82,6 +82,7 @@ class Import(RunKind[ImportParams]):
     description = "Read HDF5, Zarr, RLDS, LeRobot or a Rollyard download, and keep it as a dataset."
     params = ImportParams
     executor = "jobs.kinds.importing.executor:ImportExecutor"
+    gpu_use = "none"
     makes_dataset = True
 
     def plan(self, params: ImportParams) -> Plan:

@@ -20,6 +20,7 @@ class Install(RunKind[InstallParams]):
     description = "Build a simulator's virtualenv and fetch its assets."
     params = InstallParams
     executor = "jobs.kinds.install.executor:InstallExecutor"
+    gpu_use = "none"
     in_menu, installs_simulator = False, True
 
     def plan(self, params: InstallParams) -> Plan:

@@ -34,6 +34,7 @@ class MapLatents(RunKind[LatentsParams]):
     description = "Project the per-step latents of some runs to two dimensions, beside the training data."
     params = LatentsParams
     executor = "jobs.kinds.latents.executor:LatentsExecutor"
+    gpu_use = "model"
     in_menu, shows_inputs = False, True
 
     def plan(self, params: LatentsParams) -> Plan:

@@ -48,6 +48,7 @@ class Register(RunKind[RegisterParams]):
     description = "Copy the checkpoints of an experiment that was trained elsewhere. Its folder is left as it is."
     params = RegisterParams
     executor = "jobs.kinds.register.executor:RegisterExecutor"
+    gpu_use = "none"
 
     def form_model(self, values: Mapping[str, Any]) -> type[RegisterParams]:
         if "recipe" not in values:

@@ -57,6 +57,7 @@ def mapping_after(export: ExportParams | None, mapping: ObservationMapping) -> O
 class TrainByRecipe(TrainingKind[RecipeTrainParams]):
     params = RecipeTrainParams
     executor = "jobs.kinds.train.recipe_executor:RecipeTrainExecutor"
+    gpu_use = "whole"
 
     def form_model(self, values: Mapping[str, Any]) -> Any:
         recipe = config.find(values["recipe"], "train")

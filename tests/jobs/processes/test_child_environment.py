@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from jobs.catalog.virtualenvs import Installation, InstallFailed
-from jobs.processes import hardware
+from jobs.processes import renderers
 from jobs.processes.servers import ServerFailed, start_env_server, start_policy_server
 from jobs.serving.features import HostedFeatures
 from policies.controller.features import FeatureSpec
@@ -61,7 +61,7 @@ def feature_server():
         pytest.param(lambda: start_env_server("toy_simulator:Toy", {}).url, {"ROLLYARD_ENV_KEY"}, id="env server"),
         pytest.param(lambda: start_policy_server("absent").url, set(), id="policy server"),
         pytest.param(feature_server, {"HF_TOKEN"}, id="feature server"),
-        pytest.param(hardware.probe_renderer, set(), id="probe"),
+        pytest.param(renderers.probe, set(), id="probe"),
     ],
 )
 def test_a_server_gets_no_secret_but_its_own(spy, tmp_path, monkeypatch, start, its_own):

@@ -1,9 +1,8 @@
-"""Which worker takes which run, on which GPUs; and webhooks."""
+"""Which worker takes which run; and webhooks."""
 
 import hashlib
 import hmac
 import json
-import os
 import sys
 import threading
 from contextlib import closing
@@ -16,7 +15,6 @@ from django.utils import timezone
 from jobs.launch.demo import queue_demo
 from jobs.launch.launching import launch
 from jobs.models import Output, Run, Worker
-from jobs.processes import hardware
 from jobs.processes.servers import ServerProcess
 from jobs.queue import claims, lifecycle, scheduling, webhook
 from jobs.serving.shared_servers import SharedServer
@@ -24,7 +22,7 @@ from jobs.worker import supervisor
 
 pytestmark = pytest.mark.postgresql
 
-GPUS = [{"index": index, "name": "GPU", "megabytes": 1, "egl": 2 - index} for index in range(3)]
+GPUS = [{"index": index, "name": "GPU", "megabytes": 1000, "egl": 2 - index} for index in range(3)]
 CAPABILITIES = [("simulator", "toy"), ("package", "jax")]
 
 
@@ -64,20 +62,11 @@ def test_priority_comes_first_then_evaluations_then_age(records):
     assert "priority" not in high.params and scheduling.next_for(worker()) == high
 
 
-def test_trainings_leave_a_slot_and_their_gpus_alone(records):
+def test_trainings_leave_a_slot(records):
     first, second = queue("train"), queue("train")
     assert scheduling.next_for(worker(busy=[first])) is None
     assert scheduling.queued_for(second) == "a free slot for training"
-    assert scheduling.next_for(worker(busy=[first], slots=4, gpus=GPUS[:1])) is None
-    roomy = worker(busy=[first], slots=4, gpus=GPUS)
-    assert scheduling.next_for(roomy) == second
-    evaluation = queue()
-    taken = [(first, GPUS[:1]), (evaluation, GPUS[1:2]), (evaluation, GPUS[1:2]), (evaluation, GPUS[2:])]
-    assert scheduling.gpus_for(roomy, second, taken) == GPUS[2:]
-    assert scheduling.gpus_for(roomy, queue("train", fsdp_devices=0), []) == GPUS
-    assert (
-        hardware.environment_for(GPUS[2:]).items() >= {"CUDA_VISIBLE_DEVICES": "2", "MUJOCO_EGL_DEVICE_ID": "0"}.items()
-    )
+    assert scheduling.next_for(worker(busy=[first], slots=3)) == second
 
 
 def test_a_slot_is_preempted_for_what_goes_first_and_for_draining(records):
@@ -104,22 +93,6 @@ def test_a_drained_worker_finishes_its_episode_and_takes_no_other(home):
     supervisor.supervise(run.pk, stopping=threading.Event(), slot=supervisor.Slot("one"), on_poll=drain_once_at_work)
     assert 0 < run.episodes.count() < 50 and not run.items.filter(status="claimed").exists()
     assert run.items.filter(attempts__gt=0).count() == run.episodes.count()
-
-
-def test_gpus_are_read_from_nvidia_smi_less_the_hidden(tmp_path, monkeypatch):
-    (tool := tmp_path / "nvidia-smi").write_text(
-        "#!/bin/sh\necho '0, GPU-aa, 81559, NVIDIA H100, PCIe\n1, GPU-bb, [N/A], B'\n"
-    )
-    tool.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert [(each["name"], each["megabytes"]) for each in hardware.find_gpus()] == [
-        ("NVIDIA H100, PCIe", 81559),
-        ("B", 0),
-    ]
-    for visible, expected in (("1", [1]), ("GPU-a", [0]), ("", [])):
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        assert [each["index"] for each in hardware.find_gpus()] == expected
 
 
 def test_shards_share_a_server_which_outlasts_its_users_and_is_replaced_if_it_dies():

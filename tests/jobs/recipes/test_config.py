@@ -4,13 +4,13 @@ import codecs
 
 import pytest
 
-from jobs.errors import BadParameters
+from jobs.errors import BadParameters, Unhealthy
 from jobs.launch.launching import launch
 from jobs.models import Run
 from jobs.recipes import commands, config
 from jobs.recipes.schema import _FORM_FIELDS
 from jobs.serving.options import PolicyOptions
-from jobs.site.doctor import Unhealthy, check_recipes
+from jobs.site.doctor import check_recipes
 from tests.jobs.recipes.setting_up import EYES, TOOL
 
 

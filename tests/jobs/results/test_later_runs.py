@@ -132,7 +132,7 @@ def test_a_run_that_succeeds_late_displaces_nothing(records, member, outcomes):
     "elsewhere",
     [
         {"platforms": CPU, "server_address": "127.0.0.1:9"},
-        {"platforms": [platforms.describe(simulators.get("remote"))]},
+        {"platforms": [platforms.describe(simulators.get("remote")).name]},
     ],
 )
 def test_a_run_on_an_unknown_device_need_not_repeat_exactly(records, member, elsewhere):

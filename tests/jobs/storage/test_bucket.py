@@ -1,6 +1,7 @@
 """A bucket, where a move takes many steps and a host keeps copies of what it has read."""
 
 import io
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
@@ -65,6 +66,20 @@ def objects(home, settings, monkeypatch, tmp_path):
     monkeypatch.setattr("jobs.storage._open", cache(_open.__wrapped__))  # so that it gets this client
     settings.ROLLYARD_HOME = tmp_path
     return held
+
+
+def test_eight_slots_download_one_checkpoint_once(objects, monkeypatch):
+    objects["runs/1/1-a/weights"], downloads = b"weights", []
+
+    def slowly(*arguments, download=objects.download_file):
+        downloads.append(arguments)
+        time.sleep(0.2)
+        download(*arguments)
+
+    monkeypatch.setattr(objects, "download_file", slowly)
+    with ThreadPoolExecutor(8) as slots:
+        read = set(slots.map(lambda each: (each.local_path("runs/1/1-a") / "weights").read_bytes(), [storage()] * 8))
+    assert read == {b"weights"} and len(downloads) == 1
 
 
 @pytest.mark.parametrize("marks", [["owners/20200101-000000/README"], []])

@@ -2,7 +2,10 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from jobs.site.doctor import CHECKS, Unhealthy
+from jobs.errors import Unhealthy
+from jobs.site.doctor import CHECKS
+
+_NEXT_LINE = "\n" + " " * 17
 
 
 class Command(BaseCommand):
@@ -13,9 +16,9 @@ class Command(BaseCommand):
         failed = []
         for name, check in CHECKS.items():
             try:
-                self.stdout.write(f"ok    {name:<10} {check()}")
+                self.stdout.write(f"ok    {name:<10} {check()}".replace("\n", _NEXT_LINE))
             except Unhealthy as problem:
                 failed.append(name)
-                self.stdout.write(f"FAIL  {name:<10} {problem}".replace("\n", "\n" + " " * 17))
+                self.stdout.write(f"FAIL  {name:<10} {problem}".replace("\n", _NEXT_LINE))
         if failed:
             raise CommandError(f"These checks failed: {', '.join(failed)}.")

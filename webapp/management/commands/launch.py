@@ -123,7 +123,7 @@ def _kinds_help() -> str:
         for key, field in kind.params.model_fields.items():
             default = "required" if field.is_required() else json.dumps(field.default)
             lines.append(f"  {key:<20} {default:<11} {field.title}. {field.description or ''}")
-    lines.append("\nEvery kind also takes priority=low|normal|high, gpus=N, tags=A,B and notes=TEXT.")
+    lines.append("\nEvery kind also takes priority=low|normal|high, gpus=N, gpu_memory=GB, tags=A,B and notes=TEXT.")
     lines.append("With recipe=NAME, train, register and evaluate take that recipe's parameters: see docs/recipes.md.")
     lines.append("With preset=NAME, evaluate follows a published evaluation: see docs/published.md.")
     return "\n".join(lines).replace("%", "%%")

@@ -1,0 +1,61 @@
+"""Records on a run which devices it has, and how much of them it uses."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from django.db import transaction
+from django.db.models import F
+from django.db.models.functions import Coalesce, Greatest
+
+from jobs.models import DeviceUse, Run
+from jobs.processes.hardware import Gpu, cuda_id
+from jobs.queue import footprints
+from jobs.queue.placement import RENDERING_MEGABYTES
+from jobs.results import platforms
+
+_CUDA_CONTEXT_MEGABYTES = 100  # less than any process takes that computes on a GPU
+_ON_THE_CPU = "Its model holds no memory on the GPU that it was given, so it computes on the CPU."
+
+
+def begin(run: Run, worker: str, gpus: Sequence[Gpu], renderer: str, problem: str) -> None:
+    """`problem` says why a GPU of the host does not compute or render for it."""
+    names = {cuda_id(gpu): gpu["name"] for gpu in gpus} or {"": platforms.processor()}
+    with transaction.atomic():
+        if not Run.objects.select_for_update().filter(pk=run.pk).values("pk"):
+            return
+        for gpu, name in names.items():
+            fields = {"name": name[:200], "renderer": renderer}
+            DeviceUse.objects.update_or_create(run=run, worker=worker, gpu=gpu, defaults=fields)
+    effect = "Its frames are rendered in software, and not on the GPU." if gpus else "It runs without a GPU."
+    if problem:
+        _warn(run, f"{effect} {problem}")
+
+
+def record(worker: str, gpu: Gpu, slots: Sequence[Run], loaded: Collection[Run]) -> None:
+    """Takes one reading of a GPU. `slots` has the run of each slot on it, and `loaded` those that are at work.
+
+    Only the whole GPU can be read everywhere, since a container hides which process holds what. So a run's memory is
+    known only while no other run's model is there.
+    """
+    counts, ours = Counter(slots), max(0, gpu["used"] - gpu.get("used_by_others", 0))
+    for run, count in counts.items():
+        use, need = DeviceUse.objects.filter(run=run, worker=worker, gpu=cuda_id(gpu)), run.gpu_need
+        if (utilisation := gpu["utilisation"]) is not None:
+            use.update(readings=F("readings") + 1, utilisation_sum=F("utilisation_sum") + utilisation)
+        if any(other.gpu_need.loads_model for other in counts if other != run):
+            continue
+        use.update(peak_megabytes=Greatest(Coalesce("peak_megabytes", 0), ours))
+        if need.loads_model and run in loaded:
+            first = ours - (count - 1) * RENDERING_MEGABYTES if need.shared else ours // count
+            first = max(first, RENDERING_MEGABYTES)
+            if use.exclude(model_megabytes__gte=first).update(model_megabytes=first):
+                footprints.measured(run, first)
+                if ours < _CUDA_CONTEXT_MEGABYTES:  # Rollyard's own models refuse to, but a lab's program may not
+                    _warn(run, _ON_THE_CPU)
+
+
+@transaction.atomic
+def _warn(run: Run, message: str) -> None:
+    for stored in Run.objects.select_for_update().filter(pk=run.pk).only("warnings"):
+        if message not in stored.warnings:
+            stored.update(warnings=[*stored.warnings, message])
