@@ -21,7 +21,7 @@ def _in_jax() -> _Computed:
 
     device = require_jax_device()
     matrix = jax.device_put(_MATRIX, device)
-    convolved = jax.lax.conv(matrix[None, None], _KERNEL[None, None], (1, 1), "VALID")[0, 0]
+    convolved = jax.lax.conv(matrix[None, None], matrix[None, None, :3, :3], (1, 1), "VALID")[0, 0]
     return device.device_kind, np.asarray(matrix @ matrix), np.asarray(convolved)
 
 

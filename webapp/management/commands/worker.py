@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from jobs.worker.supervisor import SAVE_SECONDS
+from jobs.worker.slots import SAVE_SECONDS
 from webapp.management.arguments import add_slots, seconds, worker_name
 
 
