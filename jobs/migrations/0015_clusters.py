@@ -1,3 +1,4 @@
+import django.db.models.deletion
 from django.db import migrations, models
 
 
@@ -14,8 +15,68 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="run",
+            name="faults",
+            field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="gpu_basis",
+            field=models.CharField(
+                choices=[
+                    ("unknown", "Unknown"),
+                    ("estimated", "Estimated"),
+                    ("measured", "Measured"),
+                    ("stated", "Stated"),
+                    ("overflowed", "Overflowed"),
+                ],
+                default="unknown",
+                max_length=10,
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="gpu_key",
+            field=models.CharField(blank=True, db_index=True, max_length=32),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="gpu_megabytes",
+            field=models.PositiveIntegerField(default=0),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="gpu_use",
+            field=models.CharField(default="model", max_length=10),
+        ),
+        migrations.AddField(
+            model_name="run",
             name="preset",
             field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="renderers",
+            field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="shares_model",
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name="worker",
+            name="fault",
+            field=models.TextField(blank=True),
+        ),
+        migrations.AddField(
+            model_name="worker",
+            name="fault_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="worker",
+            name="gpu_problem",
+            field=models.TextField(blank=True),
         ),
         migrations.AddField(
             model_name="worker",
@@ -24,7 +85,35 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="worker",
+            name="placements",
+            field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
+            model_name="worker",
             name="pool",
             field=models.CharField(blank=True, max_length=100),
+        ),
+        migrations.CreateModel(
+            name="DeviceUse",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("worker", models.CharField(max_length=200)),
+                ("gpu", models.CharField(blank=True, max_length=100)),
+                ("name", models.CharField(max_length=200)),
+                ("renderer", models.TextField(blank=True)),
+                ("peak_megabytes", models.PositiveIntegerField(null=True)),
+                ("model_megabytes", models.PositiveIntegerField(null=True)),
+                ("readings", models.PositiveIntegerField(default=0)),
+                ("utilisation_sum", models.BigIntegerField(default=0)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="devices", to="jobs.run"
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("run", "worker", "gpu"), name="one_use_per_device")],
+            },
         ),
     ]
