@@ -74,6 +74,7 @@ class Training(Frozen):
     output: str  # the experiment folder, below {work}
     metrics: re.Pattern[str] | None = None
     applies_mapping: bool = False  # the trainer reads the observation mapping from {job}, so it can be chosen
+    cameras_in_order: bool = False  # it reads every camera of the export, as the mapping's keys in their order
     environment: dict[str, str] = {}
     cluster: dict[str, str] | None = None  # more environment, for hosts above 1; without it there is one host
     one_gpu_per_host: bool = False  # unless the run sets `gpus`; otherwise, several hosts each take all of their GPUs

@@ -12,6 +12,7 @@ from PIL import Image
 
 from episodes.formats.exporting import with_cameras
 from jobs.models import Checkpoint
+from jobs.serving.camera_checks import with_doubts
 from jobs.serving.handle import SettingsFor
 from jobs.storage import storage
 from policies import action_checks, preflight
@@ -104,6 +105,7 @@ def run_preflight(
         better += policy.check_requests(live)
     better += _check_actions(policy, key, live, starts[0], statistics.action)
     every_check = list({check.name: check for check in (*found.checks, *better)}.values())
+    every_check = [with_doubts(each, policy, checkpoint, live) for each in every_check]
     if policy.rollyard_metadata and policy.rollyard_metadata.no_latents:
         every_check.append(Check("Latents", "unchecked", f"None are recorded. {policy.rollyard_metadata.no_latents}"))
     return [asdict(check) | found.pictures(check.name) for check in every_check]

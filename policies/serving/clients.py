@@ -71,8 +71,8 @@ class Client(ABC):
         """After an episode's last reply."""
 
     @abstractmethod
-    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
-        """`request` is `seen` in the server's keys. `size` is that of an action."""
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, *sizes: int) -> Chunk:
+        """`request` is `seen` in the server's keys. The reply's actions must have one of these `sizes`."""
 
     def _hello(self) -> bytes | None:
         return None
@@ -94,9 +94,9 @@ class Client(ABC):
 class OpenPIClient(Client):
     title = "OpenPI"
 
-    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, *sizes: int) -> Chunk:
         reply = self._exchange(request, seen, noise_key)
-        return Chunk(replies.chunk(reply, size), replies.extras(reply))
+        return Chunk(replies.chunk(reply, *sizes), replies.extras(reply))
 
 
 class BehaviorClient(Client):
@@ -106,10 +106,10 @@ class BehaviorClient(Client):
     def begin(self, task: str, prompt: str) -> None:
         self.link.tell(codec.encode({behavior.RESET: True}))
 
-    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, *sizes: int) -> Chunk:
         prompt = {openpi.PROMPT: seen.prompt} if self.rollyard_metadata else {}  # the protocol itself has none
         reply = self._exchange(self._framed({**seen.extras, **request}) | prompt, seen, noise_key)
-        return Chunk(replies.single_action(reply, behavior.ACTION, size), replies.extras(reply))
+        return Chunk(replies.single_action(reply, behavior.ACTION, *sizes), replies.extras(reply))
 
     def _framed(self, request: dict[str, Any]) -> dict[str, Any]:
         return request
@@ -138,14 +138,14 @@ class VlaEvalClient(Client):
         self.link.tell(self._message("episode_start", {"task": {"name": prompt, "task": task}}))
         self._steps = 0
 
-    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, size: int) -> Chunk:
+    def ask(self, request: dict[str, Any], seen: Observation, noise_key: int, *sizes: int) -> Chunk:
         reply = self.link.ask(self._message("observation", request), _decode_vla_eval)
         self._steps = seen.step + 1
         if reply.get("type") == "error":
             raise self.link.failure(f"failed: {reply['payload'].get('error')}")
         if (reply.get("type"), reply.get("seq")) != ("action", self._sent):
             raise self.link.failure(f"answered request {self._sent} with {reply.get('type')} {reply.get('seq')}")
-        return Chunk(replies.chunk(reply["payload"], size))
+        return Chunk(replies.chunk(reply["payload"], *sizes))
 
     def _hello(self) -> bytes:
         self._sent = 0

@@ -144,8 +144,8 @@ class RemotePolicy(Policy):
             request[openpi.ROLLYARD] = earlier if seen.step else {openpi.ACTION_NAMES: action.names}
         if self.rollyard_metadata and not latents:  # they cost some models a second pass
             request.setdefault(openpi.ROLLYARD, {})[openpi.LATENTS] = False
-        chunk = self._client.ask(request, seen, noise_key, action.size)
-        return replace(chunk, actions=mapping.actions(chunk.actions))
+        chunk = self._client.ask(request, seen, noise_key, *mapping.reply_sizes(action.size))
+        return replace(chunk, actions=mapping.actions(chunk.actions, action.size))
 
     def end_episode(self) -> None:
         self._client.link.expect_silence(linger=not self.rollyard_metadata)

@@ -8,20 +8,22 @@ from policies.base import PolicyError, checked_numbers
 from rollyard.policy import openpi
 
 
-def chunk(reply: dict[str, Any], size: int) -> np.ndarray:
-    """(steps, size). A vector is always one action: as a chunk of 1-value actions it would hide a wrong size."""
+def chunk(reply: dict[str, Any], *sizes: int) -> np.ndarray:
+    """(steps, one of `sizes`). A vector is one action: as a chunk of 1-value actions it would hide a wrong size."""
     sent = _numbers(reply, openpi.ACTIONS)
     actions = np.atleast_2d(_without_batch(sent, 2))
-    if actions.ndim != 2 or actions.shape[1] != size or not len(actions):
-        raise PolicyError(f"The policy's actions have shape {sent.shape}; the simulator needs (steps, {size})")
+    if actions.ndim != 2 or actions.shape[1] not in sizes or not len(actions):
+        needed = " or ".join(f"(steps, {size})" for size in sizes)
+        raise PolicyError(f"The policy's actions have shape {sent.shape}; the simulator needs {needed}")
     return actions
 
 
-def single_action(reply: dict[str, Any], name: str, size: int) -> np.ndarray:
+def single_action(reply: dict[str, Any], name: str, *sizes: int) -> np.ndarray:
     """(1, size), for a protocol that has no chunks."""
     sent = _numbers(reply, name)
-    if (action := np.atleast_2d(_without_batch(sent, 2))).shape != (1, size):
-        raise PolicyError(f"The policy's action has shape {sent.shape}; the simulator needs ({size},)")
+    if (action := np.atleast_2d(_without_batch(sent, 2))).shape not in [(1, size) for size in sizes]:
+        needed = " or ".join(f"({size},)" for size in sizes)
+        raise PolicyError(f"The policy's action has shape {sent.shape}; the simulator needs {needed}")
     return action
 
 

@@ -165,6 +165,8 @@ def open_server(policy: ChunkPolicy, protocol: str, host: str, port: int, servin
     serving = serving or Serving()
     if missing := set(policy.specs.camera_names) - set(serving.mapping.fitted(policy.specs).camera_names):
         raise PolicyUnusable(f"The observation mapping '{serving.mapping.name}' has no key for camera {min(missing)}.")
+    if serving.mapping.action_columns:
+        raise PolicyUnusable(f"'{serving.mapping.name}' selects action columns, so it cannot be applied in reverse.")
     if problem := serving.schedule.problem(policy.horizon, policy.execute):
         raise PolicyUnusable(problem)
     if serving.schedule.mode == GUIDED and not policy.takes_guide:

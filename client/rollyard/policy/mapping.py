@@ -54,6 +54,8 @@ class ObservationMapping(Frozen):
     orientation: Literal["upright", "mirrored", "upside_down", "rotated_180"] = "upright"
     pixels: Literal["rgb", "rgba", "channels_first"] = "rgb"
     nil_keys: tuple[str, ...] = ()  # sent with no value
+    reply_size: PositiveInt | None = None  # the columns of a reply, where they may be more than an action has
+    action_columns: tuple[NonNegativeInt, ...] = ()  # those that make the action, in its order; else the first ones
     binary_gripper: bool = False  # the last action becomes 1 above 0.5, and else 0
     execute: PositiveInt | None = None  # as in the policy's own evaluation script
 
@@ -70,6 +72,12 @@ class ObservationMapping(Frozen):
             raise ValueError("only the last part of the state may go without a size")
         return self
 
+    @model_validator(mode="after")
+    def _columns_lie_in_the_reply(self) -> "ObservationMapping":
+        if self.action_columns and max(self.action_columns) >= (self.reply_size or 0):
+            raise ValueError(f"action_columns count from 0, so they need a reply_size above {max(self.action_columns)}")
+        return self
+
     @property
     def camera_names(self) -> tuple[str, ...]:
         """Complete only after `fitted`, which binds each key to a camera."""
@@ -78,6 +86,11 @@ class ObservationMapping(Frozen):
     def fitted(self, specs: Specs, trained: Specs | None = None) -> "ObservationMapping":
         """Binds each key to a camera of `specs`. A policy gets only the keys that it was `trained` with."""
         self._check_state(specs)
+        if self.action_columns and len(self.action_columns) != specs.action.size:
+            raise MappingError(
+                f"The observation mapping '{self.name}' selects {len(self.action_columns)} action columns, "
+                f"and the action has {specs.action.size} values."
+            )
         cameras = self._bound(trained or specs)
         if not {each.camera for each in cameras} <= set(specs.camera_names):
             live = {each.key: each for each in self._bound(specs)}
@@ -114,7 +127,15 @@ class ObservationMapping(Frozen):
         images = {str(each.camera): self._unpacked(each.key, value_at(request, each.key)) for each in self.cameras}
         return Observation(step, text, np.concatenate(parts) if parts else np.zeros(0, np.float32), images)
 
-    def actions(self, chunk: np.ndarray) -> np.ndarray:
+    def reply_sizes(self, size: int) -> tuple[int, ...]:
+        """How many columns a reply may have, for an action of this size."""
+        if self.reply_size and self.action_columns:
+            return (self.reply_size,)
+        return (size, self.reply_size) if self.reply_size and self.reply_size > size else (size,)
+
+    def actions(self, chunk: np.ndarray, size: int) -> np.ndarray:
+        """Takes (steps, one of the `reply_sizes`), and returns (steps, size)."""
+        chunk = chunk[:, list(self.action_columns)] if self.action_columns else chunk[:, :size]
         if not self.binary_gripper:
             return chunk
         return np.column_stack([chunk[:, :-1], chunk[:, -1] > 0.5]).astype(np.float32)

@@ -12,10 +12,10 @@ from openpi.training import weight_loaders
 from rollyard.policy.external import ExternalInfo
 from rollyard.policy.mapping import ObservationMapping
 from rollyard.policy.observation import Observation
+from rollyard.shims.openpi_runs import OPENPI_CONFIGS, named_config, with_parameters
 
 REPO_ID = "rollyard/dataset"
 _ACTIONS = "actions"
-_SAME_NAME = ("batch_size", "fsdp_devices", "seed", "save_interval", "num_workers")
 
 
 @dataclass(frozen=True)
@@ -64,21 +64,15 @@ class WithoutPadding:
 def train_config(info: ExternalInfo) -> Any:
     """The named config of the checkout, with our data and whatever else the form gave."""
     given = {name: value for name, value in info.config.items() if value is not None}
-    base = configs.get_config(given["config"])
+    base = with_parameters(named_config(OPENPI_CONFIGS, given["config"]), given)
     model = replace(base.model, action_horizon=given.get("horizon", base.model.action_horizon))
-    steps = given.get("steps", base.num_train_steps)
-    changes = {
-        "num_train_steps": steps,
-        "log_interval": min(base.log_interval, max(1, steps // 100)),
-        "lr_schedule": _schedule(base.lr_schedule, steps, given.get("learning_rate")),
-    }
-    changes |= {name: given[name] for name in _SAME_NAME if name in given}
+    changes = {"lr_schedule": _schedule(base.lr_schedule, base.num_train_steps, given.get("learning_rate"))}
     if given.get("lora"):
         model = _with_lora(model)
         changes |= {"freeze_filter": model.get_freeze_filter(), "ema_decay": None}
     if weights := given.get("base_weights"):
         changes["weight_loader"] = weight_loaders.CheckpointWeightLoader(weights)
-    return replace(base, name="rollyard", exp_name="run", model=model, data=_data(info, model), **changes)
+    return replace(base, name="rollyard", model=model, data=_data(info, model), **changes)
 
 
 def _data(info: ExternalInfo, model: Any) -> Any:

@@ -19,6 +19,7 @@ from rollyard.policy import openpi, websocket_server
 from rollyard.policy.external import ExternalInfo
 from rollyard.policy.observation import Observation
 from rollyard.shims import serving
+from rollyard.shims.openpi_runs import OPENPI_CONFIGS, named_config, servable
 
 _IMAGE_SIZE = 224  # every model's
 
@@ -102,7 +103,7 @@ def main() -> None:
 
         config = train_config(info)
     else:
-        config = importlib.import_module(args.configs or "openpi.training.config").get_config(info.config["config"])
+        config = servable(named_config(args.configs or OPENPI_CONFIGS, info.config["config"]))
     shim = Shim(importlib.import_module(args.loader).create_trained_policy(config, args.checkpoint), config.model)
     serving.warm_up(shim, _blank_requests(info, in_torch=in_torch))
     serving.serve(lambda: shim, args.port)

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from openpi.shared import normalize
 
 from rollyard.policy.external import MIN_SPAN, ExternalInfo
 from rollyard.shims.openpi_config import REPO_ID, train_config
+from rollyard.shims.openpi_runs import in_work_folder
 
 _MAX_FRAMES = 100_000  # each is decoded from video
 _BATCH = 16
@@ -49,15 +49,7 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
-    config = replace(
-        train_config(ExternalInfo.model_validate_json(args.job.read_bytes())),
-        assets_base_dir=str(args.work / "assets"),
-        checkpoint_base_dir=str(args.work / "checkpoints"),
-        overwrite=False,
-        resume=True,  # with nothing to resume from, OpenPI starts afresh
-        keep_period=None,  # Rollyard keeps the weights of each, so only the latest optimiser state need stay
-        wandb_enabled=False,
-    )
+    config = in_work_folder(train_config(ExternalInfo.model_validate_json(args.job.read_bytes())), args.work)
     if args.stage == "statistics":
         compute_statistics(config)
     else:

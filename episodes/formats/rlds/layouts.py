@@ -1,4 +1,4 @@
-"""The layouts of an RLDS export: a generic one, and those of KinDER's two dataset builders."""
+"""The layouts of an RLDS export: a generic one, those of KinDER's two builders, and one that is either."""
 
 import re
 from collections.abc import Callable
@@ -7,14 +7,15 @@ from typing import Literal
 from episodes.formats.exporting import ExportError, with_cameras
 from rollyard.specs import Specs
 
-Layout = Literal["generic", "planning_twodim_dataset", "planning_threedim_dataset"]
+Layout = Literal["generic", "planning_twodim_dataset", "planning_threedim_dataset", "planning_dataset"]
 
 # Cameras take these keys in their order.
 KINDER_CAMERAS = {
     "planning_twodim_dataset": ("base_image",),
     "planning_threedim_dataset": ("base_image", "wrist_image", "overview_image"),
+    "planning_dataset": ("base_image", "wrist_image", "overview_image"),
 }
-_MIN_CAMERAS = {"planning_twodim_dataset": 1, "planning_threedim_dataset": 2}
+_MIN_CAMERAS = {"planning_twodim_dataset": 1, "planning_threedim_dataset": 2, "planning_dataset": 1}
 _BUILDERS_WIDTHS = {"planning_twodim_dataset": {"state": 9, "action": 5}, "planning_threedim_dataset": {"action": 11}}
 
 
@@ -32,7 +33,7 @@ def kinder_specs(layout: Layout, specs: Specs, *, in_order: bool, warn: Callable
         raise ExportError(f"{layout} needs a state, and these episodes have none. Choose the generic layout.")
     if unused := [name for name in names if name not in chosen]:
         warn(f"{layout} has no place for these cameras, so they are left out: {', '.join(unused)}.")
-    for vector, width in _BUILDERS_WIDTHS[layout].items():
+    for vector, width in _BUILDERS_WIDTHS.get(layout, {}).items():
         if (size := getattr(specs, vector).size) != width:
             warn(f"The {vector} has {size} values, where KinDER's own {layout} has {width}.")
     return with_cameras(specs, chosen)

@@ -10,7 +10,8 @@ from django.urls import reverse
 
 from jobs.errors import BadParameters, blaming
 from jobs.recipes import config, contents
-from jobs.recipes.schema import Recipe
+from jobs.recipes.mappings import as_trained
+from jobs.recipes.schema import Recipe, Training
 from rollyard import lfs
 from rollyard.policy.mapping import MappingError, ObservationMapping
 from rollyard.specs import Specs
@@ -23,11 +24,15 @@ def recipe_forms(kind: str, section: str) -> list[tuple[str, str]]:
     return [(each.title if titles[each.title] == 1 else each.name, f"{address}?recipe={each.name}") for each in recipes]
 
 
-def mapping_for(recipe: Recipe, params: Mapping[str, Any], specs: Specs | None) -> ObservationMapping:
+def mapping_for(
+    recipe: Recipe, params: Mapping[str, Any], specs: Specs | None, training: Training | None = None
+) -> ObservationMapping:
     """The observation mapping to use. Raises BadParameters if it does not fit the training data."""
     mapping = config.find_mapping(params.get("layout") or recipe.mapping)
     if specs is not None:
         with blaming("layout" if "layout" in params else "dataset", MappingError):
+            if training:
+                mapping = as_trained(training, mapping, specs)
             mapping.fitted(specs)
     return mapping
 

@@ -65,5 +65,5 @@ class Registrar:
 
 
 def draft_info(run: Run, recipe: Recipe, values: dict[str, Any], specs: Specs | None, **more: Any) -> RecipeInfo:
-    mapping = mapping_for(recipe, run.params, specs)
+    mapping = mapping_for(recipe, run.params, specs, recipe.train if more.get("trained_here") else None)
     return RecipeInfo(recipe=recipe.name, config=values, mapping=mapping, specs=specs, **more)

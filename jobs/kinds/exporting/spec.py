@@ -31,7 +31,7 @@ class ExportParams(Params):
         None, title="LeRobot version", description="The default is v3.0. OpenPI needs v2.1."
     )
     layout: Layout | None = field(
-        None, title="RLDS layout", description="The default is generic. The other two are KinDER's."
+        None, title="RLDS layout", description="The default is generic. The others are KinDER's."
     )
     frames: Literal["lossless", "lossy"] = field(
         "lossless",

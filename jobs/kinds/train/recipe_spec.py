@@ -98,7 +98,7 @@ class TrainByRecipe(TrainingKind[RecipeTrainParams]):
             needs, needs_frames = [outputs.find_dataset(export.dataset)], export.cameras != NO_CAMERAS
             if dataset := Dataset.objects.filter(name=export.dataset).first():
                 specs, _ = exported_specs(export, dataset.typed_specs)
-        mapping_after(export, mapping_for(recipe, values, specs))
+        mapping_after(export, mapping_for(recipe, values, specs, recipe.train))
         name = known.name or outputs.unused_name(Output.CHECKPOINT, f"{recipe.name}-{known.dataset or ''}")
         outputs.require_free_steps(name)
         source, validation = RecipeServed(recipe=recipe.name), validation_params(values, name)

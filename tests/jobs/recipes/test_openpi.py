@@ -1,7 +1,6 @@
 """The recipe and its shims against a real OpenPI checkout: ROLLYARD_OPENPI=/path/to/openpi bin/test -m slow."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -17,21 +16,10 @@ from rollyard.recording import Recording
 from rollyard.specs import Specs
 from tests.jobs.recipes.setting_up import HERE
 from tests.support.helpers import closed_port, listens, run_now, wait_until
-from tests.support.peers.environments import OFFLINE
+from tests.support.peers.small_openpi import IMAGE_TOKENS, killed_after_its_first_save, small_checkout
 
-CHECKOUT = Path(os.environ.get("ROLLYARD_OPENPI", "unset"))
-PYTHON = CHECKOUT / ".venv/bin/python"
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not PYTHON.exists(), reason="set ROLLYARD_OPENPI to a checkout that has its .venv"),
-    pytest.mark.xdist_group("openpi"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("openpi")]
 
-# PaliGemma's tokenizer is a download. The debug model is untrained, so any other does as well.
-TOKENIZER = """import sentencepiece, sys
-sentencepiece.SentencePieceTrainer.train(
-    sentence_iterator=iter([f"Task: reach the goal, State: {n};" for n in range(256)]),
-    model_prefix=sys.argv[1], vocab_size=60, hard_vocab_limit=False, minloglevel=2)"""
 MIRRORED = {
     "cameras": [{"key": "observation/image", "position": 0}, {"key": "observation/wrist_image", "position": 1}],
     "state": [{"key": "observation/state"}],
@@ -41,16 +29,14 @@ MIRRORED = {
 
 
 @pytest.fixture
-def environment(home, set_up, tmp_path):
-    (folder := tmp_path / "openpi-cache/big_vision").mkdir(parents=True)
-    subprocess.run([PYTHON, "-c", TOKENIZER, folder / "paligemma_tokenizer"], check=True)
-    settings = OFFLINE | {"OPENPI_DATA_HOME": str(folder.parent), "JAX_PLATFORMS": "cpu", "HOME": str(tmp_path)}
-    set_up({"mirrored": MIRRORED}, openpi={"python": PYTHON, "directory": CHECKOUT, "environment": settings})
+def checkout(home, set_up, tmp_path):
+    checkout = small_checkout("ROLLYARD_OPENPI", tmp_path)
+    set_up({"mirrored": MIRRORED}, openpi=checkout.recipe)
     assert run_now("collect", benchmark="metaworld/reach", episodes=2, name="reaches").status == "succeeded"
-    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | settings
+    return checkout
 
 
-def test_the_form_gives_openpis_own_lora_config_and_its_loader_reads_our_pixels(environment, tmp_path):
+def test_the_form_gives_openpis_own_lora_config_and_its_loader_reads_our_pixels(checkout, tmp_path):
     export = Path(run_now("export", dataset="reaches", version="v2.1").result["path"])
     (tmp_path / "data/rollyard").mkdir(parents=True)
     (tmp_path / "data/rollyard/dataset").symlink_to(export)
@@ -59,7 +45,13 @@ def test_the_form_gives_openpis_own_lora_config_and_its_loader_reads_our_pixels(
     mapping = ObservationMapping(name="mirrored", **MIRRORED)
     info = ExternalInfo(recipe="openpi", config=form, mapping=mapping, specs=Specs(**dataset.specs))
     lent = commands.invocation(config.find("openpi", "train"), ["policies.shims.lend"], {}).environment
-    arguments = [PYTHON, HERE / "openpi_config_check.py", info.model_dump_json(), tmp_path, tmp_path / "row.npz"]
+    arguments = [
+        checkout.python,
+        HERE / "openpi_config_check.py",
+        info.model_dump_json(),
+        tmp_path,
+        tmp_path / "row.npz",
+    ]
     said = subprocess.check_output(arguments, env=lent | {"HF_LEROBOT_HOME": str(tmp_path / "data")}, text=True)
     assert json.loads(said.splitlines()[-1]) == {
         "variants": ["gemma_2b_lora", "gemma_300m_lora"],
@@ -74,7 +66,7 @@ def test_the_form_gives_openpis_own_lora_config_and_its_loader_reads_our_pixels(
     np.testing.assert_array_equal(row["state"][: first.specs.state.size], first.states[4])
 
 
-def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(environment, tmp_path):
+def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(checkout, tmp_path):
     form = {"config": "debug_pi05", "steps": 2, "batch_size": 1, "horizon": 4, "num_workers": 1, "layout": "mirrored"}
     training = run_now("train", recipe="openpi", dataset="reaches", name="pi", **form)
     assert (training.status, training.error, training.warnings) == ("succeeded", "", [])
@@ -91,13 +83,15 @@ def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(environmen
     np.savez(case, image=image, wrist_image=wrist, state=recorded.states[0], prompt=recorded.info.prompt, noise=noise)
     with closed_port() as port:
         weights = storage().local_path(checkpoint.path) / "weights"
-    command = [PYTHON, HERE / "openpi_own_infer.py", weights, case, str(port)]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as theirs:
+    command = [checkout.python, HERE / "openpi_own_infer.py", weights, case, str(port)]
+    with subprocess.Popen(command, env=checkout.variables, stdout=subprocess.PIPE, text=True) as theirs:
         try:
             assert "serving\n" in iter(theirs.stdout.readline, "")
             own = np.load(case)
             np.testing.assert_array_equal(recorded.stream("chunk")[1][0], own["actions"][:, :4].astype(np.float32))
-            assert 2 * 256 < own["mask"].sum() < 3 * 256 and own["outputs"].shape[1] == 64
+            assert (
+                2 * IMAGE_TOKENS < own["mask"].sum() < len(own["mask"]) - IMAGE_TOKENS and own["outputs"].shape[1] == 64
+            )
             pooled = own["outputs"][own["mask"]].mean(0)
             assert (
                 np.abs(recorded.stream("prefix_z")[1][0] - pooled).max()
@@ -116,3 +110,17 @@ def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(environmen
             assert (stock.status, stock.result["errors"], stock.repeatable) == ("succeeded", 0, False)
         finally:
             theirs.kill()
+
+
+def test_lora_trains_only_its_adapters_and_goes_on_from_its_last_save_when_killed(checkout, tmp_path):
+    form = {"lora": True, "batch_size": 2, "num_workers": 0, "layout": "mirrored"}
+    training = killed_after_its_first_save(recipe="openpi", dataset="reaches", **form)
+    base = tmp_path / "downloads/openpi-assets/checkpoints/pi05_base/params"
+    saved = [storage().local_path(each.path) / "weights/params" for each in training.checkpoints.order_by("step")]
+    found = json.loads(checkout.run(HERE / "openpi_changed_weights.py", base, *saved).splitlines()[-1])
+    in_base, between_saves = ({name: moved for name, moved in each.items() if "/llm/" in name} for each in found)
+    assert in_base and not any(in_base.values())
+    assert {"lora" in name for name, moved in between_saves.items() if moved} == {True}
+
+    run = run_now("evaluate", policy="pi", benchmark="metaworld/reach", episodes=1, max_steps=4, timeout=900)
+    assert (run.status, run.result["errors"]) == ("succeeded", 0)

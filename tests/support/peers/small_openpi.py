@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from jobs.launch.launching import launch
+from jobs.models import Run
+from jobs.storage import paths, storage
+from tests.support.helpers import command_of, run_processes, wait_until, workers
 from tests.support.peers.environments import CACHE, OFFLINE
 
 IMAGE_TOKENS = 16  # of each camera
@@ -72,3 +76,23 @@ def small_checkout(variable, folder):
     checkout = Checkout(python, copy, OFFLINE | settings)
     checkout.run(Path(__file__).with_name("openpi_downloads.py"), folder / "downloads")
     return checkout
+
+
+def killed_after_its_first_save(**form):
+    """Trains `pi` for a count of steps that is no multiple of the interval, and checks that it resumed and ended."""
+    run = launch("train", {"name": "pi", "steps": 199, "save_interval": 100, **form}, inline=True)
+    work = storage().working_path(paths.work_folder(run.pk))
+
+    def saved():
+        return [*work.glob("checkpoints/run/100"), *work.glob("checkpoints/*/run/100")]
+
+    with workers(run):
+        wait_until(lambda: saved() or not Run.objects.get(pk=run.pk).active, 600)
+        for trainer in [each for each in run_processes() if "rollyard.shims." in command_of(each)]:
+            trainer.kill()
+    assert (run.status, run.error) == ("succeeded", "")
+    assert dict(run.checkpoints.values_list("name", "step")) == {"pi@100": 100, "pi": 198}
+    assert run.log.filter(text="Resuming from step 100").exists()
+    assert run.log.filter(text__contains="Step 100:").count() == 1
+    assert list(run.metrics.filter(name="loss").order_by("step").values_list("step", flat=True)) == list(range(199))
+    return run

@@ -1,0 +1,48 @@
+"""What the shims of OpenPI and of its forks share: finding a config, and fitting it to a run."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+OPENPI_CONFIGS = "openpi.training.config"
+_SAME_NAME = ("batch_size", "fsdp_devices", "seed", "save_interval", "num_workers")
+
+
+def named_config(module: str, name: str) -> Any:
+    # OpenPI's own default, without which kinder-openpi loads no tokenizer.
+    os.environ.setdefault("OPENPI_DATA_HOME", os.path.expanduser("~/.cache/openpi"))
+    config = importlib.import_module(module).get_config(name)
+    if config.name != name:  # openpi-comet falls back to another
+        raise SystemExit(f"{module} has no config named '{name}'.")
+    return config
+
+
+def servable(config: Any) -> Any:
+    """openpi-comet trains on a list of datasets and saves the first one's statistics, but cannot load such a config."""
+    return replace(config, data=config.data[0]) if isinstance(config.data, list) else config
+
+
+def with_parameters(config: Any, parameters: Mapping[str, Any]) -> Any:
+    steps = parameters.get("steps") or config.num_train_steps
+    changes = {name: parameters[name] for name in _SAME_NAME if parameters.get(name) is not None}
+    return replace(config, num_train_steps=steps, log_interval=min(config.log_interval, steps // 100 or 1), **changes)
+
+
+def in_work_folder(config: Any, work: Path) -> Any:
+    """The config then writes only there, and goes on from what an earlier attempt left."""
+    last = config.num_train_steps - 1
+    return replace(
+        config,
+        exp_name="run",
+        assets_base_dir=str(work / "assets"),
+        checkpoint_base_dir=str(work / "checkpoints"),
+        overwrite=False,
+        resume=True,  # with nothing to resume from, OpenPI starts afresh
+        # Rollyard copies the weights of each save, so a trainer may delete it at the next. But the final save
+        # may come only a step later, so the one before it stays.
+        keep_period=last - last % config.save_interval or None,
+        wandb_enabled=False,
+    )
