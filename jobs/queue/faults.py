@@ -20,7 +20,6 @@ _BROKEN = re.compile(
     rf"|CUDA_ERROR_(?:ECC_UNCORRECTABLE|NO_DEVICE|DEVICE_UNAVAILABLE|UNKNOWN)|{re.escape(NO_GPU_SEEN)}"
 )
 _KEPT = 200  # faults per run
-_NEARLY_ALL = 0.9  # of a GPU's memory
 
 
 def is_of_our_gpu(run: Run, message: str) -> bool:
@@ -63,7 +62,7 @@ def _ask_for_more(run: Run, worker: Worker, gpu_ids: Sequence[str], had_them_alo
     slots = placement.slots_by_gpu(worker)
     for gpu in (each for each in worker.gpus if cuda_id(each) in gpu_ids):
         if had_them_alone and set(slots[cuda_id(gpu)]) <= {run}:
-            nearly_all = int(_NEARLY_ALL * gpu["megabytes"])
+            nearly_all = int(placement.NEARLY_ALL * gpu["megabytes"])
             was_crowded = gpu["megabytes"] - gpu.get("used_by_others", 0) < nearly_all
             megabytes = max(megabytes, nearly_all if was_crowded else gpu["megabytes"] + 1)
     run.update(gpu_basis=Basis.OVERFLOWED, gpu_megabytes=megabytes)

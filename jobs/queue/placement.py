@@ -14,6 +14,8 @@ from jobs.processes.hardware import Gpu, cuda_id
 
 RENDERING_MEGABYTES = 300  # set aside for each slot's simulator
 FAULT_LASTS = timedelta(minutes=30)  # for how long a run avoids a place where it met a worker's fault
+NEARLY_ALL = 0.9  # of a GPU's memory: a driver or a desktop always has some
+_OF_NOMINAL = 0.93  # a GPU that is sold with 24 GB may have 22.5
 _HEADROOM = 1.2  # on top of what was measured or estimated
 
 
@@ -103,7 +105,8 @@ def _faulty(worker: Worker, run: Run) -> set[str]:
 
 
 def _is_large_enough(gpu: Gpu, run: Run) -> bool:
-    return run.gpu_basis == Basis.ESTIMATED or not 0 < gpu["megabytes"] < run.gpu_megabytes
+    needed = run.gpu_megabytes * (_OF_NOMINAL if run.gpu_basis == Basis.STATED else 1)
+    return run.gpu_basis == Basis.ESTIMATED or not 0 < gpu["megabytes"] < needed
 
 
 def _fits(gpu: Gpu, run: Run, slots: Sequence[Run], *, by_reading: bool) -> bool:
@@ -115,7 +118,7 @@ def _fits(gpu: Gpu, run: Run, slots: Sequence[Run], *, by_reading: bool) -> bool
     if not total or (own and (need.owns or need.is_unknown)):
         return True
     if need.owns or need.is_unknown:  # a desktop may use some of it, but another person's training may not
-        return total - others >= (run.gpu_megabytes or total / 2)
+        return total - others >= min(run.gpu_megabytes or total / 2, _most_to_wait_for(gpu, run))
     if not slots:
         return total - others >= min(run.gpu_megabytes or RENDERING_MEGABYTES, _most_to_wait_for(gpu, run))
     promised = others + sum(_megabytes_of(each, count) for each, count in Counter(slots).items())
@@ -125,7 +128,7 @@ def _fits(gpu: Gpu, run: Run, slots: Sequence[Run], *, by_reading: bool) -> bool
 
 def _most_to_wait_for(gpu: Gpu, run: Run) -> float:
     """An estimate must not keep a run off a small GPU."""
-    return gpu["megabytes"] / 2 if run.gpu_basis == Basis.ESTIMATED else gpu["megabytes"]
+    return gpu["megabytes"] * (0.5 if run.gpu_basis == Basis.ESTIMATED else NEARLY_ALL)
 
 
 def _excludes(run: Run, neighbours: Collection[Run]) -> bool:

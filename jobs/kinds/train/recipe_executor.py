@@ -24,9 +24,12 @@ from jobs.kinds.train.params import validation_params
 from jobs.kinds.train.recipe_spec import RecipeTrainParams, mapping_after
 from jobs.launch.launching import launch
 from jobs.models import Dataset, Run, WorkItem
+from jobs.models.devices import Basis
 from jobs.params import STEP_MARK
+from jobs.processes import hardware
 from jobs.queue import gangs
 from jobs.queue.claims import Claim
+from jobs.queue.placement import NEARLY_ALL
 from jobs.recipes import commands, config, folders
 from jobs.recipes.parameters import own_values
 from jobs.recipes.schema import Argument
@@ -47,6 +50,14 @@ def metrics_in(pattern: re.Pattern[str], lines: Iterable[str]) -> Iterator[tuple
         for name, text in [*groups.items(), *pairs] if step.isdecimal() and len(step) < 16 else []:
             with suppress(ValueError):  # a log line also holds words
                 yield int(step), name, float(text)
+
+
+def _memory_limit(run: Run) -> dict[str, str]:
+    """A trainer in JAX takes a share of its GPUs as it starts, which must then be no more than `gpu_memory`."""
+    sizes = [gpu["megabytes"] for gpu in hardware.find_gpus()] if run.gpu_basis == Basis.STATED else []
+    if not any(sizes):
+        return {}
+    return {"XLA_PYTHON_CLIENT_MEM_FRACTION": f"{min(run.gpu_megabytes / max(sizes), NEARLY_ALL):.3f}"}
 
 
 class RecipeTrainExecutor(Executor[RecipeTrainParams]):
@@ -129,7 +140,7 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         self, claim: Claim, title: str, command: Sequence[Argument], *, watching: bool = False, together: bool = False
     ) -> None:
         environment = self._training.environment | (self._training.cluster or {} if together else {})
-        invocation = commands.invocation(self._recipe, command, self._values, environment)
+        invocation = commands.invocation(self._recipe, command, self._values, environment | _memory_limit(self.run))
         due, lines = 0.0, []
         with commands.Program(title, invocation, self._work) as program:
             for new_lines in program.output():

@@ -7,6 +7,7 @@ import pytest
 from django.db import connection
 
 from jobs.errors import BadParameters
+from jobs.kinds.train.recipe_executor import _memory_limit
 from jobs.launch.launching import launch
 from jobs.models import DeviceUse, MetricPoint, Output, Run, Worker
 from jobs.queue import claims, gangs, lifecycle, scheduling
@@ -73,6 +74,15 @@ def test_a_recipes_training_owns_its_gpus_unless_it_is_told_otherwise(lab):
     assert fill(worker) == [(modest, "0")]
     too_large, small = evaluate(gpu_memory=20), evaluate("other", gpu_memory=19)
     assert fill(worker) == [(small, "0")] and waits_for(too_large) == "20.0 GB of free memory on a GPU"
+
+
+def test_stated_memory_limits_a_trainer_in_jax_and_a_gpus_nominal_size_fits_it(lab):
+    lab.install(23_034)  # an L4, which is sold as 24 GB
+    lab.use(300)
+    worker, nominal, larger = lab.worker(), train(recipe="tool", gpu_memory=24), train(gpu_memory=32)
+    assert fill(worker) == [(nominal, "0")] and waits_for(larger) == "a worker with 32.0 GB of memory on a GPU"
+    limits = [_memory_limit(train(recipe="tool", gpu_memory=gigabytes)) for gigabytes in (24, 9, None)]
+    assert [each.get("XLA_PYTHON_CLIENT_MEM_FRACTION") for each in limits] == ["0.900", "0.400", None]
 
 
 def test_on_eight_gpus_no_evaluation_lands_on_the_trainings(lab):
