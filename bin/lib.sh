@@ -120,7 +120,9 @@ ensure_renderer() {
   local backend
   if ! backend=$("$VENV/bin/python" -m simulators.gl 2>/dev/null); then
     if [ -z "${MUJOCO_GL:-}" ] && ! install_packages "${RENDERING_PACKAGES[@]}"; then
-      say "MuJoCo cannot render without them."
+      say "MuJoCo cannot render without them. Or, without root, render in software with conda-forge's Mesa:"
+      say "  conda create -y -p ~/mesa -c conda-forge mesalib libegl libgl libopengl libglib"
+      say "  export LD_LIBRARY_PATH=~/mesa/lib __EGL_VENDOR_LIBRARY_DIRS=~/mesa/share/glvnd/egl_vendor.d"
       return 1
     fi
     backend=$("$VENV/bin/python" -m simulators.gl) || return

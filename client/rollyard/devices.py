@@ -4,6 +4,7 @@ JAX and torch are imported only by the function that asks for them, so any virtu
 """
 
 import os
+import shutil
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +70,8 @@ def require_jax_device(*, repeatable: bool = False) -> Any:
     """
     if repeatable:
         set_repeatable_environment()
+    if not gpus_given() and not shutil.which("nvidia-smi"):  # or JAX's CUDA build logs a traceback, and then goes on
+        os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
     import jax
 
     try:
