@@ -11,7 +11,10 @@ from rollyard.specs import Frozen
 
 PLACEHOLDER = re.compile(r"\{([a-z_][a-z0-9_]*)\}")
 
-TRAINING_VALUES = {"work", "dataset", "job", "latest", "rank", "hosts", "gpus", "coordinator_host", "coordinator_port"}
+TRAINING_VALUES = {
+    *("work", "dataset", "job", "latest", "gpus", "owns_gpus"),
+    *("rank", "hosts", "coordinator_host", "coordinator_port"),
+}
 SERVING_VALUES = {"checkpoint", "job", "port"}
 EVALUATING_VALUES = {"task", "instance", "host", "port", "output"}
 # The fields that Rollyard itself puts on a recipe's forms.

@@ -10,7 +10,14 @@ from typing import Any
 from unittest import mock
 
 from rollyard.policy.external import ExternalInfo
-from rollyard.shims.openpi_runs import OPENPI_CONFIGS, in_work_folder, named_config, servable, with_parameters
+from rollyard.shims.openpi_runs import (
+    OPENPI_CONFIGS,
+    in_work_folder,
+    named_config,
+    require_gpu_if_given,
+    servable,
+    with_parameters,
+)
 
 
 def prepare_statistics(config: Any, of_checkout: Path) -> None:
@@ -31,6 +38,7 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
+    require_gpu_if_given()
     given = ExternalInfo.model_validate_json(args.job.read_bytes()).config
     named = named_config(OPENPI_CONFIGS, given["config"])
     config = in_work_folder(with_parameters(named, given), args.work)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rollyard.policy.external import ExternalInfo
-from rollyard.shims.openpi_runs import in_work_folder, named_config, with_parameters
+from rollyard.shims.openpi_runs import in_work_folder, named_config, require_gpu_if_given, with_parameters
 
 _CONFIGS = "kinder_openpi.training.config"
 
@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
+    require_gpu_if_given()
     given = ExternalInfo.model_validate_json(args.job.read_bytes()).config
     config = named_config(_CONFIGS, given["config"])
     if not hasattr(config.data, "shuffle_buffer_size"):

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rollyard import devices
+
 OPENPI_CONFIGS = "openpi.training.config"
 _SAME_NAME = ("batch_size", "fsdp_devices", "seed", "save_interval", "num_workers")
 
@@ -18,6 +20,11 @@ def named_config(module: str, name: str) -> Any:
     if config.name != name:  # openpi-comet falls back to another
         raise SystemExit(f"{module} has no config named '{name}'.")
     return config
+
+
+def require_gpu_if_given() -> None:
+    if devices.gpus_given():
+        devices.require_jax_device()
 
 
 def servable(config: Any) -> Any:

@@ -79,6 +79,7 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         places = {"work": self._work, "job": self._work / "job.json"}
         self._values: dict[str, Any] = {**own, **places, "rank": 0, "hosts": run.hosts}
         self._values["gpus"] = devices.gpus_given() or None
+        self._values["owns_gpus"] = run.gpu_basis != Basis.STATED
         self._values["dataset"] = self._work / recipe.train.dataset.at if recipe.train.dataset else None
         self._output = self._work / commands.fill(recipe.train.output, self._values)
         if self._work.resolve() not in self._output.resolve().parents:

@@ -61,3 +61,4 @@ def train(config):
             (output / f"{step}/assets").mkdir(parents=True)
             (output / f"{step}/assets/norm_stats.json").write_text(statistics)
             (output / f"{step}/params").write_text(f"{step + 1} updates")
+            (output / f"{step}/preallocated").write_text(os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"])
