@@ -32,7 +32,8 @@ def read(style: str, folder: Path) -> Statistics:
 
 def _openpi(file: Path) -> Statistics:
     found = json.loads(file.read_bytes())["norm_stats"]
-    return Statistics(state=_unpadded(_spread(found["state"])), action=_unpadded(_spread(found["actions"])))
+    state = found.get("state_eef_pose") or found["state"]  # the first is kinder-openpi's name
+    return Statistics(state=_unpadded(_spread(state)), action=_unpadded(_spread(found["actions"])))
 
 
 def _lerobot(file: Path) -> Statistics:

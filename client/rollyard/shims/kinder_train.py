@@ -1,9 +1,11 @@
 """Runs the trainer of the kinder-openpi checkout that is the working directory."""
 
 import argparse
+import os
 import runpy
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from rollyard.policy.external import ExternalInfo
 from rollyard.shims.openpi_runs import in_work_folder, named_config, require_gpu_if_given, with_parameters
@@ -39,7 +41,11 @@ def main() -> None:
     if weights := given.get("base_weights"):
         config = replace(config, weight_loader=replace(config.weight_loader, kind="checkpoint", params_path=weights))
     config = replace(config, data=data, num_train_steps=_StepCount(config.num_train_steps))
-    runpy.run_path("scripts/train.py")["main"](config)
+    train = runpy.run_path("scripts/train.py")["main"]
+    # Its loader takes 40% of the cores for its threads, rounded down, and refuses to start with none.
+    cores = os.sched_getaffinity(0)
+    with mock.patch("os.sched_getaffinity", return_value=cores if len(cores) >= 3 else {0, 1, 2}):
+        train(config)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 KINDER = Path("kinder_openpi").is_dir()
-STATISTICS = json.dumps({"norm_stats": {name: {"q01": [0, 0], "q99": [1, 1]} for name in ("state", "actions")}})
+_NAMES = ("state_eef_pose" if KINDER else "state", "actions")
+STATISTICS = json.dumps({"norm_stats": {name: {"q01": [0, 0], "q99": [1, 1]} for name in _NAMES}})
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ def write_statistics(config):
 
 def train(config):
     if KINDER:
+        assert int(0.4 * len(os.sched_getaffinity(0))), "no threads for the loader"
         assert Path(os.environ["OPENPI_DATA_HOME"]).is_absolute()
         assert Path(config.data.rlds_data_dir, "planning_dataset/1.0.0/features.json").exists()
     statistics = STATISTICS if KINDER else config.data.create(config.assets_dirs, None).norm_stats

@@ -51,6 +51,7 @@ def test_kinder_keeps_the_final_weights_of_any_step_count_from_data_with_one_cam
         run = run_now("train", recipe="kinder-openpi", dataset="points", steps=steps, name=f"pi{steps}")
         assert (run.error, sorted(run.checkpoints.values_list("step", flat=True))) == ("", kept)
         assert stored(f"pi{steps}", "params") == f"{steps} updates"
+        assert run.warnings == []  # so its statistics were read
 
 
 def test_comet_is_found_where_it_saves_and_never_trains_another_config(fork, tmp_path):

@@ -90,7 +90,7 @@ def killed_after_its_first_save(**form):
         wait_until(lambda: saved() or not Run.objects.get(pk=run.pk).active, 600)
         for trainer in [each for each in run_processes() if "rollyard.shims." in command_of(each)]:
             trainer.kill()
-    assert (run.status, run.error) == ("succeeded", "")
+    assert (run.status, run.error) == ("succeeded", ""), run.error
     assert dict(run.checkpoints.values_list("name", "step")) == {"pi@100": 100, "pi": 198}
     assert run.log.filter(text="Resuming from step 100").exists()
     assert run.log.filter(text__contains="Step 100:").count() == 1
