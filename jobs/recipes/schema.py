@@ -113,6 +113,11 @@ class Checkpoints(Frozen):
             raise ValueError("name needs a group (?P<step>…)")
         return self
 
+    @property
+    def may_be_files(self) -> bool:
+        """Whether a checkpoint is whatever has a step's name, which may be a single file."""
+        return "." in self.finished
+
 
 class Serving(Frozen):
     command: Command

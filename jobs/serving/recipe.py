@@ -63,7 +63,8 @@ class RecipeServed(Served):
         recipe, serve, info = self._serving
         with socket.create_server((LOOPBACK, 0)) as probe:
             port = probe.getsockname()[1]
-        weights = self.folder / WEIGHTS / info.file if recipe.policy and info.file else self.folder / WEIGHTS
+        takes_a_file = recipe.policy or (recipe.checkpoints and recipe.checkpoints.may_be_files)
+        weights = self.folder / WEIGHTS / info.file if takes_a_file and info.file else self.folder / WEIGHTS
         ours = {"checkpoint": weights, "job": self.folder / INFO_FILE, "port": port}
         values = own_values(recipe.serving_parameters, info.config) | ours
         invocation = commands.invocation(recipe, serve.command, values)

@@ -27,7 +27,7 @@ class LoadedPolicy:
     def __init__(self, folder: Path, trained_sizes: dict[str, Size] | None = None) -> None:
         """`trained_sizes` are by request key. A fine-tune's config has its base's sizes, and not those of its data."""
         folder = folder / "pretrained_model" if (folder / "pretrained_model").is_dir() else folder
-        device = devices.torch_device().type
+        device = devices.torch_device(repeatable=True).type
         self.config = config = PreTrainedConfig.from_pretrained(folder)
         config.device = device
         if hasattr(config, "pretrained_backbone_weights"):

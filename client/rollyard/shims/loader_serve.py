@@ -22,7 +22,7 @@ _ONLY_WEIGHTS = (
     "Save a state_dict, and settings as a dict of numbers and text."
 )
 _ON_THE_CPU = f'Or give this recipe environment = {{ {devices.GPUS_VARIABLE} = "0" }}.'
-_DEVICE_CHECKS = {"torch": devices.torch_device, "jax": devices.require_jax_device}
+_DEVICE_CHECKS: dict[str, Callable[..., object]] = {"torch": devices.torch_device, "jax": devices.require_jax_device}
 
 
 def find_loader(reference: str) -> Callable[[Path], Any]:
@@ -46,13 +46,13 @@ def load(loader: Callable[[Path], Any], checkpoint: Path) -> Any:
     return policy
 
 
-def require_a_gpu_if_given() -> None:
+def require_a_gpu_if_given(*, repeatable: bool) -> None:
     """A loader chooses its own device, and most take the CPU in silence if their framework sees no GPU."""
     failures = []
     for framework, check in _DEVICE_CHECKS.items():
         if devices.gpus_given() and framework in sys.modules:
             try:
-                check()
+                check(repeatable=repeatable)
             except DeviceUnavailable as error:
                 failures.append(error)
             else:
@@ -68,9 +68,10 @@ def main() -> None:
     parser.add_argument("--port", type=int, required=True)
     args = parser.parse_args()
     del sys.argv[1:]  # a training script may read its own arguments as it is imported
+    devices.set_repeatable_environment()  # it would be too late once the policy has said that it is repeatable
     loader = find_loader(args.loader)
     instances, thread = Instances(partial(load, loader, args.checkpoint), {}), ModelThread()
-    require_a_gpu_if_given()
+    require_a_gpu_if_given(repeatable=instances.traits.repeatable)
     # Instances may share one network, so all of them run on the thread that loaded the first.
     thread.serve(websocket_server.listen(partial(instances.connect, thread.run), websocket_server.LOOPBACK, args.port))
 

@@ -95,9 +95,9 @@ def main() -> None:
     args = parser.parse_args()
     info = ExternalInfo.model_validate_json(args.job.read_bytes())
     if in_torch := (args.checkpoint / "model.safetensors").exists():  # as OpenPI itself decides
-        devices.torch_device()
+        devices.torch_device(repeatable=True)
     else:
-        devices.require_jax_device()
+        devices.require_jax_device(repeatable=True)
     if info.trained_here and not args.configs:
         from rollyard.shims.openpi_config import train_config  # a fork may lack what this imports
 

@@ -63,7 +63,7 @@ class Register(RunKind[RegisterParams]):
 
     def plan(self, params: RegisterParams) -> Plan:
         recipe = config.find(params.recipe, "serve")
-        folder = located(params.path, "path", or_file=recipe.checkpoints is None)
+        folder = located(params.path, "path", or_file=recipe.checkpoints is None or recipe.checkpoints.may_be_files)
         with blaming("path", OSError):
             found, warnings = _checkpoints_in(recipe.checkpoints, folder)
         if recipe.policy and params.layout not in (None, recipe.mapping):

@@ -95,7 +95,7 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         if not leading:
             gangs.wait_for_the_end(claim)
             return
-        if not (found := self._finished()):
+        if not (found := self._finished(ended_well=True)):
             raise RunFailed(f"{self._recipe.title} ended without leaving a checkpoint in {self._output}.")
         self._register_new(claim, before=max(found))
         if not self.run.checkpoints.filter(name=str(self.params.name)).exists():
@@ -129,6 +129,8 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
             for number, command in enumerate(self._training.prepare, start=1):
                 self._run(claim, f"{self._recipe.title}'s preparation step {number}", command)
             done.touch()
+        for _, file in self._finished(ended_well=True).items() - self._finished().items():
+            file.unlink()  # it may be cut short, and would pass for whole once a later one exists
         resumed = max(self._finished(), default=None)
         if resumed is None and self._output.exists():
             shutil.rmtree(self._output)  # trainers refuse a used folder
@@ -171,8 +173,14 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         for step, metrics in sorted(by_step.items()):
             claim.record_metrics(step, metrics, min(1, step / self._last_step) if self._last_step else None)
 
-    def _finished(self) -> dict[int, Path]:
-        return folders.finished(self._rules, self._output, live=True)
+    def _finished(self, *, ended_well: bool = False) -> dict[int, Path]:
+        found = folders.finished(self._rules, self._output, live=True)
+        last = max(found, default=None)
+        if last is None or ended_well or self._rules.newest or not found[last].is_file():
+            return found
+        if not self.run.checkpoints.filter(step=last).exists():
+            del found[last]  # only a later one shows that a single file was written to its end
+        return found
 
     def _register_new(self, claim: Claim, before: float) -> None:
         known = set(self.run.checkpoints.values_list("step", flat=True))

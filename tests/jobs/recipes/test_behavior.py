@@ -15,7 +15,8 @@ from jobs.storage import storage
 from rollyard.recording import Recording
 from tests.jobs.recipes.behavior_stand_in import write_result
 from tests.jobs.recipes.setting_up import HERE
-from tests.support.helpers import constant, external_server, run_now
+from tests.support.helpers import constant, external_server, run_now, workers
+from tests.support.uploading import write_files
 
 RADIO = "Turn on the radio <b>now</b>."
 
@@ -62,6 +63,42 @@ def test_an_openpi_policy_is_served_prompted_recorded_and_ranked_by_q_score(memb
     pages = [f"/runs/{run.pk}/", f"/leaderboards/{run.benchmark_id}/", "/leaderboards/", "/", f"/episodes/{episode}/"]
     for address in [*pages, f"/episodes/{episode}/videos/evaluator.mp4", f"/compare/?run={run.pk}&run={zero.pk}"]:
         assert member.get(address).status_code == 200, address
+
+
+MEETING = b"""
+import os, time
+
+class Policy:
+    cameras, connections = [], 2
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def reset(self):
+        open(f"{self.folder}/{os.getpid()}-{id(self)}", "w").close()
+
+    def act(self, obs):
+        time.sleep(0 if len(os.listdir(self.folder)) > 1 else 1)  # the other slot gets time to join
+        return [0] * 23
+
+def load(path):
+    return Policy(path.read_text())
+"""
+
+
+@pytest.mark.ci
+def test_two_slots_share_one_policy_server(set_up, tmp_path):
+    (met := tmp_path / "met").mkdir()
+    write_files(tmp_path, {"meeting.py": MEETING, "weights": bytes(met)})
+    where = {"python": sys.executable, "directory": tmp_path}
+    set_up(behavior=where, mine=where | {"policy": "meeting:load"})
+    run_now("register", recipe="mine", path=str(tmp_path / "weights"), name="mine")
+    form = {"recipe": "behavior", "policy": "mine", "tasks": "radio", "instances": "0-1", "connections": 2}
+    with workers(run := launch("evaluate", form, inline=True), 2):
+        pass
+    assert (run.status, run.error) == ("succeeded", "")
+    processes = [file.name.partition("-")[0] for file in met.iterdir()]
+    assert (len(processes), len(set(processes))) == (2, 1)
 
 
 @pytest.mark.usefixtures("runs_in_process")

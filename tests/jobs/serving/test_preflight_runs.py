@@ -158,6 +158,8 @@ def pi05_behind_the_shim(cameras, renamed):
     with mock.patch.dict(sys.modules, dict.fromkeys(["lerobot.configs.policies", "lerobot.policies.factory"], lerobot)):
         shim = importlib.import_module("rollyard.shims.lerobot_serve")
     loaded = shim.LoadedPolicy(mock.MagicMock())
+    loaded.warm_up()
+    assert before.call_count == 2  # so its blank requests reached the model
     with websocket_server.listen(lambda: nullcontext(shim.Connection(loaded)), "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"

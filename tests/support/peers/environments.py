@@ -55,9 +55,9 @@ def python_of(peer):
 
 
 def run_in(peer, script, *arguments, scratch):
-    """Runs one of the scripts beside this file, offline, where it cannot import Rollyard."""
+    """Runs a script, by its path or its name beside this file, offline, where it cannot import Rollyard."""
     caches = {"HF_HOME": str(scratch / "hugging-face"), "TFDS_DATA_DIR": str(scratch / "tfds")}
-    _run([python_of(peer), Path(__file__).with_name(script), *arguments], **OFFLINE, **caches)
+    _run([python_of(peer), Path(__file__).parent / script, *arguments], **OFFLINE, **caches)
 
 
 def _python_312():
