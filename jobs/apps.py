@@ -27,6 +27,7 @@ class JobsConfig(AppConfig):
         from jobs.serving.corrected import Corrected
         from jobs.serving.native import Native
         from jobs.serving.recipe import RecipeServed
+        from jobs.serving.reported import Reported
         from jobs.serving.server import RunningServer
         from jobs.serving.source import policy_sources
         from jobs.serving.stored import OnlyStored
@@ -40,4 +41,4 @@ class JobsConfig(AppConfig):
         sources = policy_sources.built_in  # these names are stored for checkpoints that are being trained
         sources |= {"baseline": Baseline, "native": Native, "recipe": RecipeServed, "server": RunningServer}
         sources |= {"correction": Corrected, "controller": Controller, "client": ClientPolicy}
-        sources |= {"stored": OnlyStored}
+        sources |= {"stored": OnlyStored, "reported": Reported}

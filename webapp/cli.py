@@ -28,6 +28,8 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   tidy              set aside stored files that no record refers to
   launch            start a run
   define_benchmark  make a benchmark from a simulator's tasks
+  pull              copy checkpoints and benchmarks from a dashboard into this home
+  push              send this home's finished evaluations to a dashboard
   link              print a sign-in link
   token             print an API token
   serve_policy      serve a checkpoint
@@ -43,6 +45,7 @@ Django's own commands work too, such as changepassword and shell."""
 # These look at or change the schema themselves, must be able to report that the database is unreachable,
 # or prepare the home in their own way.
 _WITHOUT_PREPARATION = {"doctor", "help", "makemigrations", "migrate", "showmigrations", "sqlmigrate", "tidy"}
+_WITHOUT_PREPARATION |= {"pull", "push"}
 # Between two arguments, or within the name of a command or an option. A shell splits only at plain spaces.
 _JOINED = re.compile(
     rf"[{invisible.SPACES}](--[a-z]|[a-z_.]+=)|^[{invisible.INVISIBLE}]*--[\w-]*[{invisible.INVISIBLE}]"

@@ -12,7 +12,8 @@ from jobs.kind import choose_variant
 from jobs.models import Run
 from webapp.models import Scope
 
-_PREFIXES = {"evaluations": Scope.EVALUATE, "environments": Scope.EVALUATE, "trainings": Scope.LOG}  # below /api/v1/
+# The first word of a route below /api/v1/.
+_PREFIXES = {"trainings": Scope.LOG, **dict.fromkeys(("evaluations", "environments", "pushes"), Scope.EVALUATE)}
 # Routes, as Django matched them, by which a token follows a run of its owner's.
 _RUN = "api/v1/runs/<int:run_id>"
 _FOLLOWING = {_RUN, f"{_RUN}/log", f"{_RUN}/metrics", f"{_RUN}/provenance"}

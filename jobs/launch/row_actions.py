@@ -54,7 +54,9 @@ def complete_others(run: Run, asked: NamedSet | None, owner: User | None) -> tup
     behind = board.behind(largest)
     if names := [row.name for row in behind if row.in_own_process]:
         refusals.append(Refused(f"Only Python can evaluate these, in their owner's process: {', '.join(names)}."))
-    for row in cached_boards.with_runs([row for row in behind if not row.in_own_process]):
+    if names := [row.name for row in behind if not (row.launchable or row.in_own_process)]:
+        refusals.append(Refused(f"These can only be evaluated where they ran, and pushed: {', '.join(names)}."))
+    for row in cached_boards.with_runs([row for row in behind if row.launchable]):
         try:
             if group := complete(row.run, wanted, owner):
                 groups.append(group)

@@ -10,6 +10,7 @@ from jobs.models.devices import DeviceUse
 from jobs.models.episodes import Episode, Replay
 from jobs.models.logged import LoggedAttempt, LoggedTraining
 from jobs.models.provenance import Provenance
+from jobs.models.pushes import Push, PushUpload
 from jobs.models.records import Labelled, Record, Tag
 from jobs.models.requirements import Requirement
 from jobs.models.results import Ranking, Report, ReportEntry

@@ -79,12 +79,26 @@ class StoredInfo(BaseModel):
     lineage: dict[str, Any] = {}
 
 
-Info = CheckpointInfo | CorrectionInfo | ControllerInfo | RecipeInfo | StoredInfo | ServerInfo | ClientInfo
+class ReportedInfo(BaseModel):
+    """The policy of evaluations that were pushed here. Rollyard has only their results."""
+
+    backend: Literal["reported"] = "reported"
+    key: str  # later pushes with the same one join its row
+    weights_hash: str | None
+    name: str  # in the home of its first run
+    specs: None = None
+    metrics: dict[str, float] = {}
+    lineage: dict[str, Any] = {}
+
+
+Info = (
+    CheckpointInfo | CorrectionInfo | ControllerInfo | RecipeInfo | StoredInfo | ServerInfo | ClientInfo | ReportedInfo
+)
 # The union is told apart by `backend`. Any other value names the back end of an ordinary model.
 _INFO_TYPES: dict[str, type[Info]] = {
     each.model_fields["backend"].default: each for each in get_args(Info) if each is not CheckpointInfo
 }
-_UNLOADABLE = [name for name, each in _INFO_TYPES.items() if each in (ClientInfo, StoredInfo)]
+_UNLOADABLE = [name for name, each in _INFO_TYPES.items() if each in (ClientInfo, StoredInfo, ReportedInfo)]
 UNLOADABLE = models.Q(info_json__backend__in=_UNLOADABLE)
 
 
@@ -98,6 +112,7 @@ class Checkpoint(Record):
     parent = models.ForeignKey("self", models.SET_NULL, null=True, related_name="fine_tunes")
     path = models.CharField(max_length=300)  # in storage
     bytes = models.BigIntegerField()
+    files_hash = models.CharField(max_length=64, blank=True, default="")  # of its weights, once a push has needed it
     step = models.PositiveIntegerField()
     validation_loss = models.FloatField(null=True)
     colour = models.PositiveIntegerField()  # its place in the charts' palette

@@ -41,6 +41,7 @@ class Run(Record):
     error = models.TextField(blank=True)
     warnings = models.JSONField(default=list)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    reported_by = models.CharField(max_length=150, blank=True, default="")  # who pushed it here from another home
     group = models.ForeignKey(Group, models.SET_NULL, null=True, related_name="runs")
 
     needs: "models.ManyToManyField[Output, Any]" = models.ManyToManyField("Output", related_name="needed_by")
@@ -143,6 +144,11 @@ class Run(Record):
     def shows_progress(self) -> bool:
         """A member's own process need not say how much work it has."""
         return self.spec.on_workers or self.progress > 0
+
+    @property
+    def policy_is_elsewhere(self) -> bool:
+        """It was pushed here, and no worker has its policy's weights."""
+        return bool(self.reported_by) and not (self.checkpoint and self.checkpoint.path)
 
     @property
     def superseded(self) -> bool:

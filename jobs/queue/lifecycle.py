@@ -63,6 +63,8 @@ def retry_obstacle(run: Run) -> str | None:
         return f"Run {run.pk} is still {run.status}."
     if run.status == Run.Status.SUCCEEDED and not (run.spec.retries_errors and run.result.get("errors")):
         return f"Run {run.pk} succeeded, so there is nothing to retry. Clone it to run it again."
+    if run.reported_by:
+        return f"Run {run.pk} ran in another home. Retry it there and push it again, which replaces its errors here."
     if run.tunnel_id:
         return f"The policy of run {run.pk} ran in a process that has ended. Call rollyard.evaluate again."
     if run.report_entries.exists():

@@ -70,6 +70,9 @@ class CachedRow:
     inference_ms: float | None
     role: str
     in_own_process: bool
+    launchable: bool
+    retriable: bool
+    reported_by: list[str]
     repeatable: bool
     unfinished: bool
     partial: bool
@@ -123,7 +126,7 @@ class Board:
     def can_complete_others(self) -> bool:
         """Whether a worker could bring any row up to the one with most episodes left out."""
         rows = [row for largest in self.mostly_left_out[:1] for row in self.behind(largest)]
-        return not self.earlier_code and not all(row.in_own_process for row in rows)
+        return not self.earlier_code and any(row.launchable for row in rows)
 
 
 _STORED = [each.name for each in fields(CachedRow) if each.init]

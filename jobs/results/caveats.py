@@ -17,6 +17,9 @@ class Caveat(NamedTuple):
 
 def of_row(row: Row) -> list[Caveat]:
     found = []
+    if row.reported_by:
+        words = f"reported by {', '.join(row.reported_by)}"
+        found.append(Caveat(words, f"has results that ran elsewhere, and were {words}"))
     if row.waived:
         checks = ", ".join(row.waived)
         found.append(Caveat(f"waived: {checks}", f"ran with these preflight checks waived: {checks}"))

@@ -79,6 +79,20 @@ class Row:
         return self.run.tunnel_id is not None
 
     @property
+    def launchable(self) -> bool:
+        """Whether a worker can run its policy."""
+        return not (self.in_own_process or self.run.policy_is_elsewhere)
+
+    @property
+    def retriable(self) -> bool:
+        """Whether a worker can replace its errors."""
+        return not self.in_own_process and not any(run.reported_by for run in self.runs if run.pk == self.run_to_retry)
+
+    @property
+    def reported_by(self) -> list[str]:
+        return sorted({run.reported_by for run in self.runs if run.reported_by})
+
+    @property
     def tasks(self) -> list[str]:
         return self.run.fingerprint.get("tasks", [])
 

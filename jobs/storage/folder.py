@@ -30,7 +30,7 @@ class FolderStorage(Storage):
             copy_files(folder, target)
             shutil.rmtree(folder)
         for each in (*target.rglob("*"), target, *target.parents[: len(PurePosixPath(path).parts)]):
-            _flush(each)
+            flush(each)
 
     def shared_folders_in(self, path: str) -> list[str]:
         return self.folders_in(path)
@@ -44,7 +44,7 @@ class FolderStorage(Storage):
                 if shutil.disk_usage(file).free < 2 * file.stat().st_size:  # trying would fill the disk under a run
                     raise OSError(errno.ENOSPC, "There is too little room for a copy", str(file))
                 with tempfile.TemporaryDirectory(dir=self.root) as folder:
-                    _flush(copy := Path(shutil.copyfile(file, Path(folder) / "copy")))
+                    flush(copy := Path(shutil.copyfile(file, Path(folder) / "copy")))
                     copy.replace(file)
 
 
@@ -56,7 +56,7 @@ def copy_files(source: Path, target: Path, leaving_out: Collection[str] = ()) ->
             (copy_files if entry.is_dir() else shutil.copyfile)(entry, target / entry.name)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

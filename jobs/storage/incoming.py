@@ -1,4 +1,4 @@
-"""A checkpoint's files on their way in. They gather on the web host, and move into storage once all have arrived.
+"""Uploaded files on their way in. They gather on the web host, and move into storage once all have arrived.
 
 A file only ever grows, so its length says how far it has come, whichever side was restarted.
 """
@@ -11,15 +11,18 @@ import os
 import shutil
 import socket
 import threading
+from abc import ABC, abstractmethod
 from concurrent.futures import Future, wait
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from filelock import FileLock
 
-from jobs.models import Upload
+from jobs.models import PushUpload, Upload
 from jobs.storage import artifacts, paths, storage
 from policies.checkpoint import INFO_FILE
 from rollyard.policy.external import WEIGHTS
@@ -37,27 +40,28 @@ class NoRoom(RuntimeError):
     """The web host's disk cannot take an upload. What has arrived is kept."""
 
 
-class Incoming:
-    def __init__(self, upload: Upload) -> None:
-        self._upload = upload
-        self.path = paths.upload_folder(upload.run_id, upload.token)  # in storage, once it is stored
-        self._folder = storage().working_path(f"{paths.INCOMING}/{upload.token}")
-        self._checkpoint, self._stored_mark = self._folder / "checkpoint", self._folder / "stored"
+class Parts(ABC):
+    """The files of one upload, each with its name, bytes and sha256."""
+
+    def __init__(self, token: str, files: list[dict[str, Any]], *, finished: bool) -> None:
+        self._token, self._files, self._finished = token, files, finished
+        self._folder = storage().working_path(f"{paths.INCOMING}/{token}")
+        self._stored_mark = self._folder / "stored"
 
     def received(self) -> list[int]:
         """The bytes that have arrived of each file."""
         if self._is_whole:
-            return [each["bytes"] for each in self._upload.files]
-        return [_length(self._file(each["name"])) for each in self._upload.files]
+            return [each["bytes"] for each in self._files]
+        return [_length(self._file(each["name"])) for each in self._files]
 
-    def require_room(self) -> None:
-        """Raises NoRoom if the rest would not fit."""
-        if rest := sum(each["bytes"] for each in self._upload.files) - sum(self.received()):
+    def require_room(self, more: int = 0) -> None:
+        """Raises NoRoom if the rest would not fit, with `more` bytes."""
+        if rest := more + sum(each["bytes"] for each in self._files) - sum(self.received()):
             _require_room(rest)
 
     def append(self, number: int, offset: int, part: bytes) -> int:
         """Returns the file's new length. A part that does not begin at its end, such as a repeat, changes nothing."""
-        described = self._upload.files[number]
+        described = self._files[number]
         if self._is_whole:
             return described["bytes"]
         _require_room(len(part))
@@ -73,7 +77,7 @@ class Incoming:
 
         False means that some are incomplete. One that does not match its hash is dropped, and so must be sent again.
         """
-        token = self._upload.token
+        token = self._token
         with _starting:
             if (outcome := _storing.get(token)) is None:
                 outcome = _storing[token] = Future()
@@ -86,36 +90,27 @@ class Incoming:
         return outcome.result()
 
     def clear(self) -> None:
-        storage().delete_folder(f"{paths.INCOMING}/{self._upload.token}")
+        storage().delete_folder(f"{paths.INCOMING}/{self._token}")
 
     @property
     def _is_whole(self) -> bool:
         """While it is being stored, its files may have left this folder."""
-        outcome = _storing.get(self._upload.token)
-        return self._upload.finished or bool(outcome and not outcome.done()) or self._stored_mark.exists()
+        outcome = _storing.get(self._token)
+        return self._finished or bool(outcome and not outcome.done()) or self._stored_mark.exists()
 
     def _file(self, name: str) -> Path:
-        return self._checkpoint / WEIGHTS / name
+        return self._folder / name
 
     def _store_for(self, outcome: Future[bool]) -> None:
         try:
             outcome.set_result(self._store())
         except Exception as error:
-            logger.exception("Cannot store %s", self.path)
+            logger.exception("Cannot store the upload %s", self._token)
             outcome.set_exception(error)
 
+    @abstractmethod
     def _store(self) -> bool:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._folder / "lock"):  # a web process that is being replaced may still be at it
-            if self._stored_mark.exists():
-                return True
-            if [each for each in self._upload.files if not self._is_sound(each["name"], each["bytes"], each["sha256"])]:
-                return False
-            (self._checkpoint / INFO_FILE).write_text(json.dumps(self._upload.info, indent=1), encoding="utf-8")
-            storage().delete_folder(self.path)  # what an attempt that was cut short has left
-            storage().put_folder(self._checkpoint, self.path)
-            self._stored_mark.touch()
-            return True
+        """Runs in a thread of its own."""
 
     def _is_sound(self, name: str, size: int, sha256: str) -> bool:
         if _length(file := self._file(name)) < size:
@@ -130,10 +125,48 @@ class Incoming:
         return False
 
 
+class Incoming(Parts):
+    """A checkpoint."""
+
+    def __init__(self, upload: Upload) -> None:
+        super().__init__(upload.token, upload.files, finished=upload.finished)
+        self._upload, self._checkpoint = upload, self._folder / "checkpoint"
+        self.path = paths.upload_folder(upload.run_id, upload.token)  # in storage, once it is stored
+
+    def _file(self, name: str) -> Path:
+        return self._checkpoint / WEIGHTS / name
+
+    def _store(self) -> bool:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / "lock"):  # a web process that is being replaced may still be at it
+            if self._stored_mark.exists():
+                return True
+            if [each for each in self._upload.files if not self._is_sound(each["name"], each["bytes"], each["sha256"])]:
+                return False
+            (self._checkpoint / INFO_FILE).write_text(json.dumps(self._upload.info, indent=1), encoding="utf-8")
+            storage().delete_folder(self.path)  # what an attempt that was cut short has left
+            storage().put_folder(self._checkpoint, self.path)
+            self._stored_mark.touch()
+            return True
+
+
 def under_way(run_id: int) -> list[str]:
     """The paths at which this run's unfinished uploads will be stored."""
     tokens = Upload.objects.filter(run_id=run_id, finished=False).values_list("token", flat=True)
-    return [paths.upload_folder(run_id, token) for token in tokens]
+    pushed = PushUpload.objects.filter(run_number=run_id, finished=False).values_list("token", flat=True)
+    return [paths.upload_folder(run_id, token) for token in (*tokens, *pushed)]
+
+
+def stored_by(upload: PushUpload) -> list[str]:
+    """The folder that it has begun to store, if any."""
+    return [paths.upload_folder(upload.run_number, upload.token)] if upload.run_number else []
+
+
+@transaction.atomic
+def end_push(unfinished: QuerySet[PushUpload], refusal: str) -> None:
+    for upload in unfinished.select_for_update():
+        artifacts.discard_working_folders(stored_by(upload))
+        PushUpload.objects.filter(pk=upload.pk).update(finished=True, refusal=refusal)
 
 
 @transaction.atomic
@@ -147,8 +180,13 @@ def collect_abandoned() -> None:
     unfinished = Upload.objects.filter(finished=False)
     for upload in unfinished.filter(touched_at__lt=timezone.now() - ABANDONED_AFTER):
         abandon(upload)
+    old_pushes = PushUpload.objects.filter(touched_at__lt=timezone.now() - ABANDONED_AFTER)
+    if old_pushes.exists():
+        end_push(old_pushes.filter(finished=False), "It was abandoned.")
+        old_pushes.delete()
     # Listed before the rows are read, since an upload has its row before it has a folder.
     present = {folder.name for folder in storage().working_path(paths.INCOMING).glob("*/")}
+    present -= set(PushUpload.objects.filter(finished=False).values_list("token", flat=True))
     for token in present - set(unfinished.values_list("token", flat=True)):
         storage().delete_folder(f"{paths.INCOMING}/{token}")
 

@@ -1,5 +1,7 @@
 """Whether the storage and the database belong together. Each host asks whenever it opens them."""
 
+from itertools import chain
+
 from django.conf import settings
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
@@ -21,7 +23,8 @@ def require_own_storage() -> None:
         return
     where = storage().address("").rstrip("/")
     held = (f"{folder}/{name}" for folder in _run_folders() for name in storage().shared_folders_in(folder))
-    holds_runs = any(map(storage().is_shared, held))
+    pulled = (f"{paths.PULLED}/{name}" for name in storage().shared_folders_in(paths.PULLED))
+    holds_runs = any(map(storage().is_shared, chain(held, pulled)))
     ours_are_aside = any(storage().is_shared(f"{set_aside.FOLDER}/{path}") for path in _some_artifacts())
     if (marks and (holds_runs or settings.STORAGE_IS_SHARED)) or (holds_runs and not _contents_agree()):
         if ours_are_aside:

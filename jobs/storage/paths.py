@@ -3,7 +3,8 @@
 import re
 
 RUNS = "runs"
-INCOMING = "incoming"  # on the web host: the parts of checkpoints that are being uploaded
+PULLED = "pulled"
+INCOMING = "incoming"  # on the web host: the parts of checkpoints and pushed runs that are being uploaded
 
 
 def run_folder(run_id: int) -> str:
@@ -17,6 +18,11 @@ def work_folder(run_id: int) -> str:
 
 def upload_folder(run_id: int, token: str) -> str:
     return f"{run_folder(run_id)}/upload-{token}"
+
+
+def pulled_folder(token: str) -> str:
+    """A checkpoint that was copied from a dashboard, and so belongs to no run."""
+    return f"{PULLED}/{token}"
 
 
 def chunks_folder(checkpoint_id: int) -> str:

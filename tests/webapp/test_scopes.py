@@ -45,7 +45,8 @@ def test_every_route_refuses_an_administrators_limited_token_unless_it_is_listed
     assert {"/access/", "/api/v1/evaluations", "/api/v1/trainings", "/api/v1/runs/987/retry"} <= set(paths)
     private = ("/access/", "/account/", "/sign-out/", "/unsent/", "/storage/", "/bulk/", "/workers/987/drain/")
     forms = ("/launch/", "/benchmarks/new/", "/checkpoints/987/edit/")
-    writes = {"read": (), "log": ("/api/v1/trainings",), "evaluate": ("/api/v1/evaluations", "/api/v1/environments")}
+    writes = {"read": (), "log": ("/api/v1/trainings",)}
+    writes["evaluate"] = ("/api/v1/evaluations", "/api/v1/environments", "/api/v1/pushes")
 
     def allowed(scope, method, path):
         if method != "get":

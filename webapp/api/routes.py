@@ -24,7 +24,7 @@ from rollyard.keys import Split
 from rollyard.version import CLIENT_PROTOCOL, __version__
 from webapp.access import member
 from webapp.api import benchmarks as benchmark_routes
-from webapp.api import episode_table, evaluations, recordings, schemas, strict, training, uploads
+from webapp.api import episode_table, evaluations, pushes, recordings, schemas, strict, training, uploads
 from webapp.api.schemas import Problem, RunOut
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]
@@ -51,7 +51,7 @@ api = NinjaAPI(
 )
 api.add_decorator(strict.known_parameters_only, mode="view")
 api.add_router("", "webapp.api.provenance.router")
-for module in (evaluations, benchmark_routes, training, uploads, recordings, episode_table):
+for module in (evaluations, benchmark_routes, training, uploads, pushes, recordings, episode_table):
     api.add_router("", module.router)
 
 
@@ -295,6 +295,8 @@ def compare_runs(request: HttpRequest, a: Id, b: Id, set: str | None = None) -> 
         "differences": list(rules.of_runs(runs).values()),
         "waived_a": rows[0].waived,
         "waived_b": rows[1].waived,
+        "reported_by_a": rows[0].reported_by,
+        "reported_by_b": rows[1].reported_by,
     }
 
 

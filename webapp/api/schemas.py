@@ -68,6 +68,7 @@ class RunOut(Schema):
     waived: list[str] = Field(description="The preflight checks that found a mismatch, and were waived.")
     out_of_bounds: float | None = Field(description="The share of its actions that lay far outside the action space.")
     superseded: bool
+    reported_by: Annotated[str | None, _NULL_IF_EMPTY] = Field(description="Who pushed it here from another home.")
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -165,8 +166,18 @@ class CheckpointOut(Schema):
     dataset: _AsText | None
     step: int
     validation_loss: float | None
+    base_id: int | None = Field(description="The checkpoint that it corrects, if it is a residual head.")
+    has_weights: bool = Field(description="Whether its download holds weights that Rollyard can load.")
     created_at: datetime
     download_url: str
+
+    @staticmethod
+    def resolve_base_id(checkpoint: Checkpoint) -> int | None:
+        return checkpoint.parent_id if checkpoint.parent_id and checkpoint.needs_parent else None
+
+    @staticmethod
+    def resolve_has_weights(checkpoint: Checkpoint) -> bool:
+        return bool(checkpoint.path) and checkpoint.loadable
 
     @staticmethod
     def resolve_download_url(checkpoint: Checkpoint) -> str:
@@ -198,6 +209,7 @@ class RowOut(Schema):
     supersedes: list[int]
     episodes_trained_on: int = Field(description="How many of the episodes that it counts are in its training data.")
     waived: list[str]
+    reported_by: list[str] = Field(description="Who pushed some of its runs here from other homes.")
     out_of_bounds: float
     partial: bool
     privileged: bool
@@ -266,3 +278,5 @@ class ComparisonOut(Schema):
     differences: list[str] = Field(description="How the rules of both runs differ from the benchmark's.")
     waived_a: list[str]
     waived_b: list[str]
+    reported_by_a: list[str]
+    reported_by_b: list[str]

@@ -45,7 +45,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "no_workers": run.status == Run.Status.QUEUED and not Worker.online().exists(),
         "can_retry": obstacle is None,
         "retry_obstacle": obstacle if run.status in _STOPPED or run.result.get("errors") else None,
-        "can_clone": kind is not None and kind.in_menu and not run.tunnel_id,
+        "can_clone": kind is not None and kind.in_menu and not (run.tunnel_id or run.policy_is_elsewhere),
         "log": log[:_LOG_LINES_SHOWN],
         "log_is_cut": len(log) > _LOG_LINES_SHOWN,
         "devices": devices_of(run),

@@ -123,8 +123,12 @@ def check_total(parameter: str, episodes: int) -> None:
 
 
 def check_split(benchmark: Benchmark, split: Split, seed: int = 0, episodes: int = 0) -> None:
+    check_published(_simulator(benchmark), benchmark, split, seed, episodes)
+
+
+def check_published(entry: SimulatorEntry, benchmark: Benchmark, split: Split, seed: int, episodes: int) -> None:
     """Running a published initial state again under another name would count it twice."""
-    if (entry := _simulator(benchmark)).scenes_of is None:
+    if entry.scenes_of is None:
         return
     with within("benchmark"):
         published = entry.scenes_of(validate(entry.config, benchmark.config))
