@@ -26,6 +26,7 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   drain             let a worker finish, and take no more
   allow             add a path, host or model to the members' allowlist
   tidy              set aside stored files that no record refers to
+  move_database     move the records from SQLite to a local disk or to PostgreSQL
   launch            start a run
   define_benchmark  make a benchmark from a simulator's tasks
   pull              copy checkpoints and benchmarks from a dashboard into this home
@@ -86,10 +87,15 @@ def _run() -> None:
         gc.freeze()
         gc.enable()
         disk.make_room()  # or SQLite cannot even be opened on a full disk
-        if sys.argv[1] not in _WITHOUT_PREPARATION:
-            from jobs.site.home import prepare  # models can be imported only after setup
+        from jobs.site.home import prepare  # models can be imported only after setup
+        from jobs.storage import location
 
+        if sys.argv[1] == "migrate":
+            location.require_usable()
+        elif sys.argv[1] not in _WITHOUT_PREPARATION:
             prepare()
+            if sys.argv[1] != "move_database" and (warning := location.warning()):
+                print(warning, file=sys.stderr)
     except OSError as error:
         raise SystemExit(
             f"Cannot use the home folder: {error}\nSet ROLLYARD_HOME to a folder that you can write."
@@ -99,7 +105,7 @@ def _run() -> None:
             raise SystemExit(str(error)) from error
         advice = "Correct or unset DATABASE_URL."
         if not os.environ.get("DATABASE_URL"):
-            advice = "It is rollyard.sqlite3 in ROLLYARD_HOME."
+            advice = "It is rollyard.sqlite3 in ROLLYARD_HOME, unless database.json there names another."
         raise SystemExit(f"Cannot open the database: {str(error).strip()}\n{advice}") from error
     execute_from_command_line(["rollyard", *sys.argv[1:]])
 

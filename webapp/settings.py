@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import json
 import os
 import re
 import secrets
@@ -124,23 +125,25 @@ TEMPLATES = [
 ]
 
 DATABASES: dict[str, Any] = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": ROLLYARD_HOME / "rollyard.sqlite3",
-        "OPTIONS": {
-            # A deferred transaction that later writes can fail at once, whatever the timeout.
-            "transaction_mode": "IMMEDIATE",
-            "timeout": 60,
-            # Files are deleted after a commit, so a power cut must not undo that commit.
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
-        },
-    }
+    "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ROLLYARD_HOME / "rollyard.sqlite3"}
 }
-if _database_url := os.environ.get("DATABASE_URL"):
+DATABASE_FILE = ROLLYARD_HOME / "database.json"  # says where `rollyard move_database` has put the records
+_database_url = os.environ.get("DATABASE_URL")
+if not _database_url and DATABASE_FILE.exists():
+    _database_url = json.loads(DATABASE_FILE.read_bytes())["url"]
+if _database_url:
     try:
         DATABASES["default"] = dj_database_url.parse(_database_url)
     except ValueError as error:
         raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host/name") from error
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    DATABASES["default"]["OPTIONS"] = {
+        # A deferred transaction that later writes can fail at once, whatever the timeout.
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 60,
+        # Files are deleted after a commit, so a power cut must not undo that commit.
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+    }
 if DATABASES["default"]["ENGINE"].endswith("postgresql"):
     DATABASES["default"]["OPTIONS"] = {
         # A host that is cut off must neither wait for ever, nor keep a run's row locked.

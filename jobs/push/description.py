@@ -35,7 +35,7 @@ class Definition(_Plain):
 class Policy(_Plain):
     name: Annotated[str, Field(min_length=1, max_length=300)]
     weights_hash: Digest | None = None  # see jobs.push.identity
-    address: _Short = ""  # of an external server
+    address: _Short = ""  # of a registered server
 
 
 class Header(_Plain):

@@ -10,6 +10,7 @@ from jobs.models import Labelled, Run
 from jobs.params import validate
 from jobs.push import identity
 from jobs.push.description import Columns, Description, Header, Policy
+from jobs.serving.source import source_of
 from jobs.storage import storage
 from rollyard.pushing import DESCRIPTION_FILE, HEADER_FILE
 from rollyard.recording import INFO_FILE
@@ -78,7 +79,8 @@ def _policy_of(run: Run) -> Policy:
     checkpoint = run.checkpoint
     if checkpoint and identity.has_weights(checkpoint):
         return Policy(name=run.policy, weights_hash=identity.weights_hash(checkpoint))
-    return Policy(name=run.policy, address=run.server_address and f"ws://{run.server_address}")
+    server = source_of(checkpoint).external_server() if checkpoint else None
+    return Policy(name=run.policy, address=server.url if server else "")
 
 
 def _labels_of(record: Labelled) -> Labels:

@@ -4,10 +4,9 @@ import warnings
 
 from celery import Celery
 from celery.exceptions import SecurityWarning
-from django.conf import settings
 from filelock import FileLock
 
-from jobs.queue.broker import SQLITE_SCHEME, broker_url
+from jobs.queue.broker import SQLITE_SCHEME, broker_url, sqlite_folder
 
 QUEUE = "rollyard"
 
@@ -40,7 +39,7 @@ app.conf.update(
 def declare(queue: str) -> None:
     """On SQLite, two first connections at once would both try to create the tables and the queue."""
     if _on_sqlite:
-        with FileLock(settings.ROLLYARD_HOME / "broker.lock"), app.connection_for_write() as connection:
+        with FileLock(sqlite_folder() / "broker.lock"), app.connection_for_write() as connection:
             connection.default_channel.queue_declare(queue)
             connection.default_channel.queue_declare(queue, passive=True)
 

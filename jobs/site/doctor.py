@@ -22,6 +22,7 @@ from jobs.serving.source import policy_sources
 from jobs.site import gpu_checks
 from jobs.site.home import prepare
 from jobs.site.services import redis_program
+from jobs.storage import location
 from jobs.storage.ownership import require_own_storage
 from policies.registry import backends
 from simulators.registry import simulators
@@ -46,6 +47,8 @@ def check_broker() -> str:
 def check_database() -> str:
     try:
         prepare()
+        if warning := location.warning():
+            raise Unhealthy(warning)
         return f"{connection.display_name}, up to date; workers online: {Worker.online().count()}"
     except (DatabaseError, ImproperlyConfigured, Refused, StorageLost) as error:
         raise Unhealthy(f"{error}\nCorrect or unset DATABASE_URL, and check that ROLLYARD_HOME is writable.") from error
@@ -54,6 +57,7 @@ def check_database() -> str:
 def check_storage() -> str:
     root = Path(settings.MEDIA_ROOT)
     try:
+        location.require_usable()
         require_own_storage()
         root.mkdir(exist_ok=True)
         with tempfile.TemporaryFile(dir=root) as probe:

@@ -6,12 +6,13 @@ from django.db.migrations.executor import MigrationExecutor
 
 from jobs.catalog.benchmarks import sync_built_ins
 from jobs.errors import Refused
-from jobs.storage import ownership, set_aside, tidying
+from jobs.storage import location, ownership, set_aside, tidying
 from jobs.storage.locks import exclusive
 
 
 def prepare(*, adopt: bool = False) -> tidying.Tidied:
     """Refuses a storage that is another database's, unless told to `adopt` it. Returns what it has moved."""
+    location.require_usable()
     with exclusive("prepare"):
         executor = MigrationExecutor(connection)
         if unknown := set(executor.loader.applied_migrations) - set(executor.loader.graph.nodes):

@@ -117,13 +117,17 @@ def _to_postgresql(source: BaseDatabaseWrapper, url: str, contents: dict[str, tu
     except ValueError as error:
         raise Refused("The address must look like postgres://user:password@host/name.") from error
     if unknown := set(source.introspection.table_names()) - set(contents):
-        raise Refused(f"Nothing was moved: PostgreSQL would lack these tables, which are not Rollyard's: {min(unknown)}.")
+        raise Refused(
+            f"Nothing was moved: PostgreSQL would lack these tables, which are not Rollyard's: {min(unknown)}."
+        )
     config["OPTIONS"] = {"connect_timeout": 10, **config.get("OPTIONS", {})}  # type: ignore[dict-item]
     # As the default, since the migrations' own queries go there.
     with _connected(config, DEFAULT_DB_ALIAS) as target, target.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock(hashtext('rollyard move_database'))")
         tables = set(target.introspection.table_names(include_views=True))
-        filled = (cursor.execute(f'SELECT 1 FROM "{name}" LIMIT 1').fetchone() for name in tables - _FILLED_BY_MIGRATING)
+        filled = (
+            cursor.execute(f'SELECT 1 FROM "{name}" LIMIT 1').fetchone() for name in tables - _FILLED_BY_MIGRATING
+        )
         if not tables <= set(contents) or any(filled):
             if tables != set(contents) or _contents(DEFAULT_DB_ALIAS) != contents:
                 raise Refused(_NOT_EMPTY.format(f"the database {config['NAME']}"))

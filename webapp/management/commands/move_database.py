@@ -12,7 +12,9 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("target", help="a new file on a local disk, or postgres://user@host/name of an empty database")
+        parser.add_argument(
+            "target", help="a new file on a local disk, or postgres://user@host/name of an empty database"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
