@@ -32,7 +32,9 @@ class Admitted:
 
     @property
     def indices(self) -> list[int] | range:
-        return numbers_in(self.params["instances"]) if "instances" in self.params else range(self.params["episodes"])
+        if self.benchmark.has_own_evaluator:
+            return numbers_in(self.params["instances"])
+        return range(self.params["episodes"] or 0)
 
     def keys(self) -> set[EpisodeKey]:
         """Exactly the episodes that a run with these parameters has."""

@@ -36,12 +36,13 @@ def create(
         raise Refused(f"{checkpoint.name} has just been deleted. Push the run again.")
     # Clone and Complete launch these, and the name that it had in its own home may mean other weights here.
     params = admitted.params | {"policy": checkpoint.name, "label": None}
-    verb = "Replicate" if params.get("rematch") else "Evaluate" if admitted.split == "test" else "Validate"
+    before, named, after = description.title.partition(f" {description.policy.name} ")
+    title = f"{before} {checkpoint.name} {after}" if named else f"Evaluate {checkpoint.name} on {admitted.benchmark}"
     run = Run.objects.create(
         pk=number,
         kind=description.kind,
         variant=admitted.variant,
-        title=f"{verb} {checkpoint.name} on {admitted.benchmark.name}"[:400],
+        title=title[:400],
         params=params,
         status=Run.Status.SUCCEEDED,
         progress=1,
@@ -134,4 +135,5 @@ def _finish(run: Run, description: Description) -> None:
     mismatches = {check.name for check in description.columns.preflight if check.verdict == "mismatch"}
     columns["waived"], now = sorted({*columns["waived"], *mismatches}), timezone.now()
     run.update(**columns, earlier_seconds=description.seconds, finished_at=now, announce_at=now)
+    run.refresh_from_db()
     run.update(result=run.spec.finish(run))

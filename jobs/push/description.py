@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 from jobs.catalog.labels import Labels
 from jobs.catalog.provenance import Role
 from jobs.params import Line, Params
+from jobs.recipes.presets import Preset
 
 FORMAT_VERSION = 1
 
@@ -79,6 +80,7 @@ class Columns(_Plain):
     preflight: list[Check]
     waived: list[_Short]
     platforms: list[str]
+    preset: Preset | Annotated[dict[str, Any], Field(max_length=0)]
     server_address: _Short
     server_metadata: Any
     connections: Annotated[int, Field(ge=1, lt=2**31)] | None
@@ -107,9 +109,17 @@ class Code(_Plain):
 
 
 class Description(Header):
+    title: Annotated[str, Field(max_length=400)]
     columns: Columns
     seconds: Annotated[float, Field(ge=0, le=1e9)]
     labels: Labels
     episode_labels: dict[int, Labels]  # by the episode's place in the bundle
     log: list[LogLine]
     provenance: Annotated[list[Code], Field(max_length=1000)]
+
+    @model_validator(mode="after")
+    def _has_the_preset_that_it_names(self) -> Self:
+        preset = self.columns.preset
+        if self.params.get("preset") != (preset.name if isinstance(preset, Preset) else None):
+            raise ValueError("Its preset is not the one that its parameters name")
+        return self

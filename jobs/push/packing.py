@@ -50,6 +50,7 @@ def pack(run: Run, file: Path) -> None:
     codes = run.provenance.order_by("pk")
     about = {
         "columns": {name: getattr(run, name) for name in Columns.model_fields},
+        "title": run.title,
         "seconds": run.seconds_taken or 0,
         "labels": _labels_of(run),
         "episode_labels": {place: each for place, each in labels.items() if each.tags or each.notes},

@@ -93,6 +93,17 @@ def test_a_run_arrives_whole_is_marked_everywhere_and_arrives_once(link, member,
     assert pushed(bundle, again=True).episodes.count() == 6
 
 
+def test_a_presets_result_is_derived_again_from_the_preset_that_it_ran_with(link, member, tmp_path):
+    bundle = bundle_of(tmp_path, "zero", episodes=2)
+    published = {"checkpoint": "theirs", "source": "Table 1", "overall": 97.0}
+    preset = {"name": "paper", "title": "Paper", "benchmark": "toy/point", "layout": "rollyard", "episodes": 2}
+    bundle = with_header(bundle, params=pushing.header_in(bundle)["params"] | {"preset": "paper", "layout": "rollyard"})
+    with pytest.raises(RollyardError, match="not the one that its parameters name"):
+        pushed(bundle)
+    run = pushed(edited(bundle, _columns(preset=preset | {"published": published})))
+    assert run.variant == "preset" and "preset" in run.result and "Table 1" in member.get(f"/runs/{run.pk}/").text
+
+
 def _episode(**fields):
     return lambda files: files["episodes/1/episode.json"].update(fields)
 
