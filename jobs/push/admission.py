@@ -79,7 +79,8 @@ def admit(header: Header, user: User) -> Admitted:
         rollouts.check_published(
             entry, benchmark, admitted.split, admitted.params.get("seed", 0), len(admitted.indices)
         )
-    if earlier := Run.objects.filter(push__origin=header.origin).first():
+    # It may have arrived from somebody else just now, which is no refusal.
+    if (earlier := Run.objects.filter(push__origin=header.origin).first()) and not present(header):
         require_replaceable(earlier, user)
     return admitted
 

@@ -12,7 +12,7 @@ from jobs.errors import Refused
 from jobs.models import Artifact, Checkpoint, Episode, LogLine, Output, Push, Replay, Run
 from jobs.models.checkpoints import ReportedInfo
 from jobs.params import EXPERT, STEP_MARK, ZERO
-from jobs.push import admission, identity
+from jobs.push import admission
 from jobs.push.admission import Admitted
 from jobs.push.description import Description
 from jobs.storage import artifacts
@@ -104,14 +104,13 @@ def _stand_in(description: Description, user: User) -> Checkpoint:
     """The record of a policy whose weights are not here. Its id keeps its row apart from any other of its name."""
     policy = description.policy
     if policy.weights_hash:
-        key = policy.weights_hash
+        key = f"weights {policy.weights_hash}"
     elif policy.name in (EXPERT, ZERO) and not policy.address:  # the fingerprint has the version of their code
-        key = identity.digest([policy.name, user.pk])
+        key = f"{policy.name} of user {user.pk}"
     else:  # nothing tells whether a server had the same model in two runs
-        key = description.origin
+        key = f"run {description.origin}"
     info = ReportedInfo(key=key, weights_hash=policy.weights_hash, name=policy.name)
-    known = Checkpoint.objects.filter(info_json__backend=info.backend, info_json__key=key)
-    if earlier := next((each for each in known if each.info_json["weights_hash"] == policy.weights_hash), None):
+    if earlier := Checkpoint.objects.filter(info_json__backend=info.backend, info_json__key=key).first():
         return earlier
     printable = "".join(filter(str.isprintable, policy.name.rpartition("://")[2]))
     output = outputs.reserve_version(f"{printable.replace(STEP_MARK, ' at ')[:150].strip()} (pushed)".strip(), None)

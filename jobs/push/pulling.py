@@ -1,7 +1,6 @@
 """Copies checkpoints and benchmarks from a dashboard into this home, by way of a folder."""
 
 import json
-import shutil
 import tempfile
 from collections.abc import Sequence
 from functools import partial
@@ -114,10 +113,11 @@ def _install(name: str, file: Path, base: Checkpoint | None) -> Checkpoint:
     (scratch := settings.ROLLYARD_HOME / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch, prefix="pull-") as unpacked:
         try:
-            shutil.unpack_archive(file, unpacked, "zip")
+            with ZipFile(file) as archive:
+                archive.extractall(unpacked)
             (info_file,) = Path(unpacked).glob(f"*/{INFO_FILE}")
             info = json.loads(info_file.read_bytes())
-        except (BadZipFile, shutil.ReadError, ValueError) as error:
+        except (BadZipFile, ValueError) as error:
             raise Refused(f"{file} is damaged, or the dashboard has lost the files of {name}: {error}") from error
         size, path = bytes_in(info_file.parent), paths.pulled_folder(new_token())
         storage().put_folder(info_file.parent, path)

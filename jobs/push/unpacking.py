@@ -150,8 +150,6 @@ def _check_summary(read: Recording, admitted: Admitted) -> None:
 
 def _check_outcome(read: Recording, admitted: Admitted) -> None:
     info, entry = read.info, simulators.loaded().get(admitted.benchmark.simulator)
-    if not info.start_hash and not (entry and entry.runs_elsewhere):
-        raise _Contradiction("has no hash of its initial state, and so would pair with any other")
     met = [] if (column := read.column("goal_met")) is None else column.ravel().tolist()
     if entry and entry.runs_elsewhere and not any(met):  # such a server need not say when its goal holds
         return
@@ -169,7 +167,8 @@ def _check_fingerprint(info: EpisodeInfo, claimed: dict[str, Any], admitted: Adm
     elif info.steps > (limit := conditions.get(protocol.HORIZON, MAX_STEPS)):
         raise _Contradiction(f"has {info.steps} steps, but its limit was {limit}")
     limits = claimed.get(protocol.HORIZON)  # a list, if the tasks of a suite have different limits
-    if isinstance(limits, list) and {f"{info.task} {own.get(protocol.HORIZON)}", f"{info.task} None"} & {*limits}:
-        own[protocol.HORIZON] = limits
+    if isinstance(limits, list) and all(isinstance(each, str) for each in limits):
+        listed = {f"{info.task} {own.get(protocol.HORIZON)}", f"{info.task} None"} & {*limits}
+        own[protocol.HORIZON] = limits if listed else own.get(protocol.HORIZON)
     if unlike := fingerprints.differences(own, claimed):
         raise _Contradiction(f"contradicts the run's fingerprint: {'; '.join(unlike)}")

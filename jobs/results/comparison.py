@@ -190,7 +190,7 @@ def _verdict_on_two(test: PairedTest) -> str:
     if test.significant:
         return f"{ahead.name} is better than {behind.name}, by {gap} on {pairing.pairs} shared episodes"
     if test.inconclusive:
-        remedy = "a run without" if behind.in_own_process else "a retry of"
+        remedy = "a retry of" if behind.retriable else "a run without"
         return f"{ahead.name} leads by {gap}, but only {remedy} {behind.name}'s errors can show that it is better"
     opening = f"These {pairing.pairs} episodes cannot separate {test.a.name} and {test.b.name}"
     if not pairing.difference:

@@ -28,11 +28,12 @@ def sqlite_file() -> Path | None:
 def require_usable() -> None:
     """Call it before the database is opened. Until this process ends, nobody can move its records."""
     moved, file = _moved(), sqlite_file()
-    for old in moved.get("retired", ()):
-        _retire(Path(old))  # in case the move was killed just after it had switched
+    old = Path(moved["from"]) if moved else None
+    if old and (old.parent == settings.ROLLYARD_HOME or moved["host"] == socket.gethostname()):
+        _retire(old)  # in case the move was killed just after it had switched
     if file is None:
         return
-    if str(file) in moved.get("retired", ()):
+    if file == old:
         raise Refused(f"The records of {file} have been moved. Unset DATABASE_URL, and this home finds them.")
     if moved and not os.environ.get("DATABASE_URL") and not file.exists():
         raise Refused(
@@ -66,7 +67,7 @@ def require_alone(file: Path) -> None:
 
 def switch(old: Path, url: str) -> None:
     """From the one rename on, the home's records are those at `url`."""
-    moved = {"url": url, "host": socket.gethostname(), "retired": [*_moved().get("retired", ()), str(old)]}
+    moved = {"url": url, "host": socket.gethostname(), "from": str(old)}
     (draft := settings.DATABASE_FILE.with_suffix(".partial")).touch(mode=0o600)  # the address may hold a password
     draft.write_text(json.dumps(moved, indent=1), encoding="utf-8")
     put_in_place(draft, settings.DATABASE_FILE)
@@ -88,7 +89,7 @@ def _retire(old: Path) -> None:
         for suffix in (*SIDE_FILES, ""):
             with suppress(FileNotFoundError):
                 os.replace(f"{old}{suffix}", kept / f"before-the-move.sqlite3{suffix}")
-    with suppress(FileNotFoundError):  # it is done, or was on another host
+    with suppress(FileNotFoundError):  # it is done already
         kept.rename(old)
 
 
@@ -113,6 +114,7 @@ def _lock(file: Path, mode: int) -> bool:
         return False
     except OSError as error:
         # A full disk must still be usable, and Lustre may be mounted without locks. A move also asks SQLite itself.
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.ENOSYS, errno.ENOLCK):
+        # Opening the database reports a missing folder.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.ENOSYS, errno.ENOLCK, errno.ENOENT):
             raise
     return True

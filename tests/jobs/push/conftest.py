@@ -2,6 +2,7 @@
 
 import pytest
 
+from jobs.storage.ownership import require_own_storage
 from tests.support.uploading import Link
 
 
@@ -9,4 +10,5 @@ from tests.support.uploading import Link
 def link(home, runs_in_process, monkeypatch):
     monkeypatch.setattr("requests.request", link := Link())
     monkeypatch.setattr("rollyard.pushing._POLL_SECONDS", 0)
+    require_own_storage()
     return link

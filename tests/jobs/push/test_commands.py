@@ -55,7 +55,7 @@ def test_an_evaluation_from_a_node_without_a_network_pairs_with_a_local_one(
     assert (compared["pairs"], compared["only_a"], compared["only_b"]) == (6, 0, 0)
     ((row,),) = (group["rows"] for group in member.get("/api/v1/leaderboard?benchmark=lab").json()["groups"])
     assert (row["policy"], row["runs"], row["reported_by"]) == ("ours", [local.pk, run.pk], ["mia"])
-    assert run.preflight and run.log.exists() and run.platforms == local.platforms
+    assert run.preflight and run.log.exists() and run.provenance.exists() and run.platforms == local.platforms
 
     shutil.copytree(node["ROLLYARD_HOME"], tmp_path / "copy")
     copy = node | dashboard | {"ROLLYARD_HOME": str(tmp_path / "copy")}

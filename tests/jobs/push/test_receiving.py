@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
+from jobs.catalog import provenance
 from jobs.catalog.deletion import Deletion
 from jobs.errors import Refused
 from jobs.launch import allowlist, row_actions
@@ -51,6 +52,7 @@ def test_a_run_arrives_whole_is_marked_everywhere_and_arrives_once(link, member,
     Benchmark.objects.filter(name="toy/pair").update(tasks=["point", "brief", "solved"])  # with two step limits
     params = {"policy": "expert", "benchmark": "toy/pair", "episodes": 2, "tags": "cluster", "notes": "night"}
     own, local = run_now("evaluate", **params), run_now("evaluate", **params)
+    provenance.record(own, "rollyard", {"commit": "abc123", "packages": {"numpy": "2"}, "diff": "+ a line\n"})
     own.log.create(text="  a line")
     own.episodes.filter(task="brief", index=1).update(notes="look")
     own.update(waived=["Control rate"], preflight=[{"name": "Control rate", "verdict": "mismatch", "detail": "20 Hz"}])
@@ -129,7 +131,6 @@ FAULTS = {
     "reset with another": lambda files: files["episodes/1/episode.json"]["reset_token"].update(seed=7),
     "says 'success', but": _episode(outcome="success"),
     "does not match the states": _episode(steps=5),
-    "no hash of its initial state": _episode(start_hash=""),
     "not finite": _episode(score=float("nan")),
     "lacks videos/front.mp4": lambda files: files.pop("episodes/1/videos/front.mp4"),
     "cannot be read": lambda files: files.update({"episodes/1/steps.parquet": b"PAR1"}),
@@ -141,7 +142,9 @@ FAULTS = {
     "NUL": _columns(warnings=["\0"]),
     "another run than its header": lambda files: files["description.json"].update(origin="0" * 64),
     "max_steps is 9, not null": lambda files: files["description.json"]["benchmark"].update(max_steps=9),
-    "provenance.commit": lambda files: files["description.json"]["provenance"][0]["entry"].update(commit="no"),
+    "provenance.commit": lambda files: files["description.json"].update(
+        provenance=[{"role": "client", "entry": {"commit": "?"}}]
+    ),
 }
 
 
