@@ -1,10 +1,14 @@
 import django.db.models.deletion
+import django.utils.timezone
+import jobs.models.uploads
+from django.conf import settings
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
     dependencies = [
         ("jobs", "0014_client"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
@@ -12,6 +16,11 @@ class Migration(migrations.Migration):
             model_name="benchmark",
             name="prompts",
             field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
+            model_name="checkpoint",
+            name="files_hash",
+            field=models.CharField(blank=True, default="", max_length=64),
         ),
         migrations.AddField(
             model_name="run",
@@ -60,6 +69,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="run",
+            name="reported_by",
+            field=models.CharField(blank=True, default="", max_length=150),
+        ),
+        migrations.AddField(
+            model_name="run",
             name="shares_model",
             field=models.BooleanField(default=False),
         ),
@@ -92,6 +106,46 @@ class Migration(migrations.Migration):
             model_name="worker",
             name="pool",
             field=models.CharField(blank=True, max_length=100),
+        ),
+        migrations.CreateModel(
+            name="Push",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("origin", models.CharField(max_length=64, unique=True)),
+                ("number", models.BigIntegerField()),
+                ("policy", models.CharField(max_length=300)),
+                ("finished_at", models.DateTimeField()),
+                (
+                    "run",
+                    models.OneToOneField(
+                        null=True, on_delete=django.db.models.deletion.SET_NULL, related_name="push", to="jobs.run"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="PushUpload",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("origin", models.CharField(max_length=64)),
+                ("bytes", models.BigIntegerField()),
+                ("sha256", models.CharField(max_length=64)),
+                ("token", models.CharField(default=jobs.models.uploads.new_token, max_length=16)),
+                ("run_number", models.BigIntegerField(null=True)),
+                ("touched_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("finished", models.BooleanField(default=False)),
+                ("outcome", models.CharField(blank=True, max_length=10)),
+                ("refusal", models.TextField(blank=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="DeviceUse",

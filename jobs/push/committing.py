@@ -9,7 +9,7 @@ from django.utils import timezone
 from jobs.catalog import outputs, provenance
 from jobs.catalog.labels import label_new
 from jobs.errors import Refused
-from jobs.models import Artifact, Checkpoint, Episode, LogLine, Output, Push, Replay, Run
+from jobs.models import Artifact, Checkpoint, DeviceUse, Episode, LogLine, Output, Push, Replay, Run
 from jobs.models.checkpoints import ReportedInfo
 from jobs.params import EXPERT, STEP_MARK, ZERO
 from jobs.push import admission
@@ -97,6 +97,7 @@ def replace_errors(run_id: int, description: Description, episodes: Mapping[int,
         episode.tags.add(*labels[episode.task, episode.index][1])
     Push.objects.filter(run=run).update(finished_at=description.finished_at)
     run.log.all().delete()
+    run.devices.all().delete()
     _finish(run, description)
 
 
@@ -127,6 +128,8 @@ def _add(run: Run, episodes: Mapping[int, Episode]) -> None:
 
 def _finish(run: Run, description: Description) -> None:
     LogLine.objects.bulk_create((LogLine(run=run, **dict(line)) for line in description.log), _AT_ONCE)
+    uses = (DeviceUse(run=run, **dict(device)) for device in description.devices)
+    DeviceUse.objects.bulk_create(uses, _AT_ONCE, ignore_conflicts=True)
     for code in description.provenance:
         provenance.record(run, code.role, code.entry)
     columns: dict[str, Any] = description.columns.model_dump(mode="json")

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 _Short = Annotated[str, Field(max_length=300)]
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
 _Picture = Annotated[str, Field(pattern="^data:image/jpeg;base64,[A-Za-z0-9+/=]*$")]
 
 
@@ -80,6 +81,7 @@ class Columns(_Plain):
     preflight: list[Check]
     waived: list[_Short]
     platforms: list[str]
+    renderers: list[str]
     preset: Preset | Annotated[dict[str, Any], Field(max_length=0)]
     server_address: _Short
     server_metadata: Any
@@ -95,12 +97,25 @@ NOT_CARRIED = {
     # These belong to the queue or the records of its own home.
     *("error", "archived", "group", "stopped_by", "dispatch_after", "priority", "gpus", "needs_frames", "requires"),
     *("hosts", "serial", "backlog", "paced_from", "paced_since", "dataset", "superseded_by", "completes", "tunnel"),
+    *("gpu_use", "gpu_megabytes", "gpu_basis", "gpu_key", "shares_model", "faults"),
 }
 
 
 class LogLine(_Plain):
     created_at: AwareDatetime
     text: str
+
+
+class Device(_Plain):
+    """A DeviceUse without `model_megabytes`, so that no other home's figure steers this one's scheduling."""
+
+    worker: Annotated[str, Field(max_length=200)]
+    gpu: Annotated[str, Field(max_length=100)]
+    name: Annotated[str, Field(max_length=200)]
+    renderer: str
+    peak_megabytes: _Count | None
+    readings: _Count
+    utilisation_sum: Annotated[int, Field(ge=0, lt=2**40)]
 
 
 class Code(_Plain):
@@ -115,6 +130,7 @@ class Description(Header):
     labels: Labels
     episode_labels: dict[int, Labels]  # by the episode's place in the bundle
     log: list[LogLine]
+    devices: list[Device]
     provenance: Annotated[list[Code], Field(max_length=1000)]
 
     @model_validator(mode="after")

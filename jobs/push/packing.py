@@ -9,7 +9,7 @@ from jobs.errors import Refused
 from jobs.models import Labelled, Run
 from jobs.params import validate
 from jobs.push import identity
-from jobs.push.description import Columns, Description, Header, Policy
+from jobs.push.description import Columns, Description, Device, Header, Policy
 from jobs.serving.source import source_of
 from jobs.storage import storage
 from rollyard.pushing import DESCRIPTION_FILE, HEADER_FILE
@@ -55,6 +55,7 @@ def pack(run: Run, file: Path) -> None:
         "labels": _labels_of(run),
         "episode_labels": {place: each for place, each in labels.items() if each.tags or each.notes},
         "log": list(run.log.order_by("pk").values("created_at", "text")),
+        "devices": list(run.devices.order_by("pk").values(*Device.model_fields)),
         "provenance": [{"role": row.role, "entry": row.summary | row.details} for row in codes],
     }
     try:

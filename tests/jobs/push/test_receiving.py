@@ -1,6 +1,8 @@
 """What the dashboard makes of a bundle."""
 
 import hashlib
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
@@ -21,6 +23,7 @@ from jobs.queue import lifecycle
 from jobs.storage import storage, tidying
 from rollyard import pushing
 from rollyard.errors import RollyardError, Unreachable
+from tests.jobs.recipes.setting_up import HERE, write_recipes
 from tests.support.helpers import constant, external_server, run_now, work
 from tests.support.pushing import as_another_run, bundle_of, edited, packed, with_header
 from tests.support.stored_homes import contents
@@ -53,6 +56,7 @@ def test_a_run_arrives_whole_is_marked_everywhere_and_arrives_once(link, member,
     params = {"policy": "expert", "benchmark": "toy/pair", "episodes": 2, "tags": "cluster", "notes": "night"}
     own, local = run_now("evaluate", **params), run_now("evaluate", **params)
     provenance.record(own, "rollyard", {"commit": "abc123", "packages": {"numpy": "2"}, "diff": "+ a line\n"})
+    own.devices.create(worker="node-7", gpu="0", name="H100", peak_megabytes=9000, readings=2, utilisation_sum=150)
     own.log.create(text="  a line")
     own.episodes.filter(task="brief", index=1).update(notes="look")
     own.update(waived=["Control rate"], preflight=[{"name": "Control rate", "verdict": "mismatch", "detail": "20 Hz"}])
@@ -65,7 +69,8 @@ def test_a_run_arrives_whole_is_marked_everywhere_and_arrives_once(link, member,
             for row in run.episodes.order_by("task", "index").values()
         ]
         records = list(run.log.values("created_at", "text")), list(run.provenance.values("role", "summary", "details"))
-        return episodes, records, run.result, run.notes, [getattr(run, name) for name in Columns.model_fields]
+        devices = list(run.devices.order_by("pk").values("worker", "name", "peak_megabytes", "utilisation_sum"))
+        return episodes, records, devices, run.result, run.notes, [getattr(run, name) for name in Columns.model_fields]
 
     assert pushing.send(signed_in("mia"), packed(own, tmp_path, keep=True))["run_id"] == own.pk  # its own home
     before, bundle = facts(own), packed(own, tmp_path)
@@ -104,6 +109,18 @@ def test_a_presets_result_is_derived_again_from_the_preset_that_it_ran_with(link
         pushed(bundle)
     run = pushed(edited(bundle, _columns(preset=preset | {"published": published})))
     assert run.variant == "preset" and "preset" in run.result and "Table 1" in member.get(f"/runs/{run.pk}/").text
+
+
+@pytest.mark.ci
+def test_an_external_evaluators_run_arrives_with_its_own_video(link, tmp_path, monkeypatch):
+    (tmp_path / "omnigibson/eval").mkdir(parents=True)
+    shutil.copy(HERE / "behavior_stand_in.py", tmp_path / "omnigibson/eval/eval.py")
+    recipes = write_recipes(tmp_path / "recipes.toml", behavior={"python": sys.executable, "directory": tmp_path})
+    monkeypatch.setenv("ROLLYARD_RECIPES", str(recipes))
+    own = run_now("evaluate", recipe="behavior", policy="zero", tasks="radio", instances="0,2")
+    run = pushed(packed(own, tmp_path))
+    assert (run.result, run.fingerprint, run.variant) == (own.result, own.fingerprint, "recipe")
+    assert [(each.index, "evaluator" in each.cameras) for each in run.episodes.order_by("pk")] == [(0, True), (2, True)]
 
 
 def _episode(**fields):
