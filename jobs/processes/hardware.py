@@ -54,6 +54,15 @@ def cuda_id(gpu: Gpu) -> str:
     return gpu.get("mig") or str(gpu["index"])
 
 
+def rendering_problems(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """Each problem, with the indices of the GPUs that have it."""
+    found: dict[str, set[int]] = {}
+    for gpu in gpus:
+        if problem := gpu.get("rendering_problem"):
+            found.setdefault(problem, set()).add(gpu["index"])
+    return {problem: ", ".join(map(str, sorted(indices))) for problem, indices in found.items()}
+
+
 def visible_ids() -> list[str]:
     """The GPUs that this process has been given by name."""
     named = (each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))

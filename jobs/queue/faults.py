@@ -45,6 +45,8 @@ def hand_back(claim: Claim, worker_name: str, gpu_ids: Sequence[str], cause: str
         if out_of_memory := bool(gpu_ids and _OUT_OF_MEMORY.search(cause)):
             _ask_for_more(run, worker, gpu_ids, had_them_alone)
         avoid = [] if out_of_memory else list(gpu_ids) or [""]
+        if NO_GPU_SEEN in cause:  # that is the virtualenv or the driver, which all its GPUs share
+            avoid = [cuda_id(gpu) for gpu in worker.gpus]
         fault = {"worker": worker_name, "holder": claim.item.holder, "at": now.timestamp(), "avoid": avoid}
         run.update(faults=[*run.faults, fault][-_KEPT:])
         Worker.objects.filter(pk=worker.pk).update(fault=f"Run {run.pk} on {place}: {cause}"[:2000], fault_at=now)

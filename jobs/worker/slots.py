@@ -57,8 +57,8 @@ class Host:
         for gpu, choice in zip(gpus, renderers.for_gpus(gpus), strict=True):
             self._choices[cuda_id(gpu)] = choice
             gpu["renderer"], gpu["rendering_problem"] = choice.renderer.name if choice.renderer else "", choice.problem
-            if choice.problem:
-                logger.warning("GPU %s does not render. %s", cuda_id(gpu), choice.problem)
+        for problem, alike in hardware.rendering_problems(gpus).items():
+            logger.warning("GPU %s does not render. %s", alike, problem)
         if not self.gpus:
             try:
                 self._choices[""] = Choice(renderers.of_this_process())

@@ -11,9 +11,8 @@ from django.views.decorators.http import require_POST, require_safe
 
 from jobs.launch.demo import queue_demo
 from jobs.models import Episode, Run, Worker
-from jobs.processes.hardware import cuda_id
+from jobs.processes.hardware import cuda_id, rendering_problems
 from jobs.results import cached_boards
-from jobs.results.grouping import grouped
 from webapp.access import member, needs
 from webapp.listings import RUNS
 from webapp.models import Role
@@ -76,9 +75,7 @@ def _presented(worker: Worker, runs: dict[int, Run]) -> dict[str, Any]:
         "worker": worker,
         "runs": [runs[pk] for pk in dict.fromkeys(worker.run_ids) if pk in runs],
         "gpus": gpus,
-        "rendering_problems": grouped(
-            (gpu for gpu in worker.gpus if gpu.get("rendering_problem")), lambda gpu: gpu["rendering_problem"]
-        ).items(),
+        "rendering_problems": rendering_problems(worker.gpus).items(),
         "fault": worker.fault if is_recent else "",
     }
 

@@ -8,6 +8,7 @@ from jobs.models import Output, Run, Worker
 from jobs.queue import claims, faults, lifecycle, scheduling
 from policies.base import PolicyError
 from policies.baselines import ZeroPolicy
+from rollyard.devices import NO_GPU_SEEN
 from tests.support.helpers import run_now
 from tests.support.stand_in_gpus import H100, fill, vacate
 
@@ -98,6 +99,15 @@ def test_out_of_memory_asks_for_a_gpu_of_its_own_then_for_a_larger_one_and_then_
     assert run.error.startswith(OUT_OF_MEMORY)
     lifecycle.retry(run)
     assert fill(worker) == [(run, "0")]
+
+
+def test_a_framework_that_sees_no_gpu_leaves_the_whole_worker(records, gpus):
+    Output.objects.create(kind="dataset", name="data", ready=True)
+    gpus.install(H100, H100)
+    worker, run = gpus.worker(), launch("train", {"dataset": "data"})
+    fill(worker)
+    faults.hand_back(claims.claim_next(run.pk, "host/1"), "gpu-1", ["0"], f"{NO_GPU_SEEN} …", had_them_alone=False)
+    assert Run.objects.get(pk=run.pk).status == "failed"
 
 
 def test_without_nvidias_egl_every_gpu_renders_in_software_and_says_so(home, gpus, member):
