@@ -7,6 +7,7 @@ import numpy as np
 
 NOT_FINITE = "not finite"
 FROZEN = "frozen video"
+LARGEST_REWARD = 1e100  # so that a return can be squared, as its statistics need
 
 _STILL_GREY_LEVELS = 2  # a repeated frame differs by this much once a lossy codec has been over it
 _MIN_STILL_FRAMES = 5

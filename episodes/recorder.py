@@ -22,8 +22,6 @@ from rollyard.recording import EpisodeInfo, KeptFrames, upright_rgb
 from rollyard.specs import CameraSpec, Specs, StreamName
 from rollyard.video import read_frames, read_steps
 
-LARGEST_REWARD = 1e100  # so that a return can be squared, as its statistics need
-
 _POSTER_PIXELS = 320
 _BROWSER_COPY_SHARE, _LEAST_KBPS = 0.3, 24  # a copy of kept frames is held to this share of their size
 _CHECKED_PIXELS, _CHECKED_KEYFRAMES = 5_000_000, 10  # of a longer video that needs no copy, only so many are decoded

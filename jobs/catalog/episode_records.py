@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.recorder import LARGEST_REWARD
+from episodes.quality_flags import LARGEST_REWARD
 from jobs.models import Episode
 from policies.action_checks import OUT_OF_BOUNDS
 from rollyard.policy.openpi import PREFIX_Z

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from episodes.recorder import LARGEST_REWARD, Recorder, write_info
+from episodes.quality_flags import LARGEST_REWARD
+from episodes.recorder import Recorder, write_info
 from jobs.errors import RunFailed, is_disk_full
 from jobs.processes.servers import ServerFailed
 from jobs.rollout.settings import EpisodeSettings
