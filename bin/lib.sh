@@ -65,16 +65,16 @@ nvidia_driver() {
   local versions
   [ -n "${CUDA_VISIBLE_DEVICES-all}" ] && command -v nvidia-smi >/dev/null || return 1
   if ! versions=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>&1) || [[ $versions != [0-9]*.* ]]; then
-    say "nvidia-smi lists no GPU, so the CUDA builds are left out. It says: $versions"
+    say "nvidia-smi lists no GPU. It says: $versions"
     return 1
   fi
   printf '%s\n' "${versions%%.*}"
 }
 
 ensure_cuda_builds() {
-  local packages
+  local packages installed=$VENV/lib/python*/site-packages
   make_venv
-  if compgen -G "$VENV/lib/python*/site-packages/*_cu*12*.dist-info" >/dev/null; then
+  if compgen -G "$installed/nvidia_*_cu12-*" >/dev/null || compgen -G "$installed/jax_cuda12_*" >/dev/null; then
     # Both versions' wheels own the same files, so removing one breaks the other.
     say "Removing the CUDA libraries from .venv, because some are for CUDA 12…"
     packages=$("$VENV/bin/python" -m pip list --format freeze | grep -oiE '^(nvidia|jax.cuda)[^=]*')

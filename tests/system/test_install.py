@@ -94,7 +94,10 @@ def test_an_old_driver_is_named(host):
 def test_libraries_for_cuda_12_are_removed_with_those_whose_files_they_share(host):
     host.add_gpus()
     host.run("start")
-    (host.folder / ".venv/lib/python3.11/site-packages/nvidia_nccl_cu12-2.28.3.dist-info").mkdir(parents=True)
+    installed = host.folder / ".venv/lib/python3.11/site-packages"
+    (installed / "nvidia_cufft-12.0.0.61.dist-info").mkdir(parents=True)  # which is CUDA 13's
+    assert host.run("start") == []
+    (installed / "nvidia_nccl_cu12-2.28.3.dist-info").mkdir()
     removed = "uninstall jax-cuda12-plugin nvidia-nccl-cu12 nvidia-nccl-cu13"
     assert host.run("start") == [removed, "requirements-cuda.txt"]
 
