@@ -71,7 +71,7 @@ class MetaWorld(Simulator):
             horizon=env.max_path_length,
             start_hash=self._start_hash(),
             conditions=self._conditions,
-            goal_met=self._goal_met_before_acting(),
+            goal_met=not self._as_lerobot and self._goal_met_before_acting(),  # stale positions cannot tell
         )
 
     def step(self, action: np.ndarray) -> Transition:

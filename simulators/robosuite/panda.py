@@ -1,5 +1,7 @@
 """A Panda in a robosuite environment, 1.4 or 1.5: what the robosuite and LIBERO adapters share."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -12,6 +14,9 @@ from rollyard.env.base import Scene, Simulator, Transition
 from simulators import gl
 
 gl.ensure_backend()
+# robosuite reads this as the numbers of EGL devices, and fails if it is empty or holds ids such as GPU-… or MIG-….
+if not re.fullmatch(r"\d+(,\d+)*", os.environ.get("CUDA_VISIBLE_DEVICES", "")):
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 
 import mujoco  # noqa: E402
 from robosuite.utils.binding_utils import MjSim  # noqa: E402

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jobs.models import Benchmark
+from jobs.recipes import config
 from jobs.storage import storage
 from rollyard.keys import EpisodeKey
 from rollyard.recording import Recording
@@ -36,6 +37,7 @@ def chunk_of(size, drift=0.0):
 def peer(home, tmp_path, monkeypatch):
     """Runs Python in LeRobot's virtualenv, with that simulator and without Rollyard."""
     monkeypatch.setenv("ROLLYARD_SIMULATORS", str(SIMULATORS))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # on which robosuite fails, unless it is given an EGL device
 
     def run(simulator, *arguments):
         layer = layer_of(simulator)
@@ -43,7 +45,7 @@ def peer(home, tmp_path, monkeypatch):
             assets.symlink_to(next(installed("libero").folder.glob("lib/*/*/libero/libero/assets")))
         settings = {"PYTHONPATH": str(layer), "LIBERO_CONFIG_PATH": str(tmp_path), "HF_HOME": str(tmp_path / "hub")}
         command = list(map(str, [environments.python_of("lerobot-0.7"), *arguments]))
-        env = os.environ | environments.OFFLINE | settings
+        env = {"MUJOCO_EGL_DEVICE_ID": "0", **os.environ} | environments.OFFLINE | settings
         done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr[-4000:]
         return done.stdout
@@ -54,7 +56,7 @@ def peer(home, tmp_path, monkeypatch):
 def evaluated(preset, benchmark, tasks, **params):
     Benchmark.objects.filter(name=benchmark).update(tasks=tasks)
     run = run_now("evaluate", preset=preset, **params)
-    assert (run.status, run.error, run.result["errors"]) == ("succeeded", "", 0)
+    assert (run.status, run.error, run.result.get("errors")) == ("succeeded", "", 0), run.error
     return list(run.episodes.order_by("pk"))
 
 
@@ -107,7 +109,8 @@ def against_lerobot(peer, set_up, tmp_path):
         script, folder = SCRIPTS / "lerobot_watched.py", tmp_path / "checkpoint"
         np.save(tmp_path / "chunk.npy", chunk)
         peer(simulator, script, "make", folder, json.dumps(checkpoint))
-        serve = [script, "serve", tmp_path / "ours", tmp_path / "chunk.npy", "{checkpoint}", "--port", "{port}"]
+        serve = [script, "serve", tmp_path / "ours", tmp_path / "chunk.npy"]
+        serve += config.shipped("lerobot")["serve"]["command"][1:]  # after its -m
         offline = environments.OFFLINE | {"HF_HOME": str(tmp_path / "hub")}
         python = environments.python_of("lerobot-0.7")
         set_up(lerobot={"python": python, "environment": offline, "serve": {"command": list(map(str, serve))}})

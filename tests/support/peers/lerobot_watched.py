@@ -65,15 +65,15 @@ def evaluate(folder, chunk, simulator, execute, *arguments):
     from lerobot.scripts import lerobot_eval
 
     sys.argv[1:] = arguments
-    with mock.patch.object(lerobot_eval, "write_video"):
+    with mock.patch.object(lerobot_eval, "write_video", lambda *_: None):
         lerobot_eval.main()
     episodes.save(Path(folder, "states.npz"))
 
 
-def serve(folder, chunk, *arguments):
+def serve(folder, chunk, shim, *arguments):
     watch(folder, chunk)
     sys.argv[1:] = arguments
-    runpy.run_module("rollyard.shims.lerobot_serve", run_name="__main__")
+    runpy.run_module(shim, run_name="__main__")
 
 
 {"make": make, "evaluate": evaluate, "serve": serve}[sys.argv[1]](*sys.argv[2:])

@@ -1,5 +1,6 @@
 """Runs the LIBERO example of an OpenPI checkout with its own defaults, on the first episode of some tasks."""
 
+import gc
 import json
 import runpy
 import sys
@@ -14,6 +15,7 @@ example = runpy.run_path(f"{checkout}/examples/libero/main.py")
 episodes = watching.libero(example["Args"].replan_steps)
 
 for task, seed in json.loads(seeds).items():
+    gc.collect()  # an old GL context that is freed later takes the new one's objects with it
     name, number = f"libero_{task}".split("-")
     suite = benchmark.get_benchmark_dict()[name]()
     suite.tasks, suite.n_tasks = [suite.tasks[int(number)]], 1
