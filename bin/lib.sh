@@ -159,6 +159,7 @@ ensure_test_programs() {
   if [ "$(id -u)" = 0 ]; then
     command -v ip >/dev/null && command -v curl >/dev/null || lacking+=(iproute2 curl)
     postgresql_programs >/dev/null || lacking+=(postgresql)
+    command -v sbatch >/dev/null || lacking+=(slurmctld slurmd slurm-client munge)
     if ! PATH=$ROLLYARD_LAB_PROGRAMS:$PATH command -v weed >/dev/null && command -v micromamba >/dev/null; then
       micromamba create --yes --quiet --prefix "$VENV/seaweedfs" --channel conda-forge seaweedfs >&2
     fi

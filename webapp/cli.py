@@ -23,6 +23,7 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   up                start web, broker and workers here
   web               start the web process alone
   worker            start a worker
+  slurm             submit workers to a Slurm cluster while work waits
   drain             let a worker finish, and take no more
   allow             add a path, host or model to the members' allowlist
   tidy              set aside stored files that no record refers to

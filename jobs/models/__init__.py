@@ -16,5 +16,6 @@ from jobs.models.requirements import Requirement
 from jobs.models.results import Ranking, Report, ReportEntry
 from jobs.models.runs import Group, LogLine, MetricPoint, Output, Run, WorkItem
 from jobs.models.site import AllowlistEntry, ServerLease, Worker
+from jobs.models.slurm import SlurmJob, SlurmPool
 from jobs.models.tunnels import Tunnel
 from jobs.models.uploads import Upload

@@ -34,7 +34,6 @@ class Worker(models.Model):
     capabilities = RequirementsField(default=list)  # the requirements that it meets
     draining = models.BooleanField(default=False)
     pool = models.CharField(max_length=100, blank=True)  # if it is a job on a cluster: see jobs.slurm
-    needed_until = models.DateTimeField(null=True)  # it stays although it is idle, for ranks that are yet to come
     run_ids = models.JSONField(default=list)  # one per busy slot
     placements = models.JSONField(default=list)  # [run id, the ids of its GPUs] for each busy slot
     gpu_problem = models.TextField(blank=True)  # why its GPUs cannot be listed or read

@@ -175,8 +175,8 @@ def new_holder(worker: str) -> str:
     return f"{socket.gethostname()}{_mark_of(worker)}{uuid.uuid4().hex[:8]}"
 
 
-def held_on(worker: str) -> QuerySet[WorkItem]:
-    return WorkItem.objects.filter(status=_CLAIMED, holder__contains=_mark_of(worker))
+def last_taken_by(worker: str) -> QuerySet[WorkItem]:
+    return WorkItem.objects.filter(holder__contains=_mark_of(worker))
 
 
 def _mark_of(worker: str) -> str:

@@ -1,15 +1,15 @@
 """Which run a worker's idle slot takes, when a busy one is preempted, and what a queued run is waiting for."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from django.db.models import Case, QuerySet, When
 from django.utils import timezone
 
 from jobs.kind import kinds_that
-from jobs.models import Run, Worker, WorkItem
+from jobs.models import Run, SlurmPool, Worker, WorkItem
 from jobs.processes.hardware import Gpu, cuda_id
-from jobs.queue import dispatch, placement, server_turns, tunnels
+from jobs.queue import dispatch, placement, pools, server_turns, tunnels
 
 
 def lacking(worker: Worker, run: Run) -> list[str]:
@@ -36,9 +36,8 @@ def next_with_gpus(worker: Worker, excluding: Sequence[int] = ()) -> tuple[Run, 
         return None
     others, reserved = list(Worker.online().exclude(pk=worker.pk)), set[str]()
     attending = Counter(pk for each in (worker, *others) for pk in each.run_ids)
-    for run in in_queue_order(_due().exclude(pk__in=excluding)):
-        has_place = attending[run.pk] < _places(run) and _server_has_place(run, attending)
-        if not (has_place and tunnels.have_room(run, attending) and _may_start(worker, run)):
+    for run in in_queue_order(due().exclude(pk__in=excluding)):
+        if not (has_place(run, attending) and _may_start(worker, run)):
             continue
         gpus = placement.choose(worker, run, reserved)
         if gpus is not None and _may_join_gang(worker, run, others):
@@ -59,7 +58,7 @@ def should_preempt(run_id: int, worker_name: str, gpu_ids: Collection[str] = ())
         return True
     if not Run.objects.filter(status=Run.Status.QUEUED).exists():  # far cheaper than asking which of them are due
         return False
-    for waiting in in_queue_order(_due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
+    for waiting in in_queue_order(due().filter(status=Run.Status.QUEUED, hosts=1, priority__gte=run.priority)):
         staying = Counter(pk for each in Worker.online() for pk in each.run_ids) - Counter([run_id])
         if not (_goes_first(waiting, run) and _may_start(worker, waiting) and tunnels.have_room(waiting, staying)):
             continue
@@ -72,14 +71,22 @@ def should_preempt(run_id: int, worker_name: str, gpu_ids: Collection[str] = ())
     return False
 
 
-def queued_for(run: Run, workers: QuerySet[Worker] | None = None) -> str | None:
+def queued_for(
+    run: Run, workers: QuerySet[Worker] | None = None, slurm_pools: Iterable[SlurmPool] | None = None
+) -> str | None:
     """What a queued run is waiting for, once its inputs exist. A run that has begun may wait for its server too."""
     if run.status != Run.Status.QUEUED:
         return server_turns.awaited(run)
     if run.waiting_for():
         return None
     workers = Worker.online() if workers is None else workers
-    if not (active := [each for each in workers if not each.draining]):
+    active = [each for each in workers if not each.draining]
+    if slurm_pools := list(pools.current() if slurm_pools is None else slurm_pools):
+        if turn := server_turns.awaited(run) or tunnels.awaited(run):
+            return turn
+        if job := pools.awaited(run, slurm_pools, active, lacking):
+            return job
+    if not active:
         return "a worker that is not being drained" if workers else "a worker to come online"
     if missing := min((lacking(each, run) for each in active), key=len):
         return f"a worker with {' and '.join(missing)}"
@@ -87,14 +94,23 @@ def queued_for(run: Run, workers: QuerySet[Worker] | None = None) -> str | None:
         return turn
     if run.hosts > 1:
         return f"{run.hosts} workers to be free at once"
-    with_slot = [each for each in active if _has_slot(each, run)]
+    with_slot = [each for each in active if has_slot(each, run)]
     if with_slot and all(placement.choose(each, run) is None for each in with_slot):
         return placement.awaited(with_slot, run)
     return "a free slot" if run.spec.preemptible else "a free slot for training"
 
 
-def _due() -> QuerySet[Run]:
+def due() -> QuerySet[Run]:
     return dispatch.claimable().filter(dispatch_after__lte=timezone.now())
+
+
+def has_place(run: Run, attending: Counter[int]) -> bool:
+    """Whether one more process could work on it. `attending` counts each run's processes."""
+    return attending[run.pk] < _places(run) and may_connect(run, attending)
+
+
+def may_connect(run: Run, attending: Counter[int]) -> bool:
+    return _server_has_place(run, attending) and tunnels.have_room(run, attending)
 
 
 def _places(run: Run) -> int:
@@ -145,10 +161,10 @@ def _ids(gpus: list[Gpu] | None) -> set[str]:
 
 
 def _has_room(worker: Worker, run: Run) -> bool:
-    return _has_slot(worker, run) and placement.choose(worker, run) is not None
+    return has_slot(worker, run) and placement.choose(worker, run) is not None
 
 
-def _has_slot(worker: Worker, run: Run) -> bool:
+def has_slot(worker: Worker, run: Run) -> bool:
     return not worker.draining and len(worker.run_ids) < worker.slots and _may_start(worker, run)
 
 

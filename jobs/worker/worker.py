@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import psutil
@@ -22,8 +23,9 @@ from jobs.queue import claims, dispatch, lifecycle, scheduling, webhook
 from jobs.queue.celery import QUEUE, app, declare
 from jobs.storage import database, storage, tidying
 from jobs.worker import capabilities
-from jobs.worker.slots import READING_SECONDS, SAVE_SECONDS, Host, Slot
+from jobs.worker.slots import READING_SECONDS, Host, Slot
 from jobs.worker.supervisor import supervise
+from jobs.worker.terms import Terms
 
 logger = logging.getLogger(__name__)
 
@@ -43,18 +45,18 @@ class _ThisWorker:
         self._facts: dict[str, Any] = {}
         self._woken_at = 0.0
         self._busy_at = time.monotonic()
-        self.save_seconds: float = SAVE_SECONDS
+        self.terms = Terms()
 
     @property
     def queue(self) -> str:
         return f"{QUEUE}.{self.name}"
 
-    def begin(self, name: str, slots: int, pool: str = "") -> None:
+    def begin(self, name: str, slots: int) -> None:
         self.name, self.host = name, Host(name)
         self.host.find_renderers(self.host.gpus)  # once, for every run that this worker starts
         self._facts = {
             "slots": slots,
-            "pool": pool,
+            "pool": self.terms.pool,
             "renderer": self.host.renderer,
             "has_accelerator": bool(self.host.gpus) or hardware.has_accelerator(),
             "memory_bytes": psutil.virtual_memory().total,
@@ -62,6 +64,7 @@ class _ThisWorker:
         }
         if self.host.gpus:
             self.host.read_gpus()
+        self.terms.begin(Worker(**self._facts, **self._state()))
         self.survey()
         self._busy_at = time.monotonic()
 
@@ -96,7 +99,7 @@ class _ThisWorker:
         with self._lock:
             if self.host.placements or time.monotonic() - self._busy_at < seconds or self._next():
                 return
-            if not Worker.objects.filter(name=self.name, draining=False, needed_until__gt=timezone.now()).exists():
+            if self.terms.may_leave(self._report()):
                 logger.warning("This worker has had no work for %g s, so it leaves.", seconds)
                 self.stopping.set()
                 os.kill(os.getpid(), signal.SIGTERM)
@@ -108,14 +111,14 @@ class _ThisWorker:
             me = Worker.objects.filter(name=self.name).first() or self._report()
             for name, value in self._state().items():
                 setattr(me, name, value)
-            return scheduling.next_with_gpus(me, left_to_others)
+            return scheduling.next_with_gpus(me, [*left_to_others, *self.terms.runs_to_leave()])
 
     def _take(self) -> tuple[Run, Slot] | None:
         with self._lock:
             if (found := self._next()) is None:
                 return None
             slot = self.host.occupy(*found)
-            slot.save_seconds = self.save_seconds
+            slot.save_seconds = self.terms.save_seconds
             try:
                 self._report()
             except BaseException:
@@ -163,21 +166,15 @@ def _tidy() -> None:
     tidying.tidy()
     Tunnel.objects.filter(run=None, benchmark=None).delete()
     Worker.objects.filter(seen_at__lt=timezone.now() - Worker.FORGOTTEN_AFTER).delete()
-    if not Worker.objects.get(name=_worker.name).run_ids:  # a training reads its copies for days
+    # A training reads its copies for days. A cluster's nodes share theirs, which `rollyard slurm` trims.
+    if not _worker.terms.pool and not Worker.objects.get(name=_worker.name).run_ids:
         storage().trim_copies()
 
 
-def run_worker(
-    slots: int,
-    name: str | None = None,
-    *,
-    pool: str = "",
-    idle_seconds: float | None = None,
-    save_seconds: float = SAVE_SECONDS,
-) -> None:
-    """Works until SIGTERM, Ctrl-C or `idle_seconds` without work. Then trainings save, and items are handed back."""
-    _worker.save_seconds = save_seconds
-    _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots, pool)
+def run_worker(slots: int, name: str | None, terms: Terms) -> None:
+    """Works until SIGTERM, Ctrl-C or too long without work. Then trainings save, and items are handed back."""
+    _worker.terms = terms
+    _worker.begin(name or f"{socket.gethostname()}:{os.getpid()}", slots)
     declare(_worker.queue)
     signals.worker_shutting_down.connect(handler_that_sets(_worker.stopping), weak=False)
     reporter = _worker.repeat(_REPORT_SECONDS, _worker.survey)
@@ -187,8 +184,9 @@ def run_worker(
     _worker.repeat(_TIDY_SECONDS, _tidy)
     if _worker.host.gpus:
         _worker.repeat(READING_SECONDS, _worker.host.read_gpus)
-    if idle_seconds is not None:
-        _worker.repeat(_SWEEP_SECONDS, lambda: _worker.leave_if_idle(idle_seconds))
+    if seconds := terms.idle_seconds:  # not before Celery handles the signal by which it leaves
+        leave = partial(_worker.leave_if_idle, seconds)
+        signals.worker_ready.connect(lambda **_: _worker.repeat(_SWEEP_SECONDS, leave), weak=False)
     try:
         app.Worker(
             hostname=_worker.name,

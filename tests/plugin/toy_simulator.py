@@ -61,6 +61,9 @@ class Toy(Simulator):
         self.steps += 1
         if first_time("TOY_HANGS_UNLESS"):
             time.sleep(3600)
+        while (gate := os.environ.get("TOY_WAITS_FOR")) and not Path(gate).exists():
+            Path(f"{gate}.{os.getpid()}").touch()
+            time.sleep(0.05)
         self.hand = self.hand + 0.1 * action
         if self.task == "slow":
             time.sleep(0.02)

@@ -15,10 +15,10 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from jobs.kind import template_of
-from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, Worker
+from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, SlurmPool, Worker
 from jobs.params import EXPERT, ZERO
 from jobs.processes import renderers
-from jobs.queue import placement, scheduling
+from jobs.queue import placement, pools, scheduling
 from jobs.results import episode_errors, fingerprints, published, rounding
 from jobs.results.metrics import METRICS, Metric, Success
 from jobs.results.statistics import Interval
@@ -302,7 +302,12 @@ def nav_link(context: Any, route: str, label: str, *also: str) -> str:
 def queued_for(context: Any, run: Run) -> str:
     kept = vars(request) if (request := context.get("request")) else {}
     workers = kept.setdefault("online_workers", Worker.online())  # read once for all rows
-    return scheduling.queued_for(run, workers) or ""
+    return scheduling.queued_for(run, workers, kept.setdefault("slurm_pools", pools.current())) or ""
+
+
+@register.simple_tag
+def slurm_pools() -> list[SlurmPool]:
+    return list(pools.current())
 
 
 @register.simple_tag

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from jobs.launch.demo import queue_demo
-from jobs.models import Episode, Run, Worker
+from jobs.models import Episode, Run, SlurmPool, Worker
 from jobs.processes.hardware import cuda_id, rendering_problems
 from jobs.results import cached_boards
 from webapp.access import member, needs
@@ -30,7 +30,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     context = {
         "runs": active + list(runs.exclude(status__in=Run.ACTIVE).order_by("-pk")[: 8 - len(active)]),
         "live": bool(active),
-        "no_workers": bool(active) and not Worker.online().exists(),
+        "no_workers": bool(active) and not (Worker.online().exists() or SlurmPool.supply_workers()),
         "episodes": _latest_episodes(),
         "benchmark": latest and latest.benchmark,
         "board": boards[0] if boards else None,

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from jobs.catalog.devices import devices_of
 from jobs.kind import kinds_that, run_kinds, template_of
-from jobs.models import Group, Run, Worker
+from jobs.models import Group, Run, SlurmPool, Worker
 from jobs.queue import lifecycle
 from jobs.results import comparison, episode_results
 from webapp import figures
@@ -42,7 +42,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     context: dict[str, Any] = {
         "run": run,
         "live": run.active,
-        "no_workers": run.status == Run.Status.QUEUED and not Worker.online().exists(),
+        "no_workers": run.status == Run.Status.QUEUED and not (Worker.online().exists() or SlurmPool.supply_workers()),
         "can_retry": obstacle is None,
         "retry_obstacle": obstacle if run.status in _STOPPED or run.result.get("errors") else None,
         "can_clone": kind is not None and kind.in_menu and not (run.tunnel_id or run.policy_is_elsewhere),

@@ -12,7 +12,7 @@ from jobs.catalog.own_code import own_code
 from jobs.errors import BadParameters
 from jobs.kind import run_kinds
 from jobs.launch import launching
-from jobs.models import Run, Worker
+from jobs.models import Run, SlurmPool, Worker
 from jobs.processes.interpreter import handler_that_sets
 from jobs.queue import claims, dispatch, lifecycle, scheduling, server_turns
 from jobs.results import rounding
@@ -47,7 +47,7 @@ class Command(KeyValueCommand):
         self._inline = options["inline"]
         if self._inline:
             self._work_here(run)
-        elif not Worker.online().exists():
+        elif not Worker.online().exists() and not SlurmPool.supply_workers():
             self._say(f"Run {run.pk} is queued, but no worker is online. Start `rollyard up`, or launch with --inline.")
         if options["wait"]:
             try:

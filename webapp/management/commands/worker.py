@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 
 from jobs.worker.slots import SAVE_SECONDS
+from jobs.worker.terms import Terms
 from webapp.management.arguments import add_slots, seconds, worker_name
 
 
@@ -17,10 +18,9 @@ class Command(BaseCommand):
         parser.add_argument(
             "--save-seconds", type=seconds, default=SAVE_SECONDS, help="how long a training has to save at a shutdown"
         )
-        parser.add_argument("--pool", type=worker_name, help="its pool on a cluster, which `rollyard slurm` gives")
 
     def handle(self, *args: Any, **options: Any) -> None:
         from jobs.worker.worker import run_worker  # importing it fixes the broker, which `up` has yet to start
 
-        limits = {name: options[name] for name in ("idle_seconds", "save_seconds")}
-        run_worker(options["slots"], options["name"], pool=options["pool"] or "", **limits)
+        terms = Terms(idle_seconds=options["idle_seconds"], save_seconds=options["save_seconds"])
+        run_worker(options["slots"], options["name"], terms)
