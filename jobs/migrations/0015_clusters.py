@@ -1,5 +1,6 @@
 import django.db.models.deletion
 import django.utils.timezone
+import jobs.models.requirements
 import jobs.models.uploads
 from django.conf import settings
 from django.db import migrations, models
@@ -12,6 +13,37 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="SlurmPool",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=100, unique=True)),
+                ("place", models.PositiveIntegerField(default=0)),
+                ("digest", models.CharField(blank=True, max_length=64)),
+                ("partition", models.TextField(blank=True)),
+                ("max_jobs", models.PositiveIntegerField(default=0)),
+                ("slots", models.PositiveIntegerField(default=1)),
+                ("items_per_slot", models.PositiveIntegerField(default=1)),
+                ("gpus", models.PositiveIntegerField(default=0)),
+                ("gpu_type", models.TextField(blank=True)),
+                ("gpu_megabytes", models.PositiveIntegerField(default=0)),
+                ("limit_seconds", models.PositiveIntegerField(default=0)),
+                ("idle_seconds", models.PositiveIntegerField(default=0)),
+                ("save_seconds", models.PositiveIntegerField(default=0)),
+                ("capabilities", jobs.models.requirements.RequirementsField(default=list)),
+                ("loaded_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("seen_at", models.DateTimeField(null=True)),
+                ("problem", models.TextField(blank=True)),
+                ("log_tail", models.TextField(blank=True)),
+                ("failures", models.PositiveIntegerField(default=0)),
+                ("retry_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("silence", models.TextField(blank=True)),
+                ("given_up", models.JSONField(default=dict)),
+            ],
+            options={
+                "ordering": ("place", "pk"),
+            },
+        ),
         migrations.AddField(
             model_name="benchmark",
             name="prompts",
@@ -94,11 +126,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="worker",
-            name="needed_until",
-            field=models.DateTimeField(null=True),
-        ),
-        migrations.AddField(
-            model_name="worker",
             name="placements",
             field=models.JSONField(default=list),
         ),
@@ -146,6 +173,34 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="SlurmJob",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("pool_digest", models.CharField(blank=True, max_length=64)),
+                ("name", models.CharField(max_length=200, unique=True)),
+                ("slurm_id", models.CharField(blank=True, max_length=30)),
+                ("state", models.CharField(default="PENDING", max_length=30)),
+                ("reason", models.TextField(blank=True)),
+                ("node", models.TextField(blank=True)),
+                ("run_ids", models.JSONField(default=list)),
+                ("submitted_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("needed_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("ended_at", models.DateTimeField(db_index=True, null=True)),
+                ("joined_at", models.DateTimeField(null=True)),
+                ("left_in_order", models.BooleanField(default=False)),
+                ("declined", models.JSONField(default=dict)),
+                (
+                    "pool",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="jobs", to="jobs.slurmpool"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ("pk",),
+            },
         ),
         migrations.CreateModel(
             name="DeviceUse",

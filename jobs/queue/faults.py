@@ -8,7 +8,7 @@ from django.utils import timezone
 from jobs.models import Run, Worker, WorkItem
 from jobs.models.devices import Basis
 from jobs.processes.hardware import cuda_id
-from jobs.queue import claims, lifecycle, placement, scheduling
+from jobs.queue import claims, lifecycle, placement, pools, scheduling
 from jobs.queue.claims import Claim
 from rollyard.devices import NO_GPU_SEEN, gpus_given
 
@@ -54,7 +54,8 @@ def hand_back(claim: Claim, worker_name: str, gpu_ids: Sequence[str], cause: str
         run.refresh_from_db()
         is_attended = run.items.filter(status=WorkItem.Status.CLAIMED).exists()
         others = (each for each in Worker.online() if not each.draining or each == worker)
-        if not is_attended and all(scheduling.lacking(each, run) for each in others):
+        larger = pools.with_larger_gpus(worker) if out_of_memory else []
+        if not is_attended and all(scheduling.lacking(each, run) for each in (*others, *larger)):
             lifecycle.fail(run.pk, f"{cause}\nThat was on {place}, and no other GPU or worker is left to try.")
 
 

@@ -15,6 +15,13 @@ def current() -> QuerySet[SlurmPool]:
     return SlurmPool.objects.filter(max_jobs__gt=0).prefetch_related(unended)
 
 
+def with_larger_gpus(worker: Worker) -> list[Worker]:
+    """The workers that other pools could bring, for a run that has run out of memory on this one."""
+    largest = max((gpu["megabytes"] for gpu in worker.gpus), default=0)
+    larger = SlurmPool.objects.filter(max_jobs__gt=0, gpu_megabytes__gt=largest).exclude(name=worker.pool)
+    return [pool.expected_worker() for pool in larger]
+
+
 def suiting(run: Run, pools: Sequence[SlurmPool], lacking: Lacking) -> list[SlurmPool]:
     """The pools whose workers could do the run, those with the fewest GPUs first, unless it would use more."""
     workers = {pool: pool.expected_worker() for pool in pools}

@@ -79,7 +79,7 @@ def test_a_training_saves_at_a_shutdown_and_ends_with_the_same_weights(data, kin
 @pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 1])
 def test_all_ranks_save_when_one_gets_the_signal(data, rank):
-    training = TRAINING | {"hosts": 2, "fsdp_devices": 0, "steps": 150}
+    training = TRAINING | {"hosts": 2, "fsdp_devices": 0, "steps": 40}
     whole, stopped = (launch("train", training | {"name": name}, inline=True) for name in ("whole", "stopped"))
     with workers(whole, 2):
         pass

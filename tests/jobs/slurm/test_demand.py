@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from jobs.errors import Refused
 from jobs.models import Requirement, Run, SlurmJob, SlurmPool, Worker, WorkItem
-from jobs.queue import claims, pools, scheduling
+from jobs.queue import claims, faults, pools, scheduling
 from jobs.slurm import demand
 from jobs.slurm.job import JobTerms
 from jobs.worker import capabilities
@@ -128,6 +128,18 @@ def test_a_job_notes_a_run_that_saved_nothing_within_the_time_limit(add_pool, tr
     claims.release(WorkItem.objects.all(), "Its worker was shut down.", count_attempt=False)
     terms.note_the_end()
     assert list(SlurmJob.objects.get().declined) == ([] if saves else [str(run.pk)])
+
+
+@pytest.mark.parametrize(("megabytes", "status", "jobs"), [(16384, "failed", {}), (81920, "queued", {"other": 1})])
+def test_a_run_that_outgrows_its_gpu_moves_to_a_pool_with_larger_ones(add_pool, training, megabytes, status, jobs):
+    worker = add_pool("small", gpus=1, gpu_megabytes=16384).expected_worker()
+    add_pool("other", gpus=1, gpu_megabytes=megabytes)
+    run = training()
+    worker.name, worker.placements = "job", [[run.pk, ["0"]]]
+    worker.save()
+    claim = claims.claim_next(run.pk, claims.new_holder("job"))
+    faults.hand_back(claim, "job", ["0"], "RESOURCE_EXHAUSTED: Out of memory", had_them_alone=True)
+    assert (Run.objects.get(pk=run.pk).status, new_jobs()) == (status, jobs)
 
 
 def test_a_job_that_does_not_see_its_gpu_does_not_work_on_the_cpu(add_pool):

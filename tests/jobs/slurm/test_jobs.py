@@ -47,15 +47,22 @@ def saves(run):
 
 @pytest.fixture
 def slow_while(home, monkeypatch, tmp_path):
-    """The file that holds up the trainings of the jobs. The checkpoint `whole` is from an undisturbed one."""
+    """The file that holds up the trainings of the jobs."""
     monkeypatch.syspath_prepend(folder := ROOT / "tests/plugin/paced")
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=":")
     monkeypatch.setitem(vars(backends), "_plug_ins", {"paced": "paced_flow:ENTRY"})
     dataset("data", make([20] * 6, {"front": (16, 16)}))
-    assert run_now("train", **TRAINING, name="whole").error == ""
     (file := tmp_path / "slow").touch()
     monkeypatch.setenv("TOY_SLOW_WHILE", str(file))
     return file
+
+
+@pytest.fixture
+def undisturbed(slow_while):
+    """Makes the checkpoint `whole`."""
+    slow_while.unlink()
+    assert run_now("train", **TRAINING, name="whole").error == ""
+    slow_while.touch()
 
 
 def assert_as_if_undisturbed(run):
@@ -86,7 +93,7 @@ def test_an_evaluation_spreads_over_two_jobs_and_outlives_the_cancelling_of_one(
 
 @pytest.mark.slow
 def test_a_training_outlives_two_time_limits_and_ends_with_the_weights_of_an_undisturbed_one(
-    cluster, slow_while, tmp_path
+    cluster, slow_while, undisturbed, tmp_path
 ):
     run = queued("train", **TRAINING, name="moved")
     with submitting(cluster, tmp_path, 'time = "00:02:00"\nsave_seconds = 40\nmax_jobs = 1'):
@@ -97,7 +104,7 @@ def test_a_training_outlives_two_time_limits_and_ends_with_the_weights_of_an_und
 
 
 @pytest.mark.slow
-def test_a_training_that_is_preempted_saves_and_goes_on_in_a_new_job(cluster, slow_while, tmp_path):
+def test_a_training_that_is_preempted_saves_and_goes_on_in_a_new_job(cluster, slow_while, undisturbed, tmp_path):
     run = queued("train", **TRAINING, name="moved")
     with submitting(cluster, tmp_path, 'time = "00:30:00"\nmax_jobs = 1'):
         wait_until(lambda: run.metrics.filter(step__gt=2).exists(), 200)
@@ -106,6 +113,19 @@ def test_a_training_that_is_preempted_saves_and_goes_on_in_a_new_job(cluster, sl
         slow_while.unlink()
         assert_as_if_undisturbed(run)
     assert [job.state for job in SlurmJob.objects.all()] == ["PREEMPTED", "COMPLETED"]
+
+
+@pytest.mark.slow
+def test_a_training_on_two_hosts_gets_two_jobs_and_saves_when_one_is_cancelled(cluster, slow_while, tmp_path):
+    run = queued("train", **TRAINING | {"steps": 30}, hosts=2)
+    with submitting(cluster, tmp_path, 'time = "00:30:00"\nmax_jobs = 2'):
+        wait_until(run.metrics.exists, 200)
+        cluster.call("scancel", SlurmJob.objects.filter(ended_at=None).last().slurm_id)
+        wait_until(lambda: saves(run))
+        slow_while.unlink()
+        assert ended(run, 200).status == "succeeded"
+    assert run.log.filter(text__endswith=f"from step {saves(run)[0]}").exists()
+    assert list(run.items.values_list("attempts", flat=True)) == [1, 1]
 
 
 @pytest.mark.slow

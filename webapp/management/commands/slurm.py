@@ -36,7 +36,9 @@ class Command(BaseCommand):
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, handler_that_sets(stopping))
-        self.stderr.write(f"Submitting to {', '.join(pools) or 'no pool'}. Ctrl-C stops that, and leaves the jobs alone.", str)
+        self.stderr.write(
+            f"Submitting to {', '.join(pools) or 'no pool'}. Ctrl-C stops that, and leaves the jobs alone.", str
+        )
         service.serve(pools, options["poll_seconds"], stopping)
 
     def _check(self, pools: dict[str, config.Pool]) -> None:
