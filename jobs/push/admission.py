@@ -46,7 +46,7 @@ def present(header: Header) -> Run | None:
     """The run here, if this push has nothing to add to it. That includes a push from the dashboard's own home."""
     if (own := Run.objects.filter(pk=header.number).first()) and identity.origin_of(own) == header.origin:
         return own
-    push = Push.objects.filter(origin=header.origin).select_related("run").first()
+    push = Push.objects.filter(origin=header.origin).first()
     if push is None or push.run is None:
         return None
     return None if header.finished_at > push.finished_at and push.run.result.get("errors") else push.run
