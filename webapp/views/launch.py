@@ -82,7 +82,7 @@ def _without(params: dict[str, Any], lost: set[str]) -> dict[str, Any]:
 def pipeline(request: HttpRequest) -> HttpResponse:
     forms = {
         "collect": Form(run_kinds.get("collect").params, "collect."),
-        "train": Form(run_kinds.get("train").params, "train.", leave_out=["dataset"]),
+        "train": Form(run_kinds.get("train").params, "train.", leave_out=["dataset", "check_against"]),
         "evaluate": Form(run_kinds.get("evaluate").params, "evaluate.", leave_out=["policy", "benchmark", "label"]),
     }
     errors: dict[str, str] = {}

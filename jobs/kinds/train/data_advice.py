@@ -45,7 +45,8 @@ def _remedies(dataset: Dataset, names: Sequence[str], found: Comparison) -> Iter
         yield "Compare the frames on this run's page. Check the order of the cameras, and how the import turned them."
     if CONTROL_RATE in names:
         rate = f"rate={1 / found.live.control_dt:.4g}"
-        how = f"add {rate}" if settings else f"run: rollyard launch amend dataset={shlex.quote(dataset.name)} {rate}"
+        amend = f"rollyard launch amend dataset={shlex.quote(dataset.name)} {rate}"
+        how = f"add {rate} to that import." if settings else f"run: {amend}"
         yield f"If only the label of the rate is wrong, as in what OpenPI's LIBERO converter writes, {how}"
     yield from (_BY_CHECK[name] for name in names if name in _BY_CHECK)
 

@@ -154,7 +154,7 @@ def pi05_behind_the_shim(cameras, renamed):
     lerobot = mock.MagicMock()
     lerobot.PreTrainedConfig.from_pretrained.return_value = SimpleNamespace(input_features=features, **config)
     before = mock.Mock(steps=[SimpleNamespace(rename_map=renamed)])
-    lerobot.make_pre_post_processors.return_value = before, lambda actions: torch.zeros(1, 4, 2)
+    lerobot.make_pre_post_processors.return_value = before, mock.Mock(return_value=torch.zeros(1, 4, 2))
     with mock.patch.dict(sys.modules, dict.fromkeys(["lerobot.configs.policies", "lerobot.policies.factory"], lerobot)):
         shim = importlib.import_module("rollyard.shims.lerobot_serve")
     loaded = shim.LoadedPolicy(mock.MagicMock())
