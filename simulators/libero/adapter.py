@@ -30,7 +30,7 @@ class Libero(PandaSimulator):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
         rules = config.get("rules", USUAL_RULES)  # a stored benchmark may lack it
-        self._step_limits, self._first_seed = RULES[rules]
+        self._step_limits, self._first_seed, self._idle_resets = RULES[rules]
         self._conditions = {"simulator": "libero", "simulator_version": f"hf-libero {version('hf-libero')}"}
         if rules != USUAL_RULES:
             self._conditions["rules"] = rules
@@ -50,6 +50,10 @@ class Libero(PandaSimulator):
         self._make_current()
         if index is not None and self._first_seed is not None:
             seed = self._first_seed + index
+        # Each of LIBERO's resets adds the samplers of open drawers and lit stoves again, and their draws shift those
+        # that place the fixtures. So an episode gets as many as it would in an unbroken run of its task.
+        earlier_resets = 0 if index is None else self._idle_resets + index
+        self._env.object_property_initializers = self._samplers * (1 + earlier_resets)
         self._wrapper.seed(seed % 2**32)  # fixtures are placed by the seed, not by the initial state
         seen = self._wrapper.reset()
         if index is not None and index < len(self._starts):
@@ -69,6 +73,7 @@ class Libero(PandaSimulator):
             **self._camera_options,
         )
         self._env = self._wrapper.env
+        self._samplers = list(self._env.object_property_initializers)
         size = len(self._wrapper.get_sim_state())
         self._starts = read_starts(root / "init_files" / task.folder / f"{task.file}.pruned_init", size)
         self._task = name

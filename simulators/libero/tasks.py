@@ -11,10 +11,14 @@ STEP_LIMITS = {"spatial": 220, "object": 280, "goal": 300, "10": 520, "90": 400}
 class Rules(NamedTuple):
     step_limits: dict[str, int]  # by suite
     first_seed: int | None = None  # that of the first official initial state; None keeps each episode's own seed
+    idle_resets: int = 0  # before a task's first episode
 
 
 USUAL_RULES = "openpi"
-RULES = {USUAL_RULES: Rules(STEP_LIMITS), "lerobot": Rules(STEP_LIMITS | {"spatial": 280}, first_seed=1000)}
+RULES = {
+    USUAL_RULES: Rules(STEP_LIMITS),
+    "lerobot": Rules(STEP_LIMITS | {"spatial": 280}, first_seed=1000, idle_resets=1),
+}
 
 
 class Task(NamedTuple):

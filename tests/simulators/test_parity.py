@@ -87,6 +87,13 @@ def test_libero(tmp_path):
     assert assert_parity(tmp_path, "libero", "spatial-5", {}, wandering(7), 12, file=file) == "failure"
 
 
+def test_liberos_fixtures_do_not_depend_on_the_resets_before():
+    """This task begins with an open drawer."""
+    with served("libero", resolution=16) as url, closing(EnvClient(url, timeout=300)) as env:
+        first, other, again = (env.reset({"task": "10-3", "seed": n, "fixed_start": n}).start_hash for n in (1, 2, 1))
+    assert first == again != other
+
+
 def test_liberos_tasks_are_the_packages_in_its_order_and_each_has_fifty_starts():
     (package,) = installed("libero").folder.glob("lib/*/*/libero/libero")
     theirs = runpy.run_path(str(package / "benchmark/libero_suite_task_map.py"))["libero_task_map"]

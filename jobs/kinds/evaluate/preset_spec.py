@@ -65,7 +65,7 @@ class EvaluateByPreset(Evaluation[PresetParams]):
         if source.capabilities.chunked:
             filled["execute"] = params.execute or preset.execute
         plain = params.model_dump(exclude={"preset"}) | filled
-        if isinstance(source, Served):  # here it takes a mapping even if it was registered with another
+        if isinstance(source, Served) and source.capabilities.chunked:  # even if it was registered with another
             filled["layout"], plain["layout"] = config.find_mapping(params.layout or preset.layout).name, None
         with renaming({"benchmark": "preset"}):
             plan = plan_evaluation(validate(EvaluateParams, plain))

@@ -171,7 +171,7 @@ def test_the_shipped_presets(records, name, episodes, execute, sizes, limits):
         rules = RULES[benchmark.config["rules"]]
         assert [rules.step_limits[suite] for suite in ("spatial", "object", "goal", "10")] == limits
         assert (benchmark.config["resolution"], benchmark.config["control"]) == (256, "native")
-        assert rules.first_seed == (1000 if name == "lerobot-libero" else None)
+        assert (rules.first_seed, rules.idle_resets) == ((1000, 1) if name == "lerobot-libero" else (None, 0))
         assert np.mean(list(preset.published.groups.values())) == pytest.approx(preset.published.overall)
 
 
