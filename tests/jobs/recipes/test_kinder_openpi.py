@@ -30,7 +30,9 @@ def fork(home, set_up, tmp_path, monkeypatch):
 def test_it_resumes_to_its_last_step_and_acts_as_its_own_evaluation_script_does(fork, tmp_path, task, cameras, size):
     benchmark = f"kinder/{task}"
     assert run_now("collect", benchmark=benchmark, episodes=2, name="demos").status == "succeeded"
-    training = killed_after_its_first_save(recipe="kinder-openpi", dataset="demos", batch_size=2, shuffle_buffer=8)
+    training = killed_after_its_first_save(
+        fork, recipe="kinder-openpi", dataset="demos", batch_size=2, shuffle_buffer=8
+    )
     assert training.warnings == []
 
     run = run_now("evaluate", policy="pi", benchmark=benchmark, episodes=1, max_steps=10, frame_stride=1, timeout=900)

@@ -114,7 +114,7 @@ def test_the_debug_model_trains_and_the_shim_equals_openpis_own_infer(checkout, 
 
 def test_lora_trains_only_its_adapters_and_goes_on_from_its_last_save_when_killed(checkout, tmp_path):
     form = {"lora": True, "batch_size": 2, "num_workers": 0, "layout": "mirrored"}
-    training = killed_after_its_first_save(recipe="openpi", dataset="reaches", **form)
+    training = killed_after_its_first_save(checkout, recipe="openpi", dataset="reaches", **form)
     base = tmp_path / "downloads/openpi-assets/checkpoints/pi05_base/params"
     saved = [storage().local_path(each.path) / "weights/params" for each in training.checkpoints.order_by("step")]
     found = json.loads(checkout.run(HERE / "openpi_changed_weights.py", base, *saved).splitlines()[-1])

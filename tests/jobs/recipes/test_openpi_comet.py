@@ -33,7 +33,7 @@ def fork(home, set_up, tmp_path):
 def test_it_resumes_to_its_last_step_and_acts_as_its_own_server_does(fork, tmp_path):
     form = {"recipe": "openpi-comet", "batch_size": 2, "num_workers": 1}
     assert "has no config named 'pi05_b1k-bass'" in run_now("train", **form, config="pi05_b1k-bass").error
-    assert killed_after_its_first_save(**form).warnings == []
+    assert killed_after_its_first_save(fork, **form).warnings == []
     assert {each.name for each in fork.directory.iterdir()} == {"scripts", "src"}
 
     task = {"tasks": "turning_on_radio", "instances": 0, "max_steps": 34}
