@@ -44,7 +44,7 @@ def test_the_form_gives_openpis_own_lora_config_and_its_loader_reads_our_pixels(
     form = {"config": "pi05_libero", "lora": True, "fsdp_devices": 4, "base_weights": "gs://ours/params", "steps": 500}
     mapping = ObservationMapping(name="mirrored", **MIRRORED)
     info = ExternalInfo(recipe="openpi", config=form, mapping=mapping, specs=Specs(**dataset.specs))
-    lent = commands.invocation(config.find("openpi", "train"), ["policies.shims.lend"], {}).environment
+    lent = commands.invocation(config.find("openpi", "train"), ["rollyard.shims.lend"], {}).environment
     arguments = [
         checkout.python,
         HERE / "openpi_config_check.py",

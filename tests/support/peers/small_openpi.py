@@ -82,21 +82,21 @@ def killed_after_its_first_save(checkout, **form):
     """Trains `pi` for a count of steps that is no multiple of the interval, and checks that it resumed and ended."""
     script, line = checkout.directory / "scripts/train.py", 'pbar.write(f"Step {step}: {info_str}")'
     # It saves in the background, and so small a model could end before that.
-    pause = '; start_step == 0 and step == 110 and __import__("time").sleep(600)'
+    pause = '; start_step == 0 and step == 5 and __import__("time").sleep(600)'
     script.write_text(script.read_text().replace(line, line + pause))
-    run = launch("train", {"name": "pi", "steps": 199, "save_interval": 100, **form}, inline=True)
+    run = launch("train", {"name": "pi", "steps": 7, "save_interval": 4, **form}, inline=True)
     work = storage().working_path(paths.work_folder(run.pk))
 
     def saved():
-        return [*work.glob("checkpoints/run/100"), *work.glob("checkpoints/*/run/100")]
+        return [*work.glob("checkpoints/run/4"), *work.glob("checkpoints/*/run/4")]
 
     with workers(run):
         wait_until(lambda: saved() or not Run.objects.get(pk=run.pk).active, 600)
         for trainer in [each for each in run_processes() if "rollyard.shims." in command_of(each)]:
             trainer.kill()
     assert (run.status, run.error) == ("succeeded", ""), run.error
-    assert dict(run.checkpoints.values_list("name", "step")) == {"pi@100": 100, "pi": 198}
-    assert run.log.filter(text="Resuming from step 100").exists(), list(run.log.values_list("text", flat=True))[-20:]
-    assert run.log.filter(text__contains="Step 100:").count() == 1
-    assert list(run.metrics.filter(name="loss").order_by("step").values_list("step", flat=True)) == list(range(199))
+    assert dict(run.checkpoints.values_list("name", "step")) == {"pi@4": 4, "pi": 6}
+    assert run.log.filter(text="Resuming from step 4").exists(), list(run.log.values_list("text", flat=True))[-20:]
+    assert run.log.filter(text__contains="Step 4:").count() == 1
+    assert list(run.metrics.filter(name="loss").order_by("step").values_list("step", flat=True)) == list(range(7))
     return run
