@@ -92,7 +92,7 @@ def killed_after_its_first_save(checkout, **form):
 
     with workers(run):
         wait_until(lambda: saved() or not Run.objects.get(pk=run.pk).active, 600)
-        for trainer in [each for each in run_processes() if "rollyard.shims." in command_of(each)]:
+        for trainer in [each for each in run_processes() if "rollyard.shims." in " ".join(command_of(each))]:
             trainer.kill()
     assert (run.status, run.error) == ("succeeded", ""), run.error
     assert dict(run.checkpoints.values_list("name", "step")) == {"pi@4": 4, "pi": 6}
