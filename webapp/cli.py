@@ -29,6 +29,7 @@ _USAGE = """usage: rollyard COMMAND [options]        (rollyard COMMAND --help sa
   tidy              set aside stored files that no record refers to
   move_database     move the records from SQLite to a local disk or to PostgreSQL
   launch            start a run
+  retry             take a run up where it stopped
   define_benchmark  make a benchmark from a simulator's tasks
   pull              copy checkpoints and benchmarks from a dashboard into this home
   push              send this home's finished evaluations to a dashboard

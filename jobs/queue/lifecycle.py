@@ -97,7 +97,7 @@ def lost_input(run: Run) -> str | None:
 
 
 @transaction.atomic
-def retry(run: Run) -> None:
+def retry(run: Run, *, inline: bool = False) -> None:
     """Takes the run up where it stopped. An episode that ended in an error stays until it has been replaced."""
     run = Run.objects.select_for_update().get(pk=run.pk)
     outputs.lock([*run.needs.all(), *run.outputs.all()])
@@ -125,7 +125,10 @@ def retry(run: Run) -> None:
     for waiting in run.stopped.all():
         if retry_obstacle(waiting) is None:
             retry(waiting)
-    transaction.on_commit(lambda: dispatch.send(run.pk), robust=True)
+    if inline:  # the caller does the work
+        dispatch.hold_back([run.pk])
+    else:
+        transaction.on_commit(lambda: dispatch.send(run.pk), robust=True)
 
 
 def _reopen_stage(run: Run, errors: QuerySet[Episode]) -> QuerySet[Episode]:

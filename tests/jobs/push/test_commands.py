@@ -1,13 +1,16 @@
 """The whole way, with real homes, commands and HTTP."""
 
+import json
 import os
 import shutil
 import subprocess
+import threading
+from pathlib import Path
 
 import pytest
 
 from jobs.models import Run
-from tests.support.helpers import MANAGE, rollyard, run_now
+from tests.support.helpers import MANAGE, constant, external_server, rollyard, run_now
 from webapp.access import member_named
 from webapp.models import ApiToken
 
@@ -63,3 +66,28 @@ def test_an_evaluation_from_a_node_without_a_network_pairs_with_a_local_one(
     succeeds("launch", "evaluate", "policy=ours", "benchmark=lab", "episodes=1", "seed=1", "--inline", env=copy)
     first, second = succeeds("push", env=copy).splitlines()
     assert "is already" in first and "is now" in second and local.checkpoint.used_by.count() == 3
+
+
+@pytest.mark.ci
+def test_a_run_that_a_time_limit_stopped_is_finished_in_a_copy_of_its_home(own_home, tmp_path):
+    first, stopped = own_home | {"DATABASE_URL": ""}, threading.Event()
+    second = first | {"ROLLYARD_HOME": str(tmp_path / "next")}
+
+    def answer(request):
+        if stopped.is_set() or not recordings(first):
+            return constant([1, 1])(request)
+        stopped.set()
+        return job.terminate()  # and the second episode gets no reply
+
+    def recordings(env):
+        return {file.parent.name for file in Path(env["ROLLYARD_HOME"]).glob("storage/runs/1/*/episode.json")}
+
+    with external_server(answer) as (url, _):
+        command = [*MANAGE, "launch", "evaluate", f"policy={url}", "benchmark=toy/pair", "episodes=2", "--inline"]
+        with subprocess.Popen(command, env=first, stdout=subprocess.PIPE) as job:
+            assert json.load(job.stdout)["status"] == "cancelled"
+        shutil.copytree(first["ROLLYARD_HOME"], second["ROLLYARD_HOME"])
+        run = json.loads(succeeds("retry", 1, "--inline", env=second))
+    assert (run["status"], run["result"]["episodes"], run["result"]["errors"]) == ("succeeded", 4, 0)
+    assert set() < recordings(first) < recordings(second)
+    succeeds("push", "--to", tmp_path / "results", env=second)
