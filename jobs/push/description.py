@@ -29,6 +29,7 @@ class Definition(_Plain):
     simulator: Line
     config: dict[str, Any]
     tasks: list[Line]
+    prompts: dict[Line, str]
     max_steps: int | None
     success_rule: Line
     metric: Line

@@ -11,6 +11,7 @@ from jobs.models import Benchmark, Checkpoint, Run
 from jobs.params import validate
 from jobs.push.description import Definition
 from jobs.storage import storage
+from jobs.storage.comparing import comparable
 from policies import profile
 from policies.checkpoint import INFO_FILE
 from simulators.registry import simulators
@@ -32,7 +33,7 @@ def origin_of(run: Run) -> str:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(comparable(value), sort_keys=True).encode()).hexdigest()
 
 
 def has_weights(checkpoint: Checkpoint) -> bool:
@@ -98,5 +99,6 @@ def _flat(definition: Definition) -> dict[str, Any]:
     config, entry = definition.config, simulators.loaded().get(definition.simulator)
     if entry and not entry.tunnelled:
         config = validate(entry.config, config).model_dump(mode="json") | config
-    rules = definition.model_dump(exclude={"config"}) | {"tasks": sorted(definition.tasks)}
-    return rules | {f"config.{name}": value for name, value in config.items()}
+    rules = definition.model_dump(exclude={"config", "prompts"}) | {"tasks": sorted(definition.tasks)}
+    prompts = {f"prompts.{task}": prompt for task, prompt in definition.prompts.items()}
+    return rules | prompts | {f"config.{name}": value for name, value in config.items()}

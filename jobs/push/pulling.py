@@ -48,7 +48,7 @@ class _Contents(Params):
 
 
 def download(site: Dashboard, checkpoint_names: Sequence[str], benchmark_names: Sequence[str], folder: Path) -> None:
-    """It needs no home. The folder can be installed only once it is whole."""
+    """It needs no home. The folder can be installed only once it is whole, and from then on it never changes."""
     definitions = []
     for found in _named("benchmark", benchmark_names, list(site.items("benchmarks"))):
         if (entry := simulators.loaded().get(found["simulator"])) and entry.tunnelled:
@@ -61,11 +61,21 @@ def download(site: Dashboard, checkpoint_names: Sequence[str], benchmark_names: 
                 raise Refused(f"The dashboard has no weights of {each['name']} that another home could load.")
             wanted[each["id"]] = {name: each[name] for name in _Download.model_fields}
     contents = validate(_Contents, {"benchmarks": definitions, "checkpoints": list(wanted.values())})
+    if (folder / _CONTENTS).exists():
+        if _contents_of(folder) != contents:
+            raise Refused(f"{folder} holds other inputs, which a job may be waiting to read. Give a new folder.")
+        return
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _CONTENTS).unlink(missing_ok=True)
     for checkpoint in contents.checkpoints:
         retrying(partial(_fetch, site, listed[checkpoint.id], folder / checkpoint.file))
     (folder / _CONTENTS).write_text(contents.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _contents_of(folder: Path) -> _Contents:
+    try:
+        return validate(_Contents, json.loads((folder / _CONTENTS).read_bytes()))
+    except (OSError, json.JSONDecodeError) as error:
+        raise Refused(f"{folder} is no folder that `rollyard pull --to` has finished: {error}") from error
 
 
 def _named(what: str, names: Sequence[str], listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -89,10 +99,7 @@ def _fetch(site: Dashboard, listed: dict[str, Any], file: Path) -> None:
 
 def install(folder: Path) -> list[str]:
     """Returns the names of what the home now has. What it has already is left as it is."""
-    try:
-        contents = validate(_Contents, json.loads((folder / _CONTENTS).read_bytes()))
-    except (OSError, json.JSONDecodeError) as error:
-        raise Refused(f"{folder} is no folder that `rollyard pull --to` has finished: {error}") from error
+    contents = _contents_of(folder)
     installed: dict[int | None, Checkpoint] = {}
     with exclusive("pull"):
         for definition in contents.benchmarks:

@@ -9,7 +9,6 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -25,6 +24,7 @@ from django.db.utils import load_backend
 from jobs.errors import Refused
 from jobs.models import Worker
 from jobs.storage import location
+from jobs.storage.comparing import comparable
 from jobs.storage.mounts import network_file_system
 
 _TARGET = "target"
@@ -176,18 +176,7 @@ def _contents(alias: str) -> dict[str, tuple[int, int]]:
     for model in every:
         count = total = 0
         for row in model._base_manager.using(alias).order_by().values_list().iterator(200):
-            text = json.dumps(_comparable(row), sort_keys=True, default=str)
+            text = json.dumps(comparable(row), sort_keys=True, default=str)
             count, total = count + 1, total + int.from_bytes(hashlib.sha256(text.encode()).digest())
         found[model._meta.db_table] = count, total
     return found
-
-
-def _comparable(value: Any) -> Any:
-    """PostgreSQL's JSON keeps a number's value but not its spelling: 1e16 returns as a whole number, -0.0 as 0.0."""
-    if isinstance(value, dict):
-        return {name: _comparable(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_comparable(each) for each in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(Decimal(repr(value)))
-    return value.hex() if isinstance(value, bytes | memoryview) else value

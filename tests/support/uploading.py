@@ -29,7 +29,7 @@ class Link:
         content_type = request.headers.get("Content-Type", "text/plain")
         answer = Client().generic(method, request.path_url, request.body or b"", content_type, headers=headers)
         reply = requests.Response()
-        reply.status_code, reply.raw, reply.request = answer.status_code, io.BytesIO(answer.content), request
+        reply.status_code, reply.raw, reply.request = answer.status_code, io.BytesIO(answer.getvalue()), request
         reply.headers.update(answer.headers)
         if self.after:
             self.after(request)

@@ -79,6 +79,14 @@ def test_the_hash_covers_every_byte_and_setting_that_changes_an_action_and_no_bo
     assert not identity.has_weights(Checkpoint(info_json=HEAD, path="head", parent=server))
 
 
+@pytest.mark.postgresql
+def test_the_hash_is_the_same_in_every_database(home):
+    """PostgreSQL's JSON returns -0.0 as 0.0, and 1e16 as a whole number."""
+    written = stored(RECIPE | {"config": {"shift": -0.0, "limit": 1e16}}, {"weights/model": b"1"})
+    as_returned = hash_of(RECIPE | {"config": {"shift": 0.0, "limit": 10**16}}, {"weights/model": b"1"})
+    assert identity.weights_hash(written) == identity.weights_hash(Checkpoint.objects.get(pk=written.pk)) == as_returned
+
+
 @pytest.mark.ci
 def test_a_run_joins_a_row_by_its_weights_and_never_by_its_name(link, example_plug_in, tmp_path):
     run_now("collect", benchmark="toy/point", episodes=3, name="data")

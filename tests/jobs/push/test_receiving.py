@@ -90,6 +90,7 @@ def test_a_run_arrives_whole_is_marked_everywhere_and_arrives_once(link, member,
     (report := Report.objects.create(name="paper")).entries.create(run=run, method="theirs")
     pages = [f"/runs/{run.pk}/", "/runs/", "/leaderboards/", f"/leaderboards/{run.benchmark_id}/"]
     pages += [f"/compare/?run={run.pk}&run={local.pk}", f"/reports/{report.pk}/", f"/checkpoints/{run.checkpoint_id}/"]
+    pages += [f"/episodes/{run.episodes.first().pk}/"]
     for page in pages:
         assert "eported by mia" in member.get(page).text, page
     assert "?clone=" not in member.get(pages[0]).text

@@ -4,11 +4,8 @@ import io
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache, partial
-from pathlib import Path
-from types import SimpleNamespace
+from functools import partial
 
-import boto3
 import pytest
 from botocore.exceptions import EndpointConnectionError
 from django.db import connection
@@ -17,9 +14,10 @@ from numpy.testing import assert_array_equal
 from jobs.catalog.deletion import Deletion
 from jobs.errors import Refused
 from jobs.models import Artifact
-from jobs.storage import _open, paths, set_aside, storage, tidying
+from jobs.storage import paths, set_aside, storage, tidying
 from rollyard.errors import Unreachable
 from rollyard.training.uploads import upload_checkpoint
+from tests.support.buckets import Objects, use_a_bucket
 from tests.support.helpers import run_now
 from tests.support.import_fixtures import zipped
 from tests.support.lerobot_fixtures import decoded, encode, moving_texture, v3, video_file
@@ -28,44 +26,9 @@ from tests.support.uploading import Link, signed_in, training_of, write_files
 pytestmark = pytest.mark.postgresql
 
 
-class Objects(dict):
-    """Stands in for boto3's client: key → bytes. Like SeaweedFS, it goes on listing a folder that is empty."""
-
-    deleted = ()
-
-    def get_paginator(self, _):
-        return SimpleNamespace(paginate=self.pages)
-
-    def pages(self, Bucket, Prefix, **_):
-        keys = sorted(key for key in list(self) if key.startswith(Prefix))
-        ever = [key.removeprefix(Prefix) for key in (*keys, *self.deleted) if key.startswith(Prefix)]
-        folders = {key.partition("/")[0] for key in ever if "/" in key}
-        yield {
-            "Contents": [{"Key": key, "Size": 1} for key in keys],
-            "CommonPrefixes": [{"Prefix": f"{Prefix}{name}/"} for name in folders],
-        }
-
-    def copy(self, original, bucket, key):
-        self[key] = self[original["Key"]]
-
-    def delete_object(self, Bucket, Key):
-        self.pop(Key, None)
-        self.deleted += (Key,)
-
-    def upload_file(self, file, bucket, key):
-        self[key] = Path(file).read_bytes()
-
-    def download_file(self, bucket, key, file):
-        Path(file).write_bytes(self[key])
-
-
 @pytest.fixture
 def objects(home, settings, monkeypatch, tmp_path):
-    held, settings.STORAGE_URL = Objects(), "s3://lab"
-    monkeypatch.setattr(boto3, "client", lambda *_, **__: held)
-    monkeypatch.setattr("jobs.storage._open", cache(_open.__wrapped__))  # so that it gets this client
-    settings.ROLLYARD_HOME = tmp_path
-    return held
+    return use_a_bucket(settings, monkeypatch, tmp_path)
 
 
 def test_eight_slots_download_one_checkpoint_once(objects, monkeypatch):
