@@ -42,9 +42,8 @@ def hand_back(claim: Claim, worker_name: str, gpu_ids: Sequence[str], cause: str
         if worker is None or run.hosts > 1:  # an inline run has no other place, and ranks cannot move one by one
             lifecycle.fail(run.pk, cause)
             return
-        if out_of_memory := bool(gpu_ids and _OUT_OF_MEMORY.search(cause)):
-            _ask_for_more(run, worker, gpu_ids, had_them_alone)
-        avoid = [] if out_of_memory else list(gpu_ids) or [""]
+        out_of_memory = bool(gpu_ids and _OUT_OF_MEMORY.search(cause))
+        avoid = _ask_for_more(run, worker, gpu_ids, had_them_alone) if out_of_memory else list(gpu_ids) or [""]
         if NO_GPU_SEEN in cause:  # that is the virtualenv or the driver, which all its GPUs share
             avoid = [cuda_id(gpu) for gpu in worker.gpus]
         fault = {"worker": worker_name, "holder": claim.item.holder, "at": now.timestamp(), "avoid": avoid}
@@ -53,19 +52,27 @@ def hand_back(claim: Claim, worker_name: str, gpu_ids: Sequence[str], cause: str
         claims.release(claims.held_by(claim.item.holder), f"A fault on {place}: {cause}", count_attempt=False)
         run.refresh_from_db()
         is_attended = run.items.filter(status=WorkItem.Status.CLAIMED).exists()
-        others = (each for each in Worker.online() if not each.draining or each == worker)
-        larger = pools.with_larger_gpus(worker) if out_of_memory else []
-        if not is_attended and all(scheduling.lacking(each, run) for each in (*others, *larger)):
+        online = [each for each in Worker.online() if not each.draining or each == worker]
+        to_come = pools.with_larger_gpus(worker) if out_of_memory else pools.in_place_of(worker, run)
+        willing = (each for each in (*online, *to_come) if not pools.is_left_to_others(each, run))
+        if not is_attended and all(scheduling.lacking(each, run) for each in willing):
             lifecycle.fail(run.pk, f"{cause}\nThat was on {place}, and no other GPU or worker is left to try.")
 
 
-def _ask_for_more(run: Run, worker: Worker, gpu_ids: Sequence[str], had_them_alone: bool) -> None:
-    """First for a GPU of its own, then for one that other programs leave free, and then for a larger one."""
+def _ask_for_more(run: Run, worker: Worker, gpu_ids: Sequence[str], had_them_alone: bool) -> list[str]:
+    """First for a GPU of its own, then for one that other programs leave free, and then for a larger one.
+
+    Returns the GPUs to avoid, which are those that were too small and do not tell their size.
+    """
     megabytes = 0 if run.gpu_basis == Basis.ESTIMATED else run.gpu_megabytes
-    slots = placement.slots_by_gpu(worker)
+    slots, avoid = placement.slots_by_gpu(worker), []
     for gpu in (each for each in worker.gpus if cuda_id(each) in gpu_ids):
         if had_them_alone and set(slots[cuda_id(gpu)]) <= {run}:
             nearly_all = int(placement.NEARLY_ALL * gpu["megabytes"])
             was_crowded = gpu["megabytes"] - gpu.get("used_by_others", 0) < nearly_all
-            megabytes = max(megabytes, nearly_all if was_crowded else gpu["megabytes"] + 1)
+            larger = max(gpu["megabytes"], pools.nominal_megabytes(worker)) + 1
+            megabytes = max(megabytes, nearly_all if was_crowded else larger)
+            if not gpu["megabytes"]:
+                avoid.append(cuda_id(gpu))
     run.update(gpu_basis=Basis.OVERFLOWED, gpu_megabytes=megabytes)
+    return avoid

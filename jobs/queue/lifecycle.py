@@ -120,8 +120,8 @@ def retry(run: Run, *, inline: bool = False) -> None:
         finished_at=None,
         dispatch_after=timezone.now(),
     )
-    if run.gpu_basis == Basis.OVERFLOWED:  # the memory may have been freed since
-        run.update(gpu_basis=Basis.UNKNOWN, gpu_megabytes=0)
+    if run.gpu_basis == Basis.OVERFLOWED:  # it still needs a GPU to itself, but memory may have been freed since
+        run.update(gpu_megabytes=0)
     for waiting in run.stopped.all():
         if retry_obstacle(waiting) is None:
             retry(waiting)

@@ -1,6 +1,6 @@
 """Which of a worker's GPUs a slot gets. Runs share a GPU for as long as their memory fits into it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 
@@ -64,6 +64,8 @@ def choose(
 
 def awaited(workers: Sequence[Worker], run: Run) -> str:
     """What a run waits for, if these workers have a slot for it but no GPU."""
+    if all(choose(worker, run, leaving=lambda _: True) is None for worker in workers):
+        return "programs outside Rollyard to free GPU memory"
     need = run.gpu_need
     present = {each for worker in workers for here in slots_by_gpu(worker).values() for each in here}
     if owners := sorted(each.pk for each in present if each.gpu_need.owns and each != run):
@@ -98,10 +100,17 @@ def _usable(worker: Worker, run: Run) -> list[Gpu]:
 
 
 def _faulty(worker: Worker, run: Run) -> set[str]:
-    """The GPUs on which the run has met a fault since the worker started. "" stands for a slot without one."""
-    since = max(worker.started_at, timezone.now() - FAULT_LASTS).timestamp()
-    here = (each for each in run.faults if each["worker"] == worker.name and each["at"] >= since)
-    return {name for each in here for name in each["avoid"]}
+    """The GPUs that the run avoids, for its faults since the worker started. "" stands for a slot without one.
+
+    Each is tried once more after a while, but not twice, or a run that is slow to fail would go round them for ever.
+    """
+    times: dict[str, list[float]] = defaultdict(list)
+    for fault in run.faults:
+        if fault["worker"] == worker.name and fault["at"] >= worker.started_at.timestamp():
+            for name in fault["avoid"]:
+                times[name].append(fault["at"])
+    now, lasts = timezone.now().timestamp(), FAULT_LASTS.total_seconds()
+    return {name for name, at in times.items() if now - max(at) < lasts or max(at) - min(at) >= lasts}
 
 
 def _is_large_enough(gpu: Gpu, run: Run) -> bool:

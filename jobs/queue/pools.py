@@ -1,6 +1,6 @@
 """Which Slurm pools suit a run, and what a queued run is waiting for there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from django.db.models import Prefetch, QuerySet
 
@@ -20,6 +20,25 @@ def with_larger_gpus(worker: Worker) -> list[Worker]:
     largest = max((gpu["megabytes"] for gpu in worker.gpus), default=0)
     larger = SlurmPool.objects.filter(max_jobs__gt=0, gpu_megabytes__gt=largest).exclude(name=worker.pool)
     return [pool.expected_worker() for pool in larger]
+
+
+def nominal_megabytes(worker: Worker) -> int:
+    """The size that its pool states for a GPU, which is often a little more than the GPU has, or else 0."""
+    return SlurmPool.objects.filter(name=worker.pool).values_list("gpu_megabytes", flat=True).first() or 0
+
+
+def in_place_of(worker: Worker, run: Run) -> list[Worker]:
+    """The next worker of its pool, if the run has met a fault on no other, since one node may be faulty."""
+    if any(each["avoid"] and each["worker"] != worker.name for each in run.faults):
+        return []
+    return [pool.expected_worker() for pool in SlurmPool.objects.filter(name=worker.pool, max_jobs__gt=0)]
+
+
+def is_left_to_others(worker: Worker, run: Run) -> bool:
+    """A job leaves the runs that its pool has given up, and those for which a job with GPUs will come."""
+    if not worker.pool or (own := SlurmPool.objects.filter(name=worker.pool).first()) is None:
+        return False
+    return str(run.pk) in own.given_up or (not own.gpus and needs_gpu_pool(run, SlurmPool.objects.exclude(max_jobs=0)))
 
 
 def suiting(run: Run, pools: Sequence[SlurmPool], lacking: Lacking) -> list[SlurmPool]:
@@ -49,7 +68,7 @@ def awaited(run: Run, pools: Sequence[SlurmPool], workers: Sequence[Worker], lac
     return "a worker outside Slurm, since no pool suits it"
 
 
-def needs_gpu_pool(run: Run, pools: Sequence[SlurmPool]) -> bool:
+def needs_gpu_pool(run: Run, pools: Iterable[SlurmPool]) -> bool:
     """A model is not left to a job without GPUs while the cluster has some."""
     return run.gpu_need.loads_model and any(pool.gpus for pool in pools)
 

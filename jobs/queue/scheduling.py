@@ -170,7 +170,7 @@ def has_slot(worker: Worker, run: Run) -> bool:
 
 def _may_start(worker: Worker, run: Run) -> bool:
     """Trainings leave a slot to the rest."""
-    if lacking(worker, run) or not run.spec.suits(worker, run):
+    if lacking(worker, run) or not run.spec.suits(worker, run) or pools.is_left_to_others(worker, run):
         return False
     if run.spec.preemptible or run.items.filter(stage__gt=0).exists():
         return True

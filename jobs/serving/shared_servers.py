@@ -56,10 +56,10 @@ class SharedServer:
 
     def close(self) -> None:
         if self._own:
-            self._file("url").write_text("")
             with self._file("users").open("a") as users:
                 if self._own.alive:
-                    fcntl.flock(users, fcntl.LOCK_EX)  # waits for them to leave
+                    fcntl.flock(users, fcntl.LOCK_EX)  # waits for them to leave, while more may join
+                self._file("url").write_text("")
                 self._own.close()
         for file in filter(None, (self._using, self._owning)):
             file.close()

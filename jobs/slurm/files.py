@@ -33,6 +33,8 @@ def write_script(job_name: str, pool: Pool) -> str:
         for name, value in variables.items()
         if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not any(fnmatchcase(name, each) for each in _LEFT_BEHIND)
     ]
+    if not pool.gpus:  # a node need not hide its GPUs from a job that has asked for none
+        exports.append("export CUDA_VISIBLE_DEVICES=")
     worker = shlex.join([sys.executable, "-m", "webapp.cli", "slurm_worker", job_name])
     failed = """trap 'echo "A set-up line failed with status $?." >&2' ERR"""
     lines = [*exports, "set -e", failed, *pool.setup, f"exec {worker}", ""]

@@ -45,13 +45,6 @@ class JobTerms(Terms):
         self._row.update(joined_at=timezone.now())
         SlurmPool.objects.filter(pk=self._job.pool_id).update(failures=0, problem="", log_tail="")
 
-    def runs_to_leave(self) -> list[int]:
-        """Those that the pool has given up, and on a node without GPUs those for which a job with GPUs will come."""
-        left = [int(pk) for pk in SlurmPool.objects.get(pk=self._job.pool_id).given_up]
-        if not self._job.pool.gpus and (with_gpus := list(SlurmPool.objects.filter(gpus__gt=0, max_jobs__gt=0))):
-            left += [run.pk for run in scheduling.due() if pools.needs_gpu_pool(run, with_gpus)]
-        return left
-
     def may_leave(self, worker: Worker) -> bool:
         if worker.draining:
             self._declined = {}

@@ -1,7 +1,7 @@
 """Records on a run which devices it has, and how much of them it uses."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from django.db import transaction
 from django.db.models import F
@@ -31,13 +31,19 @@ def begin(run: Run, worker: str, gpus: Sequence[Gpu], renderer: str, problem: st
         _warn(run, f"{effect} {problem}")
 
 
-def record(worker: str, gpu: Gpu, slots: Sequence[Run], loaded: Collection[Run]) -> None:
+def record(
+    worker: str, gpu: Gpu, slots: Sequence[Run], loaded: Collection[Run], earlier: Mapping[Run, int]
+) -> dict[Run, int]:
     """Takes one reading of a GPU. `slots` has the run of each slot on it, and `loaded` those that are at work.
 
     Only the whole GPU can be read everywhere, since a container hides which process holds what. So a run's memory is
     known only while no other run's model is there.
+
+    Returns the most MB that each run's first slot has taken, which is the next reading's `earlier`. By the time that a
+    short run is known to have been at work, its model may have gone.
     """
     counts, ours = Counter(slots), max(0, gpu["used"] - gpu.get("used_by_others", 0))
+    most = {run: earlier.get(run, RENDERING_MEGABYTES) for run in counts}
     for run, count in counts.items():
         use, need = DeviceUse.objects.filter(run=run, worker=worker, gpu=cuda_id(gpu)), run.gpu_need
         if (utilisation := gpu["utilisation"]) is not None:
@@ -45,13 +51,12 @@ def record(worker: str, gpu: Gpu, slots: Sequence[Run], loaded: Collection[Run])
         if any(other.gpu_need.loads_model for other in counts if other != run):
             continue
         use.update(peak_megabytes=Greatest(Coalesce("peak_megabytes", 0), ours))
-        if need.loads_model and run in loaded:
-            first = ours - (count - 1) * RENDERING_MEGABYTES if need.shared else ours // count
-            first = max(first, RENDERING_MEGABYTES)
-            if use.exclude(model_megabytes__gte=first).update(model_megabytes=first):
-                footprints.measured(run, first)
-                if ours < _CUDA_CONTEXT_MEGABYTES:  # Rollyard's own models refuse to, but a lab's program may not
-                    _warn(run, _ON_THE_CPU)
+        most[run] = first = max(most[run], ours - (count - 1) * RENDERING_MEGABYTES if need.shared else ours // count)
+        if need.loads_model and run in loaded and use.exclude(model_megabytes__gte=first).update(model_megabytes=first):
+            footprints.measured(run, first)
+            if not run.devices.filter(worker=worker, peak_megabytes__gte=_CUDA_CONTEXT_MEGABYTES).exists():
+                _warn(run, _ON_THE_CPU)  # Rollyard's own models refuse to, but a lab's program may not
+    return most
 
 
 @transaction.atomic

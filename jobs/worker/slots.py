@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from django.db import DatabaseError, connection
+from django.db.models import Max
 
 from jobs.models import Run
 from jobs.models.requirements import RENDERER
@@ -40,13 +41,14 @@ class Slot:
 class _Taken:
     run: Run
     slot: Slot
-    metric_points: int  # how many the run had then
+    last_point: int  # the id of the run's latest metric point then
 
 
 class Host:
     def __init__(self, worker: str = "") -> None:
         self._worker, self._taken = worker, list[_Taken]()
         self._choices: dict[str, Choice] = {}  # by `cuda_id`; "" is for a host without GPUs
+        self._most: dict[str, dict[Run, int]] = {}  # by `cuda_id`: see `device_use.record`
         try:
             self.gpus, self.problem = hardware.list_gpus(), ""
         except hardware.GpusUnknown as error:
@@ -84,7 +86,8 @@ class Host:
             drawing = renderer.name if renderer and RENDERER in run.requires else ""
             problem = (drawing and problem) if gpus else self.problem
             device_use.begin(run, self._name, gpus, drawing, problem)
-        self._taken = [*self._taken, _Taken(run, slot, run.metrics.count() if gpus else 0)]
+        last_point = run.metrics.aggregate(last=Max("pk", default=0))["last"] if gpus else 0
+        self._taken = [*self._taken, _Taken(run, slot, last_point)]
         return slot
 
     def release(self, slot: Slot) -> None:
@@ -107,8 +110,9 @@ class Host:
             gpu["used"], gpu["utilisation"] = reading
             if not here:
                 gpu["used_by_others"] = reading.used
-            loaded = {each.run for each in here if each in at_work}
-            device_use.record(self._name, gpu, [each.run for each in here], loaded)
+            runs, loaded = [each.run for each in here], {each.run for each in here if each in at_work}
+            earlier = self._most.get(cuda_id(gpu), {})
+            self._most[cuda_id(gpu)] = device_use.record(self._name, gpu, runs, loaded, earlier)
 
     @property
     def _name(self) -> str:
@@ -118,7 +122,7 @@ class Host:
 def _has_done_work(taken: _Taken) -> bool:
     """Until then, what its model takes is not yet what it will take."""
     if taken.run.spec.trains:
-        return taken.run.metrics.count() != taken.metric_points
+        return taken.run.metrics.filter(pk__gt=taken.last_point).exists()
     return taken.run.items.filter(status="done", holder=taken.slot.holder).exists()
 
 

@@ -15,10 +15,6 @@ class Terms:
     def begin(self, worker: Worker) -> None:
         """Called before the worker is online. May raise Refused."""
 
-    def runs_to_leave(self) -> list[int]:
-        """The ids of the runs that it must leave to other workers."""
-        return []
-
     def may_leave(self, worker: Worker) -> bool:
         """Asked once it has been idle for long enough."""
         return True

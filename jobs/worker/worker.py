@@ -86,6 +86,8 @@ class _ThisWorker:
                 with self._lock:
                     self.host.release(slot)
                     self._busy_at = time.monotonic()
+                if slot.gpu_ids:  # a busy worker has no other moment at which to see what other programs hold
+                    database.retrying(self.host.read_gpus)
                 database.retrying(self._report)
             self.stopping.wait(_PAUSE_SECONDS)
 
@@ -111,7 +113,7 @@ class _ThisWorker:
             me = Worker.objects.filter(name=self.name).first() or self._report()
             for name, value in self._state().items():
                 setattr(me, name, value)
-            return scheduling.next_with_gpus(me, [*left_to_others, *self.terms.runs_to_leave()])
+            return scheduling.next_with_gpus(me, left_to_others)
 
     def _take(self) -> tuple[Run, Slot] | None:
         with self._lock:

@@ -14,7 +14,7 @@ import av
 import numpy as np
 
 from episodes.recorder import Recorder
-from jobs.errors import ClaimLost, RunFailed
+from jobs.errors import ClaimLost, RunFailed, WorkerFault
 from jobs.kind import Executor
 from jobs.kinds.common.rollout_executor import commit_episode
 from jobs.kinds.evaluate.past_results import PastResultsParams
@@ -23,6 +23,7 @@ from jobs.models import Benchmark, Run
 from jobs.processes import child_environment
 from jobs.processes.process import ProcessFailed, output_of
 from jobs.processes.servers import ServerLost
+from jobs.queue import faults
 from jobs.queue.claims import MAX_ATTEMPTS, Claim
 from jobs.recipes import behavior_results, commands, config
 from jobs.recipes.behavior_results import Result
@@ -74,6 +75,8 @@ class RecipeEvaluateExecutor(Executor[RecipeEvaluateParams]):
         relay = Relay(handle.policy, handle.trained_specs, key, prompt, folder, self.params.frame_stride)
         self._run_evaluator(claim, relay, key, output)
         relay.end_episode()
+        if relay.failure and faults.is_of_our_gpu(self.run, str(relay.failure)):
+            raise WorkerFault(str(relay.failure))
         if isinstance(relay.failure, ConnectionLost) and claim.item.attempts < MAX_ATTEMPTS:
             raise ServerLost(f"{relay.failure}. The episode starts again")
         if isinstance(relay.failure, PolicyUnusable):

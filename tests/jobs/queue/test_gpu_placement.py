@@ -134,6 +134,44 @@ def test_a_gpu_that_another_program_fills_is_avoided(lab):
     lab.use(70_000, 0)
     worker, first, second = lab.worker(), train(), train(seed=1)
     assert fill(worker) == [(first, "1")] and second.status == "queued"
+    assert waits_for(train(gpus=2)) == "programs outside Rollyard to free GPU memory"
+
+
+def test_a_busy_worker_sees_another_program_between_two_runs(lab, monkeypatch):
+    lab.install(H100)
+    worker, first, second, started = lab.worker(), train(), train(seed=1), []
+
+    def supervise(run_id, **_):
+        started.append(run_id)
+        lab.use(70_000)
+        lifecycle.fail(run_id, "It has ended.")
+
+    monkeypatch.setattr("jobs.worker.worker.supervise", supervise)
+    worker.work()
+    assert started == [first.pk] and "outside Rollyard" in waits_for(second)
+
+
+def test_a_training_that_resumes_is_not_measured_before_its_next_step(lab):
+    lab.install(H100)
+    worker, training = lab.worker(), train()
+    taken_again = MetricPoint.objects.create(run=training, name="loss", step=9, value=1)
+    fill(worker)
+    taken_again.delete()
+    read(worker)
+    training.refresh_from_db()
+    assert (training.gpu_basis, training.warnings) == ("unknown", [])
+
+
+def test_a_short_run_on_one_of_its_gpus_is_measured_by_what_it_held_before_it_ended(lab):
+    lab.install(H100, H100)
+    worker, short = lab.worker(), evaluate(gpus=2)
+    fill(worker)
+    lab.use(0, 9000)
+    read(worker)
+    do_some_work(worker, short)
+    lab.use(0, 0)
+    read(worker)
+    assert (evaluate(gpus=2, seed=1).gpu_megabytes, Run.objects.get(pk=short.pk).warnings) == (9000, [])
 
 
 def test_two_trainings_never_share_a_gpu_and_sharding_takes_them_all(lab):

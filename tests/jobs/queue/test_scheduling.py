@@ -115,6 +115,8 @@ def test_shards_share_a_server_which_outlasts_its_users_and_is_replaced_if_it_di
     (leaving := threading.Thread(target=owner.close)).start()
     leaving.join(0.5)
     assert leaving.is_alive() and guest.alive
+    with closing(SharedServer("run 1", start)) as latecomer:
+        assert latecomer.url == guest.url
     guest.close()
     leaving.join()
     assert not started[0].alive

@@ -102,6 +102,18 @@ def test_two_slots_share_one_policy_server(set_up, tmp_path):
 
 
 @pytest.mark.usefixtures("runs_in_process")
+def test_a_gpu_without_memory_makes_no_episode_an_error(set_up, gpus, tmp_path):
+    failing = MEETING.replace(b"return [0] * 23", b"raise RuntimeError('CUDA out of memory')")
+    write_files(tmp_path, {"failing.py": failing, "weights": bytes(tmp_path)})
+    where = {"python": sys.executable, "directory": tmp_path}
+    set_up(behavior=where, mine=where | {"policy": "failing:load"})
+    run_now("register", recipe="mine", path=str(tmp_path / "weights"), name="mine")
+    gpus.install(46_068, name="NVIDIA L40S")
+    run = run_now("evaluate", recipe="behavior", policy="mine", tasks="radio", instances=0)
+    assert "CUDA out of memory" in run.error and not run.episodes.exists()
+
+
+@pytest.mark.usefixtures("runs_in_process")
 def test_the_2025_form_reaches_a_behavior_server_with_all_that_the_evaluator_sent():
     def comet(request):
         return None if "reset" in request else {"action": np.full((1, 23), 0.5)}

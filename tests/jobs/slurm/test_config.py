@@ -1,12 +1,14 @@
 """The file of pools."""
 
 import re
+import subprocess
 
 import pytest
 
 from jobs.errors import BadParameters
-from jobs.slurm import config
+from jobs.slurm import config, files
 from tests import ROOT
+from tests.support.pools import pool
 
 LEAST = {"gpus": "1", "time": '"04:00:00"', "max_jobs": "2"}
 
@@ -62,3 +64,8 @@ def test_a_time_limit_is_read_as_slurm_reads_it(load, text, minutes):
 def test_a_mistake_is_named(load, values, said):
     with pytest.raises(BadParameters, match=re.escape(said)):
         load(**values)
+
+
+def test_a_job_that_asks_for_no_gpu_is_shown_none(home):
+    script = files.write_script("job", pool(setup=['echo "${CUDA_VISIBLE_DEVICES-all of them}"', "exit"]))
+    assert subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout == "\n"

@@ -82,16 +82,38 @@ def test_runs_that_take_turns_at_one_server_get_one_job(add_pool):
 def test_a_run_goes_to_the_smallest_pool_that_suits_it(add_pool, training):
     add_pool("large", gpus=4, slots=5, gpu_megabytes=81920)
     add_pool("small", gpus=1, slots=2, gpu_megabytes=16384, max_jobs=2)
-    cpu = add_pool("cpu")
+    add_pool("cpu")
     evaluation(5)
     assert new_jobs() == {"cpu": 1}
-    first = training()
+    training()
     assert new_jobs() == {"cpu": 1, "small": 1}
     training(gpu_memory=40)
     for _ in range(4):  # one more in the small pool, and three beside the large training
         training()
     assert new_jobs() == {"cpu": 1, "small": 2, "large": 1}
-    assert first.pk in JobTerms(SlurmJob.objects.create(pool=cpu, name="job")).runs_to_leave()
+
+
+def test_a_job_without_gpus_neither_takes_a_model_nor_makes_way_for_one(add_pool, able, training):
+    add_pool("cpu")
+    add_pool("gpu", gpus=1)
+    run, _urgent = evaluation(), training(priority="high")
+    worker = Worker.objects.create(name="job", pool="cpu", slots=1, capabilities=able)
+    assert scheduling.next_for(worker) == run
+    Worker.objects.update(run_ids=[run.pk])
+    assert not scheduling.should_preempt(run.pk, "job")
+
+
+def test_a_run_that_meets_a_faulty_node_gets_one_more_job(add_pool):
+    pool, run, outcomes = add_pool(), evaluation(5), []
+    for name in ("first", "second"):
+        worker = pool.expected_worker()
+        worker.name = name
+        worker.save()
+        claim = claims.claim_next(run.pk, claims.new_holder(name))
+        faults.hand_back(claim, name, [], "The simulator can start no episode.", had_them_alone=False)
+        worker.delete()
+        outcomes.append((Run.objects.get(pk=run.pk).status, new_jobs()))
+    assert outcomes == [("queued", {"cpu": 1}), ("failed", {})]
 
 
 def test_a_run_on_several_hosts_gets_all_its_jobs_or_none_and_its_first_worker_waits(add_pool, training):
@@ -136,6 +158,7 @@ def test_a_run_that_outgrows_its_gpu_moves_to_a_pool_with_larger_ones(add_pool, 
     add_pool("other", gpus=1, gpu_megabytes=megabytes)
     run = training()
     worker.name, worker.placements = "job", [[run.pk, ["0"]]]
+    worker.gpus[0]["megabytes"] = 15360  # a T4, which is sold with 16 GB
     worker.save()
     claim = claims.claim_next(run.pk, claims.new_holder("job"))
     faults.hand_back(claim, "job", ["0"], "RESOURCE_EXHAUSTED: Out of memory", had_them_alone=True)

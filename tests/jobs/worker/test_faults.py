@@ -1,6 +1,9 @@
 """A worker's fault is never a policy's error. These use real simulators and run processes, on stand-in GPUs."""
 
+from datetime import timedelta
+
 import pytest
+from django.utils import timezone
 
 from jobs.catalog.benchmarks import define
 from jobs.launch.launching import launch
@@ -98,7 +101,26 @@ def test_out_of_memory_asks_for_a_gpu_of_its_own_then_for_a_larger_one_and_then_
     assert [overflow(worker), run.status, run.items.get().attempts] == ["2", "failed", 0]
     assert run.error.startswith(OUT_OF_MEMORY)
     lifecycle.retry(run)
-    assert fill(worker) == [(run, "0")]
+    assert fill(cpu) == [] and fill(worker) == [(run, "0")]
+
+
+def test_a_gpu_that_does_not_tell_its_size_is_not_tried_for_ever(records, gpus):
+    Output.objects.create(kind="dataset", name="data", ready=True)
+    gpus.install("[N/A]")
+    worker, run = gpus.worker(), launch("train", {"dataset": "data"})
+    fill(worker)
+    faults.hand_back(claims.claim_next(run.pk, "host/1"), "gpu-1", ["0"], OUT_OF_MEMORY, had_them_alone=True)
+    assert Run.objects.get(pk=run.pk).status == "failed"
+
+
+@pytest.mark.parametrize(("minutes_ago", "is_tried"), [([5], False), ([40], True), ([41, 40], True), ([80, 40], False)])
+def test_a_faulty_gpu_is_tried_once_more_after_a_while(records, gpus, minutes_ago, is_tried):
+    gpus.install(H100)
+    gpus.worker()
+    worker, run, now = Worker.objects.get(), evaluate(), timezone.now()
+    worker.started_at = now - timedelta(days=1)
+    run.faults = [{"worker": "gpu-1", "at": now.timestamp() - 60 * each, "avoid": ["0"]} for each in minutes_ago]
+    assert scheduling.lacking(worker, run) == ([] if is_tried else ["no fault"])
 
 
 def test_a_framework_that_sees_no_gpu_leaves_the_whole_worker(records, gpus):
