@@ -11,14 +11,19 @@ _SUCCESS = "success"
 
 
 def compare(run: Run) -> dict[str, Any]:
-    """Plain data, with rates from 0 to 1. A run that departs from its preset gets no published figure."""
+    """Plain data, with rates from 0 to 1.
+
+    A run that departs from its preset gets no published figure, and nor does a group that lacks episodes.
+    """
+    assert run.benchmark is not None
     preset, results = Preset.model_validate(run.preset), episode_results.load_by_run([run.pk])[run.pk]
     departures = preset.departures(run.params) + [f"the check '{name}' was waived" for name in run.waived]
-    published, tasks = None if departures else preset.published, {task for task, *_ in results}
+    published, tasks = None if departures else preset.published, set(run.benchmark.tasks)
 
     def figure(name: str, of_tasks: set[str], percent: float | None) -> dict[str, Any]:
         own = [result for (task, *_), result in results.items() if task in of_tasks]
         rate, interval, _ = episode_results.estimate(own, _SUCCESS)
+        whole = len(own) == preset.episodes * len(of_tasks)
         return {
             "name": name,
             "episodes": len(own),
@@ -26,7 +31,7 @@ def compare(run: Run) -> dict[str, Any]:
             "errors": sum(result.outcome == "error" for result in own),
             "rate": rate,
             "interval": interval and list(interval),
-            "published": None if percent is None else round(percent / 100, 8),
+            "published": None if percent is None or not whole else round(percent / 100, 8),
         }
 
     scores = published.groups if published else {}

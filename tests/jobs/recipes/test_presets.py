@@ -88,6 +88,13 @@ def test_a_changed_run_shows_no_published_score(paper, member):
     assert "not the preset&#x27;s result" in page and "61.25" not in page and "Table 2" not in page
 
 
+def test_a_row_that_lacks_episodes_shows_no_published_score(paper, member):
+    run = run_now("evaluate", policy="mine", preset="paper")
+    run.episodes.filter(task="never").delete()  # as if it had been cancelled after the easy tasks
+    page = member.get(f"/runs/{run.pk}/").text
+    assert "92.0%" in page and "61.25" not in page and "once its row has all its episodes" in page
+
+
 @pytest.mark.parametrize(
     "change",
     [{"execute": 2}, {"seed": 1}, {"max_steps": 9}, {"delay": 1}, {"split": "validation"}, {"policy": "zero"}],
