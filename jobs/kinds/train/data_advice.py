@@ -20,10 +20,13 @@ _BY_CHECK = {
     "State range": "Check which keys were imported as `state`, and their units.",
     ACTION_RANGE: "Check which keys were imported as `action`, or define a benchmark that takes such actions.",
 }
+_GUESSED = "The observation mapping and the prompts suggest this benchmark. To name another, set check_against."
 _TEST_CARD = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)  # every way of turning it gives another picture
 
 
-def refusal(dataset: Dataset, benchmark: Benchmark, stopping: Sequence[Check], found: Comparison) -> str:
+def refusal(
+    dataset: Dataset, benchmark: Benchmark, stopping: Sequence[Check], found: Comparison, *, guessed: bool
+) -> str:
     names = [check.name for check in stopping]
     waiver = shlex.quote(", ".join(dict.fromkeys(name.partition(":")[0].lower() for name in names)))
     return "\n".join(
@@ -31,6 +34,7 @@ def refusal(dataset: Dataset, benchmark: Benchmark, stopping: Sequence[Check], f
             f"Nothing was trained, because a policy trained on {dataset.name} would not fit {benchmark.name}.",
             *(f"{check.name}: {check.detail}" for check in stopping),
             *_remedies(dataset, names, found),
+            *([_GUESSED] if guessed else []),
             f"If you intend these differences, train with ignore_mismatch={waiver}.",
         ]
     )

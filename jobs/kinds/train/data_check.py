@@ -81,7 +81,8 @@ def check_data(
             dataset=main,
         )
         if stopping:
-            raise RunFailed(data_advice.refusal(main, benchmark, stopping, found))
+            named = benchmark.name in map(run.params.get, _NAMING)
+            raise RunFailed(data_advice.refusal(main, benchmark, stopping, found, guessed=not named))
 
 
 def _meant_for(params: Mapping[str, Any], dataset: Dataset, mapping: ObservationMapping | None) -> list[Benchmark]:
@@ -90,6 +91,8 @@ def _meant_for(params: Mapping[str, Any], dataset: Dataset, mapping: Observation
         return [each for name in names for each in Benchmark.objects.filter(name=name)]
     if mapping is None or mapping.name == OWN.name:
         return []
+    if dataset.episodes.filter(run__benchmark__isnull=False).exists():
+        return []  # it was collected on a benchmark, whose settings may differ from the built-in ones on purpose
     entries = {name: entry for name, entry in simulators.loaded().items() if entry.layout == mapping.name}
     prompts = {tuple(prompt_words(each)) for each in prompts_in(sample(dataset))} if entries else set()
 

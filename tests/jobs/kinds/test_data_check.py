@@ -12,7 +12,7 @@ from toy_simulator import picture
 from jobs.catalog.virtualenvs import Installation
 from jobs.errors import BadParameters
 from jobs.launch.launching import launch
-from jobs.models import Requirement, Run
+from jobs.models import Benchmark, Requirement, Run
 from simulators.registry import simulators
 from tests.jobs.recipes.setting_up import EYES, TOOL, write_recipes
 from tests.support.helpers import run_now, work
@@ -104,8 +104,14 @@ def test_a_recipe_prepares_nothing_for_data_that_do_not_fit(imported, tool, reco
 def test_a_simulators_own_mapping_and_prompts_name_the_benchmark(imported, tool, monkeypatch):
     entry = replace(simulators.get("toy"), layout="eyes")
     monkeypatch.setattr(simulators, "loaded", lambda known=simulators.loaded(): known | {"toy": entry})  # noqa: B008
-    assert "would not fit toy/point" in train(imported("toy", rate=10), **tool).error
+    refusal = train(imported("toy", rate=10), **tool).error
+    assert "would not fit toy/point" in refusal and "set check_against" in refusal
     assert train(imported("robot", rate=10, prompt="fold the shirt"), **tool).status == "succeeded"
+
+    Benchmark.objects.create(name="mine", simulator="toy", config={"height": 48, "width": 48}, tasks=["point"])
+    assert run_now("collect", benchmark="mine", episodes=2, frame_stride=1, name="collected").status == "succeeded"
+    unchecked = train("collected", **tool)
+    assert unchecked.status == "succeeded" and not unchecked.preflight, unchecked.error
 
 
 def test_without_the_simulator_an_earlier_episode_stands_in_or_the_run_says_so(imported, monkeypatch):
