@@ -10,7 +10,9 @@ from jobs.launch.launching import launch
 from jobs.models import Output, Worker
 from jobs.queue import scheduling
 from jobs.recipes import commands, config
+from rollyard import devices
 from tests.jobs.recipes.setting_up import EYES, TOOL
+from tests.support.helpers import work
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +57,16 @@ def test_only_gpus_that_are_known_to_lack_rt_cores_are_ruled_out():
     without = ["NVIDIA A100-PCIE-40GB", "NVIDIA H200 NVL", "NVIDIA GH200 480GB", "NVIDIA B200", "Tesla V100S-PCIE-32GB"]
     others = ["NVIDIA RTX A1000", "NVIDIA RTX A3000", "NVIDIA A10G", "NVIDIA A40", "Tesla T4", "NVIDIA TITAN RTX"]
     assert [name for name in without + others if lacks_rt_cores(name)] == without
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize(("one_per_host", "asked", "processes"), [(True, None, 1), (True, 8, 8), (False, None, 8)])
+def test_a_run_that_sees_all_gpus_trains_on_as_many_as_on_a_worker(
+    home, runs_in_process, set_up, monkeypatch, one_per_host, asked, processes
+):
+    train = {"command": ["-c", "exit('On {gpus} GPUs')"], "output": "out", "one_gpu_per_host": one_per_host}
+    set_up({"eyes": EYES}, tool=TOOL | {"train": train})
+    run = launch("train", {"recipe": "tool"}, inline=True)
+    run.update(gpus=asked or 0)
+    monkeypatch.setattr(devices, "gpus_given", lambda: 8)
+    assert f"On {processes} GPUs" in work(run).error
