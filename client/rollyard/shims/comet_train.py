@@ -14,7 +14,7 @@ from rollyard.shims.openpi_runs import (
     OPENPI_CONFIGS,
     in_work_folder,
     named_config,
-    require_gpu_if_given,
+    prepare_device,
     servable,
     with_parameters,
 )
@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
-    require_gpu_if_given()
+    prepare_device()
     given = ExternalInfo.model_validate_json(args.job.read_bytes()).config
     named = named_config(OPENPI_CONFIGS, given["config"])
     config = in_work_folder(with_parameters(named, given), args.work)

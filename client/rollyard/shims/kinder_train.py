@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 from rollyard.policy.external import ExternalInfo
-from rollyard.shims.openpi_runs import in_work_folder, named_config, require_gpu_if_given, with_parameters
+from rollyard.shims.openpi_runs import in_work_folder, named_config, prepare_device, with_parameters
 
 _CONFIGS = "kinder_openpi.training.config"
 
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
-    require_gpu_if_given()
+    prepare_device()
     given = ExternalInfo.model_validate_json(args.job.read_bytes()).config
     config = named_config(_CONFIGS, given["config"])
     if not hasattr(config.data, "shuffle_buffer_size"):

@@ -22,9 +22,13 @@ def named_config(module: str, name: str) -> Any:
     return config
 
 
-def require_gpu_if_given() -> None:
+def prepare_device() -> None:
+    """Call it before a trainer computes anything."""
     if devices.gpus_given():
         devices.require_jax_device()
+    else:
+        # On a CPU, JAX 0.5.3 corrupts the base weights if it takes their initialisation from the trainer's cache.
+        importlib.import_module("jax").config.update("jax_enable_compilation_cache", False)
 
 
 def servable(config: Any) -> Any:

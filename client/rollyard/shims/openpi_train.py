@@ -10,7 +10,7 @@ from openpi.shared import normalize
 
 from rollyard.policy.external import MIN_SPAN, ExternalInfo
 from rollyard.shims.openpi_config import REPO_ID, train_config
-from rollyard.shims.openpi_runs import in_work_folder, require_gpu_if_given
+from rollyard.shims.openpi_runs import in_work_folder, prepare_device
 
 _MAX_FRAMES = 100_000  # each is decoded from video
 _BATCH = 16
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
-    require_gpu_if_given()
+    prepare_device()
     config = in_work_folder(train_config(ExternalInfo.model_validate_json(args.job.read_bytes())), args.work)
     if args.stage == "statistics":
         compute_statistics(config)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -51,6 +52,7 @@ def write_statistics(config):
 
 
 def train(config):
+    assert not sys.modules["jax"].config.jax_enable_compilation_cache, "on a CPU it would corrupt the weights"
     if KINDER:
         assert int(0.4 * len(os.sched_getaffinity(0))), "no threads for the loader"
         assert Path(os.environ["OPENPI_DATA_HOME"]).is_absolute()

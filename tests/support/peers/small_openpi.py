@@ -94,7 +94,7 @@ def killed_after_its_first_save(checkout, **form):
         wait_until(lambda: saved() or not Run.objects.get(pk=run.pk).active, 600)
         for trainer in [each for each in run_processes() if "rollyard.shims." in " ".join(command_of(each))]:
             trainer.kill()
-    assert (run.status, run.error) == ("succeeded", ""), run.error
+    assert (run.status, run.error, run.warnings) == ("succeeded", "", []), run.error  # a NaN loss is a warning
     assert dict(run.checkpoints.values_list("name", "step")) == {"pi@4": 4, "pi": 6}
     assert run.log.filter(text="Resuming from step 4").exists(), list(run.log.values_list("text", flat=True))[-20:]
     assert run.log.filter(text__contains="Step 4:").count() == 1
