@@ -12,7 +12,7 @@ from rollyard.specs import Frozen
 PLACEHOLDER = re.compile(r"\{([a-z_][a-z0-9_]*)\}")
 
 TRAINING_VALUES = {
-    *("work", "dataset", "job", "latest", "gpus", "owns_gpus"),
+    *("work", "dataset", "job", "latest", "gpus"),
     *("rank", "hosts", "coordinator_host", "coordinator_port"),
 }
 SERVING_VALUES = {"checkpoint", "job", "port"}

@@ -121,9 +121,11 @@ class Host:
 
 def _has_done_work(taken: _Taken) -> bool:
     """Until then, what its model takes is not yet what it will take."""
-    if taken.run.spec.trains:
-        return taken.run.metrics.filter(pk__gt=taken.last_point).exists()
-    return taken.run.items.filter(status="done", holder=taken.slot.holder).exists()
+    run = taken.run
+    if run.spec.trains and not run.metrics.filter(pk__gt=taken.last_point).exists():
+        return False
+    # Where any slot may take the next item, as in GRPO, those metrics may be another slot's.
+    return not run.spec.preemptible or run.items.filter(status="done", holder=taken.slot.holder).exists()
 
 
 @contextmanager

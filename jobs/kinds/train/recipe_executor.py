@@ -81,7 +81,6 @@ class RecipeTrainExecutor(Executor[RecipeTrainParams]):
         # An inline run sees all the GPUs, and a process on each would multiply the batch size.
         most_gpus = (run.gpus or 1) if recipe.train.one_gpu_per_host else math.inf
         self._values["gpus"] = min(devices.gpus_given(), most_gpus) or None
-        self._values["owns_gpus"] = run.gpu_basis != Basis.STATED
         self._values["dataset"] = self._work / recipe.train.dataset.at if recipe.train.dataset else None
         self._output = self._work / commands.fill(recipe.train.output, self._values)
         if self._work.resolve() not in self._output.resolve().parents:

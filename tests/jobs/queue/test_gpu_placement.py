@@ -162,6 +162,18 @@ def test_a_training_that_resumes_is_not_measured_before_its_next_step(lab):
     assert (training.gpu_basis, training.warnings) == ("unknown", [])
 
 
+def test_a_slot_of_grpo_is_not_measured_by_the_updates_of_another(lab):
+    lab.install(H100)
+    start, worker = train(), lab.worker()
+    grpo = launch("reinforce", {"policy": checkpoint_of(start), "benchmark": "toy/point", "validation_episodes": 0})
+    start.update(status="succeeded")
+    assert fill(worker) == [(grpo, "0")]
+    MetricPoint.objects.create(run=grpo, name="loss", step=1, value=1)
+    read(worker)
+    grpo.refresh_from_db()
+    assert (grpo.gpu_basis, grpo.warnings) == ("unknown", [])
+
+
 def test_a_short_run_on_one_of_its_gpus_is_measured_by_what_it_held_before_it_ended(lab):
     lab.install(H100, H100)
     worker, short = lab.worker(), evaluate(gpus=2)

@@ -63,9 +63,8 @@ def test_comet_is_found_where_it_saves_and_never_trains_another_config(fork, tmp
 
     (own := tmp_path / "assets/pi05_b1k-base").mkdir(parents=True)
     (own / "norm_stats.json").write_text(inherited := fork_stand_in.STATISTICS.replace("[1, 1]", "[7, 7]"))
-    assert run_now("train", recipe="openpi-comet", steps=3, name="heir", gpu_memory=30).error == ""
+    assert run_now("train", recipe="openpi-comet", steps=3, name="heir").error == ""
     assert stored("heir", "assets/norm_stats.json") == inherited
-    assert stored("heir", "preallocated") == "false"  # other runs may have the rest of its GPU
 
 
 @pytest.mark.parametrize("shim", [["kinder_train"], ["comet_train", "train"]], ids=["kinder", "comet"])
@@ -79,8 +78,8 @@ def test_a_trainer_that_was_given_a_gpu_never_trains_on_the_cpu(shim):
 def test_a_trainer_takes_nine_tenths_of_the_gpu_and_a_server_only_what_it_uses(name, set_up, monkeypatch):
     def memory(**changes):
         set_up(**{name: {"python": sys.executable, **changes}})
-        recipe, values = config.find(name, "train"), {"owns_gpus": True}
-        started = [commands.invocation(recipe, ["x"], values, more) for more in (recipe.train.environment, None)]
+        recipe = config.find(name, "train")
+        started = [commands.invocation(recipe, ["x"], {}, more) for more in (recipe.train.environment, None)]
         return [(each.environment[FRACTION], each.environment[PREALLOCATE]) for each in started]
 
     monkeypatch.setenv(PREALLOCATE, "false")  # as a worker does
