@@ -57,6 +57,11 @@ class MetaWorld(Simulator):
         env = self._env
         for name, pristine in self._placements.items():
             getattr(env.model, name)[:] = pristine
+        if self._as_lerobot:
+            # Its first frame may show a goal at the height at which the last episode left the puck.
+            mujoco.mj_resetData(env.model, env.data)
+            env.seed(0)
+            env.reset()
         if self._as_lerobot and (index := fixed_start(token)) is not None:
             seed = _LEROBOTS_FIRST_SEED + index
         env.seed(seed)  # reset(seed=…) ignores its seed

@@ -111,3 +111,13 @@ def test_the_experts_solve_all_fifty_tasks():
     print(f"{sum(wins.values())} of 500;", {task: count for task, count in wins.items() if count < 10})
     assert min(wins.values()) >= 5
     assert sum(wins.values()) >= 0.94 * 500
+
+
+def test_under_lerobots_rules_the_first_frame_does_not_depend_on_the_episode_before():
+    with closing(MetaWorld(CONFIG | {"rules": "lerobot"})) as simulator:
+        markers = []
+        for _ in range(2):
+            simulator.reset({"task": "push", "seed": 1})
+            markers.append(simulator._env.data.site("goal").xpos.tolist())
+            simulator._env._set_obj_xyz(np.array([0, 0.6, 0.3]))  # as if the episode had lifted the puck
+    assert markers[0] == markers[1]

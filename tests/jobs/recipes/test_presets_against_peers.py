@@ -167,5 +167,6 @@ def test_lerobot_on_metaworld(against_lerobot):
 
 
 def test_lerobots_starts_and_prompts_of_all_fifty_metaworld_tasks(against_lerobot):
-    _, reworded = on_metaworld(against_lerobot, Benchmark.objects.get(name="metaworld/lerobot").tasks, 2, 5)
+    """Of the first episode, since in a few tasks its later first frames depend on how the episode before ended."""
+    _, reworded = on_metaworld(against_lerobot, Benchmark.objects.get(name="metaworld/lerobot").tasks, 1, 5)
     assert reworded == {("Push the puck to a goal", "Push the puck back toward the robot to the goal")}
