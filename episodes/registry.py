@@ -15,7 +15,7 @@ Entry = TypeVar("Entry")
 class UnknownName(LookupError):
     def __init__(self, what: str, name: str, known: Iterable[str]) -> None:
         names = sorted(known)
-        close = difflib.get_close_matches(name, names, n=3) if len(names) > 8 else []
+        close = _close_matches(name, names) if len(names) > 8 else []
         if close:
             hint = f"Did you mean {' or '.join(close)}?"
         elif names:
@@ -23,6 +23,14 @@ class UnknownName(LookupError):
         else:
             hint = "There is none yet."
         super().__init__(f"No {what} is named '{name[:100]}'. {hint}")
+
+
+def _close_matches(name: str, names: list[str]) -> list[str]:
+    """Whole names, or else those whose last part is close, since `reach` may mean `metaworld/reach`."""
+    if whole := difflib.get_close_matches(name, names, n=3):
+        return whole
+    ends = difflib.get_close_matches(name.rpartition("/")[2], {each.rpartition("/")[2] for each in names}, n=3)
+    return [each for end in ends for each in names if each.endswith(f"/{end}")][:3]
 
 
 class Registry(Generic[Entry]):

@@ -15,6 +15,7 @@ from jobs.models import Benchmark, Checkpoint, Dataset, Output
 from jobs.models.checkpoints import UNLOADABLE
 from jobs.params import EXPERT, ZERO
 from jobs.recipes import config
+from jobs.recipes.presets import Preset
 from policies.registry import presets
 
 KEPT = ".kept"  # ends the name of a hidden field that holds a secret, encrypted
@@ -152,11 +153,18 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
     return {"boolean": "checkbox", "integer": "number", "number": "number"}.get(schema.get("type", ""), "text"), []
 
 
+def _preset_label(preset: Preset) -> str:
+    tasks = Benchmark.objects.filter(name=preset.benchmark).values_list("tasks", flat=True).first()
+    size = f"{len(tasks) * preset.episodes:,} episodes, " if tasks else ""
+    score = f"published {preset.published.overall:g}%" if preset.published else "no published score"
+    return f"{preset.title} ({size}{score})"
+
+
 def suggestions(source: str) -> list[tuple[str, str]]:
     if source == "preset":
         return [(name, preset.description) for name, (_, preset) in presets().items()]
     if source == "evaluation preset":
-        return [(name, preset.title) for name, preset in config.load().presets.items()]
+        return [(name, _preset_label(preset)) for name, preset in config.load().presets.items()]
     if source == "layout":
         return [(name, name) for name in config.load().mappings]
     if source == "benchmark":

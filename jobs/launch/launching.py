@@ -120,6 +120,7 @@ def _queue(
         group=group,
         priority=Run.PRIORITIES[placement.priority],
         gpus=placement.gpus or 0,
+        gpu_memory=placement.gpu_memory,
         **plan.fields,
     )
     requires = [*plan.requires, *(requirements.to_fill_frames(needs) if run.needs_frames else ())]
@@ -153,7 +154,7 @@ def clone(run: Run, owner: User | None) -> Run:
     """Launches the same run again. Refuses if an input was deleted, even if another has taken its name."""
     if lost := lifecycle.lost_input(run):
         raise Refused(lost)
-    return launch(run.kind, lifecycle.cloned_params(run), owner=owner)
+    return launch(run.kind, lifecycle.cloned_params(run) | run.stated_placement, owner=owner)
 
 
 def _item(run: Run, plan: Plan, key: str, payload: dict[str, Any]) -> WorkItem:

@@ -38,7 +38,8 @@ def complete(run: Run, asked: NamedSet | None, owner: User | None) -> Group | No
             begun = [_already_launched(cell, first) for cell in cells]
             if not (to_launch := [cell for cell, group in zip(cells, begun, strict=True) if group is None]):
                 return begun[0]
-            group = launch_evaluations(f"Complete {row.name}"[:200], to_launch, owner)
+            placed = [cell | first.stated_placement for cell in to_launch]
+            group = launch_evaluations(f"Complete {row.name}"[:200], placed, owner)
         except BadParameters as error:
             raise Refused(f"{row.name} cannot be completed. {error}") from error
         group.runs.update(completes=first.completes_id or first.pk)

@@ -168,7 +168,9 @@ def launch_replication(runs: Sequence[Run], episodes: int, owner: User | None) -
     used += [run.params.get("seed", 0) for run in Run.objects.filter(status__in=Run.ACTIVE)]
     seed = (max(used) + 1) % 2**31
     try:
-        cells = [{**run.params, "episodes": episodes, "seed": seed, "rematch": True} for run in runs]
+        cells = [
+            run.params | run.stated_placement | {"episodes": episodes, "seed": seed, "rematch": True} for run in runs
+        ]
         return launch_evaluations(f"Replication of {runs[0].policy[:90]} and {runs[1].policy[:90]}", cells, owner)
     except BadParameters as error:
         raise Refused(f"The replication cannot be launched. {error}") from error

@@ -24,6 +24,8 @@ class Migration(migrations.Migration):
                 ("max_jobs", models.PositiveIntegerField(default=0)),
                 ("slots", models.PositiveIntegerField(default=1)),
                 ("items_per_slot", models.PositiveIntegerField(default=1)),
+                ("cpus", models.PositiveIntegerField(default=1)),
+                ("memory", models.TextField(blank=True)),
                 ("gpus", models.PositiveIntegerField(default=0)),
                 ("gpu_type", models.TextField(blank=True)),
                 ("gpu_megabytes", models.PositiveIntegerField(default=0)),
@@ -83,6 +85,11 @@ class Migration(migrations.Migration):
             model_name="run",
             name="gpu_megabytes",
             field=models.PositiveIntegerField(default=0),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="gpu_memory",
+            field=models.FloatField(null=True),
         ),
         migrations.AddField(
             model_name="run",

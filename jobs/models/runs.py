@@ -50,6 +50,7 @@ class Run(Record):
     dispatch_after = models.DateTimeField(default=timezone.now)  # no worker takes it before then
     priority = models.SmallIntegerField(default=0)
     gpus = models.PositiveIntegerField(default=0)  # for each process; 0 takes one if there is one
+    gpu_memory = models.FloatField(null=True)  # the GB that were stated at the launch
     gpu_use = models.CharField(max_length=10, default="model")  # see jobs.kind.GpuUse
     gpu_megabytes = models.PositiveIntegerField(default=0)  # that its first slot on a GPU needs; 0 if unknown
     gpu_basis = models.CharField(max_length=10, choices=Basis, default=Basis.UNKNOWN)
@@ -131,6 +132,11 @@ class Run(Record):
     def update(self, **fields: Any) -> None:
         """Writes just these columns of its row, and leaves this object as it is."""
         Run.objects.filter(pk=self.pk).update(**fields)
+
+    @property
+    def stated_placement(self) -> dict[str, float]:
+        """What its launch said of GPUs, for a launch that repeats it."""
+        return {name: value for name in ("gpus", "gpu_memory") if (value := getattr(self, name))}
 
     @property
     def gpu_need(self) -> GpuNeed:

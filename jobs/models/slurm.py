@@ -21,6 +21,8 @@ class SlurmPool(models.Model):
     max_jobs = models.PositiveIntegerField(default=0)  # 0 once it has left the file
     slots = models.PositiveIntegerField(default=1)
     items_per_slot = models.PositiveIntegerField(default=1)
+    cpus = models.PositiveIntegerField(default=1)
+    memory = models.TextField(blank=True)  # as in sbatch's --mem
     gpus = models.PositiveIntegerField(default=0)
     gpu_type = models.TextField(blank=True)
     gpu_megabytes = models.PositiveIntegerField(default=0)  # 0 if it is not stated

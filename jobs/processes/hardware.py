@@ -54,13 +54,17 @@ def cuda_id(gpu: Gpu) -> str:
     return gpu.get("mig") or str(gpu["index"])
 
 
-def rendering_problems(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """Each problem, with the indices of the GPUs that have it."""
+def rendering_problems(gpus: Sequence[Gpu]) -> list[str]:
+    """Each problem in words, with the GPUs that have it and what follows from it."""
     found: dict[str, set[int]] = {}
     for gpu in gpus:
         if problem := gpu.get("rendering_problem"):
-            found.setdefault(problem, set()).add(gpu["index"])
-    return {problem: ", ".join(map(str, sorted(indices))) for problem, indices in found.items()}
+            effect = "render in software" if gpu.get("renderer") else "cannot render"
+            found.setdefault(f"{effect}. {problem}", set()).add(gpu["index"])
+    return [
+        f"Runs on {'GPUs' if len(indices) > 1 else 'GPU'} {', '.join(map(str, sorted(indices)))} {words}"
+        for words, indices in found.items()
+    ]
 
 
 def visible_ids() -> list[str]:

@@ -98,7 +98,7 @@ NOT_CARRIED = {
     # These belong to the queue or the records of its own home.
     *("error", "archived", "group", "stopped_by", "dispatch_after", "priority", "gpus", "needs_frames", "requires"),
     *("hosts", "serial", "backlog", "paced_from", "paced_since", "dataset", "superseded_by", "completes", "tunnel"),
-    *("gpu_use", "gpu_megabytes", "gpu_basis", "gpu_key", "shares_model", "faults"),
+    *("gpu_memory", "gpu_use", "gpu_megabytes", "gpu_basis", "gpu_key", "shares_model", "faults"),
 }
 
 

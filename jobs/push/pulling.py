@@ -97,16 +97,18 @@ def _fetch(site: Dashboard, listed: dict[str, Any], file: Path) -> None:
         raise Unreachable(f"The download of {listed['name']} was cut short.") from error
 
 
-def install(folder: Path) -> list[str]:
-    """Returns the names of what the home now has. What it has already is left as it is."""
+def install(folder: Path) -> list[tuple[str, bool]]:
+    """Returns each name, and whether it is new to the home. What the home has already is left as it is."""
     contents = _contents_of(folder)
     installed: dict[int | None, Checkpoint] = {}
     with exclusive("pull"):
+        news = [(each.name, not Benchmark.objects.filter(name=each.name).exists()) for each in contents.benchmarks]
+        news += [(each.name, not Checkpoint.objects.filter(name=each.name).exists()) for each in contents.checkpoints]
         for definition in contents.benchmarks:
             _define(definition)
         for each in contents.checkpoints:
             installed[each.id] = _install(each.name, folder / each.file, installed.get(each.base_id))
-    return [*(each.name for each in contents.benchmarks), *(each.name for each in contents.checkpoints)]
+    return news
 
 
 def _define(definition: Definition) -> None:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from django.db.models import F
 from django.utils import timezone
 
-from jobs.models import Run, Worker, WorkItem
+from jobs.models import LogLine, Run, Worker, WorkItem
 from jobs.models.devices import Basis
 from jobs.processes.hardware import cuda_id
 from jobs.queue import claims, lifecycle, placement, pools, scheduling
@@ -36,7 +37,8 @@ def has_stopped(run: Run, holder: str) -> bool:
 def hand_back(claim: Claim, worker_name: str, gpu_ids: Sequence[str], cause: str, *, had_them_alone: bool) -> None:
     """Counts no attempt. Fails the run if nobody else is working on it, or could. Raises ClaimLost."""
     now, cause = timezone.now(), cause.strip()
-    place = f"GPU {', '.join(gpu_ids)} of {worker_name}" if gpu_ids else worker_name
+    of_gpus = gpu_ids and NO_GPU_SEEN not in cause
+    place = f"GPU {', '.join(gpu_ids)} of {worker_name}" if of_gpus else worker_name
     with claim.writing() as run:
         worker = Worker.objects.filter(name=worker_name).first()
         if worker is None or run.hosts > 1:  # an inline run has no other place, and ranks cannot move one by one
@@ -49,14 +51,19 @@ def hand_back(claim: Claim, worker_name: str, gpu_ids: Sequence[str], cause: str
         fault = {"worker": worker_name, "holder": claim.item.holder, "at": now.timestamp(), "avoid": avoid}
         run.update(faults=[*run.faults, fault][-_KEPT:])
         Worker.objects.filter(pk=worker.pk).update(fault=f"Run {run.pk} on {place}: {cause}"[:2000], fault_at=now)
-        claims.release(claims.held_by(claim.item.holder), f"A fault on {place}: {cause}", count_attempt=False)
         run.refresh_from_db()
-        is_attended = run.items.filter(status=WorkItem.Status.CLAIMED).exists()
+        held, said = claims.held_by(claim.item.holder), f"A fault on {place}: {cause}"
+        is_attended = run.items.filter(status=WorkItem.Status.CLAIMED).exclude(holder=claim.item.holder).exists()
         online = [each for each in Worker.online() if not each.draining or each == worker]
         to_come = pools.with_larger_gpus(worker) if out_of_memory else pools.in_place_of(worker, run)
         willing = (each for each in (*online, *to_come) if not pools.is_left_to_others(each, run))
-        if not is_attended and all(scheduling.lacking(each, run) for each in willing):
-            lifecycle.fail(run.pk, f"{cause}\nThat was on {place}, and no other GPU or worker is left to try.")
+        if is_attended or not all(scheduling.lacking(each, run) for each in willing):
+            claims.release(held, said, count_attempt=False)
+            return
+        held.update(attempts=F("attempts") - 1)
+        LogLine.objects.create(run=run, text=said)
+        others = "GPU or worker" if of_gpus else "worker"
+        lifecycle.fail(run.pk, f"{cause}\nThat was on {place}, and no other {others} is left to try.")
 
 
 def _ask_for_more(run: Run, worker: Worker, gpu_ids: Sequence[str], had_them_alone: bool) -> list[str]:

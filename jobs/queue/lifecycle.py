@@ -11,7 +11,7 @@ from jobs.errors import Refused
 from jobs.models import Episode, Output, Run, WorkItem
 from jobs.models.devices import Basis
 from jobs.params import validate
-from jobs.queue import backlog, dispatch, tunnels
+from jobs.queue import backlog, dispatch, placement, tunnels
 
 _LONGEST_ERROR = 2000
 
@@ -121,7 +121,7 @@ def retry(run: Run, *, inline: bool = False) -> None:
         dispatch_after=timezone.now(),
     )
     if run.gpu_basis == Basis.OVERFLOWED:  # it still needs a GPU to itself, but memory may have been freed since
-        run.update(gpu_megabytes=0)
+        run.update(gpu_megabytes=placement.stated_megabytes(run))
     for waiting in run.stopped.all():
         if retry_obstacle(waiting) is None:
             retry(waiting)

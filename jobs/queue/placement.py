@@ -29,7 +29,7 @@ def lacking(worker: Worker, run: Run) -> list[str]:
         return [f"{run.gpus} GPU{pluralize(run.gpus)}"]
     on_gpu = bool(worker.gpus) and uses_gpu(run)
     if on_gpu or run.gpu_basis in (Basis.STATED, Basis.OVERFLOWED):
-        if sum(_is_large_enough(gpu, run) for gpu in worker.gpus) < (run.gpus or 1):
+        if sum(is_large_enough(gpu, run) for gpu in worker.gpus) < (run.gpus or 1):
             return [f"{gigabytes(run.gpu_megabytes)} of memory on a GPU" if run.gpu_megabytes else "a GPU"]
         if run.gpus > 1 and sum("mig" not in gpu for gpu in worker.gpus) < run.gpus:
             return [f"{run.gpus} whole GPUs"]  # a process can use only one MIG instance
@@ -80,6 +80,20 @@ def awaited(workers: Sequence[Worker], run: Run) -> str:
     return f"{gigabytes(_megabytes_of(run, 1))} of free memory on a GPU{without_training}"
 
 
+def if_too_small(workers: Sequence[Worker], run: Run) -> str:
+    """A remark on what the run waits for, if these workers have GPUs and none is large enough."""
+    gpus = [gpu for worker in workers for gpu in worker.gpus]
+    if not gpus or any(is_large_enough(gpu, run) for gpu in gpus):
+        return ""
+    largest = gigabytes(max(gpu["megabytes"] for gpu in gpus))
+    return f" (the largest online has {largest}; launch it with another gpu_memory to change the need)"
+
+
+def stated_megabytes(run: Run) -> int:
+    """The smallest GPU that has the memory which the run's launch stated, or 0."""
+    return int(1024 * (run.gpu_memory or 0) * _OF_NOMINAL)
+
+
 def slots_by_gpu(worker: Worker) -> dict[str, list[Run]]:
     """The run of each slot that has a GPU, by `cuda_id`."""
     runs = Run.objects.defer("preflight").in_bulk([pk for pk, ids in worker.placements if ids])
@@ -95,7 +109,7 @@ def gigabytes(megabytes: float) -> str:
 
 def _usable(worker: Worker, run: Run) -> list[Gpu]:
     faulty, renders = _faulty(worker, run), RENDERER in run.requires
-    able = (gpu for gpu in worker.gpus if _is_large_enough(gpu, run) and not (renders and gpu.get("renderer") == ""))
+    able = (gpu for gpu in worker.gpus if is_large_enough(gpu, run) and not (renders and gpu.get("renderer") == ""))
     return [gpu for gpu in able if cuda_id(gpu) not in faulty]
 
 
@@ -113,7 +127,7 @@ def _faulty(worker: Worker, run: Run) -> set[str]:
     return {name for name, at in times.items() if now - max(at) < lasts or max(at) - min(at) >= lasts}
 
 
-def _is_large_enough(gpu: Gpu, run: Run) -> bool:
+def is_large_enough(gpu: Gpu, run: Run) -> bool:
     needed = run.gpu_megabytes * (_OF_NOMINAL if run.gpu_basis == Basis.STATED else 1)
     return run.gpu_basis == Basis.ESTIMATED or not 0 < gpu["megabytes"] < needed
 

@@ -89,7 +89,7 @@ def queued_for(
     if not active:
         return "a worker that is not being drained" if workers else "a worker to come online"
     if missing := min((lacking(each, run) for each in active), key=len):
-        return f"a worker with {' and '.join(missing)}"
+        return f"a worker with {' and '.join(missing)}{placement.if_too_small(active, run)}"
     if turn := server_turns.awaited(run) or tunnels.awaited(run):
         return turn
     if run.hosts > 1:

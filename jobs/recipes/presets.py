@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from jobs.params import ChunkSteps, EpisodeCount, Line
+from jobs.params import EXPERT, ZERO, ChunkSteps, EpisodeCount, Line
 from policies.chunking import RECEDING
 from rollyard.specs import Frozen
 
@@ -16,6 +16,7 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 
 # Every preset fixes these parameters of `evaluate` too.
 _USUAL = {"split": "test", "seed": 0, "max_steps": None, "mode": RECEDING, "chunk_length": None, "delay": 0}
+_IF_UNSET = {"max_steps": "the benchmark's own limit", "execute": "the policy's own", "chunk_length": "the whole chunk"}
 
 
 class Published(Frozen):
@@ -48,19 +49,18 @@ class Preset(Frozen):
 
     def departures(self, params: Mapping[str, Any]) -> list[str]:
         """How an evaluation's parameters differ from it, in phrases such as 'episodes is 2, not 50'."""
-        fixed = {"episodes": self.episodes, "layout": self.layout, "execute": self.execute, **_USUAL}
-        return [
-            f"{name} is {_shown(params[name])}, not {_shown(value)}"
-            for name, value in fixed.items()
-            if params[name] != value
-        ]
+        of_models = {} if params["policy"] in (EXPERT, ZERO) else {"layout": self.layout, "execute": self.execute}
+        fixed = {"episodes": self.episodes, **of_models, **_USUAL}
+        return [_departure(name, params[name], value) for name, value in fixed.items() if params[name] != value]
 
     def tasks_of(self, group: str, tasks: Iterable[str]) -> list[str]:
         return [task for task in tasks if any(fnmatchcase(task, pattern) for pattern in self.groups[group])]
 
 
-def _shown(value: Any) -> str:
-    return "unset" if value is None else str(value)
+def _departure(name: str, given: Any, fixed: Any) -> str:
+    if given is None:
+        return f"{name} cannot be set for this policy"
+    return f"{name} is {given}, not {_IF_UNSET[name] if fixed is None else fixed}"
 
 
 PRESETS = {

@@ -105,17 +105,26 @@ def compared(rows: Sequence[Row]) -> list[Row]:
 
 
 def differing_settings(rows: Sequence[Row]) -> list[tuple[str, list[Any]]]:
-    """(setting, a value per row) for the config and lineage in which the rows differ."""
+    """(setting, a value per row) for the config and lineage in which the rows differ.
+
+    A row without a checkpoint, such as a baseline's, makes no difference in what only checkpoints have.
+    """
     described = [_settings(row) for row in rows]
     names = dict.fromkeys(name for settings in described for name in settings)
     table = [(name, [settings.get(name) for settings in described]) for name in names]
-    return [(name, values) for name, values in table if any(value != values[0] for value in values)]
+    of_runs = {name for row in rows for name in _settings(row, with_checkpoint=False)}
+
+    def differs(name: str, values: list[Any]) -> bool:
+        compared = [value for row, value in zip(rows, values, strict=True) if row.run.checkpoint or name in of_runs]
+        return any(value != compared[0] for value in compared)
+
+    return [(name, values) for name, values in table if differs(name, values)]
 
 
-def _settings(row: Row) -> dict[str, Any]:
+def _settings(row: Row, *, with_checkpoint: bool = True) -> dict[str, Any]:
     settings: dict[str, Any] = {"sees privileged state": row.run.privileged, "repeatable": row.run.repeatable}
     settings["waived checks"] = row.waived or None
-    if checkpoint := row.run.checkpoint:
+    if with_checkpoint and (checkpoint := row.run.checkpoint):
         for place, training in enumerate(lineage.trainings(checkpoint)):
             own = {"training run": training.run, "training step": training.step}
             own |= {

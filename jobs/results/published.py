@@ -49,7 +49,8 @@ def compare(run: Run) -> dict[str, Any]:
 
 def _note(preset: Preset, policy: str, departures: list[str]) -> str:
     if departures:
-        return f"This is not the preset's result, so no published score is shown: {'; '.join(departures)}."
+        effect = ", so no published score is shown" if preset.published else ""
+        return f"This is not the preset's result{effect}: {'; '.join(departures)}."
     if preset.published is None:
         return preset.unpublished
     return (

@@ -1,6 +1,6 @@
 """Calls Slurm's own commands.
 
-submitit would add nothing to these four calls. It passes work as pickles, and learns a job's state from sacct, which
+submitit would add nothing to these few calls. It passes work as pickles, and learns a job's state from sacct, which
 needs an accounting database, where we need squeue's reason for waiting.
 """
 
@@ -69,11 +69,20 @@ def cancel_if_pending(slurm_id: str, name: str) -> None:
 
 
 def hosts_of(partition: str | None) -> set[str]:
-    """The hosts of these partitions, or else of the default one, which sinfo marks with a star."""
+    return {host for host, _ in _described(partition, "%n", "--Node")}
+
+
+def states_of(partition: str | None) -> dict[str, str]:
+    """By partition: up, down, drain or inactive. sbatch takes jobs for one that is down."""
+    return {name: state for state, name in _described(partition, "%a")}
+
+
+def _described(partition: str | None, field: str, *options: str) -> list[tuple[str, str]]:
+    """sinfo's rows of (field, partition) for these partitions, or else for the default one, which has a star."""
     partition = partition or os.environ.get("SBATCH_PARTITION")
     chosen = f"--partition={partition}" if partition else "--all"
-    rows = _call(["sinfo", "--noheader", "--Node", "--format=%n %P", chosen]).splitlines()
-    return {row.split()[0] for row in rows if partition or row.rstrip().endswith("*")}
+    rows = map(str.split, _call(["sinfo", "--noheader", *options, f"--format={field} %P", chosen]).splitlines())
+    return [(row[0], row[-1].rstrip("*")) for row in rows if row and (partition or row[-1].endswith("*"))]
 
 
 def _call(command: list[str], text: str = "") -> str:
@@ -94,6 +103,6 @@ def _call(command: list[str], text: str = "") -> str:
     except OSError as error:
         raise SlurmFailed(f"Cannot start {command[0]}: {error}") from error
     if done.returncode:
-        said = " ".join((done.stderr or done.stdout).split())[-1000:]
+        said = (done.stderr or done.stdout).strip()[-1000:]
         raise SlurmFailed(said or f"{command[0]} exited with status {done.returncode}")
     return done.stdout

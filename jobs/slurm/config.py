@@ -7,9 +7,10 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+from django.conf import settings
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from jobs.errors import BadParameters, within
+from jobs.errors import BadParameters, Unhealthy, within
 from jobs.params import NOT_A_FLAG, Params, validate
 from rollyard import invisible
 from rollyard.lfs import pointer_problem
@@ -111,6 +112,27 @@ class Pool(Params):
             "signal": f"B:TERM@{self.save_seconds}",
         }
         return [*self.options, *(f"--{name}={value}" for name, value in values.items() if value is not None)]
+
+
+def home_file() -> Path:
+    return settings.ROLLYARD_HOME / "slurm.toml"
+
+
+def home_has_pools() -> bool:
+    """Whether its workers are meant to come from `rollyard slurm`."""
+    try:
+        return home_file().exists() and bool(load(home_file()))
+    except BadParameters:
+        return True  # that command then says what is wrong
+
+
+def check_home() -> str:
+    """For `rollyard doctor`."""
+    try:
+        pools = load(home_file())
+    except BadParameters as error:
+        raise Unhealthy(f"{error}\nCorrect {home_file()}.") from error
+    return f"pools: {', '.join(pools) or 'none'}; `rollyard slurm --check` asks Slurm about them"
 
 
 def load(path: Path) -> dict[str, Pool]:

@@ -26,8 +26,8 @@ _LEFT_BEHIND = (
 
 def write_script(job_name: str, pool: Pool) -> str:
     """Returns the text for sbatch."""
-    # A worker finds its work in the database, and only ever wakes itself.
-    variables = python_environment() | {"CELERY_BROKER_URL": "memory://"}
+    # A worker finds its work in the database, and only ever wakes itself. Kombu warns of an address with no host.
+    variables = python_environment() | {"CELERY_BROKER_URL": "memory://localhost"}
     exports = [
         f"export {name}={shlex.quote(value)}"
         for name, value in variables.items()

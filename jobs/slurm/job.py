@@ -6,12 +6,13 @@ import time
 from pathlib import Path
 
 from django.conf import settings
+from django.db import transaction
 from django.utils import timezone
 
 from jobs.errors import Refused
-from jobs.models import Run, SlurmJob, SlurmPool, Worker, WorkItem
+from jobs.models import LogLine, Run, SlurmJob, SlurmPool, Worker, WorkItem
 from jobs.queue import claims, dispatch, pools, scheduling
-from jobs.slurm import demand
+from jobs.slurm import demand, files
 from jobs.storage.database import retrying
 from jobs.worker.terms import Terms
 
@@ -44,6 +45,15 @@ class JobTerms(Terms):
             raise Refused(f"The job asked for a GPU, but sees none. {worker.gpu_problem}".strip())
         self._row.update(joined_at=timezone.now())
         SlurmPool.objects.filter(pk=self._job.pool_id).update(failures=0, problem="", log_tail="")
+
+    @transaction.atomic
+    def take(self, run: Run) -> None:
+        # Slurm sets these. The job's row may not have them yet.
+        slurm_id, node = (os.environ.get(name, "unknown") for name in ("SLURM_JOB_ID", "SLURMD_NODENAME"))
+        log = files.log_of(self._job.name).relative_to(settings.ROLLYARD_HOME)
+        text = f"Slurm job {slurm_id} on the node {node} takes this run. Its log is {log} in the home."
+        if Run.objects.select_for_update().filter(pk=run.pk).values("pk"):
+            LogLine.objects.get_or_create(run=run, text=text)
 
     def may_leave(self, worker: Worker) -> bool:
         if worker.draining:

@@ -90,10 +90,11 @@ class Submitter:
         SlurmPool.objects.exclude(name__in=digests).update(max_jobs=0, digest="")
         for place, (name, pool) in enumerate(self._settings.items()):
             shared = pool.model_dump(
-                include={"max_jobs", "slots", "items_per_slot", "gpus", "idle_seconds", "save_seconds"}
+                include={"max_jobs", "slots", "items_per_slot", "cpus", "gpus", "idle_seconds", "save_seconds"}
             )
             own = {"place": place, "digest": pool.digest, "partition": pool.partition or "", "limit_seconds": pool.time}
             own |= {"gpu_type": pool.gpu_type or "", "gpu_megabytes": round(1024 * (pool.gpu_memory or 0))}
+            own |= {"memory": pool.memory or ""}
             fresh = {
                 "loaded_at": timezone.now(),
                 "retry_at": timezone.now(),

@@ -9,6 +9,7 @@ from django.db.models.functions import Coalesce, Greatest
 
 from jobs.models import DeviceUse, Run
 from jobs.processes.hardware import Gpu, cuda_id
+from jobs.processes.renderers import is_software
 from jobs.queue import footprints
 from jobs.queue.placement import RENDERING_MEGABYTES
 from jobs.results import platforms
@@ -19,7 +20,8 @@ _ON_THE_CPU = "Its model holds no memory on the GPU that it was given, so it com
 
 def begin(run: Run, worker: str, gpus: Sequence[Gpu], renderer: str, problem: str) -> None:
     """`problem` says why a GPU of the host does not compute or render for it."""
-    names = {cuda_id(gpu): gpu["name"] for gpu in gpus} or {"": platforms.processor()}
+    at_work = () if is_software(renderer) and not run.gpu_need.loads_model else gpus
+    names = {cuda_id(gpu): gpu["name"] for gpu in at_work} or {"": platforms.processor()}
     with transaction.atomic():
         if not Run.objects.select_for_update().filter(pk=run.pk).values("pk"):
             return

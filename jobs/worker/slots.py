@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 
 from django.db import DatabaseError, connection
 from django.db.models import Max
+from django.template.defaultfilters import pluralize
 
 from jobs.models import Run
 from jobs.models.requirements import RENDERER
 from jobs.processes import hardware, renderers
 from jobs.processes.hardware import Gpu, cuda_id
 from jobs.processes.renderers import Choice
-from jobs.queue import placement
+from jobs.queue import lifecycle, placement
 from jobs.storage import database
 from jobs.worker import device_use
 from simulators import gl
@@ -59,8 +60,8 @@ class Host:
         for gpu, choice in zip(gpus, renderers.for_gpus(gpus), strict=True):
             self._choices[cuda_id(gpu)] = choice
             gpu["renderer"], gpu["rendering_problem"] = choice.renderer.name if choice.renderer else "", choice.problem
-        for problem, alike in hardware.rendering_problems(gpus).items():
-            logger.warning("GPU %s does not render. %s", alike, problem)
+        for problem in hardware.rendering_problems(gpus):
+            logger.warning("%s", problem)
         if not self.gpus:
             try:
                 self._choices[""] = Choice(renderers.of_this_process())
@@ -130,12 +131,20 @@ def _has_done_work(taken: _Taken) -> bool:
 
 @contextmanager
 def inline_slot(run_id: int) -> Iterator[Slot]:
-    """It has all the GPUs that this process sees, or as many as the run asks for."""
+    """It has all the GPUs that this process sees, or those that the run asks for. It fails a run that asks too much.
+
+    A host without GPUs works on its processor, whatever the run asks for.
+    """
     if (run := Run.objects.filter(pk=run_id).first()) is None:
         yield Slot()
         return
     host, done = Host(), threading.Event()
-    gpus = host.gpus[: run.gpus or None] if placement.uses_gpu(run) else []
+    able = [gpu for gpu in host.gpus if not run.gpu_memory or placement.is_large_enough(gpu, run)]
+    if host.gpus and len(able) < (run.gpus or 1):
+        lifecycle.fail(run.pk, _too_few(host.gpus, run))
+        yield Slot()
+        return
+    gpus = able[: run.gpus or None] if placement.uses_gpu(run) else []
     if any("mig" in gpu for gpu in gpus):
         gpus = gpus[:1]  # a process can use only one instance
     if RENDERER in run.requires:
@@ -150,6 +159,12 @@ def inline_slot(run_id: int) -> Iterator[Slot]:
         yield slot
     finally:
         done.set()
+
+
+def _too_few(gpus: Sequence[Gpu], run: Run) -> str:
+    asked = " and ".join(f"{name}={value:g}" for name, value in run.stated_placement.items())
+    sizes = ", ".join(placement.gigabytes(gpu["megabytes"]) for gpu in gpus)
+    return f"It was launched with {asked}, but this process sees {len(gpus)} GPU{pluralize(len(gpus))} ({sizes})."
 
 
 def _keep_reading(host: Host, done: threading.Event) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobs.models import Worker
+from jobs.models import Run, Worker
 from jobs.worker.slots import SAVE_SECONDS
 
 
@@ -14,6 +14,9 @@ class Terms:
 
     def begin(self, worker: Worker) -> None:
         """Called before the worker is online. May raise Refused."""
+
+    def take(self, run: Run) -> None:
+        """Called whenever a slot takes a run."""
 
     def may_leave(self, worker: Worker) -> bool:
         """Asked once it has been idle for long enough."""

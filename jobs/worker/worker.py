@@ -80,6 +80,7 @@ class _ThisWorker:
             run, slot = taken
             try:
                 self.wake()  # so that the run spreads over the other slots
+                database.retrying(partial(self.terms.take, run))
                 if not supervise(run.pk, stopping=self.stopping, slot=slot):
                     self._backed_off[run.pk] = time.monotonic()
             finally:

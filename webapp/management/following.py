@@ -13,6 +13,7 @@ from jobs.models import Run, SlurmPool, Worker
 from jobs.processes.interpreter import handler_that_sets
 from jobs.queue import claims, dispatch, lifecycle, scheduling, server_turns
 from jobs.results import rounding
+from jobs.slurm.config import home_has_pools
 from jobs.worker.supervisor import supervise
 from webapp.api.schemas import RunOut
 
@@ -34,7 +35,10 @@ class FollowingCommand(BaseCommand):
         if self._inline:
             self._work_here(together)
         elif not Worker.online().exists() and not SlurmPool.supply_workers():
-            self._say(f"Run {run.pk} is queued, but no worker is online. Start `rollyard up`, or launch with --inline.")
+            advice = (
+                "`rollyard slurm` on the login node" if home_has_pools() else "`rollyard up`, or launch with --inline"
+            )
+            self._say(f"Run {run.pk} is queued, but no worker is online. Start {advice}.")
         if wait:
             try:
                 while self._report(run):

@@ -1,5 +1,6 @@
 """How numbers, times and policies look on every page."""
 
+import re
 import shlex
 import zlib
 from collections.abc import Iterable
@@ -12,7 +13,8 @@ from django import template
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
 
 from jobs.kind import template_of
 from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, SlurmPool, Worker
@@ -22,6 +24,7 @@ from jobs.queue import placement, pools, scheduling
 from jobs.results import episode_errors, fingerprints, published, rounding
 from jobs.results.metrics import METRICS, Metric, Success
 from jobs.results.statistics import Interval
+from jobs.slurm import config as slurm_config
 
 register = template.Library()
 register.filter("in_words", fingerprints.in_words)
@@ -138,8 +141,14 @@ def duration(seconds: float | None) -> str:
     minutes, whole_seconds = divmod(int(rounding.fixed(seconds, 0)), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
-        return f"{hours} h {minutes:02} min"
-    return f"{minutes} min {whole_seconds:02} s" if minutes else f"{whole_seconds} s"
+        return f"{hours} h {minutes:02} min".removesuffix(" 00 min")
+    return f"{minutes} min {whole_seconds:02} s".removesuffix(" 00 s") if minutes else f"{whole_seconds} s"
+
+
+@register.filter
+def with_code(message: str) -> str:
+    """Messages are written for a terminal too, so they put commands between backticks."""
+    return mark_safe(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(message)))
 
 
 @register.filter
@@ -303,6 +312,13 @@ def queued_for(context: Any, run: Run) -> str:
     kept = vars(request) if (request := context.get("request")) else {}
     workers = kept.setdefault("online_workers", Worker.online())  # read once for all rows
     return scheduling.queued_for(run, workers, kept.setdefault("slurm_pools", pools.current())) or ""
+
+
+@register.simple_tag
+def how_to_start_workers() -> str:
+    if slurm_config.home_has_pools():
+        return with_code("Start `rollyard slurm` on the login node.")
+    return with_code("Start one with `rollyard worker`.")
 
 
 @register.simple_tag

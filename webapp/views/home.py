@@ -18,6 +18,7 @@ from webapp.listings import RUNS
 from webapp.models import Role
 
 _FAULT_SHOWN_FOR = timedelta(days=1)
+_IDLE_MEGABYTES = 1024  # what a driver or a desktop may hold of a GPU
 
 
 @require_safe
@@ -68,14 +69,19 @@ def workers(request: HttpRequest) -> HttpResponse:
 
 def _presented(worker: Worker, runs: dict[int, Run]) -> dict[str, Any]:
     gpus = [
-        {**gpu, "run_ids": sorted({pk for pk, ids in worker.placements if cuda_id(gpu) in ids})} for gpu in worker.gpus
+        {
+            **gpu,
+            "run_ids": sorted({pk for pk, ids in worker.placements if cuda_id(gpu) in ids}),
+            "is_held": gpu.get("used_by_others", 0) > _IDLE_MEGABYTES,
+        }
+        for gpu in worker.gpus
     ]
     is_recent = worker.fault_at and worker.fault_at >= max(worker.started_at, timezone.now() - _FAULT_SHOWN_FOR)
     return {
         "worker": worker,
         "runs": [runs[pk] for pk in dict.fromkeys(worker.run_ids) if pk in runs],
         "gpus": gpus,
-        "rendering_problems": rendering_problems(worker.gpus).items(),
+        "rendering_problems": rendering_problems(worker.gpus),
         "fault": worker.fault if is_recent else "",
     }
 

@@ -41,7 +41,7 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
         return redirect(ways[0][1])
     try:
         model, description = spec.form_model(variant), spec.describe(variant)
-        cloned = lifecycle.cloned_params(original) if original else {}
+        cloned = lifecycle.cloned_params(original) | original.stated_placement if original else {}
     except BadParameters as error:
         raise Http404(" ".join(error.errors.values())) from error
     form, placement, errors = Form(model), Form(launching.Placement), dict[str, str]()

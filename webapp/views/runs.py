@@ -49,6 +49,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "log": log[:_LOG_LINES_SHOWN],
         "log_is_cut": len(log) > _LOG_LINES_SHOWN,
         "devices": devices_of(run),
+        "parameters": _parameters(run),
         "waiting": run.waiting_for(),
         "dataset": run.datasets.order_by("pk").last(),
         "usual_benchmark": run.benchmark or (run.dataset and run.dataset.run and run.dataset.run.benchmark) or "",
@@ -63,6 +64,13 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         context["out_of_bounds"] = episode_results.out_of_bounds(run.pk).first()
         context["errors"] = run.episodes.filter(outcome="error").count()
     return render(request, template_of(run.spec, "page.html", "runs/run.html"), context | run.spec.page_context(run))
+
+
+def _parameters(run: Run) -> dict[str, Any]:
+    """In their model's order, which PostgreSQL does not keep."""
+    declared = model.model_fields if (model := getattr(run.spec, "params", None)) else ()
+    ordered = {name: run.params[name] for name in (*declared, *run.params) if name in run.params}
+    return ordered | {"GPUs": run.gpus or None, "GPU memory": run.gpu_memory and f"{run.gpu_memory:g} GB"}
 
 
 @require_POST

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from django.template.defaultfilters import pluralize
+
 from episodes.recorder import write_info
 from jobs.catalog import benchmarks, served_environments
 from jobs.catalog.episode_records import episode_record, total_reward
@@ -165,7 +167,8 @@ def commit_episode(
     if info.outcome == "error":
         shutdown.rule_out()
     if not quietly:
-        logger.info("%s: %s after %s steps%s", name, info.outcome, info.steps, info.error and f". {info.error}")
+        length = f"{info.steps} step{pluralize(info.steps)}"
+        logger.info("%s: %s after %s%s", name, info.outcome, length, info.error and f". {info.error}")
     earned = total_reward(folder)
     with claim.storing(folder) as (path, size), claim.committing() as run:
         if fingerprint:

@@ -10,7 +10,7 @@ from jobs.kind import Plan
 from jobs.kinds.evaluate.base import Evaluation
 from jobs.kinds.evaluate.planning import EvaluateParams, plan_evaluation
 from jobs.models import Run
-from jobs.params import ChunkSteps, EpisodeCount, Line, PolicyName, field, validate
+from jobs.params import ChunkSteps, EpisodeCount, Line, Params, PolicyName, field, validate
 from jobs.recipes import config
 from jobs.recipes.presets import Preset
 from jobs.serving.served import Served
@@ -19,7 +19,14 @@ from jobs.serving.source import resolve
 _PRESETS_OWN = "Leave empty for the preset's."
 
 
-class PresetParams(EvaluateParams):
+class _AskedFirst(Params):
+    """The fields of a model's last base come first in its form."""
+
+    policy: PolicyName
+    preset: Line
+
+
+class PresetParams(EvaluateParams, _AskedFirst):
     policy: PolicyName = field(
         title="Policy", description="A registered checkpoint or server, or a ws:// address.", choices="policy"
     )
@@ -29,7 +36,6 @@ class PresetParams(EvaluateParams):
         None,
         title="Episodes per task",
         description=f"{_PRESETS_OWN} With another number, the result is not set beside the published one.",
-        advanced=True,
     )
     execute: ChunkSteps | None = field(
         None, title="Actions executed per chunk", description=_PRESETS_OWN, advanced=True

@@ -62,7 +62,7 @@ def test_an_evaluation_from_a_node_without_a_network_pairs_with_a_local_one(
 
     shutil.copytree(node["ROLLYARD_HOME"], tmp_path / "copy")
     copy = node | dashboard | {"ROLLYARD_HOME": str(tmp_path / "copy")}
-    assert succeeds("pull", "ours", env=copy) == "This home has ours.\n"
+    assert succeeds("pull", "ours", env=copy) == "This home already has ours.\n"
     succeeds("launch", "evaluate", "policy=ours", "benchmark=lab", "episodes=1", "seed=1", "--inline", env=copy)
     first, second = succeeds("push", env=copy).splitlines()
     assert "is already" in first and "is now" in second and local.checkpoint.used_by.count() == 3

@@ -40,7 +40,8 @@ def there_and_back(local, folder):
                 model.objects.filter(name=old + name).update(name=new + name)
 
     rename("", "hidden ")
-    assert pulling.install(folder / "inputs") == pulling.install(folder / "inputs")
+    first, second = (pulling.install(folder / "inputs") for _ in range(2))
+    assert first[-1][1] and second == [(name, False) for name, _ in first]
     bundle = packed(run_now("evaluate", **lifecycle.cloned_params(local)), folder)
     Deletion(list(Checkpoint.objects.filter(name__in=names))).carry_out()
     rename("hidden ", "")
@@ -61,7 +62,7 @@ def test_a_benchmarks_prompts_are_pulled_and_compared(link, tmp_path):
     site = signed_in("mia")
     pulling.download(site, [], ["lab"], tmp_path)
     Benchmark.objects.filter(name="lab").delete()
-    pulling.install(tmp_path)
+    assert pulling.install(tmp_path) == [("lab", True)]
     run = run_now("evaluate", policy="zero", benchmark="lab", episodes=1)
     assert Recording(storage().local_path(run.episodes.get().path)).info.prompt == "go there"
     bundle = packed(run, tmp_path)
@@ -76,7 +77,7 @@ def test_a_second_pull_leaves_the_inputs_of_waiting_jobs_alone(link, tmp_path):
         pulling.download(site, [], ["toy/point"], tmp_path)
     with pytest.raises(Refused, match="holds other inputs"):
         pulling.download(site, [], ["toy/pair"], tmp_path)
-    assert pulling.install(tmp_path) == ["toy/point"]
+    assert pulling.install(tmp_path) == [("toy/point", False)]
 
 
 @pytest.mark.ci

@@ -80,7 +80,7 @@ def test_stated_memory_limits_a_trainer_in_jax_and_a_gpus_nominal_size_fits_it(l
     lab.install(23_034)  # an L4, which is sold as 24 GB
     lab.use(300)
     worker, nominal, larger = lab.worker(), train(recipe="tool", gpu_memory=24), train(gpu_memory=32)
-    assert fill(worker) == [(nominal, "0")] and waits_for(larger) == "a worker with 32.0 GB of memory on a GPU"
+    assert fill(worker) == [(nominal, "0")] and waits_for(larger).startswith("a worker with 32.0 GB of memory on a GPU")
     limits = [_memory_limit(train(recipe="tool", gpu_memory=gigabytes)) for gigabytes in (24, 9, None)]
     assert [each.get("XLA_PYTHON_CLIENT_MEM_FRACTION") for each in limits] == ["0.900", "0.400", None]
 
@@ -126,7 +126,7 @@ def test_a_model_is_measured_alone_and_its_next_run_is_placed_by_that(lab):
     assert fill(worker) == [(again[0], "0")]  # with their headroom, two fit and three do not
     Worker.objects.all().delete()
     lab.install(24_000)
-    assert fill(lab.worker("small")) == [] and waits_for(again[1]) == "a worker with 29.3 GB of memory on a GPU"
+    assert fill(lab.worker("small")) == [] and waits_for(again[1]).startswith("a worker with 29.3 GB of memory")
 
 
 def test_a_gpu_that_another_program_fills_is_avoided(lab):

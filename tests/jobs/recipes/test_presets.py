@@ -15,7 +15,7 @@ from jobs.launch.launching import launch
 from jobs.models import Benchmark, Run
 from jobs.recipes import config
 from jobs.recipes.presets import PRESETS
-from jobs.results import leaderboard
+from jobs.results import leaderboard, published
 from policies.serving.layouts import LAYOUTS
 from rollyard.policy.observation import Observation
 from rollyard.specs import Specs
@@ -88,6 +88,13 @@ def test_a_changed_run_shows_no_published_score(paper, member):
     assert "not the preset&#x27;s result" in page and "61.25" not in page and "Table 2" not in page
 
 
+def test_a_baseline_departs_only_by_what_was_changed(records):
+    values = {"policy": "zero", "preset": "lerobot-metaworld"}
+    assert launch("evaluate", values, inline=True).title == "Evaluate zero with the preset lerobot-metaworld"
+    note = published.compare(launch("evaluate", values | {"max_steps": 1}, inline=True))["note"]
+    assert note == "This is not the preset's result: max_steps is 1, not the benchmark's own limit."
+
+
 def test_a_row_that_lacks_episodes_shows_no_published_score(paper, member):
     run = run_now("evaluate", policy="mine", preset="paper")
     run.episodes.filter(task="never").delete()  # as if it had been cancelled after the easy tasks
@@ -97,7 +104,7 @@ def test_a_row_that_lacks_episodes_shows_no_published_score(paper, member):
 
 @pytest.mark.parametrize(
     "change",
-    [{"execute": 2}, {"seed": 1}, {"max_steps": 9}, {"delay": 1}, {"split": "validation"}, {"policy": "zero"}],
+    [{"execute": 2}, {"seed": 1}, {"max_steps": 9}, {"delay": 1}, {"split": "validation"}],
     ids=str,
 )
 def test_each_change_is_in_the_title(paper, change):
@@ -146,7 +153,9 @@ def test_a_shipped_preset_cannot_be_replaced(set_up):
 
 
 def test_the_form_needs_only_a_policy_and_a_preset(records, member):
-    assert "lerobot-metaworld: LeRobot on Meta-World" in member.get("/launch/evaluate/?preset=").text
+    form = member.get("/launch/evaluate/?preset=").text
+    assert "openpi-libero: OpenPI on LIBERO (2,000 episodes, published 96.85%)" in form
+    assert form.index("Whose evaluation") < form.index("Episodes per task") < form.index("More settings")
     response = member.post("/launch/evaluate/?preset=", {"policy": "ws://127.0.0.1:9", "preset": "lerobot-metaworld"})
     run = Run.objects.get()
     assert (run.benchmark.name, run.params["episodes"], run.params["layout"]) == (

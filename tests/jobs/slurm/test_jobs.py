@@ -11,6 +11,7 @@ import pytest
 
 from jobs.models import Run, SlurmJob, Worker
 from jobs.queue import claims
+from jobs.slurm import files
 from policies.registry import backends
 from tests import ROOT
 from tests.support.export_fixtures import dataset, make
@@ -88,6 +89,9 @@ def test_an_evaluation_spreads_over_two_jobs_and_outlives_the_cancelling_of_one(
     assert sorted(run.episodes.values_list("index", "outcome")) == [(index, "failure") for index in range(6)]
     assert set(run.items.values_list("attempts", flat=True)) == {1}
     assert run.log.filter(text__contains="Its worker was shut down").count() == 1
+    for job in (first, second):
+        line = run.log.get(text__startswith=f"Slurm job {job.slurm_id} on the node here takes this run").text
+        assert f"slurm/{job.name}.log" in line and "kombu" not in files.log_of(job.name).read_text()
     assert [SlurmJob.objects.get(pk=job.pk).state for job in (first, second)] == ["CANCELLED", "COMPLETED"]
 
 

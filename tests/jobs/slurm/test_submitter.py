@@ -36,7 +36,7 @@ def test_a_queued_run_shows_its_job_which_is_cancelled_once_nothing_needs_it(clu
     assert member.get(f"/api/v1/runs/{run.pk}").json()["queued_for"] == expected
     page = member.get(f"/runs/{run.pk}/").text
     assert expected in page and "No worker is online" not in page
-    assert f"<strong>{ours}</strong> pending: PartitionDown" in member.get("/workers/").text
+    assert f"<strong>Job {ours}</strong> is pending: PartitionDown" in member.get("/workers/").text
     assert "gpu:1" in cluster.call("squeue", "-h", "-o", "%b")
 
     name = SlurmJob.objects.get().name
@@ -96,6 +96,19 @@ def test_a_refused_job_shows_slurms_message_and_the_next_pool_is_used(cluster, t
     (file := tmp_path / "pools.toml").write_text('[pools.big]\ngpus = 3\ntime = "01:00:00"\nmax_jobs = 1')
     with pytest.raises(CommandError, match="Requested node configuration is not available"):
         call_command("slurm", "--check", f"--file={file}")
+
+
+def test_the_check_finds_a_partition_that_is_down(cluster, tmp_path, capsys):
+    def check(line):
+        text = f'[pools.a]\ngpus = 0\ncpus = 1\ntime = "01:00:00"\nmax_jobs = 1\n{line}'
+        (file := tmp_path / "pools.toml").write_text(text)
+        call_command("slurm", "--check", f"--file={file}")
+
+    for line in ("", 'partition = "closed,main"'):
+        check(line)
+        assert "the set-up lines have not been run" in capsys.readouterr().out
+    with pytest.raises(CommandError, match="would not start, since the partition closed is down"):
+        check('partition = "closed"')
 
 
 @pytest.mark.ci

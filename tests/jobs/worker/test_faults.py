@@ -129,15 +129,17 @@ def test_a_framework_that_sees_no_gpu_leaves_the_whole_worker(records, gpus):
     worker, run = gpus.worker(), launch("train", {"dataset": "data"})
     fill(worker)
     faults.hand_back(claims.claim_next(run.pk, "host/1"), "gpu-1", ["0"], f"{NO_GPU_SEEN} …", had_them_alone=False)
-    assert Run.objects.get(pk=run.pk).status == "failed"
+    run.refresh_from_db()
+    assert run.status == "failed" and run.error.endswith("That was on gpu-1, and no other worker is left to try.")
+    assert run.log.get().text == f"A fault on gpu-1: {NO_GPU_SEEN} …"
 
 
 def test_without_nvidias_egl_every_gpu_renders_in_software_and_says_so(home, gpus, member):
     gpus.install(*[H100] * 8)
     gpus.use(*[40_000] * 7, 0)
     run = worked(gpus.worker(probing=True), evaluate("metaworld/reach", episodes=2))
-    assert (run.result["successes"], run.devices.get().gpu) == (2, "7")
+    assert (run.result["successes"], run.devices.get().gpu) == (2, "")  # no GPU has done any of it
     assert run.renderers == [run.devices.get().renderer] and run.renderers[0].startswith("llvmpipe")
     assert "rendered in software" in run.warnings[0] and "libnvidia-gl" in run.warnings[0]
-    assert "does not render on GPU 0, 1, 2, 3, 4, 5, 6, 7" in member.get("/workers/").text
-    assert member.get(f"/api/v1/runs/{run.pk}").json()["devices"][0]["name"] == "NVIDIA H100 80GB HBM3"
+    assert "Runs on GPUs 0, 1, 2, 3, 4, 5, 6, 7 render in software" in member.get("/workers/").text
+    assert member.get(f"/api/v1/runs/{run.pk}").json()["devices"][0]["gpus"] == 0

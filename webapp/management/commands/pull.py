@@ -35,7 +35,7 @@ class Command(BaseCommand):
             with tempfile.TemporaryDirectory(dir=scratch, prefix="pull-") as folder:
                 if any(wanted):
                     pulling.download(dashboard(), *wanted, Path(folder))
-                for name in pulling.install(options["from"] or Path(folder)):
-                    self.stdout.write(f"This home has {name}.")
+                for name, is_new in pulling.install(options["from"] or Path(folder)):
+                    self.stdout.write(f"Copied {name} into this home." if is_new else f"This home already has {name}.")
         except (RollyardError, OSError) as error:
             raise CommandError(str(error)) from error

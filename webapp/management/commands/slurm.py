@@ -6,7 +6,6 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from jobs.processes.interpreter import handler_that_sets
@@ -26,7 +25,7 @@ class Command(BaseCommand):
         parser.add_argument("--poll-seconds", type=seconds, default=10, help="the time between two looks at the queue")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        pools = config.load(options["file"] or settings.ROLLYARD_HOME / "slurm.toml")
+        pools = config.load(options["file"] or config.home_file())
         if not shutil.which("sbatch"):
             raise CommandError("This host has no sbatch. Run the command on a login node of the cluster.")
         if options["check"]:
@@ -47,6 +46,10 @@ class Command(BaseCommand):
             try:
                 submitter.require_shared_database(name, pool)
                 commands.try_out(pool.sbatch_options())
+                states = commands.states_of(pool.partition)
             except commands.SlurmFailed as error:
                 raise CommandError(f"Slurm does not take the jobs of the pool {name}: {error}") from error
-        self.stdout.write("Slurm would take these jobs.")
+            if states and "up" not in states.values():
+                closed = " and ".join(f"{partition} is {state}" for partition, state in states.items())
+                raise CommandError(f"The jobs of the pool {name} would not start, since the partition {closed}.")
+        self.stdout.write("Slurm would take these jobs. No job was started, so the set-up lines have not been run.")
