@@ -153,18 +153,18 @@ def _widget(schema: Mapping[str, Any]) -> tuple[str, list[tuple[str, str]]]:
     return {"boolean": "checkbox", "integer": "number", "number": "number"}.get(schema.get("type", ""), "text"), []
 
 
-def _preset_label(preset: Preset) -> str:
+def _size_and_score(preset: Preset) -> str:
     tasks = Benchmark.objects.filter(name=preset.benchmark).values_list("tasks", flat=True).first()
     size = f"{len(tasks) * preset.episodes:,} episodes, " if tasks else ""
     score = f"published {preset.published.overall:g}%" if preset.published else "no published score"
-    return f"{preset.title} ({size}{score})"
+    return size + score
 
 
 def suggestions(source: str) -> list[tuple[str, str]]:
     if source == "preset":
         return [(name, preset.description) for name, (_, preset) in presets().items()]
     if source == "evaluation preset":
-        return [(name, _preset_label(preset)) for name, preset in config.load().presets.items()]
+        return [(name, _size_and_score(preset)) for name, preset in config.load().presets.items()]
     if source == "layout":
         return [(name, name) for name in config.load().mappings]
     if source == "benchmark":

@@ -17,7 +17,7 @@ NAME_VARIABLE = "ROLLYARD_RENDERER"
 _SOFTWARE = re.compile(r"llvmpipe|softpipe|swrast|swiftshader|software", re.IGNORECASE)
 _BUILD_DETAILS = re.compile(r" \(.*|/PCIe.*|/SSE2")
 _NO_EGL = (
-    "EGL has no device for it. Install the graphics part of NVIDIA's driver: libnvidia-gl-VERSION on Ubuntu, "
+    "EGL cannot find the GPU. Install the graphics part of NVIDIA's driver: libnvidia-gl-VERSION on Ubuntu, "
     "libegl-nvidia0 on Debian, or NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility in a container."
 )
 

@@ -154,7 +154,7 @@ def test_a_shipped_preset_cannot_be_replaced(set_up):
 
 def test_the_form_needs_only_a_policy_and_a_preset(records, member):
     form = member.get("/launch/evaluate/?preset=").text
-    assert "openpi-libero: OpenPI on LIBERO (2,000 episodes, published 96.85%)" in form
+    assert "openpi-libero: 2,000 episodes, published 96.85%" in form
     assert form.index("Whose evaluation") < form.index("Episodes per task") < form.index("More settings")
     response = member.post("/launch/evaluate/?preset=", {"policy": "ws://127.0.0.1:9", "preset": "lerobot-metaworld"})
     run = Run.objects.get()

@@ -71,6 +71,20 @@ def test_two_submitters_a_restart_and_a_lost_answer_add_no_job(cluster):
     assert not SlurmPool.supply_workers()
 
 
+def test_the_check_finds_a_partition_that_is_down(cluster, tmp_path, capsys):
+    def check(line):
+        text = f'[pools.a]\ngpus = 0\ncpus = 1\ntime = "01:00:00"\nmax_jobs = 1\n{line}'
+        (file := tmp_path / "pools.toml").write_text(text)
+        call_command("slurm", "--check", f"--file={file}")
+
+    wait_until(lambda: cluster.call("sinfo", "-h", "-p", "main", "-o", "%t") == "idle")  # after any restart of Slurm
+    for line in ("", 'partition = "closed,main"'):
+        check(line)
+        assert "the set-up lines have not been run" in capsys.readouterr().out
+    with pytest.raises(CommandError, match="would not start, since the partition closed is down"):
+        check('partition = "closed"')
+
+
 @pytest.mark.ci
 def test_a_silent_controller_ends_no_job_and_adds_none(cluster):
     run, submitter = evaluation(5), Submitter({"cpu": pool(partition="closed")})
@@ -96,19 +110,6 @@ def test_a_refused_job_shows_slurms_message_and_the_next_pool_is_used(cluster, t
     (file := tmp_path / "pools.toml").write_text('[pools.big]\ngpus = 3\ntime = "01:00:00"\nmax_jobs = 1')
     with pytest.raises(CommandError, match="Requested node configuration is not available"):
         call_command("slurm", "--check", f"--file={file}")
-
-
-def test_the_check_finds_a_partition_that_is_down(cluster, tmp_path, capsys):
-    def check(line):
-        text = f'[pools.a]\ngpus = 0\ncpus = 1\ntime = "01:00:00"\nmax_jobs = 1\n{line}'
-        (file := tmp_path / "pools.toml").write_text(text)
-        call_command("slurm", "--check", f"--file={file}")
-
-    for line in ("", 'partition = "closed,main"'):
-        check(line)
-        assert "the set-up lines have not been run" in capsys.readouterr().out
-    with pytest.raises(CommandError, match="would not start, since the partition closed is down"):
-        check('partition = "closed"')
 
 
 @pytest.mark.ci
