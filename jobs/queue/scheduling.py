@@ -26,11 +26,7 @@ def in_queue_order(runs: QuerySet[Run]) -> QuerySet[Run]:
     return runs.order_by("-priority", trains, "pk")
 
 
-def next_for(worker: Worker, excluding: Sequence[int] = ()) -> Run | None:
-    return found[0] if (found := next_with_gpus(worker, excluding)) else None
-
-
-def next_with_gpus(worker: Worker, excluding: Sequence[int] = ()) -> tuple[Run, list[Gpu]] | None:
+def next_for(worker: Worker, excluding: Sequence[int] = ()) -> tuple[Run, list[Gpu]] | None:
     """A run that waits for GPUs to become free keeps the runs after it off them."""
     if worker.draining or len(worker.run_ids) >= worker.slots:
         return None

@@ -114,7 +114,7 @@ class _ThisWorker:
             me = Worker.objects.filter(name=self.name).first() or self._report()
             for name, value in self._state().items():
                 setattr(me, name, value)
-            return scheduling.next_with_gpus(me, left_to_others)
+            return scheduling.next_for(me, left_to_others)
 
     def _take(self) -> tuple[Run, Slot] | None:
         with self._lock:

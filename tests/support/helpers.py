@@ -22,6 +22,7 @@ from websockets.exceptions import ConnectionClosed
 
 from jobs.launch.launching import launch
 from jobs.models import Run
+from jobs.queue import scheduling
 from jobs.worker.supervisor import supervise
 from policies.chunking import Schedule
 from policies.serving.layouts import LAYOUTS
@@ -39,6 +40,10 @@ def work(run):
     """Does a run's work as a worker would, in a real subprocess."""
     supervise(run.pk, stopping=threading.Event())
     return Run.objects.get(pk=run.pk)
+
+
+def next_run(worker, excluding=()):
+    return found[0] if (found := scheduling.next_for(worker, excluding)) else None
 
 
 def run_now(kind, **params):

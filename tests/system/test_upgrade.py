@@ -81,6 +81,26 @@ for each in Episode.objects.order_by("pk"):
     assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
 
 
+def test_the_home_with_a_preset_a_pushed_run_and_a_slurm_pool_opens_whole(own_home):
+    unpack(stored := STORED.with_name("stored_home_0015"), own_home["ROLLYARD_HOME"])
+    more = """
+(board,) = client.get("/api/v1/leaderboard?benchmark=near").json()["groups"]
+print(sorted((row["policy"], *row["reported_by"]) for row in board["rows"]), Benchmark.objects.get(name="near").prompts)
+print("81.5%" in client.get("/runs/1/").text, client.get("/api/v1/runs/2").json()["devices"][0]["renderer"][:8])
+print(SlurmPool.objects.get().jobs.get().slurm_id, client.get("/workers/").status_code)
+"""
+    script = WALK.replace("run=4&run=5", "run=1&run=2").replace("'belt'", "'near'") + more
+    walked = rollyard("shell", "-v", "0", "-c", script, env=own_home)
+    assert walked.stdout.splitlines() == [
+        "14 {200} 403",
+        "[('expert',), ('zero (pushed)', 'ada')] {'reach': 'touch the ball'}",
+        "True llvmpipe",
+        "4711 200",
+    ], walked.stderr
+    assert rollyard("tidy", env=own_home).stdout == ""
+    assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
+
+
 @pytest.mark.parametrize(("trained_by", "evaluated_by"), [(2, 4), (3, 5)], ids=["flow", "act"])
 def test_a_stored_checkpoint_still_infers_the_same_chunks(trained_by, evaluated_by):
     (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, evaluated_by))

@@ -13,6 +13,7 @@ from jobs.launch.launching import launch
 from jobs.models import Tunnel, Worker
 from jobs.queue import lifecycle, scheduling
 from jobs.serving.external_servers import ExternalServer
+from tests.support.helpers import next_run
 from webapp.forms import suggestions
 
 
@@ -51,14 +52,14 @@ def test_nobody_else_can_launch_clone_or_retry_it(records):
 @pytest.mark.postgresql
 def test_a_run_waits_for_its_process_takes_no_more_slots_than_that_serves_and_fails_when_it_has_gone(records):
     run = begin(connections=2)
-    assert scheduling.next_for(worker("one")) is None
+    assert next_run(worker("one")) is None
     assert scheduling.queued_for(run) == "the process that serves its policy to connect"
     Tunnel.objects.update(connected=True)
-    assert scheduling.next_for(worker("one", run)) == run
-    assert scheduling.next_for(worker("two", run)) is None
+    assert next_run(worker("one", run)) == run
+    assert next_run(worker("two", run)) is None
     for minutes, status in ((5, "queued"), (11, "failed")):
         Tunnel.objects.update(seen_at=timezone.now() - timedelta(minutes=minutes))
-        assert scheduling.next_for(worker("two")) is None
+        assert next_run(worker("two")) is None
         lifecycle.fail_abandoned()
         run.refresh_from_db()
         assert run.status == status

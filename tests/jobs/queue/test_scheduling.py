@@ -19,6 +19,7 @@ from jobs.processes.servers import ServerProcess
 from jobs.queue import claims, lifecycle, scheduling, webhook
 from jobs.serving.shared_servers import SharedServer
 from jobs.worker import supervisor
+from tests.support.helpers import next_run
 
 pytestmark = pytest.mark.postgresql
 
@@ -42,12 +43,12 @@ def worker(name="one", busy=(), **fields):
 def test_a_run_goes_only_to_a_worker_that_can_and_says_what_it_waits_for(records):
     run = queue(benchmark="metaworld/reach")
     assert scheduling.queued_for(run) == "a worker to come online"
-    assert scheduling.next_for(worker()) is None
+    assert next_run(worker()) is None
     assert scheduling.queued_for(run) == "a worker with the simulator metaworld and a renderer"
-    assert scheduling.next_for(worker("two", capabilities=[("simulator", "metaworld"), ("renderer", "")])) == run
+    assert next_run(worker("two", capabilities=[("simulator", "metaworld"), ("renderer", "")])) == run
     assert scheduling.queued_for(queue("train", preset="act")) == "a worker with torch"
     hungry = queue(gpus=2)
-    assert scheduling.next_for(worker(gpus=GPUS[:1])) is None and scheduling.next_for(worker(gpus=GPUS)) == hungry
+    assert next_run(worker(gpus=GPUS[:1])) is None and next_run(worker(gpus=GPUS)) == hungry
 
 
 def test_priority_comes_first_then_evaluations_then_age(records):
@@ -59,14 +60,14 @@ def test_priority_comes_first_then_evaluations_then_age(records):
         queue("train", priority="high"),
     )
     assert list(scheduling.in_queue_order(Run.objects.all())) == [high, older, newer, training, low]
-    assert "priority" not in high.params and scheduling.next_for(worker()) == high
+    assert "priority" not in high.params and next_run(worker()) == high
 
 
 def test_trainings_leave_a_slot(records):
     first, second = queue("train"), queue("train")
-    assert scheduling.next_for(worker(busy=[first])) is None
+    assert next_run(worker(busy=[first])) is None
     assert scheduling.queued_for(second) == "a free slot for training"
-    assert scheduling.next_for(worker(busy=[first], slots=3)) == second
+    assert next_run(worker(busy=[first], slots=3)) == second
 
 
 def test_a_slot_is_preempted_for_what_goes_first_and_for_draining(records):
@@ -79,7 +80,7 @@ def test_a_slot_is_preempted_for_what_goes_first_and_for_draining(records):
     worker("idle")
     assert not scheduling.should_preempt(long.pk, "one")
     drained = worker("idle", draining=True)
-    assert scheduling.next_for(drained) is None and scheduling.should_preempt(urgent.pk, "idle")
+    assert next_run(drained) is None and scheduling.should_preempt(urgent.pk, "idle")
 
 
 def test_a_drained_worker_finishes_its_episode_and_takes_no_other(home):

@@ -25,7 +25,7 @@ from policies.serving.server import Serving, open_server
 from rollyard.specs import Specs, VectorSpec
 from tests.jobs.recipes.setting_up import write_recipes
 from tests.support import synthetic
-from tests.support.helpers import serving, wait_until, workers
+from tests.support.helpers import next_run, serving, wait_until, workers
 from tests.support.scripted_servers import counting, counts, recordings, scripted, still
 
 TOY = {"benchmark": "toy/never", "episodes": 4, "max_steps": 5}
@@ -77,8 +77,8 @@ def test_a_stateless_server_or_one_of_ours_gets_episodes_at_once(home, lifted_by
 @pytest.mark.postgresql
 def test_a_run_waits_for_its_turn_without_a_slot_and_says_so(records):
     first, second, other = queue(), queue("ws://GPU-1.invalid:8000/"), queue("zero")
-    assert scheduling.next_for(worker()) == first
-    assert scheduling.next_for(worker(first)) == other  # while the first process is still starting
+    assert next_run(worker()) == first
+    assert next_run(worker(first)) == other  # while the first process is still starting
     claim = claims.claim_next(first.pk, "a")
     assert [claims.claim_next(run.pk, "b") for run in (first, second)] == [None, None]
     assert list(dispatch.claimable()) == [other]

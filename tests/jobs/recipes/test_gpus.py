@@ -12,7 +12,7 @@ from jobs.queue import scheduling
 from jobs.recipes import commands, config
 from rollyard import devices
 from tests.jobs.recipes.setting_up import EYES, TOOL
-from tests.support.helpers import work
+from tests.support.helpers import next_run, work
 
 
 @pytest.fixture(autouse=True)
@@ -46,11 +46,11 @@ def test_isaac_sim_waits_for_a_worker_with_rt_cores_and_says_so():
     form = {"policy": "zero", "tasks": "radio"}
     run, compute = launch("evaluate", form | {"recipe": "behavior"}), worker("compute", "NVIDIA H100 80GB HBM3")
     mixed = worker("mixed", "NVIDIA L40S", "NVIDIA A100-SXM4-80GB")
-    assert scheduling.next_for(compute) is scheduling.next_for(mixed) is None
+    assert next_run(compute) is next_run(mixed) is None
     assert scheduling.queued_for(run) == "a worker with RT cores in all its GPUs"
-    assert scheduling.next_for(worker("graphics", "NVIDIA L40S")) == run
+    assert next_run(worker("graphics", "NVIDIA L40S")) == run
     other = launch("evaluate", form | {"recipe": "judge"})
-    assert scheduling.next_for(compute) == other
+    assert next_run(compute) == other
 
 
 def test_only_gpus_that_are_known_to_lack_rt_cores_are_ruled_out():

@@ -25,6 +25,8 @@ pytestmark = pytest.mark.slow
 SCRIPTS = Path(environments.__file__).parent
 ONE_OF_EACH_SUITE = ["spatial-3", "object-3", "goal-3", "10-3"]
 SUITES = "libero_spatial,libero_object,libero_goal,libero_10"
+# LeRobot first draws this goal at the height at which its reset before left the puck, which is micrometres from ours.
+UNLIKE_PIXELS = {"Push the puck to a goal": 20}
 
 
 def chunk_of(size, drift=0.0):
@@ -129,14 +131,15 @@ def against_lerobot(peer, set_up, tmp_path):
         prompts = set()
         for files in zip(ours[-len(theirs) :], theirs, strict=True):  # after the warm-up and the preflight
             our, their = (dict(np.load(file)) for file in files)
-            prompts.add((our.pop("task").item(), their.pop("task").item()))
+            prompts.add((our.pop("task").item(), prompt := their.pop("task").item()))
             assert {key: (each.shape, each.dtype) for key, each in our.items()} == {
                 key: (each.shape, each.dtype) for key, each in their.items()
             }
             # LeRobot computes LIBERO's rotation vector in float32, and Rollyard in float64.
             assert_allclose(our.pop("observation.state"), their.pop("observation.state"), rtol=0, atol=2e-6)
             for key, pixels in our.items():
-                assert_array_equal(pixels, their[key], f"{files[1].name} {key}")
+                unlike = (pixels != their[key]).any(1).sum()
+                assert unlike <= UNLIKE_PIXELS.get(prompt, 0), f"{files[1].name} {key}"
         return done, {pair for pair in prompts if pair[0] != pair[1]}
 
     return compare
@@ -167,6 +170,5 @@ def test_lerobot_on_metaworld(against_lerobot):
 
 
 def test_lerobots_starts_and_prompts_of_all_fifty_metaworld_tasks(against_lerobot):
-    """Of the first episode, since in a few tasks its later first frames depend on how the episode before ended."""
     _, reworded = on_metaworld(against_lerobot, Benchmark.objects.get(name="metaworld/lerobot").tasks, 1, 5)
     assert reworded == {("Push the puck to a goal", "Push the puck back toward the robot to the goal")}

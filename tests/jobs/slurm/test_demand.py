@@ -12,6 +12,7 @@ from jobs.slurm import demand
 from jobs.slurm.job import JobTerms
 from jobs.worker import capabilities
 from tests.support.export_fixtures import dataset, make
+from tests.support.helpers import next_run
 from tests.support.pools import evaluation, queued, waits_for
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -69,7 +70,7 @@ def test_work_that_no_job_could_do_now_gets_none(add_pool):
     assert waits_for(install) == "a worker outside Slurm, since no pool suits it"
     assert waits_for(with_gpus) == "a worker with 2 GPUs, which no Slurm pool has"
     assert waits_for(exotic) == "a worker with the simulator moon, which no Slurm pool has"
-    assert scheduling.next_for(SlurmPool.objects.get().expected_worker(), [with_gpus.pk, exotic.pk]) is None
+    assert next_run(SlurmPool.objects.get().expected_worker(), [with_gpus.pk, exotic.pk]) is None
 
 
 def test_runs_that_take_turns_at_one_server_get_one_job(add_pool):
@@ -98,7 +99,7 @@ def test_a_job_without_gpus_neither_takes_a_model_nor_makes_way_for_one(add_pool
     add_pool("gpu", gpus=1)
     run, _urgent = evaluation(), training(priority="high")
     worker = Worker.objects.create(name="job", pool="cpu", slots=1, capabilities=able)
-    assert scheduling.next_for(worker) == run
+    assert next_run(worker) == run
     Worker.objects.update(run_ids=[run.pk])
     assert not scheduling.should_preempt(run.pk, "job")
 
