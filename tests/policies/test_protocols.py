@@ -55,7 +55,8 @@ def episode(toy, policy, folder, steps=5):
 def test_every_mapping_survives_serialisation_and_unpacks_what_it_packs(name):
     mapping = LAYOUTS[name]
     assert ObservationMapping.model_validate_json(mapping.model_dump_json()) == mapping
-    specs = specs_of(["base", "wrist", "overview"], 14 if name == "aloha" else 8)
+    cameras = ["base", "wrist", "overview", *(["corner"] if name == "lerobot_metaworld" else [])]
+    specs = specs_of(cameras, {"aloha": 14, "lerobot_metaworld": 4}.get(name, 8))
     fitted, random = mapping.fitted(specs), np.random.default_rng(0)
     assert ObservationMapping.model_validate_json(fitted.model_dump_json()).fitted(specs) == fitted
     images = {camera: random.integers(0, 256, (224, 224, 3), np.uint8) for camera in fitted.camera_names}

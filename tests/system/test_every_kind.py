@@ -11,7 +11,7 @@ from jobs.launch.launching import launch
 from jobs.models import Run
 from simulators.registry import simulators
 from tests.jobs.recipes.behavior_stand_in import write_result
-from tests.jobs.recipes.setting_up import EYES, HERE, TOOL, write_recipes
+from tests.jobs.recipes.setting_up import EYES, HERE, TOOL, toml, write_recipes
 from tests.support import tiny_vlms
 from tests.support.helpers import run_now, run_processes, wait_until, workers
 
@@ -52,6 +52,7 @@ WITH_OTHER_TOOLS = [
     ("register", {"recipe": "tool", "path": folder("experiment")}, {"checkpoints": 1}),
     ("evaluate", {"recipe": "behavior", "policy": "zero", "tasks": "radio", "instances": "0"}, {"episodes": 1}),
     ("evaluate", {"results": folder("results"), "policy": "last year"}, {"successes": 1}),
+    ("evaluate", {"preset": "paper", "policy": "expert"}, {"successes": 1}),
     ("install", {"simulator": "bare"}, {"simulator": "bare"}),
 ]
 BARE = """
@@ -83,7 +84,10 @@ def tools(tmp_path, monkeypatch):
     (evaluator := tmp_path / "omnigibson/eval").mkdir(parents=True)
     shutil.copy(HERE / "behavior_stand_in.py", evaluator / "eval.py")
     recipes = {"tool": TOOL, "behavior": {"python": sys.executable, "directory": tmp_path}}
-    monkeypatch.setenv("ROLLYARD_RECIPES", str(write_recipes(tmp_path / "recipes.toml", {"eyes": EYES}, **recipes)))
+    file = write_recipes(tmp_path / "recipes.toml", {"eyes": EYES}, **recipes)
+    preset = {"title": "Paper", **TOY, "layout": "rollyard", "episodes": 1, "unpublished": "None."}
+    file.write_text(f"{file.read_text()}\npresets.paper = {toml(preset)}")
+    monkeypatch.setenv("ROLLYARD_RECIPES", str(file))
     write_result(tmp_path / "results", "metrics", "radio_1_0", 1.0, 3)
     files = {
         "experiment/step_2/done": "",
