@@ -72,8 +72,8 @@ def test_the_latent_map_of_several_runs(page, loop):
         expect(page.locator(".map-legend")).to_contain_text(entry)
         pictures.add(canvas.evaluate("canvas => canvas.toDataURL()"))
     assert len(pictures) == 4
-    assert page.locator("[data-novelty]").evaluate(
-        "chart => chart.data.some(trace => trace.y.some(value => value > 0))"
+    page.wait_for_function(
+        "() => document.querySelector('[data-novelty]').data?.some(trace => trace.y.some(value => value > 0))"
     )
 
     data = page.request.get(page.locator("[data-latents]").get_attribute("data-latents")).json()
