@@ -127,7 +127,7 @@ def _queue(
     if request.kind not in run_kinds.built_in:
         requires.append(Requirement(run_kinds.what, request.kind))
     run.requires = list(dict.fromkeys(requires))
-    for name, value in footprints.fields_for(run, plan.gpu, placement.gpu_memory).items():
+    for name, value in footprints.fields_for(run, plan.gpu).items():
         setattr(run, name, value)
     run.save()
     run.needs.add(*needs, *after)

@@ -83,12 +83,14 @@ def _on_gpu(gpu: Gpu) -> Choice:
 
 def _in_software() -> Renderer | None:
     """EGL's default device may be a GPU that is somebody else's, so each of the others is tried by name."""
-    not_nvidia = [place for place, index in enumerate(hardware.egl_devices()) if index is None]
-    chosen = os.environ.get("MUJOCO_GL")
-    for backend, device in [*(("egl", place) for place in not_nvidia), ("osmesa", None), ("glfw", None)]:
-        if backend == chosen or (backend != "glfw" and chosen in (None, "", "egl")):
-            with suppress(gl.NoRenderer):  # the next may draw
-                return _drawn(backend, device)
+    chosen = os.environ.get("MUJOCO_GL") or "egl"
+    tries: list[tuple[str, int | None]] = [(chosen, None)]
+    if chosen == "egl":
+        tries = [("egl", place) for place, index in enumerate(hardware.egl_devices()) if index is None]
+        tries.append(("osmesa", None))
+    for backend, device in tries:
+        with suppress(gl.NoRenderer):  # the next may draw
+            return _drawn(backend, device)
     return None
 
 

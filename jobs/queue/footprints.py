@@ -14,18 +14,18 @@ from jobs.models.devices import Basis
 _NO_EFFECT_ON_MEMORY = {"name", "seed", "steps", "learning_rate", "save_every", "validate_on", "validation_episodes"}
 
 
-def fields_for(run: Run, planned: GpuModel | GpuUse | None, stated_gigabytes: float | None) -> dict[str, Any]:
+def fields_for(run: Run, planned: GpuModel | GpuUse | None) -> dict[str, Any]:
     """The columns of a new run."""
     use = "model" if isinstance(planned, GpuModel) else planned or run.spec.gpu_use
-    if use != "whole" and (run.spec.trains or stated_gigabytes):
+    if use != "whole" and (run.spec.trains or run.gpu_memory):
         use = "model"
     if use in ("none", "light"):
         return {"gpu_use": use}
     settings = {name: value for name, value in run.params.items() if name not in _NO_EFFECT_ON_MEMORY}
     model = planned if isinstance(planned, GpuModel) else GpuModel(json.dumps(settings, sort_keys=True))
     key = hashlib.sha256(f"{run.kind} {run.gpus} {model.key}".encode()).hexdigest()[:32]
-    if stated_gigabytes:
-        megabytes, basis = math.ceil(stated_gigabytes * 1024), Basis.STATED
+    if run.gpu_memory:
+        megabytes, basis = math.ceil(run.gpu_memory * 1024), Basis.STATED
     elif use == "model" and (known := _latest_measurement(key)):
         megabytes, basis = known, Basis.MEASURED
     else:

@@ -1,6 +1,5 @@
 """Runs the statistics script or the trainer of the openpi-comet checkout that is the working directory."""
 
-import argparse
 import importlib
 import runpy
 import shutil
@@ -9,12 +8,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from rollyard.policy.external import ExternalInfo
 from rollyard.shims.openpi_runs import (
     OPENPI_CONFIGS,
+    begin_training,
     in_work_folder,
     named_config,
-    prepare_device,
     servable,
     with_parameters,
 )
@@ -33,13 +31,8 @@ def prepare_statistics(config: Any, of_checkout: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stage", choices=["statistics", "train"])
-    parser.add_argument("job", type=Path)
-    parser.add_argument("work", type=Path)
-    args = parser.parse_args()
-    prepare_device()
-    given = ExternalInfo.model_validate_json(args.job.read_bytes()).config
+    job, args = begin_training(__doc__, in_stages=True)
+    given = job.config
     named = named_config(OPENPI_CONFIGS, given["config"])
     config = in_work_folder(with_parameters(named, given), args.work)
     if weights := given.get("base_weights"):

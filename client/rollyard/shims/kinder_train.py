@@ -1,14 +1,11 @@
 """Runs the trainer of the kinder-openpi checkout that is the working directory."""
 
-import argparse
 import os
 import runpy
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
-from rollyard.policy.external import ExternalInfo
-from rollyard.shims.openpi_runs import in_work_folder, named_config, prepare_device, with_parameters
+from rollyard.shims.openpi_runs import begin_training, in_work_folder, named_config, with_parameters
 
 _CONFIGS = "kinder_openpi.training.config"
 
@@ -26,12 +23,8 @@ class _StepCount(int):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", type=Path)
-    parser.add_argument("work", type=Path)
-    args = parser.parse_args()
-    prepare_device()
-    given = ExternalInfo.model_validate_json(args.job.read_bytes()).config
+    job, args = begin_training(__doc__, in_stages=False)
+    given = job.config
     config = named_config(_CONFIGS, given["config"])
     if not hasattr(config.data, "shuffle_buffer_size"):
         raise SystemExit(f"'{config.name}' is one of OpenPI's own configs, which the fork's trainer cannot run.")

@@ -1,5 +1,6 @@
 """What the shims of OpenPI and of its forks share: finding a config, and fitting it to a run."""
 
+import argparse
 import importlib
 import os
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollyard import devices
+from rollyard.policy.external import ExternalInfo
 
 OPENPI_CONFIGS = "openpi.training.config"
 _SAME_NAME = ("batch_size", "fsdp_devices", "seed", "save_interval", "num_workers")
@@ -22,8 +24,19 @@ def named_config(module: str, name: str) -> Any:
     return config
 
 
-def prepare_device() -> None:
-    """Call it before a trainer computes anything."""
+def begin_training(description: str | None, *, in_stages: bool) -> tuple[ExternalInfo, argparse.Namespace]:
+    """Readies the device, and returns the job and the arguments: `work`, and `stage` if statistics come first."""
+    parser = argparse.ArgumentParser(description=description)
+    if in_stages:
+        parser.add_argument("stage", choices=["statistics", "train"])
+    parser.add_argument("job", type=Path)
+    parser.add_argument("work", type=Path)
+    args = parser.parse_args()
+    _prepare_device()
+    return ExternalInfo.model_validate_json(args.job.read_bytes()), args
+
+
+def _prepare_device() -> None:
     if devices.gpus_given():
         devices.require_jax_device()
     else:

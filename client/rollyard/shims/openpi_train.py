@@ -1,16 +1,14 @@
 """Runs the statistics script or the trainer of the OpenPI checkout that is the working directory."""
 
-import argparse
 import importlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from openpi.shared import normalize
 
-from rollyard.policy.external import MIN_SPAN, ExternalInfo
+from rollyard.policy.external import MIN_SPAN
 from rollyard.shims.openpi_config import REPO_ID, train_config
-from rollyard.shims.openpi_runs import in_work_folder, prepare_device
+from rollyard.shims.openpi_runs import begin_training, in_work_folder
 
 _MAX_FRAMES = 100_000  # each is decoded from video
 _BATCH = 16
@@ -44,13 +42,8 @@ def _widened(name: str, found: Any) -> Any:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stage", choices=["statistics", "train"])
-    parser.add_argument("job", type=Path)
-    parser.add_argument("work", type=Path)
-    args = parser.parse_args()
-    prepare_device()
-    config = in_work_folder(train_config(ExternalInfo.model_validate_json(args.job.read_bytes())), args.work)
+    job, args = begin_training(__doc__, in_stages=True)
+    config = in_work_folder(train_config(job), args.work)
     if args.stage == "statistics":
         compute_statistics(config)
     else:
