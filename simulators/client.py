@@ -1,7 +1,7 @@
 """The rollout loop's side of the env protocol."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Frame:
     score: float
     prompt: str | None  # where it changes within an episode
     truth: dict[str, float]
+    positions: dict[str, list[float]] = field(default_factory=dict)
+    events: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Start:
     start_hash: str
     conditions: dict[str, Any]
     frame: Frame
+    stages: Sequence[str] = ()
 
 
 class EnvClient:
@@ -67,7 +70,8 @@ class EnvClient:
         reply = self._ask({protocol.CMD: protocol.RESET, protocol.TOKEN: token, protocol.RENDER: []})
         meta = reply[protocol.META]
         specs, frame = Specs.model_validate(meta[protocol.SPECS]), _frame(reply, [])
-        return Start(meta[protocol.PROMPT], specs, meta[protocol.START_HASH], meta[protocol.CONDITIONS], frame)
+        start_hash, conditions = meta[protocol.START_HASH], meta[protocol.CONDITIONS]
+        return Start(meta[protocol.PROMPT], specs, start_hash, conditions, frame, meta.get(protocol.STAGES, ()))
 
     def observe(self, cameras: Sequence[str], *, expert: bool = False) -> Frame:
         request = {protocol.CMD: protocol.OBSERVE, protocol.RENDER: list(cameras), protocol.EXPERT: expert}
@@ -115,4 +119,6 @@ def _frame(reply: dict[str, Any], cameras: Sequence[str]) -> Frame:
         score=reply.get(protocol.SCORE, 0.0),
         prompt=reply.get(protocol.PROMPT),
         truth=reply.get(protocol.TRUTH, {}),
+        positions=reply.get(protocol.POSITIONS, {}),
+        events=reply.get(protocol.EVENTS, ()),
     )

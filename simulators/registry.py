@@ -30,6 +30,7 @@ class SimulatorEntry:
     tasks: Mapping[str, str]  # name → instruction
     suites: Mapping[str, Suite] = field(default_factory=dict)
     has_expert: bool | frozenset[str] = False  # for all tasks, or for these
+    factors: frozenset[str] = frozenset()  # the perturbations that its adapter's `perturb` takes
     replay_config: Mapping[str, Any] = field(default_factory=dict)  # overrides for good-looking replays
     description: str = ""
     caveat: str = ""  # what has not been run for real

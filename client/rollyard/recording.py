@@ -81,6 +81,13 @@ class EpisodeInfo(BaseModel):
     score: float | None = None
     error: str = ""
     solved_at_reset: bool = False
+    perturb: str = ""  # the condition, such as "light:0.5", with the levels that this episode drew
+    stages: list[str] = []  # in order, ending with "succeeded"; empty if the simulator reports none
+    events: list[tuple[int, str]] = []  # (step, name). The step is that of the observation after the action
+    stage: str = ""  # the furthest of `stages` that it reached, or "started"
+    cause: str = ""  # of a failure, such as "dropped"
+    cause_step: int | None = None
+    position_names: list[str] = []  # the column `positions` holds x, y and z of each in turn
     key: EpisodeKey | None = None
     reset_token: dict[str, Any] | None = None
     start_hash: str = ""

@@ -40,6 +40,12 @@ class Episode(Labelled):
     total_reward = models.FloatField(null=True)  # its return
     error = models.TextField(blank=True)
     solved_at_reset = models.BooleanField(default=False)
+    perturb = models.TextField(blank=True, default="")  # its condition, such as "light:0.5"
+    stages = models.JSONField(default=list)  # those of its task, in order
+    stage = models.CharField(max_length=60, blank=True, default="")  # the furthest that it reached
+    cause = models.CharField(max_length=100, blank=True, default="")  # of a failure
+    cause_step = models.PositiveIntegerField(null=True)
+    object_start = models.JSONField(null=True)  # x and y, in metres
     steps = models.PositiveIntegerField()
     frames = models.PositiveIntegerField()  # rendered, per camera
     cameras = models.JSONField(default=list)

@@ -1,7 +1,7 @@
 """The Simulator contract. An adapter implements it and the env server calls it, on one thread."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ class Scene:
     start_hash: str  # equal exactly when state, goal and fixtures are all equal
     conditions: dict[str, Any]  # whatever changes results: versions and render settings
     goal_met: bool = False
+    stages: Sequence[str] = ()  # the events that lead up to a success, in order
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Transition:
     reward: float = 0.0
     terminated: bool = False  # the task ended by its own rules; never set for a time-out
     score: float | None = None  # partial credit so far; None means 1 for success and else 0
+    events: Sequence[str] = ()  # what began in this step, such as "grasped". No policy sees them
 
 
 class Simulator(ABC):
@@ -64,6 +66,14 @@ class Simulator(ABC):
     def truth(self) -> dict[str, float]:
         """Facts for the recording, such as the distance to the goal. No policy sees them. The names stay the same."""
         return {}
+
+    def positions(self) -> Mapping[str, Sequence[float]]:
+        """Named points as x, y, z in metres, such as `hand`, `object` and `goal`. They are recorded like `truth`."""
+        return {}
+
+    def perturb(self, levels: Mapping[str, float], seed: int) -> None:
+        """Changes the episode that has just been reset, drawing only from `seed`. The next reset undoes all of it."""
+        raise NotImplementedError(f"{type(self).__name__} cannot change {', '.join(levels)}")
 
     @property
     def arm_joints(self) -> int:

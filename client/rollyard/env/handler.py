@@ -48,6 +48,8 @@ class RequestHandler:
         if self._rule not in (protocol.EVER, protocol.AT_END):
             raise ValueError(f"success_rule must be '{protocol.EVER}' or '{protocol.AT_END}', not {self._rule!r}")
         scene = self._simulator.reset(token)
+        if levels := token.get(protocol.PERTURB):
+            self._simulator.perturb(levels, token[protocol.PERTURB_SEED])
         step_limit = scene.horizon if token.get(protocol.MAX_STEPS) is None else token[protocol.MAX_STEPS]
         if step_limit is None:
             raise ValueError(f"this task has no step limit of its own: set {protocol.MAX_STEPS}")
@@ -60,6 +62,7 @@ class RequestHandler:
             protocol.SPECS: scene.specs,
             protocol.START_HASH: scene.start_hash,
             protocol.CONDITIONS: {**scene.conditions, **rules},
+            protocol.STAGES: list(scene.stages),
         }
         frame = self._observe(request, self._cameras(request))
         return {**frame, protocol.META: meta, protocol.ROBOT_META: {}, protocol.GOAL_MET: bool(scene.goal_met)}
@@ -104,6 +107,7 @@ class RequestHandler:
             protocol.GOAL_MET: goal_met,
             protocol.REWARD: float(result.reward),
             protocol.SCORE: float(success if result.score is None else result.score),
+            **({protocol.EVENTS: list(result.events)} if result.events else {}),
         }
 
     def _observe(self, request: Message, cameras: list[str]) -> Message:
@@ -112,6 +116,8 @@ class RequestHandler:
             frame[protocol.PROMPT] = prompt
         if truth := self._simulator.truth():
             frame[protocol.TRUTH] = truth
+        if positions := self._simulator.positions():
+            frame[protocol.POSITIONS] = {name: [float(each) for each in point] for name, point in positions.items()}
         if request.get(protocol.EXPERT):
             frame[protocol.EXPERT_ACTION] = self._simulator.expert_action()
         return frame

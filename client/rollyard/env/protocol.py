@@ -27,6 +27,8 @@ FRAMES = "frames"  # the answer to ACTIONS: one frame per executed action
 EXPERT_ACTION = "expert_action"
 REWARD, GOAL_MET, SCORE = "reward", "goal_met", "score"
 TRUTH = "truth"  # name → number: recorded, and shown to no policy
+POSITIONS, EVENTS = "positions", "events"  # name → x, y, z, and what began in a step: recorded like TRUTH
+STAGES = "stages"  # in META: the events that lead up to a success
 STATE = "state"  # in OBS
 SPECS, START_HASH, CONDITIONS = "specs", "start_hash", "conditions"  # in META
 
@@ -35,6 +37,7 @@ MAX_STEPS, SUCCESS_RULE = "max_steps", "success_rule"
 TASK, SEED = "task", "seed"
 EVER, AT_END = "ever", "at_end"
 HORIZON = "horizon"  # in CONDITIONS, beside SUCCESS_RULE
+PERTURB, PERTURB_SEED = "perturb", "perturb_seed"  # in a token: factor → level, and the seed of their draws
 FIXED_START = "fixed_start"  # in a token: which of the benchmark's published initial states to use, if it has any
 
 # An arm's canonical action, in place of a vector.
