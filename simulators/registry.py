@@ -1,6 +1,6 @@
 """The simulators that Rollyard knows, described without importing any of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ class SimulatorEntry:
     suites: Mapping[str, Suite] = field(default_factory=dict)
     has_expert: bool | frozenset[str] = False  # for all tasks, or for these
     factors: frozenset[str] = frozenset()  # the perturbations that its adapter's `perturb` takes
+    # Those of `factors` that would change nothing in these tasks with this config, such as `camera` on a wrist's.
+    idle_factors: Callable[[list[str], Any], Set[str]] = lambda tasks, config: frozenset()
     replay_config: Mapping[str, Any] = field(default_factory=dict)  # overrides for good-looking replays
     description: str = ""
     caveat: str = ""  # what has not been run for real
@@ -50,6 +52,10 @@ class SimulatorEntry:
 
     def has_expert_for(self, tasks: list[str]) -> bool:
         return self.has_expert if isinstance(self.has_expert, bool) else self.has_expert.issuperset(tasks)
+
+    def factors_for(self, tasks: list[str], config: Mapping[str, Any]) -> frozenset[str]:
+        """Those that a benchmark can be perturbed with."""
+        return self.factors and self.factors - self.idle_factors(tasks, self.config.model_validate(config))
 
 
 simulators: Registry[SimulatorEntry] = Registry(

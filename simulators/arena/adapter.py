@@ -1,6 +1,6 @@
 """The arena: builds the task that a reset names, and hands everything else on to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,9 @@ class Arena(Simulator):
             self._task.close()
             self._task = _TASKS[name](self._config)
         return self._task.reset(token)
+
+    def perturb(self, levels: Mapping[str, float], seed: int) -> None:
+        self._task.perturb(levels, seed)
 
     def step(self, action: np.ndarray) -> Transition:
         return self._task.step(action)

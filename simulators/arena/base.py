@@ -1,5 +1,7 @@
 """What the arena's tasks share: a MuJoCo model, its renderer, and the conditions that they report."""
 
+from abc import abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ from simulators.arena.tasks import INSTRUCTIONS
 gl.ensure_backend()
 
 import mujoco  # noqa: E402
+
+from rollyard.env.mujoco_factors.factors import MujocoFactors  # noqa: E402
+from rollyard.env.mujoco_factors.workspace import Hand as Hand  # noqa: E402
+from rollyard.env.mujoco_factors.workspace import Workspace  # noqa: E402
 
 
 class ArenaTask(Simulator):
@@ -30,14 +36,26 @@ class ArenaTask(Simulator):
             visual.quality.offsamples = visual.quality.shadowsize = 0
         self._data = mujoco.MjData(self._model)
         self._renderer: mujoco.Renderer | None = None
+        self._factors = MujocoFactors()
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
         return [{protocol.NAME: self.name, protocol.PROMPT: INSTRUCTIONS[self.name]}]
+
+    def perturb(self, levels: Mapping[str, float], seed: int) -> None:
+        self._factors.apply(self._workspace(), levels, seed)
 
     def close(self) -> None:
         if self._renderer is not None:
             self._renderer.close()
             self._renderer = None
+
+    @abstractmethod
+    def _workspace(self) -> Workspace: ...
+
+    def _clear(self) -> None:
+        """Leaves nothing of the last episode."""
+        self._factors.undo()
+        mujoco.mj_resetData(self._model, self._data)
 
     def _camera_specs(self) -> list[dict[str, Any]]:
         return camera_specs(dict.fromkeys(self._cameras, (self._side, self._side)))
@@ -54,5 +72,4 @@ class ArenaTask(Simulator):
         if self._renderer is None:
             self._renderer = mujoco.Renderer(self._model, self._side, self._side)
             self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = self._quality == "high"
-        self._renderer.update_scene(self._data, camera)
-        return self._renderer.render()
+        return self._factors.render(self._renderer, self._data, camera)

@@ -8,7 +8,7 @@ import numpy as np
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Transition
 from rollyard.env.resets import hash_of
-from simulators.arena.base import ArenaTask, mujoco
+from simulators.arena.base import ArenaTask, Hand, Workspace, mujoco
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arm import integration_state
 
@@ -29,7 +29,7 @@ class Conveyor(ArenaTask):
     def reset(self, token: dict[str, Any]) -> Scene:
         seed = token[protocol.SEED]
         self._random, data = np.random.default_rng(seed), self._data
-        mujoco.mj_resetData(self._model, data)
+        self._clear()
         data.joint("block").qpos[:2] = self._random.uniform([-0.15, -0.06], [0.15, 0.06])
         for name, place in zip("xyz", self._random.uniform([-0.1, -0.05, 0.16], [0.1, 0.05, 0.22]), strict=True):
             data.joint(name).qpos = place
@@ -72,6 +72,20 @@ class Conveyor(ArenaTask):
         height = 0.015 if miss < 0.03 else 0.09  # of the hand above the block's centre
         speeds = np.array([14 * offset[0], 10 * offset[1], 12 * (offset[2] + height)])
         return np.array([*np.clip(speeds / HAND_SPEEDS, -1, 1), 1 if around else -1], np.float32)
+
+    def _workspace(self) -> Workspace:
+        model = self._model
+        return Workspace(
+            model,
+            self._data,
+            table=model.body("belt").geomadr.tolist(),
+            centre=(0, 0, 0),
+            half_size=(0.4, 0.1),
+            camera=model.camera("front").id,
+            objects=[model.body("block").id],
+            hand=Hand(model.body("hand").id),
+            distractor_size=0.02,
+        )
 
     def _next_belt_speed(self) -> float:
         """Depends on the seed and the step alone, so that every policy gets the same belt."""

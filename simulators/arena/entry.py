@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from rollyard.env.mujoco_factors.names import ARM_START, CAMERA, FRICTION, MASS, MUJOCO_FACTORS
 from rollyard.specs import Frozen
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.registry import SimulatorEntry, Suite
@@ -28,6 +29,12 @@ def _problem(tasks: list[str], config: ArenaConfig) -> str | None:
     return None
 
 
+def _idle_factors(tasks: list[str], config: ArenaConfig) -> set[str]:
+    if WAYPOINTS in tasks:  # its camera is the agent's eye, and it has no arm and nothing to move
+        return {CAMERA, ARM_START, MASS, FRICTION}
+    return set() if "front" in config.cameras else {CAMERA}
+
+
 ENTRY = SimulatorEntry(
     title="Arena",
     adapter="simulators.arena.adapter:Arena",
@@ -44,5 +51,7 @@ ENTRY = SimulatorEntry(
     problem=_problem,
     description="A conveyor that changes speed without warning, and a first-person search for named objects.",
     has_expert=True,
+    factors=MUJOCO_FACTORS,
+    idle_factors=_idle_factors,
     replay_config={"resolution": 480, "quality": "high"},
 )

@@ -9,7 +9,7 @@ import numpy as np
 from rollyard.env import protocol
 from rollyard.env.base import Scene, Transition
 from rollyard.env.resets import hash_of
-from simulators.arena.base import ArenaTask, mujoco
+from simulators.arena.base import ArenaTask, Workspace, mujoco
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.arm import integration_state
 
@@ -36,7 +36,7 @@ class Waypoints(ArenaTask):
 
     def reset(self, token: dict[str, Any]) -> Scene:
         random, data = np.random.default_rng(token[protocol.SEED]), self._data
-        mujoco.mj_resetData(self._model, data)
+        self._clear()
         places, start = _layout(random)
         for name, place in zip(OBJECTS, places, strict=True):
             data.mocap_pos[self._model.body(name).mocapid] = [*place, random.uniform(*_HEIGHTS)]
@@ -106,6 +106,10 @@ class Waypoints(ArenaTask):
             return np.array([-1, -1, 12, -_TILT_GAIN * self._pitch], np.float32)
         walking = truth["distance"] > REACH - 0.2
         return np.array([walking, 0, _TURN_GAIN * truth["bearing"], _TILT_GAIN * truth["elevation"]], np.float32)
+
+    def _workspace(self) -> Workspace:
+        floor = [self._model.geom("floor").id]
+        return Workspace(self._model, self._data, floor, centre=(0, 0, 0), half_size=(4, 4), distractor_size=0.25)
 
     def _place_head(self) -> None:
         yaw, pitch = np.radians([self._yaw, self._pitch]) / 2

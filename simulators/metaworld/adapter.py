@@ -1,7 +1,7 @@
 """Meta-World behind the Simulator contract."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -19,7 +19,9 @@ import mujoco  # noqa: E402
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS  # noqa: E402
 from metaworld.policies import ENV_POLICY_MAP  # noqa: E402
 
+from rollyard.env.mujoco_factors.factors import MujocoFactors  # noqa: E402
 from simulators.arm import integration_state  # noqa: E402
+from simulators.metaworld.workspace import workspace  # noqa: E402
 
 _STATE_NAMES = ["hand_x", "hand_y", "hand_z", "gripper_opening"]
 _ACTION_NAMES = ["dx", "dy", "dz", "grip"]
@@ -46,12 +48,14 @@ class MetaWorld(Simulator):
         }
         self._task: str | None = None
         self._renderer: mujoco.Renderer | None = None
+        self._factors = MujocoFactors()
 
     def tasks(self, spec: dict[str, Any]) -> list[dict[str, Any]]:
         return [{protocol.NAME: name, protocol.PROMPT: prompt} for name, prompt in INSTRUCTIONS.items()]
 
     def reset(self, token: dict[str, Any]) -> Scene:
         task, seed = task_and_seed(token, INSTRUCTIONS, "Meta-World")
+        self._factors.undo()
         if task != self._task:
             self._build(task)
         env = self._env
@@ -67,9 +71,7 @@ class MetaWorld(Simulator):
         env.seed(seed)  # reset(seed=…) ignores its seed
         self._full_observation, _ = env.reset()
         if not self._as_lerobot:
-            mujoco.mj_forward(env.model, env.data)  # or the first frame shows things where they were before
-            env._prev_obs = env._get_curr_obs_combined_no_goal()
-            self._full_observation = env._get_obs()
+            self._observe_again()  # or the first frame shows things where they were before
         return Scene(
             prompt=INSTRUCTIONS[task],
             specs=self._specs(),
@@ -78,6 +80,9 @@ class MetaWorld(Simulator):
             conditions=self._conditions,
             goal_met=not self._as_lerobot and self._goal_met_before_acting(),  # stale positions cannot tell
         )
+
+    def perturb(self, levels: Mapping[str, float], seed: int) -> None:
+        self._factors.apply(workspace(self._env, self._observe_again), levels, seed)
 
     def step(self, action: np.ndarray) -> Transition:
         self._env.curr_path_length = 0  # the server counts steps, so a step limit may exceed the package's 500
@@ -115,14 +120,19 @@ class MetaWorld(Simulator):
         self._placements = {name: getattr(env.model, name).copy() for name in _PLACEMENTS}
         self._env, self._expert, self._task = env, ENV_POLICY_MAP[f"{task}-v3"](), task
 
+    def _observe_again(self) -> None:
+        env = self._env
+        mujoco.mj_forward(env.model, env.data)
+        env._prev_obs = env._get_curr_obs_combined_no_goal()
+        self._full_observation = env._get_obs()
+
     def _render(self, camera: str) -> np.ndarray:
         if self._renderer is None:
             self._renderer = mujoco.Renderer(self._env.model, self._resolution, self._resolution)
             for effect in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
                 self._renderer.scene.flags[effect] = self._quality == "high"
         source, upside_down = CAMERAS[camera]
-        self._renderer.update_scene(self._env.data, source)
-        pixels = self._renderer.render()
+        pixels = self._factors.render(self._renderer, self._env.data, source)
         return np.ascontiguousarray(pixels[::-1, ::-1]) if upside_down else pixels
 
     def _specs(self) -> dict[str, Any]:

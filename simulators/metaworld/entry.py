@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from rollyard.env.mujoco_factors.names import CAMERA, MUJOCO_FACTORS
 from rollyard.specs import Frozen
 from simulators.metaworld.lerobot_prompts import LEROBOT_PROMPTS
 from simulators.metaworld.tasks import INSTRUCTIONS, MT10
@@ -52,5 +53,7 @@ ENTRY = SimulatorEntry(
     },
     description="Fifty tabletop tasks for a Sawyer arm, each with a scripted expert.",
     has_expert=True,
+    factors=MUJOCO_FACTORS,
+    idle_factors=lambda tasks, config: {CAMERA} if {"wrist", "fingers"}.issuperset(config.cameras) else set(),
     replay_config={"resolution": 480, "quality": "high"},
 )
