@@ -25,6 +25,7 @@ from jobs.site.services import redis_program
 from jobs.storage import location
 from jobs.storage.ownership import require_own_storage
 from policies.registry import backends
+from simulators.perturbations.registry import factors
 from simulators.registry import simulators
 
 _MIN_FREE_BYTES = 2**30
@@ -74,7 +75,7 @@ def check_storage() -> str:
 
 def check_plugins() -> str:
     found, broken = [], []
-    for registry in (simulators, backends, run_kinds, policy_sources):
+    for registry in (simulators, backends, run_kinds, policy_sources, factors):
         loaded, errors = registry.load_all()
         found.append(f"{registry.what}: {', '.join(loaded)}")
         broken += [f"The {registry.what} '{name}' does not load: {error}" for name, error in errors.items()]

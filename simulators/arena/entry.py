@@ -40,6 +40,7 @@ ENTRY = SimulatorEntry(
     adapter="simulators.arena.adapter:Arena",
     config=ArenaConfig,
     tasks=INSTRUCTIONS,
+    cameras_of=lambda config: config["cameras"],
     suites={
         WAYPOINTS: Suite(
             (WAYPOINTS,),

@@ -8,6 +8,7 @@ from pydantic import Field
 from simulators.libero.tasks import STEP_LIMITS, TASKS
 from simulators.registry import SimulatorEntry, Suite
 from simulators.robosuite.entry import PandaConfig
+from simulators.robosuite.tasks import CAMERAS
 
 _FOUR_SUITES = tuple(name for name, task in TASKS.items() if task.suite != "90")
 
@@ -24,6 +25,7 @@ ENTRY = SimulatorEntry(
     title="LIBERO",
     adapter="simulators.libero.adapter:Libero",
     config=LiberoConfig,
+    cameras_of=lambda config: list(CAMERAS),
     tasks={name: task.prompt for name, task in TASKS.items()},
     suites={
         suite: Suite(

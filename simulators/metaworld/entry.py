@@ -35,6 +35,7 @@ ENTRY = SimulatorEntry(
     adapter="simulators.metaworld.adapter:MetaWorld",
     config=MetaWorldConfig,
     tasks=INSTRUCTIONS,
+    cameras_of=lambda config: config["cameras"],
     suites={
         "demo": Suite(
             ("pick-place", "door-open", "drawer-open", "button-press-topdown"),

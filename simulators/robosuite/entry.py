@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry
-from simulators.robosuite.tasks import INSTRUCTIONS
+from simulators.robosuite.tasks import CAMERAS, INSTRUCTIONS
 from simulators.settings import Control, Resolution
 
 
@@ -18,6 +18,7 @@ ENTRY = SimulatorEntry(
     adapter="simulators.robosuite.adapter:Robosuite",
     config=PandaConfig,
     tasks=INSTRUCTIONS,
+    cameras_of=lambda config: list(CAMERAS),
     description="Lift and PickPlaceCan with a Panda arm.",
     replay_config={"resolution": 480},
     pins=Path(__file__).with_name("pins.txt"),

@@ -23,8 +23,8 @@ from robosuite.utils.binding_utils import MjSim  # noqa: E402
 from robosuite.utils.transform_utils import quat2axisangle  # noqa: E402
 
 from simulators.arm import Arm, integration_state, shortened  # noqa: E402
+from simulators.robosuite.tasks import CAMERAS  # noqa: E402
 
-CAMERAS = {"exterior": "agentview", "wrist": "robot0_eye_in_hand"}
 JOINTS = 7
 _STATE_NAMES = ["eef_x", "eef_y", "eef_z", "eef_rx", "eef_ry", "eef_rz", "finger_left", "finger_right"]
 _NATIVE_ACTION = {"names": ["dx", "dy", "dz", "drx", "dry", "drz", "gripper"], "low": [-1.0] * 7, "high": [1.0] * 7}

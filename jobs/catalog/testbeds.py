@@ -1,0 +1,32 @@
+"""What a benchmark offers to perturb."""
+
+from jobs.errors import BadParameters
+from jobs.models import Benchmark
+from simulators.perturbations.condition import Condition
+from simulators.perturbations.factor import BadCondition, Testbed
+from simulators.registry import SimulatorEntry, simulators
+
+
+def testbed_of(benchmark: Benchmark) -> Testbed:
+    if (entry := simulators.loaded().get(benchmark.simulator)) is None:
+        return Testbed(benchmark.name, benchmark.tasks)
+    instructions = {**entry.tasks, **benchmark.prompts}
+    return Testbed(benchmark.name, benchmark.tasks, _cameras(benchmark, entry), instructions, entry.factors)
+
+
+def checked_condition(text: str, benchmark: Benchmark, *, ranges: bool = False, parameter: str = "perturb") -> str:
+    """Its canonical text, or BadParameters if the benchmark cannot have it."""
+    try:
+        condition = Condition.parse(text)
+        return str(condition.fitted(testbed_of(benchmark), ranges=ranges)) if condition else ""
+    except BadCondition as error:
+        raise BadParameters({parameter: str(error) + ("" if str(error).endswith("?") else ".")}) from error
+
+
+def _cameras(benchmark: Benchmark, entry: SimulatorEntry) -> tuple[str, ...] | None:
+    """Those that its simulator declares, or else those of its latest run."""
+    if entry.cameras_of:
+        return tuple(entry.cameras_of(benchmark.config))
+    runs = benchmark.runs.filter(fingerprint__has_key="cameras").order_by("-id")
+    seen = runs.values_list("fingerprint__cameras", flat=True).first()
+    return None if seen is None else tuple(each.rpartition(" ")[0] for each in seen)
