@@ -5,7 +5,11 @@
     <headlight ambient="0.65 0.65 0.65" diffuse="0.1 0.1 0.1" specular="0 0 0"/>
     <map znear="0.005"/>
   </visual>
-  <asset><texture type="skybox" builtin="flat" rgb1="1 1 1" rgb2="1 1 1" width="8" height="48"/></asset>
+  <asset>
+    <texture type="skybox" builtin="flat" rgb1="1 1 1" rgb2="1 1 1" width="8" height="48"/>
+    <!-- In a model without materials, MuJoCo ignores the sky's texture, and the sky could not be dimmed. -->
+    <material name="unused"/>
+  </asset>
   <default>
     <geom contype="0" conaffinity="0" condim="1"/>
     <default class="wall"><geom type="box" conaffinity="1" group="3"/></default>

@@ -13,10 +13,17 @@ from rollyard.env.base import Scene
 from simulators.libero.assets import package_folder
 from simulators.libero.starts import read_starts
 from simulators.libero.tasks import RULES, TASKS, USUAL_RULES
-from simulators.robosuite.panda import PandaSimulator
+from simulators.robosuite.panda import PandaSimulator, Table
 
 _SETTLING_STEPS = 10  # objects start a little above the table
 _IDLE = np.array([0.0] * 6 + [-1.0])
+_TABLES = {  # by LIBERO's type of arena
+    "table": Table("table_texture", (0, 0, 0.9)),
+    "kitchen": Table("table_texture", (0, 0, 0.9)),
+    "living_room": Table("living_room_table", (0, 0, 0.425)),
+    "study": Table("desk", (-0.2, 0, 0.88)),
+    "floor": Table("floorplane", (0, 0, 0)),
+}
 
 os.environ["LIBERO_CONFIG_PATH"] = os.path.join(sys.prefix, "libero")  # ~/.libero may point at another copy
 
@@ -45,6 +52,7 @@ class Libero(PandaSimulator):
         """Beyond the official initial states, LIBERO's own sampler places the objects."""
         name, seed = resets.task_and_seed(token, TASKS, "LIBERO")
         index, task = resets.fixed_start(token), TASKS[name]
+        self._factors.undo()
         if name != self._task:
             self._build(name)
         self._make_current()
@@ -61,6 +69,9 @@ class Libero(PandaSimulator):
         for _ in range(_SETTLING_STEPS):
             seen = self._env.step(_IDLE)[0]
         return self._begin(seen, task.prompt, self._step_limits[task.suite], self._conditions)
+
+    def _table(self) -> Table:
+        return _TABLES[self._env._arena_type]
 
     def _build(self, name: str) -> None:
         self.close()

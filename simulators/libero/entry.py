@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from rollyard.env.mujoco_factors.names import MUJOCO_FACTORS
 from simulators.libero.tasks import STEP_LIMITS, TASKS
 from simulators.registry import SimulatorEntry, Suite
 from simulators.robosuite.entry import PandaConfig
@@ -43,6 +44,7 @@ ENTRY = SimulatorEntry(
         ),
     },
     description="The Spatial, Object, Goal, 10 and 90 suites, from their official initial states.",
+    factors=MUJOCO_FACTORS,
     replay_config={"resolution": 480},
     pins=Path(__file__).with_name("pins.txt"),
     assets="simulators.libero.assets",

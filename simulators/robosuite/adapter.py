@@ -7,8 +7,13 @@ from typing import Any
 from rollyard.env import protocol
 from rollyard.env.base import Scene
 from rollyard.env.resets import task_and_seed
-from simulators.robosuite.panda import PandaSimulator
+from simulators.robosuite.panda import PandaSimulator, Table
 from simulators.robosuite.tasks import INSTRUCTIONS, STEP_LIMIT
+
+_TABLES = {
+    "Lift": Table("table_ceramic", (0, 0, 0.8)),
+    "PickPlaceCan": Table("light-wood", (0.1, 0.015, 0.82), (0.2, 0.515)),  # the can's bin; the centre is of both
+}
 
 
 class Robosuite(PandaSimulator):
@@ -19,6 +24,7 @@ class Robosuite(PandaSimulator):
         import robosuite  # after the GL back end has been chosen
 
         task, seed = task_and_seed(token, INSTRUCTIONS, "robosuite")
+        self._factors.undo()
         self.close()
         gc.collect()  # an old GL context that is freed later takes the new one's objects with it
         # Only a fresh environment repeats: the seed is an argument of its constructor.
@@ -27,3 +33,6 @@ class Robosuite(PandaSimulator):
         )
         conditions = {"simulator": "robosuite", "simulator_version": version("robosuite")}
         return self._begin(self._env.reset(), INSTRUCTIONS[task], STEP_LIMIT, conditions)
+
+    def _table(self) -> Table:
+        return _TABLES[type(self._env).__name__]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rollyard.env.mujoco_factors.names import MUJOCO_FACTORS
 from rollyard.specs import Frozen
 from simulators.registry import SimulatorEntry
 from simulators.robosuite.tasks import CAMERAS, INSTRUCTIONS
@@ -20,6 +21,7 @@ ENTRY = SimulatorEntry(
     tasks=INSTRUCTIONS,
     cameras_of=lambda config: list(CAMERAS),
     description="Lift and PickPlaceCan with a Panda arm.",
+    factors=MUJOCO_FACTORS,
     replay_config={"resolution": 480},
     pins=Path(__file__).with_name("pins.txt"),
 )

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
@@ -22,8 +23,10 @@ import mujoco  # noqa: E402
 from robosuite.utils.binding_utils import MjSim  # noqa: E402
 from robosuite.utils.transform_utils import quat2axisangle  # noqa: E402
 
+from rollyard.env.mujoco_factors.factors import MujocoFactors  # noqa: E402
 from simulators.arm import Arm, integration_state, shortened  # noqa: E402
 from simulators.robosuite.tasks import CAMERAS  # noqa: E402
+from simulators.robosuite.workspace import Table, sample_again, workspace  # noqa: E402
 
 JOINTS = 7
 _STATE_NAMES = ["eef_x", "eef_y", "eef_z", "eef_rx", "eef_ry", "eef_rz", "finger_left", "finger_right"]
@@ -67,13 +70,26 @@ def _as_when_rendered(sim: Any, camera: str) -> Iterator[None]:
             values[:] = now
 
 
+def _render_perturbed(sim: Any, side: int, camera: str, factors: MujocoFactors) -> np.ndarray:
+    """What robosuite's `render` does, which has no hook between building the scene and drawing it."""
+    model, data, context = sim.model._model, sim.data._data, sim._render_context_offscreen
+    if side > min(context.con.offWidth, context.con.offHeight):
+        context.update_offscreen_size(max(side, model.vis.global_.offwidth), max(side, model.vis.global_.offheight))
+    context.cam.type, context.cam.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(camera).id
+    mujoco.mjv_updateScene(model, data, context.vopt, None, context.cam, mujoco.mjtCatBit.mjCAT_ALL, context.scn)
+    factors.edit_scene(model, context.cam.fixedcamid, context.scn, context.con)
+    mujoco.mjr_render(mujoco.MjrRect(0, 0, side, side), context.scn, context.con)
+    return context.read_pixels(side, side)
+
+
 class PandaSimulator(Simulator):
-    """A subclass's `reset` prepares `self._env`, and returns `self._begin(…)`."""
+    """A subclass's `reset` undoes `self._factors`, prepares `self._env`, and returns `self._begin(…)`."""
 
     _env: Any = None
 
     def __init__(self, config: dict[str, Any]) -> None:
         self._side, self._control = config["resolution"], config["control"]
+        self._factors = MujocoFactors()
         self._camera_options = {
             "camera_names": list(CAMERAS.values()),
             "camera_heights": self._side,
@@ -83,6 +99,9 @@ class PandaSimulator(Simulator):
     @property
     def arm_joints(self) -> int:
         return JOINTS
+
+    def perturb(self, levels: Mapping[str, float], seed: int) -> None:
+        self._factors.apply(workspace(self._env, self._table(), CAMERAS["exterior"], self._hand_moved), levels, seed)
 
     def step(self, action: np.ndarray) -> Transition:
         if self._control != protocol.NATIVE:
@@ -143,6 +162,13 @@ class PandaSimulator(Simulator):
             goal_met=bool(self._env._check_success()),
         )
 
+    @abstractmethod
+    def _table(self) -> Table: ...
+
+    def _hand_moved(self, offset: np.ndarray) -> None:
+        self._controller.update_initial_joints(self._arm.joints)  # or it would pull the arm back to its usual pose
+        self._seen = sample_again(self._env)
+
     def _advance(self, action: np.ndarray) -> Transition:
         self._seen, reward, _, _ = self._env.step(action)
         return Transition(goal_met=bool(self._env._check_success()), reward=float(reward))
@@ -163,6 +189,10 @@ class PandaSimulator(Simulator):
 
     def _render(self, camera: str) -> np.ndarray:
         self._make_current()
-        with _as_when_rendered(self._env.sim, camera):
-            pixels = _render_now(self._env.sim, self._side, self._side, camera_name=camera)
+        sim = self._env.sim
+        with _as_when_rendered(sim, camera):
+            if self._factors.affects_drawing:
+                pixels = _render_perturbed(sim, self._side, camera, self._factors)
+            else:
+                pixels = _render_now(sim, self._side, self._side, camera_name=camera)
         return np.ascontiguousarray(pixels[::-1])  # OpenGL's rows run upwards

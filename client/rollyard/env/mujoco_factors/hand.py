@@ -38,7 +38,7 @@ def move_hand(space: Workspace, hand: Hand, centimetres: float, random: np.rando
 
 
 def _contacts(model: Any, posed: Any, body: int) -> dict[tuple[int, int], float]:
-    """The smallest gap of each pair of touching geoms, of which one is the robot's. Its fingers may touch each other."""
+    """The smallest gap of each pair of touching geoms, of which one at least is the robot's."""
     gaps: dict[tuple[int, int], float] = {}
     for (first, second), gap in zip(posed.contact.geom.tolist(), posed.contact.dist, strict=True):
         if model.body_rootid[body] in model.body_rootid[model.geom_bodyid[[first, second]]]:

@@ -39,7 +39,7 @@ def scale_light(space: Workspace, multiple: float, random: np.random.Generator, 
     def edit(scene: Any, camera: int) -> None:
         for light in scene.lights[: scene.nlight]:
             for part in (light.ambient, light.diffuse, light.specular):
-                part *= multiple
+                part[:] *= multiple
 
     look.edits.append(edit)
     for sky in np.flatnonzero(space.model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX):  # no light falls on it
