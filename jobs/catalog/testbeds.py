@@ -11,7 +11,8 @@ def testbed_of(benchmark: Benchmark) -> Testbed:
     if (entry := simulators.loaded().get(benchmark.simulator)) is None:
         return Testbed(benchmark.name, benchmark.tasks)
     instructions = {**entry.tasks, **benchmark.prompts}
-    return Testbed(benchmark.name, benchmark.tasks, _cameras(benchmark, entry), instructions, entry.factors)
+    offered = entry.factors_for(benchmark.tasks, benchmark.config)
+    return Testbed(benchmark.name, benchmark.tasks, _cameras(benchmark, entry), instructions, offered)
 
 
 def checked_condition(text: str, benchmark: Benchmark, *, ranges: bool = False, parameter: str = "perturb") -> str:

@@ -71,7 +71,9 @@ class Libero(PandaSimulator):
         return self._begin(seen, task.prompt, self._step_limits[task.suite], self._conditions)
 
     def _table(self) -> Table:
-        return _TABLES[self._env._arena_type]
+        env = self._env
+        regions = [goal[-1] for goal in env.parsed_problem["goal_state"] if goal[-1] in env.sim.model.site_names]
+        return _TABLES[env._arena_type]._replace(goals=[env.sim.data.get_site_xpos(name) for name in regions])
 
     def _build(self, name: str) -> None:
         self.close()

@@ -12,7 +12,7 @@ from simulators.perturbations.effect import Effect
 Level = float | str
 
 INSTRUCTION, STATE, CAMERA = "instruction", "state", "camera"  # a policy's inputs
-MULTIPLE, SHARE, DEGREES, METRES = "×", "share", "°", "m"  # units that people spell in several ways
+MULTIPLE, SHARE, DEGREES, CENTIMETRES = "×", "share", "°", "cm"  # units that people spell in several ways
 
 _NUMBER = re.compile(r"[×x]? ?([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(.*)")
 # unit → what may follow a number → its size in that unit
@@ -20,7 +20,7 @@ _SPELLINGS: dict[str, dict[str, float]] = {
     MULTIPLE: {"x": 1, "%": 0.01},
     SHARE: {"%": 0.01},
     DEGREES: {"º": 1, "deg": 1, "degree": 1, "degrees": 1},
-    METRES: {"cm": 0.01, "mm": 0.001},
+    CENTIMETRES: {"m": 100, "mm": 0.1},
 }
 _TRAINING_MARGIN = 1.2  # a policy is least sure at the edge of its data, so they reach past the weak level
 

@@ -1,10 +1,10 @@
-"""The factors that a MuJoCo simulator carries out in its `perturb`."""
+"""The factors that a MuJoCo simulator carries out in its `perturb`, with `rollyard.env.mujoco_factors`."""
 
-from simulators.perturbations.factor import DEGREES, METRES, MULTIPLE, SHARE, Amount, times
+from simulators.perturbations.factor import CENTIMETRES, DEGREES, MULTIPLE, SHARE, Amount, times
 
 CAMERA = Amount(
     title="Camera pose",
-    description="Degrees by which each fixed camera orbits the workspace.",
+    description="Degrees by which each fixed camera orbits the table's centre. Wrist cameras stay.",
     unit=DEGREES,
     bounds=(0, 90),
     levels=(5, 15),
@@ -29,7 +29,7 @@ TABLE_COLOUR = Amount(
 )
 DISTRACTORS = Amount(
     title="Distractors",
-    description="The number of other objects on the table.",
+    description="The number of other objects on the table. They are seen, and cannot be touched.",
     unit="objects",
     bounds=(0, 8),
     levels=(3,),
@@ -38,12 +38,12 @@ DISTRACTORS = Amount(
 )
 ARM_START = Amount(
     title="Arm start",
-    description="Metres by which the hand starts away from its usual place.",
-    unit=METRES,
-    bounds=(0, 0.2),
-    levels=(0.05,),
+    description="Centimetres by which the hand starts away from its usual place.",
+    unit=CENTIMETRES,
+    bounds=(0, 15),
+    levels=(5,),
     changes_physics=True,
-    words=lambda metres: f"With the hand starting {100 * metres:g} cm away",
+    words=lambda centimetres: f"With the hand starting {centimetres:g} cm away",
 )
 MASS = Amount(
     title="Object mass",

@@ -1,17 +1,18 @@
 """A Panda's episode as the MuJoCo factors see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollyard.env.mujoco_factors.workspace import Hand, Workspace, movable_bodies
+from rollyard.env.mujoco_factors.workspace import Hand, Point, Workspace, movable_bodies
 
 
 class Table(NamedTuple):
     material: str  # of its visible geoms
     centre: tuple[float, float, float]  # of its top
     half_size: tuple[float, float] = (0.35, 0.4)
+    goals: Sequence[Point] = ()  # places on it that have no geom
 
 
 def workspace(env: Any, table: Table, camera: str, hand_moved: Callable[[np.ndarray], None]) -> Workspace:
@@ -26,6 +27,7 @@ def workspace(env: Any, table: Table, camera: str, hand_moved: Callable[[np.ndar
         camera=model.camera(camera).id,
         objects=movable_bodies(model, robot=hand),
         hand=Hand(hand, hand_moved),
+        keep_clear=table.goals,
         distractor_size=0.02,
     )
 

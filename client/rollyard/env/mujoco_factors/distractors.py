@@ -84,8 +84,10 @@ def _obstacles(space: Workspace, posed: Any) -> tuple[np.ndarray, np.ndarray]:
     turns = posed.geom_xmat.reshape(-1, 3, 3)
     middles = posed.geom_xpos + np.einsum("gij,gj->gi", turns, model.geom_aabb[:, :3])
     halves = np.einsum("gij,gj->gi", np.abs(turns), model.geom_aabb[:, 3:])
-    standing = (middles[:, 2] + halves[:, 2] > top + size / 5) & (middles[:, 2] - halves[:, 2] < top + _HEADROOM * size)
-    standing &= model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE
+    lowest, highest = middles[:, 2] - halves[:, 2] - top, middles[:, 2] + halves[:, 2] - top
+    of_table = np.isin(model.geom_bodyid, model.geom_bodyid[list(space.table)])  # may collide above its visible top
+    standing = (highest > np.where(of_table, size, size / 5)) & (lowest < _HEADROOM * size)
+    standing &= ~(halves[:, :2] > space.half_size).all(axis=1)  # the floor, or a whole room
     standing[list(space.table)] = False
     ends = [np.array(point[:2]) for point in space.keep_clear]
     points = np.vstack([np.empty((0, 2)), *ends, *(np.linspace(a, b, 10) for a, b in combinations(ends, 2))])
