@@ -34,9 +34,10 @@ class Recorder:
     An import whose source lacks the final observation leaves it out.
     """
 
-    def __init__(self, folder: Path, specs: Specs) -> None:
+    def __init__(self, folder: Path, specs: Specs, *, may_freeze: Sequence[str] = ()) -> None:
+        """The cameras in `may_freeze` are not flagged for it, because that was asked for."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._specs = folder, specs
+        self._folder, self._specs, self._may_freeze = folder, specs, may_freeze
         self._columns: dict[str, list[Any]] = defaultdict(list)
         self._streams: dict[str, list[tuple[int, np.ndarray]]] = defaultdict(list)
         self._frame_steps: dict[str, list[int]] = defaultdict(list)
@@ -64,7 +65,8 @@ class Recorder:
                 writer.add(self.step, pixels)
             self._frame_steps[camera].append(self.step)
             self._latest_frames[camera] = pixels
-            self._detectors[camera].see(self.step, pixels)
+            if camera not in self._may_freeze:
+                self._detectors[camera].see(self.step, pixels)
 
     def add_action(
         self,

@@ -88,6 +88,10 @@ class EnvClient:
         *earlier, last = self._ask(request)[protocol.FRAMES]
         return [*(_frame(frame, []) for frame in earlier), _frame(last, cameras)]
 
+    def disturbed(self, actions: np.ndarray) -> np.ndarray | None:
+        """What to execute in place of the policy's next `actions`, if the episode is perturbed in that way."""
+        return None
+
     def close(self) -> None:
         self._socket.close()
 

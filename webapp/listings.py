@@ -87,7 +87,8 @@ BENCHMARKS = Listing(
         .annotate(
             offline=ExpressionWrapper(Tunnel.is_offline("tunnel"), BooleanField()),
             evaluations=Count(
-                "runs", filter=Q(runs__kind__in=kinds_that(lambda kind: kind.ranked), runs__archived=False)
+                "runs",
+                filter=Q(runs__kind__in=kinds_that(lambda kind: kind.ranked), runs__archived=False, runs__perturb=""),
             ),
             single_task=ExpressionWrapper(Q(tasks__1__isnull=True), BooleanField()),
             absent=ExpressionWrapper(

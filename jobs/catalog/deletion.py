@@ -144,7 +144,7 @@ class Deletion:
             # Its name is free again, and the results of a new checkpoint with that name must not join these.
             checkpoint.used_by.update(policy=f"{checkpoint.name} (deleted #{checkpoint.pk})")
             if checkpoint.archived:  # it has been keeping them off the leaderboards
-                Run.evaluations().filter(checkpoint=checkpoint).update(archived=True)
+                Run.evaluations(perturbed_too=True).filter(checkpoint=checkpoint).update(archived=True)
         made = [self._outputs(), self.reports, self.checkpoints, self.datasets, self.episodes]
         tunnels = Tunnel.objects.filter(benchmark__in=self.benchmarks)
         doomed = [*made, self.runs, self.benchmarks, tunnels]  # each before those that it refers to

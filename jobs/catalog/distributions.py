@@ -75,8 +75,8 @@ def concerns(episodes: Sequence[Episode], found: dict[str, Any]) -> list[Concern
 
 def duplicates(episodes: Sequence[Episode]) -> list[Episode]:
     """All but the first of each set of equal episodes."""
-    first = {episode.content_hash: episode for episode in reversed(episodes)}
-    return [episode for episode in episodes if episode.content_hash and first[episode.content_hash] is not episode]
+    first = {(episode.content_hash, episode.perturb): episode for episode in reversed(episodes)}
+    return [each for each in episodes if each.content_hash and first[each.content_hash, each.perturb] is not each]
 
 
 def _dimensions(names: Sequence[str], pool: VectorPool) -> list[dict[str, Any]]:

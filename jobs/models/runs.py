@@ -80,6 +80,7 @@ class Run(Record):
     policy = models.CharField(max_length=300, blank=True)
     execution = models.JSONField(default=dict)
     split = models.CharField(max_length=10, blank=True)
+    perturb = models.CharField(max_length=500, blank=True, default="")  # the condition of all its episodes, if any
     fingerprint = models.JSONField(default=dict)
     preset = models.JSONField(default=dict)  # that of an evaluation, as it was defined at the launch
     privileged = models.BooleanField(default=False)
@@ -103,7 +104,17 @@ class Run(Record):
         # A run's row is wide, with its preflight's pictures. These answer lists and leaderboards without reading it.
         indexes: ClassVar = [
             models.Index(
-                fields=["benchmark", "kind", "split", "archived", "status", "checkpoint", "finished_at", "id"],
+                fields=[
+                    "benchmark",
+                    "kind",
+                    "split",
+                    "archived",
+                    "status",
+                    "checkpoint",
+                    "finished_at",
+                    "perturb",
+                    "id",
+                ],
                 name="run_standing",
             ),
             models.Index(fields=["kind"], name="run_kind"),
@@ -114,8 +125,10 @@ class Run(Record):
         return f"Run {self.pk}"
 
     @classmethod
-    def evaluations(cls) -> models.QuerySet["Run"]:
-        return cls.objects.filter(kind__in=kinds_that(lambda kind: kind.ranked))
+    def evaluations(cls, *, perturbed_too: bool = False) -> models.QuerySet["Run"]:
+        """By default only those whose results may be ranked and pooled."""
+        every = cls.objects.filter(kind__in=kinds_that(lambda kind: kind.ranked))
+        return every if perturbed_too else every.filter(perturb="")
 
     @property
     def spec(self) -> RunKind[Any]:

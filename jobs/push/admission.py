@@ -6,6 +6,7 @@ from typing import Any
 from django.contrib.auth.models import User
 
 from episodes.registry import UnknownName
+from jobs.catalog import testbeds
 from jobs.errors import BadParameters, Refused, blaming
 from jobs.kind import RunKind, choose_variant
 from jobs.kinds.common import rollouts
@@ -29,6 +30,10 @@ class Admitted:
     @property
     def split(self) -> Any:
         return self.params.get("split", "test")
+
+    @property
+    def perturb(self) -> str:
+        return self.params.get("perturb") or ""
 
     @property
     def indices(self) -> list[int] | range:
@@ -74,6 +79,7 @@ def admit(header: Header, user: User) -> Admitted:
         raise BadParameters({"benchmark": f"The run's parameters name another benchmark than {benchmark.name}."})
     if benchmark.has_own_evaluator == ("benchmark" in admitted.params):
         raise BadParameters({"benchmark": f"{benchmark.name} is not evaluated in the way that this run was."})
+    testbeds.checked_condition(admitted.perturb, benchmark)
     rollouts.check_total("episodes", len(admitted.indices) * len(benchmark.tasks))
     if entry := simulators.loaded().get(benchmark.simulator):
         rollouts.check_published(

@@ -51,6 +51,7 @@ def create(
         inputs=[str(output)],
         benchmark=admitted.benchmark,
         split=admitted.split,
+        perturb=admitted.perturb,
         checkpoint=checkpoint,
         policy=checkpoint.name,
         succeeded_at=timezone.now(),

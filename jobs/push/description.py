@@ -92,7 +92,7 @@ class Columns(_Plain):
 NOT_CARRIED = {
     # The dashboard derives these from the header and the recordings.
     *("kind", "variant", "title", "params", "status", "result", "progress", "benchmark", "split", "policy"),
-    *("checkpoint", "needs", "inputs", "tags", "notes", "earlier_seconds"),
+    *("checkpoint", "needs", "inputs", "tags", "notes", "earlier_seconds", "perturb"),
     # These tell of its arrival. A run that kept its own times could displace the first results of a row.
     *("id", "owner", "reported_by", "created_at", "started_at", "finished_at", "succeeded_at", "announce_at"),
     # These belong to the queue or the records of its own home.

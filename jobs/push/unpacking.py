@@ -28,6 +28,7 @@ from rollyard.keys import EpisodeKey
 from rollyard.pushing import DESCRIPTION_FILE, HEADER_FILE
 from rollyard.recording import EpisodeInfo, Recording, RecordingError
 from rollyard.specs import MAX_STEPS
+from simulators.perturbations import tokens
 from simulators.registry import simulators
 
 _ENTRY = re.compile(rf"episodes/(0|[1-9][0-9]{{0,5}})/(?:{recording.FILE_NAME})")
@@ -112,10 +113,13 @@ def _check_key(info: EpisodeInfo, wanted: set[EpisodeKey], lacking: set[EpisodeK
     if info.key not in lacking:
         raise _Contradiction("is in the bundle twice")
     lacking.remove(info.key)
+    if info.perturb != admitted.perturb:
+        raise _Contradiction("is perturbed otherwise than the run's parameters say")
     if admitted.benchmark.has_own_evaluator or (info.reset_token is None and info.outcome == "error"):
         return
     limit = admitted.params["max_steps"] or admitted.benchmark.max_steps
-    for name, value in EpisodeSettings(info.key, limit, admitted.benchmark.success_rule).token().items():
+    token = EpisodeSettings(info.key, limit, admitted.benchmark.success_rule, perturb=admitted.perturb).token()
+    for name, value in (dict.fromkeys(tokens.KEYS) | token).items():
         if (info.reset_token or {}).get(name) != value:
             raise _Contradiction(f"was reset with another {name} than its key and the run's rules give")
 

@@ -51,7 +51,8 @@ class Preset(Frozen):
         """How an evaluation's parameters differ from it, in phrases such as 'episodes is 2, not 50'."""
         of_models = {} if params["policy"] in (EXPERT, ZERO) else {"layout": self.layout, "execute": self.execute}
         fixed = {"episodes": self.episodes, **of_models, **_USUAL}
-        return [_departure(name, params[name], value) for name, value in fixed.items() if params[name] != value]
+        found = [_departure(name, params[name], value) for name, value in fixed.items() if params[name] != value]
+        return [*found, f"it is perturbed by {params['perturb']}"] if params.get("perturb") else found
 
     def tasks_of(self, group: str, tasks: Iterable[str]) -> list[str]:
         return [task for task in tasks if any(fnmatchcase(task, pattern) for pattern in self.groups[group])]

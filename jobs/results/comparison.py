@@ -123,6 +123,7 @@ def differing_settings(rows: Sequence[Row]) -> list[tuple[str, list[Any]]]:
 
 def _settings(row: Row, *, with_checkpoint: bool = True) -> dict[str, Any]:
     settings: dict[str, Any] = {"sees privileged state": row.run.privileged, "repeatable": row.run.repeatable}
+    settings["perturbation"] = row.run.perturb or None
     settings["waived checks"] = row.waived or None
     if with_checkpoint and (checkpoint := row.run.checkpoint):
         for place, training in enumerate(lineage.trainings(checkpoint)):
@@ -156,7 +157,24 @@ def replications(rows: Sequence[Row]) -> list[list[Run]]:
     """The runs of each replication that these rows have had among themselves, the earliest first."""
     replicated = Run.objects.filter(benchmark=rows[0].run.benchmark, split=rows[0].run.split, params__rematch=True)
     theirs = replicated.filter(policy__in=[row.run.policy for row in rows]).exclude(group=None).order_by("pk")
-    return [runs for runs in grouped(theirs, lambda run: run.group_id).values() if len(runs) > 1]
+    alike = [run for run in theirs if any((run.policy, run.perturb) == (row.policy, row.run.perturb) for row in rows)]
+    return [runs for runs in grouped(alike, lambda run: run.group_id).values() if len(runs) > 1]
+
+
+def control_of(run: Run) -> Run | None:
+    """The unperturbed run that a perturbed one pairs with best: the same policy, settings, rules and seed."""
+    if not (run.perturb and run.benchmark):
+        return None
+    wanted = leaderboard.row_key(run), fingerprints.digest(run.fingerprint), run.params.get("seed")
+    clean = leaderboard.counted_runs(run.benchmark, run.split, [run.policy])
+    superseded = leaderboard.superseded_among(clean)
+    fitting = [
+        each
+        for each in clean
+        if (leaderboard.row_key(each), fingerprints.digest(each.fingerprint), each.params.get("seed")) == wanted
+        if each.status == Run.Status.SUCCEEDED and each.pk not in superseded
+    ]
+    return max(fitting, key=lambda each: each.result.get("episodes", 0), default=None)
 
 
 def verdict(rows: Sequence[Row], found: Sequence[PairedTest]) -> str:

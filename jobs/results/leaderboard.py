@@ -67,7 +67,8 @@ class Row:
 
     @property
     def name(self) -> str:
-        return row_name(self.run, numbered=self.numbered)
+        name = row_name(self.run, numbered=self.numbered)
+        return f"{name} under {self.run.perturb}" if self.run.perturb else name
 
     @property
     def role(self) -> str:
@@ -279,7 +280,7 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
     report's figures never change.
     """
     replaced = set() if pinned else superseded_among(runs)
-    by_key, chosen = grouped(runs, row_key), {}
+    by_key, chosen = grouped(runs, lambda run: (row_key(run), run.perturb)), {}
     for key, group in by_key.items():
         if current := [run for run in group if run.pk not in replaced]:
             chosen[key] = [run for run in current if run.status == Run.Status.SUCCEEDED] or current[-1:]
@@ -302,7 +303,8 @@ def make_rows(runs: Sequence[Run], metric: str, *, pinned: bool = False) -> list
 
 def pooling_key(run: Run) -> tuple[object, ...]:
     """Equal for the runs that share a row if they agree."""
-    return run.benchmark_id, run.split, is_replication(run), fingerprints.digest(run.fingerprint), row_key(run)
+    episodes = run.benchmark_id, run.split, is_replication(run), run.perturb
+    return *episodes, fingerprints.digest(run.fingerprint), row_key(run)
 
 
 def reruns_of(run: Run) -> list[Run]:

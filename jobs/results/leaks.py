@@ -56,7 +56,7 @@ def selected_on_test(runs: Sequence[Run], results: Collection[ResultKey], report
 def evidence_kept(checkpoints: QuerySet[Checkpoint], runs: QuerySet[Run]) -> Iterator[None]:
     """Surrounds the deletion of these records, so that what stays keeps its flags."""
     for checkpoint in checkpoints:
-        evaluations = list(Run.evaluations().filter(checkpoint=checkpoint).exclude(pk__in=runs))
+        evaluations = list(Run.evaluations(perturbed_too=True).filter(checkpoint=checkpoint).exclude(pk__in=runs))
         by_run, trials = load_by_run(run.pk for run in evaluations), list(_trials(checkpoint))
         for run in evaluations:
             found = {"trained_on": sorted(_learnt(checkpoint, by_run[run.pk])), "trials": trials}

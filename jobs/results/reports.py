@@ -164,7 +164,7 @@ def build(report: Report, asked: NamedSet | None = None) -> Table:
     by_column: dict[object, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
         run = entry.run
-        episode_group = run.split, leaderboard.is_replication(run)
+        episode_group = run.split, leaderboard.is_replication(run), run.perturb
         by_column[run.benchmark_id, episode_group, fingerprints.digest(run.fingerprint)][entry.method].append(run)
     columns = _columns([[run for runs in named.values() for run in runs] for named in by_column.values()])
     table = Table(columns, [], [], [METHOD_NOTE])
@@ -204,6 +204,8 @@ def _columns(groups: Sequence[Sequence[Run]]) -> list[Column]:
         apart = [] if run.split == "test" else [run.split]
         if leaderboard.is_replication(run):
             apart.append("replication")
+        if run.perturb:
+            apart.append(f"under {run.perturb}")
         title = f"{run.benchmark}: {'; '.join(said)}" if (said := apart + remarks[run]) else str(run.benchmark)
         columns.append(Column(title, metrics.name_for(run), None if apart or rules.of_runs(runs) else run.benchmark_id))
     return columns

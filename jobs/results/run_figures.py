@@ -35,6 +35,8 @@ def warnings_of(run: Run) -> list[str]:
     if not run.fingerprint:
         return []
     (own,), found = comparison.rows_of([run]), []
+    if run.perturb:
+        found.append(f"It ran under {run.perturb}, so no leaderboard counts it.")
     if own.out_of_bounds >= _MANY_OUT_OF_BOUNDS:
         share = rounding.percentage(own.out_of_bounds, 0)
         found.append(f"{share}% of the actions lay far out of bounds, and were clipped. Check their scale and units.")

@@ -50,6 +50,7 @@ def run_episode(env: EnvClient, policy: Policy, settings: EpisodeSettings, folde
 
 def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: Path, *, last: bool) -> EpisodeInfo:
     info = EpisodeInfo(task=settings.key.task, key=settings.key, reset_token=settings.token())
+    info.perturb = str(settings.condition)
     try:
         start = env.reset(settings.token())
     except SimulatorError as error:
@@ -87,7 +88,8 @@ def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: 
 class _Rollout:
     def __init__(self, env: EnvClient, policy: Policy, settings: EpisodeSettings, start: Start, folder: Path) -> None:
         self._env, self._policy, self._settings, self._start = env, policy, settings, start
-        self.recorder = Recorder(folder, start.specs)
+        stills = [camera for camera in start.specs.camera_names if settings.condition.may_still(camera)]
+        self.recorder = Recorder(folder, start.specs, may_freeze=stills)
         self.prompts: dict[int, str] = {}
         self.solved_at_reset = start.frame.goal_met and not settings.for_return
         self._began = time.perf_counter()
@@ -131,6 +133,9 @@ class _Rollout:
     def _execute(self, decision: Decision, needs: Needs) -> Frame:
         """Executes the decision's actions, pausing only where the frame stride needs a frame."""
         actions = self._bounded(decision.actions)
+        if (disturbed := self._env.disturbed(actions)) is not None:
+            actions = self._bounded(disturbed)
+            decision = decision if decision.labels is not None else replace(decision, labels=decision.actions)
         for name, value in decision.extras.items():
             self.recorder.add_extra(name, value)
         if decision.inference_seconds is not None:

@@ -1,6 +1,6 @@
 """The simulator of one run's process, behind its own websocket."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from jobs.catalog import installations
@@ -9,7 +9,7 @@ from jobs.models import Benchmark, Tunnel
 from jobs.processes.servers import ENV_SERVER, ServerProcess, start_env_server
 from jobs.serving import tunnels
 from simulators.client import REPLY_SECONDS, EnvClient
-from simulators.prompted import PromptedClient
+from simulators.perturbations.client import PerturbedClient
 from simulators.registry import simulators
 
 
@@ -19,9 +19,10 @@ class SimulatorHandle:
     def __init__(self, timeout: float = REPLY_SECONDS) -> None:
         self._timeout, self._simulator, self._config, self._benchmark = timeout, "", dict[str, Any](), ""
         self._prompts: Mapping[str, str] = {}
+        self._tasks: Sequence[str] = ()
         self._tunnel: Tunnel | None = None
         self._server: ServerProcess | None = None
-        self._client: EnvClient | None = None
+        self._client: PerturbedClient | None = None
 
     def use(self, benchmark: Benchmark, overrides: Mapping[str, Any] | None = None) -> Self:
         """Starts its simulator in the background, in place of any other. An inline run installs it if need be."""
@@ -31,6 +32,7 @@ class SimulatorHandle:
             installations.of(benchmark.simulator).ensure()
             (self._simulator, self._config, self._prompts, self._tunnel), self._benchmark = wanted, benchmark.name
             self._server = None if self._tunnel else self._start()
+        self._tasks = benchmark.tasks
         return self
 
     @property
@@ -44,7 +46,8 @@ class SimulatorHandle:
             self._client = tunnels.connect(self._tunnel, self._dial)
         elif self._client is None:
             self._server = self._server or self._start()
-            self._client = PromptedClient(self._server.url, self._prompts, timeout=self._timeout)
+            self._client = PerturbedClient(self._server.url, self._prompts, timeout=self._timeout)
+        self._client.benchmark_tasks = self._tasks
         return self._client
 
     def client_or_failure(self) -> EnvClient:
@@ -59,9 +62,9 @@ class SimulatorHandle:
                 f"This needs the environment {self._benchmark}, which is not connected. {advice}"
             ) from error
 
-    def _dial(self, url: str, api_key: str) -> EnvClient:
+    def _dial(self, url: str, api_key: str) -> PerturbedClient:
         name = f"environment {self._benchmark}"
-        return PromptedClient(url, self._prompts, timeout=self._timeout, api_key=api_key, name=name)
+        return PerturbedClient(url, self._prompts, timeout=self._timeout, api_key=api_key, name=name)
 
     def _start(self) -> ServerProcess:
         command = installations.of(self._simulator).command(ENV_SERVER)

@@ -35,7 +35,7 @@ class _Blank(_Freeze):
 
 class _Swap(_Freeze):
     def prepare(self, source: Source) -> None:
-        self._others = source.frames_of_another_episode()
+        self._others = source.frames_of_another_episode(self.random())
 
     def image(self, pixels: np.ndarray, camera: str, step: int) -> np.ndarray:
         return self._others[camera] if camera in self.cameras else pixels

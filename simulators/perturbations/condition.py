@@ -73,6 +73,10 @@ class Condition:
         ]
         return " and ".join(phrases[:1] + [each[0].lower() + each[1:] for each in phrases[1:]])
 
+    def may_still(self, camera: str) -> bool:
+        """Whether it explains a camera that looks frozen."""
+        return any(factors.get(name).may_still(level, camera) for name, level in self.changes.items())
+
     def drawn(self, seed: int) -> "Condition":
         """With a level in place of each range, drawn from a stream of that factor's own."""
         return Condition({name: _drawn(name, level, seed) for name, level in self.levels.items()})

@@ -13,7 +13,7 @@ from rollyard.specs import VectorSpec
 class Source(Protocol):
     """What an effect can take from the simulator."""
 
-    def frames_of_another_episode(self) -> dict[str, np.ndarray]:
+    def frames_of_another_episode(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         """By camera, the first frames of the same task from another initial state."""
 
     def other_instructions(self, random: np.random.Generator) -> Iterator[str]:
@@ -24,11 +24,11 @@ class Effect:
     """One factor at one level, in one episode. Each method must be a pure function of its arguments and `random`."""
 
     def __init__(self, factor: str, level: Any, seed: int) -> None:
-        self.level, self._stream = level, (seed, factor)
+        self.factor, self.level, self._seed = factor, level, seed
 
     def random(self, *parts: str | int) -> np.random.Generator:
         """The same draws for the same episode, factor and `parts`, such as a camera and a step, at any level."""
-        digest = hashlib.sha256(json.dumps([*self._stream, *parts]).encode()).digest()
+        digest = hashlib.sha256(json.dumps([self._seed, self.factor, *parts]).encode()).digest()
         return np.random.default_rng(int.from_bytes(digest[:16], "big"))
 
     def prepare(self, source: Source) -> None:

@@ -44,5 +44,5 @@ def begin_evaluation(request: HttpRequest, body: EvaluationIn) -> Status[dict[st
 @router.get("evaluations/{int:run_id}", response=FiguresOut)
 def get_figures(request: HttpRequest, run_id: Annotated[int, Field(ge=0, lt=2**63)]) -> dict[str, Any]:
     """Of any evaluation, over its own episodes."""
-    run = get_object_or_404(Run.evaluations(), pk=run_id)
+    run = get_object_or_404(Run.evaluations(perturbed_too=True), pk=run_id)
     return figures_of(run) | {"warnings": warnings_of(run)}

@@ -39,7 +39,9 @@ def dataset_page(request: HttpRequest, pk: int) -> HttpResponse:
 def dataset_contents(request: HttpRequest, pk: int) -> HttpResponse:
     """This part of the dataset's page loads separately, because the first visit has to read the recordings."""
     dataset = get_object_or_404(Dataset, pk=pk)
-    episodes = list(dataset.ordered_episodes().only("task", "index", "steps", "outcome", "flaws", "content_hash"))
+    episodes = list(
+        dataset.ordered_episodes().only("task", "index", "steps", "outcome", "flaws", "content_hash", "perturb")
+    )
     context: dict[str, Any] = {"dataset": dataset, "tasks": distributions.tasks(episodes)}
     try:
         found = distributions.summary(dataset)

@@ -104,7 +104,7 @@ def group_page(request: HttpRequest, pk: int) -> HttpResponse:
         "results": results,
         "sweeps_delay": len({run.params.get("delay") for run in runs if run.spec.ranked}) > 1,
         "comparable": 2 <= len(results) <= comparison.MOST_AT_ONCE and len({run.benchmark_id for run in results}) == 1,
-        "benchmarks": dict.fromkeys(run.benchmark for run in results if run.split == "test"),
+        "benchmarks": dict.fromkeys(run.benchmark for run in results if run.split == "test" and not run.perturb),
     }
     return render(request, "runs/group.html", context)
 

@@ -14,6 +14,7 @@ from jobs.models import Output, Run
 from jobs.params import EXPERT, NAME_IS_OPTIONAL, NOT_A_FLAG, EpisodeCount, NewName, PolicyName, field
 from jobs.serving.options import POLICY_HELP
 from jobs.serving.source import resolve
+from simulators.perturbations.condition import ConditionText
 
 
 class CollectParams(rollouts.RolloutParams):
@@ -28,6 +29,12 @@ class CollectParams(rollouts.RolloutParams):
     )
     frame_stride: rollouts.Stride = field(
         4, title="Frame stride", description="Steps between frames. Training uses the steps with frames.", advanced=True
+    )
+    perturb: ConditionText | None = field(
+        None,
+        title="Perturbation",
+        description="Factors with levels or ranges, such as light:0.4..1,camera:0..8. Each episode draws its own.",
+        advanced=True,
     )
     successes_only: bool = field(False, title="Keep successful episodes only", advanced=True)
 
@@ -44,7 +51,7 @@ class Collect(RunKind[CollectParams]):
         name = params.name or outputs.unused_name(Output.DATASET, f"{benchmark.name} {params.policy}")
         params = params.model_copy(update={"name": name})
         plan = rollouts.plan(f"Collect {name}", benchmark, "train", resolve(params.policy), params)
-        return replace(plan, makes=[(Output.DATASET, name)])
+        return rollouts.perturbed(replace(plan, makes=[(Output.DATASET, name)]), benchmark, params.perturb, ranges=True)
 
     def finish(self, run: Run) -> dict[str, Any]:
         counts = rollouts.tally(run.episodes.all())

@@ -80,7 +80,7 @@ class RolloutExecutor(Executor[Rollout]):
         of_expert = served_environments.expert_settings(self.benchmark) if policy.privileged else {}
         claim.update_run(checkpoint=self.source.checkpoint, execution=handle.execution | of_expert, **traits)
         # Every process checks for itself: workers may differ, and a retry may follow a repair.
-        checks = handle.preflight(self.simulator.client, self.benchmark.tasks, self.episode_settings)
+        checks = self._preflight(handle)
         mismatches = {check["name"]: check["detail"] for check in checks if check["verdict"] == "mismatch"}
         objections = [f"{name}: {detail}" for name, detail in mismatches.items() if not self._waiver.covers(name)]
         with claim.writing() as run:
@@ -91,11 +91,25 @@ class RolloutExecutor(Executor[Rollout]):
         if objections:
             raise RunFailed("\n".join(["The preflight stopped this run.", *objections]))
 
+    def _preflight(self, handle: PolicyHandle) -> list[dict[str, Any]]:
+        """Checks unperturbed episodes. A mismatch is dropped if the run's condition mends it."""
+
+        def under(condition: str) -> list[dict[str, Any]]:
+            env, tasks = self.simulator.client, self.benchmark.tasks
+            return handle.preflight(env, tasks, lambda key: replace(self.episode_settings(key), perturb=condition))
+
+        checks = under("")
+        if not self.run.perturb or all(check["verdict"] != "mismatch" for check in checks):
+            return checks
+        passed = {check["name"]: check for check in under(self.run.perturb) if check["verdict"] == "ok"}
+        return [passed.get(check["name"], check) if check["verdict"] == "mismatch" else check for check in checks]
+
     def episode_settings(self, key: EpisodeKey) -> EpisodeSettings:
         max_steps = self.params.max_steps or self.benchmark.max_steps
         stride = self.frame_stride(self._handle) if self._handle else None
         rule, timeout = self.benchmark.success_rule, self.params.episode_timeout
         settings = EpisodeSettings(key, max_steps, rule, stride, timeout, for_return=self.benchmark.ranks_by_return)
+        settings = replace(settings, perturb=self.run.perturb)
         return replace(settings, starts=_STARTS_THROUGH_A_TUNNEL) if self.run.tunnel_id else settings
 
     def execute(self, claim: Claim) -> None:
@@ -157,6 +171,7 @@ def roll_out(
         cause = f"The simulator was lost in each of {MAX_ATTEMPTS} attempts. {error}"
         folder = folder.with_suffix(".lost")
         info = EpisodeInfo(task=settings.key.task, key=settings.key, outcome="error", error=cause)
+        info.perturb = str(settings.condition)
         return write_info(folder, info), folder
 
 

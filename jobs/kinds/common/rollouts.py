@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from django.db.models import Count, Q, QuerySet, Sum
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from jobs.catalog import benchmarks, installations
+from jobs.catalog import benchmarks, installations, testbeds
 from jobs.errors import BadParameters, within
 from jobs.kind import GpuModel, GpuUse, Plan
 from jobs.models import Benchmark, Episode, Run
@@ -93,6 +93,14 @@ def plan(
         fields=run_fields(benchmark, source.name, split) | source.run_fields(params.connections),
         gpu=_gpu_use(benchmark, source, params),
     )
+
+
+def perturbed(plan: Plan, benchmark: Benchmark, typed: str | None, *, ranges: bool = False) -> Plan:
+    """The plan with every episode under this condition, if there is one. Its parameters must have `perturb`."""
+    if not (condition := testbeds.checked_condition(typed or "", benchmark, ranges=ranges)):
+        return plan
+    params, fields = plan.params.model_copy(update={"perturb": condition}), {**plan.fields, "perturb": condition}
+    return replace(plan, title=f"{plan.title}, under {condition}", params=params, fields=fields)
 
 
 def _gpu_use(benchmark: Benchmark, source: PolicySource, params: RolloutParams) -> GpuModel | GpuUse:

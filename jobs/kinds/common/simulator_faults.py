@@ -59,7 +59,7 @@ def _was_sound(simulator: SimulatorHandle, claim: Claim, failed: EpisodeSettings
     cause = ""
     for number, key in enumerate(_controls(claim.item.run, failed.key)):
         try:
-            start = simulator.client.reset(replace(failed, key=key).token())
+            start = simulator.client.reset(replace(failed, key=key, perturb="").token())
             simulator.client.observe(start.specs.camera_names)
         except ServerLost:
             raise

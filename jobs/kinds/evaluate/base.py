@@ -64,5 +64,6 @@ class Evaluation(RunKind[P]):
         if not METRICS[row.metric].bounded:
             context["returns"] = run.episodes.aggregate(lowest=Min("total_reward"), highest=Max("total_reward"))
         context["uncounted"] = pooled and run_figures.uncounted(row, pooled)
+        context["control"] = comparison.control_of(run)
         departures = list(rules.of_runs([run]).values())
         return context | {"row": row, "pooled": pooled, "departures": departures, "errors": None}

@@ -14,6 +14,7 @@ from jobs.params import NOT_A_FLAG, EpisodeCount, field
 from jobs.serving.source import resolve
 from policies.chunking import RECEDING
 from policies.serving.batching import MOST_AT_ONCE, NOT_BATCHABLE
+from simulators.perturbations.condition import ConditionText
 
 MEASURED = "measured"
 
@@ -30,6 +31,12 @@ class EvaluateParams(rollouts.RolloutParams):
         0,
         title="Inference delay",
         description=f"Simulated steps until a new chunk takes over. Or '{MEASURED}', from the policy's latency.",
+        advanced=True,
+    )
+    perturb: ConditionText | None = field(
+        None,
+        title="Perturbation",
+        description="Factors with their levels, such as light:0.5,prompt:swap. The result is on no leaderboard.",
         advanced=True,
     )
     label: ServerLabel = None
@@ -66,4 +73,4 @@ def plan_evaluation(params: EvaluateParams) -> Plan:
     settings += [f"{each} {value}" for each in ("execute", "delay", "batch") if (value := getattr(params, each))]
     title = ", ".join([f"{verb} {name} on {benchmark.name}", *settings])
     plan = rollouts.plan(title, benchmark, params.split, source, params, 1 if measured else int(params.delay))
-    return replace(plan, fields={**plan.fields, "policy": name})
+    return rollouts.perturbed(replace(plan, fields={**plan.fields, "policy": name}), benchmark, params.perturb)

@@ -75,9 +75,10 @@ class EvaluateByPreset(Evaluation[PresetParams]):
             filled["layout"], plain["layout"] = config.find_mapping(params.layout or preset.layout).name, None
         with renaming({"benchmark": "preset"}):
             plan = plan_evaluation(validate(EvaluateParams, plain))
-        params = params.model_copy(update=filled)
+        params = params.model_copy(update=filled | {"perturb": plan.fields.get("perturb")})
         which = "a changed" if preset.departures(params.model_dump()) else "the"
         title = f"Evaluate {plan.fields['policy']} with {which} preset {preset.name}"
+        title += f", under {params.perturb}" if params.perturb else ""
         return replace(plan, title=title, params=params, fields={**plan.fields, "preset": preset.model_dump()})
 
     def finish(self, run: Run) -> dict[str, Any]:

@@ -78,7 +78,7 @@ class Command(BaseCommand):
                 raise CommandError(f"There is no run {min(unknown)} in {settings.ROLLYARD_HOME}.", returncode=2)
             return [found[number] for number in sorted(found)]
         runs = []
-        for run in Run.evaluations().filter(archived=False, reported_by="").order_by("pk"):
+        for run in Run.evaluations(perturbed_too=True).filter(archived=False, reported_by="").order_by("pk"):
             if obstacle := packing.obstacle(run):
                 self.stderr.write(f"Left out: {obstacle}", style_func=str)
             else:
