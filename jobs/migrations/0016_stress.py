@@ -1,12 +1,18 @@
+from django.conf import settings
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
     dependencies = [
         ("jobs", "0015_clusters"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
+        migrations.RemoveIndex(
+            model_name="run",
+            name="run_standing",
+        ),
         migrations.AddField(
             model_name="episode",
             name="cause",
@@ -36,5 +42,27 @@ class Migration(migrations.Migration):
             model_name="episode",
             name="stages",
             field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="perturb",
+            field=models.CharField(blank=True, default="", max_length=500),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                fields=[
+                    "benchmark",
+                    "kind",
+                    "split",
+                    "archived",
+                    "status",
+                    "checkpoint",
+                    "finished_at",
+                    "perturb",
+                    "id",
+                ],
+                name="run_standing",
+            ),
         ),
     ]
