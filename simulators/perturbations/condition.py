@@ -1,6 +1,7 @@
 """A condition is factors with their levels, written as `light:0.5,prompt:swap`."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -13,7 +14,7 @@ from simulators.perturbations.factor import Amount, BadCondition, Factor, Level,
 from simulators.perturbations.registry import factors, obstacle
 
 _PART = re.compile(r"([^\W\d][\w -]*?) ?(?:[:=] ?(.*)| (\d.*))?")
-_RANGE = re.compile(r"(.+?) ?(?:\.{2,3}|…|–| to |(?<![eE])-) ?(.+)")
+_RANGE = re.compile(r"(.+?) ?(?:\.{2,3}|–| to |(?<![eE])-) ?(.+)")
 _DECIMAL_COMMA = re.compile(r"(?:(?<![\d.])|(?<=\.\.))0,(?=\d)")  # after any other number, it may part two levels
 
 
@@ -108,8 +109,9 @@ def factor_name(typed: str) -> str:
 def _parts(text: str) -> list[str]:
     """A space parts two factors only after a level, since a name may be typed with one."""
     parts: list[str] = []
-    for piece in re.split(r"[,;](?! ?[\d.])", " ".join(text.split())):
-        parts += re.sub(r"([:=] ?[^ :=]+) (?=[^\W\d][\w-]* ?[:=])", "\\1\n", piece).split("\n")
+    tidy = " ".join(unicodedata.normalize("NFKC", text.replace("º", "°")).split()).strip("\ufeff\"'“”‘’ ")
+    for piece in re.split(r"[,;](?! ?[\d.])", tidy):
+        parts += re.sub(r"([:=][^:=]*[^ :=]) (?=[^\W\d][\w-]* ?[:=])", "\\1\n", piece).split("\n")
     return [part.strip() for part in parts if part.strip()]
 
 

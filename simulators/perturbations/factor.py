@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[×x]? ?([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(.*)")
 _SPELLINGS: dict[str, dict[str, float]] = {
     MULTIPLE: {"x": 1, "%": 0.01},
     SHARE: {"%": 0.01},
-    DEGREES: {"º": 1, "deg": 1, "degree": 1, "degrees": 1},
+    DEGREES: {"deg": 1, "degree": 1, "degrees": 1},
     CENTIMETRES: {"m": 100, "mm": 0.1},
 }
 _TRAINING_MARGIN = 1.2  # a policy is least sure at the edge of its data, so they reach past the weak level

@@ -21,6 +21,8 @@ _RULES = {
     rf"{_CLAUSE}open(?= (?:the|an?)\b)": "open up",
     rf"{_CLAUSE}press(?= (?:the|an?|all) buttons?\b)": "push",
     rf"{_CLAUSE}push(?= (?:the|an?|all) buttons?\b)": "press",
+    rf"{_CLAUSE}push(?= the \w+ to the\b)": "slide",
+    rf"{_CLAUSE}stack(?= the\b.* on the\b)": "pile",
     rf"{_CLAUSE}move(?= to (?:the|an?)\b)": "go",
     r"\bnext to(?= (?:the|an?)\b)": "beside",
 }

@@ -54,3 +54,15 @@ def test_a_policy_source_is_checked_evaluated_and_ranked(site, tmp_path):
     assert [set(Recording(each).actions.ravel()) for each in (tmp_path / "episodes").iterdir()] == [{0.25}, {0.25}]
     (row,) = site.api("leaderboard?benchmark=toy/point")["groups"][0]["rows"]
     assert (row["policy"], row["rank"]) == ("constant:0.25", 1)
+
+
+def test_a_factor_is_checked_applied_and_recorded(site, tmp_path):
+    evaluation = {"policy": "expert", "benchmark": "toy/point", "episodes": 1}
+    with pytest.raises(urllib.error.HTTPError, match="422"):
+        site.launch("evaluate", perturb="colour_cast:2", **evaluation)
+    run = site.ended(site.launch("evaluate", perturb="color cast: 100%", **evaluation))
+
+    zipfile.ZipFile(io.BytesIO(site.fetch(run["download_url"]))).extractall(tmp_path)
+    (episode,) = map(Recording, (tmp_path / "episodes").iterdir())
+    assert episode.info.perturb == "colour_cast:1"
+    assert {tuple(sorted(pixels.max((0, 1)))) for _, pixels in episode.frames("front")} == {(0, 255, 255)}
