@@ -26,6 +26,7 @@ from jobs.params import validate
 from jobs.recipes.config import SHIPPED
 from jobs.serving.source import policy_sources
 from policies.registry import backends
+from simulators.perturbations.registry import factors
 from simulators.registry import simulators
 from tests import ROOT
 from tests.jobs.recipes.behavior_stand_in import write_result
@@ -42,7 +43,7 @@ PACKAGES = ["episodes", "jobs", "perf", "policies", "rollyard", "simulators", "t
 FOLDERS = [*PACKAGES, ".ci", "bin", "client", "deploy", "docs", "examples", "static", "templates"]
 # These only look like our paths and modules: entry-point groups, and files that exist once Rollyard is in use.
 NOT_IN_THE_SOURCE = {
-    *(registry.group for registry in (backends, policy_sources, run_kinds, simulators)),
+    *(registry.group for registry in (backends, factors, policy_sources, run_kinds, simulators)),
     "deploy/.env",
     "episodes/POLICY_TASK_INDEX_OUTCOME_eID/",
     "rollyard.json",

@@ -16,6 +16,7 @@ from policies.base import Decision, Needs, Policy, PolicyError, Session
 from policies.baselines import ExpertPolicy, NoisyPolicy
 from rollyard.keys import EpisodeKey
 from rollyard.recording import Recording
+from rollyard.specs import VectorSpec
 from simulators.client import SimulatorError
 from simulators.perturbations.client import PerturbedClient
 from simulators.perturbations.factor import Testbed
@@ -190,6 +191,12 @@ def test_action_noise_is_executed_and_recorded_beside_clean_labels(roll_out):
     taught = roll_out("action_noise:2,state:none,blank:all,prompt:empty", NoisyPolicy(ExpertPolicy(), 0.2))
     assert np.abs(taught.actions).max() == 1 and not taught.states.any()
     np.testing.assert_allclose(taught.labels, np.clip(1 - taught.column("sim_state")[:-1], -1, 1), atol=1e-6)
+
+
+def test_action_noise_replaces_its_share_of_discrete_choices():
+    spec, effect = VectorSpec(names=("choice_0", "choice_1")), GENERIC["action_noise"].effect("action_noise", 0.4, 0)
+    choices = [effect.action(np.float32([1, 0]), spec, step).argmax() for step in range(1000)]
+    assert np.mean(choices) == pytest.approx(0.2, abs=0.04)  # half of the random choices are the policy's own
 
 
 def test_an_instruction_that_changes_within_the_episode_is_perturbed_throughout(roll_out):
