@@ -51,10 +51,14 @@ class Recorder:
         """The step of the latest observation."""
         return len(self._columns["state"]) - 1
 
-    def add_observation(self, state: np.ndarray, sim_state: np.ndarray | None = None) -> None:
+    def add_observation(
+        self, state: np.ndarray, sim_state: np.ndarray | None = None, positions: Sequence[float] = ()
+    ) -> None:
         self._columns["state"].append(np.array(state, np.float32))
         if sim_state is not None:
             self._columns["sim_state"].append(np.array(sim_state, np.float64))
+        if positions:
+            self._columns[recording.POSITIONS].append(np.array(positions, np.float32))
 
     def add_frames(self, images: Mapping[str, np.ndarray]) -> None:
         """Frames of the latest observation. One that is already stored is skipped."""

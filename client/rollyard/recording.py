@@ -7,13 +7,14 @@ from contextlib import closing
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from rollyard.env.events import LONGEST_NAME, MOST_POSITIONS, MOST_STAGES
 from rollyard.extras import import_extra
 from rollyard.keys import EpisodeKey
 from rollyard.lfs import pointer_problem
@@ -26,10 +27,13 @@ POSTER_FILE = "poster.jpg"
 # Every name that a file of a recording can have. None leads out of its folder.
 FILE_NAME = r"episode\.json|steps\.parquet|poster\.jpg|(frames|videos|streams)/[A-Za-z0-9][A-Za-z0-9_.-]{0,110}"
 TRUTH = "truth."  # begins the names of the streams that hold the simulator's own facts
+POSITIONS = "positions"  # a column of steps.parquet
 
 Outcome = Literal["success", "failure", "error"]
 Orientation = Literal["as_stored", "flip_vertically", "rotate_180", "mirror"]
 Channels = Literal["rgb", "bgr"]
+_Name = Annotated[str, Field(max_length=LONGEST_NAME, pattern=r"^[^\x00]*$")]
+_Step = Annotated[int, Field(ge=0, lt=2**31)]
 
 _FLIPS: dict[Orientation, tuple[slice, ...]] = {
     "as_stored": np.s_[:, :],
@@ -82,12 +86,13 @@ class EpisodeInfo(BaseModel):
     error: str = ""
     solved_at_reset: bool = False
     perturb: str = ""  # the condition, such as "light:0.5", with the levels that this episode drew
-    stages: list[str] = []  # in order, ending with "succeeded"; empty if the simulator reports none
-    events: list[tuple[int, str]] = []  # (step, name). The step is that of the observation after the action
-    stage: str = ""  # the furthest of `stages` that it reached, or "started"
-    cause: str = ""  # of a failure, such as "dropped"
-    cause_step: int | None = None
-    position_names: list[str] = []  # the column `positions` holds x, y and z of each in turn
+    stages: list[_Name] = Field([], max_length=MOST_STAGES + 1)  # in order, ending with "succeeded", or else empty
+    events: list[tuple[_Step, _Name]] = []  # the step is that of the observation after the action
+    stage: _Name = ""  # the furthest of `stages` that it reached, or "started"
+    cause: str = Field("", max_length=100, pattern=r"^[^\x00]*$")  # of a failure, such as "dropped"
+    cause_step: _Step | None = None
+    position_names: list[_Name] = Field([], max_length=MOST_POSITIONS)  # of the column `positions`, in its order
+    object_start: list[FiniteFloat] | None = Field(None, min_length=2, max_length=2)  # x and y, in metres
     key: EpisodeKey | None = None
     reset_token: dict[str, Any] | None = None
     start_hash: str = ""
@@ -167,6 +172,16 @@ class Recording:
         """What to imitate: the clean label where one was kept, else the executed action."""
         labels = self.column("label")
         return self.actions if labels is None else labels
+
+    @property
+    def positions(self) -> dict[str, np.ndarray]:
+        """Name → (steps + 1, 3), in metres. Empty if the simulator reported none."""
+        if not (names := self.info.position_names):
+            return {}
+        table, shape = self.column(POSITIONS), (self.info.steps + 1, 3 * len(names))
+        if table is None or table.shape != shape or table.dtype.kind != "f" or not np.isfinite(table).all():
+            raise RecordingError(f"{self.file(STEPS_FILE)} lacks the positions of {', '.join(names)} at some step.")
+        return dict(zip(names, np.hsplit(table, len(names)), strict=True))
 
     def frames(self, camera: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """(step, pixels), exactly as they were rendered or imported, from step `start` and before step `stop`."""

@@ -93,6 +93,7 @@ def _check(original: Recording) -> None:
             raise ValueError(f"the frames of '{camera}' have another size than its specs say")
     for name in info.streams:
         original.stream(name)
+    _ = original.positions
 
 
 def _shortened(error: Exception, folder: Path) -> str:

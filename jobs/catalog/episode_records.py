@@ -12,7 +12,7 @@ from rollyard.policy.openpi import PREFIX_Z
 from rollyard.recording import EpisodeInfo, Recording
 
 _COPIED = {"task", "start_hash", "score", "solved_at_reset", "steps", "content_hash", "flaws", "lossy_frames"}
-_COPIED |= {"perturb", "stages", "stage", "cause", "cause_step"}
+_COPIED |= {"perturb", "stages", "stage", "cause", "cause_step", "object_start"}
 
 
 def episode_record(info: EpisodeInfo, **fields: object) -> Episode:

@@ -148,6 +148,7 @@ def _check_summary(read: Recording, admitted: Admitted) -> None:
         raise _Contradiction(f"has more than {_MAX_TABLE_VALUES:,} values in {recording.STEPS_FILE}")
     if len(read.actions) != info.steps or content_hash(info.prompt, read.states, read.actions) != info.content_hash:
         raise _Contradiction(f"does not match the states and actions in its {recording.STEPS_FILE}")
+    _ = read.positions  # which raises if they are damaged
     if info.outcome != "error" and not admitted.benchmark.has_own_evaluator:
         _check_outcome(read, admitted)
 

@@ -12,6 +12,7 @@ from episodes.quality_flags import LARGEST_REWARD
 from episodes.recorder import Recorder, write_info
 from jobs.errors import RunFailed, is_disk_full
 from jobs.processes.servers import ServerFailed
+from jobs.rollout.progress import Progress
 from jobs.rollout.settings import EpisodeSettings
 from policies import base
 from policies.action_checks import OUT_OF_BOUNDS, far_out_of_bounds
@@ -82,7 +83,7 @@ def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: 
         info.solved_at_reset = rollout.solved_at_reset
         info.outcome, info.score = "success" if final.success else "failure", final.score
     info.metrics, info.prompts = rollout.metrics(), rollout.prompts
-    return rollout.recorder.finish(info)
+    return rollout.recorder.finish(rollout.progress.completed(info))
 
 
 class _Rollout:
@@ -90,6 +91,7 @@ class _Rollout:
         self._env, self._policy, self._settings, self._start = env, policy, settings, start
         stills = [camera for camera in start.specs.camera_names if settings.condition.may_still(camera)]
         self.recorder = Recorder(folder, start.specs, may_freeze=stills)
+        self.progress = Progress()
         self.prompts: dict[int, str] = {}
         self.solved_at_reset = start.frame.goal_met and not settings.for_return
         self._began = time.perf_counter()
@@ -100,7 +102,8 @@ class _Rollout:
 
     def run(self) -> Frame:
         frame = self._start.frame
-        self._record_observation(frame)
+        self._record_observation(frame, self.progress.add(frame))
+        self.progress.begin(self._start.stages)
         # A goal that is met before the first action shows no skill, so the episode fails without running the policy.
         if not self.solved_at_reset:
             session = self._policy.session(self._settings.key, self._start.specs)
@@ -158,18 +161,19 @@ class _Rollout:
                 f"The simulator's reward for step {self.recorder.step} is {frame.reward}. "
                 f"A reward must be a finite number, of a size up to {LARGEST_REWARD:g}."
             )
+        positions = self.progress.add(frame)
         chunk, offset = decision.origins[position] if decision.origins else (None, None)
         label = None if decision.labels is None else decision.labels[position]
         self.recorder.add_action(
             action, label=label, reward=frame.reward, goal_met=frame.goal_met, chunk=chunk, offset=offset
         )
-        self._record_observation(frame)
+        self._record_observation(frame, positions)
         self._executed.append(action)
         intended = decision.actions[position] if label is None else label  # before noise and clipping
         self._out_of_bounds += far_out_of_bounds(intended, self._start.specs.action)
 
-    def _record_observation(self, frame: Frame) -> None:
-        self.recorder.add_observation(frame.state, frame.sim_state)
+    def _record_observation(self, frame: Frame, positions: list[float]) -> None:
+        self.recorder.add_observation(frame.state, frame.sim_state, positions)
         self.recorder.add_frames(frame.images)
         for name, value in frame.truth.items():
             self.recorder.add_extra(TRUTH + name, np.array(value, np.float32))

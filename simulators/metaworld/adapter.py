@@ -21,6 +21,7 @@ from metaworld.policies import ENV_POLICY_MAP  # noqa: E402
 
 from rollyard.env.mujoco_factors.factors import MujocoFactors  # noqa: E402
 from simulators.arm import integration_state  # noqa: E402
+from simulators.metaworld.stages import watch  # noqa: E402
 from simulators.metaworld.workspace import workspace  # noqa: E402
 
 _STATE_NAMES = ["hand_x", "hand_y", "hand_z", "gripper_opening"]
@@ -72,6 +73,7 @@ class MetaWorld(Simulator):
         self._full_observation, _ = env.reset()
         if not self._as_lerobot:
             self._observe_again()  # or the first frame shows things where they were before
+        self._watcher = watch(task, env, lambda: self._full_observation, stale=self._as_lerobot)
         return Scene(
             prompt=INSTRUCTIONS[task],
             specs=self._specs(),
@@ -79,6 +81,7 @@ class MetaWorld(Simulator):
             start_hash=self._start_hash(),
             conditions=self._conditions,
             goal_met=not self._as_lerobot and self._goal_met_before_acting(),  # stale positions cannot tell
+            stages=self._watcher.stages,
         )
 
     def perturb(self, levels: Mapping[str, float], seed: int) -> None:
@@ -89,7 +92,10 @@ class MetaWorld(Simulator):
         self._full_observation, reward, _, _, info = self._env.step(np.clip(action, -1, 1))
         goal_met = bool(info["success"])
         score = 1.0 if goal_met else float(np.clip(reward / _MAX_REWARD, 0, 1))
-        return Transition(goal_met=goal_met, reward=reward, score=score)
+        return Transition(goal_met=goal_met, reward=reward, score=score, events=self._watcher.step())
+
+    def positions(self) -> dict[str, list[float]]:
+        return self._watcher.positions()
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         hand = self._full_observation[: len(_STATE_NAMES)].astype(np.float32)  # the rest tells objects and goal

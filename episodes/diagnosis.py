@@ -1,0 +1,162 @@
+"""How far an episode got, and why it failed, from its events and positions alone.
+
+Failures run to the step limit, so nothing that merely becomes likelier with time can be a cause.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from episodes import causes
+from rollyard.env import events
+from rollyard.recording import EpisodeInfo
+
+Cause = tuple[str, int | None]
+
+_UNMOVED = 0.03  # m: a hand that stays this near its start never got going
+_LEFT_BEHIND = 0.04  # m by which the hand has drawn away from an object since it moved it
+_WORSE = 0.01  # m further from the goal than at the start
+_OFF_COURSE = 0.05  # m from the straight way to the goal
+_ARC = 0.27  # of that way's length: the handle of a door that swings through 110° strays this far
+_LAST_SHARE, _STILL_CLOSING = 0.1, 0.1  # in the last tenth of the episode, a tenth of the gap was closed
+_LEAST_PROGRESS = 0.01  # m
+# By the stage that was not reached.
+_MISSED = {
+    events.SEEN: causes.NEVER_NEAR,
+    events.APPROACHED: causes.NEVER_NEAR,
+    events.TOUCHED: causes.MISSED_OBJECT,
+    events.GRASPED: causes.MISSED_GRASP,
+    events.LIFTED: causes.NOT_LIFTED,
+    events.MOVED: causes.NOT_MOVED,
+    events.USED_TOOL: causes.MISSED_GOAL,
+}
+_ENDINGS = (events.PLACED, events.FINISHED, events.SUCCEEDED)
+
+
+def diagnosis(info: EpisodeInfo, positions: Mapping[str, np.ndarray], goal_met: Sequence[bool]) -> dict[str, Any]:
+    """`stage`, `cause` and `cause_step`. An error has a stage, but no cause: it says nothing about the policy."""
+    if not info.stages:
+        return {}
+    if info.outcome == "success":
+        return {"stage": events.SUCCEEDED}
+    happened = {name for _, name in info.events}
+    passed = max((place for place, stage in enumerate(info.stages[:-1], 1) if stage in happened), default=0)
+    stage = info.stages[passed - 1] if passed else events.STARTED
+    if info.outcome != "failure":
+        return {"stage": stage}
+    cause, step = (causes.SOLVED_AT_RESET, None) if info.solved_at_reset else _Failure(info, passed, positions).cause()
+    if (met := np.flatnonzero(goal_met)).size and cause != causes.DROPPED:
+        cause, step = causes.UNDONE, int(met[-1]) + 2  # the first observation in which it no longer held
+    return {"stage": stage, "cause": cause, "cause_step": step}
+
+
+class _Failure:
+    """The part of the task at which an episode failed."""
+
+    def __init__(self, info: EpisodeInfo, passed: int, positions: Mapping[str, np.ndarray]) -> None:
+        self._missing, self._stages = info.stages[passed], {events.unnumbered(stage)[0] for stage in info.stages}
+        done = [stage for stage in info.stages[:passed] if events.unnumbered(stage)[0] in _ENDINGS]
+        began = min((step for step, name in info.events if name in done[-1:]), default=0)
+        self._events = [(step, events.unnumbered(name)[0]) for step, name in info.events if step > began]
+        self._hand, self._object, self._goal = map(positions.get, (events.HAND, events.OBJECT, events.GOAL))
+
+    def cause(self) -> Cause:
+        return self._mishap() or (self._shortfall(), None)
+
+    def _mishap(self) -> Cause | None:
+        """Something that went wrong at one moment, and was not made good."""
+        if step := self._since(events.DROPPED, events.LIFTED):
+            return causes.DROPPED, step
+        if step := self._since(events.FELL):
+            return causes.KNOCKED_OFF, step
+        if step := self._since(events.WRONG_OBJECT, events.GRASPED, events.LIFTED, events.MOVED):
+            return causes.WRONG_OBJECT, step
+        if events.GRASPED not in self._stages:
+            step = self._last(events.RELEASED)
+            moved = self._last(events.MOVED) and not self._went_wrong_way() and not self._is_off_course()
+            return (causes.LOST_HOLD, step) if step and moved and self._left_behind(step) else None
+        if (step := self._since(events.RELEASED, events.LIFTED)) and self._last(events.LIFTED):
+            return causes.MISPLACED if self._share_left(step) < 0.5 else causes.LOST_HOLD, step
+        return None
+
+    def _shortfall(self) -> str:
+        """Nothing went wrong at any one moment, so the cause is what it did not achieve."""
+        missing, part = events.unnumbered(self._missing)
+        if part == 1 and self._never_moved():
+            return causes.STALLED
+        if self._is_closing_in():
+            return causes.TOO_SLOW
+        if missing == events.TOUCHED and events.GRASPED in self._stages:
+            return causes.MISSED_GRASP
+        if missing == events.LIFTED and self._since(events.RELEASED, events.GRASPED):
+            return causes.MISSED_GRASP
+        if missing in _MISSED:
+            return _MISSED[missing]
+        if missing not in _ENDINGS:
+            return causes.NEVER + self._missing
+        if self._last(events.USED_TOOL):
+            return causes.STOPPED_SHORT
+        if self._last(events.MOVED) and not self._last(events.LIFTED):
+            if self._went_wrong_way():
+                return causes.WRONG_WAY
+            return causes.MISSED_GOAL if self._is_off_course() else causes.STOPPED_SHORT
+        return causes.MISSED_GOAL if self._stages <= {*_MISSED, *_ENDINGS} else causes.UNFINISHED
+
+    def _last(self, *names: str) -> int:
+        """The step of the last such event, or 0."""
+        return max((step for step, name in self._events if name in names), default=0)
+
+    def _since(self, mishap: str, *recoveries: str) -> int:
+        """The step of the first `mishap` that none of the `recoveries` follows, or 0."""
+        recovered = self._last(*recoveries)
+        return min((step for step, name in self._events if name == mishap and step >= recovered), default=0)
+
+    def _never_moved(self) -> bool:
+        if self._hand is None:
+            return {name for _, name in self._events} == {events.STALLED}
+        return bool(np.linalg.norm(self._hand - self._hand[0], axis=1).max() < _UNMOVED)
+
+    def _is_closing_in(self) -> bool:
+        """Whether the gap that matters was smaller than ever at the end, and still closing."""
+        if self._object is None:
+            gaps = _gaps(self._hand, self._goal)
+        elif self._last(events.MOVED, events.LIFTED):
+            gaps = _gaps(self._object, self._goal)
+        else:
+            gaps = None if self._last(events.TOUCHED) else _gaps(self._hand, self._object)
+        if gaps is None:
+            return False
+        earlier = gaps[: -max(1, round(_LAST_SHARE * len(gaps)))].min(initial=gaps[0])
+        return bool(earlier - gaps[-1] > max(_LEAST_PROGRESS, _STILL_CLOSING * earlier))
+
+    def _left_behind(self, step: int) -> bool:
+        if (gaps := _gaps(self._hand, self._object)) is None:
+            return False
+        return bool(gaps[-1] - gaps[min(self._last(events.MOVED), step)] > _LEFT_BEHIND)
+
+    def _first_touch(self) -> int:
+        return min((step for step, name in self._events if name == events.TOUCHED), default=0)
+
+    def _share_left(self, step: int) -> float:
+        """Of the object's horizontal way to the goal."""
+        if self._object is None or self._goal is None:
+            return 1.0
+        gaps = np.linalg.norm((self._object - self._goal)[:, :2], axis=1)
+        return float(gaps[step] / max(gaps[self._first_touch()], _WORSE))
+
+    def _went_wrong_way(self) -> bool:
+        gaps = _gaps(self._object, self._goal)
+        return gaps is not None and bool(gaps[-1] > gaps[self._first_touch()] + _WORSE)
+
+    def _is_off_course(self) -> bool:
+        if self._object is None or self._goal is None:
+            return False
+        start, end = self._object[self._first_touch()], self._object[-1]
+        way = self._goal[-1] - start
+        nearest = start + way * np.clip((end - start) @ way / max(way @ way, 1e-12), 0, 1)
+        return bool(np.linalg.norm(end - nearest) > max(_OFF_COURSE, _ARC * np.linalg.norm(way)))
+
+
+def _gaps(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
+    return None if one is None or other is None else np.linalg.norm(one - other, axis=1)
