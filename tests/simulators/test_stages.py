@@ -1,0 +1,88 @@
+"""Events, stages and causes in the real simulators that need no virtualenv of their own."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from jobs.processes.servers import start_env_server
+from jobs.rollout.loop import run_episode
+from jobs.rollout.settings import EpisodeSettings
+from policies.base import Decision, Needs, Policy, Session
+from policies.baselines import ExpertPolicy, ZeroPolicy
+from rollyard.keys import EpisodeKey
+from rollyard.recording import Recording
+from simulators.client import EnvClient
+from simulators.metaworld.entry import ENTRY
+
+CONFIG = {"cameras": ["corner"], "resolution": 64, "quality": "fast"}
+OPEN_AND_STILL = np.array([0, 0, 0, -1], np.float32)
+
+
+class Planted(Policy, Session):
+    """The expert, with each action passed through `change(step, action)`."""
+
+    privileged, first_needs = True, Needs(expert_action=True)
+
+    def __init__(self, change):
+        self._change = change
+
+    def session(self, key, specs):
+        return self
+
+    def act(self, observation):
+        return Decision(self._change(observation.step, observation.expert_action.copy())[None], self.first_needs)
+
+
+def from_step(start, instead):
+    return Planted(lambda step, action: np.asarray(instead, np.float32) if step >= start else action)
+
+
+@pytest.fixture(scope="module")
+def metaworld():
+    with closing(start_env_server(ENTRY.adapter, CONFIG)) as server, closing(EnvClient(server.url)) as env:
+        yield env
+
+
+@pytest.fixture
+def roll_out(metaworld, tmp_path):
+    def roll_out(policy, task="pick-place", index=0, env=metaworld, **settings):
+        folder, key = tmp_path / str(len(list(tmp_path.iterdir()))), EpisodeKey(task=task, split="test", seed=0, index=index)
+        run_episode(env, policy, EpisodeSettings(key, **{"max_steps": 150} | settings), folder)
+        return Recording(folder)
+
+    return roll_out
+
+
+def first(info, name):
+    return next(step for step, event in info.events if event == name)
+
+
+def test_a_success_ends_at_succeeded_and_its_positions_are_those_of_the_physics(roll_out):
+    recording = roll_out(ExpertPolicy())
+    info, positions = recording.info, recording.positions
+    assert info.stages == ["approached", "touched", "grasped", "lifted", "succeeded"]
+    assert (info.stage, info.cause, info.cause_step) == ("succeeded", "", None)
+    puck = recording.column("sim_state")[:, 10:13]  # after the time, the arm's seven joints and the two fingers
+    assert np.allclose(positions["object"], puck, atol=1e-6)
+    assert info.object_start == pytest.approx(puck[0, :2], abs=1e-4)
+    assert np.linalg.norm(positions["object"] - positions["goal"], axis=1)[-1] <= 0.07
+    assert np.linalg.norm(positions["hand"] - puck, axis=1)[first(info, "grasped")] < 0.03
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_a_policy_that_drops_the_object_is_diagnosed_with_that_and_nothing_else(roll_out, index):
+    lifted = first(roll_out(ExpertPolicy(), index=index).info, "lifted")
+    recording = roll_out(from_step(lifted + 7, OPEN_AND_STILL), index=index, max_steps=250)
+    info, heights = recording.info, recording.column("sim_state")[:, 12]
+    assert (info.outcome, info.stage, info.cause) == ("failure", "lifted", "dropped")
+    landed = heights.argmax() + np.argmax(heights[heights.argmax() :] < 0.025)
+    assert heights.argmax() < info.cause_step < landed
+    assert 0 < heights.max() - heights[info.cause_step] < 0.03
+    assert [name for _, name in info.events].count("dropped") == 1
+    assert {name for _, name in info.events} == {*info.stages[:-1], "dropped", "stalled"}
+
+
+def test_zero_never_gets_going(roll_out):
+    info = roll_out(ZeroPolicy(), "door-open").info
+    assert (info.stage, info.cause, [name for _, name in info.events]) == ("started", "stalled", ["stalled"])
