@@ -47,7 +47,10 @@ def metaworld():
 @pytest.fixture
 def roll_out(metaworld, tmp_path):
     def roll_out(policy, task="pick-place", index=0, env=metaworld, **settings):
-        folder, key = tmp_path / str(len(list(tmp_path.iterdir()))), EpisodeKey(task=task, split="test", seed=0, index=index)
+        folder, key = (
+            tmp_path / str(len(list(tmp_path.iterdir()))),
+            EpisodeKey(task=task, split="test", seed=0, index=index),
+        )
         run_episode(env, policy, EpisodeSettings(key, **{"max_steps": 150} | settings), folder)
         return Recording(folder)
 
