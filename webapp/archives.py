@@ -23,6 +23,7 @@ from webapp.tables import to_csv
 Entry = tuple[str, Path | str]  # the name in the zip, and a file or the text itself
 
 _MANIFEST_FIELDS = ("task", "split", "seed", "index", "outcome", "score", "steps", "start_hash", "error", "notes")
+_ENDING_FIELDS = ("stage", "cause", "cause_step", "perturb", "label", "labelled_by")
 _BATCH = 20
 
 
@@ -60,7 +61,7 @@ def episode_entries(episodes: QuerySet[Episode], title: str, runs: Iterable[int]
                 "id": episode.pk,
                 "run": episode.run_id,
                 "policy": episode.run.policy,
-                **{name: getattr(episode, name) for name in _MANIFEST_FIELDS},
+                **{name: getattr(episode, name) for name in (*_MANIFEST_FIELDS, *_ENDING_FIELDS)},
                 "tags": [tag.name for tag in episode.tags.all()],
                 "videos": {name: f"{folder}/{file}" for name, file in videos.items() if files},
             }

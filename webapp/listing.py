@@ -107,20 +107,25 @@ class Listing:
         for name, value in (scope or {}).items():
             fixed[name] = merged[name] = str(value)
         everything = self.filtered(fixed)
-        controls = [
-            {"name": each.name, "label": each.label, "options": options, "value": query.get(each.name, "")}
-            for each in (*self.filters, _TAG)
-            if each.options and each.name not in fixed
-            for options in [each.offered(everything, whole=not fixed)]
-            if len(options) > 1 or (options and (each is _TAG or query.get(each.name)))  # else it could narrow nothing
-        ]
+        controls, several = [], []
         hidden = [each.name for each in self.filters if not each.options and each.name not in fixed]
+        for each in (each for each in (*self.filters, _TAG) if each.options and each.name not in fixed):
+            if len(values := query.getlist(each.name)) > 1:  # more than a menu can show
+                several.append({"label": each.label, "values": values})
+                hidden.append(each.name)
+                continue
+            options, value = each.offered(everything, whole=not fixed), query.get(each.name, "")
+            if value and value not in dict(options):
+                options.append((value, value))
+            if len(options) > 1 or (options and (each is _TAG or value)):  # else it could narrow nothing
+                controls.append({"name": each.name, "label": each.label, "options": options, "value": value})
         for name in ("page", "selected"):
             merged.pop(name, None)
         return {
             "name": self.name,
             "page": page_of(self.filtered(merged).prefetch_related("tags"), query.get("page"), self.page_size),
             "controls": controls,
+            "several": several,
             "kept": [(name, value) for name in ("sort", *hidden) for value in query.getlist(name)],
             "narrowed": any(
                 query.get(name) for name in ("q", "archived", "tag", *(each.name for each in self.filters))

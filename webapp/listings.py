@@ -1,19 +1,22 @@
 """What each list can be searched, filtered and sorted by."""
 
 import operator
-from functools import reduce
+from collections.abc import Iterable
+from functools import partial, reduce
 
 from django.core.exceptions import BadRequest
-from django.db.models import BooleanField, Count, ExpressionWrapper, Q
+from django.db.models import BooleanField, Count, ExpressionWrapper, Q, QuerySet
 
 from jobs.catalog import episode_index, installations
 from jobs.kind import kinds_that
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, Report, Run, Tunnel
+from jobs.models.episodes import NO_VALUE
 from jobs.results import episode_results
 from webapp.listing import Filter, Listing, choices, containing, distinct
 from webapp.queries import ids, named_set
 
 _MOST_ROWS = 200
+_MOST_OPTIONS = 200
 
 
 def _counted_by(rows: list[str]) -> Q:
@@ -21,6 +24,22 @@ def _counted_by(rows: list[str]) -> Q:
     if len(rows) > _MOST_ROWS:
         raise BadRequest(f"At most {_MOST_ROWS} rows can be opened together.")
     return reduce(operator.or_, (episode_results.pooled_episodes(ids([runs], "A run")) for runs in rows))
+
+
+def _optional(column: episode_index.Indexed, label: str) -> Filter:
+    """For a column that may be empty. It has no menu where every episode has its own value, as with drawn levels."""
+
+    def offered(values: Iterable[str]) -> list[str]:
+        return [value or NO_VALUE for value in found] if len(found := list(values)) <= _MOST_OPTIONS else []
+
+    def in_use(episodes: QuerySet[Episode]) -> list[tuple[str, str]]:
+        values = episodes.order_by().values_list(column, flat=True).distinct()[: _MOST_OPTIONS + 1]
+        return [(value, value) for value in offered(sorted(values))]
+
+    def of_all() -> list[str]:
+        return offered(episode_index.values_of(column, _MOST_OPTIONS + 1))
+
+    return Filter(column, label, partial(episode_index.having, column), in_use, of_all=of_all)
 
 
 RUNS = Listing(
@@ -50,6 +69,10 @@ EPISODES = Listing(
     filters=(
         Filter("outcome", "Outcome", "outcome", choices("success", "failure", "error")),
         Filter("task", "Task", "task", distinct("task"), of_all=lambda: episode_index.values_of("task")),
+        _optional("stage", "Furthest stage"),
+        _optional("cause", "Cause"),
+        _optional("label", "Label"),
+        _optional("perturb", "Condition"),
         Filter("policy", "Policy", "run__policy", distinct("run__policy"), of_all=episode_index.policies),
         Filter("split", "Split", "split", distinct("split"), of_all=lambda: episode_index.values_of("split")),
         Filter("run", "Run", "run", by_id=True),

@@ -1,17 +1,23 @@
 """What the episode viewer plots under the videos."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from episodes.causes import stage_text
+from rollyard.env.events import GOAL, HAND, OBJECT
 
+from jobs.models import Episode
+from jobs.storage import storage
 from policies.controller.numpy_controller import HEADS
 from policies.controller.perception import STEPS_HELD
 from policies.controller.policy import BINS, CALL_MS, HISTORY
 from policies.correction.session import BASE_ACTION, RESIDUAL
 from rollyard.policy.openpi import LOG_PROB, PREFIX_Z
-from rollyard.recording import TRUTH, Recording
+from rollyard.recording import TRUTH, EpisodeInfo, Recording, RecordingError
 
 _LATENT_ROWS = 32
+_DISTANCES = ((HAND, OBJECT), (OBJECT, GOAL))
 
 
 def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
@@ -20,7 +26,9 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
         return None
     names, corrected = info.specs.action.names, {BASE_ACTION, RESIDUAL} <= set(info.streams)
     parts = {"Base action": BASE_ACTION, "Residual": RESIDUAL} if corrected else {}
+    distances = _distances(recording)
     plots = [
+        _distance_plot("Distance, cm", distances),
         *(_plot(title, names, recording.stream(stream)[1]) for title, stream in parts.items()),
         _plot("Executed action" if corrected else "Actions", names, recording.actions),
         _plot("State", info.specs.state.names, recording.states),
@@ -37,12 +45,55 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
         "dt": info.specs.control_dt,
         "frames": list(range(info.steps + 1)) if every_frame else recorded,
         "plots": [plot for plot in plots if plot["names"]],
+        "events": [{"title": "Events", "marks": marks}] if (marks := _events(info)) else [],
         "newChunks": recording.stream("chunk")[0].tolist() if "chunk" in info.streams else [],
         "modelCalls": _model_calls(recording),
         "prompts": sorted(info.prompts.items()),
         "goalMet": [] if goal_met is None else (np.flatnonzero(goal_met) + 1).tolist(),
         "latents": _latent_strip(*recording.stream(PREFIX_Z)) if PREFIX_Z in info.streams else None,
     }
+
+
+def side_by_side(sides: Sequence[tuple[str, Episode]]) -> dict[str, Any]:
+    """One clock for several named episodes, with the events and the distances of each."""
+    try:
+        recordings = [(name, Recording(storage().local_path(episode.path))) for name, episode in sides]
+        longest = max((recording for _, recording in recordings), key=lambda recording: recording.info.steps)
+        control_dt, steps = longest.specs.control_dt, longest.info.steps
+        distances = [(name, _distances(recording)) for name, recording in recordings]
+    except RecordingError as error:
+        return {"error": str(error)}
+    plots = [
+        _distance_plot(f"{pair.capitalize()}, cm", {name: own[pair] for name, own in distances if pair in own})
+        for pair in dict.fromkeys(pair for _, own in distances for pair in own)
+    ]
+    events = [{"title": name, "marks": marks} for name, recording in recordings if (marks := _events(recording.info))]
+    return {"steps": steps, "dt": control_dt, "frames": list(range(steps + 1)), "plots": plots, "events": events}
+
+
+def _events(info: EpisodeInfo) -> list[dict[str, Any]]:
+    """In order. A cause is marked at its step, also where no event has its name."""
+    cause = [(info.cause_step, info.cause)] if info.cause and info.cause_step is not None else []
+    kinds = {event: "stage" if event[1] in info.stages else "" for event in info.events} | dict.fromkeys(cause, "cause")
+    marks = sorted(kinds.items(), key=lambda mark: mark[0][0])
+    return [{"step": step, "name": stage_text(name), "kind": kind} for (step, name), kind in marks]
+
+
+def _distances(recording: Recording) -> dict[str, np.ndarray]:
+    """In cm, at every step. A task without an object is about the hand and the goal."""
+    positions = recording.positions
+    pairs = _DISTANCES if OBJECT in positions else ((HAND, GOAL),)
+    return {
+        f"{one} to {other}": 100 * np.linalg.norm(positions[one] - positions[other], axis=1)
+        for one, other in pairs
+        if one in positions and other in positions
+    }
+
+
+def _distance_plot(title: str, lines: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The lines may have unequal lengths."""
+    drawn = [_plot(title, [name], values[:, None])["lines"][0] for name, values in lines.items()]
+    return {"title": title, "names": list(lines), "lines": drawn, "floor": 0, "digits": 1}
 
 
 def _controller_plots(recording: Recording) -> list[dict[str, Any]]:

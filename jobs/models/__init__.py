@@ -7,7 +7,7 @@ from jobs.models.benchmarks import Benchmark
 from jobs.models.checkpoints import Checkpoint
 from jobs.models.datasets import Dataset, DatasetMember
 from jobs.models.devices import DeviceUse
-from jobs.models.episodes import Episode, Replay
+from jobs.models.episodes import Episode, LabelKey, Replay
 from jobs.models.logged import LoggedAttempt, LoggedTraining
 from jobs.models.provenance import Provenance
 from jobs.models.pushes import Push, PushUpload

@@ -9,9 +9,12 @@ from django.db.models.lookups import IsNull
 from jobs.models.records import Labelled
 from jobs.models.runs import Run, WorkItem
 
+MAX_LABEL_LENGTH = 40
+NO_VALUE = "(none)"  # as a filter, it keeps the episodes that have no cause, label or condition
+
 _GRID_INDEXES: dict[str, list[Any]] = {
     "run": [],
-    **{name: [F(name)] for name in ("task", "split", "outcome", "steps")},
+    **{name: [F(name)] for name in ("task", "split", "outcome", "steps", "stage", "cause", "label", "perturb")},
     "steps_down": [F("steps").desc()],
     "score": [IsNull(F("score"), True), F("score")],
     "score_down": [IsNull(F("score"), True), F("score").desc()],
@@ -21,7 +24,7 @@ _GRID_INDEXES: dict[str, list[Any]] = {
 
 
 class Episode(Labelled):
-    """A summary of one recording, which is the source of all these values."""
+    """A summary of one recording, which is the source of all these values, except for what people add."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="episodes")
     item = models.OneToOneField(WorkItem, models.SET_NULL, null=True, related_name="episode")
@@ -46,6 +49,8 @@ class Episode(Labelled):
     cause = models.CharField(max_length=100, blank=True, default="")  # of a failure
     cause_step = models.PositiveIntegerField(null=True)
     object_start = models.JSONField(null=True)  # x and y, in metres
+    label = models.CharField(max_length=MAX_LABEL_LENGTH, blank=True, default="")  # what a person calls its failure
+    labelled_by = models.CharField(max_length=150, blank=True, default="")  # a username
     steps = models.PositiveIntegerField()
     frames = models.PositiveIntegerField()  # rendered, per camera
     cameras = models.JSONField(default=list)
@@ -62,6 +67,11 @@ class Episode(Labelled):
             models.Index(fields=["run", "task", "index"]),
             models.Index(fields=["run", "outcome"]),
             models.Index(fields=["start_hash", "id"], name="episode_start"),
+            # A run's page counts its episodes from this alone.
+            models.Index(
+                fields=["run", "task", "outcome", "stage", "cause", "label", "perturb", "sample"],
+                name="episode_endings",
+            ),
             # One for each way to filter or sort the grid, so that no page reads more rows than it shows.
             *(
                 models.Index(*first, F("run").desc(), F("item"), F("id"), name=f"episode_by_{name}")
@@ -75,6 +85,13 @@ class Episode(Labelled):
 
     def __str__(self) -> str:
         return f"{self.task} #{self.index}"
+
+
+class LabelKey(models.Model):
+    """A number key that the team has named. In the viewer, it gives a failure that label."""
+
+    key = models.PositiveSmallIntegerField(unique=True)
+    name = models.CharField(max_length=MAX_LABEL_LENGTH, blank=True)
 
 
 class Replay(models.Model):

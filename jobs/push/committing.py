@@ -60,6 +60,9 @@ def create(
     label_new(run, description.labels)
     about = {"run": run, "number": description.number, "policy": description.policy.name}
     Push.objects.update_or_create(origin=description.origin, defaults=about | {"finished_at": description.finished_at})
+    for place, label in description.failure_labels.items():
+        if place in episodes and episodes[place].outcome == "failure":  # the other home's usernames mean nothing here
+            episodes[place].label, episodes[place].labelled_by = label, user.username
     _add(run, episodes)
     for place in description.episode_labels.keys() & episodes.keys():
         label_new(episodes[place], description.episode_labels[place])

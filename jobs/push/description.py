@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
+from jobs.catalog.failure_labels import LabelName
 from jobs.catalog.labels import Labels
 from jobs.catalog.provenance import Role
 from jobs.params import Line, Params
@@ -130,6 +131,7 @@ class Description(Header):
     seconds: Annotated[float, Field(ge=0, le=1e9)]
     labels: Labels
     episode_labels: dict[int, Labels]  # by the episode's place in the bundle
+    failure_labels: dict[int, LabelName] = Field(default_factory=dict)  # likewise
     log: list[LogLine]
     devices: list[Device]
     provenance: Annotated[list[Code], Field(max_length=1000)]

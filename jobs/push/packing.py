@@ -54,6 +54,7 @@ def pack(run: Run, file: Path) -> None:
         "seconds": run.seconds_taken or 0,
         "labels": _labels_of(run),
         "episode_labels": {place: each for place, each in labels.items() if each.tags or each.notes},
+        "failure_labels": {place: episode.label for place, episode in enumerate(episodes) if episode.label},
         "log": list(run.log.order_by("pk").values("created_at", "text")),
         "devices": list(run.devices.order_by("pk").values(*Device.model_fields)),
         "provenance": [{"role": row.role, "entry": row.summary | row.details} for row in codes],

@@ -219,7 +219,8 @@ def _verdict_on_two(test: PairedTest) -> str:
     if test.inconclusive:
         remedy = "a retry of" if behind.retriable else "a run without"
         return f"{ahead.name} leads by {gap}, but only {remedy} {behind.name}'s errors can show that it is better"
-    opening = f"These {pairing.pairs} episodes cannot separate {test.a.name} and {test.b.name}"
+    these = "This one episode" if pairing.pairs == 1 else f"These {pairing.pairs} episodes"
+    opening = f"{these} cannot separate {test.a.name} and {test.b.name}"
     if not pairing.difference:
         return f"{opening}: they score the same"
     cause = "errors or chance" if pairing.errors_a or pairing.errors_b else "chance"

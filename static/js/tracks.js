@@ -4,6 +4,7 @@ import { element, resolveColour, seriesColour, swatch } from "./page.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const MOST_READOUTS = 8;
+const MOST_NAMED_EVENTS = 24;
 
 function drawing(steps, paths) {
   const svg = document.createElementNS(SVG, "svg");
@@ -24,9 +25,9 @@ function track(title, labels, picture, tall = true) {
   return node;
 }
 
-function linesTrack({ title, names, lines }, steps) {
+function linesTrack({ title, names, lines, floor = Infinity, digits = 2 }, steps) {
   const values = lines.flat().filter((value) => value !== null);
-  const low = values.reduce((a, b) => Math.min(a, b), Infinity);
+  const low = values.reduce((a, b) => Math.min(a, b), floor);
   const span = values.reduce((a, b) => Math.max(a, b), -Infinity) - low || 1;
   const paths = lines.map((line, place) => {
     const points = line.map((value, step) =>
@@ -36,12 +37,33 @@ function linesTrack({ title, names, lines }, steps) {
   const readouts = names.slice(0, MOST_READOUTS).map(() => element("output"));
   const labels = readouts.map((readout, place) =>
     element("div", {}, swatch(seriesColour(place)), element("span", { className: "title" }, names[place]), readout));
-  const update = (step) => readouts.forEach((readout, place) => (readout.value = Number.isFinite(lines[place][step]) ? fixed(lines[place][step], 2) : "–"));
+  const update = (step) => readouts.forEach((readout, place) => (readout.value = Number.isFinite(lines[place][step]) ? fixed(lines[place][step], digits) : "–"));
   return { node: track(title, labels, drawing(steps, paths)), update };
 }
 
 function marksTrack(title, marks, colour, steps) {
   return { node: track(title, [], drawing(steps, [[marks.map((step) => `M${step} 0V1`).join(""), colour]]), false) };
+}
+
+/** A mark on the strip for every event, and below it their names, since marks that lie close leave no room for text. */
+function eventsTrack({ title, marks }, steps) {
+  const button = ({ step, name, kind }, className, ...text) => {
+    const said = `${name} at step ${step}`;
+    const node = element("button", { className: `${className} ${kind}`, title: said, ariaLabel: said }, ...text);
+    node.dataset.seek = step;
+    return node;
+  };
+  const pins = marks.map((mark) => {
+    const node = button(mark, "event", { cause: "✕", stage: "◆" }[mark.kind] ?? "◇");
+    node.style.left = `${(100 * mark.step) / Math.max(steps, 1)}%`;
+    return node;
+  });
+  const listed = (mark, place) => place < MOST_NAMED_EVENTS || mark.kind === "cause";
+  pins.forEach((pin, place) => listed(marks[place], place) && Object.assign(pin, { tabIndex: -1, ariaHidden: "true" }));
+  const names = marks.filter(listed).map((mark) => button(mark, "", `${mark.kind === "cause" ? "✕ " : ""}${mark.name}`, element("b", {}, String(mark.step))));
+  const node = track(title, [], element("div", {}, ...pins), false);
+  node.append(element("div", { className: "events" }, ...names));
+  return { node, update: (step) => names.forEach((name) => name.classList.toggle("past", name.dataset.seek <= step)) };
 }
 
 function promptsTrack(prompts, steps) {
@@ -76,8 +98,9 @@ function latentTrack(latents, steps) {
 }
 
 /** Returns tracks as {node, update(step)?}. */
-export function buildTracks({ steps, plots, newChunks, modelCalls, prompts, goalMet, latents }) {
+export function buildTracks({ steps, plots, events = [], newChunks, modelCalls, prompts, goalMet, latents }) {
   return [
+    ...events.map((each) => eventsTrack(each, steps)),
     prompts?.length && promptsTrack(prompts, steps),
     modelCalls?.length && marksTrack("Model calls", modelCalls, "var(--muted)", steps),
     newChunks?.length && marksTrack("New chunks", newChunks, "var(--muted)", steps),

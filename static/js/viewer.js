@@ -60,11 +60,15 @@ player.addEventListener("change", () => {
   if (!playing) addressTimer = setTimeout(() => setParam("step", step || ""), 150);
 });
 
-root.addEventListener("click", ({ target }) => (target.matches("video") ? commands.toggle : commands[target.dataset.do])?.());
+root.addEventListener("click", ({ target, detail }) => {
+  if (!target.dataset.seek) return (target.matches("video") ? commands.toggle : commands[target.dataset.do])?.();
+  player.pause(Number(target.dataset.seek));
+  if (detail) target.blur(); // after a click with the mouse, the space bar still plays
+});
 for (const type of ["pointerdown", "pointermove"]) {
   root.addEventListener(type, ({ target, buttons, clientX }) => {
     const box = target.closest(".strip")?.getBoundingClientRect();
-    if (box && buttons === 1) player.pause(((clientX - box.left) / box.width) * timeline.steps);
+    if (box && buttons === 1 && !target.dataset.seek) player.pause(((clientX - box.left) / box.width) * timeline.steps);
   });
 }
 addEventListener("keydown", (event) => {

@@ -9,13 +9,14 @@ from ninja import Field, Query, Router, Schema
 from pydantic import BaseModel
 
 from episodes.registry import UnknownName
-from jobs.catalog import benchmarks
+from jobs.catalog import benchmarks, episode_index
 from jobs.errors import BadParameters
 from jobs.models import Dataset, Episode, Run, Tag
+from jobs.models.episodes import NO_VALUE
 from rollyard.keys import Split
 from rollyard.recording import Outcome
 from webapp.api.recordings import recording_key
-from webapp.api.schemas import Problem
+from webapp.api.schemas import ConditionFilter, Problem
 
 router = Router()
 
@@ -30,6 +31,10 @@ class Selection(Schema):
     task: str | None = None
     split: Split | None = None
     outcome: Outcome | None = None
+    stage: str | None = None
+    cause: str | None = None
+    perturb: ConditionFilter | None = None
+    label: str | None = None
     tag: str | None = Field(None, description="On the episode, its run, its checkpoint or that one's training.")
     after: _Id = Field(0, description="The `next` of the page before.")
     limit: int = Field(2000, ge=1, le=10_000)
@@ -47,6 +52,12 @@ class TableEpisode(BaseModel):  # a Schema takes eight times as long for each
     outcome: str
     score: float | None
     total_reward: float | None
+    stage: str
+    cause: str
+    cause_step: int | None
+    perturb: str
+    label: str
+    labelled_by: str
     steps: int
     error: str
     solved_at_reset: bool
@@ -105,6 +116,11 @@ def get_episode_table(request: HttpRequest, selection: Query[Selection]) -> dict
 def _matching(selection: Selection) -> QuerySet[Episode]:
     """A name that nothing has is refused, since an empty table would hide the typing error."""
     episodes = Episode.objects.filter(**selection.model_dump(include={"task", "split", "outcome"}, exclude_none=True))
+    endings = selection.model_dump(include={"stage", "cause", "perturb", "label"})
+    for column, value in endings.items():
+        if value and value != NO_VALUE:
+            _require(column, value, Episode.objects.exclude(**{column: ""}), column, f"{column} of an episode")
+    episodes = episodes.filter(episode_index.ending(**endings))
     if (run := selection.run) is not None:
         if not Run.objects.filter(pk=run).exists():
             raise BadParameters({"run": f"There is no run {run}."})

@@ -12,7 +12,7 @@ from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import ConfigDict, TypeAdapter
 
-from jobs.catalog import benchmarks
+from jobs.catalog import benchmarks, episode_index
 from jobs.errors import BadParameters, Refused
 from jobs.kind import run_kinds
 from jobs.launch import launching, registered_servers, row_actions, sweeps
@@ -199,12 +199,16 @@ def list_episodes(
     split: Split | None = None,
     row: Annotated[str, Field(pattern=r"^[0-9]{1,15}(,[0-9]{1,15})*$")] | None = None,
     set: str | None = None,
+    stage: str | None = None,
+    cause: str | None = None,
+    perturb: schemas.ConditionFilter | None = None,
+    label: str | None = None,
 ) -> QuerySet[Episode]:
     """With a leaderboard row's `runs` as `row`, and its `set`, these are exactly the episodes that it counts."""
     if dataset is not None and not Dataset.objects.filter(name=dataset).exists():
         raise Http404(f"There is no dataset named '{dataset}'.")
     filters = _given(datasets__name=dataset, task=task, outcome=outcome, run__policy=policy, split=split)
-    episodes = Episode.objects.filter(**filters)
+    episodes = Episode.objects.filter(episode_index.ending(stage, cause, perturb, label), **filters)
     if run is not None:
         episodes = episodes.filter(run=get_run(request, run))
     if row:

@@ -5,17 +5,31 @@ from typing import Annotated, Any, Literal
 
 from django.urls import reverse
 from ninja import Field, Schema
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from jobs.catalog.devices import Devices, devices_of
 from jobs.models import Checkpoint, Episode, Run
 from jobs.results import episode_results
 from jobs.results.cached_boards import CachedRow
+from simulators.perturbations.condition import Condition
+from simulators.perturbations.factor import BadCondition
 from webapp.templatetags.display import queued_for
 
 _NULL_IF_EMPTY = BeforeValidator(lambda text: text or None)  # the database has "" where the API has null
+_Optional = Annotated[str | None, _NULL_IF_EMPTY]
 _AsText = Annotated[str, BeforeValidator(str)]
 _RECORDING_KEY = Field(description="Unlike an id, no other recording ever has it, so a cache can go by it.")
+
+
+def _as_stored(condition: str) -> str:
+    """A filter may spell a condition as a launch may. What is no condition here may be one of a pushed run."""
+    try:
+        return str(Condition.parse(condition))
+    except BadCondition:
+        return condition
+
+
+ConditionFilter = Annotated[str, AfterValidator(_as_stored)]
 
 
 class Problem(Schema):
@@ -119,6 +133,13 @@ class EpisodeOut(Schema):
     index: int
     outcome: Annotated[Literal["success", "failure", "error"] | None, _NULL_IF_EMPTY]
     score: float | None
+    stage: _Optional = Field(description="The furthest stage that it reached. Null if its task reports none.")
+    stages: list[str] = Field(description="Those of its task, in order.")
+    cause: _Optional = Field(description="Why it failed, such as dropped.")
+    cause_step: int | None
+    perturb: _Optional = Field(description="Its condition, such as light:0.5.")
+    label: _Optional = Field(description="What a person has called its failure.")
+    labelled_by: _Optional
     steps: int
     out_of_bounds: int = Field(description="The number of steps whose action lay far outside the action space.")
     start_hash: str

@@ -15,6 +15,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
+from episodes.causes import cause_text, stage_text
 
 from jobs.kind import template_of
 from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, SlurmPool, Worker
@@ -31,6 +32,7 @@ register.filter("in_words", fingerprints.in_words)
 register.filter("step_limits", fingerprints.step_limits)
 register.filter("as_published", published.as_published)
 register.filter("headline", episode_errors.headline)
+register.filter("stage_in_words", stage_text)
 register.filter("shell_word", shlex.quote)
 
 MISSING = "–"
@@ -186,10 +188,23 @@ def badge(state: str) -> str:
     )
 
 
+@register.filter
+def cause_in_words(episode: Episode) -> str:
+    return cause_text(episode.cause, episode.cause_step)
+
+
+@register.filter
+def cause_heading(cause: str) -> str:
+    return cause_text(cause, group=True)
+
+
 @register.simple_tag(takes_context=True)
-def ending(context: Any, episode: Episode) -> str:
+def ending(context: Any, episode: Episode, with_cause: bool = False) -> str:
     """How an episode ended. Where returns are ranked there may be no goal, so missing it is not called a failure."""
     metric = _metric_of(context, episode.run)
+    if with_cause and metric.bounded and episode.outcome == "failure" and episode.cause:
+        mark = format_html('<i role="img" aria-label="failure">{}</i>', _MARKS["failure"])
+        return format_html('<span class="badge failure">{}{}</span>', mark, cause_in_words(episode))
     if metric.bounded or not metric.has_value(episode):
         return badge(episode.outcome)
     mark = format_html('<i title="success">{}</i>', _MARKS["success"]) if episode.outcome == "success" else ""

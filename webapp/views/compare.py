@@ -13,7 +13,7 @@ from django.views.decorators.http import require_safe
 from jobs.errors import Refused
 from jobs.launch import sweeps
 from jobs.models import Checkpoint, Episode, Replay, Run
-from jobs.results import cached_boards, comparison, leaderboard, platforms, rules
+from jobs.results import cached_boards, comparison, leaderboard, partings, platforms, rules
 from jobs.results.cached_boards import Board, CachedRow
 from jobs.results.episode_results import ResultKey
 from jobs.results.episode_sets import EpisodeSet, NamedSet
@@ -22,6 +22,7 @@ from jobs.results.leaderboard import Row
 from jobs.results.metrics import METRICS
 from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
+from webapp import timeline
 from webapp.access import member
 from webapp.queries import asked_set, ids, whole_number
 from webapp.views.episodes import has_final_frame_only, videos_of
@@ -57,6 +58,7 @@ def compare_page(request: HttpRequest) -> HttpResponse:
         "paired_tests": [
             _presented(test, axis_limit, "row" if "row" in request.GET else "run") for test in paired_tests
         ],
+        "partings": partings.between(paired_tests),
         "chosen": chosen,
         "set_options": [option for option in chosen.options if option.rows > 1],
         "set_not_found": chosen and request.GET.get("set") and not chosen.as_asked,
@@ -96,7 +98,7 @@ def flips_page(request: HttpRequest) -> HttpResponse:
     if flipped:
         context["sides"] = _sides(rows, flipped[place])
         context["flip"] = context["flips"][place]
-        context["clock"] = _clock([side["episode"] for side in context["sides"]])
+        context["clock"] = timeline.side_by_side([(side["row"].name, side["episode"]) for side in context["sides"]])
     return render(request, "results/flips.html", context)
 
 
@@ -197,12 +199,3 @@ def _has_final_frame_only(episode: Episode) -> bool:
         return episode.frames == 1 and has_final_frame_only(Recording(storage().local_path(episode.path)))
     except RecordingError:  # its video then fails to load, which the page says
         return False
-
-
-def _clock(episodes: Sequence[Episode]) -> dict[str, Any]:
-    longest = max(episodes, key=lambda episode: episode.steps)
-    try:
-        control_dt = Recording(storage().local_path(longest.path)).specs.control_dt
-    except RecordingError as error:
-        return {"error": str(error)}
-    return {"steps": longest.steps, "dt": control_dt, "frames": list(range(longest.steps + 1)), "plots": []}

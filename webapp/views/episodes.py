@@ -15,6 +15,7 @@ from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
 from webapp import timeline
 from webapp.listings import EPISODES
+from webapp.views.failure_labels import panel_context
 
 
 @require_safe
@@ -37,6 +38,8 @@ def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
         "judged": judged,
         "same_start": same_start.select_related("run__checkpoint").order_by("-pk")[:8] if episode.start_hash else [],
     }
+    if episode.outcome == "failure":
+        context |= panel_context(episode)
     context["live"] = context["replay_run"] is not None
     try:
         recording = Recording(storage().local_path(episode.path))

@@ -21,6 +21,7 @@ Row = dict[str, Any]
 Names = str | Iterable[str] | None
 
 _PAGE = 2000
+_MAY_BE_EMPTY = ("outcome", "split", "error", "stage", "cause", "perturb", "label", "labelled_by")
 # Each column, with its type in pandas where pandas would guess wrong from missing values or from no rows.
 _COLUMNS = {
     "id": "int64",
@@ -38,6 +39,12 @@ _COLUMNS = {
     "score": "float64",
     "total_reward": "float64",
     "steps": "int64",
+    "stage": None,
+    "cause": None,
+    "cause_step": "Int64",
+    "perturb": None,
+    "label": None,
+    "labelled_by": None,
     "tags": "object",
     "notes": None,
     "error": None,
@@ -114,6 +121,10 @@ def episodes(
     tag: Names = None,
     split: Names = None,
     dataset: Names = None,
+    stage: Names = None,
+    cause: Names = None,
+    perturb: Names = None,
+    label: Names = None,
 ) -> EpisodeTable:
     """The episodes that pass every filter. A filter is one value, or a list of which any may match.
 
@@ -122,10 +133,11 @@ def episodes(
         policy: The whole name of one version, such as "gru@30".
         outcome: "success", "failure" or "error".
         tag: It may be on the episode, its run, its checkpoint or that one's training.
+        stage: The furthest stage that it reached. Here and in `cause`, `perturb` and `label`, "" means none.
     """
     site = dashboard()
     names = {"policy": policy, "benchmark": benchmark, "task": task, "outcome": outcome, "tag": tag}
-    names |= {"split": split, "dataset": dataset}
+    names |= {"split": split, "dataset": dataset, "stage": stage, "cause": cause, "perturb": perturb, "label": label}
     choices: dict[str, list[Any]] = {name: _listed(name, each) for name, each in names.items() if each is not None}
     if run is not None:
         choices["run"] = [_run_id(each) for each in _listed("run", run)]
@@ -169,7 +181,7 @@ def _pages(site: Dashboard, filters: dict[str, Any]) -> Iterator[dict[str, Any]]
 
 def _row(site: Dashboard, episode: dict[str, Any], run: dict[str, Any]) -> Row:
     derived = {
-        **{name: episode[name] or None for name in ("outcome", "split", "error")},
+        **{name: episode[name] or None for name in _MAY_BE_EMPTY},
         "run": run["id"],
         "success": episode["outcome"] == "success" if episode["outcome"] else None,
         "tags": sorted({*episode["tags"], *run["tags"]}),

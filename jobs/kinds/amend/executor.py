@@ -54,7 +54,7 @@ class AmendExecutor(Executor[AmendParams]):
 
     def _copy(self, original: Episode, info: EpisodeInfo, folder: Path) -> Episode:
         info = write_amended(Recording(storage().local_path(original.path)), info, folder)
-        kept = {"index": original.index, "total_reward": original.total_reward, "notes": original.notes}
+        kept = {name: getattr(original, name) for name in ("index", "total_reward", "notes", "label", "labelled_by")}
         return episode_record(info, run=self.run, path=folder.name, bytes=bytes_in(folder), **kept)
 
     def _origin(self, parent: Dataset) -> str:

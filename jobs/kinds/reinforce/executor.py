@@ -142,11 +142,11 @@ def _warn(claim: Claim, metrics: dict[str, float]) -> None:
 def _discard(groups: list[list[Episode]], keep: int) -> list[str]:
     """Deletes the records of all but `keep` groups, mixed ones first, and returns their paths.
 
-    Errors stay, and so does what somebody has tagged, annotated, replayed, mapped or put in a dataset.
+    Errors stay, and so does what somebody has tagged, labelled, annotated, replayed, mapped or put in a dataset.
     """
     groups = sorted(groups, key=lambda group: len({(each.outcome, each.score) for each in group}) == 1)
     unwanted = Episode.objects.filter(pk__in=[each.pk for group in groups[keep:] for each in group])
-    unwanted = unwanted.filter(memberships=None, tags=None, replay=None, notes="").exclude(outcome="error")
+    unwanted = unwanted.filter(memberships=None, tags=None, replay=None, notes="", label="").exclude(outcome="error")
     for _, read in readers.of_episodes():
         unwanted = unwanted.exclude(pk__in=read)
     paths = list(unwanted.values_list("path", flat=True))

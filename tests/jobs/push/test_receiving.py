@@ -59,6 +59,7 @@ def test_a_run_arrives_whole_is_marked_everywhere_and_arrives_once(link, member,
     own.devices.create(worker="node-7", gpu="0", name="H100", peak_megabytes=9000, readings=2, utilisation_sum=150)
     own.log.create(text="  a line")
     own.episodes.filter(task="brief", index=1).update(notes="look")
+    assert own.episodes.filter(task="solved", index=0, outcome="failure").update(label="stuck", labelled_by="mia")
     own.update(waived=["Control rate"], preflight=[{"name": "Control rate", "verdict": "mismatch", "detail": "20 Hz"}])
     own.refresh_from_db()
 
