@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from episodes.causes import stage_text
-from rollyard.env.events import GOAL, HAND, OBJECT
 
+from episodes.causes import stage_text
 from jobs.models import Episode
 from jobs.storage import storage
 from policies.controller.numpy_controller import HEADS
 from policies.controller.perception import STEPS_HELD
 from policies.controller.policy import BINS, CALL_MS, HISTORY
 from policies.correction.session import BASE_ACTION, RESIDUAL
+from rollyard.env.events import GOAL, HAND, OBJECT
 from rollyard.policy.openpi import LOG_PROB, PREFIX_Z
 from rollyard.recording import TRUTH, EpisodeInfo, Recording, RecordingError
 

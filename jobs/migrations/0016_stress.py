@@ -9,6 +9,14 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="LabelKey",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.PositiveSmallIntegerField(unique=True)),
+                ("name", models.CharField(blank=True, max_length=40)),
+            ],
+        ),
         migrations.RemoveIndex(
             model_name="run",
             name="run_standing",
@@ -22,6 +30,16 @@ class Migration(migrations.Migration):
             model_name="episode",
             name="cause_step",
             field=models.PositiveIntegerField(null=True),
+        ),
+        migrations.AddField(
+            model_name="episode",
+            name="label",
+            field=models.CharField(blank=True, default="", max_length=40),
+        ),
+        migrations.AddField(
+            model_name="episode",
+            name="labelled_by",
+            field=models.CharField(blank=True, default="", max_length=150),
         ),
         migrations.AddField(
             model_name="episode",
@@ -47,6 +65,53 @@ class Migration(migrations.Migration):
             model_name="run",
             name="perturb",
             field=models.CharField(blank=True, default="", max_length=500),
+        ),
+        migrations.AddIndex(
+            model_name="episode",
+            index=models.Index(
+                fields=["run", "task", "outcome", "stage", "cause", "label", "perturb", "sample"],
+                name="episode_endings",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="episode",
+            index=models.Index(
+                models.F("stage"),
+                models.OrderBy(models.F("run"), descending=True),
+                models.F("item"),
+                models.F("id"),
+                name="episode_by_stage",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="episode",
+            index=models.Index(
+                models.F("cause"),
+                models.OrderBy(models.F("run"), descending=True),
+                models.F("item"),
+                models.F("id"),
+                name="episode_by_cause",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="episode",
+            index=models.Index(
+                models.F("label"),
+                models.OrderBy(models.F("run"), descending=True),
+                models.F("item"),
+                models.F("id"),
+                name="episode_by_label",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="episode",
+            index=models.Index(
+                models.F("perturb"),
+                models.OrderBy(models.F("run"), descending=True),
+                models.F("item"),
+                models.F("id"),
+                name="episode_by_perturb",
+            ),
         ),
         migrations.AddIndex(
             model_name="run",

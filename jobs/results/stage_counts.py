@@ -1,4 +1,4 @@
-"""Where a set of episodes succeeds, how far the rest get, and why they fail. It reads counts, and no recording."""
+"""How far a set of episodes get, and why they fail. It reads counts, and no recording."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,7 @@ from typing import NamedTuple
 from django.db.models import Count, Min, QuerySet
 
 from jobs.models import Episode
-from jobs.results import episode_results, statistics
 from jobs.results.grouping import grouped
-from jobs.results.metrics import METRICS, Success
-from jobs.results.statistics import Interval
 
 
 class Tally(NamedTuple):
@@ -24,15 +21,6 @@ class Tally(NamedTuple):
     label: str
     episodes: int
     first: int  # the id of the earliest
-
-
-@dataclass(frozen=True)
-class TaskResult:
-    task: str
-    value: float | None
-    interval: Interval | None
-    valued: int  # the episodes that `value` is over
-    outcomes: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -74,22 +62,6 @@ def stages_passed(stages: Sequence[str], stage: str, outcome: str) -> int:
     if outcome == "success":
         return len(stages)
     return min(stages.index(stage) + 1, len(stages) - 1) if stage in stages else 0
-
-
-def task_results(episodes: QuerySet[Episode], counted: Sequence[Tally], metric: str) -> list[TaskResult]:
-    """The weakest task comes first."""
-    outcomes = {task: _summed(each, "outcome") for task, each in grouped(counted, lambda tally: tally.task).items()}
-    figures: dict[str, tuple[float | None, Interval | None, int]] = {}
-    if isinstance(METRICS[metric], Success):  # the counts say it all
-        for task, counts in outcomes.items():
-            successes, total = counts["success"], counts.total()
-            figures[task] = successes / total, statistics.wilson(successes, total), total
-    else:
-        endings = episodes.order_by().values_list("task", "outcome", "score", "total_reward", named=True)
-        for task, each in grouped(endings, lambda ending: ending.task).items():
-            figures[task] = episode_results.estimate(each, metric)
-    found = [TaskResult(task, *figures[task], counts) for task, counts in outcomes.items() if task in figures]
-    return sorted(found, key=lambda each: (each.value is not None, each.value or 0, each.task))
 
 
 def funnels(counted: Sequence[Tally]) -> list[Funnel]:

@@ -15,8 +15,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
-from episodes.causes import cause_text, stage_text
 
+from episodes.causes import cause_text, stage_text
 from jobs.kind import template_of
 from jobs.models import Benchmark, Checkpoint, Episode, Record, Run, SlurmPool, Worker
 from jobs.params import EXPERT, ZERO

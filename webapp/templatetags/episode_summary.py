@@ -9,7 +9,7 @@ from django.urls import reverse
 
 from jobs.models import Run
 from jobs.models.episodes import NO_VALUE
-from jobs.results import metrics, stage_counts
+from jobs.results import metrics, stage_counts, task_figures
 from webapp import start_maps
 from webapp.listings import EPISODES
 
@@ -33,18 +33,16 @@ def episode_summary(context: Any, run: Run, **filters: str) -> dict[str, Any]:
         return {}
     request = context["request"]
     whole = request.GET.get("tasks") == "all"
-    tasks, funnels = stage_counts.task_results(episodes, counted, metric), stage_counts.funnels(counted)
-    shown = tasks if whole else tasks[:_TASKS_SHOWN]
-    successes, failures, errors = (
-        sum(each.outcomes[name] for each in tasks) for name in ("success", "failure", "error")
-    )
+    (overall, tasks), funnels = task_figures.figures(episodes, metric), stage_counts.funnels(counted)
+    shown = dict(list(tasks.items())[: None if whole else _TASKS_SHOWN])
+    successes, failures, errors = (overall.outcomes[name] for name in ("success", "failure", "error"))
     # Where returns are ranked there may be no goal, and then no episode has failed at anything.
     judged = metrics.METRICS[metric].bounded or bool(successes or funnels)
     causes = stage_counts.failure_groups(counted, "cause") if judged else []
     labels = stage_counts.failure_groups(counted, "label")
     examples = EPISODES.records().in_bulk([group.example for group in causes[:_CAUSES_SHOWN]])
     has_causes = any(group.name for group in causes)
-    counts = {each.task: each.outcomes.total() for each in shown} if judged and successes + failures else {}
+    counts = {task: each.episode_count for task, each in shown.items()} if judged and successes + failures else {}
     maps, fixed = start_maps.build(episodes, counts)
     return {
         "request": request,
@@ -55,7 +53,8 @@ def episode_summary(context: Any, run: Run, **filters: str) -> dict[str, Any]:
         "successes": successes,
         "failures": failures,
         "errors": errors,
-        "tasks": shown,
+        "tasks": list(shown.items()),
+        "task_values": list(shown.values()),
         "task_count": len(tasks),
         "funnels": funnels if whole else funnels[:_FUNNELS_SHOWN],
         "funnel_count": len(funnels),

@@ -49,8 +49,7 @@ class Evaluation(RunKind[P]):
 
     def page_context(self, run: Run) -> dict[str, Any]:
         """The run's own figures, and its whole leaderboard row if other runs are pooled with it."""
-        from jobs.results import comparison, leaderboard, rules, run_figures
-        from jobs.results.metrics import METRICS
+        from jobs.results import comparison, leaderboard, metrics, rules, run_figures, task_figures
 
         common = episode_errors.commonest(run)
         other = run.episodes.filter(outcome="error").count() - sum(error.count for error in common)
@@ -58,12 +57,15 @@ class Evaluation(RunKind[P]):
         if not run.fingerprint:
             return context
         reruns = leaderboard.reruns_of(run) if run.status == Run.Status.SUCCEEDED else []
-        (row,) = comparison.rows_of([run])
+        row, by_task = task_figures.figures(run.episodes.filter(sample=0), metrics.name_for(run))
+        counts = {each.episode_count for each in by_task.values()}
+        is_even = len(counts) == 1 and set(run.fingerprint.get("tasks", ())) <= set(by_task)
+        context["partial"] = run.status != Run.Status.SUCCEEDED or not is_even
         rows = leaderboard.make_rows(reruns, row.metric) if len(reruns) > 1 else []
         pooled = next((each for each in rows if run in each.runs), None)
-        if not METRICS[row.metric].bounded:
+        if not metrics.METRICS[row.metric].bounded:
             context["returns"] = run.episodes.aggregate(lowest=Min("total_reward"), highest=Max("total_reward"))
-        context["uncounted"] = pooled and run_figures.uncounted(row, pooled)
+        context["uncounted"] = pooled and run_figures.uncounted(comparison.rows_of([run])[0], pooled)
         context["control"] = comparison.control_of(run)
         departures = list(rules.of_runs([run]).values())
         return context | {"row": row, "pooled": pooled, "departures": departures, "errors": None}
