@@ -7,6 +7,7 @@ NEVER_NEAR, MISSED_OBJECT, MISSED_GRASP = "never came near", "missed the object"
 NOT_MOVED, NOT_LIFTED, WRONG_OBJECT, WRONG_WAY = "did not move it", "did not lift it", "wrong object", "wrong way"
 DROPPED, KNOCKED_OFF, LOST_HOLD, MISPLACED = "dropped", "knocked off", "lost hold", "misplaced"
 STOPPED_SHORT, MISSED_GOAL, UNFINISHED = "stopped short", "missed the goal", "did not finish"
+NEVER_SEEN = "never saw it"
 NEVER = "never "  # followed by a stage that only its environment knows
 
 _OF_A_GROUP = {
@@ -14,6 +15,7 @@ _OF_A_GROUP = {
     STALLED: "Never got going",
     TOO_SLOW: "Ran out of time on the way",
     UNDONE: "Met the goal, and then undid it",
+    NEVER_SEEN: "Never saw the target",
     NEVER_NEAR: "Never came near",
     MISSED_OBJECT: "Came near, but missed the object",
     MISSED_GRASP: "Missed the grasp",

@@ -23,7 +23,7 @@ _LAST_SHARE, _STILL_CLOSING = 0.1, 0.1  # in the last tenth of the episode, a te
 _LEAST_PROGRESS = 0.01  # m
 # By the stage that was not reached.
 _MISSED = {
-    events.SEEN: causes.NEVER_NEAR,
+    events.SEEN: causes.NEVER_SEEN,
     events.APPROACHED: causes.NEVER_NEAR,
     events.TOUCHED: causes.MISSED_OBJECT,
     events.GRASPED: causes.MISSED_GRASP,
@@ -56,8 +56,9 @@ class _Failure:
 
     def __init__(self, info: EpisodeInfo, passed: int, positions: Mapping[str, np.ndarray]) -> None:
         self._missing, self._stages = info.stages[passed], {events.unnumbered(stage)[0] for stage in info.stages}
+        self._furthest = info.stages[passed - 1] if passed else events.STARTED
         done = [stage for stage in info.stages[:passed] if events.unnumbered(stage)[0] in _ENDINGS]
-        began = min((step for step, name in info.events if name in done[-1:]), default=0)
+        self._began = began = min((step for step, name in info.events if name in done[-1:]), default=0)
         self._events = [(step, events.unnumbered(name)[0]) for step, name in info.events if step > began]
         self._hand, self._object, self._goal = map(positions.get, (events.HAND, events.OBJECT, events.GOAL))
 
@@ -70,13 +71,14 @@ class _Failure:
             return causes.DROPPED, step
         if step := self._since(events.FELL):
             return causes.KNOCKED_OFF, step
-        if step := self._since(events.WRONG_OBJECT, events.GRASPED, events.LIFTED, events.MOVED):
+        found = [events.APPROACHED] if events.SEEN in self._stages else [events.GRASPED, events.LIFTED, events.MOVED]
+        if step := self._since(events.WRONG_OBJECT, *found):
             return causes.WRONG_OBJECT, step
-        if events.GRASPED not in self._stages:
+        if not (self._last(events.LIFTED) and self._stages & {events.GRASPED, events.FINISHED}):
             step = self._last(events.RELEASED)
             moved = self._last(events.MOVED) and not self._went_wrong_way() and not self._is_off_course()
             return (causes.LOST_HOLD, step) if step and moved and self._left_behind(step) else None
-        if (step := self._since(events.RELEASED, events.LIFTED)) and self._last(events.LIFTED):
+        if step := self._since(events.RELEASED, events.LIFTED):
             return causes.MISPLACED if self._share_left(step) < 0.5 else causes.LOST_HOLD, step
         return None
 
@@ -101,7 +103,7 @@ class _Failure:
             if self._went_wrong_way():
                 return causes.WRONG_WAY
             return causes.MISSED_GOAL if self._is_off_course() else causes.STOPPED_SHORT
-        return causes.MISSED_GOAL if self._stages <= {*_MISSED, *_ENDINGS} else causes.UNFINISHED
+        return causes.MISSED_GOAL if events.unnumbered(self._furthest)[0] in _MISSED else causes.UNFINISHED
 
     def _last(self, *names: str) -> int:
         """The step of the last such event, or 0."""
@@ -127,6 +129,7 @@ class _Failure:
             gaps = None if self._last(events.TOUCHED) else _gaps(self._hand, self._object)
         if gaps is None:
             return False
+        gaps = gaps[self._began :]
         earlier = gaps[: -max(1, round(_LAST_SHARE * len(gaps)))].min(initial=gaps[0])
         return bool(earlier - gaps[-1] > max(_LEAST_PROGRESS, _STILL_CLOSING * earlier))
 

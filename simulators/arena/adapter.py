@@ -46,6 +46,9 @@ class Arena(Simulator):
     def truth(self) -> dict[str, float]:
         return self._task.truth()
 
+    def positions(self) -> Mapping[str, Sequence[float]]:
+        return self._task.positions()
+
     def expert_action(self) -> np.ndarray:
         return self._task.expert_action()
 

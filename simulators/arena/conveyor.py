@@ -11,6 +11,8 @@ from rollyard.env.resets import hash_of
 from simulators.arena.base import ArenaTask, Hand, Workspace, mujoco
 from simulators.arena.tasks import CONVEYOR, INSTRUCTIONS
 from simulators.arm import integration_state
+from simulators.stages.parts import CARRY, Part
+from simulators.stages.watcher import HandlingWatcher
 
 STEP_LIMIT, CONTROL_DT = 80, 0.05
 HAND_SPEEDS = np.array([0.6, 0.4, 0.2])  # m/s, at an action of 1
@@ -43,7 +45,10 @@ class Conveyor(ArenaTask):
         }
         # The seed also decides the belt's future, which the physics state does not show.
         start_hash = hash_of(integration_state(self._model, data), np.array(str(seed)))
-        return Scene(INSTRUCTIONS[CONVEYOR], specs, STEP_LIMIT, start_hash, self._conditions())
+        self._watcher = self._new_watcher()
+        return Scene(
+            INSTRUCTIONS[CONVEYOR], specs, STEP_LIMIT, start_hash, self._conditions(), stages=self._watcher.stages
+        )
 
     def step(self, action: np.ndarray) -> Transition:
         action, data = np.clip(action, -1, 1), self._data
@@ -52,7 +57,11 @@ class Conveyor(ArenaTask):
         mujoco.mj_forward(self._model, data)
         offset, height = self._block_from_hand(), data.body("block").xpos[2]
         goal_met = bool(height > LIFTED and np.linalg.norm(offset) < 0.05)
-        return Transition(goal_met, reward=float(goal_met - np.linalg.norm(offset)), terminated=bool(height < -0.05))
+        reward, fallen = float(goal_met - np.linalg.norm(offset)), bool(height < -0.05)
+        return Transition(goal_met, reward, terminated=fallen, events=self._watcher.step())
+
+    def positions(self) -> dict[str, list[float]]:
+        return self._watcher.positions()
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         state = np.array([*self._data.body("hand").xpos, self._opening()], np.float32)
@@ -86,6 +95,11 @@ class Conveyor(ArenaTask):
             hand=Hand(model.body("hand").id),
             distractor_size=0.02,
         )
+
+    def _new_watcher(self) -> HandlingWatcher:
+        hand, block, left, right = (self._data.body(name) for name in ("hand", "block", "left", "right"))
+        part = Part(CARRY, block.id, block.xpos.tolist, lambda: [*block.xpos[:2].tolist(), LIFTED])
+        return HandlingWatcher(self._model, self._data, hand.xpos.tolist, (left.id, right.id), [part], CONTROL_DT)
 
     def _next_belt_speed(self) -> float:
         """Depends on the seed and the step alone, so that every policy gets the same belt."""

@@ -1,17 +1,20 @@
 """Waypoints: in first person, walk up to named objects in order, and look at each. The others are distractors."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from rollyard.env import protocol
+from rollyard.env import events, protocol
 from rollyard.env.base import Scene, Transition
 from rollyard.env.resets import hash_of
 from simulators.arena.base import ArenaTask, Workspace, mujoco
 from simulators.arena.tasks import INSTRUCTIONS, WAYPOINTS
 from simulators.arm import integration_state
+from simulators.stages.parts import in_parts
+from simulators.stages.triggers import Stillness, Trigger, steps_in
 
 OBJECTS = ("red ball", "blue box", "green barrel", "yellow egg", "purple pill")
 TARGETS = 3
@@ -25,6 +28,8 @@ _HEIGHTS = (0.7, 1.9)  # m, of an object's centre; the eye is at 1.2
 _HALF_VIEW = 45.0  # degrees
 _FLANK = 0.3  # m from an object's centre, and well within its outline
 _TURN_GAIN, _TILT_GAIN = 0.23, 0.15  # the expert's, per step
+_STAGES = in_parts((events.SEEN, events.APPROACHED, events.FINISHED), TARGETS)
+_LINGERING = 1.0  # s in front of another object, which is more than passing it
 _SOLID = np.array([1, 0, 0, 0, 0, 0], np.uint8)  # the geom groups that hide a target
 
 
@@ -58,7 +63,10 @@ class Waypoints(ArenaTask):
             "control_dt": CONTROL_DT,
         }
         start_hash = hash_of(integration_state(self._model, data), order)
-        return Scene(INSTRUCTIONS[WAYPOINTS], specs, STEP_LIMIT, start_hash, self._conditions())
+        self._visible, self._passed = self._target_is_visible(), 0  # how many of this target's stages
+        self._stillness, self._lingering = Stillness(CONTROL_DT), Trigger(steps_in(_LINGERING, CONTROL_DT))
+        self._places = {name: self._data.body(name).xpos.tolist() for name in OBJECTS}
+        return Scene(INSTRUCTIONS[WAYPOINTS], specs, STEP_LIMIT, start_hash, self._conditions(), stages=_STAGES)
 
     def step(self, action: np.ndarray) -> Transition:
         """Turns first and then walks. Yaw is positive to the right, and pitch upwards."""
@@ -72,8 +80,12 @@ class Waypoints(ArenaTask):
         self._place_head()
         reached = self._visited < len(self._targets) and self._target_is_reached()
         self._visited += reached
+        self._visible = self._target_is_visible()
         share = self._visited / len(self._targets)
-        return Transition(share == 1, reward=reached / len(self._targets), score=share)
+        return Transition(share == 1, reward=reached / len(self._targets), score=share, events=self._events(reached))
+
+    def positions(self) -> dict[str, list[float]]:
+        return {events.HAND: self._data.body("head").xpos.tolist(), events.OBJECT: self._places[self.prompt()]}
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         return {
@@ -90,7 +102,7 @@ class Waypoints(ArenaTask):
         x, y, z = self._to_target()
         distance = float(np.hypot(x, y))
         return {
-            "visible": float(self._target_is_visible()),
+            "visible": float(self._visible),
             "distance": distance,
             "bearing": float((self._yaw - np.degrees(np.arctan2(y, x)) + 180) % 360 - 180),
             "elevation": float(np.degrees(np.arctan2(z, distance)) - self._pitch),
@@ -111,6 +123,18 @@ class Waypoints(ArenaTask):
         floor = [self._model.geom("floor").id]
         return Workspace(self._model, self._data, floor, centre=(0, 0, 0), half_size=(4, 4), distractor_size=0.25)
 
+    def _events(self, reached: bool) -> list[str]:
+        """A target that was reached without acting counts as the first part."""
+        head, target = self._data.body("head").xpos.tolist(), self.prompt()
+        near = [name for name, place in self._places.items() if math.dist(head[:2], place[:2]) <= REACH]
+        passed = 3 if reached else max(self._passed, self._visible * (1 + (target in near)))
+        before = 3 * (TARGETS - len(self._targets) + self._visited - reached)
+        began = _STAGES[before + self._passed : before + passed]
+        self._passed = 0 if reached else passed
+        if self._lingering.fires(any(self._is_reached(name) for name in near if name != target)):
+            began.append(events.WRONG_OBJECT)
+        return [*began, events.STALLED] if self._stillness.fires(head) else began
+
     def _place_head(self) -> None:
         yaw, pitch = np.radians([self._yaw, self._pitch]) / 2
         head = self._model.body("head").mocapid[0]
@@ -127,9 +151,13 @@ class Waypoints(ArenaTask):
         return offset @ self._data.body("head").xmat.reshape(3, 3)
 
     def _target_is_reached(self) -> bool:
-        ahead, *aside = self._in_view(self._to_target())
+        return self._is_reached(self.prompt())
+
+    def _is_reached(self, name: str) -> bool:
+        offset = self._data.body(name).xpos - self._data.body("head").xpos
+        ahead, *aside = self._in_view(offset)
         off_centre = np.degrees(np.arctan2(np.hypot(*aside), ahead))
-        return bool(np.hypot(*self._to_target()[:2]) <= REACH and off_centre <= GAZE)
+        return bool(np.hypot(*offset[:2]) <= REACH and off_centre <= GAZE)
 
     def _target_is_visible(self) -> bool:
         """Whether the target's centre or either of its sides is in sight."""

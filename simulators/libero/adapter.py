@@ -29,6 +29,8 @@ os.environ["LIBERO_CONFIG_PATH"] = os.path.join(sys.prefix, "libero")  # ~/.libe
 
 from libero.libero.envs import OffScreenRenderEnv  # noqa: E402
 
+from simulators.libero.stages import parts_of  # noqa: E402
+
 
 class Libero(PandaSimulator):
     _task: str | None = None
@@ -68,7 +70,8 @@ class Libero(PandaSimulator):
             seen = self._wrapper.set_init_state(self._starts[index])
         for _ in range(_SETTLING_STEPS):
             seen = self._env.step(_IDLE)[0]
-        return self._begin(seen, task.prompt, self._step_limits[task.suite], self._conditions)
+        parts = parts_of(self._env, task.prompt)
+        return self._begin(seen, task.prompt, self._step_limits[task.suite], self._conditions, parts)
 
     def _table(self) -> Table:
         env = self._env

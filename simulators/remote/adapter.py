@@ -32,6 +32,7 @@ class Remote(Simulator):
         self._seen: dict[str, Any] = {}
         self._prompt: str | None = None
         self._truth: dict[str, float] = {}
+        self._positions: dict[str, Sequence[float]] = {}
 
     @property
     def arm_joints(self) -> int:
@@ -70,6 +71,7 @@ class Remote(Simulator):
             start_hash=meta.get(protocol.START_HASH) or resets.hash_of(*start),
             conditions=(conditions or {"simulator": self._config["url"]}) | {"control": self._control},
             goal_met=bool(reply.get(protocol.GOAL_MET)),
+            stages=meta.get(protocol.STAGES) or (),
         )
 
     def step(self, action: np.ndarray) -> Transition:
@@ -92,6 +94,9 @@ class Remote(Simulator):
 
     def truth(self) -> dict[str, float]:
         return self._truth
+
+    def positions(self) -> dict[str, Sequence[float]]:
+        return self._positions
 
     def close(self) -> None:
         self._socket.close()
@@ -123,11 +128,13 @@ class Remote(Simulator):
         if verdict is None and done and not self._config["done_is_success"]:
             raise ValueError("The env server ended the episode with no verdict. Does done mean success there?")
         goal_met = done if verdict is None else bool(verdict)
-        return Transition(goal_met, reply.get(protocol.REWARD, 0.0), terminated=done, score=reply.get(protocol.SCORE))
+        reward, score = reply.get(protocol.REWARD, 0.0), reply.get(protocol.SCORE)
+        return Transition(goal_met, reward, terminated=done, score=score, events=reply.get(protocol.EVENTS) or ())
 
     def _remember(self, frame: dict[str, Any]) -> None:
         """A new instruction comes in the frame, or from Positronic's servers in a replacement of `meta`."""
         self._seen, self._truth = _required(frame, protocol.OBS), frame.get(protocol.TRUTH) or {}
+        self._positions = frame.get(protocol.POSITIONS) or {}
         if instruction := frame.get(protocol.PROMPT) or (frame.get(protocol.META) or {}).get(protocol.PROMPT):
             self._prompt = str(instruction)
 

@@ -8,6 +8,7 @@ from rollyard.env import protocol
 from rollyard.env.base import Scene
 from rollyard.env.resets import task_and_seed
 from simulators.robosuite.panda import PandaSimulator, Table
+from simulators.robosuite.stages import PARTS
 from simulators.robosuite.tasks import INSTRUCTIONS, STEP_LIMIT
 
 _TABLES = {
@@ -32,7 +33,8 @@ class Robosuite(PandaSimulator):
             task, robots="Panda", renderer="mujoco", seed=seed, ignore_done=True, **self._camera_options
         )
         conditions = {"simulator": "robosuite", "simulator_version": version("robosuite")}
-        return self._begin(self._env.reset(), INSTRUCTIONS[task], STEP_LIMIT, conditions)
+        seen = self._env.reset()
+        return self._begin(seen, INSTRUCTIONS[task], STEP_LIMIT, conditions, [PARTS[task](self._env)])
 
     def _table(self) -> Table:
         return _TABLES[type(self._env).__name__]

@@ -27,6 +27,8 @@ from rollyard.env.mujoco_factors.factors import MujocoFactors  # noqa: E402
 from simulators.arm import Arm, integration_state, shortened  # noqa: E402
 from simulators.robosuite.tasks import CAMERAS  # noqa: E402
 from simulators.robosuite.workspace import Table, sample_again, workspace  # noqa: E402
+from simulators.stages.parts import Part  # noqa: E402
+from simulators.stages.watcher import HandlingWatcher  # noqa: E402
 
 JOINTS = 7
 _STATE_NAMES = ["eef_x", "eef_y", "eef_z", "eef_rx", "eef_ry", "eef_rz", "finger_left", "finger_right"]
@@ -128,13 +130,18 @@ class PandaSimulator(Simulator):
             **{name: self._render(CAMERAS[name]) for name in cameras},
         }
 
+    def positions(self) -> dict[str, list[float]]:
+        return self._watcher.positions()
+
     def close(self) -> None:
         if self._env is not None:
             self._make_current()  # or freeing this context's objects would free another's
             self._env.close()
             self._env = None
 
-    def _begin(self, seen: dict[str, Any], prompt: str, horizon: int, conditions: dict[str, Any]) -> Scene:
+    def _begin(
+        self, seen: dict[str, Any], prompt: str, horizon: int, conditions: dict[str, Any], parts: Sequence[Part]
+    ) -> Scene:
         sim, robot = self._env.sim, self._env.robots[0]
         model, data = sim.model._model, sim.data._data
         is_1_5 = hasattr(robot, "part_controllers")
@@ -143,6 +150,10 @@ class PandaSimulator(Simulator):
         site = model.site(self._gripper.important_sites["grip_site"]).id
         self._arm = Arm(model, data, robot._ref_joint_indexes, site, model.body("robot0_link0").id)
         self._seen = seen
+        pads = (self._gripper.important_geoms[f"{side}_fingerpad"][0] for side in ("left", "right"))
+        left, right = (int(model.geom(pad).bodyid[0]) for pad in pads)
+        hand, control_dt = data.site_xpos[site].tolist, self._env.control_timestep
+        self._watcher = HandlingWatcher(model, data, hand, (left, right), parts, control_dt)
         native = self._control == protocol.NATIVE
         return Scene(
             prompt=prompt,
@@ -160,6 +171,7 @@ class PandaSimulator(Simulator):
                 "control": self._control,
             },
             goal_met=bool(self._env._check_success()),
+            stages=self._watcher.stages,
         )
 
     @abstractmethod
@@ -171,7 +183,7 @@ class PandaSimulator(Simulator):
 
     def _advance(self, action: np.ndarray) -> Transition:
         self._seen, reward, _, _ = self._env.step(action)
-        return Transition(goal_met=bool(self._env._check_success()), reward=float(reward))
+        return Transition(bool(self._env._check_success()), float(reward), events=self._watcher.step())
 
     def _torques(self, target: np.ndarray) -> np.ndarray:
         controller, damping = self._controller, 2 * np.sqrt(_STIFFNESS)

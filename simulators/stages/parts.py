@@ -31,5 +31,9 @@ def stages_of(parts: Sequence[Part]) -> list[str]:
     """Parts are numbered in the order in which the policy does them, so all of them need the same stages."""
     kinds = {part.stages for part in parts}
     each = kinds.pop() if len(kinds) == 1 else MOVE
-    each = (*each, PLACED if each == CARRY else FINISHED)
-    return [numbered(stage, number) for number in range(1, len(parts) + 1) for stage in each][:-1]
+    return in_parts((*each, PLACED if each == CARRY else FINISHED), len(parts))
+
+
+def in_parts(stages: Sequence[str], count: int) -> list[str]:
+    """The last stage of the last part is the success itself."""
+    return [numbered(stage, number) for number in range(1, count + 1) for stage in stages][:-1]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from rollyard.env import events
 from simulators.stages.contacts import Contacts
 from simulators.stages.handling import GRASP_SECONDS, NEAR, Handling, Joint
-from simulators.stages.parts import CARRY, REACH, Part, Point, stages_of
+from simulators.stages.parts import REACH, Part, Point, stages_of
 from simulators.stages.triggers import SETTLE_SECONDS, Stillness, Trigger, steps_in
 
 _NEAR_GOAL, _AWAY_FROM_GOAL = 0.12, 0.16  # m
@@ -66,7 +66,8 @@ class HandlingWatcher:
             began = [events.numbered(event, self._number) if event in events.OF_A_PART else event for event in kept]
         for handling in self._parts:
             if handling.done.fires((handling.part.is_done or handling.is_placed)()):
-                began.append(events.numbered(self._ending(handling.part), self._number))
+                began.append(events.numbered(self._ending(handling), self._number))
+                self._number += len(self._parts) > 1
         if len(self._parts) > 1:
             self._number = min(1 + sum(handling.done.on for handling in self._parts), len(self._parts))
         if self._wrong.fires(not self._own.issuperset(self._contacts.handled) and self._handles_another()):
@@ -79,8 +80,8 @@ class HandlingWatcher:
         part = self._current.part
         return {events.HAND: self._hand(), events.OBJECT: part.point(), events.GOAL: part.goal()}
 
-    def _ending(self, part: Part) -> str:
-        return events.PLACED if part.stages == CARRY and events.FINISHED not in self.stages else events.FINISHED
+    def _ending(self, handling: Handling) -> str:
+        return events.FINISHED if handling.joint or events.FINISHED in self.stages else events.PLACED
 
     def _choose(self, hand: list[float]) -> None:
         current = self._current

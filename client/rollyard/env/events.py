@@ -34,8 +34,6 @@ def checked_names(names: Iterable[object], what: str, most: int) -> list[str]:
     for name in names:
         if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_NAME):
             raise ValueError(f"The names of {what} are 1 to {LONGEST_NAME} printable characters, not {name!r:.80}.")
-        if name in checked:
-            raise ValueError(f"The {what} name '{name}' twice.")
         if len(checked) == most:
             raise ValueError(f"There can be at most {most} {what}.")
         checked.append(name)
@@ -45,6 +43,8 @@ def checked_names(names: Iterable[object], what: str, most: int) -> list[str]:
 def checked_stages(names: Iterable[object]) -> list[str]:
     """A task's own stages. It may end them with "succeeded", which is left out."""
     stages = checked_names(names, "stages", MOST_STAGES)
+    if len(set(stages)) < len(stages):
+        raise ValueError(f"Each stage can be listed only once, unlike in {', '.join(stages)}.")
     own = stages[:-1] if stages[-1:] == [SUCCEEDED] else stages
     if STARTED in own or SUCCEEDED in own:
         raise ValueError(f"'{STARTED}' comes before all stages and '{SUCCEEDED}' after them, so leave them out.")

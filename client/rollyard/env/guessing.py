@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollyard.env import protocol
+from rollyard.env.reporting import Source
 from rollyard.env.spaces import Part, as_array, instruction_among, parts_of
 from rollyard.env.wrapped import RENDER, Camera, Moment, text_of, unwrapped
 from rollyard.errors import RollyardError
@@ -119,6 +120,12 @@ class Guesser:
         self.say("score", source)
         return lambda moment: float(reader(moment)), source
 
+    def reported(self, option: str, given: Mapping[str, Source], info_keys: Collection[str]) -> dict[str, Reader]:
+        """The readers of `stages`, `events` or `positions`."""
+        if given:
+            self.say(option, ", ".join(given))
+        return {name: self._reader(option, source, info_keys)[0] for name, source in given.items()}
+
     def say(self, topic: str, text: str, *, guessed: bool = False) -> None:
         self.said[f"{topic} (guessed)" if guessed else topic] = text
 
@@ -128,7 +135,7 @@ class Guesser:
         if given in info_keys:  # some environments report it only when it holds, or only at the end
             return lambda moment: moment.info.get(given, False), f"info[{given!r}]"
         if parts := [part for part in self._parts if part.name == given]:
-            return lambda moment: as_array(parts[0].of(moment.obs)).item(), f"obs[{given!r}]"
+            return lambda moment: as_array(parts[0].of(moment.obs)).squeeze(), f"obs[{given!r}]"
         if given == _TERMINATED:
             return lambda moment: moment.terminated, _TERMINATED
         raise RollyardError(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rollyard.env import commands, protocol
+from rollyard.env import commands, events, protocol
 from rollyard.env.base import Scene, Simulator
 
 Message = dict[str, Any]
@@ -62,7 +62,7 @@ class RequestHandler:
             protocol.SPECS: scene.specs,
             protocol.START_HASH: scene.start_hash,
             protocol.CONDITIONS: {**scene.conditions, **rules},
-            protocol.STAGES: list(scene.stages),
+            protocol.STAGES: events.checked_stages(scene.stages),
         }
         frame = self._observe(request, self._cameras(request))
         return {**frame, protocol.META: meta, protocol.ROBOT_META: {}, protocol.GOAL_MET: bool(scene.goal_met)}
@@ -101,13 +101,14 @@ class RequestHandler:
         ends_here = goal_met and self._rule == protocol.EVER
         self._done = bool(ends_here or result.terminated or self._steps >= self._step_limit)
         success = self._done and goal_met
+        began = result.events and events.checked_names(result.events, "events", events.MOST_EVENT_NAMES)
         return {
             protocol.DONE: self._done,
             protocol.SUCCESS: success,
             protocol.GOAL_MET: goal_met,
             protocol.REWARD: float(result.reward),
             protocol.SCORE: float(success if result.score is None else result.score),
-            **({protocol.EVENTS: list(result.events)} if result.events else {}),
+            **({protocol.EVENTS: began} if began else {}),
         }
 
     def _observe(self, request: Message, cameras: list[str]) -> Message:
@@ -117,7 +118,7 @@ class RequestHandler:
         if truth := self._simulator.truth():
             frame[protocol.TRUTH] = truth
         if positions := self._simulator.positions():
-            frame[protocol.POSITIONS] = {name: [float(each) for each in point] for name, point in positions.items()}
+            frame[protocol.POSITIONS] = _plain(positions)
         if request.get(protocol.EXPERT):
             frame[protocol.EXPERT_ACTION] = self._simulator.expert_action()
         return frame
@@ -137,3 +138,10 @@ class RequestHandler:
         if not np.isfinite(actions).all():
             raise ValueError("the action holds NaN or infinity")
         return actions.astype(np.float32)
+
+
+def _plain(positions: Any) -> dict[str, list[float]]:
+    try:
+        return {name: [float(x), float(y), float(z)] for name, (x, y, z) in positions.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError(f"positions must map each name to x, y and z; got {positions!r:.200}") from None

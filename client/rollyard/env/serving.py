@@ -15,6 +15,7 @@ from rollyard import provenance
 from rollyard.console import say
 from rollyard.dashboard import Dashboard, dashboard, retrying
 from rollyard.env import code_version
+from rollyard.env.reporting import Sources, by_name
 from rollyard.env.tasks import Tasks
 from rollyard.env.trial import Options, Task, try_out
 from rollyard.errors import RollyardError
@@ -100,6 +101,9 @@ def serve_env(
     success: str | Callable[..., Any] | Literal[False] | None = None,
     score: str | Callable[..., float] | None = None,
     expert: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
+    stages: Sources | Mapping[str, Sources] | None = None,
+    events: Sources | Mapping[str, Sources] | None = None,
+    positions: Sources | Mapping[str, Sources] | None = None,
     metric: Metric | None = None,
     success_rule: Literal["ever", "at_end"] | None = None,
     max_steps: int | None = None,
@@ -116,6 +120,10 @@ def serve_env(
     and `success` and `score` are keys of its info. What is left out is guessed, and printed. `expert` takes `obs`,
     `env` or `info`, by its parameters' names, and returns an action. Change `version` when the assets change.
 
+    `stages` lists keys of the info that turn true on the way to a success, in order, and `events` lists others, such
+    as `dropped`. `positions` lists keys of points, such as `hand`, `object` and `goal`. Each may also map names to keys
+    or functions. No policy sees them.
+
     It serves until Ctrl-C. With `block=False` a thread serves, and it returns once that is connected.
     """
     site = dashboard()
@@ -130,7 +138,10 @@ def serve_env(
         repeatable=repeatable,
         connections=connections,
     )
-    benchmark = prepare(make_env, name, options, prompt=prompt, expert=expert, metric=metric, version=version)
+    reported = {"stages": stages, "events": events, "positions": positions}
+    benchmark = prepare(
+        make_env, name, options, prompt=prompt, expert=expert, metric=metric, version=version, reported=reported
+    )
     definition = {"name": name, "description": description, "tasks": list(benchmark.tasks), "max_steps": max_steps}
     body = definition | {
         "metric": benchmark.metric,
@@ -169,6 +180,7 @@ def prepare(
     expert: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
     metric: str | None = None,
     version: str | int | None = None,
+    reported: Mapping[str, Any] | None = None,
 ) -> Benchmark:
     """Tries each task out, and says what was chosen. It needs no dashboard."""
     factories = _factories(make_env, name)
@@ -176,8 +188,12 @@ def prepare(
     prompts, experts = _per_task("prompt", prompt, factories), _per_task("expert", expert, factories)
     if not all(each is None or callable(each) or hasattr(each, "act") for each in experts.values()):
         raise RollyardError("expert: give a function that takes obs or env, and returns an action.")
+    sources = {option: _sources(option, given, factories) for option, given in (reported or {}).items()}
+    own: dict[str, dict[str, Any]] = {
+        task: {option: each[task] for option, each in sources.items()} for task in factories
+    }
     tasks = {
-        task: try_out(task, factory, replace(options, prompt=prompts[task], expert=experts[task]))
+        task: try_out(task, factory, replace(options, prompt=prompts[task], expert=experts[task], **own[task]))
         for task, factory in factories.items()
     }
     _require_equal_specs(tasks)
@@ -242,6 +258,17 @@ def _per_task(option: str, given: Any, tasks: Mapping[str, Factory]) -> Mapping[
     if set(given) != set(tasks):
         raise RollyardError(f"{option}: give one for each of the tasks {', '.join(tasks)}, or one for all.")
     return given
+
+
+def _sources(option: str, given: Any, tasks: Mapping[str, Factory]) -> dict[str, Any]:
+    """By task. A dict that holds lists or dicts is by task, and any other is by name."""
+    if (
+        isinstance(given, Mapping)
+        and given
+        and all(isinstance(each, list | tuple | Mapping) for each in given.values())
+    ):
+        return {task: by_name(option, each) for task, each in _per_task(option, given, tasks).items()}
+    return dict.fromkeys(tasks, by_name(option, given))
 
 
 def _require_equal_specs(tasks: Mapping[str, Task]) -> None:

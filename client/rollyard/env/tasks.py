@@ -71,6 +71,9 @@ class Tasks(Simulator):
     def prompt(self) -> str | None:
         return self._env.prompt()
 
+    def positions(self) -> dict[str, list[float]]:
+        return self._env.positions()
+
     def expert_action(self) -> np.ndarray:
         return self._env.expert_action()
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from rollyard.env import code_version, protocol
 from rollyard.env.base import Scene, Transition
 from rollyard.env.guessing import Guesser, Reader, calling
+from rollyard.env.reporting import Report, Source
 from rollyard.env.resets import hash_of
 from rollyard.env.spaces import Actions
 from rollyard.env.wrapped import OLD_GYM_ADVICE, Moment, Setup, WrappedEnv, unwrapped
@@ -31,6 +32,9 @@ class Options:
     prompt: str | None = None
     success: Any = None
     score: Any = None
+    stages: Mapping[str, Source] = field(default_factory=dict)
+    events: Mapping[str, Source] = field(default_factory=dict)
+    positions: Mapping[str, Source] = field(default_factory=dict)
     expert: Callable[..., Any] | None = None
     max_steps: int | None = None
     rate: float | None = None
@@ -125,7 +129,8 @@ def _first_moment(env: Any) -> Moment:
 
 def _view(task: str, guesser: Guesser, options: Options) -> Setup:
     cameras = guesser.cameras(options.cameras)
-    state, private = guesser.state(options.state, cameras, [options.success, options.score])
+    reported = [*options.stages.values(), *options.events.values(), *options.positions.values()]
+    state, private = guesser.state(options.state, cameras, [options.success, options.score, *reported])
     if not cameras and not state:
         raise RollyardError("A policy would see nothing. Name some keys of the observation in cameras or state.")
     instruction, source = guesser.instruction(options.prompt, task)
@@ -171,6 +176,9 @@ def _add_rules(simulator: WrappedEnv, guesser: Guesser, options: Options) -> boo
         )
     success, judged_by = guesser.success(options.success, info_keys)
     score, scored_by = guesser.score(options.score, info_keys)
+    conditions = guesser.reported("stages", options.stages, info_keys)
+    conditions |= guesser.reported("events", options.events, info_keys)
+    report = Report(list(options.stages), conditions, guesser.reported("positions", options.positions, info_keys))
     limit = options.max_steps or own_limit or USUAL_STEP_LIMIT
     origin = "" if options.max_steps else ", its own" if own_limit else ", since it declares none"
     guesser.say("step limit", f"{limit}{origin}", guessed=not options.max_steps)
@@ -182,6 +190,7 @@ def _add_rules(simulator: WrappedEnv, guesser: Guesser, options: Options) -> boo
         setup,
         success=success or setup.success,
         score=score,
+        report=report,
         step_limit=limit,
         control_dt=float(control_dt),
         conditions={**setup.conditions, "success": judged_by, "score": scored_by},
@@ -229,6 +238,7 @@ def _trace(simulator: WrappedEnv, seed: int, *, render: bool = True, expert: boo
     """A hash for the reset, and for each of the first steps."""
     yield simulator.reset({protocol.SEED: seed}).start_hash
     for action in islice(_actions(simulator, expert=expert), _STEPS_COMPARED):
+        simulator.positions()  # which raises for bad ones
         result = simulator.step(action)
         seen = simulator.observe(list(simulator.setup.cameras) if render else [])
         yield hash_of(action, seen[protocol.SIM_STATE], np.array([result.goal_met, result.terminated]))

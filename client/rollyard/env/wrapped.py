@@ -8,6 +8,7 @@ import numpy as np
 
 from rollyard.env import protocol, resets
 from rollyard.env.base import Scene, Simulator, Transition
+from rollyard.env.reporting import Report
 from rollyard.env.spaces import Actions, Part, as_picture
 from rollyard.errors import RollyardError
 
@@ -50,6 +51,7 @@ class Setup:
     instruction: Callable[[Moment], str | None] = lambda moment: None  # None keeps the last one
     success: Callable[[Moment], Any] = lambda moment: False
     score: Callable[[Moment], float] | None = None
+    report: Report = field(default_factory=Report)
     new_expert: Callable[[], Callable[[Moment], Any]] | None = None  # called for each episode
     step_limit: int | None = None
     control_dt: float | None = None  # None asks the environment
@@ -74,6 +76,7 @@ class WrappedEnv(Simulator):
         setup = self.setup
         _, seed = resets.task_and_seed(token | {protocol.TASK: setup.task}, [setup.task], "The environment")
         self._instruction = self._expert = None
+        self._holding: list[str] = []
         self._arrive(Moment(self.env, *self.env.reset(seed=seed)))
         pictures = {name: camera.picture(self.moment) for name, camera in setup.cameras.items()}
         start = [self._state(), self._numbers(setup.private), *(pictures[name] for name in setup.hashed_cameras)]
@@ -91,6 +94,7 @@ class WrappedEnv(Simulator):
             horizon=setup.step_limit,
             start_hash=resets.hash_of(*start),
             conditions=dict(setup.conditions),
+            stages=setup.report.stages,
         )
 
     def step(self, action: np.ndarray) -> Transition:
@@ -102,7 +106,12 @@ class WrappedEnv(Simulator):
         steps, total = before.steps + 1, before.total_reward + float(reward)
         self._arrive(Moment(self.env, seen, info, float(reward), bool(terminated), bool(truncated), steps, total))
         score = self.setup.score(self.moment) if self.setup.score else None
-        return Transition(bool(self.setup.success(self.moment)), float(reward), bool(terminated or truncated), score)
+        held, self._holding = self._holding, self.setup.report.holding(self.moment)
+        began, ended = [name for name in self._holding if name not in held], bool(terminated or truncated)
+        return Transition(bool(self.setup.success(self.moment)), float(reward), ended, score, began)
+
+    def positions(self) -> dict[str, list[float]]:
+        return self.setup.report.positions(self.moment)
 
     def observe(self, cameras: Sequence[str]) -> dict[str, np.ndarray]:
         state, pictures = self._state(), {name: self.setup.cameras[name].picture(self.moment) for name in cameras}
