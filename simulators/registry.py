@@ -31,8 +31,8 @@ class SimulatorEntry:
     suites: Mapping[str, Suite] = field(default_factory=dict)
     has_expert: bool | frozenset[str] = False  # for all tasks, or for these
     factors: frozenset[str] = frozenset()  # the perturbations that its adapter's `perturb` takes
-    # Those of `factors` that would change nothing in these tasks with this config, such as `camera` on a wrist's.
-    idle_factors: Callable[[list[str], Any], Set[str]] = lambda tasks, config: frozenset()
+    # Those of `factors` that change nothing in these tasks with this config, such as `camera` if none is fixed.
+    idle_factors: Callable[[list[str], Mapping[str, Any]], Set[str]] = lambda tasks, config: frozenset()
     replay_config: Mapping[str, Any] = field(default_factory=dict)  # overrides for good-looking replays
     description: str = ""
     caveat: str = ""  # what has not been run for real
@@ -56,7 +56,7 @@ class SimulatorEntry:
 
     def factors_for(self, tasks: list[str], config: Mapping[str, Any]) -> frozenset[str]:
         """Those that a benchmark can be perturbed with."""
-        return self.factors and self.factors - self.idle_factors(tasks, self.config.model_validate(config))
+        return self.factors - self.idle_factors(tasks, config)
 
 
 simulators: Registry[SimulatorEntry] = Registry(

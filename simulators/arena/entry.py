@@ -1,6 +1,7 @@
 """Rollyard's own MuJoCo tasks, as the registry sees them. Imports no physics."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -29,10 +30,10 @@ def _problem(tasks: list[str], config: ArenaConfig) -> str | None:
     return None
 
 
-def _idle_factors(tasks: list[str], config: ArenaConfig) -> set[str]:
+def _idle_factors(tasks: list[str], config: Mapping[str, Any]) -> set[str]:
     if WAYPOINTS in tasks:  # its camera is the agent's eye, and it has no arm and nothing to move
         return {CAMERA, ARM_START, MASS, FRICTION}
-    return set() if "front" in config.cameras else {CAMERA}
+    return set() if "front" in config["cameras"] else {CAMERA}
 
 
 ENTRY = SimulatorEntry(

@@ -55,6 +55,6 @@ ENTRY = SimulatorEntry(
     description="Fifty tabletop tasks for a Sawyer arm, each with a scripted expert.",
     has_expert=True,
     factors=MUJOCO_FACTORS,
-    idle_factors=lambda tasks, config: {CAMERA} if {"wrist", "fingers"}.issuperset(config.cameras) else set(),
+    idle_factors=lambda tasks, config: {CAMERA} if {"wrist", "fingers"}.issuperset(config["cameras"]) else set(),
     replay_config={"resolution": 480, "quality": "high"},
 )
