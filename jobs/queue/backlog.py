@@ -3,7 +3,7 @@
 Writing all of a large sweep's at launch would hold the database's lock for a minute.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
@@ -23,14 +23,21 @@ class EpisodeGrid:
     split: Split
     seed: int
     episodes: int  # per task
+    # If given, each task's episodes are done once for each of these, which is in their payloads beside `key`.
+    passes: Sequence[dict[str, Any]] = ()
 
     def __len__(self) -> int:
-        return len(self.tasks) * self.episodes
+        return len(self.tasks) * max(1, len(self.passes)) * self.episodes
 
     def items_from(self, first: int) -> Iterator[tuple[str, dict[str, Any]]]:
         for place in range(first, len(self)):
-            task, index = self.tasks[place // self.episodes], place % self.episodes
-            yield f"{task}/{index}", EpisodeKey(task=task, split=self.split, seed=self.seed, index=index).model_dump()
+            block, index = divmod(place, self.episodes)
+            task, number = divmod(block, max(1, len(self.passes)))
+            key = EpisodeKey(task=self.tasks[task], split=self.split, seed=self.seed, index=index)
+            if self.passes:
+                yield f"{key.task}/{index}/pass {number + 1}", {"key": key.model_dump(), **self.passes[number]}
+            else:
+                yield f"{key.task}/{index}", key.model_dump()
 
 
 def begin(run: Run, grid: EpisodeGrid) -> None:
