@@ -1,0 +1,160 @@
+"""Says what a stress test found, in plain sentences."""
+
+from collections.abc import Collection, Sequence
+from typing import get_args
+
+from django.template.defaultfilters import pluralize
+
+from jobs.kinds.stress import pairing, unused_inputs
+from jobs.kinds.stress.result import Finding, Kind, Outcome, StressResult, Tally
+from jobs.kinds.stress.unused_inputs import Evidence
+from jobs.results.metrics import METRICS, Metric, Success
+from simulators.perturbations.condition import Condition
+
+_FLOOR = 0.2  # a control below this has too little to lose for "nothing measurable" to mean anything
+_SMALL = 0.25  # of the control's value. An interval that allows a larger fall shows no robustness
+
+
+def diagnose(
+    loaded: pairing.Loaded,
+    conditions: Sequence[str],
+    metric: str,
+    cameras: Sequence[str] = (),
+    *,
+    repeatable: bool = True,
+    privileged: bool = False,
+) -> StressResult:
+    control, outcomes = pairing.control_of(loaded, metric), pairing.outcomes(loaded, conditions, metric)
+    evidence = {
+        each: unused_inputs.evidence_of(pairing.pairs(loaded.policy[""], loaded.policy[each], metric))
+        for each in conditions
+    }
+    unused = unused_inputs.findings(outcomes, evidence, cameras, repeatable=repeatable)
+    ignored = {name for name, finding in unused.items() if finding.kind == "ignored"}
+    writer = _Writer(control, METRICS[metric], cameras)
+    findings = [writer.of_control(privileged=privileged), *writer.of_errors(control), *unused.values()]
+    for outcome in sorted(outcomes, key=lambda each: (-(each.drop or 0), -(each.interval or (0, 0))[1])):
+        findings += [*writer.of_errors(outcome), *writer.of_condition(outcome, evidence[outcome.perturb], ignored)]
+    return StressResult(
+        metric=metric,
+        episodes=sum(each.episodes for each in (control, *outcomes)),
+        errors=sum(each.errors for each in (control, *outcomes)),
+        reused=len(loaded.reused),
+        reused_from=next(iter(loaded.reused), None),
+        control=control,
+        conditions=outcomes,
+        findings=sorted(findings, key=lambda finding: get_args(Kind).index(finding.kind)),
+    )
+
+
+class _Writer:
+    def __init__(self, control: Tally, metric: Metric, cameras: Sequence[str]) -> None:
+        self._control, self._metric, self._cameras = control, metric, cameras
+        self._counts_successes = isinstance(metric, Success)
+        self._subject, self._unit = ("success", " points") if self._counts_successes else (f"the {metric.name}", "")
+        self._at_floor = metric.bounded and control.value is not None and control.value < _FLOOR
+
+    def of_control(self, *, privileged: bool) -> Finding:
+        control, details = self._control, []
+        if control.value is None:
+            return Finding(kind="floor", text="The control has no result, so nothing can be compared with it.")
+        text = f"Without any perturbation, it {self._achieves(control)}."
+        if self._at_floor:
+            details.append("That leaves too little to lose, so this test cannot show that it is robust.")
+        if control.cause and self._metric.bounded:
+            failures = control.episodes - control.successes - control.errors
+            details.append(f"The commonest cause of failure is “{control.cause}” ({control.cause_count} of {failures}).")
+        if privileged:
+            details.append("It reads the simulator's own state, so it does not depend on what a policy is shown.")
+        return Finding(kind="floor" if self._at_floor else "control", text=text, detail=" ".join(details))
+
+    def of_errors(self, tally: Tally) -> list[Finding]:
+        if not tally.errors:
+            return []
+        phrase = Condition.parse(tally.perturb).phrase or "In the control"
+        text = f"{phrase}, {tally.errors:,} of {tally.episodes:,} episode{pluralize(tally.episodes)} ended in an error."
+        detail = "Their pairs are left out, and count neither for nor against the policy."
+        return [_finding("errors", tally, text, detail)]
+
+    def of_condition(self, outcome: Outcome, evidence: Evidence, ignored: Collection[str]) -> list[Finding]:
+        """Nothing, if another finding says all that there is to say."""
+        if outcome.drop is None:
+            return []
+        phrase = Condition.parse(outcome.perturb).phrase
+        if outcome.significant:
+            return [self._change(phrase, outcome)]
+        same_actions = bool(evidence) and all(stayed for _, stayed in evidence)
+        changed = {name for seen, _ in evidence for name in seen.changed}
+        if (target := unused_inputs.taken_away(outcome)) and not changed:
+            text = f"{phrase}, what the policy gets is no different, so this condition tests nothing."
+            said = {*unused_inputs.names_of(target, self._cameras)} <= {*ignored}
+            return [] if said else [_finding("untold", outcome, text)]
+        if self._at_floor or (same_actions and changed and changed <= {*ignored}):
+            return []
+        details = ["Its actions stay exactly the same." if same_actions else "", self._possible(outcome)]
+        return [self._no_change(phrase, outcome, " ".join(filter(None, details)))]
+
+    def _change(self, phrase: str, outcome: Outcome) -> Finding:
+        assert outcome.drop and outcome.interval and outcome.value is not None and self._control.value is not None
+        falls, (least, most) = outcome.drop > 0, sorted(map(abs, outcome.interval))
+        text = f"{phrase}, {self._subject} {'falls' if falls else 'rises'} by {self._size(outcome.drop)}{self._unit}."
+        before, after = self._metric.text(self._control.value), self._metric.text(outcome.value)
+        interval = f"the interval is {self._size(least)} to {self._size(most)}{self._unit}"
+        details = [f"It goes from {before} to {after}, and {interval}."]
+        if outcome.pairs < outcome.episodes:
+            details = [f"That is over the {outcome.pairs:,} of {outcome.episodes:,} pairs without an error, and {interval}."]
+        if falls and outcome.cause and self._metric.bounded:
+            share = f"{outcome.cause_count} of {outcome.new_failures}"
+            details.append(f"The commonest cause of the new failures is “{outcome.cause}” ({share}).")
+        return _finding("weakness" if falls else "gain", outcome, text, " ".join([*details, self._possible(outcome)]))
+
+    def _no_change(self, phrase: str, outcome: Outcome, detail: str) -> Finding:
+        if outcome.interval is None:
+            return _finding("unclear", outcome, f"{phrase}, one pair of episodes is too few to tell.", detail)
+        low, high = outcome.interval
+        span = f"{self._signed(-high)} to {self._signed(-low)}{self._unit}"
+        # Each pair that was left out might have been a loss.
+        unknown = 1 - outcome.pairs / outcome.episodes
+        worst = (1 - unknown) * high + unknown if self._metric.bounded else float("inf") if unknown else high
+        if worst <= _SMALL * abs(self._control.value or 0):
+            text = f"{phrase}, it loses nothing measurable: {self._subject} changes by {span}."
+            return _finding("harmless", outcome, text, detail)
+        why = "errors leave the effect open" if unknown else "the episodes are too few to tell"
+        return _finding("unclear", outcome, f"{phrase}, {why}: {self._subject} may change by {span}.", detail)
+
+    def _possible(self, outcome: Outcome) -> str:
+        """What the expert's episodes say of the task."""
+        before, after = self._control.expert, outcome.expert
+        if before is None or after is None:
+            return ""
+        if before.value is None or after.value is None:
+            return "The expert's episodes ended in errors, so nothing shows whether the task is still possible."
+        usually = f"{before.successes:,}" if self._counts_successes else self._metric.text(before.value)
+        figures = f"The expert {self._achieves(after)}, against {usually} without the change"
+        if self._metric.bounded and before.value < _FLOOR:
+            return f"{figures}, which does not show whether the task is still possible."
+        if self._metric.bounded and after.value < _FLOOR:
+            return f"{figures}, so the task may no longer be possible."
+        lost = before.value - after.value
+        explains = outcome.significant and lost > (outcome.drop or 0) / 2 > 0
+        if explains or lost > _SMALL * abs(before.value):
+            return f"{figures}, so the task itself has become harder."
+        return f"{figures}, so the task is still possible."
+
+    def _achieves(self, tally: Tally) -> str:
+        count = tally.episodes - tally.errors
+        episodes = f"{count:,} episode{pluralize(count)}"
+        if self._counts_successes:
+            return f"succeeds in {tally.successes:,} of {episodes}"
+        return f"has a mean {self._metric.name} of {self._metric.text(tally.value or 0)} over {episodes}"
+
+    def _size(self, difference: float) -> str:
+        return self._metric.text(abs(difference)).removesuffix("%")
+
+    def _signed(self, difference: float) -> str:
+        return ("−" if difference < 0 else "+" if difference else "") + self._size(difference)
+
+
+def _finding(kind: Kind, about: Tally, text: str, detail: str = "") -> Finding:
+    condition = about.model_dump(include={"perturb", "factor", "level"})
+    return Finding(kind=kind, text=text, detail=detail.strip(), **condition)

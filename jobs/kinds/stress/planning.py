@@ -1,0 +1,111 @@
+"""The parameters and the plan of a stress test."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from django.template.defaultfilters import pluralize
+from pydantic import BeforeValidator, Field
+
+from jobs.catalog import benchmarks
+from jobs.catalog.testbeds import testbed_of
+from jobs.errors import BadParameters
+from jobs.kind import Plan
+from jobs.kinds.common import rollouts
+from jobs.kinds.evaluate.base import ServerLabel, row_name
+from jobs.kinds.stress import grid, reuse
+from jobs.models import Benchmark, Run
+from jobs.params import EpisodeCount, field, validate
+from jobs.queue.backlog import EpisodeGrid
+from jobs.serving.source import resolve
+from simulators.perturbations.factor import BadCondition
+from simulators.registry import simulators
+
+USUAL_PAIRS = 80  # for each condition. They find a fall of about 20 points
+
+
+def _as_text(given: Any) -> Any:
+    return ";".join(map(str, given)) if isinstance(given, list) else given
+
+
+class StressParams(rollouts.RolloutParams):
+    episodes: EpisodeCount | None = field(  # type: ignore[assignment]  # the plan fills it in
+        None,
+        title="Episodes per task",
+        description=f"For the control and for each condition. Leave empty for about {USUAL_PAIRS} over all tasks.",
+    )
+    factors: Annotated[str, Field(max_length=5000), BeforeValidator(_as_text)] | None = field(
+        None,
+        title="Factors",
+        description="Such as light, camera:5, camera:15. A bare name takes its usual levels. Leave empty for all.",
+    )
+    split: Literal["test", "validation"] = field(
+        "test",
+        title="Split",
+        description="Look for a weakness to train against on validation episodes, and report test episodes.",
+        advanced=True,
+    )
+    label: ServerLabel = None
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a launch would roll out."""
+
+    plan: Plan
+    conditions: int
+    pairs: int  # the episodes of the control, and of each condition
+    by_expert: int
+    donor: Run | None
+    reused: int
+
+    @property
+    def episodes(self) -> int:
+        """Those that the policy will play."""
+        return (1 + self.conditions) * self.pairs - self.reused
+
+    def __str__(self) -> str:
+        what = f"{self.conditions} condition{pluralize(self.conditions)}"
+        if self.reused < self.pairs:
+            what = f"a control and {what}"
+        each = " each" if self.conditions > 1 or self.reused < self.pairs else ""
+        said = [f"This plays {self.episodes:,} episode{pluralize(self.episodes)}: {what} of {self.pairs:,}{each}."]
+        if self.donor:
+            part = "The control is" if self.reused == self.pairs else f"{self.reused:,} of the control's are"
+            said.append(f"{part} reused from run {self.donor.pk}, if a trial episode still goes exactly as it did.")
+        if self.by_expert:
+            said.append(f"The expert plays {self.by_expert:,} more, without video, to show if the task stays possible.")
+        return " ".join(said)
+
+
+def design(params: StressParams) -> Design:
+    """Raises BadParameters."""
+    benchmark, source = benchmarks.find(params.benchmark), resolve(params.policy)
+    name, episodes = row_name(params.policy, params.label), params.episodes or _usual_episodes(benchmark)
+    params = params.model_copy(update={"episodes": episodes})
+    plan = rollouts.plan(f"Stress-test {name} on {benchmark.name}", benchmark, params.split, source, params)
+    try:
+        conditions = grid.conditions_for(params.factors, testbed_of(benchmark))
+    except BadCondition as error:
+        raise BadParameters({"factors": str(error) + ("" if str(error).endswith(("?", ".")) else ".")}) from error
+    physical = [each for each in conditions if (factor := grid.factor_of(each)) and factor.changes_physics]
+    has_referee = physical and benchmarks.has_expert(benchmark) and not source.capabilities.privileged
+    refereed = ["", *physical] if has_referee else []
+    donor, reused = reuse.best(reuse.donors(benchmark, source, params.split, params), episodes)
+    passes: list[dict[str, Any]] = [{"reuse": donor and donor.pk}, *({"perturb": each} for each in conditions)]
+    passes += [{"perturb": each, "by_expert": True} for each in refereed]
+    items = EpisodeGrid(benchmark.tasks, params.split, params.seed, episodes, passes)
+    rollouts.check_total("episodes", len(items))
+    params = params.model_copy(update={"factors": ",".join(conditions)})
+    plan = replace(plan, params=params, items=items, fields={**plan.fields, "policy": name})
+    pairs = episodes * len(benchmark.tasks)
+    return Design(plan, len(conditions), pairs, len(refereed) * pairs, donor, reused)
+
+
+def conditions_of(run: Run) -> list[str]:
+    return run.params["factors"].split(",")
+
+
+def _usual_episodes(benchmark: Benchmark) -> int:
+    episodes, entry = math.ceil(USUAL_PAIRS / len(benchmark.tasks)), simulators.loaded().get(benchmark.simulator)
+    return min(episodes, entry.scenes_of(validate(entry.config, benchmark.config))) if entry and entry.scenes_of else episodes

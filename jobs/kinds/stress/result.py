@@ -1,0 +1,69 @@
+"""The result of a stress test, as its run stores it."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from jobs.models import Run
+
+# In the order in which they are shown.
+Kind = Literal["floor", "weakness", "errors", "ignored", "gain", "untold", "unclear", "harmless", "control"]
+
+
+class Tally(BaseModel):
+    """The episodes of the control, or of one condition."""
+
+    perturb: str = ""
+    episodes: int = 0
+    successes: int = 0
+    errors: int = 0
+    value: float | None = None  # the metric's mean, without the errors
+    cause: str = ""  # the commonest: of the control's failures, or of a condition's new ones
+    cause_count: int = 0
+    expert: "Tally | None" = None  # the expert's on the same episodes, where physics changes
+
+
+class Outcome(Tally):
+    """One condition against the control."""
+
+    factor: str = ""
+    level: float | str = ""
+    pairs: int = 0  # in which neither episode ended in an error
+    new_failures: int = 0
+    drop: float | None = None  # control − condition, over the pairs. For success it is a fraction
+    interval: tuple[float, float] | None = None  # of the drop. It and the p-value are corrected
+    p_value: float = 1.0
+    significant: bool = False
+
+
+class Finding(BaseModel):
+    kind: Kind
+    text: str
+    detail: str = ""
+    perturb: str = ""  # the condition that shows it, if one does
+    factor: str = ""
+    level: float | str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.detail}".strip()
+
+
+class StressResult(BaseModel):
+    metric: str
+    episodes: int  # the policy's, with those that were reused
+    errors: int
+    reused: int = 0  # of the control's episodes
+    reused_from: int | None = None  # a run
+    control: Tally
+    conditions: list[Outcome]
+    findings: list[Finding] = []  # worst first
+
+
+def result_of(run: Run) -> StressResult | None:
+    """None until the run has succeeded."""
+    return StressResult.model_validate(run.result) if run.status == Run.Status.SUCCEEDED else None
+
+
+def findings_of(run: Run) -> list[Finding]:
+    """Worst first. A weakness has the `kind` "weakness", with its `factor` and `level`."""
+    return result.findings if (result := result_of(run)) else []

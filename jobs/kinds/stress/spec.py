@@ -1,0 +1,52 @@
+"""`stress`: rolls a policy out unperturbed and under a grid of conditions, and says what each one costs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jobs.errors import RunFailed
+from jobs.kind import Plan, RunKind
+from jobs.kinds.common import rollouts
+from jobs.kinds.stress.planning import StressParams, conditions_of, design
+from jobs.kinds.stress.result import findings_of
+from jobs.kinds.stress.trials import Trial
+from jobs.models import Run
+
+
+class Stress(RunKind[StressParams]):
+    """Its methods import the statistics only when called, since SciPy would delay the start of every run."""
+
+    title = "Stress test"
+    description = (
+        "Run a policy on the same episodes with one thing changed at a time, and learn what it is sensitive to and "
+        "what it ignores. No leaderboard counts these episodes."
+    )
+    params = StressParams
+    executor = "jobs.kinds.stress.executor:StressExecutor"
+    stresses = evaluates = retries_errors = True
+
+    def plan(self, params: StressParams) -> Plan:
+        return design(params).plan
+
+    def finish(self, run: Run) -> dict[str, Any]:
+        from jobs.kinds.stress import findings, pairing
+        from jobs.results import metrics
+
+        run.refresh_from_db()
+        counts = rollouts.tally(run.episodes.all())
+        if counts["errors"] == counts["episodes"]:
+            raise RunFailed(rollouts.only_errors(run), counts)
+        cameras = [camera.rpartition(" ")[0] for camera in run.fingerprint.get("cameras", [])]
+        traits = {"repeatable": run.repeatable, "privileged": run.privileged}
+        result = findings.diagnose(pairing.load(run), conditions_of(run), metrics.name_for(run), cameras, **traits)
+        return result.model_dump(mode="json")
+
+    def result_lines(self, run: Run) -> Sequence[str]:
+        return list(map(str, findings_of(run)))
+
+    def downloads(self, run: Run) -> Mapping[str, str]:
+        payloads = run.items.filter(payload__by_expert=True).order_by("pk").values_list("payload", flat=True)
+        return {
+            f"expert/{trial.perturb.replace(':', '-') or 'control'}/{place}": trial.expert.path
+            for place, trial in enumerate(map(Trial.model_validate, payloads))
+            if trial.expert
+        }
