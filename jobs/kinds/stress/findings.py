@@ -5,11 +5,10 @@ from typing import get_args
 
 from django.template.defaultfilters import pluralize
 
-from jobs.kinds.stress import pairing, unused_inputs
+from jobs.kinds.stress import grid, pairing, unused_inputs
 from jobs.kinds.stress.result import Finding, Kind, Outcome, StressResult, Tally
 from jobs.kinds.stress.unused_inputs import Evidence
 from jobs.results.metrics import METRICS, Metric, Success
-from simulators.perturbations.condition import Condition
 
 _FLOOR = 0.2  # a control below this has too little to lose for "nothing measurable" to mean anything
 _SMALL = 0.25  # of the control's value. An interval that allows a larger fall shows no robustness
@@ -62,7 +61,7 @@ class _Writer:
         if self._at_floor:
             details.append("That leaves too little to lose, so this test cannot show that it is robust.")
         if control.cause and self._metric.bounded:
-            failures = control.episodes - control.successes - control.errors
+            failures = control.counted - control.successes
             details.append(f"The commonest cause of failure is “{control.cause}” ({control.cause_count} of {failures}).")
         if privileged:
             details.append("It reads the simulator's own state, so it does not depend on what a policy is shown.")
@@ -71,7 +70,7 @@ class _Writer:
     def of_errors(self, tally: Tally) -> list[Finding]:
         if not tally.errors:
             return []
-        phrase = Condition.parse(tally.perturb).phrase or "In the control"
+        phrase = grid.phrase(tally.perturb)
         text = f"{phrase}, {tally.errors:,} of {tally.episodes:,} episode{pluralize(tally.episodes)} ended in an error."
         detail = "Their pairs are left out, and count neither for nor against the policy."
         return [_finding("errors", tally, text, detail)]
@@ -80,7 +79,7 @@ class _Writer:
         """Nothing, if another finding says all that there is to say."""
         if outcome.drop is None:
             return []
-        phrase = Condition.parse(outcome.perturb).phrase
+        phrase = grid.phrase(outcome.perturb)
         if outcome.significant:
             return [self._change(phrase, outcome)]
         same_actions = bool(evidence) and all(stayed for _, stayed in evidence)
@@ -142,8 +141,7 @@ class _Writer:
         return f"{figures}, so the task is still possible."
 
     def _achieves(self, tally: Tally) -> str:
-        count = tally.episodes - tally.errors
-        episodes = f"{count:,} episode{pluralize(count)}"
+        episodes = f"{tally.counted:,} episode{pluralize(tally.counted)}"
         if self._counts_successes:
             return f"succeeds in {tally.successes:,} of {episodes}"
         return f"has a mean {self._metric.name} of {self._metric.text(tally.value or 0)} over {episodes}"

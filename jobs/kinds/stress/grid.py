@@ -25,8 +25,15 @@ def conditions_for(text: str | None, testbed: Testbed) -> list[str]:
 
 
 def factor_and_level(perturb: str) -> tuple[str, Level]:
-    """Raises BadCondition if the factor's plug-in is gone."""
-    return next(iter(Condition.parse(perturb).fixed.items()))
+    name, _, level = perturb.partition(":")
+    return name, factor.level(level) if (factor := factor_of(perturb)) else level
+
+
+def phrase(perturb: str) -> str:
+    """Such as "At half the light"."""
+    if not perturb:
+        return "In the control"
+    return factor.phrase(factor_and_level(perturb)[1]) if (factor := factor_of(perturb)) else f"Under {perturb}"
 
 
 def factor_of(perturb: str) -> Factor | None:

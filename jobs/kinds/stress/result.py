@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from jobs.models import Run
 
 # In the order in which they are shown.
-Kind = Literal["floor", "weakness", "errors", "ignored", "gain", "untold", "unclear", "harmless", "control"]
+Kind = Literal["floor", "weakness", "errors", "ignored", "gain", "untold", "control", "unclear", "harmless"]
 
 
 class Tally(BaseModel):
@@ -21,6 +21,10 @@ class Tally(BaseModel):
     cause: str = ""  # the commonest: of the control's failures, or of a condition's new ones
     cause_count: int = 0
     expert: "Tally | None" = None  # the expert's on the same episodes, where physics changes
+
+    @property
+    def counted(self) -> int:
+        return self.episodes - self.errors
 
 
 class Outcome(Tally):
@@ -44,6 +48,11 @@ class Finding(BaseModel):
     factor: str = ""
     level: float | str | None = None
 
+    @property
+    def leads(self) -> bool:
+        """The others only say that nothing was found."""
+        return self.kind not in ("unclear", "harmless")
+
     def __str__(self) -> str:
         return f"{self.text} {self.detail}".strip()
 
@@ -57,6 +66,10 @@ class StressResult(BaseModel):
     control: Tally
     conditions: list[Outcome]
     findings: list[Finding] = []  # worst first
+
+    @property
+    def weaknesses(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind == "weakness"]
 
 
 def result_of(run: Run) -> StressResult | None:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jobs.errors import RunFailed
+from jobs.errors import BadParameters, RunFailed
 from jobs.kind import Plan, RunKind
 from jobs.kinds.common import rollouts
 from jobs.kinds.stress.planning import StressParams, conditions_of, design
-from jobs.kinds.stress.result import findings_of
+from jobs.kinds.stress.result import findings_of, result_of
 from jobs.kinds.stress.trials import Trial
 from jobs.models import Run
+from jobs.params import validate
 
 
 class Stress(RunKind[StressParams]):
@@ -27,6 +28,14 @@ class Stress(RunKind[StressParams]):
     def plan(self, params: StressParams) -> Plan:
         return design(params).plan
 
+    def forecast(self, values: Mapping[str, Any]) -> str:
+        if not (values.get("policy") and values.get("benchmark")):
+            return "Choose a policy and a benchmark to see how many episodes this plays."
+        try:
+            return str(design(validate(StressParams, values)))
+        except BadParameters as error:
+            return " ".join(f"{name.capitalize()}: {problem}" for name, problem in error.errors.items())
+
     def finish(self, run: Run) -> dict[str, Any]:
         from jobs.kinds.stress import findings, pairing
         from jobs.results import metrics
@@ -39,6 +48,19 @@ class Stress(RunKind[StressParams]):
         traits = {"repeatable": run.repeatable, "privileged": run.privileged}
         result = findings.diagnose(pairing.load(run), conditions_of(run), metrics.name_for(run), cameras, **traits)
         return result.model_dump(mode="json")
+
+    def page_context(self, run: Run) -> dict[str, Any]:
+        from jobs.kinds.stress import charts, overlays
+        from jobs.results import episode_errors
+
+        result = result_of(run) or overlays.so_far(run)
+        return {
+            "stress": result,
+            "errors": result.errors,
+            "common_errors": episode_errors.commonest(run) if result.errors else [],
+            "factor_charts": charts.by_factor([overlays.Column(run, run.policy, result)]),
+            "rivals": overlays.rivals_of(run),
+        }
 
     def result_lines(self, run: Run) -> Sequence[str]:
         return list(map(str, findings_of(run)))

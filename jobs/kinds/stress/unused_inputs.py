@@ -9,7 +9,6 @@ from jobs.kinds.stress.pairing import Pair
 from jobs.kinds.stress.result import Finding, Outcome
 from jobs.kinds.stress.trials import Seen, input_name
 from simulators.perturbations.cameras import ALL
-from simulators.perturbations.condition import Condition
 from simulators.perturbations.factor import CAMERA, Input
 
 Evidence = Sequence[tuple[Seen, bool]]  # for each pair: what the perturbed episode saw, and whether the actions stayed
@@ -63,7 +62,7 @@ def _ignored(name: str, tried: Sequence[Outcome], evidence: Mapping[str, Evidenc
         # A policy may plan from its first frame, which a frozen camera leaves as it is.
         count = sum(name in (seen.changed_from_start if name.startswith(CAMERA) else seen.changed) for seen, _ in own)
         if count and all(stayed for _, stayed in own):
-            phrase, episodes = Condition.parse(outcome.perturb).phrase, f"{count:,} episode{pluralize(count)}"
+            phrase, episodes = grid.phrase(outcome.perturb), f"{count:,} episode{pluralize(count)}"
             detail = f"{phrase}, every action stays exactly the same in the {episodes} where that changed its input."
             return Finding(
                 kind="ignored",
