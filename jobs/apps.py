@@ -20,6 +20,7 @@ class JobsConfig(AppConfig):
         from jobs.kinds.register.spec import Register
         from jobs.kinds.reinforce.spec import Reinforce
         from jobs.kinds.replay.spec import Replay
+        from jobs.kinds.stress.spec import Stress
         from jobs.kinds.train.spec import Train
         from jobs.serving.baseline import Baseline
         from jobs.serving.client import ClientPolicy
@@ -34,9 +35,9 @@ class JobsConfig(AppConfig):
 
         kinds = run_kinds.built_in  # in the order of the launch page
         kinds |= {"collect": Collect(), "train": Train(), "correct": Correct(), "reinforce": Reinforce()}
-        kinds |= {"evaluate": Evaluate(), "register": Register(), "import": Import(), "export": Export()}
-        kinds |= {"replay": Replay(), "latents": MapLatents(), "install": Install(), "logged": Logged()}
-        kinds |= {"amend": Amend()}
+        kinds |= {"evaluate": Evaluate(), "stress": Stress(), "register": Register(), "import": Import()}
+        kinds |= {"export": Export(), "replay": Replay(), "latents": MapLatents(), "install": Install()}
+        kinds |= {"logged": Logged(), "amend": Amend()}
 
         sources = policy_sources.built_in  # these names are stored for checkpoints that are being trained
         sources |= {"baseline": Baseline, "native": Native, "recipe": RecipeServed, "server": RunningServer}

@@ -97,6 +97,7 @@ class RunKind(Generic[P]):
     preemptible = True  # it can give up its slot between two items
     gpu_use: GpuUse = "light"  # a kind that `trains` loads at least a model
     ranked = False  # its episodes go on leaderboards
+    stresses = False  # its result is that of a stress test, which can be overlaid and go into reports
     evaluates = False  # it rolls a policy out only to score it, so a token with that scope may launch it
     retries_errors = False  # a run that succeeded can be retried, to replace the episodes that ended in an error
     makes_dataset = False  # its episodes exist for that dataset, and go when no dataset holds them
@@ -123,6 +124,10 @@ class RunKind(Generic[P]):
     def plan(self, params: P) -> Plan:
         """Lists the work, or raises BadParameters."""
         raise NotImplementedError
+
+    def forecast(self, values: Mapping[str, Any]) -> str:
+        """What its launch form says that these values would set going, and says again as they change."""
+        return ""
 
     def provided_here(self) -> Sequence[Requirement]:
         """Each worker calls this to learn which of this kind's own requirements its host meets."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rollyard.policy.serving import serve
     from rollyard.recording import Recording
     from rollyard.runs import Run, launch
+    from rollyard.stress_testing import StressTest, stress
     from rollyard.training.run import TrainingRun, init
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "RollyardError",
     "Run",
     "RunFailed",
+    "StressTest",
     "TrainingRun",
     "__version__",
     "dataset",
@@ -34,6 +36,7 @@ __all__ = [
     "launch",
     "serve",
     "serve_env",
+    "stress",
 ]
 
 # Each is imported at its first use: that keeps `import rollyard` quick, and a simulator's virtualenv lacks most.
@@ -41,6 +44,7 @@ _MODULES = {
     "Evaluation": "evaluation",
     "Recording": "recording",
     "Run": "runs",
+    "StressTest": "stress_testing",
     "TrainingRun": "training.run",
     "dataset": "notebook.datasets",
     "episodes": "notebook.episode_table",
@@ -49,6 +53,7 @@ _MODULES = {
     "launch": "runs",
     "serve": "policy.serving",
     "serve_env": "env.serving",
+    "stress": "stress_testing",
 }
 
 

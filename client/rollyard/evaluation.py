@@ -1,13 +1,13 @@
 """Evaluates a policy that runs in this process, on the dashboard's workers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from typing import Any
 
 from rollyard import provenance
 from rollyard.console import say
-from rollyard.dashboard import dashboard, retrying
+from rollyard.dashboard import Dashboard, dashboard, retrying
 from rollyard.errors import RollyardError
 from rollyard.policy import websocket_server
 from rollyard.policy.instances import Instances, PolicyFactory
@@ -16,6 +16,7 @@ from rollyard.runs import Run, labels
 from rollyard.tunnel import Tunnel
 
 _say_once = cache(say)  # a training evaluates many times
+_SENT_TRAITS = ("cameras", "history", "image_size", "connections")
 
 
 @dataclass(frozen=True)
@@ -73,18 +74,35 @@ def evaluate(
 
     The policy can also declare `cameras`, `history`, `image_size`, `repeatable` and `connections` as attributes.
     """
-    site, inputs = dashboard(), {"cameras": cameras, "history": history, "image_size": image_size}
-    given, check_weights = {**inputs, "repeatable": repeatable, "connections": connections}, check_for_changes(weights)
+    traits = {"cameras": cameras, "history": history, "image_size": image_size}
+    more = {"repeatable": repeatable, "connections": connections, "tags": tags, "notes": notes, "training": training}
+    site = dashboard()
+    run = serve_run(site, policy, {"benchmark": benchmark, "name": name, "weights": weights} | traits | more | params)
+    figures = retrying(partial(site.get, f"evaluations/{run.id}"))
+    figures["interval"] = figures["interval"] and tuple(figures["interval"])
+    warnings = figures.pop("warnings")
+    result = Evaluation(id=run.id, url=run.url, policy=run.fields["params"]["policy"], **figures)
+    say("\n".join([str(result), *warnings]))
+    return result
+
+
+def serve_run(site: Dashboard, policy: PolicyFactory, arguments: Mapping[str, Any], kind: str = "") -> Run:
+    """Launches a run on the policy, by default an evaluation, and serves it to its end. Takes those of `evaluate`."""
+    params = dict(arguments)
+    name, weights, training = (params.pop(each, None) for each in ("name", "weights", "training"))
+    given = {each: params.pop(each, None) for each in (*_SENT_TRAITS, "repeatable")}
+    labelled, check_weights = labels(params.pop("tags", ()), params.pop("notes", "")), check_for_changes(weights)
     instances = Instances(policy, given, _say_once, check_weights)
     traits = asdict(instances.traits)
     body = {
         "name": instances.name if name is None else name,
         "weights": None if weights is None else weights_hash(weights),
-        **{each: traits[each] for each in (*inputs, "connections")},
+        **{each: traits[each] for each in _SENT_TRAITS},
         "training": training and {"run": training[0], "step": training[1]},
-        "params": {"benchmark": benchmark, **params},
+        "params": params,
         "provenance": provenance.capture(),
-        **labels(tags, notes),
+        **labelled,
+        **({"kind": kind} if kind else {}),
     }
     check_weights()
     answer = site.post("evaluations", body)
@@ -98,12 +116,7 @@ def evaluate(
         watcher.join(5)  # so that its progress bar is closed
         if run.active:
             _cancel(run)
-    figures = retrying(partial(site.get, f"evaluations/{run.id}"))
-    figures["interval"] = figures["interval"] and tuple(figures["interval"])
-    warnings = figures.pop("warnings")
-    result = Evaluation(id=run.id, url=run.url, policy=run.fields["params"]["policy"], **figures)
-    say("\n".join([str(result), *warnings]))
-    return result
+    return run
 
 
 def _cancel(run: Run) -> None:

@@ -1,7 +1,7 @@
 """Launches the evaluation of a policy that runs in the caller's own process."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -26,6 +26,7 @@ class TrainingStep(Params):
 
 
 class ClientEvaluation(Params):
+    kind: Literal["evaluate", "stress"] = "evaluate"
     name: NewName
     weights: Line | None = None
     cameras: Annotated[list[Line], Field(max_length=100)] | None = None
@@ -33,7 +34,7 @@ class ClientEvaluation(Params):
     image_size: Annotated[int, Field(ge=1, le=LARGEST_IMAGE)] | None = None
     connections: Annotated[int, Field(ge=1, le=MOST_CONNECTIONS)] = 1
     training: TrainingStep | None = None
-    params: dict[str, Any] = Field(description="Those of an `evaluate` run, without `policy`.")
+    params: dict[str, Any] = Field(description="Those of that kind of run, without `policy`.")
     tags: list[str] = Field(default_factory=list)
     notes: str = ""
     provenance: dict[str, Any] = Field(default_factory=dict)
@@ -47,7 +48,7 @@ def launch_evaluation(request: ClientEvaluation, owner: User) -> Run:
     values: Mapping[str, Any] = request.params | request.model_dump(include={"tags", "notes"}, exclude_defaults=True)
     version = _version(request, _training(request.training, owner))
     with offered_through(Tunnel.objects.create(owner=owner, connections=request.connections)):
-        return launch("evaluate", {**values, "policy": version.name}, owner=owner, provenance=request.provenance)
+        return launch(request.kind, {**values, "policy": version.name}, owner=owner, provenance=request.provenance)
 
 
 def _training(asked: TrainingStep | None, user: User) -> Run | None:

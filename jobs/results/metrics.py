@@ -30,6 +30,7 @@ class Metric(ABC):
     title: str
     unit: str  # in the heading of a report's column
     sort = "score"  # the order of the episode grid that has the worst first
+    column: str | None = None  # of `Episode`, that holds its value. Success is an outcome
     reward: str  # what GRPO maximises by default
     # It runs from 0 to 1, so an error can count as the worst value, and benchmarks share a scale. Without bounds, an
     # error has no value, and an episode that did not succeed need not have failed at anything.
@@ -133,6 +134,7 @@ class Success(Metric):
 
 class Score(Metric):
     name, title, unit, reward = "score", "Score", "score", "score"
+    column = "score"
 
     def value(self, ending: Ending) -> float:
         return ending.score or 0.0
@@ -157,7 +159,7 @@ class Return(Metric):
     """The sum of an episode's rewards. It has any sign and any size, so nothing here may depend on its unit."""
 
     name, title, unit, reward, sort = "return", "Mean return", "return", "simulator", "return"
-    bounded = False
+    bounded, column = False, "total_reward"
 
     def value(self, ending: Ending) -> float:
         return math.nan if ending.outcome == "error" or ending.total_reward is None else ending.total_reward

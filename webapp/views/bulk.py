@@ -33,7 +33,7 @@ Action = Callable[[HttpRequest, Records], HttpResponse | str]  # a page, or a me
 
 _MOST_IDS = 2000
 _MOST_OBSTACLES = 5
-_ONLY_READING = ("compare", "curves", "download")
+_ONLY_READING = ("compare", "overlay", "curves", "download")
 
 
 @needs(Role.VIEWER)
@@ -213,6 +213,7 @@ _ACTIONS: dict[str, dict[str, Action]] = {
         "cancel": lambda _, runs: f"Cancelled {lifecycle.cancel_all(runs)}.",
         "retry": _retry,
         "compare": _link("compare", "run"),
+        "overlay": _link("overlay", "run"),
         "curves": _link("curves", "run"),
         "report": _link("new_report", "run"),
         "latents": _map_latents,

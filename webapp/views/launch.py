@@ -8,7 +8,8 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from django.views.decorators.http import require_http_methods
+from django.utils.html import escape
+from django.views.decorators.http import require_http_methods, require_safe
 
 from jobs.catalog.labels import Labels
 from jobs.errors import BadParameters
@@ -60,7 +61,18 @@ def single(request: HttpRequest, kind: str) -> HttpResponse:
     for more in (placement.section(values, errors), labels.section(values, errors)):
         section["advanced"] += more["advanced"]
         section["open"] |= more["open"]
-    return launch_page(request, kind, description, [section], errors, query=query)
+    told = spec.forecast({name: value for name, value in values.items() if name in model.model_fields})
+    return launch_page(request, kind, description, [section], errors, query=query, forecast=told)
+
+
+@needs(Role.MEMBER)
+@require_safe
+def forecast(request: HttpRequest, kind: str) -> HttpResponse:
+    """What the form's present values would launch."""
+    if kind not in _menu_kinds():
+        raise Http404(f"There is no form for '{kind}'.")
+    spec = run_kinds.get(kind)
+    return HttpResponse(escape(spec.forecast(Form(spec.params).read(request.GET))))
 
 
 def original_run(number: str, kind: str) -> Run:
@@ -148,6 +160,7 @@ def launch_page(
     *,
     query: str = "",
     button: str = "Launch",
+    forecast: str = "",
 ) -> HttpResponse:
     """`query` picks one of the tab's forms."""
     shown = {field.name for section in sections for field in (*section["basic"], *section["advanced"])}
@@ -157,6 +170,7 @@ def launch_page(
         "ways": _ways(current),
         "action": f"{request.path}?{query}" if query else request.path,
         "button": button,
+        "forecast": forecast,
         "description": description,
         "sections": sections,
         "errors": errors,

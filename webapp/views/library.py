@@ -40,7 +40,8 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
     context = {
         "checkpoint": checkpoint,
         "source": (source := source_of(checkpoint)),
-        "runs": runs,
+        "runs": [run for run in runs if not run.spec.stresses],
+        "stress_tests": [run for run in runs if run.spec.stresses],
         "other_data": [dataset for dataset in checkpoint.learnt_from.all() if dataset != checkpoint.dataset],
         "leaderboard_rows": leaderboard_rows,
         "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],

@@ -9,6 +9,7 @@ from django.views.decorators.http import require_safe
 
 from jobs.catalog import provenance
 from jobs.errors import Refused
+from jobs.kinds.stress import tables as stress_tables
 from jobs.models import Benchmark, Report
 from jobs.results import cached_boards, methods, reports
 from webapp import tables
@@ -63,7 +64,7 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
     report = get_object_or_404(Report, pk=pk)
     runs = RUNS.records().filter(report_entries__report=report).order_by("pk")
     table = reports.build(report, asked := asked_set(request.GET))
-    context = {"report": report, "table": table, "runs": runs}
+    context = {"report": report, "table": table, "runs": runs, "stress_tables": stress_tables.of_report(report)}
     set_not_found = asked and not any(column.chosen.as_asked for column in table.columns)
     return render(request, "results/report.html", context | {"set_not_found": set_not_found})
 
@@ -72,18 +73,28 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
 def report_export(request: HttpRequest, pk: int, ending: str) -> HttpResponse:
     report = get_object_or_404(Report, pk=pk)
     table = reports.build(report, asked_set(request.GET))
-    remarks, code = [*table.notes, *table.flags], ReportCode(report)
+    stressed, code = stress_tables.of_report(report), ReportCode(report)
+    texts = [(table.as_text(), [*table.notes, *table.flags])] if table.methods or not stressed else []
+    texts += [(each.as_text(), [f"{each.heading}.", *each.notes]) for each in stressed]
     if ending == "csv":
-        text, media_type = tables.to_csv(code.added_to(table.as_numbers())), "text/csv"
+        lines = _with_lines(table.as_numbers(), [line for each in stressed for line in each.as_numbers()])
+        text, media_type = tables.to_csv(code.added_to(lines)), "text/csv"
     elif ending == "md":
-        parts = [tables.to_markdown(table.as_text(), remarks), tables.to_markdown(code.as_text(), [], numbers=False)]
+        parts = [*(tables.to_markdown(*each) for each in texts), tables.to_markdown(code.as_text(), [], numbers=False)]
         text, media_type = "\n".join(parts), "text/markdown"
     elif ending == "tex":
-        text, media_type = tables.to_latex(table.as_text(), " ".join([f"{report.name}.", *remarks])), "text/x-tex"
-        text += tables.to_latex_comments(code.as_text())
+        parts = [tables.to_latex(rows, " ".join([f"{report.name}.", *notes])) for rows, notes in texts]
+        text, media_type = "".join([*parts, tables.to_latex_comments(code.as_text())]), "text/x-tex"
     elif ending == "json":
         text, media_type = provenance.as_json(code.runs), "application/json"
     else:
         raise Http404("A report exports as csv, md or tex, and its code as json.")
     disposition = content_disposition_header(True, f"{safe_name(report.name)}.{ending}") or ""
     return HttpResponse(text, content_type=f"{media_type}; charset=utf-8", headers={"Content-Disposition": disposition})
+
+
+def _with_lines(table: list[list[object]], more: list[dict[str, object]]) -> list[list[object]]:
+    """Adds lines that are given by their headings, and any columns that they bring."""
+    header = [*dict.fromkeys([*table[0], *(name for line in more for name in line)])]
+    lines = [*(dict(zip(map(str, table[0]), line, strict=True)) for line in table[1:]), *more]
+    return [header, *([line.get(str(name)) for name in header] for line in lines)]
