@@ -28,6 +28,7 @@ from webapp.views import (
     runs,
     servers,
     storage,
+    stress,
     unsent,
 )
 
@@ -67,12 +68,15 @@ urlpatterns = [
     path("launch/import/preview/", importing.preview, name="import_preview"),
     path("launch/server/", servers.register_server, name="register_server"),
     path("launch/<str:kind>/", launch.single, name="launch"),
+    path("launch/<str:kind>/forecast", launch.forecast, name="launch_forecast"),
     path("runs/", runs.run_list, name="runs"),
     path("runs/<id:pk>/", runs.run_page, name="run"),
     path("runs/<id:pk>/cancel/", runs.run_action, {"action": "cancel"}, name="run_cancel"),
     path("runs/<id:pk>/retry/", runs.run_action, {"action": "retry"}, name="run_retry"),
     path("runs/<id:pk>/priority/", runs.run_priority, name="run_priority"),
     path("runs/<id:pk>/download", files.run_download, name="run_download"),
+    path("runs/<id:pk>/pairs/", stress.pairs_page, name="stress_pairs"),
+    path("runs/overlay/", stress.overlay_page, name="overlay"),
     path("groups/<id:pk>/", runs.group_page, name="group"),
     path("groups/<id:pk>/charts", runs.group_charts, name="group_charts"),
     path("groups/<id:pk>/cancel/", runs.group_action, {"action": "cancel"}, name="group_cancel"),

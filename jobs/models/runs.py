@@ -130,6 +130,10 @@ class Run(Record):
         every = cls.objects.filter(kind__in=kinds_that(lambda kind: kind.ranked))
         return every if perturbed_too else every.filter(perturb="")
 
+    @classmethod
+    def stress_tests(cls) -> models.QuerySet["Run"]:
+        return cls.objects.filter(kind__in=kinds_that(lambda kind: kind.stresses))
+
     @property
     def spec(self) -> RunKind[Any]:
         """Its kind, in the variant that it was launched as. A run outlives a plug-in, and then has the defaults."""

@@ -157,7 +157,8 @@ def save(name: str, named: Sequence[tuple[str, Sequence[Run]]], asked: NamedSet 
 def build(report: Report, asked: NamedSet | None = None) -> Table:
     """Each column is scored as a leaderboard of its runs would be: on the set asked for, or else the saved one."""
     asked = asked or (NamedSet.parse(report.set_name) if report.set_name else None)
-    entries = list(report.entries.select_related("run__checkpoint", "run__benchmark").order_by("run_id"))
+    pinned = report.entries.exclude(run__in=Run.stress_tests())  # which have tables of their own
+    entries = list(pinned.select_related("run__checkpoint", "run__benchmark").order_by("run_id"))
     reported = {entry.run.policy for entry in entries}
     seed_of = {entry.run: _seed(entry) for entry in entries}
     # Unlike results never share a column.

@@ -40,7 +40,7 @@ class SimulatorHandle:
         return not simulators.get(self._simulator).runs_elsewhere
 
     @property
-    def client(self) -> EnvClient:
+    def client(self) -> PerturbedClient:
         """Raises TunnelUnavailable while a member's environment is away or busy."""
         if self._client is None and self._tunnel is not None:
             self._client = tunnels.connect(self._tunnel, self._dial)

@@ -1,7 +1,7 @@
 """The client of the env protocol that applies a token's factors to what comes back from any simulator."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from rollyard.env import protocol
 from simulators.client import EnvClient, Frame, SimulatorError, Start
 from simulators.perturbations import tokens
 from simulators.perturbations.effect import Effect
-from simulators.perturbations.factor import BadCondition
+from simulators.perturbations.factor import CAMERA, INSTRUCTION, STATE, BadCondition, Input
 from simulators.perturbations.paraphrasing import plain
 from simulators.prompted import PromptedClient
 
@@ -50,6 +50,11 @@ class PerturbedClient(PromptedClient):
     def disturbed(self, actions: np.ndarray) -> np.ndarray | None:
         return self._episode.disturbed(actions) if self._episode else None
 
+    @property
+    def altered(self) -> set[Input]:
+        """The inputs whose latest value is not the true one. A camera that is no longer rendered counts as such."""
+        return {each for each, differs in self._episode.differs.items() if differs} if self._episode else set()
+
 
 @dataclass
 class _Episode:
@@ -57,6 +62,7 @@ class _Episode:
     start: Start
     stills: Mapping[str, np.ndarray]  # the first frame of each camera that is not rendered again
     step: int = 0
+    differs: dict[Input, bool] = field(default_factory=dict)  # from the truth, when it was last shown
 
     def live(self, cameras: Sequence[str]) -> list[str]:
         return [camera for camera in cameras if camera not in self.stills]
@@ -70,12 +76,18 @@ class _Episode:
         for effect in self.effects:
             state = _like(state, effect.state(state, self.step), effect)
         images = {camera: self._image(rendered[camera], camera) for camera in cameras}
+        self.differs[Input(STATE)] = not np.array_equal(state, frame.state)
+        for camera, pixels in images.items():
+            stale = camera in self.stills and self.step > 0
+            self.differs[Input(CAMERA, camera)] = stale or not np.array_equal(pixels, rendered[camera])
         prompt = None if frame.prompt is None else self.prompt(frame.prompt)
         return replace(frame, state=state, images=images, prompt=prompt)
 
-    def prompt(self, prompt: str) -> str:
+    def prompt(self, true: str) -> str:
+        prompt = true
         for effect in self.effects:
             prompt = effect.prompt(prompt)
+        self.differs[Input(INSTRUCTION)] = prompt != true
         return prompt
 
     def disturbed(self, actions: np.ndarray) -> np.ndarray | None:

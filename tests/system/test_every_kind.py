@@ -34,6 +34,7 @@ FROM_DATA = [
     ("correct", {"policy": "base", "dataset": "points", "steps": 2, "name": "head"}, {"checkpoint": "head"}),
     ("reinforce", {"policy": "base", **TOY, **ONE_UPDATE, "reward": "simulator", "name": "rl"}, {"checkpoint": "rl"}),
     ("evaluate", {"policy": "head", **TOY, "episodes": 1}, {"episodes": 1, "errors": 0}),
+    ("stress", {"policy": "head", **TOY, "episodes": 1, "factors": "blur:2"}, {"episodes": 2, "reused": 1}),
     ("replay", {"episodes": lambda _: [of("collect").episodes.first().pk]}, {"replays": 1}),
     ("latents", {"runs": lambda _: [of("evaluate").pk]}, {}),
     ("export", {"dataset": "points", "format": "hdf5"}, {"episodes": 3}),

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from jobs.catalog.devices import devices_of
 from jobs.kind import kinds_that, run_kinds, template_of
+from jobs.kinds.stress import overlays
 from jobs.models import Group, Run, SlurmPool, Worker
 from jobs.queue import lifecycle
 from jobs.results import comparison, episode_results
@@ -94,7 +95,10 @@ def group_page(request: HttpRequest, pk: int) -> HttpResponse:
     group = get_object_or_404(Group, pk=pk)
     runs = list(RUNS.records().filter(group=group).order_by("pk"))
     results = [run for run in runs if run.spec.ranked and run.status == Run.Status.SUCCEEDED]
+    stress_tests = [run for run in runs if run.spec.stresses and run.status == Run.Status.SUCCEEDED]
     context = {
+        "stress_tests": stress_tests,
+        "can_overlay": overlays.obstacle(stress_tests) is None,
         "group": group,
         "runs": runs,
         "live": any(run.active for run in runs),

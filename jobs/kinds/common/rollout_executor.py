@@ -49,7 +49,7 @@ class RolloutExecutor(Executor[Rollout]):
         super().__init__(run, scratch)
         self.benchmark, self.source = Benchmark.objects.get(runs=run), resolve(self.params.policy)
         self._entry, self._waiver = simulators.get(self.benchmark.simulator), Waiver.of(self.params.ignore_mismatch)
-        self._platform = platforms.describe(self._entry)
+        self.platform = platforms.describe(self._entry)
         self.simulator = SimulatorHandle(self.params.simulator_timeout).use(self.benchmark)
         served_environments.record_code(run)
         self._handle: PolicyHandle | None = None
@@ -87,7 +87,7 @@ class RolloutExecutor(Executor[Rollout]):
             run.update(preflight=checks)
             if not objections:
                 run.update(waived=sorted({*run.waived, *mismatches}))
-                platforms.note(run, self._platform)
+                platforms.note(run, self.platform)
         if objections:
             raise RunFailed("\n".join(["The preflight stopped this run.", *objections]))
 
@@ -116,10 +116,10 @@ class RolloutExecutor(Executor[Rollout]):
         self._handle = handle = self._handle or self.open_policy(claim)
         try:
             if not self._checked:
-                with simulator_faults.ruled_out(self.simulator, claim, self._settings_of(claim)):
+                with simulator_faults.ruled_out(self.simulator, claim, self.settings_of(claim)):
                     self.before_first_episode(claim, handle)
                 self._checked = True
-            self._execute(claim, handle)
+            self.execute_episode(claim, handle)
         except SimulatorLost:
             self.simulator.close()
             handle.hang_up()  # our turn at its server ends with the claim
@@ -129,19 +129,24 @@ class RolloutExecutor(Executor[Rollout]):
                 raise ServerLost(f"The policy server died. {error}") from error
             raise
 
-    def _settings_of(self, claim: Claim) -> EpisodeSettings:
+    def settings_of(self, claim: Claim) -> EpisodeSettings:
         return self.episode_settings(EpisodeKey.model_validate(claim.item.payload))
 
-    def _execute(self, claim: Claim, handle: PolicyHandle) -> None:
-        settings = self._settings_of(claim)
+    def execute_episode(self, claim: Claim, handle: PolicyHandle) -> None:
+        settings = self.settings_of(claim)
         info, folder = roll_out(claim, self.simulator, handle.policy, settings, self.scratch / claim.token)
+        self.commit(claim, handle, info, folder)
+
+    def commit(self, claim: Claim, handle: PolicyHandle, info: EpisodeInfo, folder: Path) -> None:
         if info.outcome == "error" and claim.item.attempts < MAX_ATTEMPTS and handle.server_has_died():
             raise ServerLost(f"The policy server died. {info.error}")
         if info.solved_at_reset:
             claim.warn(f"Some {info.task} episodes start with the goal met. They count as failures for every policy.")
+        commit_episode(claim, info, folder, self.fingerprint_of(info))
+
+    def fingerprint_of(self, info: EpisodeInfo) -> dict[str, Any] | None:
         conditions, tasks = info.conditions | self._suite_conditions, self.benchmark.tasks
-        fingerprint = fingerprints.build(conditions, info.specs, tasks, self.delay) if info.specs else None
-        commit_episode(claim, info, folder, fingerprint)
+        return fingerprints.build(conditions, info.specs, tasks, self.delay) if info.specs else None
 
     def close(self) -> None:
         self.simulator.close()
@@ -179,6 +184,7 @@ def commit_episode(
     claim: Claim, info: EpisodeInfo, folder: Path, fingerprint: dict[str, Any] | None, *, quietly: bool = False
 ) -> None:
     name = f"{info.task} #{info.key.index}" if info.key else info.task
+    name += f" under {info.perturb}" if info.perturb else ""
     if info.outcome == "error":
         shutdown.rule_out()
     if not quietly:

@@ -1,0 +1,128 @@
+"""What a stress test plays, and what it says of chosen outcomes."""
+
+import pytest
+
+from jobs.errors import BadParameters
+from jobs.kinds.stress.findings import diagnose
+from jobs.kinds.stress.trials import Seen
+from jobs.launch.launching import clone, launch
+from jobs.queue import backlog
+from tests.support.stress_tests import loaded
+
+GOOD = "S" * 76 + "F" * 4
+
+
+def said(policy, expert=None):
+    return {each.kind: str(each) for each in diagnose(loaded(policy, expert), [*policy][1:], "success").findings}
+
+
+def test_the_worst_comes_first_with_the_cause_of_its_new_failures():
+    found = loaded({"": GOOD, "camera:5": GOOD, "blur:2": "F" * 16 + GOOD[16:], "light:0.5": "F" * 36 + GOOD[36:]})
+    light = found.policy["light:0.5"]
+    for index, cause in enumerate(["dropped"] * 20 + ["stalled"] * 16 + [""] * 40 + ["stalled"] * 4):
+        light["task", index] = light["task", index]._replace(cause=cause)
+    first, second, _, last = diagnose(found, ["camera:5", "blur:2", "light:0.5"], "success").findings
+    assert (first.text, first.factor, first.level) == ("At half the light, success falls by 45 points.", "light", 0.5)
+    assert "“dropped” (20 of 36)" in first.detail and (second.kind, second.factor) == ("weakness", "blur")
+    assert last.text == "With the camera moved 5°, it loses nothing measurable: success changes by −6 to +6 points."
+
+
+def test_few_episodes_or_a_hopeless_control_do_not_read_as_robustness():
+    assert "too few to tell: success may change by −52 to +52" in said({"": "SSSSS", "blur:2": "SSSSS"})["unclear"]
+    hopeless = "S" * 40 + "F" * 360
+    assert said({"": hopeless, "blur:2": hopeless}).keys() == {"floor"}
+
+
+def test_errors_are_told_and_show_neither_weakness_nor_robustness():
+    found = said({"": GOOD, "blur:2": "E" * 40 + GOOD[40:]})
+    assert found.keys() == {"errors", "unclear", "control"} and "40 of 80 episodes ended in an error" in found["errors"]
+    assert said({"": GOOD, "blur:2": "E" * 80}).keys() == {"errors", "control"}
+    assert said({"": "E" * 80, "blur:2": GOOD}).keys() == {"errors", "floor"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (GOOD, GOOD, "is still possible"),
+        (GOOD, "F" * 30 + GOOD[30:], "has become harder"),
+        (GOOD, "F" * 80, "may no longer be possible"),
+        ("F" * 80, "F" * 80, "does not show"),
+        (GOOD, "E" * 80, "ended in errors"),
+    ],
+)
+def test_the_expert_tells_a_hard_condition_from_an_impossible_one(before, after, verdict):
+    assert verdict in said({"": GOOD, "mass:3": "F" * 40 + GOOD[40:]}, {"": before, "mass:3": after})["weakness"]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "claimed"),
+    [
+        ({"swap:top": ["same"] * 3}, True),
+        ({"swap:top": ["same", "same", "moved"]}, False),
+        ({"swap:top": ["unchanged input"] * 3}, False),
+        ({"freeze:top": ["same, but for the first frame"] * 3}, False),
+        ({"swap:top": ["same"] * 3, "blur:2": ["moved"] * 3}, False),
+    ],
+)
+def test_ignoring_needs_another_input_and_the_very_same_actions(conditions, claimed):
+    top, found = ["camera top"], loaded({"": "SSS", **dict.fromkeys(conditions, "SSS")})
+    notes = {
+        "same": Seen(actions="a", given=top, changed=top, changed_from_start=top),
+        "moved": Seen(actions="b", given=top, changed=top, changed_from_start=top),
+        "unchanged input": Seen(actions="a", given=top),
+        "same, but for the first frame": Seen(actions="a", given=top, changed=top),
+    }
+    for perturb, names in {"": ["unchanged input"] * 3, **conditions}.items():
+        for (key, played), name in zip(found.policy[perturb].items(), names, strict=True):
+            found.policy[perturb][key] = played._replace(seen=notes[name])
+    texts = [each.text for each in diagnose(found, [*conditions], "success", ["top"]).findings if each.kind == "ignored"]
+    assert texts == (["It ignores the top camera."] if claimed else [])
+
+
+def planned(**params):
+    return launch("stress", {"policy": "zero", "benchmark": "metaworld/demo", **params}, inline=True)
+
+
+@pytest.mark.parametrize(
+    ("factors", "conditions"),
+    [
+        ("light", "light:0.75,light:0.5"),
+        (["light:0.5", "light:50%", "swap"], "light:0.5,swap:corner,swap:wrist"),
+        ("Camera: 5, 15°, table color=1,", "camera:5,camera:15,table_colour:1"),
+        ("light:0.5,0.25,prompt:empty,paraphrase", "light:0.5,light:0.25,prompt:empty,prompt:paraphrase"),
+        ("light:0.5 blur:2", "light:0.5,blur:2"),
+    ],
+)
+def test_factors_may_be_written_in_several_ways_and_a_clone_keeps_them(records, factors, conditions):
+    run = planned(factors=factors)
+    assert run.params["factors"] == conditions and clone(run, None).params == run.params
+
+
+@pytest.mark.parametrize(
+    ("params", "refusal"),
+    [
+        ({"factors": "ligth"}, "light"),
+        ({"factors": "light:9"}, "from 0 to 4"),
+        ({"factors": "light:0.4..1"}, "not a range"),
+        ({"factors": "camera:0,5"}, "one level or two"),
+        ({"factors": "prompt:empty,swap"}, "Write prompt:swap"),
+        ({"factors": "swap:roof"}, "no camera 'roof'"),
+        ({"factors": " , "}, "at least one factor"),
+        ({"factors": "0.5"}, "no factor"),
+        ({"factors": "mass", "benchmark": "toy/point"}, "does not offer"),
+        ({"factors": [f"camera:{degrees / 2}" for degrees in range(101)]}, "at most 100"),
+        ({"episodes": 1000}, "at most 100,000"),
+    ],
+)
+def test_what_cannot_be_played_is_refused(records, params, refusal):
+    with pytest.raises(BadParameters) as refused:
+        planned(**params)
+    assert refusal in " ".join(refused.value.errors.values())
+
+
+def test_items_are_written_as_it_goes_and_each_task_is_built_once(records):
+    run = planned(factors="mass:3,blur:2", episodes=25)
+    assert (run.items.count(), backlog.unwritten(run)) == (8, 4 * 25 * (3 + 2) - 8)
+    backlog.top_up(run)
+    tasks = [item.payload["key"]["task"] for item in run.items.order_by("pk")]
+    assert tasks == [task for task in run.benchmark.tasks for _ in range(125)]
