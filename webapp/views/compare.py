@@ -183,14 +183,19 @@ def _flipped(rows: Sequence[Row]) -> list[ResultKey]:
 def _sides(rows: Sequence[Row], key: ResultKey) -> list[dict[str, Any]]:
     present = [row for row in rows if key in row.results]
     episodes = Episode.objects.in_bulk([row.results[key].id for row in present])
+    players = players_of([episodes[row.results[key].id] for row in present])
+    return [{"row": row} | player for row, player in zip(present, players, strict=True)]
+
+
+def players_of(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
+    """What templates/episodes/videos.html needs of each, to play them side by side."""
     replays = {replay.episode_id: replay for replay in Replay.objects.filter(episode__in=episodes)}
     if len(replays) < len(episodes):  # a replay beside a policy's own frames would mislead
         replays = {}
     return [
-        {"row": row, "episode": episode, "videos": videos_of(episode, replays.get(episode.pk))}
+        {"episode": episode, "videos": videos_of(episode, replays.get(episode.pk))}
         | {"final_frame_only": not replays and _has_final_frame_only(episode)}
-        for row in present
-        for episode in [episodes[row.results[key].id]]
+        for episode in episodes
     ]
 
 

@@ -74,7 +74,10 @@ def pairs_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _pairs(run: Run, perturb: str) -> tuple[list[tuple[Any, Any]], int]:
     """The worst losses come first, then gains, errors and ties. Also returns how many are losses or gains."""
-    metric, columns = metrics.METRICS[metrics.name_for(run)], ("id", "task", "index", "outcome", "score", "total_reward")
+    metric, columns = (
+        metrics.METRICS[metrics.name_for(run)],
+        ("id", "task", "index", "outcome", "score", "total_reward"),
+    )
     control, perturbed = (
         {(row.task, row.index): row for row in run.episodes.filter(perturb=each).values_list(*columns, named=True)}
         for each in ("", perturb)

@@ -44,7 +44,9 @@ class Chart:
 def by_factor(columns: Sequence[Column]) -> list[Chart]:
     """All share one scale. The factor that costs most comes first."""
     metric, outcomes = METRICS[columns[0].result.metric], [each for one in columns for each in one.result.conditions]
-    values = [value for one in columns for each in (one.result.control, *one.result.conditions) for value in _ends(each)]
+    values = [
+        value for one in columns for each in (one.result.control, *one.result.conditions) for value in _ends(each)
+    ]
     low, high = metric.axis(values)
     axis = (low, high) if high > low else (low - 1, high + 1)
     rules = [(_height(value, axis), metric.text(value)) for value in (axis[0], sum(axis) / 2, axis[1])]
@@ -66,9 +68,7 @@ def _chart(group: list[Outcome], columns: Sequence[Column], axis: Interval, rule
     for number, column in enumerate(columns):
         own = {each.perturb: each for each in (column.result.control, *column.result.conditions)}
         shift = _DODGE * (number - (len(columns) - 1) / 2)
-        points = [
-            _point(own[each], x + shift, axis) for each, x in places.items() if each in own and _ends(own[each])
-        ]
+        points = [_point(own[each], x + shift, axis) for each, x in places.items() if each in own and _ends(own[each])]
         control_y = next((point.y for point in points if not point.tally.perturb), None)
         series.append(Series(column, points, list(pairwise(points)) if isinstance(factor, Amount) else [], control_y))
     title, description = (factor.title, factor.description) if factor else (group[0].factor, "")

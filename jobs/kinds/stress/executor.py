@@ -76,7 +76,10 @@ class StressExecutor(RolloutExecutor[StressParams]):
     def _repeats(self, claim: Claim, earlier: Episode, info: EpisodeInfo) -> bool:
         """Whether the episode that has just been played shows that the donor's are what this process would play."""
         donor, run = earlier.run, Run.objects.get(pk=self.run.pk)
-        reasons = [f"this run has {each}" for each in fingerprints.differences(self.fingerprint_of(info) or {}, donor.fingerprint)]
+        reasons = [
+            f"this run has {each}"
+            for each in fingerprints.differences(self.fingerprint_of(info) or {}, donor.fingerprint)
+        ]
         if donor.platforms != [self.platform.name]:
             reasons.append(f"it ran on {donor.platforms[0]}, and this worker has {self.platform.name}")
         if donor.execution != run.execution or not run.repeatable:

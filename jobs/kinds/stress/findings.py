@@ -62,7 +62,9 @@ class _Writer:
             details.append("That leaves too little to lose, so this test cannot show that it is robust.")
         if control.cause and self._metric.bounded:
             failures = control.counted - control.successes
-            details.append(f"The commonest cause of failure is “{control.cause}” ({control.cause_count} of {failures}).")
+            details.append(
+                f"The commonest cause of failure is “{control.cause}” ({control.cause_count} of {failures})."
+            )
         if privileged:
             details.append("It reads the simulator's own state, so it does not depend on what a policy is shown.")
         return Finding(kind="floor" if self._at_floor else "control", text=text, detail=" ".join(details))
@@ -101,7 +103,9 @@ class _Writer:
         interval = f"the interval is {self._size(least)} to {self._size(most)}{self._unit}"
         details = [f"It goes from {before} to {after}, and {interval}."]
         if outcome.pairs < outcome.episodes:
-            details = [f"That is over the {outcome.pairs:,} of {outcome.episodes:,} pairs without an error, and {interval}."]
+            details = [
+                f"That is over the {outcome.pairs:,} of {outcome.episodes:,} pairs without an error, and {interval}."
+            ]
         if falls and outcome.cause and self._metric.bounded:
             share = f"{outcome.cause_count} of {outcome.new_failures}"
             details.append(f"The commonest cause of the new failures is “{outcome.cause}” ({share}).")

@@ -108,4 +108,8 @@ def conditions_of(run: Run) -> list[str]:
 
 def _usual_episodes(benchmark: Benchmark) -> int:
     episodes, entry = math.ceil(USUAL_PAIRS / len(benchmark.tasks)), simulators.loaded().get(benchmark.simulator)
-    return min(episodes, entry.scenes_of(validate(entry.config, benchmark.config))) if entry and entry.scenes_of else episodes
+    return (
+        min(episodes, entry.scenes_of(validate(entry.config, benchmark.config)))
+        if entry and entry.scenes_of
+        else episodes
+    )

@@ -24,14 +24,18 @@ def donors(
     """
     if source.output and not source.checkpoint:
         return []
-    runs = (Run.objects.filter(pk=only) if only else Run.objects).filter(
-        kind__in=kinds_that(lambda kind: kind.ranked or kind.stresses),
-        benchmark=benchmark,
-        split=split,
-        params__seed=params.seed,
-        status=Run.Status.SUCCEEDED,
-        **({"checkpoint": source.checkpoint} if source.checkpoint else {"policy": source.name, "checkpoint": None}),
-    ).filter(variant="", perturb="", archived=False, repeatable=True, reported_by="", server_address="", tunnel=None)
+    runs = (
+        (Run.objects.filter(pk=only) if only else Run.objects)
+        .filter(
+            kind__in=kinds_that(lambda kind: kind.ranked or kind.stresses),
+            benchmark=benchmark,
+            split=split,
+            params__seed=params.seed,
+            status=Run.Status.SUCCEEDED,
+            **({"checkpoint": source.checkpoint} if source.checkpoint else {"policy": source.name, "checkpoint": None}),
+        )
+        .filter(variant="", perturb="", archived=False, repeatable=True, reported_by="", server_address="", tunnel=None)
+    )
     return [
         run
         for run in runs.defer("preflight").order_by("-pk")[:_RUNS_TRIED]

@@ -48,7 +48,10 @@ class StressTable:
     def rows(self) -> list[tuple[str, list[Cell]]]:
         own = [{each.perturb: each for each in (one.result.control, *one.result.conditions)} for one in self.columns]
         return [
-            (perturb or CONTROL, [_cell(column, each.get(perturb)) for column, each in zip(self.columns, own, strict=True)])
+            (
+                perturb or CONTROL,
+                [_cell(column, each.get(perturb)) for column, each in zip(self.columns, own, strict=True)],
+            )
             for perturb in dict.fromkeys(perturb for each in own for perturb in each)
         ]
 

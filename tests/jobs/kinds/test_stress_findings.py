@@ -75,7 +75,9 @@ def test_ignoring_needs_another_input_and_the_very_same_actions(conditions, clai
     for perturb, names in {"": ["unchanged input"] * 3, **conditions}.items():
         for (key, played), name in zip(found.policy[perturb].items(), names, strict=True):
             found.policy[perturb][key] = played._replace(seen=notes[name])
-    texts = [each.text for each in diagnose(found, [*conditions], "success", ["top"]).findings if each.kind == "ignored"]
+    texts = [
+        each.text for each in diagnose(found, [*conditions], "success", ["top"]).findings if each.kind == "ignored"
+    ]
     assert texts == (["It ignores the top camera."] if claimed else [])
 
 

@@ -4,15 +4,18 @@ import io
 import shutil
 import zipfile
 
+import numpy as np
 import pytest
 
 from jobs.catalog.deletion import Deletion
 from jobs.kinds.stress import executor
 from jobs.kinds.stress.result import findings_of
 from jobs.launch.launching import launch
-from jobs.models import Episode, Run
+from jobs.models import Benchmark, Episode, Run
 from jobs.queue import lifecycle
+from jobs.serving import baseline
 from jobs.storage import storage
+from policies.base import Decision, Needs, Policy, Session
 from tests.support.helpers import external_server, run_now, run_processes, wait_until, work, workers
 from tests.support.stress_tests import LEFT, add_two_cameras, planted
 
@@ -49,6 +52,34 @@ def test_a_planted_policy_is_diagnosed_and_nothing_else_is_claimed(dots, habit, 
     assert claims(stressed(planted(**habit), dots, episodes=2, factors=INPUTS)) == expected
 
 
+class Butterfingers(Policy, Session):
+    """The expert, but in every other episode it lets go once it has lifted the puck."""
+
+    privileged, first_needs = True, Needs(expert_action=True)
+
+    def session(self, key, specs):
+        self.clumsy, self.was_low, self.let_go = key.index % 2, False, False
+        return self
+
+    def act(self, observation):
+        self.was_low |= observation.state[2] < 0.08
+        self.let_go |= bool(self.clumsy and self.was_low and observation.state[2] > 0.1)
+        return Decision(np.float32([[0, 0, 0, -1] if self.let_go else observation.expert_action]), self.first_needs)
+
+
+@pytest.mark.ci
+def test_a_policy_that_drops_the_object_has_that_as_its_cause_and_no_factor_is_blamed(monkeypatch):
+    monkeypatch.setattr(baseline, "ExpertPolicy", Butterfingers)
+    benchmark = Benchmark.objects.get(name="metaworld/pick-place")
+    benchmark.config |= {"cameras": ["corner"], "resolution": 16}
+    benchmark.save()
+    run = run_now(
+        "stress", policy="expert", benchmark=benchmark.name, episodes=4, max_steps=90, factors="light:0.5,mass:2"
+    )
+    assert claims(run) == [] and [each["drop"] for each in run.result["conditions"]] == [0, 0]
+    assert "2 of 4 episodes. The commonest cause of failure is “dropped” (2 of 2)." in run.spec.result_lines(run)[0]
+
+
 def test_of_a_policy_that_does_not_repeat_it_cannot_be_told(dots):
     run = stressed(planted(listens=False, jitter=1e-3), dots, episodes=1, factors="prompt:swap")
     assert claims(run) == ["Whether it ignores the instruction cannot be told."]
@@ -57,7 +88,10 @@ def test_of_a_policy_that_does_not_repeat_it_cannot_be_told(dots):
 def test_the_baselines_come_out_truthfully(dots):
     blind = ["It never asks for the left camera.", "It never asks for the right camera."]
     truths = ["It ignores the instruction.", *blind, "It ignores the state."]
-    expert, zero = (run_now("stress", policy=name, benchmark=dots, episodes=1, factors=f"{INPUTS},mass:2") for name in ("expert", "zero"))
+    expert, zero = (
+        run_now("stress", policy=name, benchmark=dots, episodes=1, factors=f"{INPUTS},mass:2")
+        for name in ("expert", "zero")
+    )
     assert claims(expert) == truths and "reads the simulator's own state" in " ".join(expert.spec.result_lines(expert))
     assert claims(zero) == ["Without any perturbation, it succeeds in 0 of 2 episodes.", *truths]
     assert (expert.items.count(), zero.items.count()) == (12, 16)
@@ -69,11 +103,17 @@ def test_the_expert_referees_physics_and_is_never_counted_as_the_policy(dots, me
     assert hard.text == "At 3 times the object's mass, success falls by 100 points."
     assert "succeeds in 8 of 8 episodes, against 8 without the change, so the task is still possible" in hard.detail
     assert "may no longer be possible" in impossible.detail
-    listed = [[each[name] for name in ("perturb", "successes", "episodes", "drop", "p_value")] for each in run.result["conditions"]]
+    listed = [
+        [each[name] for name in ("perturb", "successes", "episodes", "drop", "p_value")]
+        for each in run.result["conditions"]
+    ]
     assert listed == [[perturb, 0, 8, 1.0, pytest.approx(2 * 2 / 2**8)] for perturb in ("mass:3", "mass:20")]
     assert Episode.objects.count() == run.result["episodes"] == 24 and not Run.evaluations().exists()
     names = zipfile.ZipFile(io.BytesIO(b"".join(member.get(f"/runs/{run.pk}/download").streaming_content))).namelist()
-    assert sorted(name.split("/")[0] for name in names if name.endswith("episode.json")) == ["episodes"] * 24 + ["expert"] * 24
+    assert (
+        sorted(name.split("/")[0] for name in names if name.endswith("episode.json"))
+        == ["episodes"] * 24 + ["expert"] * 24
+    )
     assert member.get(f"/runs/{run.pk}/pairs/?perturb=mass:3").text.count("<video") == 4
     Deletion([run]).carry_out()
     assert not Episode.objects.exists()
@@ -152,7 +192,9 @@ def test_only_a_run_that_would_repeat_is_offered(control):
 
 @pytest.mark.ci
 def test_a_killed_worker_and_a_cancellation_lose_and_repeat_nothing():
-    run = launch("stress", {"policy": "zero", "benchmark": "toy/slow", "episodes": 2, "factors": "action_noise"}, inline=True)
+    run = launch(
+        "stress", {"policy": "zero", "benchmark": "toy/slow", "episodes": 2, "factors": "action_noise"}, inline=True
+    )
     with workers(run):
         wait_until(run.episodes.exists)
         run_processes()[0].kill()
