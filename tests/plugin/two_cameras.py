@@ -33,7 +33,7 @@ class TwoCameras(Simulator):
             "action": {"names": ["dx", "dy"], "low": [-9, -9], "high": [9, 9]},
             "control_dt": 0.1,
         }
-        conditions = {"simulator": "two cameras", "physics_version": os.environ.get("TWO_CAMERAS_VERSION", "1")}
+        conditions = {"simulator": "two cameras", "physics_version": os.environ.get("TOY_VERSION", "1")}
         return Scene(INSTRUCTIONS[token["task"]], specs, STEPS, self.goal.tobytes().hex(), conditions)
 
     def perturb(self, levels, seed):
@@ -50,7 +50,7 @@ class TwoCameras(Simulator):
         return {"state": self.hand.astype(np.float32), "sim_state": self.goal} | dict.fromkeys(cameras, pixels)
 
     def expert_action(self):
-        return np.float32(self.mass * (self.goal - self.hand) + float(os.environ.get("TWO_CAMERAS_EXPERT_BIAS", "0")))
+        return np.float32(self.mass * (self.goal - self.hand) + float(os.environ.get("TOY_EXPERT_BIAS", "0")))
 
 
 ENTRY = SimulatorEntry(

@@ -84,7 +84,7 @@ class _Writer:
         phrase = grid.phrase(outcome.perturb)
         if outcome.significant:
             return [self._change(phrase, outcome)]
-        same_actions = bool(evidence) and all(stayed for _, stayed in evidence)
+        same_actions = unused_inputs.all_stayed(evidence)
         changed = {name for seen, _ in evidence for name in seen.changed}
         if (target := unused_inputs.taken_away(outcome)) and not changed:
             text = f"{phrase}, what the policy gets is no different, so this condition tests nothing."

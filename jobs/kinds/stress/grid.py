@@ -51,10 +51,7 @@ def _parts(text: str) -> Iterator[str]:
             if name and _is_level_of(name, part):
                 yield f"{name}:{part}"
                 continue
-            if _BARE_NAME.fullmatch(part):
-                name = ""
-            else:
-                name = next(reversed([*Condition.parse(part).levels]))
+            name = "" if _BARE_NAME.fullmatch(part) else [*Condition.parse(part).levels][-1]
             yield part
 
 

@@ -18,6 +18,10 @@ def evidence_of(pairs: Sequence[Pair]) -> Evidence:
     return [(b.seen, a.seen.actions == b.seen.actions) for a, b in pairs if a.seen and b.seen]
 
 
+def all_stayed(evidence: Evidence) -> bool:
+    return bool(evidence) and all(stayed for _, stayed in evidence)
+
+
 def taken_away(outcome: Outcome) -> Input | None:
     """The input that a condition replaces or removes."""
     factor = grid.factor_of(outcome.perturb)
@@ -35,6 +39,8 @@ def findings(
 ) -> dict[str, Finding]:
     """By input, for those that it ignores or of which that cannot be told."""
     given = {name for each in evidence.values() for seen, _ in each for name in seen.given}
+    # A policy that has made no such promise is seen to repeat if some condition leaves all its actions as they were.
+    repeatable = repeatable or any(map(all_stayed, evidence.values()))
     tests: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         if (target := taken_away(outcome)) and evidence[outcome.perturb]:
@@ -61,7 +67,7 @@ def _ignored(name: str, tried: Sequence[Outcome], evidence: Mapping[str, Evidenc
         own = evidence[outcome.perturb]
         # A policy may plan from its first frame, which a frozen camera leaves as it is.
         count = sum(name in (seen.changed_from_start if name.startswith(CAMERA) else seen.changed) for seen, _ in own)
-        if count and all(stayed for _, stayed in own):
+        if count and all_stayed(own):
             phrase, episodes = grid.phrase(outcome.perturb), f"{count:,} episode{pluralize(count)}"
             detail = f"{phrase}, every action stays exactly the same in the {episodes} where that changed its input."
             return Finding(

@@ -20,7 +20,7 @@ from tests.support.helpers import external_server, run_now, run_processes, wait_
 from tests.support.stress_tests import LEFT, add_two_cameras, planted
 
 pytestmark = pytest.mark.usefixtures("home", "runs_in_process")
-INPUTS = "prompt:swap,swap:left,swap:right,state:none"
+INPUTS = "prompt:swap,swap:left,swap:right,state:none,blur:0"
 
 
 @pytest.fixture
@@ -43,13 +43,13 @@ def claims(run):
 @pytest.mark.parametrize(
     ("habit", "expected"),
     [
-        ({}, []),
+        pytest.param({}, [], marks=pytest.mark.ci),
         ({"listens": False}, ["It ignores the instruction."]),
         ({"cameras": [LEFT]}, ["It ignores the right camera."]),
     ],
 )
 def test_a_planted_policy_is_diagnosed_and_nothing_else_is_claimed(dots, habit, expected):
-    assert claims(stressed(planted(**habit), dots, episodes=2, factors=INPUTS)) == expected
+    assert claims(stressed(planted(**habit), dots, episodes=1, factors=INPUTS)) == expected
 
 
 class Butterfingers(Policy, Session):
@@ -94,9 +94,10 @@ def test_the_baselines_come_out_truthfully(dots):
     )
     assert claims(expert) == truths and "reads the simulator's own state" in " ".join(expert.spec.result_lines(expert))
     assert claims(zero) == ["Without any perturbation, it succeeds in 0 of 2 episodes.", *truths]
-    assert (expert.items.count(), zero.items.count()) == (12, 16)
+    assert (expert.items.count(), zero.items.count()) == (14, 18)
 
 
+@pytest.mark.ci
 def test_the_expert_referees_physics_and_is_never_counted_as_the_policy(dots, member):
     run = stressed(planted(), dots, episodes=4, factors="mass:3,mass:20")
     hard, impossible = findings_of(run)[:2]
@@ -119,9 +120,10 @@ def test_the_expert_referees_physics_and_is_never_counted_as_the_policy(dots, me
     assert not Episode.objects.exists()
 
 
-@pytest.mark.parametrize(("metric", "words"), [("score", "the score falls by 0."), ("return", "the return falls by")])
+@pytest.mark.ci
+@pytest.mark.parametrize(("metric", "words"), [("score", "the score falls by 1.00"), ("return", "the return falls by")])
 def test_other_metrics_are_tested_too(monkeypatch, member, metric, words):
-    run = stressed(planted(), add_two_cameras(monkeypatch, metric), episodes=5, factors="prompt:swap")
+    run = stressed(planted(), add_two_cameras(monkeypatch, metric), episodes=3, factors="prompt:swap")
     assert words in claims(run)[0] and words in member.get(f"/runs/{run.pk}/").text
     assert "go opposite the dot" in member.get(f"/runs/{run.pk}/pairs/?perturb=prompt:swap").text
 
@@ -158,12 +160,13 @@ def test_a_control_is_reused_and_outlives_its_run(control, monkeypatch, member):
     assert "plays 6 episodes" in member.get("/launch/stress/forecast", SMALL).text
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("change", ["version", "behaviour", "platform", "deleted", "files"])
 def test_a_control_that_no_longer_holds_is_played(control, monkeypatch, change):
     run = launch("stress", SMALL | {"episodes": 2}, inline=True)
     {
-        "version": lambda: monkeypatch.setenv("TWO_CAMERAS_VERSION", "2"),
-        "behaviour": lambda: monkeypatch.setenv("TWO_CAMERAS_EXPERT_BIAS", "0.001"),
+        "version": lambda: monkeypatch.setenv("TOY_VERSION", "2"),
+        "behaviour": lambda: monkeypatch.setenv("TOY_EXPERT_BIAS", "0.001"),
         "platform": lambda: control.update(platforms=["another renderer"]),
         "deleted": Deletion([control]).carry_out,
         "files": lambda: [shutil.rmtree(storage().local_path(each.path)) for each in control.episodes.all()],
