@@ -54,10 +54,12 @@ class Stress(RunKind[StressParams]):
         from jobs.results import episode_errors
 
         result = result_of(run) or overlays.so_far(run)
+        common = episode_errors.commonest(run) if result.errors else []
         return {
             "stress": result,
             "errors": result.errors,
-            "common_errors": episode_errors.commonest(run) if result.errors else [],
+            "common_errors": common,
+            "other_errors": result.errors - sum(error.count for error in common),
             "factor_charts": charts.by_factor([overlays.Column(run, run.policy, result)]),
             "rivals": overlays.rivals_of(run),
         }
