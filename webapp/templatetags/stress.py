@@ -35,8 +35,8 @@ def stress_evaluation(run: Run) -> dict[str, Offer | None]:
     plain = not (run.variant or run.tunnel_id or run.policy_is_elsewhere or run.deleted_inputs())
     if run.status != Run.Status.SUCCEEDED or not plain:
         return {"offer": None}
-    own = run.parameters.model_dump(include={*StressParams.model_fields} - {"episodes"}, exclude_defaults=True)
-    return {"offer": _offer(own)}
+    usual = {name: each.default for name, each in StressParams.model_fields.items() if name != "episodes"}
+    return {"offer": _offer({name: value for name, value in run.params.items() if value != usual.get(name, value)})}
 
 
 def _offer(values: dict[str, Any]) -> Offer:

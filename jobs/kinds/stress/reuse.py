@@ -1,5 +1,6 @@
 """Finds a run that has already rolled out a stress test's control."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.db.models import QuerySet
@@ -39,7 +40,7 @@ def donors(
     return [
         run
         for run in runs.defer("preflight").order_by("-pk")[:_RUNS_TRIED]
-        if _on_one_platform(run) and _settings(run.parameters, benchmark) == _settings(params, benchmark)
+        if _on_one_platform(run) and _settings(run.params, benchmark) == _settings(dict(params), benchmark)
         if not (run.fingerprint.get("delay") or run.superseded)
     ]
 
@@ -63,5 +64,6 @@ def _on_one_platform(run: Run) -> bool:
     return len(run.platforms) == 1 and run.platforms != [platforms.UNKNOWN]
 
 
-def _settings(params: RolloutParams, benchmark: Benchmark) -> dict[str, Any]:
-    return params.model_dump(include=_DECIDING) | {"max_steps": params.max_steps or benchmark.max_steps}
+def _settings(params: Mapping[str, Any], benchmark: Benchmark) -> dict[str, Any]:
+    settings = {name: params.get(name, RolloutParams.model_fields[name].default) for name in _DECIDING}
+    return settings | {"max_steps": settings["max_steps"] or benchmark.max_steps}
