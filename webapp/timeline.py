@@ -15,6 +15,7 @@ from policies.correction.session import BASE_ACTION, RESIDUAL
 from rollyard.env.events import GOAL, HAND, OBJECT
 from rollyard.policy.openpi import LOG_PROB, PREFIX_Z
 from rollyard.recording import TRUTH, EpisodeInfo, Recording, RecordingError
+from webapp.templatetags.display import colour
 
 _LATENT_ROWS = 32
 _DISTANCES = ((HAND, OBJECT), (OBJECT, GOAL))
@@ -26,9 +27,7 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
         return None
     names, corrected = info.specs.action.names, {BASE_ACTION, RESIDUAL} <= set(info.streams)
     parts = {"Base action": BASE_ACTION, "Residual": RESIDUAL} if corrected else {}
-    distances = _distances(recording)
     plots = [
-        _distance_plot("Distance, cm", distances),
         *(_plot(title, names, recording.stream(stream)[1]) for title, stream in parts.items()),
         _plot("Executed action" if corrected else "Actions", names, recording.actions),
         _plot("State", info.specs.state.names, recording.states),
@@ -46,6 +45,7 @@ def build(recording: Recording, *, every_frame: bool) -> dict[str, Any] | None:
         "frames": list(range(info.steps + 1)) if every_frame else recorded,
         "plots": [plot for plot in plots if plot["names"]],
         "events": [{"title": "Events", "marks": marks}] if (marks := _events(info)) else [],
+        "distances": [_distance_plot("Distance, cm", lines)] if (lines := _distances(recording)) else [],
         "newChunks": recording.stream("chunk")[0].tolist() if "chunk" in info.streams else [],
         "modelCalls": _model_calls(recording),
         "prompts": sorted(info.prompts.items()),
@@ -67,6 +67,9 @@ def side_by_side(sides: Sequence[tuple[str, Episode]]) -> dict[str, Any]:
         _distance_plot(f"{pair.capitalize()}, cm", {name: own[pair] for name, own in distances if pair in own})
         for pair in dict.fromkeys(pair for _, own in distances for pair in own)
     ]
+    colours = {name: colour(episode.run) for name, episode in sides}
+    if len(set(colours.values())) == len(colours):  # a policy keeps its colour, unless two lines would share it
+        plots = [plot | {"colours": [colours[name] for name in plot["names"]]} for plot in plots]
     events = [{"title": name, "marks": marks} for name, recording in recordings if (marks := _events(recording.info))]
     return {"steps": steps, "dt": control_dt, "frames": list(range(steps + 1)), "plots": plots, "events": events}
 

@@ -85,7 +85,7 @@ class EpisodeInfo(BaseModel):
     score: float | None = None
     error: str = ""
     solved_at_reset: bool = False
-    perturb: str = ""  # the condition, such as "light:0.5", with the levels that this episode drew
+    perturb: str = Field("", max_length=1000, pattern=r"^[^\x00]*$")  # such as "light:0.5", with the levels drawn
     stages: list[_Name] = Field([], max_length=MOST_STAGES + 1)  # in order, ending with "succeeded", or else empty
     events: list[tuple[_Step, _Name]] = []  # the step is that of the observation after the action
     stage: _Name = ""  # the furthest of `stages` that it reached, or "started"

@@ -57,14 +57,16 @@ class Parting:
         if not self.parted:
             return f"{both} get equally far in {'all ' if self.pairs > 1 else ''}{episodes}."
         if not (clear := [split for split in self.splits if split.significant]):
-            return f"One of {both} gets further in {self.parted:,} of {episodes}, but no single stage separates them."
+            apart = f"{both} stop at different stages in {self.parted:,} of {episodes}"
+            return f"{apart}, but at no single stage is the difference significant."
         widest = max(clear, key=lambda split: abs(split.only_a - split.only_b))
         sides = [(widest.only_a, self.a.name), (widest.only_b, self.b.name)]
         (more, ahead), (fewer, behind) = sorted(sides, reverse=True)
         others = get_text_list([f"“{split.stage}”" for split in clear if split is not widest], "and")
         return (
-            f"They part at “{widest.stage}”. Of {widest.pairs:,} episodes in which both had the chance, only {ahead} "
-            f"reached it in {more:,}, and only {behind} in {fewer:,}.{others and f' They also differ at {others}.'}"
+            f"They part at “{widest.stage}” in {more + fewer:,} of the {self.parted:,} episodes where they differ: "
+            f"only {ahead} reaches that stage in {more:,}, and only {behind} in {fewer:,}."
+            f"{others and f' They also differ significantly at {others}.'}"
         )
 
 

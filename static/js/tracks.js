@@ -25,18 +25,19 @@ function track(title, labels, picture, tall = true) {
   return node;
 }
 
-function linesTrack({ title, names, lines, floor = Infinity, digits = 2 }, steps) {
+function linesTrack({ title, names, lines, colours, floor = Infinity, digits = 2 }, steps) {
+  const colour = (place) => colours?.[place] ?? seriesColour(place);
   const values = lines.flat().filter((value) => value !== null);
   const low = values.reduce((a, b) => Math.min(a, b), floor);
   const span = values.reduce((a, b) => Math.max(a, b), -Infinity) - low || 1;
   const paths = lines.map((line, place) => {
     const points = line.map((value, step) =>
       value === null ? "" : `${step && line[step - 1] !== null ? "L" : "M"}${step} ${0.96 - (0.92 * (value - low)) / span}`);
-    return [points.join(""), seriesColour(place)];
+    return [points.join(""), colour(place)];
   });
   const readouts = names.slice(0, MOST_READOUTS).map(() => element("output"));
   const labels = readouts.map((readout, place) =>
-    element("div", {}, swatch(seriesColour(place)), element("span", { className: "title" }, names[place]), readout));
+    element("div", {}, swatch(colour(place)), element("span", { className: "title" }, names[place]), readout));
   const update = (step) => readouts.forEach((readout, place) => (readout.value = Number.isFinite(lines[place][step]) ? fixed(lines[place][step], digits) : "–"));
   return { node: track(title, labels, drawing(steps, paths)), update };
 }
@@ -98,9 +99,10 @@ function latentTrack(latents, steps) {
 }
 
 /** Returns tracks as {node, update(step)?}. */
-export function buildTracks({ steps, plots, events = [], newChunks, modelCalls, prompts, goalMet, latents }) {
+export function buildTracks({ steps, plots, events = [], distances = [], newChunks, modelCalls, prompts, goalMet, latents }) {
   return [
     ...events.map((each) => eventsTrack(each, steps)),
+    ...distances.map((plot) => linesTrack(plot, steps)),
     prompts?.length && promptsTrack(prompts, steps),
     modelCalls?.length && marksTrack("Model calls", modelCalls, "var(--muted)", steps),
     newChunks?.length && marksTrack("New chunks", newChunks, "var(--muted)", steps),

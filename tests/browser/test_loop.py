@@ -42,12 +42,12 @@ def test_launch_from_the_form_then_play_seek_and_download(page, tmp_path):
     page.get_by_role("button", name="Launch").click()
     expect(page.locator("h1 .badge")).to_have_text("✓succeeded", timeout=120_000)  # with no reload
     expect(page.get_by_role("log")).to_contain_text("pick-place #1: success")
-    expect(page.locator(".card")).to_have_count(2)
+    expect(page.locator("#episode-grid .card")).to_have_count(2)
     with page.expect_download() as whole_run:
         page.get_by_role("link", name="Download", exact=True).click()
     assert len(json.loads(zipfile.ZipFile(whole_run.value.path()).read("manifest.json"))["episodes"]) == 2
 
-    page.locator(".card > a").first.click()
+    page.locator("#episode-grid .card > a").first.click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     zipfile.ZipFile(download.value.path()).extractall(tmp_path)
@@ -136,7 +136,7 @@ def test_the_viewers_keys_plots_links_and_notes(page, site, loop):
 
     failures = [episode["index"] for episode in site.api(f"episodes?run={loop.zero}&outcome=failure")["items"]]
     page.goto(f"/runs/{loop.zero}/?outcome=failure")
-    page.locator(".card > a").first.click()
+    page.locator("#episode-grid .card > a").first.click()
     for key, index in (("n", failures[1]), ("p", failures[0])):
         page.wait_for_load_state()
         page.keyboard.press(key)
@@ -150,7 +150,7 @@ def test_replays_for_one_episode_and_for_a_selection(page, site):
     )
     site.ended(run)
     page.goto(f"/runs/{run}/")
-    page.locator(".card > a").first.click()
+    page.locator("#episode-grid .card > a").first.click()
     page.get_by_role("button", name="Render replay").click()
     page.get_by_role("link", name="Watch the replay").click(timeout=120_000)
     expect(page.locator("video").first).to_have_js_property("videoWidth", 480)

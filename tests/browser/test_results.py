@@ -92,7 +92,7 @@ def test_the_latent_map_of_several_runs(page, loop):
     expect(page.locator("[data-position]")).to_contain_text(f"Step {step} of")
 
     page.goto(f"/runs/{loop.policy}/")
-    page.locator(".card > a").first.click()
+    page.locator("#episode-grid .card > a").first.click()
     page.get_by_role("slider", name="Step").fill("9")
     page.get_by_role("button", name="Similar moments").click()
     expect(page.locator("#neighbours")).to_contain_text("reach #0, step 8", timeout=200_000)

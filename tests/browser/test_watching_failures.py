@@ -46,6 +46,12 @@ def test_events_are_marked_and_one_key_labels_a_failure(page, site):
     page.wait_for_url(f"/episodes/{second}/")
     assert labels() == [("stuck", "admin"), (None, None)]
 
+    colleague = {"form": {"label": "collision"}, "headers": {"Authorization": f"Bearer {site.token}"}}
+    assert page.request.post(f"/episodes/{second}/label/", **colleague).ok
+    page.keyboard.press("1")
+    expect(page.get_by_text("tester has meanwhile labelled it 'collision'")).to_be_visible()
+    expect(page.get_by_role("button", name="collision", pressed=True)).to_be_visible()
+
     page.get_by_text("Name the keys").click()
     page.get_by_label("Name of key 6").fill("too slow")
     page.get_by_role("button", name="Save the names").click()

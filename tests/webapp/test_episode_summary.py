@@ -192,8 +192,8 @@ def test_compare_says_where_two_policies_part(member):
     good = run("good", done * 13 + ["approached", "error"], done * 14 + ["started"])
     drops = run("drops", ["grasped"] * 11 + done * 4, ["touched"] + done * 14)
     said = compared(member, drops, good)
-    assert "They part at “lifted”. Of 13 episodes in which both had the chance, only good reached it in 11, and" in said
-    assert "only drops in 0. This leaves out 1 episode" in said
+    assert "They part at “lifted” in 11 of the 14 episodes where they differ: only good reaches that stage" in said
+    assert "in 11, and only drops in 0. This leaves out 1 episode" in said
     table = re.findall(r"([A-Z]\w+) (\d+) (\d+) (\d+)", said)
     assert {stage: tuple(map(int, counts)) for stage, *counts in table} == {
         "Approached": (29, 1, 0),
@@ -205,7 +205,7 @@ def test_compare_says_where_two_policies_part(member):
     assert f"p = {5 * binomtest(0, 11).pvalue:.3f}" in said
 
     near = run("near", ["grasped"] * 3 + done * 10 + ["approached", "error"], done * 14 + ["started"])
-    assert "gets further in 3 of 29 episodes, but no single stage separates them" in compared(member, good, near)
+    assert "different stages in 3 of 29 episodes, but at no single stage is" in compared(member, good, near)
     old = evaluation("old", {"point": "F" * 15, "point-too": "F" * 15}, benchmark="toy/pair")
     assert compared(member, good, old).endswith(
         "No stages were recorded for old, so nothing says where good and old part."

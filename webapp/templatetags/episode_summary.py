@@ -43,6 +43,8 @@ def episode_summary(context: Any, run: Run, **filters: str) -> dict[str, Any]:
     examples = EPISODES.records().in_bulk([group.example for group in causes[:_CAUSES_SHOWN]])
     has_causes = any(group.name for group in causes)
     counts = {task: each.episode_count for task, each in shown.items()} if judged and successes + failures else {}
+    # The viewer steps through all of a run's failures, whatever the filters.
+    first_failure = episodes.filter(outcome="failure").first() if causes and not filters else None
     maps, fixed = start_maps.build(episodes, counts)
     return {
         "request": request,
@@ -64,7 +66,7 @@ def episode_summary(context: Any, run: Run, **filters: str) -> dict[str, Any]:
         "other_causes": sum(group.count for group in causes[_CAUSES_SHOWN:]),
         "examples": episodes.filter(outcome="failure")[:_EXAMPLES] if causes and not has_causes else [],
         "labels": labels if any(group.name for group in labels) else [],
-        "first_failure": episodes.filter(outcome="failure").values_list("pk", flat=True).first() if causes else None,
+        "first_failure": first_failure,
         "maps": maps,
         "fixed_tasks": fixed,
     }

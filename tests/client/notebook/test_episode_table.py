@@ -64,6 +64,16 @@ def test_each_row_has_its_policy_step_config_and_tags_and_each_filter_finds_its_
         table.to_pandas()
 
 
+def test_stages_causes_conditions_and_labels_are_columns_and_filters(monkeypatch):
+    monkeypatch.syspath_prepend(f"{sys.prefix}/pandas")
+    dropped = {"stage": "lifted", "cause": "dropped", "cause_step": 84, "perturb": "light:0.5", "label": "slips"}
+    evaluation("p", "SF").episodes.filter(outcome="failure").update(**dropped)
+    frame = rollyard.episodes().to_pandas()[list(dropped)]
+    assert frame.iloc[0].isna().all() and frame.iloc[1].to_dict() == dropped and frame.cause_step.dtype == "Int64"
+    for name in dropped.keys() - {"cause_step"}:
+        assert [row["index"] for each in (dropped[name], "") for row in rollyard.episodes(**{name: each})] == [1, 0]
+
+
 def test_pandas_gets_a_column_for_each_setting_and_rounds_no_seed(monkeypatch):
     monkeypatch.syspath_prepend(f"{sys.prefix}/pandas")  # where bin/test installs it
     config = CONFIG | {"seed": 2**60 + 1}
