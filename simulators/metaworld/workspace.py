@@ -13,7 +13,7 @@ from simulators.metaworld.tasks import CAMERAS
 def workspace(env: Any, observe_again: Callable[[], None]) -> Workspace:
     model, data = env.model, env.data
     table, hand = model.body("tablelink"), model.body("hand").id
-    wood = np.flatnonzero((model.geom_bodyid == table.id) & (model.geom_matid == model.material("table_wood").id))
+    wood = np.flatnonzero(model.geom_matid == model.material("table_wood").id)
     boxes = wood[model.geom_type[wood] == mujoco.mjtGeom.mjGEOM_BOX]
     top = (model.geom_pos[boxes, 2] + model.geom_size[boxes, 2]).max()  # higher where the table has a hole
 

@@ -140,8 +140,9 @@ def test_the_table_turns_to_one_colour_by_degrees(world):
 
 
 def test_more_distractors_keep_the_first_ones_also_beside_other_factors(world):
-    few, many = (world.play({"distractors": count}, steps=0).picture for count in (4, 8))
-    dim, dim_few = (world.play({"light": 0.7, "distractors": count}, steps=0).picture for count in (0, 4))
+    some = 4 if "camera" in world.levels else 15  # in first person, most lie out of view
+    few, many = (world.play({"distractors": count}, steps=0).picture for count in (some, 2 * some))
+    dim, dim_few = (world.play({"light": 0.7, "distractors": count}, steps=0).picture for count in (0, some))
     plain = world.control.picture
     assert 0 < changed(few, plain).sum() < changed(many, plain).sum()
     assert changed(many, plain)[changed(few, plain)].all()
