@@ -58,6 +58,7 @@ SMALL = {
     "correct": {"steps": 2, "batch_size": 4},
     "reinforce": {"iterations": 1, "groups": 1, "group_size": 2, "batch_size": 4, "validation_episodes": 0},
     "evaluate": {"episodes": 1, "max_steps": 20},
+    "stress": {"episodes": 1, "max_steps": 5},
 }
 CHEAP_BENCHMARKS = {r"metaworld/[\w-]+": "toy/point"}
 ACTIVATE = ["source", ".venv/bin/activate"]

@@ -6,6 +6,8 @@ from scipy import stats
 
 from jobs.results.effects import effect
 
+TESTS = pytest.mark.parametrize("tests", [100, pytest.param(2000, marks=pytest.mark.slow)])
+
 
 def differences(lost, won, pairs):
     return np.repeat([1.0, -1.0, 0.0], [lost, won, pairs - lost - won])
@@ -52,9 +54,11 @@ def simulate(metric, pairs, rate, correlation, conditions, tests, shift=0.0):
         found = [effect(values[0] - each, metric, conditions) for each in values[1:]]
         alarms += any(each.significant for each in found)
         covered += all(each.interval[0] <= truth <= each.interval[1] for each in found)
+    print(f"{metric}, {pairs} pairs, {conditions} conditions: {alarms / tests:.1%} found, {covered / tests:.1%} covered")
     return alarms / tests, covered / tests
 
 
+@TESTS
 @pytest.mark.parametrize("correlation", [0, 0.8])
 @pytest.mark.parametrize(
     ("metric", "pairs", "rate", "conditions"),
@@ -62,17 +66,19 @@ def simulate(metric, pairs, rate, correlation, conditions, tests, shift=0.0):
         ("success", 20, 0.5, 1),
         ("success", 80, 0.9, 28),
         ("success", 80, 0.5, 28),
-        ("success", 400, 0.3, 5),
+        pytest.param("success", 400, 0.3, 5, marks=pytest.mark.slow),
+        pytest.param("success", 400, 0.5, 1, marks=pytest.mark.slow),
         ("score", 12, 0.7, 3),
         ("return", 12, 0.5, 3),
     ],
 )
-def test_a_policy_that_nothing_affects_seldom_gets_any_finding(metric, pairs, rate, conditions, correlation):
-    alarms, covered = simulate(metric, pairs, rate, correlation, conditions, 200)
+def test_a_policy_that_nothing_affects_seldom_gets_any_finding(metric, pairs, rate, conditions, correlation, tests):
+    alarms, covered = simulate(metric, pairs, rate, correlation, conditions, tests)
     assert alarms <= 0.05 and covered >= 0.95
 
 
+@TESTS
 @pytest.mark.parametrize(("pairs", "shift"), [(20, 1.5), (80, 0.5)])
-def test_the_intervals_of_real_drops_hold_together(pairs, shift):
-    alarms, covered = simulate("success", pairs, 0.95, 0.5, 10, 200, shift)
+def test_the_intervals_of_real_drops_hold_together(pairs, shift, tests):
+    alarms, covered = simulate("success", pairs, 0.95, 0.5, 10, tests, shift)
     assert alarms > 0.1 and covered >= 0.95
