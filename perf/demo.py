@@ -27,12 +27,16 @@ def main() -> None:
         first_video = seconds_to_first_video(site)
         site.wait()
         rows = site.print_board("metaworld/demo")
+        (stress_test,) = site.get("runs?kind=stress")["items"]
+    for finding in stress_test["result"]["findings"]:
+        print(finding["text"])
     trained = [row for row in rows if row["policy"] not in ("expert", "zero") and not row["partial"]]
     best = max(trained, key=lambda row: row["value"])
     exit_by(
         {
             "a video within 60 s": first_video <= 60,
-            "four full rows within 600 s": len(trained) == 2 and len(rows) == 4 and max(site.ended.values()) <= 600,
+            "four full rows": len(trained) == 2 and len(rows) == 4,
+            "all of it, with the stress test, within 600 s": max(site.ended.values()) <= 600,
             "75% overall": best["value"] >= 0.75,
             "50% on pick-place": best["tasks"]["pick-place"] >= 0.5,
         }

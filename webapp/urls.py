@@ -76,6 +76,7 @@ urlpatterns = [
     path("runs/<id:pk>/priority/", runs.run_priority, name="run_priority"),
     path("runs/<id:pk>/download", files.run_download, name="run_download"),
     path("runs/<id:pk>/pairs/", stress.pairs_page, name="stress_pairs"),
+    path("runs/<id:pk>/retrain/", stress.retrain, name="stress_retrain"),
     path("runs/overlay/", stress.overlay_page, name="overlay"),
     path("groups/<id:pk>/", runs.group_page, name="group"),
     path("groups/<id:pk>/charts", runs.group_charts, name="group_charts"),

@@ -15,6 +15,7 @@ DEMONSTRATIONS_PER_TASK = 130
 FRAME_STRIDE = 8
 TRAINING_STEPS = 4000
 TEST_EPISODES_PER_TASK = 20
+STRESS_TEST = {"factors": "light:0.5,camera:5,prompt:swap", "episodes": 10}
 
 
 @transaction.atomic
@@ -32,4 +33,5 @@ def queue_demo(owner: User) -> Group | None:
         evaluate = {"benchmark": BENCHMARK, "policy": policy, "episodes": TEST_EPISODES_PER_TASK}
         # Every core collects first; the baselines then run beside the training, which takes longest.
         launch("evaluate", evaluate, owner=owner, group=group, after=[dataset])
+    launch("stress", STRESS_TEST | {"benchmark": BENCHMARK, "policy": POLICY}, owner=owner, group=group)
     return group

@@ -13,7 +13,7 @@ from jobs.processes.servers import start_policy_server
 from jobs.serving.handle import RolloutContext
 from jobs.serving.options import ONLY_CONTROLLERS, PolicyOptions
 from jobs.serving.served import Served, Server, started
-from jobs.serving.source import Capabilities, OpenChunkPolicy, Turn
+from jobs.serving.source import Capabilities, FurtherTraining, OpenChunkPolicy, Turn
 from policies.checkpoint import CheckpointInfo, load_model
 from policies.registry import backends
 from policies.reinforcement.chunks import ChunkActor
@@ -23,6 +23,10 @@ from rollyard.specs import Specs
 
 EXPLORATION_NOISE = 0.2  # GRPO's default, as a standard deviation of normalised actions
 _BUILT_IN_MEGABYTES = 3000  # the largest preset's weights, several times over, and a CUDA context
+_KEPT_IN_FURTHER_TRAINING = (
+    *("steps", "batch_size", "learning_rate", "augment", "bfloat16"),
+    *("hosts", "fsdp_devices", "accumulate", "buffer_mb"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +79,18 @@ class Native(Served):
 
     def chunk_policy(self, specs: Specs, turn: Turn, benchmark: Benchmark | None = None) -> OpenChunkPolicy:  # type: ignore[override]
         return nullcontext(load_model(self.folder))
+
+    def further_training(self) -> FurtherTraining:
+        """Half of the samples come from the data that it has learnt, so that it forgets none of them."""
+        own, known = (
+            self.stored.info.lineage.get("params", {}),
+            self.stored.learnt_from.values_list("name", "step_count"),
+        )
+        params = {name: own[name] for name in _KEPT_IN_FURTHER_TRAINING if name in own}
+        total = sum(steps for _, steps in known)
+        mix = {name: float(f"{steps / total:.3g}") for name, steps in known if steps}
+        length = f" for {params['steps']:,} steps" if params.get("steps") else ""
+        return FurtherTraining(params | {"init_from": self.name, "mix": mix}, f"fine-tunes {self.name}{length}")
 
     def tuned(self, lora_rank: int | None, feature_servers: str | None) -> tuple[Self, dict[str, float]]:
         if lora_rank or feature_servers:

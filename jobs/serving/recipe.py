@@ -17,7 +17,7 @@ from jobs.serving.external_servers import ExternalServer
 from jobs.serving.handle import RolloutContext
 from jobs.serving.options import PolicyOptions
 from jobs.serving.served import Served, Server, started
-from jobs.serving.source import Capabilities
+from jobs.serving.source import Capabilities, FurtherTraining
 from policies.checkpoint import INFO_FILE
 from policies.serving.remote import Endpoint
 from rollyard.policy.external import WEIGHTS
@@ -54,6 +54,14 @@ class RecipeServed(Served):
 
     def gpu_model(self) -> GpuModel | None:
         return (model := super().gpu_model()) and replace(model, shared=True)
+
+    def further_training(self) -> FurtherTraining | None:
+        """A recipe takes one dataset and cannot start from our checkpoint, so its training is done again."""
+        run = self.stored.run
+        if not (run and run.spec.trains and run.spec.on_workers and run.params.get("dataset")):
+            return None
+        params = run.params | run.stated_placement | {"validate_on": None}
+        return FurtherTraining(params, f"repeats the training of {self.name} on them alone")
 
     def external_server(self) -> ExternalServer:
         serve = recipe.serve if (recipe := config.load().recipes.get(self.recipe)) else None

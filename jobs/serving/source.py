@@ -45,6 +45,14 @@ class Capabilities:
     options: Collection[str] = ()  # those of the RESTRICTED options that it takes
 
 
+@dataclass(frozen=True)
+class FurtherTraining:
+    """How `train` teaches a policy one more dataset."""
+
+    params: dict[str, Any]  # all but `dataset` and `name`
+    description: str  # such as "fine-tunes it for 4,000 steps"
+
+
 @dataclass(frozen=True, kw_only=True)
 class PolicySource(ABC):
     """A subclass's own fields must be JSON values: they are stored for a checkpoint that does not exist yet."""
@@ -127,6 +135,10 @@ class PolicySource(ABC):
 
     def correction(self, options: PolicyOptions, turn: Turn = None) -> Correction | None:
         """The residual head that corrects the chunks of `chunk_policy`, if there is one."""
+        return None
+
+    def further_training(self) -> FurtherTraining | None:
+        """None if Rollyard cannot train it on demonstrations."""
         return None
 
     def tuned(self, lora_rank: int | None, feature_servers: str | None) -> tuple[Self, dict[str, float]]:

@@ -130,7 +130,7 @@ def after_the_demo(home, runs_in_process, example_plug_in, admin_user, tmp_path,
     """A home with the demo's dataset and policy, and a working folder with the files that the guides name."""
 
     def launch_small(kind, values, **options):
-        if kind != "evaluate":  # no guide needs the demo's evaluations
+        if kind in ("collect", "train"):  # no guide needs the demo's other runs
             return launch(kind, shrunk(kind, values, CHEAP_BENCHMARKS), inline=True, **options)
         return None
 

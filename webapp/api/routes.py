@@ -15,6 +15,7 @@ from pydantic import ConfigDict, TypeAdapter
 from jobs.catalog import benchmarks, episode_index
 from jobs.errors import BadParameters, Refused
 from jobs.kind import run_kinds
+from jobs.kinds.stress import retraining
 from jobs.launch import launching, registered_servers, row_actions, sweeps
 from jobs.models import Benchmark, Checkpoint, Dataset, Episode, LogLine, MetricPoint, Run, Worker
 from jobs.queue import lifecycle
@@ -22,6 +23,7 @@ from jobs.results import cached_boards, comparison, episode_results, rules
 from jobs.results.episode_sets import NamedSet
 from rollyard.keys import Split
 from rollyard.version import CLIENT_PROTOCOL, __version__
+from simulators.perturbations.condition import ConditionText
 from webapp.access import member
 from webapp.api import benchmarks as benchmark_routes
 from webapp.api import episode_table, evaluations, pushes, recordings, schemas, strict, training, uploads
@@ -96,6 +98,12 @@ class PriorityIn(Schema):
     priority: launching.Priority
 
 
+class WeaknessIn(Schema):
+    model_config = ConfigDict(extra="forbid")
+
+    perturb: ConditionText
+
+
 class ServerIn(Schema, registered_servers.ServerParams):
     pass
 
@@ -161,6 +169,13 @@ def complete_row(request: HttpRequest, run_id: Id, set: str | None = None) -> li
     """Evaluates this run's policy on the leaderboard episodes that it lacks, and returns the new runs."""
     group = row_actions.complete(get_run(request, run_id), _named(set), member(request))
     return list(group.runs.order_by("pk")) if group else []
+
+
+@api.post("runs/{int:run_id}/retrain", response={201: list[RunOut], 409: Problem, 422: Problem})
+def retrain(request: HttpRequest, run_id: Id, body: WeaknessIn) -> Status[list[Run]]:
+    """Collects, trains and tests against a weakness that this stress test found, and returns those runs."""
+    group = retraining.launch_retraining(get_run(request, run_id), body.perturb, member(request))
+    return Status(201, list(group.runs.order_by("pk")))
 
 
 @api.post("runs/{int:run_id}/supersede", response={200: RunOut, 409: Problem})

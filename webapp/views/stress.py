@@ -7,9 +7,9 @@ from typing import Any
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
-from jobs.kinds.stress import charts, grid, overlays
+from jobs.kinds.stress import charts, grid, overlays, retraining
 from jobs.kinds.stress.overlays import Column
 from jobs.kinds.stress.planning import conditions_of
 from jobs.kinds.stress.tables import StressTable
@@ -18,10 +18,12 @@ from jobs.results import metrics
 from jobs.storage import storage
 from rollyard.recording import Recording
 from webapp import timeline
+from webapp.access import member
 from webapp.listings import RUNS
 from webapp.queries import ids, whole_number
 from webapp.templatetags.display import PALETTE_SIZE, colour, series_colour
 from webapp.views.compare import players_of
+from webapp.views.problems import refusal_as_message
 
 _PAIRS_LISTED = 200
 
@@ -54,6 +56,16 @@ def _told_apart(columns: Sequence[Column]) -> list[Column]:
         replace(column, colour=next(spare) if own[place] in own[:place] else own[place])
         for place, column in enumerate(columns)
     ]
+
+
+@require_POST
+def retrain(request: HttpRequest, pk: int) -> HttpResponse:
+    test = get_object_or_404(Run.stress_tests(), pk=pk)
+    with refusal_as_message(request):
+        return redirect(
+            "group", retraining.launch_retraining(test, request.POST.get("perturb", ""), member(request)).pk
+        )
+    return redirect("run", pk)
 
 
 @require_safe

@@ -70,6 +70,12 @@ def rivals_of(run: Run) -> list[Run]:
     return [other for other in lean[:_MOST_RIVALS] if obstacle([run, other]) is None]
 
 
+def earlier_of(run: Run) -> Run | None:
+    """The stress test that it was launched beside, once the two can be overlaid."""
+    earlier = Run.stress_tests().filter(pk=run.params["beside"]).first() if run.params.get("beside") else None
+    return earlier if earlier and obstacle([earlier, run]) is None else None
+
+
 def so_far(run: Run) -> StressResult:
     """Counts without tests, since the episodes that end first are no fair sample."""
     metric, counted = metrics.name_for(run), ~Q(outcome="error")

@@ -15,7 +15,7 @@ from jobs.kinds.common import rollouts
 from jobs.kinds.evaluate.base import ServerLabel, row_name
 from jobs.kinds.stress import grid, reuse
 from jobs.models import Benchmark, Run
-from jobs.params import EpisodeCount, field, validate
+from jobs.params import NOT_A_FLAG, EpisodeCount, field, validate
 from jobs.queue.backlog import EpisodeGrid
 from jobs.serving.source import resolve
 from simulators.perturbations.factor import BadCondition
@@ -46,6 +46,12 @@ class StressParams(rollouts.RolloutParams):
         advanced=True,
     )
     label: ServerLabel = None
+    beside: Annotated[int, Field(ge=1, lt=2**63), NOT_A_FLAG] | None = field(
+        None,
+        title="Compare with run",
+        description="The number of a finished stress test of another policy, on the same episodes.",
+        advanced=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,8 @@ def design(params: StressParams) -> Design:
     benchmark, source = benchmarks.find(params.benchmark), resolve(params.policy)
     name, episodes = row_name(params.policy, params.label), params.episodes or _usual_episodes(benchmark)
     params = params.model_copy(update={"episodes": episodes})
+    if params.beside:
+        _check_beside(params, benchmark)
     plan = rollouts.plan(f"Stress-test {name} on {benchmark.name}", benchmark, params.split, source, params)
     try:
         conditions = grid.conditions_for(params.factors, testbed_of(benchmark))
@@ -100,6 +108,16 @@ def design(params: StressParams) -> Design:
     plan = replace(plan, params=params, items=items, fields={**plan.fields, "policy": name})
     pairs = episodes * len(benchmark.tasks)
     return Design(plan, len(conditions), pairs, len(refereed) * pairs, donor, reused)
+
+
+def _check_beside(params: StressParams, benchmark: Benchmark) -> None:
+    earlier = Run.stress_tests().filter(pk=params.beside or 0, status=Run.Status.SUCCEEDED).first()
+    if earlier is None:
+        raise BadParameters({"beside": f"Run {params.beside} is no finished stress test."})
+    theirs = earlier.params | {"benchmark": earlier.benchmark}
+    ours = params.model_dump(include={"split", "seed", "episodes"}) | {"benchmark": benchmark}
+    if unlike := [f"{name} {theirs[name]}, not {value}" for name, value in ours.items() if theirs[name] != value]:
+        raise BadParameters({"beside": f"Run {earlier.pk} has other episodes: {'; '.join(unlike)}."})
 
 
 def conditions_of(run: Run) -> list[str]:

@@ -57,6 +57,42 @@ class Finding(BaseModel):
         return f"{self.text} {self.detail}".strip()
 
 
+class Change(BaseModel):
+    """This policy against that of an earlier stress test, in the control or under one condition."""
+
+    perturb: str
+    phrase: str
+    pairs: int
+    before: float  # the metric's mean over the pairs
+    after: float
+    interval: tuple[float, float] | None  # of after − before. It and the p-value are corrected
+    p_value: float
+    significant: bool
+    earlier_drop: float | None  # where the earlier test found a weakness
+
+    @property
+    def gain(self) -> float:
+        return self.after - self.before
+
+    @property
+    def won_back(self) -> float | None:
+        """The share of the earlier drop. A gain that may be chance wins nothing back."""
+        return self.gain / self.earlier_drop if self.earlier_drop and self.significant and self.gain > 0 else None
+
+
+class Beside(BaseModel):
+    run: int  # the earlier stress test
+    policy: str = ""
+    obstacle: str = ""  # why the two could not be compared
+    changes: list[Change] = []
+
+    @property
+    def notable(self) -> list[Change]:
+        """The largest gain first."""
+        found = (each for each in self.changes if not each.perturb or each.significant or each.earlier_drop)
+        return sorted(found, key=lambda change: -change.gain)
+
+
 class StressResult(BaseModel):
     metric: str
     episodes: int  # the policy's, with those that were reused
@@ -66,6 +102,7 @@ class StressResult(BaseModel):
     control: Tally
     conditions: list[Outcome]
     findings: list[Finding] = []  # worst first
+    beside: Beside | None = None
 
     @property
     def weaknesses(self) -> list[Finding]:

@@ -37,7 +37,7 @@ class Stress(RunKind[StressParams]):
             return " ".join(f"{name.capitalize()}: {problem}" for name, problem in error.errors.items())
 
     def finish(self, run: Run) -> dict[str, Any]:
-        from jobs.kinds.stress import findings, pairing
+        from jobs.kinds.stress import changes, findings, pairing
         from jobs.results import metrics
 
         run.refresh_from_db()
@@ -46,21 +46,29 @@ class Stress(RunKind[StressParams]):
             raise RunFailed(rollouts.only_errors(run), counts)
         cameras = [camera.rpartition(" ")[0] for camera in run.fingerprint.get("cameras", [])]
         traits = {"repeatable": run.repeatable, "privileged": run.privileged}
-        result = findings.diagnose(pairing.load(run), conditions_of(run), metrics.name_for(run), cameras, **traits)
+        loaded, metric = pairing.load(run), metrics.name_for(run)
+        result = findings.diagnose(loaded, conditions_of(run), metric, cameras, **traits)
+        if earlier := run.params.get("beside"):
+            result.beside = changes.since(earlier, run, loaded, metric)
         return result.model_dump(mode="json")
 
     def page_context(self, run: Run) -> dict[str, Any]:
-        from jobs.kinds.stress import charts, overlays
+        from jobs.kinds.stress import charts, overlays, retraining
         from jobs.results import episode_errors
 
         result = result_of(run) or overlays.so_far(run)
         common = episode_errors.commonest(run) if result.errors else []
+        earlier = overlays.earlier_of(run)
+        columns = overlays.columns_of([earlier, run]) if earlier else [overlays.Column(run, run.policy, result)]
         return {
             "stress": result,
+            "earlier": earlier,
+            "retrainings": retraining.offers(run),
+            "later_tests": Run.stress_tests().filter(params__beside=run.pk, archived=False).order_by("pk"),
             "errors": result.errors,
             "common_errors": common,
             "other_errors": result.errors - sum(error.count for error in common),
-            "factor_charts": charts.by_factor([overlays.Column(run, run.policy, result)]),
+            "factor_charts": charts.by_factor(columns),
             "rivals": overlays.rivals_of(run),
         }
 

@@ -1,0 +1,87 @@
+"""Closing the loop on a weakness, and a stress test beside an earlier one."""
+
+import pytest
+
+from jobs.errors import BadParameters
+from jobs.kinds.stress.retraining import offers
+from jobs.launch.launching import launch
+from jobs.models import Benchmark, Checkpoint, Dataset, Group, Run
+from tests.support.browsing import complaints, press
+from tests.support.helpers import run_now, work
+from tests.support.stress_tests import stress_test
+from tests.support.synthetic import checkpoint
+
+GOOD, POOR = "S" * 38 + "FF", "S" * 18 + "F" * 22
+WEAK = {"": GOOD, "brightness:0.5": POOR, "blank:all": POOR, "blur:2": GOOD}
+
+
+def retrain(member, run, perturb):
+    return member.post(f"/api/v1/runs/{run.pk}/retrain", {"perturb": perturb}, content_type="application/json")
+
+
+@pytest.mark.ci
+def test_one_button_collects_trains_and_tests_beside_the_original(home, runs_in_process, example_plug_in, member):
+    run_now("collect", benchmark="toy/point", episodes=20, frame_stride=1, name="data")
+    run_now("train", dataset="data", preset="linear", steps=1500, name="model")
+    first = run_now("stress", policy="model", benchmark="toy/point", episodes=12, factors="brightness:0.3")
+    assert "Collects 20 demonstrations" in member.get(f"/runs/{first.pk}/").text, first.result
+    press(member, f"/runs/{first.pk}/", "Train against this")
+    collected, trained, second = map(work, Group.objects.get().runs.order_by("pk"))
+    assert [each.status for each in (collected, trained, second)] == ["succeeded"] * 3
+
+    levels = [float(each.perturb.removeprefix("brightness:")) for each in collected.episodes.all()]
+    assert 0.16 <= min(levels) < 0.5 < max(levels) <= 1
+    assert not {*collected.episodes.values_list("start_hash")} & {
+        *Dataset.objects.get(name="data").episodes.values_list("start_hash")
+    }
+    made = Checkpoint.objects.get(name=second.policy)
+    assert made.parent.name == "model" and {each.name for each in made.learnt_from.all()} == {"data", made.name}
+    for change in second.result["beside"]["changes"]:
+        counts = [run.episodes.filter(perturb=change["perturb"], outcome="success").count() for run in (first, second)]
+        assert [round(12 * change[side]) for side in ("before", "after")] == counts
+    assert f"{made.name} against model" in member.get(f"/runs/{second.pk}/").text
+    assert f"tests {made.name} beside this one" in member.get(f"/runs/{first.pk}/").text
+
+
+@pytest.mark.usefixtures("records")
+class TestWithoutRunning:
+    def test_only_weaknesses_that_demonstrations_can_address_get_a_button(self, member):
+        run = stress_test(checkpoint("model", steps=70), WEAK)
+        assert list(offers(run)) == ["brightness:0.5"]
+        assert "cannot show how to succeed" in retrain(member, run, "blank:all").json()["detail"]
+        assert "It found: " in retrain(member, run, "blur:2").json()["detail"]
+        assert not Group.objects.exists()
+
+    def test_two_people_get_names_of_their_own(self, member):
+        run = stress_test(checkpoint("model", steps=70), WEAK)
+        first, second = (retrain(member, run, " Brightness: 50%").json() for _ in range(2))
+        assert [each["kind"] for each in first] == ["collect", "train", "stress"]
+        assert first[0]["params"]["perturb"] == "brightness:0.4..1" and first[1]["params"]["steps"] == 70
+        assert [each[2]["params"]["policy"] for each in (first, second)] == ["model-brightness", "model-brightness-2"]
+        assert first[2]["params"] == run.params | {"policy": "model-brightness", "beside": run.pk}
+
+    def test_a_policy_that_cannot_be_trained_here_gets_its_demonstrations(self, member):
+        run = stress_test("ws://127.0.0.1:9", WEAK)
+        assert not complaints(press(member, f"/runs/{run.pk}/", "Collect against this"))
+        assert [each.kind for each in Group.objects.get().runs.all()] == ["collect"]
+
+    def test_without_an_expert_there_is_no_button(self, member):
+        run = stress_test(checkpoint("model"), WEAK)
+        Benchmark.objects.filter(runs=run).update(simulator="robosuite")
+        assert "against this" not in member.get(f"/runs/{run.pk}/").text
+        assert "has no expert" in retrain(member, run, "brightness:0.5").json()["detail"]
+
+    def test_the_later_page_says_how_much_was_won_back_even_after_the_earlier_is_gone(self, member):
+        earlier = stress_test(checkpoint("model"), WEAK)
+        mended = WEAK | {"brightness:0.5": "S" * 33 + "F" * 7, "blank:all": "S" * 19 + "F" * 21}
+        later = stress_test(checkpoint("tuned"), mended, beside=earlier.pk)
+        Run.objects.filter(pk=earlier.pk).delete()
+        table = member.get(f"/runs/{later.pk}/").text.partition("tuned against model")[2].partition("</table>")[0]
+        assert table.count("<tr") == 4 and ">75%<" in table and ">5%<" not in table  # 15 of 20, and 1 by chance
+
+    def test_beside_needs_a_stress_test_on_the_same_episodes(self):
+        earlier, given = stress_test("zero", WEAK), {"policy": "expert", "benchmark": "toy/point", "episodes": 40}
+        with pytest.raises(BadParameters, match="seed 0, not 1"):
+            launch("stress", given | {"beside": earlier.pk, "seed": 1})
+        with pytest.raises(BadParameters, match="no finished stress test"):
+            launch("stress", given | {"beside": earlier.pk + 1})
