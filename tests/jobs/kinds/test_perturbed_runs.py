@@ -8,6 +8,8 @@ from jobs.catalog import distributions
 from jobs.errors import BadParameters
 from jobs.launch.launching import launch
 from jobs.models import Episode, Run
+from jobs.recipes import config
+from jobs.recipes.presets import Preset
 from tests.support.export_fixtures import recordings_of
 from tests.support.helpers import run_now
 
@@ -45,6 +47,14 @@ def test_a_launch_stores_the_canonical_condition_and_outlives_its_factor(records
     run.update(perturb="gone:1", params=run.params | {"perturb": "gone:1"})
     assert Run.objects.get(pk=run.pk).parameters.perturb == "gone:1"
     assert member.get(f"/runs/{run.pk}/").status_code == 200
+
+
+def test_a_perturbed_preset_is_a_changed_one(records, monkeypatch):
+    preset = Preset(name="ours", title="Ours", benchmark="toy/point", layout="rollyard", episodes=2)
+    monkeypatch.setattr(config, "find_preset", lambda name: preset)
+    run = launch("evaluate", {"policy": "zero", "preset": "ours", "perturb": "Blur: 1"}, inline=True)
+    assert (run.title, run.perturb) == ("Evaluate zero with a changed preset ours, under blur:1", "blur:1")
+    assert preset.departures(run.params) == ["it is perturbed by blur:1"]
 
 
 def test_the_cameras_of_an_undeclared_simulator_are_learnt_from_its_runs(home):

@@ -21,6 +21,7 @@ from simulators.client import SimulatorError
 from simulators.perturbations.client import PerturbedClient
 from simulators.perturbations.factor import Testbed
 from simulators.perturbations.registry import factors
+from simulators.remote.entry import RemoteConfig
 
 CAMERAS = ("left", "right")
 GENERIC = {name: factor for name, factor in factors.loaded().items() if not factor.in_simulator}
@@ -130,6 +131,20 @@ def test_a_factor_pairs_repeats_replays_and_leaves_nothing_behind(env, roll_out,
     assert roll_out(condition, Looking(fails_at=2)).info.outcome == "error"
     assert contents(roll_out()) == contents(control)
     assert contents(roll_out(condition)) == contents(perturbed)
+
+
+def test_a_remote_server_is_perturbed_alike_and_learns_nothing_of_it(url, tmp_path):
+    config = RemoteConfig(url=url, tasks="red").model_dump()
+    everything = settings("action_noise:0.1,freeze:left,noise:0.1,prompt:swap,state_noise:0.1,swap:right")
+    with closing(PerturbedClient(url, {})) as env:
+        direct = run_episode(env, Looking(), everything, tmp_path / "direct")
+    with (
+        closing(start_env_server("simulators.remote.adapter:Remote", config)) as server,
+        closing(PerturbedClient(server.url, {})) as env,
+    ):
+        env.benchmark_tasks = ["red"]
+        remote = run_episode(env, Looking(), everything, tmp_path / "remote")
+    assert (remote.error, remote.steps, remote.content_hash) == ("", 8, direct.content_hash)
 
 
 def test_a_failed_reset_leaves_nothing_behind(env, roll_out):
