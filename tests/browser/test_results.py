@@ -173,7 +173,11 @@ def test_a_viewer_is_offered_only_what_it_may_do(page, site, loop):
     page.goto(re.search(r"/sign-in/\S+", rollyard("link", "onlooker", "--role", "viewer", env=site.env).stdout)[0])
     page.get_by_role("button", name="Sign in").click()
     page.wait_for_url("/")
-    for name, offered in {"runs": ["Compare", "Curves"], "episodes": ["Download"], "checkpoints": ["Compare"]}.items():
+    for name, offered in {
+        "runs": ["Compare", "Overlay", "Curves"],
+        "episodes": ["Download"],
+        "checkpoints": ["Compare"],
+    }.items():
         page.goto(f"/{name}/")
         page.locator("input[form=bulk]").first.check()
         expect(page.locator("#bulk button:visible")).to_have_text(offered)
