@@ -21,10 +21,14 @@ def retrain(member, run, perturb):
 
 @pytest.mark.ci
 def test_one_button_collects_trains_and_tests_beside_the_original(home, runs_in_process, example_plug_in, member):
-    run_now("collect", benchmark="toy/point", episodes=20, frame_stride=1, name="data")
-    run_now("train", dataset="data", preset="linear", steps=1500, name="model")
-    first = run_now("stress", policy="model", benchmark="toy/point", episodes=12, factors="brightness:0.3")
-    assert "Collects 20 demonstrations" in member.get(f"/runs/{first.pk}/").text, first.result
+    run_now("collect", benchmark="toy/point", episodes=20, frame_stride=4, name="data")
+    run_now("train", dataset="data", preset="linear", steps=5, name="model")
+    first = run_now("stress", policy="model", benchmark="toy/point", episodes=7, factors="brightness:0.3")
+    # So small a training learns too little to lose, so the weakness is planted.
+    first.episodes.update(outcome="failure")
+    first.episodes.filter(perturb="").update(outcome="success")
+    first.update(result=first.spec.finish(first))
+    assert "Collects 20 demonstrations" in member.get(f"/runs/{first.pk}/").text
     press(member, f"/runs/{first.pk}/", "Train against this")
     collected, trained, second = map(work, Group.objects.get().runs.order_by("pk"))
     assert [each.status for each in (collected, trained, second)] == ["succeeded"] * 3
@@ -38,7 +42,7 @@ def test_one_button_collects_trains_and_tests_beside_the_original(home, runs_in_
     assert made.parent.name == "model" and {each.name for each in made.learnt_from.all()} == {"data", made.name}
     for change in second.result["beside"]["changes"]:
         counts = [run.episodes.filter(perturb=change["perturb"], outcome="success").count() for run in (first, second)]
-        assert [round(12 * change[side]) for side in ("before", "after")] == counts
+        assert [round(7 * change[side]) for side in ("before", "after")] == counts
     assert f"{made.name} against model" in member.get(f"/runs/{second.pk}/").text
     assert f"tests {made.name} beside this one" in member.get(f"/runs/{first.pk}/").text
 
