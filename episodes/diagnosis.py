@@ -20,12 +20,15 @@ _WORSE = 0.01  # m further from the goal than at the start
 _OFF_COURSE = 0.05  # m from the straight way to the goal
 _ARC = 0.27  # of that way's length: the handle of a door that swings through 110° strays this far
 _LAST_SHARE, _STILL_CLOSING = 0.1, 0.1  # in the last tenth of the episode, a tenth of the gap was closed
-_LEAST_PROGRESS = 0.01  # m
+_LEAST_PROGRESS, _SETBACK = 0.01, 0.05  # m
+_NUDGE, _NUDGE_SHARE = 0.045, 0.3  # m, and of its way: a smaller move than both is none to speak of
+_RAISED = 0.02  # m: less than this is not seen as a lift
+_DRAWING_AWAY = 0.001  # m in a step
 # By the stage that was not reached.
 _MISSED = {
     events.SEEN: causes.NEVER_SEEN,
     events.APPROACHED: causes.NEVER_NEAR,
-    events.TOUCHED: causes.MISSED_OBJECT,
+    events.TOUCHED: causes.NOT_MOVED,
     events.GRASPED: causes.MISSED_GRASP,
     events.LIFTED: causes.NOT_LIFTED,
     events.MOVED: causes.NOT_MOVED,
@@ -56,7 +59,7 @@ class _Failure:
 
     def __init__(self, info: EpisodeInfo, passed: int, positions: Mapping[str, np.ndarray]) -> None:
         self._missing, self._stages = info.stages[passed], {events.unnumbered(stage)[0] for stage in info.stages}
-        self._furthest = info.stages[passed - 1] if passed else events.STARTED
+        self._furthest, self._steps = info.stages[passed - 1] if passed else events.STARTED, info.steps
         done = [stage for stage in info.stages[:passed] if events.unnumbered(stage)[0] in _ENDINGS]
         self._began = began = min((step for step, name in info.events if name in done[-1:]), default=0)
         self._events = [(step, events.unnumbered(name)[0]) for step, name in info.events if step > began]
@@ -76,10 +79,10 @@ class _Failure:
             return causes.WRONG_OBJECT, step
         if not (self._last(events.LIFTED) and self._stages & {events.GRASPED, events.FINISHED}):
             step = self._last(events.RELEASED)
-            moved = self._last(events.MOVED) and not self._went_wrong_way() and not self._is_off_course()
-            return (causes.LOST_HOLD, step) if step and moved and self._left_behind(step) else None
-        if step := self._since(events.RELEASED, events.LIFTED):
-            return causes.MISPLACED if self._share_left(step) < 0.5 else causes.LOST_HOLD, step
+            moved = self._last(events.MOVED) and self._where_it_went() == causes.STOPPED_SHORT
+            return (causes.LOST_HOLD, self._parting(step)) if step and moved and self._left_behind(step) else None
+        if (step := self._since(events.RELEASED, events.LIFTED)) and not self._stayed_down():
+            return causes.MISPLACED if self._share_left(step) < 0.5 else causes.LOST_HOLD, self._parting(step)
         return None
 
     def _shortfall(self) -> str:
@@ -87,12 +90,15 @@ class _Failure:
         missing, part = events.unnumbered(self._missing)
         if part == 1 and self._never_moved():
             return causes.STALLED
-        if self._is_closing_in():
+        if self._is_closing_in() or self._has_just_advanced():
             return causes.TOO_SLOW
         if missing == events.TOUCHED and events.GRASPED in self._stages:
             return causes.MISSED_GRASP
-        if missing == events.LIFTED and self._since(events.RELEASED, events.GRASPED):
-            return causes.MISSED_GRASP
+        if events.LIFTED in self._stages and self._last(events.GRASPED):
+            if self._since(events.RELEASED, events.GRASPED, events.LIFTED):
+                return causes.MISSED_GRASP
+            if self._stayed_down():
+                return causes.NOT_LIFTED
         if missing in _MISSED:
             return _MISSED[missing]
         if missing not in _ENDINGS:
@@ -100,9 +106,7 @@ class _Failure:
         if self._last(events.USED_TOOL):
             return causes.STOPPED_SHORT
         if self._last(events.MOVED) and not self._last(events.LIFTED):
-            if self._went_wrong_way():
-                return causes.WRONG_WAY
-            return causes.MISSED_GOAL if self._is_off_course() else causes.STOPPED_SHORT
+            return self._where_it_went()
         return causes.MISSED_GOAL if events.unnumbered(self._furthest)[0] in _MISSED else causes.UNFINISHED
 
     def _last(self, *names: str) -> int:
@@ -129,9 +133,29 @@ class _Failure:
             gaps = None if self._last(events.TOUCHED) else _gaps(self._hand, self._object)
         if gaps is None:
             return False
-        gaps = gaps[self._began :]
+        gaps = gaps[max(self._began, self._last(events.MOVED, events.LIFTED)) :]
+        if (gaps - np.minimum.accumulate(gaps)).max() > _SETBACK:  # so this is a second try
+            return False
         earlier = gaps[: -max(1, round(_LAST_SHARE * len(gaps)))].min(initial=gaps[0])
         return bool(earlier - gaps[-1] > max(_LEAST_PROGRESS, _STILL_CLOSING * earlier))
+
+    def _has_just_advanced(self) -> bool:
+        """Whether it took hold of the object only as time ran out."""
+        reached = min((step for step, name in self._events if name == events.unnumbered(self._furthest)[0]), default=0)
+        return bool(self._last(events.GRASPED)) and reached > (1 - _LAST_SHARE) * self._steps
+
+    def _stayed_down(self) -> bool:
+        if self._object is None:
+            return False
+        heights = self._object[max(self._first_touch(), self._last(events.GRASPED) - 1) :, 2]
+        return bool(heights.max() - heights.min() < _RAISED)
+
+    def _parting(self, step: int) -> int:
+        """A release is reported once it has lasted. This is where the hand began to draw away."""
+        if (gaps := _gaps(self._hand, self._object)) is not None:
+            while step > 1 and gaps[step] - gaps[step - 1] > _DRAWING_AWAY:
+                step -= 1
+        return step
 
     def _left_behind(self, step: int) -> bool:
         if (gaps := _gaps(self._hand, self._object)) is None:
@@ -148,17 +172,20 @@ class _Failure:
         gaps = np.linalg.norm((self._object - self._goal)[:, :2], axis=1)
         return float(gaps[step] / max(gaps[self._first_touch()], _WORSE))
 
-    def _went_wrong_way(self) -> bool:
-        gaps = _gaps(self._object, self._goal)
-        return gaps is not None and bool(gaps[-1] > gaps[self._first_touch()] + _WORSE)
-
-    def _is_off_course(self) -> bool:
+    def _where_it_went(self) -> str:
+        """The cause for an object that was pushed, pulled or turned."""
         if self._object is None or self._goal is None:
-            return False
-        start, end = self._object[self._first_touch()], self._object[-1]
-        way = self._goal[-1] - start
-        nearest = start + way * np.clip((end - start) @ way / max(way @ way, 1e-12), 0, 1)
-        return bool(np.linalg.norm(end - nearest) > max(_OFF_COURSE, _ARC * np.linalg.norm(way)))
+            return causes.STOPPED_SHORT
+        path = self._object[self._first_touch() :] - self._object[self._first_touch()]
+        way = self._goal[-1] - self._object[self._first_touch()]
+        length = float(np.linalg.norm(way))
+        if np.linalg.norm(path, axis=1).max() < min(_NUDGE, _NUDGE_SHARE * length):
+            return causes.NOT_MOVED
+        if np.linalg.norm(way - path[-1]) > length + _WORSE:
+            return causes.WRONG_WAY
+        nearest = way * np.clip(path[-1] @ way / max(length**2, 1e-12), 0, 1)
+        strayed = np.linalg.norm(path[-1] - nearest) > max(_OFF_COURSE, _ARC * length)
+        return causes.MISSED_GOAL if strayed else causes.STOPPED_SHORT
 
 
 def _gaps(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:

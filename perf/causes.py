@@ -37,6 +37,7 @@ from simulators.registry import simulators
 LABELS = Path(__file__).with_name("cause_labels.json")
 DEMO = ENTRY.suites["demo"].tasks
 UNLEARNT = [task for task in ENTRY.tasks if task not in DEMO]
+HARD_FOR_THE_EXPERT = ("bin-picking", "door-open", "push-back", "soccer", "stick-pull")
 SIDE, COLUMNS, MOMENTS = 330, 6, 12  # of a filmstrip
 VIEWS: dict[str, dict[str, Any]] = {"metaworld": {"cameras": ["corner", "wrist"], "quality": "high"}}
 
@@ -60,7 +61,7 @@ SOURCES = (
     Source("trained", 3, DEMO),
     Source("trained, half the light", 7, DEMO, perturb="light:0.5"),
     Source("trained, unlearnt task", 8, UNLEARNT),
-    Source("expert", 4, list(ENTRY.tasks), lambda env, trained: ExpertPolicy()),
+    Source("expert", 4, HARD_FOR_THE_EXPERT, lambda env, trained: ExpertPolicy()),
     Source("noisy expert", 11, list(ENTRY.tasks), noisy(0.8)),
     Source("noisy expert on the conveyor", 2, ["conveyor"], noisy(0.8), "arena", None),
     Source("noisy expert on waypoints", 1, ["waypoints"], noisy(0.8), "arena", None),
@@ -122,7 +123,7 @@ def draw(folder: Path, checkpoint: Path, seed: int, sources: Sequence[Source]) -
             with simulator(source.simulator, resolution=336, **VIEWS.get(source.simulator, {})) as env:
                 for recording in found:
                     title = f"{name_of(recording)} ({source.name}): {recording.info.prompt}"
-                    filmstrip(env, recording, title).save(recording.folder.with_suffix(".jpg"), quality=90)
+                    filmstrip(env, recording, title).save(recording.folder.with_suffix(".png"))
                     print(title, recording.info.content_hash[:8], flush=True)
 
 

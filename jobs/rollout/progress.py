@@ -48,7 +48,12 @@ class Progress:
         table = np.array(self._rows, np.float32).reshape(len(self._rows), len(self._names), 3)
         positions = dict(zip(self._names, table.swapaxes(0, 1), strict=True)) if self._rows else {}
         start = positions[events.OBJECT][0, :2].tolist() if events.OBJECT in positions else None
-        reported = {"stages": self._stages, "events": self._events, "position_names": list(positions)}
+        reported: dict[str, Any] = {
+            "steps": len(self._rows) - 1,
+            "stages": self._stages,
+            "events": self._events,
+            "position_names": list(positions),
+        }
         info = info.model_copy(update=reported | {"object_start": start and [round(each, 4) for each in start]})
         return info.model_copy(update=diagnosis(info, positions, self._goal_met[1:]))
 

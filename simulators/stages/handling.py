@@ -8,9 +8,10 @@ from simulators.stages.contacts import FINGERS, ROBOT, SUPPORT, Contacts, Outlin
 from simulators.stages.parts import Part
 from simulators.stages.triggers import SETTLE_SECONDS, Trigger, steps_in
 
-NEAR, AWAY = 0.04, 0.08  # m from the body's outline: the hand has approached it, and has left it again
+NEAR, _AWAY = 0.08, 0.12  # m from the body's outline: the hand has approached it, and has left it again
+_UNDER_WAY = 0.02  # m from the hand's start. Until then, whatever it touches has come to it
 GRASP_SECONDS = 0.1
-_CLEAR, _HIGH = 0.015, 0.05  # m above where it lay: lifted if it is held and touches nothing, and lifted in any case
+_CLEAR, _HIGH = 0.005, 0.05  # m above where it lay: lifted if it is held and touches nothing, and lifted in any case
 _SHIFT = 0.02  # m: a loose object has moved
 _TRAVEL = 0.1  # of its joint's range: a mechanism has moved
 _UNLIMITED_RANGE = 1.5  # rad, taken for a dial
@@ -53,16 +54,19 @@ class Handling:
         self._ever_touched = self._ever_lifted = self._moved = self._fallen = False
         self._in_hand = False  # it has been grasped or moved since the hand last let go
         self.point = self._start = self._lay = part.point()
-        self._hand_height, self._under_way = math.nan, False
-        self._hand_start: list[float] = []  # known after the first step, since a perturbation may move it
+        self._hand_height, self._under_way, self._reach = math.nan, False, NEAR
+        self._table = -math.inf  # its height when it first lay on something
+        self._clear = _CLEAR if events.LIFTED in part.stages else _HIGH
+        self._hand_start: list[float] = []
 
     def update(self, hand: list[float]) -> list[str]:
         """What began in this step."""
         began: list[str] = []
         before, self.point = self.point, self.part.point()
         on = self._contacts.on[self.part.body]
-        touching = on & ROBOT != 0
-        near = touching or self.touch.on or self._is_near(hand)
+        self._under_way = self._under_way or self._has_set_out(hand)
+        touching = self._under_way and on & ROBOT != 0
+        near = touching or self.touch.on or self.outline.distance(hand) < (_AWAY if self.near else self._reach)
         if near and not self.near:
             began.append(events.APPROACHED)
         self.near = near
@@ -81,6 +85,7 @@ class Handling:
                 self._let_go()
         else:  # things settle after a reset, or ride on a belt
             self._lay = self.point
+            self._table = self.point[2] if on & SUPPORT else -math.inf
             self._mark()
         self._hand_height = hand[2]
         return began
@@ -89,17 +94,17 @@ class Handling:
         """For a part that has no test of its own: it was carried, and now lies at its goal."""
         return self._ever_lifted and self._contacts.on[self.part.body] == SUPPORT and self._is_over_goal()
 
-    def _is_near(self, hand: list[float]) -> bool:
-        if not self._under_way:  # a hand that starts beside the object has not approached it
-            self._hand_start = self._hand_start or hand
-            self._under_way = math.dist(hand, self._hand_start) > NEAR
-        return self._under_way and self.outline.distance(hand) < (AWAY if self.near else NEAR)
+    def _has_set_out(self, hand: list[float]) -> bool:
+        """Called from the first step on, since a perturbation may move the hand after the reset."""
+        if not self._hand_start:  # a hand that starts near the object must come nearer
+            self._hand_start, self._reach = hand, min(NEAR, self.outline.distance(hand) - _UNDER_WAY)
+        return math.dist(hand, self._hand_start) > _UNDER_WAY
 
     def _follow_loose(self, began: list[str], on: int, sunk: float, hand_sunk: float) -> None:
         part, height = self.part, self.point[2]
         pinched = on & FINGERS == FINGERS and (self._grasp.on or self._contacts.pinch(part.body))
         rise = height - self._lay[2]
-        borne = pinched and not on & SUPPORT and rise > _CLEAR
+        borne = pinched and not on & SUPPORT and rise > self._clear
         if self._grasp.fires(pinched, at_once=borne):
             began.append(events.GRASPED)
             self._in_hand = True
@@ -109,7 +114,7 @@ class Handling:
                 began.append(events.RELEASED if self._is_over_goal() else events.DROPPED)
                 self._let_go()
         elif on & ROBOT and sunk <= 0:
-            if borne or rise > _HIGH:
+            if borne or (rise > _HIGH and events.LIFTED in part.stages):  # as when it hangs from one finger
                 began.append(events.LIFTED)
                 self.lifted = self._ever_lifted = self._in_hand = True
         elif on == SUPPORT:
@@ -118,7 +123,9 @@ class Handling:
             in_use = self.lifted and self._contacts.between(part.body, part.tool_target)
             if self._tool.fires(in_use):
                 began.append(events.USED_TOOL)
-        if height < self._start[2] - _BELOW and not (self._fallen or on & ROBOT):
+        if on & SUPPORT and self._table == -math.inf:
+            self._table = height
+        if height < self._table - _BELOW and not (self._fallen or on & ROBOT):
             goal = part.goal()
             if height < goal[2] - _BELOW and math.dist(self.point, goal) > _FAR_FROM_GOAL:
                 self._fallen = True

@@ -13,6 +13,7 @@ from policies.baselines import ExpertPolicy, ZeroPolicy
 from rollyard.keys import EpisodeKey
 from rollyard.recording import Recording
 from simulators.client import EnvClient
+from simulators.metaworld.adapter import MetaWorld
 from simulators.metaworld.entry import ENTRY
 
 CONFIG = {"cameras": ["corner"], "resolution": 64, "quality": "fast"}
@@ -89,3 +90,34 @@ def test_a_policy_that_drops_the_object_is_diagnosed_with_that_and_nothing_else(
 def test_zero_never_gets_going(roll_out):
     info = roll_out(ZeroPolicy(), "door-open").info
     assert (info.stage, info.cause, [name for _, name in info.events]) == ("started", "stalled", ["stalled"])
+
+
+def played(simulator, task, seed, act, steps):
+    """The task's stages, the first step of each event, and whether it succeeded."""
+    stages, firsts = simulator.reset({"task": task, "seed": seed}).stages, {}
+    for step in range(1, steps + 1):
+        result = simulator.step(act())
+        firsts |= {name: step for name in result.events if name not in firsts}
+        if result.goal_met:
+            break
+    return list(stages), firsts, result.goal_met
+
+
+QUICK = ("pick-out-of-hole", "button-press-topdown", "hammer")
+
+
+@pytest.mark.parametrize(
+    "task", [task if task in QUICK else pytest.param(task, marks=pytest.mark.slow) for task in ENTRY.tasks]
+)
+def test_the_experts_successes_pass_their_stages_in_order_and_zero_touches_nothing(task):
+    simulator, successes = MetaWorld(CONFIG), 0
+    for seed in range(5):
+        stages, firsts, succeeded = played(simulator, task, seed, simulator.expert_action, 300)
+        if succeeded:
+            successes += 1
+            assert [name for name in firsts if name in stages] == stages, (seed, firsts)
+            assert not firsts.keys() & {"wrong object", "fell"}, (seed, firsts)
+    assert successes >= 2
+    for seed in range(3):
+        _, firsts, _ = played(simulator, task, seed, lambda: np.zeros(4, np.float32), 100)
+        assert firsts.keys() <= {"stalled"}, (seed, firsts)
