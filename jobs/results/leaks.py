@@ -86,7 +86,7 @@ def _learnt(checkpoint: Checkpoint, results: Collection[ResultKey]) -> set[Resul
 def _trials(checkpoint: Checkpoint) -> set[Trial]:
     line = lineage(checkpoint)
     episodes = Episode.objects.filter(
-        run__kind__in=kinds_that(lambda kind: kind.ranked),
+        run__kind__in=kinds_that(lambda kind: kind.ranked or kind.stresses),
         run__checkpoint__run__in=[each.run_id for each in line if each.run_id],
     ).exclude(run__checkpoint__in=line)
     recorded = episodes.values_list("run__policy", "task", "split", "seed").distinct()
