@@ -203,8 +203,8 @@ def ending(context: Any, episode: Episode, with_cause: bool = False) -> str:
     """How an episode ended. Where returns are ranked there may be no goal, so missing it is not called a failure."""
     metric = _metric_of(context, episode.run)
     if with_cause and metric.bounded and episode.outcome == "failure" and episode.cause:
-        mark = format_html('<i role="img" aria-label="failure">{}</i>', _MARKS["failure"])
-        return format_html('<span class="badge failure">{}{}</span>', mark, cause_in_words(episode))
+        cross = format_html('<i role="img" aria-label="failure">{}</i>', _MARKS["failure"])
+        return format_html('<span class="badge failure">{}{}</span>', cross, cause_in_words(episode))
     if metric.bounded or not metric.has_value(episode):
         return badge(episode.outcome)
     mark = format_html('<i title="success">{}</i>', _MARKS["success"]) if episode.outcome == "success" else ""

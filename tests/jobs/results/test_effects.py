@@ -54,7 +54,9 @@ def simulate(metric, pairs, rate, correlation, conditions, tests, shift=0.0):
         found = [effect(values[0] - each, metric, conditions) for each in values[1:]]
         alarms += any(each.significant for each in found)
         covered += all(each.interval[0] <= truth <= each.interval[1] for each in found)
-    print(f"{metric}, {pairs} pairs, {conditions} conditions: {alarms / tests:.1%} found, {covered / tests:.1%} covered")
+    print(
+        f"{metric}, {pairs} pairs, {conditions} conditions: {alarms / tests:.1%} found, {covered / tests:.1%} covered"
+    )
     return alarms / tests, covered / tests
 
 
