@@ -70,7 +70,8 @@ class _Failure:
 
     def _mishap(self) -> Cause | None:
         """Something that went wrong at one moment, and was not made good."""
-        if step := self._since(events.DROPPED, events.LIFTED):
+        regained = [events.LIFTED] if events.LIFTED in self._stages else [events.GRASPED, events.MOVED]
+        if step := self._since(events.DROPPED, *regained):
             return causes.DROPPED, step
         if step := self._since(events.FELL):
             return causes.KNOCKED_OFF, step

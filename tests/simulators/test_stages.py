@@ -12,6 +12,7 @@ from policies.base import Decision, Needs, Policy, Session
 from policies.baselines import ExpertPolicy, ZeroPolicy
 from rollyard.keys import EpisodeKey
 from rollyard.recording import Recording
+from simulators.arena.adapter import Arena
 from simulators.client import EnvClient
 from simulators.metaworld.adapter import MetaWorld
 from simulators.metaworld.entry import ENTRY
@@ -121,3 +122,35 @@ def test_the_experts_successes_pass_their_stages_in_order_and_zero_touches_nothi
     for seed in range(3):
         _, firsts, _ = played(simulator, task, seed, lambda: np.zeros(4, np.float32), 100)
         assert firsts.keys() <= {"stalled"}, (seed, firsts)
+
+
+def test_letting_go_over_the_bin_is_no_drop():
+    simulator = MetaWorld(CONFIG)
+
+    def lets_go_from_above():
+        positions, action = simulator.positions(), simulator.expert_action()
+        if np.linalg.norm(np.subtract(positions["object"], positions["goal"])[:2]) < 0.05:
+            return OPEN_AND_STILL
+        return action
+
+    _, firsts, _ = played(simulator, "bin-picking", 1, lets_go_from_above, 200)
+    assert "released" in firsts
+    assert "dropped" not in firsts
+
+
+def test_under_lerobots_rules_a_fixture_starts_where_it_is_and_not_where_the_first_frame_shows_it():
+    simulator = MetaWorld(CONFIG | {"rules": "lerobot"})
+    simulator.reset({"task": "door-open", "seed": 3})
+    start = simulator.positions()["object"]
+    simulator.step(np.zeros(4))
+    assert start == pytest.approx(simulator.positions()["object"], abs=1e-3)
+
+
+@pytest.mark.parametrize("task", ["conveyor", "waypoints"])
+def test_the_arenas_expert_passes_its_stages_in_order_and_zero_passes_no_more_than_seeing(task):
+    simulator = Arena({"cameras": ["front"], "resolution": 32, "quality": "fast"})
+    for seed in range(3):
+        stages, firsts, succeeded = played(simulator, task, seed, simulator.expert_action, 120)
+        assert succeeded
+        assert [name for name in firsts if name != "finished 3"] == stages
+        assert played(simulator, task, seed, lambda: np.zeros(4), 40)[1].keys() <= {"stalled", "seen"}
