@@ -22,7 +22,7 @@ _ARC = 0.27  # of that way's length: the handle of a door that swings through 11
 _LAST_SHARE, _STILL_CLOSING = 0.1, 0.1  # in the last tenth of the episode, a tenth of the gap was closed
 _LEAST_PROGRESS, _SETBACK = 0.01, 0.05  # m
 _NUDGE, _NUDGE_SHARE = 0.045, 0.3  # m, and of its way: a smaller move than both is none to speak of
-_RAISED = 0.02  # m: less than this is not seen as a lift
+_RAISED = 0.035  # m: less than this is not seen as a lift
 _DRAWING_AWAY = 0.001  # m in a step
 # By the stage that was not reached.
 _MISSED = {
@@ -71,7 +71,7 @@ class _Failure:
     def _mishap(self) -> Cause | None:
         """Something that went wrong at one moment, and was not made good."""
         regained = [events.LIFTED] if events.LIFTED in self._stages else [events.GRASPED, events.MOVED]
-        if step := self._since(events.DROPPED, *regained):
+        if (step := self._since(events.DROPPED, *regained)) and not self._stayed_down():
             return causes.DROPPED, step
         if step := self._since(events.FELL):
             return causes.KNOCKED_OFF, step
@@ -83,7 +83,7 @@ class _Failure:
             moved = self._last(events.MOVED) and self._where_it_went() == causes.STOPPED_SHORT
             return (causes.LOST_HOLD, self._parting(step)) if step and moved and self._left_behind(step) else None
         if (step := self._since(events.RELEASED, events.LIFTED)) and not self._stayed_down():
-            return causes.MISPLACED if self._share_left(step) < 0.5 else causes.LOST_HOLD, self._parting(step)
+            return causes.MISPLACED if self._share_left(step) < 0.5 else causes.DROPPED, self._parting(step)
         return None
 
     def _shortfall(self) -> str:
@@ -96,7 +96,7 @@ class _Failure:
         if missing == events.TOUCHED and events.GRASPED in self._stages:
             return causes.MISSED_GRASP
         if events.LIFTED in self._stages and self._last(events.GRASPED):
-            if self._since(events.RELEASED, events.GRASPED, events.LIFTED):
+            if self._last(events.RELEASED, events.DROPPED) >= self._last(events.GRASPED, events.LIFTED):
                 return causes.MISSED_GRASP
             if self._stayed_down():
                 return causes.NOT_LIFTED
@@ -104,8 +104,6 @@ class _Failure:
             return _MISSED[missing]
         if missing not in _ENDINGS:
             return causes.NEVER + self._missing
-        if self._last(events.USED_TOOL):
-            return causes.STOPPED_SHORT
         if self._last(events.MOVED) and not self._last(events.LIFTED):
             return self._where_it_went()
         return causes.MISSED_GOAL if events.unnumbered(self._furthest)[0] in _MISSED else causes.UNFINISHED
@@ -148,8 +146,7 @@ class _Failure:
     def _stayed_down(self) -> bool:
         if self._object is None:
             return False
-        heights = self._object[max(self._first_touch(), self._last(events.GRASPED) - 1) :, 2]
-        return bool(heights.max() - heights.min() < _RAISED)
+        return bool(0 < np.ptp(self._object[self._first_touch() :, 2]) < _RAISED)  # 0 in a flat world
 
     def _parting(self, step: int) -> int:
         """A release is reported once it has lasted. This is where the hand began to draw away."""
@@ -180,7 +177,8 @@ class _Failure:
         path = self._object[self._first_touch() :] - self._object[self._first_touch()]
         way = self._goal[-1] - self._object[self._first_touch()]
         length = float(np.linalg.norm(way))
-        if np.linalg.norm(path, axis=1).max() < min(_NUDGE, _NUDGE_SHARE * length):
+        shifts, nudge = np.linalg.norm(path, axis=1), min(_NUDGE, _NUDGE_SHARE * length)
+        if shifts[-1] < nudge and shifts.max() < 2 * nudge:  # a button springs back
             return causes.NOT_MOVED
         if np.linalg.norm(way - path[-1]) > length + _WORSE:
             return causes.WRONG_WAY

@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from itertools import count, islice, pairwise
+from itertools import count, islice, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ DEMO = ENTRY.suites["demo"].tasks
 UNLEARNT = [task for task in ENTRY.tasks if task not in DEMO]
 HARD_FOR_THE_EXPERT = ("bin-picking", "door-open", "push-back", "soccer", "stick-pull")
 SIDE, COLUMNS, MOMENTS = 330, 6, 12  # of a filmstrip
-VIEWS: dict[str, dict[str, Any]] = {"metaworld": {"cameras": ["corner", "wrist"], "quality": "high"}}
+VIEWS: dict[str, dict[str, Any]] = {"metaworld": {"cameras": ["corner", "wrist"]}}
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Source:
     simulator: str = "metaworld"
     max_steps: int | None = 250
     perturb: str = ""
+    at_a_time: int = 1  # episodes of one task. More where failures are rare, since a task takes a second to build
 
 
 def noisy(std: float) -> Callable[[EnvClient, Policy], Policy]:
@@ -58,21 +59,20 @@ def noisy(std: float) -> Callable[[EnvClient, Policy], Policy]:
 
 
 SOURCES = (
-    Source("trained", 3, DEMO),
-    Source("trained, half the light", 7, DEMO, perturb="light:0.5"),
+    Source("trained", 2, DEMO, at_a_time=5),
+    Source("trained, half the light", 8, DEMO, perturb="light:0.5"),
     Source("trained, unlearnt task", 8, UNLEARNT),
-    Source("expert", 4, HARD_FOR_THE_EXPERT, lambda env, trained: ExpertPolicy()),
-    Source("noisy expert", 11, list(ENTRY.tasks), noisy(0.8)),
+    Source("expert", 4, HARD_FOR_THE_EXPERT, lambda env, trained: ExpertPolicy(), at_a_time=5),
+    Source("noisy expert", 13, list(ENTRY.tasks), noisy(0.8)),
     Source("noisy expert on the conveyor", 2, ["conveyor"], noisy(0.8), "arena", None),
     Source("noisy expert on waypoints", 1, ["waypoints"], noisy(0.8), "arena", None),
-    Source("sloppy script in robosuite", 2, ["PickPlaceCan"], lambda env, _: Picker(env, 0.025), "robosuite", 200),
     Source("sloppy script in LIBERO", 2, ["90-46", "90-49"], lambda env, _: Picker(env, 0.025), "libero", 200),
 )
 
 
 @contextmanager
 def simulator(name: str, **config: Any) -> Iterator[EnvClient]:
-    """ROLLYARD_SIMULATORS names the folder in which robosuite and LIBERO are installed."""
+    """ROLLYARD_SIMULATORS names the folder in which LIBERO is installed."""
     entry = simulators.get(name)
     command = Installation(name, entry, Path(os.environ["ROLLYARD_SIMULATORS"])).command(ENV_SERVER)
     settings = entry.config(**config).model_dump(mode="json")
@@ -81,10 +81,10 @@ def simulator(name: str, **config: Any) -> Iterator[EnvClient]:
 
 
 def failures(source: Source, env: EnvClient, policy: Policy, seed: int, folder: Path) -> Iterator[Recording]:
-    """Goes round the shuffled tasks, with one episode of each, and keeps every failure."""
+    """Goes round the shuffled tasks, and keeps every failure."""
     tasks = np.random.default_rng([seed, SOURCES.index(source)]).permutation(source.tasks).tolist()
-    for index in count():
-        for task in tasks:
+    for first in count(step=source.at_a_time):
+        for task, index in product(tasks, range(first, first + source.at_a_time)):
             key, own = EpisodeKey(task=task, split="test", seed=seed, index=index), folder / f"{task}-{index}"
             info = run_episode(env, policy, EpisodeSettings(key, source.max_steps, perturb=source.perturb), own)
             if info.outcome == "error":

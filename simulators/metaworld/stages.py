@@ -25,7 +25,7 @@ _REACHING = ("reach", "reach-wall")
 _BUTTON, _DOOR, _LOCK = _Task(MOVE, "button"), _Task(MOVE, "door_link"), _Task(MOVE, "lock_link")
 _FAUCET, _HANDLE, _PLATE = _Task(MOVE, "faucet_link2"), _Task(MOVE, "handle_link"), _Task(MOVE, "puck_channel")
 _WINDOW = _Task(MOVE, "windowb_a", offset=(0, -0.09, 0))
-_PUSHED = _Task(MOVE, "obj", GOAL_RADIUS)
+_PUSHED, _SUNK = _Task(MOVE, "obj"), _Task(MOVE, "obj", GOAL_RADIUS)  # along the table, and into a hole or off its edge
 _TASKS = {
     "assembly": _Task(CARRY, "RoundNut", GOAL_RADIUS, (0.13, 0, 0)),
     "basketball": _Task(CARRY, "bsktball", GOAL_RADIUS),
@@ -49,7 +49,7 @@ _TASKS = {
     "faucet-close": _FAUCET,
     "faucet-open": _FAUCET,
     "hammer": _Task(WIELD, "hammerbody", offset=(-0.16, -0.06, 0), tool_target="nail_link"),
-    "hand-insert": _PUSHED,
+    "hand-insert": _SUNK,
     "handle-press": _HANDLE,
     "handle-press-side": _HANDLE,
     "handle-pull": _Task(MOVE, "handle_link", offset=(0.05, 0, 0)),
@@ -71,8 +71,8 @@ _TASKS = {
     "soccer": _Task(MOVE, "soccer_ball", GOAL_RADIUS),
     "stick-pull": _Task(WIELD, "stick", tool_target="object"),
     "stick-push": _Task(WIELD, "stick", offset=(-0.13, 0, 0), tool_target="object"),
-    "sweep": _PUSHED,
-    "sweep-into": _PUSHED,
+    "sweep": _SUNK,
+    "sweep-into": _SUNK,
     "window-close": _WINDOW,
     "window-open": _WINDOW,
 }

@@ -8,7 +8,8 @@ from simulators.stages.contacts import FINGERS, ROBOT, SUPPORT, Contacts, Outlin
 from simulators.stages.parts import Part
 from simulators.stages.triggers import SETTLE_SECONDS, Trigger, steps_in
 
-NEAR, _AWAY = 0.08, 0.12  # m from the body's outline: the hand has approached it, and has left it again
+NEAR_POINT, NEAR = 0.125, 0.04  # m from the body's point, such as its handle, or from the box around it
+_LEEWAY = 0.04  # m beyond those, at which the hand has left again
 _UNDER_WAY = 0.02  # m from the hand's start. Until then, whatever it touches has come to it
 GRASP_SECONDS = 0.1
 _CLEAR, _HIGH = 0.005, 0.05  # m above where it lay: lifted if it is held and touches nothing, and lifted in any case
@@ -54,7 +55,7 @@ class Handling:
         self._ever_touched = self._ever_lifted = self._moved = self._fallen = False
         self._in_hand = False  # it has been grasped or moved since the hand last let go
         self.point = self._start = self._lay = part.point()
-        self._hand_height, self._under_way, self._reach = math.nan, False, NEAR
+        self._hand_height, self._under_way, self._reach = math.nan, False, (NEAR_POINT, NEAR)
         self._table = -math.inf  # its height when it first lay on something
         self._clear = _CLEAR if events.LIFTED in part.stages else _HIGH
         self._hand_start: list[float] = []
@@ -66,7 +67,7 @@ class Handling:
         on = self._contacts.on[self.part.body]
         self._under_way = self._under_way or self._has_set_out(hand)
         touching = self._under_way and on & ROBOT != 0
-        near = touching or self.touch.on or self.outline.distance(hand) < (_AWAY if self.near else self._reach)
+        near = touching or self.touch.on or self._is_near(hand)
         if near and not self.near:
             began.append(events.APPROACHED)
         self.near = near
@@ -94,10 +95,15 @@ class Handling:
         """For a part that has no test of its own: it was carried, and now lies at its goal."""
         return self._ever_lifted and self._contacts.on[self.part.body] == SUPPORT and self._is_over_goal()
 
+    def _is_near(self, hand: list[float]) -> bool:
+        to_point, to_box = (NEAR_POINT + _LEEWAY, NEAR + _LEEWAY) if self.near else self._reach
+        return self._under_way and (math.dist(hand, self.point) < to_point or self.outline.distance(hand) < to_box)
+
     def _has_set_out(self, hand: list[float]) -> bool:
         """Called from the first step on, since a perturbation may move the hand after the reset."""
         if not self._hand_start:  # a hand that starts near the object must come nearer
-            self._hand_start, self._reach = hand, min(NEAR, self.outline.distance(hand) - _UNDER_WAY)
+            to_point, to_box = math.dist(hand, self.point) - _UNDER_WAY, self.outline.distance(hand) - _UNDER_WAY
+            self._hand_start, self._reach = hand, (min(NEAR_POINT, to_point), min(NEAR, to_box))
         return math.dist(hand, self._hand_start) > _UNDER_WAY
 
     def _follow_loose(self, began: list[str], on: int, sunk: float, hand_sunk: float) -> None:

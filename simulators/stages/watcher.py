@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 from rollyard.env import events
 from simulators.stages.contacts import Contacts
-from simulators.stages.handling import GRASP_SECONDS, NEAR, Handling, Joint
+from simulators.stages.handling import GRASP_SECONDS, NEAR, NEAR_POINT, Handling, Joint
 from simulators.stages.parts import REACH, Part, Point, stages_of
 from simulators.stages.triggers import SETTLE_SECONDS, Stillness, Trigger, steps_in
 
-_NEAR_GOAL, _AWAY_FROM_GOAL = 0.12, 0.16  # m
+_AWAY_FROM_GOAL = 0.16  # m
 
 
 class Watcher(Protocol):
@@ -32,7 +32,7 @@ class ReachWatcher:
         self._hand, self._goal, self._near, self._stillness = hand, goal, Trigger(), Stillness(control_dt)
 
     def step(self) -> list[str]:
-        hand, limit = self._hand(), _AWAY_FROM_GOAL if self._near.on else _NEAR_GOAL
+        hand, limit = self._hand(), _AWAY_FROM_GOAL if self._near.on else NEAR_POINT
         began = [events.APPROACHED] if self._near.fires(math.dist(hand, self._goal()) < limit) else []
         return [*began, events.STALLED] if self._stillness.fires(hand) else began
 

@@ -59,7 +59,7 @@ def test_a_push_is_judged_by_where_the_object_went(end, cause):
     assert diagnosed(MOVE, MOVE, object=went, goal=path(GOAL))[1] == cause
 
 
-@pytest.mark.parametrize(("end", "cause"), [((0.1, 0, 0), "lost hold"), ((0.3, 0, 0), "misplaced")])
+@pytest.mark.parametrize(("end", "cause"), [((0.1, 0, 0), "dropped"), ((0.3, 0, 0), "misplaced")])
 def test_a_release_is_judged_by_how_far_the_object_had_come(end, cause):
     went = path(HERE, HERE, HERE, HERE, UP, end, end)
     assert diagnosed(CARRY, [*CARRY, "released"], object=went, goal=path(GOAL))[1] == f"{cause} at step 50"
