@@ -69,3 +69,22 @@ class Duck:
 
     def observe(self):
         return {"x": np.float32([self.start % 100]), **self.seen}
+
+
+class Crane:
+    """It holds a cube from step 3 to step 5 and again at step 8, whatever the policy does."""
+
+    class action_space:
+        shape, low, high = (1,), -1.0, 1.0
+
+    def reset(self, seed):
+        self.steps, self.start = 0, seed % 7
+        return self.seen(), {}
+
+    def step(self, action):
+        self.steps += 1
+        info = {"is_success": False, "aligned": np.False_, "dropped": self.steps == 6}
+        return self.seen(), 0.0, False, self.steps == 10, info
+
+    def seen(self):
+        return {"angle": np.float32([self.start]), "cube": [0.25, self.steps], "grasped": self.steps in (3, 4, 5, 8)}
