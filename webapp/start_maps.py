@@ -53,7 +53,7 @@ def build(episodes: QuerySet[Episode], counts: Mapping[str, int]) -> tuple[list[
     columns = episodes.order_by("index").values_list("task", "pk", "index", "outcome", "cause", "object_start")
     parts = [columns.filter(task=task)[:most] for task, count in counts.items() if count > most]
     parts.append(columns.filter(task__in=[task for task, count in counts.items() if count <= most]).order_by())
-    starts = (_Start(*row) for part in parts for row in part)
+    starts = (_Start._make(row) for part in parts for row in part)
     by_task = grouped((each for each in starts if each.place and each.outcome in _SHAPES), lambda each: each.task)
     maps = {task: _drawn(by_task[task], count) for task, count in counts.items() if len(by_task[task]) > 1}
     return [each for each in maps.values() if each], [task for task, each in maps.items() if not each]

@@ -69,7 +69,20 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="episode",
             index=models.Index(
-                fields=["run", "task", "outcome", "stage", "cause", "label", "perturb", "sample"],
+                fields=[
+                    "run",
+                    "task",
+                    "outcome",
+                    "stage",
+                    "cause",
+                    "label",
+                    "perturb",
+                    "sample",
+                    "split",
+                    "has_latents",
+                    "steps",
+                    "out_of_bounds",
+                ],
                 name="episode_endings",
             ),
         ),

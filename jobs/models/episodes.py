@@ -12,6 +12,8 @@ from jobs.models.runs import Run, WorkItem
 MAX_LABEL_LENGTH = 40
 NO_VALUE = "(none)"  # as a filter, it keeps the episodes that have no cause, label or condition
 
+_ENDING = ("task", "outcome", "stage", "cause", "label")
+_ALSO_COUNTED = ("perturb", "sample", "split", "has_latents", "steps", "out_of_bounds")
 _GRID_INDEXES: dict[str, list[Any]] = {
     "run": [],
     **{name: [F(name)] for name in ("task", "split", "outcome", "steps", "stage", "cause", "label", "perturb")},
@@ -68,10 +70,7 @@ class Episode(Labelled):
             models.Index(fields=["run", "outcome"]),
             models.Index(fields=["start_hash", "id"], name="episode_start"),
             # A run's page counts its episodes from this alone.
-            models.Index(
-                fields=["run", "task", "outcome", "stage", "cause", "label", "perturb", "sample"],
-                name="episode_endings",
-            ),
+            models.Index(fields=["run", *_ENDING, *_ALSO_COUNTED], name="episode_endings"),
             # One for each way to filter or sort the grid, so that no page reads more rows than it shows.
             *(
                 models.Index(*first, F("run").desc(), F("item"), F("id"), name=f"episode_by_{name}")
