@@ -19,7 +19,7 @@ def suggest(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """Checkpoints whose trainings differed only in their seeds are one method."""
     for run in runs:
         if run.status != Run.Status.SUCCEEDED or not (run.spec.ranked or run.spec.stresses):
-            raise Refused(f"A report takes finished evaluations and stress tests only, and run {run.pk} is not one.")
+            raise Refused(f"A report takes finished evaluations only, or stress tests, and run {run.pk} is not one.")
     methods: dict[str, list[Run]] = {}
     for members in grouped(runs, _method_key).values():
         names = sorted({leaderboard.row_name(run) for run in members})

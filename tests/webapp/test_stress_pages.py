@@ -7,7 +7,7 @@ import re
 import pytest
 
 from jobs.catalog.deletion import Deletion
-from jobs.models import Group, Report, Run
+from jobs.models import Dataset, DatasetMember, Group, Report, Run
 from tests.support.browsing import complaints, press
 from tests.support.stress_tests import stress_test
 from tests.support.synthetic import checkpoint, evaluation
@@ -50,6 +50,20 @@ def test_the_page_leads_with_findings_and_gives_none_before_the_end(member):
     page = member.get(f"/runs/{live.pk}/").text
     assert "21 of 39" in page and not re.search("falls by|measurable|whisker|p = ", page)
     assert "success falls by" in member.get(f"/checkpoints/{model.pk}/").text.partition("Stress tests")[2]
+
+
+def test_a_list_does_not_make_a_tiny_test_look_reassuring(member):
+    stress_test("zero", {"": "SS", "blur:2": "SS"})
+    assert "No weakness found, 1 of 1 conditions left open" in member.get("/runs/").text
+
+
+def test_a_report_tells_of_training_on_its_episodes(member):
+    run = stress_test(model := checkpoint("model"), WEAK)
+    dataset = Dataset.objects.create(name="leaked", specs={}, episode_count=1, step_count=5, task_counts={})
+    DatasetMember.objects.create(dataset=dataset, episode=run.episodes.first(), position=0)
+    model.learnt_from.set([dataset])
+    page = press(member, f"/reports/new/?run={run.pk}", "Save the report", name="Paper")
+    assert "model was trained on 1 of these initial states." in page.text
 
 
 def test_pairs_that_were_lost_come_first(member):

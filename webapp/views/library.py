@@ -37,6 +37,7 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
         for row in board.rows
         if row.checkpoint_id == checkpoint.pk
     ]
+    firsts = EPISODES.records().filter(run__checkpoint=checkpoint, index=0, perturb="")
     context = {
         "checkpoint": checkpoint,
         "source": (source := source_of(checkpoint)),
@@ -44,7 +45,7 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
         "stress_tests": [run for run in runs if run.spec.stresses],
         "other_data": [dataset for dataset in checkpoint.learnt_from.all() if dataset != checkpoint.dataset],
         "leaderboard_rows": leaderboard_rows,
-        "episodes": EPISODES.records().filter(run__checkpoint=checkpoint, index=0).order_by("-run_id", "item_id")[:6],
+        "episodes": firsts.order_by("-run_id", "item_id")[:6],
     }
     if checkpoint.needs_parent and checkpoint.parent:
         maker = checkpoint.dataset.run if checkpoint.dataset else None

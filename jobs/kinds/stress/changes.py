@@ -40,5 +40,5 @@ def since(earlier_id: int, run: Run, loaded: pairing.Loaded, metric: str) -> Bes
 
 
 def _weakness(result: StressResult, perturb: str) -> float | None:
-    drops = (each.drop for each in result.conditions if each.perturb == perturb and each.significant)
-    return next((drop for drop in drops if drop and drop > 0), None)
+    weak = any(finding.perturb == perturb for finding in result.weaknesses)
+    return next((each.drop for each in result.conditions if weak and each.perturb == perturb), None)

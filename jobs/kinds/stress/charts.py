@@ -10,9 +10,9 @@ from jobs.kinds.stress.result import Outcome, Tally
 from jobs.results.grouping import grouped
 from jobs.results.metrics import METRICS
 from jobs.results.statistics import Interval
-from simulators.perturbations.factor import Amount
+from simulators.perturbations.factor import SHARE, Amount
 
-_DODGE = 3.0  # between the points of several policies at one level
+_DODGE = 4.0  # between the points of several policies at one level
 _MARGIN = 14.0
 
 
@@ -42,7 +42,7 @@ class Chart:
 
 
 def by_factor(columns: Sequence[Column]) -> list[Chart]:
-    """All share one scale. The factor that costs most comes first."""
+    """All share one scale. The factor with the worst weakness comes first."""
     metric, outcomes = METRICS[columns[0].result.metric], [each for one in columns for each in one.result.conditions]
     values = [
         value for one in columns for each in (one.result.control, *one.result.conditions) for value in _ends(each)
@@ -51,7 +51,8 @@ def by_factor(columns: Sequence[Column]) -> list[Chart]:
     axis = (low, high) if high > low else (low - 1, high + 1)
     rules = [(_height(value, axis), metric.text(value)) for value in (axis[0], sum(axis) / 2, axis[1])]
     groups = grouped(outcomes, lambda each: each.factor).values()
-    worst_first = sorted(groups, key=lambda group: -max((each.drop or 0) * each.significant for each in group))
+    weak = {finding.perturb for one in columns for finding in one.result.weaknesses}
+    worst_first = sorted(groups, key=lambda group: -max((each.drop or 0) * (each.perturb in weak) for each in group))
     return [_chart(group, columns, axis, rules) for group in worst_first]
 
 
@@ -59,8 +60,7 @@ def _chart(group: list[Outcome], columns: Sequence[Column], axis: Interval, rule
     factor, levels = grid.factor_of(group[0].perturb), {each.perturb: each.level for each in group}
     if isinstance(factor, Amount):
         numbers = {"": factor.neutral} | {perturb: float(level) for perturb, level in levels.items()}
-        unit = factor.unit if len(factor.unit) == 1 else ""
-        labels = {each: f"{numbers[each]:g}{unit}" for each in sorted(numbers, key=numbers.__getitem__)}
+        labels = {each: _label(numbers[each], factor.unit) for each in sorted(numbers, key=numbers.__getitem__)}
     else:
         labels = {"": "control"} | {perturb: str(level) for perturb, level in levels.items()}
     places = {each: _MARGIN + (100 - 2 * _MARGIN) * place / (len(labels) - 1) for place, each in enumerate(labels)}
@@ -73,6 +73,13 @@ def _chart(group: list[Outcome], columns: Sequence[Column], axis: Interval, rule
         series.append(Series(column, points, list(pairwise(points)) if isinstance(factor, Amount) else [], control_y))
     title, description = (factor.title, factor.description) if factor else (group[0].factor, "")
     return Chart(title, description, [(places[each], label) for each, label in labels.items()], rules, series)
+
+
+def _label(level: float, unit: str) -> str:
+    """A long unit is left to the factor's description."""
+    if unit == SHARE:
+        return f"{100 * level:g}%"
+    return f"{level:g}" + {1: unit, 2: f" {unit}"}.get(len(unit), "")
 
 
 def _point(tally: Tally, x: float, axis: Interval) -> Point:

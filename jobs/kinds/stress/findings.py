@@ -9,6 +9,8 @@ from jobs.kinds.stress import grid, pairing, unused_inputs
 from jobs.kinds.stress.result import Finding, Kind, Outcome, StressResult, Tally
 from jobs.kinds.stress.unused_inputs import Evidence
 from jobs.results.metrics import METRICS, Metric, Success
+from simulators.perturbations.cameras import ALL
+from simulators.perturbations.factor import CAMERA, Input
 
 _FLOOR = 0.2  # a control below this has too little to lose for "nothing measurable" to mean anything
 _SMALL = 0.25  # of the control's value. An interval that allows a larger fall shows no robustness
@@ -86,10 +88,12 @@ class _Writer:
             return [self._change(phrase, outcome)]
         same_actions = unused_inputs.all_stayed(evidence)
         changed = {name for seen, _ in evidence for name in seen.changed}
-        if (target := unused_inputs.taken_away(outcome)) and not changed:
+        if unused_inputs.never_reached(outcome, evidence):
+            target = unused_inputs.taken_away(outcome) or Input(CAMERA, ALL)
+            if (names := {*unused_inputs.names_of(target, self._cameras)}) and names <= {*ignored}:
+                return []
             text = f"{phrase}, what the policy gets is no different, so this condition tests nothing."
-            said = {*unused_inputs.names_of(target, self._cameras)} <= {*ignored}
-            return [] if said else [_finding("untold", outcome, text)]
+            return [_finding("untold", outcome, text)]
         if self._at_floor or (same_actions and changed and changed <= {*ignored}):
             return []
         details = ["Its actions stay exactly the same." if same_actions else "", self._possible(outcome)]
@@ -106,10 +110,13 @@ class _Writer:
             details = [
                 f"That is over the {outcome.pairs:,} of {outcome.episodes:,} pairs without an error, and {interval}."
             ]
+        if falls and (reliance := unused_inputs.reliance(outcome)):
+            details.insert(0, reliance)
         if falls and outcome.cause and self._metric.bounded:
             share = f"{outcome.cause_count} of {outcome.new_failures}"
             details.append(f"The commonest cause of the new failures is “{outcome.cause}” ({share}).")
-        return _finding("weakness" if falls else "gain", outcome, text, " ".join([*details, self._possible(outcome)]))
+        kind: Kind = "gain" if not falls else "reliance" if unused_inputs.taken_away(outcome) else "weakness"
+        return _finding(kind, outcome, text, " ".join([*details, self._possible(outcome)]))
 
     def _no_change(self, phrase: str, outcome: Outcome, detail: str) -> Finding:
         if outcome.interval is None:

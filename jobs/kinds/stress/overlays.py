@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import Avg, Count, Q
 
@@ -86,7 +87,7 @@ def so_far(run: Run) -> StressResult:
         errors=Count("outcome", filter=Q(outcome="error")),
         **means,
     )
-    found = {row["perturb"]: row for row in rows.order_by()}
+    found: dict[str, dict[str, Any]] = {row["perturb"]: dict(row) for row in rows.order_by()}
     for row in found.values():
         row.setdefault("value", row["successes"] / count if (count := row["episodes"] - row["errors"]) else None)
     conditions = [

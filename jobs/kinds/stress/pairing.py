@@ -98,4 +98,5 @@ def _figures(loaded: Loaded, perturb: str, metric: str) -> dict[str, Any]:
 
 def _commonest_cause(failures: Collection[Played]) -> dict[str, Any]:
     causes = Counter(sorted(each.cause for each in failures if each.cause))  # sorted, so that a tie is always won alike
-    return dict(zip(("cause", "cause_count"), causes.most_common(1)[0], strict=True)) if causes else {}
+    known = causes.total() > len(failures) / 2  # a reused control may be older than its simulator's stages
+    return dict(zip(("cause", "cause_count"), causes.most_common(1)[0], strict=True)) if known else {}

@@ -21,7 +21,7 @@ from jobs.serving.source import resolve
 from simulators.perturbations.factor import BadCondition
 from simulators.registry import simulators
 
-USUAL_PAIRS = 80  # for each condition. They find a fall of about 20 points
+USUAL_PAIRS = 80  # for each condition
 
 
 def _as_text(given: Any) -> Any:

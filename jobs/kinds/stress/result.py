@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from jobs.models import Run
 
 # In the order in which they are shown.
-Kind = Literal["floor", "weakness", "errors", "ignored", "gain", "untold", "control", "unclear", "harmless"]
+Kind = Literal["floor", "weakness", "errors", "ignored", "gain", "reliance", "untold", "control", "unclear", "harmless"]
 
 
 class Tally(BaseModel):

@@ -89,7 +89,8 @@ def _obstacle(test: Run, benchmark: Benchmark) -> str | None:
 def _why_not(test: Run, perturb: str) -> str:
     if not test.spec.stresses or (result := result_of(test)) is None or test.benchmark is None:
         return f"Run {test.pk} is no finished stress test."
-    if perturb not in (found := [finding.perturb for finding in result.weaknesses]):
+    found = [finding.perturb for finding in result.weaknesses]
+    if perturb not in (*found, *(finding.perturb for finding in result.findings if finding.kind == "reliance")):
         return f"Run {test.pk} found no weakness under '{perturb[:100]}'. It found: {', '.join(found) or 'none'}."
     return _obstacle(test, test.benchmark) or f"Demonstrations cannot show how to succeed under {perturb}."
 

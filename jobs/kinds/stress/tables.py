@@ -8,7 +8,7 @@ from jobs.kinds.stress import overlays
 from jobs.kinds.stress.overlays import Column
 from jobs.kinds.stress.result import Outcome, Tally
 from jobs.models import Report, Run
-from jobs.results import platforms, rules
+from jobs.results import leaks, platforms, rules
 from jobs.results.metrics import METRICS
 
 CONTROL = "control"
@@ -60,7 +60,7 @@ class StressTable:
         notes = [_NOTE]
         if any(column.result.errors for column in self.columns):
             notes.append("Episodes that ended in an error are left out, and so are their pairs.")
-        notes += [f"{each.name} reads the simulator's own state." for each in self.columns if each.run.privileged]
+        notes += [f"{column.name} {caveat}." for column in self.columns for caveat in _caveats(column.run)]
         mixed = platforms.mixed_renderers((each.name, platforms.renderers_of([each.run])) for each in self.columns)
         return [*notes, mixed] if mixed else notes
 
@@ -97,6 +97,18 @@ def of_report(report: Report) -> list[StressTable]:
             groups.append(alike := {})
         alike[entry.run] = entry.method
     return [StressTable(overlays.columns_of([*each], [*each.values()])) for each in groups]
+
+
+def _caveats(run: Run) -> list[str]:
+    """Each follows the name of its policy."""
+    found = ["reads the simulator's own state"] if run.privileged else []
+    if run.waived:
+        found.append(f"ran with these preflight checks waived: {', '.join(run.waived)}")
+    tasks, indices = run.fingerprint.get("tasks", []), range(run.params["episodes"])
+    keys = [(task, run.split, run.params["seed"], index) for task in tasks for index in indices]
+    if count := leaks.trained_on([run], keys):
+        found.append(f"was trained on {count} of these initial states")
+    return found
 
 
 def _test_of(tally: Tally) -> Sequence[float | None]:

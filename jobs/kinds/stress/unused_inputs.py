@@ -25,13 +25,33 @@ def all_stayed(evidence: Evidence) -> bool:
 def taken_away(outcome: Outcome) -> Input | None:
     """The input that a condition replaces or removes."""
     factor = grid.factor_of(outcome.perturb)
-    return factor and (factor.replaces(outcome.level) or factor.removes(outcome.level))
+    return (factor.replaces(outcome.level) or factor.removes(outcome.level)) if factor else None
 
 
 def names_of(target: Input, cameras: Sequence[str]) -> list[str]:
     """A level may spell a camera's name in another case."""
-    named = [each for each in cameras if target.camera.lower() in (ALL, each.lower())]
-    return [input_name(target.kind, camera) for camera in named or [target.camera]]
+    if target.kind != CAMERA:
+        return [input_name(target.kind)]
+    return [input_name(CAMERA, each) for each in cameras if target.camera.lower() in (ALL, each.lower())]
+
+
+def never_reached(outcome: Outcome, evidence: Evidence) -> bool:
+    """Whether a condition that should change what the policy gets did not, as with a camera that it never asks for."""
+    factor = grid.factor_of(outcome.perturb)
+    if not (evidence and factor) or any(seen.changed for seen, _ in evidence):
+        return False
+    on_inputs = not (factor.in_simulator or factor.changes_physics or outcome.level == factor.neutral)
+    return bool(taken_away(outcome)) or (on_inputs and all_stayed(evidence))
+
+
+def reliance(outcome: Outcome) -> str:
+    """What a fall shows if its condition takes an input away. That is no weakness."""
+    if not ((factor := grid.factor_of(outcome.perturb)) and (target := taken_away(outcome))):
+        return ""
+    what = "its cameras" if target.camera == ALL else _in_words(input_name(*target))
+    if factor.replaces(outcome.level):
+        return f"So it uses {what}."
+    return f"Training seldom shows this, so it does not prove that the policy uses {what}."
 
 
 def findings(

@@ -76,8 +76,8 @@ class TestWithoutRunning:
         assert "has no expert" in retrain(member, run, "brightness:0.5").json()["detail"]
 
     def test_the_later_page_says_how_much_was_won_back_even_after_the_earlier_is_gone(self, member):
-        earlier = stress_test(checkpoint("model"), WEAK)
-        mended = WEAK | {"brightness:0.5": "S" * 33 + "F" * 7, "blank:all": "S" * 19 + "F" * 21}
+        earlier = stress_test(checkpoint("model"), WEAK | {"noise:0.1": POOR})
+        mended = WEAK | {"brightness:0.5": "S" * 33 + "F" * 7, "noise:0.1": "S" * 19 + "F" * 21}
         later = stress_test(checkpoint("tuned"), mended, beside=earlier.pk)
         Run.objects.filter(pk=earlier.pk).delete()
         table = member.get(f"/runs/{later.pk}/").text.partition("tuned against model")[2].partition("</table>")[0]

@@ -27,6 +27,19 @@ def test_the_worst_comes_first_with_the_cause_of_its_new_failures():
     assert last.text == "With the camera moved 5°, it loses nothing measurable: success changes by −6 to +6 points."
 
 
+def test_failing_without_an_input_is_no_weakness():
+    assert "So it uses the instruction." in said({"": GOOD, "prompt:swap": "F" * 80})["reliance"]
+    assert "does not prove" in said({"": GOOD, "prompt:empty": "F" * 80})["reliance"]
+
+
+def test_a_condition_that_never_reached_the_policy_shows_no_robustness():
+    conditions = ["blur:2", "swap:all"]
+    found = loaded(dict.fromkeys(["", *conditions], GOOD))
+    for episodes in found.policy.values():
+        episodes |= {key: each._replace(seen=Seen(actions="a", given=["state"])) for key, each in episodes.items()}
+    assert [each.kind for each in diagnose(found, conditions, "success").findings] == ["untold", "untold", "control"]
+
+
 def test_few_episodes_or_a_hopeless_control_do_not_read_as_robustness():
     assert "too few to tell: success may change by −52 to +52" in said({"": "SSSSS", "blur:2": "SSSSS"})["unclear"]
     hopeless = "S" * 40 + "F" * 360
