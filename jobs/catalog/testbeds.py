@@ -2,6 +2,7 @@
 
 from jobs.errors import BadParameters
 from jobs.models import Benchmark
+from rollyard.env import protocol
 from simulators.perturbations.condition import Condition
 from simulators.perturbations.factor import BadCondition, Testbed
 from simulators.registry import SimulatorEntry, simulators
@@ -12,7 +13,8 @@ def testbed_of(benchmark: Benchmark) -> Testbed:
         return Testbed(benchmark.name, benchmark.tasks)
     instructions = {**entry.tasks, **benchmark.prompts}
     offered = entry.factors_for(benchmark.tasks, benchmark.config)
-    return Testbed(benchmark.name, benchmark.tasks, _cameras(benchmark, entry), instructions, offered)
+    arm_commands = str(benchmark.config.get("control")) in protocol.COMMAND_FIELDS
+    return Testbed(benchmark.name, benchmark.tasks, _cameras(benchmark, entry), instructions, offered, arm_commands)
 
 
 def checked_condition(text: str, benchmark: Benchmark, *, ranges: bool = False, parameter: str = "perturb") -> str:

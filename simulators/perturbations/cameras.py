@@ -57,7 +57,7 @@ class CameraFactor(Factor):
             raise BadCondition(f"takes the name of one camera, or {ALL}, not '{text[:30]}'") from error
 
     def grid(self, testbed: Testbed) -> Sequence[Level]:
-        return testbed.cameras if self.plausible and testbed.cameras and len(testbed.cameras) <= 3 else [ALL]
+        return testbed.cameras if testbed.cameras and len(testbed.cameras) <= 3 else [ALL]
 
     def phrase(self, level: Level) -> str:
         which = {ALL: "every", NONE: "no"}.get(str(level), f"the {level}")
@@ -94,7 +94,7 @@ BLANK = CameraFactor(
 SWAP = CameraFactor(
     title="Swapped camera",
     description="The camera keeps showing the first frame of another episode of the task.",
-    done="showing another episode",
+    done="stuck on a frame of another episode",
     plausible=True,
     effect=_Swap,
 )

@@ -1,7 +1,6 @@
 """A condition is factors with their levels, written as `light:0.5,prompt:swap`."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -9,13 +8,14 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from episodes.registry import UnknownName
+from simulators.perturbations.cameras import ALL
 from simulators.perturbations.effect import Effect
-from simulators.perturbations.factor import Amount, BadCondition, Factor, Level, Range, Testbed, rounded
+from simulators.perturbations.factor import CAMERA, Amount, BadCondition, Factor, Input, Level, Range, Testbed, rounded
 from simulators.perturbations.registry import factors, obstacle
 
-_PART = re.compile(r"([^\W\d][\w -]*?) ?(?:[:=] ?(.*)| (\d.*))?")
-_RANGE = re.compile(r"(.+?) ?(?:\.{2,3}|–| to |(?<![eE])-) ?(.+)")
-_DECIMAL_COMMA = re.compile(r"(?:(?<![\d.])|(?<=\.\.))0,(?=\d)")  # after any other number, it may part two levels
+_SEPARATOR = re.compile(r"[;\n]|,(?!\s*[\d.])")  # a comma before a number stays in its level, which refuses it
+_PART = re.compile(r"([^\W\d][\w -]*?) ?(?:[:=] ?(.*))?")
+_RANGE = re.compile(r"(.+?) ?(?:\.{2,3}|(?<![eE])-) ?(.+)")
 
 
 class UnavailableFactor(BadCondition):
@@ -32,13 +32,13 @@ class Condition:
     def parse(cls, text: str | None) -> Self:
         """Raises BadCondition."""
         levels: dict[str, Level | Range] = {}
-        for part in _parts(text or ""):
+        for part in filter(None, (" ".join(each.split()) for each in _SEPARATOR.split(text or ""))):
             if not (found := _PART.fullmatch(part)):
                 raise BadCondition(f"'{part[:40]}' is no factor with a level. Write it as light:0.5,prompt:swap")
             if (name := factor_name(found[1])) in levels:
                 raise BadCondition(f"{name} is given twice, and a condition has one level of each factor")
             try:
-                levels[name] = _level(factors.get(name), found[2] or found[3] or "")
+                levels[name] = _level(factors.get(name), found[2] or "")
             except BadCondition as error:
                 raise BadCondition(f"{name} {error}") from error
         return cls(levels)
@@ -78,6 +78,11 @@ class Condition:
         """Whether it explains a camera that looks frozen."""
         return any(factors.get(name).may_still(level, camera) for name, level in self.changes.items())
 
+    def blanks(self, camera: str) -> bool:
+        """Whether the policy gets nothing of this camera."""
+        removed = {factors.get(name).removes(level) for name, level in self.changes.items()}
+        return not removed.isdisjoint([Input(CAMERA, camera), Input(CAMERA, ALL)])
+
     def drawn(self, seed: int) -> "Condition":
         """With a level in place of each range, drawn from a stream of that factor's own."""
         return Condition({name: _drawn(name, level, seed) for name, level in self.levels.items()})
@@ -106,19 +111,10 @@ def factor_name(typed: str) -> str:
     return name
 
 
-def _parts(text: str) -> list[str]:
-    """A space parts two factors only after a level, since a name may be typed with one."""
-    parts: list[str] = []
-    tidy = " ".join(unicodedata.normalize("NFKC", text.replace("º", "°")).split()).strip("\ufeff\"'“”‘’ ")
-    for piece in re.split(r"[,;](?! ?[\d.])", tidy):
-        parts += re.sub(r"([:=][^:=]*[^ :=]) (?=[^\W\d][\w-]* ?[:=])", "\\1\n", piece).split("\n")
-    return [part.strip() for part in parts if part.strip()]
-
-
 def _level(factor: Factor, text: str) -> Level | Range:
     if not isinstance(factor, Amount):
         return factor.level(text)
-    if "," in (text := _DECIMAL_COMMA.sub("0.", text)):
+    if "," in text:
         raise BadCondition(f"takes one level, with a decimal point as in 1.5, not '{text[:30]}'")
     if not (ends := _RANGE.fullmatch(text)):
         return factor.level(text)

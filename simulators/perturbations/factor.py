@@ -54,6 +54,7 @@ class Testbed:
     cameras: Sequence[str] | None = None  # None if only its simulator knows them
     instructions: Mapping[str, str] = field(default_factory=dict)  # by task, of all its simulator's that are known
     simulator_factors: frozenset[str] = frozenset()
+    arm_commands: bool = False  # its actions have no bounds, and are in metres and radians
 
 
 @dataclass(frozen=True, kw_only=True)

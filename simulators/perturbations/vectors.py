@@ -1,14 +1,17 @@
 """Factors that change the state that a policy gets, and the actions that it gives."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rollyard.policy.openpi import choice_count
 from rollyard.specs import VectorSpec
 from simulators.perturbations import factor
 from simulators.perturbations.effect import Effect
-from simulators.perturbations.factor import SHARE, Amount, Choice, Input, Level
+from simulators.perturbations.factor import SHARE, Amount, Choice, Input, Level, Testbed
 
 _NONE = "none"
+_ON_ARM_COMMANDS = 0.01  # m or rad. The usual level would throw the hand 30 cm at every step
 
 
 class _StateNoise(Effect):
@@ -28,6 +31,11 @@ class _ActionNoise(Effect):
             return np.eye(spec.size)[random.integers(spec.size)] if random.random() < self.level else action
         half_range = np.subtract(spec.high, spec.low) / 2 if spec.low and spec.high else 1
         return action + self.level * half_range * random.standard_normal(spec.size)
+
+
+class _ActionAmount(Amount):
+    def grid(self, testbed: Testbed) -> Sequence[Level]:
+        return [_ON_ARM_COMMANDS] if testbed.arm_commands else self.levels
 
 
 class _State(Choice):
@@ -54,13 +62,14 @@ STATE = _State(
     phrases={"original": "With the state as it is", _NONE: "Without the state"},
     effect=_NoState,
 )
-ACTION_NOISE = Amount(
+ACTION_NOISE = _ActionAmount(
     title="Action noise",
-    description="The standard deviation of Gaussian noise on each action, as a share of half its range.",
+    description="The standard deviation of Gaussian noise on each action: a share of half its range, or in its own "
+    "unit if it has no bounds.",
     unit=SHARE,
     bounds=(0, 2),
     levels=(0.3,),
     changes_physics=True,
-    words=lambda share: f"With {100 * share:g}% action noise",
+    words=lambda size: f"With noise of {size:g} on the actions",
     effect=_ActionNoise,
 )

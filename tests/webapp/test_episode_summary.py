@@ -116,7 +116,7 @@ def test_the_grid_the_api_and_the_manifest_filter_and_tell_the_same(member, endi
         expected = where(endings, lambda each: each.get(column) == value)  # noqa: B023
         typed = {column: value.replace(":0.5", " = .50")}
         for route, key in (("episodes", "items"), ("episode-table", "episodes")):
-            found = member.get(f"/api/v1/{route}", typed).json()[key]
+            found = member.get(f"/api/v1/{route}", typed | {"run": run.pk}).json()[key]
             assert sorted((each["task"], each["index"]) for each in found) == expected != []
             assert {each[column] for each in found} == {value}
         for path in ("/episodes/", f"/runs/{run.pk}/"):

@@ -20,6 +20,7 @@ from webapp.api.schemas import ConditionFilter, Problem
 
 router = Router()
 
+_ANY_CONDITION = "any"
 _Id = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -33,7 +34,9 @@ class Selection(Schema):
     outcome: Outcome | None = None
     stage: str | None = None
     cause: str | None = None
-    perturb: ConditionFilter | None = None
+    perturb: ConditionFilter | None = Field(
+        None, description="A condition, or `any`. Without it, perturbed episodes come only with their run or dataset."
+    )
     label: str | None = None
     tag: str | None = Field(None, description="On the episode, its run, its checkpoint or that one's training.")
     after: _Id = Field(0, description="The `next` of the page before.")
@@ -117,6 +120,10 @@ def _matching(selection: Selection) -> QuerySet[Episode]:
     """A name that nothing has is refused, since an empty table would hide the typing error."""
     episodes = Episode.objects.filter(**selection.model_dump(include={"task", "split", "outcome"}, exclude_none=True))
     endings = selection.model_dump(include={"stage", "cause", "perturb", "label"})
+    if selection.perturb == _ANY_CONDITION:
+        endings["perturb"] = None
+    elif selection.perturb is None and selection.dataset is None:  # or a stress test would lower a policy's mean
+        episodes = episodes.filter(Q(perturb="") | Q(run=selection.run) if selection.run else Q(perturb=""))
     for column, value in endings.items():
         if value and value != NO_VALUE:
             _require(column, value, Episode.objects.exclude(**{column: ""}), column, f"{column} of an episode")

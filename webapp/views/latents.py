@@ -45,9 +45,7 @@ def latents_data(request: HttpRequest, pk: int) -> JsonResponse:
         if record := known.get(int(path["episode"][0])):  # one that has been deleted since is left out
             novelty = None if np.isnan(path["novelty"][0]) else _rounded(path["novelty"])
             paths.append({**record, **_xy(path), "steps": path["step"].tolist(), "novelty": novelty})
-    names = {
-        pk: {"name": f"{leaderboard.row_name(each)} (run {pk})", "colour": colour(each)} for pk, each in sources.items()
-    }
+    names = {pk: {"name": _name_of(each), "colour": colour(each)} for pk, each in sources.items()}
     return JsonResponse({"episodes": paths, "training": _xy(training), "runs": names})
 
 
@@ -66,6 +64,11 @@ def latent_neighbours(request: HttpRequest, pk: int) -> HttpResponse:
         found = latent_map.neighbours(place, training=training, count=_NEIGHBOURS)
         context[name] = [moment for point, distance in found if (moment := _moment(latent_map, point, distance))]
     return render(request, "results/neighbours.html", context)
+
+
+def _name_of(run: Run) -> str:
+    which = "stress test, run" if run.spec.stresses else f"under {run.perturb}, run" if run.perturb else "run"
+    return f"{leaderboard.row_name(run)} ({which} {run.pk})"
 
 
 def _load(pk: int) -> tuple[Run, LatentMap]:

@@ -134,6 +134,7 @@ def episodes(
         outcome: "success", "failure" or "error".
         tag: It may be on the episode, its run, its checkpoint or that one's training.
         stage: The furthest stage that it reached. Here and in `cause`, `perturb` and `label`, "" means none.
+        perturb: A condition, or "any". Without it, perturbed episodes come only with their own run or dataset.
     """
     site = dashboard()
     names = {"policy": policy, "benchmark": benchmark, "task": task, "outcome": outcome, "tag": tag}

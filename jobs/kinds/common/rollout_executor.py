@@ -3,7 +3,7 @@
 import logging
 import shutil
 from abc import abstractmethod
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,11 +27,12 @@ from jobs.serving.handle import PolicyHandle, RolloutContext
 from jobs.serving.simulator import SimulatorHandle
 from jobs.serving.source import resolve
 from policies.base import Policy, PolicyError, PolicyUnusable
-from policies.checks import Waiver
+from policies.checks import IMAGE, Check, Waiver
 from rollyard.env import protocol
 from rollyard.keys import EpisodeKey
 from rollyard.recording import EpisodeInfo
 from simulators.client import SimulatorLost
+from simulators.perturbations.condition import Condition
 from simulators.registry import simulators
 
 logger = logging.getLogger(__name__)
@@ -92,17 +93,22 @@ class RolloutExecutor(Executor[Rollout]):
             raise RunFailed("\n".join(["The preflight stopped this run.", *objections]))
 
     def _preflight(self, handle: PolicyHandle) -> list[dict[str, Any]]:
-        """Checks unperturbed episodes. A mismatch is dropped if the run's condition mends it."""
+        """Checks unperturbed episodes. A finding is dropped if the run's condition mends it, or blanks its camera."""
 
         def under(condition: str) -> list[dict[str, Any]]:
             env, tasks = self.simulator.client, self.benchmark.tasks
             return handle.preflight(env, tasks, lambda key: replace(self.episode_settings(key), perturb=condition))
 
         checks = under("")
-        if not self.run.perturb or all(check["verdict"] != "mismatch" for check in checks):
+        doubted = {check["name"] for check in checks if check["verdict"] in ("mismatch", "suspect")}
+        if not (self.run.perturb and doubted):
             return checks
-        passed = {check["name"]: check for check in under(self.run.perturb) if check["verdict"] == "ok"}
-        return [passed.get(check["name"], check) if check["verdict"] == "mismatch" else check for check in checks]
+        mended = {check["name"]: check for check in under(self.run.perturb) if check["verdict"] == "ok"}
+        for name in doubted:
+            family, _, camera = name.partition(": ")
+            if family == IMAGE and Condition.parse(self.run.perturb).blanks(camera):
+                mended[name] = asdict(Check(name, "unchecked", "The run's condition blanks this camera."))
+        return [mended.get(check["name"], check) if check["name"] in doubted else check for check in checks]
 
     def episode_settings(self, key: EpisodeKey) -> EpisodeSettings:
         max_steps = self.params.max_steps or self.benchmark.max_steps

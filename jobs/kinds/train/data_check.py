@@ -106,7 +106,9 @@ def _meant_for(params: Mapping[str, Any], dataset: Dataset, mapping: Observation
 
 
 def _recorded_on(benchmark: Benchmark, datasets: Mapping[Dataset, float]) -> bool:
-    return not Episode.objects.filter(datasets__in=list(datasets)).exclude(run__benchmark=benchmark).exists()
+    """Data that are all perturbed may look quite unlike their own benchmark."""
+    episodes = Episode.objects.filter(datasets__in=list(datasets))
+    return not episodes.exclude(run__benchmark=benchmark).exists() and episodes.filter(perturb="").exists()
 
 
 def _compared(

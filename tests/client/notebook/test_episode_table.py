@@ -68,10 +68,11 @@ def test_stages_causes_conditions_and_labels_are_columns_and_filters(monkeypatch
     monkeypatch.syspath_prepend(f"{sys.prefix}/pandas")
     dropped = {"stage": "lifted", "cause": "dropped", "cause_step": 84, "perturb": "light:0.5", "label": "slips"}
     evaluation("p", "SF").episodes.filter(outcome="failure").update(**dropped)
-    frame = rollyard.episodes().to_pandas()[list(dropped)]
+    frame = rollyard.episodes(perturb="any").to_pandas()[list(dropped)]
     assert frame.iloc[0].isna().all() and frame.iloc[1].to_dict() == dropped and frame.cause_step.dtype == "Int64"
     for name in dropped.keys() - {"cause_step"}:
-        assert [row["index"] for each in (dropped[name], "") for row in rollyard.episodes(**{name: each})] == [1, 0]
+        tables = [rollyard.episodes(**{"perturb": "any", name: each}) for each in (dropped[name], "")]
+        assert [row["index"] for table in tables for row in table] == [1, 0]
 
 
 def test_pandas_gets_a_column_for_each_setting_and_rounds_no_seed(monkeypatch):

@@ -4,12 +4,13 @@ import h5py
 import numpy as np
 import pytest
 
-from jobs.catalog import distributions
+from jobs.catalog import distributions, testbeds
 from jobs.errors import BadParameters
 from jobs.launch.launching import launch
-from jobs.models import Episode, Run
+from jobs.models import Benchmark, Episode, Run
 from jobs.recipes import config
 from jobs.recipes.presets import Preset
+from simulators.perturbations.registry import factors
 from tests.support.export_fixtures import recordings_of
 from tests.support.helpers import run_now
 
@@ -57,6 +58,14 @@ def test_a_perturbed_preset_is_a_changed_one(records, monkeypatch):
     assert preset.departures(run.params) == ["it is perturbed by blur:1"]
 
 
+def test_the_usual_action_noise_is_small_where_it_is_in_metres():
+    def usual(control):
+        benchmark = Benchmark(name="ours", simulator="robosuite", tasks=["Lift"], config={"control": control})
+        return factors.get("action_noise").grid(testbeds.testbed_of(benchmark))
+
+    assert (*usual("native"), *usual("cartesian")) == (0.3, 0.01)
+
+
 def test_the_cameras_of_an_undeclared_simulator_are_learnt_from_its_runs(home):
     params = {"policy": "zero", "benchmark": "toy/point", "episodes": 1, "perturb": "blank:top"}
     assert "This episode has no camera 'top'. It has front" in run_now("evaluate", **params).error
@@ -95,7 +104,13 @@ def test_the_preflight_does_not_object_to_what_was_asked_for(home, example_plug_
 @pytest.mark.ci
 def test_the_preflight_stops_a_real_mismatch_unless_the_condition_mends_it(home, example_plug_in):
     where = {"benchmark": "arena/conveyor", "episodes": 1, "max_steps": 8}
-    done("collect", name="data", perturb="state:none", **where)
-    done("train", dataset="data", name="stateless", preset="linear", steps=2)
-    assert "The state is out of range" in run_now("evaluate", policy="stateless", perturb="blur:1", **where).error
-    done("evaluate", policy="stateless", perturb="state:none", **where)
+    deprived, training = "blank:wrist,state:none", {"dataset": "data", "preset": "linear", "steps": 2}
+    done("collect", name="data", perturb=deprived, **where)
+    assert "The state is out of range" in run_now("train", check_against="arena/conveyor", **training).error
+    done("train", name="deprived", **training)
+    stopped = run_now("evaluate", policy="deprived", perturb="blur:1", **where)
+    assert {"State range", "Image: wrist"} <= {
+        each["name"] for each in stopped.preflight if each["verdict"] == "mismatch"
+    }
+    passed = done("evaluate", policy="deprived", perturb=deprived, **where)
+    assert {check["verdict"] for check in passed.preflight} <= {"ok", "unchecked"}

@@ -105,7 +105,6 @@ def planned(**params):
         (["light:0.5", "light:50%", "swap"], "light:0.5,swap:corner,swap:wrist"),
         ("Camera: 5, 15°, table color=1,", "camera:5,camera:15,table_colour:1"),
         ("light:0.5,0.25,prompt:empty,paraphrase", "light:0.5,light:0.25,prompt:empty,prompt:paraphrase"),
-        ("light:0.5 blur:2", "light:0.5,blur:2"),
     ],
 )
 def test_factors_may_be_written_in_several_ways_and_a_clone_keeps_them(records, factors, conditions):

@@ -51,6 +51,28 @@ def test_it_neither_joins_nor_disputes_nor_completes_its_policys_row():
     assert [cell.policy for cell in sweeps.missing_cells(clean.benchmark, board, ["ours"])] == ["zero"]
 
 
+def test_its_episodes_join_no_table_or_sample_of_its_policys_unless_asked(member):
+    trained = training()
+    policy = checkpoint("ours", training=trained)
+    clean, dark, blurred = (evaluation(policy, "S", perturb=each) for each in ("", DARK, "blur:1"))
+    for run in (dark, blurred):
+        run.episodes.update(perturb=run.perturb)
+    data = Dataset.objects.create(name="dark", specs={}, episode_count=1, step_count=1, task_counts={})
+    data.episodes.add(dark.episodes.get(), through_defaults={"position": 0})
+    for filters, runs in [
+        ({"policy": "ours"}, [clean]),
+        ({"run": trained.pk}, [clean]),
+        ({"run": dark.pk}, [dark]),
+        ({"dataset": "dark"}, [dark]),
+        ({"policy": "ours", "perturb": DARK}, [dark]),
+        ({"policy": "ours", "perturb": "any"}, [clean, dark, blurred]),
+    ]:
+        table = member.get("/api/v1/episode-table", filters).json()
+        assert [each["run_id"] for each in table["episodes"]] == [run.pk for run in runs], filters
+    assert [each.run for each in member.get(f"/checkpoints/{policy.pk}/").context["episodes"]] == [clean]
+    assert [each.run for each in member.get(f"/episodes/{dark.episodes.get().pk}/").context["same_start"]] == [clean]
+
+
 def test_it_is_on_no_validation_curve():
     trained = training()
     policy = checkpoint("trained", training=trained)

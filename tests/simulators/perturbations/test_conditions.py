@@ -18,19 +18,14 @@ TWO_TASKS = Testbed("ours", ["a", "b"], ["corner", "Wrist"], {"a": "do a", "b": 
     ("typed", "canonical"),
     [
         ("prompt:swap,light:0.50", "light:0.5,prompt:swap"),
-        (" Prompt: SWAP ; Light = 0,5 ,", "light:0.5,prompt:swap"),
-        ("light:0,5,camera:5", "camera:5,light:0.5"),
-        ("camera:5° light:50%", "camera:5,light:0.5"),
-        ("camera: 5\u00a0degrees\nmass:×2", "camera:5,mass:2"),
-        ("\ufefflight：.5", "light:0.5"),
-        ("“light:0.5”", "light:0.5"),
+        (" Prompt: SWAP ; Light = .5 ,", "light:0.5,prompt:swap"),
+        ("camera:5°, light:50%", "camera:5,light:0.5"),
+        ("camera: 5\u00a0degrees\r\nmass:×2", "camera:5,mass:2"),
         ("table color:1", "table_colour:1"),
         ("arm-start:0.05 m", "arm_start:5"),
-        ("light 0.5", "light:0.5"),
-        ("light:1..0,4", "light:0.4..1"),
-        ("light:40..100%", "light:0.4..1"),
-        ("light:0.4–1, camera:0-8°", "camera:0..8,light:0.4..1"),
-        ("light:0.4…1", "light:0.4..1"),
+        ("light:1...0.4", "light:0.4..1"),
+        ("noise:1..10%", "noise:0.01..0.1"),
+        ("light:0.4-1, camera:0-8°", "camera:0..8,light:0.4..1"),
         ("light:1..1", "light:1"),
         ("noise:1e-5,blur:-0", "blur:0,noise:1e-05"),
         ("freeze,blank:ALL,swap:wrist.L-1", "blank:all,freeze:all,swap:wrist.L-1"),
@@ -54,6 +49,9 @@ def test_a_condition_has_one_text_however_it_is_typed(typed, canonical):
         ("light:5°", "not '5°'"),
         ("light:0.4..9", "not '9'"),
         ("camera:5,15", "one level, with a decimal point"),
+        ("camera:0,5", "one level, with a decimal point"),
+        ("camera:5 light:0.5", "not '5 light:0.5'"),
+        ("light 0.5", "Write it as light:0.5"),
         ("distractors:1.5", "whole number"),
         ("prompt:other", "prompt takes empty, paraphrase or swap, not 'other'"),
         ("freeze:../x", "name of one camera"),
@@ -98,6 +96,7 @@ def test_what_a_level_says_of_a_policy():
     assert (light.phrase(0.5), light.training_range(0.5)) == ("At half the light", Range(0.4, 1))
     assert (freeze.replaces("wrist"), prompt.replaces("swap")) == (Input("camera", "wrist"), Input("instruction"))
     assert [blank.replaces("wrist"), prompt.replaces("empty"), prompt.replaces("paraphrase")] == [None] * 3
+    assert blank.grid(TWO_TASKS) == ["corner", "Wrist"]  # a swap tests nothing where all episodes begin with one view
     assert [blank.training_range("wrist"), prompt.training_range("swap")] == [None] * 2
 
 
