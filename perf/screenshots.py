@@ -102,7 +102,7 @@ def main() -> None:
             add_runs(site, page)
         runs = runs_by_title(site)
         save_results(page, runs)
-        pages = {"demo-training": "Train demo-policy", "training": "Train short"}
+        pages = {"demo-training": "Train demo-policy", "training": "Train short", "stress": "Stress-test demo-policy"}
         for name, title in (pages | {"preflight": f"Evaluate reacher on {FLIPPED}"}).items():
             page.goto(f"/runs/{runs[title]}/")
             save(page, name)
