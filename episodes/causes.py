@@ -3,8 +3,8 @@
 from rollyard.env import events
 
 SOLVED_AT_RESET, STALLED, TOO_SLOW, UNDONE = "solved at reset", "stalled", "too slow", "undone"
-NEVER_SEEN, NEVER_NEAR, MISSED_GRASP = "never saw it", "never came near", "missed the grasp"
-NOT_MOVED, NOT_LIFTED, WRONG_OBJECT, WRONG_WAY = "did not move it", "did not lift it", "wrong object", "wrong way"
+NEVER_SEEN, NEVER_NEAR, NOT_PICKED_UP = "never saw it", "never came near", "did not pick it up"
+NOT_MOVED, WRONG_OBJECT, WRONG_WAY = "did not move it", "wrong object", "wrong way"
 DROPPED, KNOCKED_OFF, LOST_HOLD, MISPLACED = "dropped", "knocked off", "lost hold", "misplaced"
 STOPPED_SHORT, MISSED_GOAL, UNFINISHED = "stopped short", "missed the goal", "did not finish"
 NEVER = "never "  # followed by a stage that only its environment knows
@@ -16,9 +16,8 @@ _OF_A_GROUP = {
     UNDONE: "Met the goal, and then undid it",
     NEVER_SEEN: "Never saw the target",
     NEVER_NEAR: "Never came near",
-    MISSED_GRASP: "Missed the grasp",
+    NOT_PICKED_UP: "Came to the object, but did not pick it up",
     NOT_MOVED: "Came to the object, but did not move it",
-    NOT_LIFTED: "Held the object, but did not lift it",
     WRONG_OBJECT: "Went for the wrong object",
     WRONG_WAY: "Moved the object the wrong way",
     DROPPED: "Dropped the object",

@@ -21,7 +21,7 @@ _OFF_COURSE = 0.05  # m from the straight way to the goal
 _ARC = 0.27  # of that way's length: the handle of a door that swings through 110° strays this far
 _LAST_SHARE, _STILL_CLOSING = 0.1, 0.1  # in the last tenth of the episode, a tenth of the gap was closed
 _LEAST_PROGRESS, _SETBACK = 0.01, 0.05  # m
-_NUDGE, _NUDGE_SHARE = 0.045, 0.3  # m, and of its way: a smaller move than both is none to speak of
+_NUDGE, _NUDGE_SHARE = 0.06, 0.4  # m, and of its way: a smaller move than both is none to speak of
 _RAISED = 0.035  # m: less than this is not seen as a lift
 _DRAWING_AWAY = 0.001  # m in a step
 # By the stage that was not reached.
@@ -29,8 +29,8 @@ _MISSED = {
     events.SEEN: causes.NEVER_SEEN,
     events.APPROACHED: causes.NEVER_NEAR,
     events.TOUCHED: causes.NOT_MOVED,
-    events.GRASPED: causes.MISSED_GRASP,
-    events.LIFTED: causes.NOT_LIFTED,
+    events.GRASPED: causes.NOT_PICKED_UP,
+    events.LIFTED: causes.NOT_PICKED_UP,
     events.MOVED: causes.NOT_MOVED,
     events.USED_TOOL: causes.MISSED_GOAL,
 }
@@ -94,12 +94,9 @@ class _Failure:
         if self._is_closing_in() or self._has_just_advanced():
             return causes.TOO_SLOW
         if missing == events.TOUCHED and events.GRASPED in self._stages:
-            return causes.MISSED_GRASP
-        if events.LIFTED in self._stages and self._last(events.GRASPED):
-            if self._last(events.RELEASED, events.DROPPED) >= self._last(events.GRASPED, events.LIFTED):
-                return causes.MISSED_GRASP
-            if self._stayed_down():
-                return causes.NOT_LIFTED
+            return causes.NOT_PICKED_UP
+        if events.LIFTED in self._stages and self._last(events.LIFTED) and self._stayed_down():
+            return causes.NOT_PICKED_UP
         if missing in _MISSED:
             return _MISSED[missing]
         if missing not in _ENDINGS:
@@ -178,7 +175,7 @@ class _Failure:
         way = self._goal[-1] - self._object[self._first_touch()]
         length = float(np.linalg.norm(way))
         shifts, nudge = np.linalg.norm(path, axis=1), min(_NUDGE, _NUDGE_SHARE * length)
-        if shifts[-1] < nudge and shifts.max() < 2 * nudge:  # a button springs back
+        if shifts[-1] < nudge and shifts.max() < 1.5 * nudge:  # a button springs back
             return causes.NOT_MOVED
         if np.linalg.norm(way - path[-1]) > length + _WORSE:
             return causes.WRONG_WAY

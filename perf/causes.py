@@ -7,7 +7,6 @@ filmstrip of each, which does not show its cause. Label them in perf/cause_label
 
 import argparse
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -19,11 +18,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jobs.catalog.virtualenvs import Installation
-from jobs.processes.servers import ENV_SERVER, start_env_server, start_policy_server
+from jobs.processes.servers import start_env_server, start_policy_server
 from jobs.rollout.loop import run_episode
 from jobs.rollout.settings import EpisodeSettings
-from perf.picker import Picker
 from perf.site import exit_by
 from policies.base import Policy
 from policies.baselines import ExpertPolicy, NoisyPolicy
@@ -63,20 +60,17 @@ SOURCES = (
     Source("trained, half the light", 8, DEMO, perturb="light:0.5"),
     Source("trained, unlearnt task", 8, UNLEARNT),
     Source("expert", 4, HARD_FOR_THE_EXPERT, lambda env, trained: ExpertPolicy(), at_a_time=5),
-    Source("noisy expert", 13, list(ENTRY.tasks), noisy(0.8)),
-    Source("noisy expert on the conveyor", 2, ["conveyor"], noisy(0.8), "arena", None),
+    Source("noisy expert", 14, list(ENTRY.tasks), noisy(0.8)),
+    Source("noisy expert on the conveyor", 3, ["conveyor"], noisy(0.8), "arena", None),
     Source("noisy expert on waypoints", 1, ["waypoints"], noisy(0.8), "arena", None),
-    Source("sloppy script in LIBERO", 2, ["90-46", "90-49"], lambda env, _: Picker(env, 0.025), "libero", 200),
 )
 
 
 @contextmanager
 def simulator(name: str, **config: Any) -> Iterator[EnvClient]:
-    """ROLLYARD_SIMULATORS names the folder in which LIBERO is installed."""
     entry = simulators.get(name)
-    command = Installation(name, entry, Path(os.environ["ROLLYARD_SIMULATORS"])).command(ENV_SERVER)
     settings = entry.config(**config).model_dump(mode="json")
-    with closing(start_env_server(entry.adapter, settings, command)) as server, closing(EnvClient(server.url)) as env:
+    with closing(start_env_server(entry.adapter, settings)) as server, closing(EnvClient(server.url)) as env:
         yield env
 
 

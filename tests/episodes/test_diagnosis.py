@@ -30,9 +30,9 @@ def diagnosed(stages, story, *, goal_met=(), outcome="failure", at_reset=False, 
     ("story", "expected"),
     [
         (["stalled"], ("started", "stalled")),
-        (["approached", "stalled"], ("approached", "missed the grasp")),
-        ([*CARRY[:3], "stalled"], ("grasped", "did not lift it")),
-        ([*CARRY[:3], "released"], ("grasped", "missed the grasp")),
+        (["approached", "stalled"], ("approached", "did not pick it up")),
+        ([*CARRY[:3], "stalled"], ("grasped", "did not pick it up")),
+        ([*CARRY[:3], "released"], ("grasped", "did not pick it up")),
         ([*CARRY, "stalled"], ("lifted", "missed the goal")),
         ([*CARRY, "dropped", "touched", "stalled"], ("lifted", "dropped at step 50")),
         ([*CARRY, "dropped", "grasped", "lifted"], ("lifted", "missed the goal")),
@@ -74,7 +74,7 @@ def test_a_steady_approach_is_too_slow_and_a_second_try_is_not():
 
 def test_a_mishap_in_a_finished_part_is_no_cause():
     stages = [*CARRY, "placed", "approached 2", "touched 2", "grasped 2", "lifted 2"]
-    assert diagnosed(stages, [*CARRY, "dropped", "placed", "approached 2"]) == ("approached 2", "missed the grasp")
+    assert diagnosed(stages, [*CARRY, "dropped", "placed", "approached 2"]) == ("approached 2", "did not pick it up")
 
 
 def test_outcomes_that_events_do_not_explain():

@@ -7,12 +7,12 @@ import pytest
 
 from jobs.rollout.loop import run_episode
 from jobs.rollout.settings import EpisodeSettings
-from perf.picker import Picker
 from rollyard.keys import EpisodeKey
 from rollyard.recording import Recording
 from simulators.client import EnvClient
 from simulators.libero.tasks import TASKS
 from tests.simulators.serving import served
+from tests.support.picker import Picker
 
 pytestmark = pytest.mark.slow
 

@@ -11,29 +11,30 @@ from rollyard.specs import Specs
 from simulators.client import EnvClient
 
 _OPEN, _CLOSED = -1, 1
+_GRIP = np.array([0, 0, 0.01])  # m from an object's centre
 _METRES_PER_ACTION, _ABOVE, _PATIENCE = 0.05, 0.2, 45
 
 
 class Picker(Policy, Session):
-    """Asks the simulator where things are. It misjudges them by `error` metres, as a standard deviation."""
+    """Asks the simulator where things are."""
 
     privileged = True
 
-    def __init__(self, env: EnvClient, error: float = 0.0, grip: tuple[float, float, float] = (0, 0, 0.01)) -> None:
-        self._env, self._error, self._grip = env, error, np.array(grip)
+    def __init__(self, env: EnvClient) -> None:
+        self._env = env
 
     def session(self, key: EpisodeKey, specs: Specs) -> Session:
-        self._actions = self._script(np.random.default_rng(key.noise_key(0, "picker")))
+        self._actions = self._script()
         return self
 
     def act(self, observation: Observation) -> Decision:
         return Decision(next(self._actions)[None])
 
-    def _script(self, random: np.random.Generator) -> Iterator[np.ndarray]:
+    def _script(self) -> Iterator[np.ndarray]:
         up = np.array([0, 0, _ABOVE])
         for _ in range(2):
-            seen, (aim, drop) = self._env.observe([]).positions, random.normal(0, self._error, (2, 3)) * [1, 1, 0]
-            source, target = seen["object"] + self._grip + aim, seen["goal"] + self._grip + 3 * drop
+            seen = self._env.observe([]).positions
+            source, target = seen["object"] + _GRIP, seen["goal"] + _GRIP
             yield from self._go(source + up, _OPEN)
             yield from self._go(source, _OPEN)
             yield from self._hold(_CLOSED, 12)
