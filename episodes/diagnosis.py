@@ -143,7 +143,7 @@ class _Failure:
     def _stayed_down(self) -> bool:
         if self._object is None:
             return False
-        return bool(0 < np.ptp(self._object[self._first_touch() :, 2]) < _RAISED)  # 0 in a flat world
+        return bool(0 < np.ptp(self._object[self._before_touch() :, 2]) < _RAISED)  # 0 in a flat world
 
     def _parting(self, step: int) -> int:
         """A release is reported once it has lasted. This is where the hand began to draw away."""
@@ -157,22 +157,23 @@ class _Failure:
             return False
         return bool(gaps[-1] - gaps[min(self._last(events.MOVED), step)] > _LEFT_BEHIND)
 
-    def _first_touch(self) -> int:
-        return min((step for step, name in self._events if name == events.TOUCHED), default=0)
+    def _before_touch(self) -> int:
+        """The last step before the first touch: one step can press a button half way."""
+        return min((step - 1 for step, name in self._events if name == events.TOUCHED), default=0)
 
     def _share_left(self, step: int) -> float:
         """Of the object's horizontal way to the goal."""
         if self._object is None or self._goal is None:
             return 1.0
         gaps = np.linalg.norm((self._object - self._goal)[:, :2], axis=1)
-        return float(gaps[step] / max(gaps[self._first_touch()], _WORSE))
+        return float(gaps[step] / max(gaps[self._before_touch()], _WORSE))
 
     def _where_it_went(self) -> str:
         """The cause for an object that was pushed, pulled or turned."""
         if self._object is None or self._goal is None:
             return causes.STOPPED_SHORT
-        path = self._object[self._first_touch() :] - self._object[self._first_touch()]
-        way = self._goal[-1] - self._object[self._first_touch()]
+        path = self._object[self._before_touch() :] - self._object[self._before_touch()]
+        way = self._goal[-1] - self._object[self._before_touch()]
         length = float(np.linalg.norm(way))
         shifts, nudge = np.linalg.norm(path, axis=1), min(_NUDGE, _NUDGE_SHARE * length)
         if shifts[-1] < nudge and shifts.max() < 1.5 * nudge:  # a button springs back

@@ -18,5 +18,5 @@ class _Blind:
         return {}
 
 
-adapter.watch = _Blind  # type: ignore[assignment]
+adapter.watch = _Blind
 MetaWorld = adapter.MetaWorld

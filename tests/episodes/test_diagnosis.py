@@ -90,3 +90,9 @@ def test_wording_copes_with_an_environments_own_names():
         "Dropped the object",
         "Never aligned",
     ]
+
+
+def test_a_button_that_springs_back_has_not_gone_the_wrong_way():
+    button = path(HERE)
+    button[20:40, 2] = -0.04  # from the very step of the touch
+    assert diagnosed(MOVE, MOVE, object=button, goal=path((0, 0, -0.09)))[1] == "did not move it"

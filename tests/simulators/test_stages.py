@@ -154,3 +154,14 @@ def test_the_arenas_expert_passes_its_stages_in_order_and_zero_passes_no_more_th
         assert succeeded
         assert [name for name in firsts if name != "finished 3"] == stages
         assert played(simulator, task, seed, lambda: np.zeros(4), 40)[1].keys() <= {"stalled", "seen"}
+
+
+def test_grasping_the_mug_in_place_of_pressing_the_button_is_the_wrong_object():
+    simulator = MetaWorld(CONFIG)
+
+    def takes_the_mug():
+        way = simulator._env.data.body("obj").xpos + np.array([0, 0, 0.03]) - simulator.positions()["hand"]
+        above = np.linalg.norm(way[:2]) > 0.01
+        return np.r_[10 * way[:2], 0 if above else 10 * way[2], 1 if np.linalg.norm(way) < 0.02 else -1]
+
+    assert "wrong object" in played(simulator, "coffee-button", 0, takes_the_mug, 200)[1]
