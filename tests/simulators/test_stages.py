@@ -160,7 +160,10 @@ def test_grasping_the_mug_in_place_of_pressing_the_button_is_the_wrong_object():
     simulator = MetaWorld(CONFIG)
 
     def takes_the_mug():
-        way = simulator._env.data.body("obj").xpos + np.array([0, 0, 0.03]) - simulator.positions()["hand"]
+        data = simulator._env.data
+        if data.body("obj").xpos[1] > 0.55:  # from under the button, which the arm would bump into
+            data.joint(simulator._env.model.body("obj").jntadr[0]).qpos[:2] = 0, 0.45
+        way = data.body("obj").xpos + np.array([0, 0, 0.03]) - simulator.positions()["hand"]
         above = np.linalg.norm(way[:2]) > 0.01
         return np.r_[10 * way[:2], 0 if above else 10 * way[2], 1 if np.linalg.norm(way) < 0.02 else -1]
 
