@@ -129,8 +129,9 @@ Names = Annotated[
     BeforeValidator(lambda value: _listed(value) if value != "" else []),
     AfterValidator(lambda names: list(dict.fromkeys(names))),
 ]
+LEAST_WEIGHT = 0.001
 Weights = Annotated[
-    dict[Line, Annotated[float, Field(ge=0.001, le=1000), NOT_A_FLAG]],
+    dict[Line, Annotated[float, Field(ge=LEAST_WEIGHT, le=1000), NOT_A_FLAG]],
     Field(max_length=100),
     BeforeValidator(_weighted),
 ]

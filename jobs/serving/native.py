@@ -9,6 +9,7 @@ from typing import Any, Self
 from jobs.errors import BadParameters
 from jobs.kind import GpuModel
 from jobs.models import Benchmark, Checkpoint, Requirement
+from jobs.params import LEAST_WEIGHT
 from jobs.processes.servers import start_policy_server
 from jobs.serving.handle import RolloutContext
 from jobs.serving.options import ONLY_CONTROLLERS, PolicyOptions
@@ -82,13 +83,11 @@ class Native(Served):
 
     def further_training(self) -> FurtherTraining:
         """Half of the samples come from the data that it has learnt, so that it forgets none of them."""
-        own, known = (
-            self.stored.info.lineage.get("params", {}),
-            self.stored.learnt_from.values_list("name", "step_count"),
-        )
+        own = self.stored.info.lineage.get("params", {})
+        known = self.stored.learnt_from.values_list("name", "step_count")
         params = {name: own[name] for name in _KEPT_IN_FURTHER_TRAINING if name in own}
         total = sum(steps for _, steps in known)
-        mix = {name: float(f"{steps / total:.3g}") for name, steps in known if steps}
+        mix = {name: max(float(f"{steps / total:.3g}"), LEAST_WEIGHT) for name, steps in known if steps}
         length = f" for {params['steps']:,} steps" if params.get("steps") else ""
         return FurtherTraining(params | {"init_from": self.name, "mix": mix}, f"fine-tunes {self.name}{length}")
 

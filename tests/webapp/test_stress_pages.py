@@ -77,6 +77,12 @@ def test_pairs_that_were_lost_come_first(member):
     assert member.get(f"/runs/{run.pk}/pairs/?perturb=blur:3").status_code == 404
 
 
+def test_the_failures_of_the_control_and_of_a_condition_are_summed_up_apart(member):
+    run = stress_test("zero", {"": "SFFSS", "blur:2": "SFFFF", "noise:0.1": "FFFFF"})
+    assert "Show all 2 failures" in member.get(f"/runs/{run.pk}/").text
+    assert "Show all 4 failures" in member.get(f"/runs/{run.pk}/pairs/?perturb=blur:2").text
+
+
 def test_comparable_tests_are_overlaid_in_colours_of_their_own(member):
     runs = [stress_test(checkpoint("one"), WEAK), stress_test(checkpoint("two"), {"": GOOD, "blur:2": GOOD})]
     group, both = Group.objects.create(name="Both"), [run.pk for run in runs]

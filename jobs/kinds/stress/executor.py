@@ -25,7 +25,10 @@ logger = logging.getLogger(__name__)
 
 
 class StressExecutor(RolloutExecutor[StressParams]):
-    _donor_repeats: bool | None = None  # each process finds out with one episode, since workers may differ
+    def __init__(self, run: Run, scratch: Path) -> None:
+        super().__init__(run, scratch)
+        # Workers may differ and one task may have changed, so each process tries the donor on an episode of each task.
+        self._donor_repeats: dict[tuple[int, str], bool] = {}  # by donor and task
 
     def frame_stride(self, handle: PolicyHandle) -> int | None:
         return handle.video_stride
@@ -40,14 +43,17 @@ class StressExecutor(RolloutExecutor[StressParams]):
             self._execute_by_expert(claim, trial, folder)
             return
         earlier = self._earlier_episode(claim, trial)
-        if earlier and self._donor_repeats and _copy(earlier, folder):
+        repeats = earlier and self._donor_repeats.get((earlier.run_id, earlier.task))
+        if earlier and repeats and _copy(earlier, folder):
             info, trial.reused, trial.seen = Recording(folder).info, True, Seen(actions=hash_of_actions(folder))
         else:
             witness = Witness(handle.policy, lambda: self.simulator.client.altered)
             info, folder = roll_out(claim, self.simulator, witness, self.settings_of(claim), folder)
             trial.reused, trial.seen = False, None if info.outcome == "error" else witness.seen(folder)
-            if earlier and self._donor_repeats is None and trial.seen:
-                trial.reused = self._donor_repeats = self._repeats(claim, earlier, info)
+            if earlier and repeats is None and trial.seen:
+                trial.reused = self._donor_repeats[earlier.run_id, earlier.task] = self._repeats(claim, earlier, info)
+        if earlier and trial.reused:
+            trial.reuse = earlier.run_id
         with claim.writing():
             _note(claim, trial)
         self.commit(claim, handle, info, folder)
@@ -63,14 +69,16 @@ class StressExecutor(RolloutExecutor[StressParams]):
             _note(claim, trial)
 
     def _earlier_episode(self, claim: Claim, trial: Trial) -> Episode | None:
-        """The donor may have been deleted, archived or superseded since the launch."""
-        if trial.reuse is None or self._donor_repeats is False:
+        """Since the launch, its donor may have been deleted, archived or superseded, or a first one have finished."""
+        if trial.perturb or not all(self._donor_repeats.values()):
             return None
         donors = reuse.donors(self.benchmark, self.source, self.params.split, self.params, only=trial.reuse)
-        if not donors:
-            claim.warn(f"Run {trial.reuse} can no longer lend its episodes, so the control is played.")
+        donor, _ = reuse.best(donors, self.params.episodes or 0)
+        if donor is None:
+            if trial.reuse:
+                claim.warn(f"Run {trial.reuse} can no longer lend its episodes, so the control is played.")
             return None
-        same_key = reuse.episodes_of(donors[0], trial.key.index + 1).filter(**trial.key.model_dump())
+        same_key = reuse.episodes_of(donor, trial.key.index + 1).filter(**trial.key.model_dump())
         return same_key.select_related("run").first()
 
     def _repeats(self, claim: Claim, earlier: Episode, info: EpisodeInfo) -> bool:

@@ -14,6 +14,7 @@ from simulators.perturbations.factor import CAMERA, Input
 
 _FLOOR = 0.2  # a control below this has too little to lose for "nothing measurable" to mean anything
 _SMALL = 0.25  # of the control's value. An interval that allows a larger fall shows no robustness
+_FEWEST_RETURNS = 20  # pairs. Fewer may well miss a loss that strikes one episode in four, and t would not allow for it
 
 
 def diagnose(
@@ -119,8 +120,9 @@ class _Writer:
         return _finding(kind, outcome, text, " ".join([*details, self._possible(outcome)]))
 
     def _no_change(self, phrase: str, outcome: Outcome, detail: str) -> Finding:
-        if outcome.interval is None:
-            return _finding("unclear", outcome, f"{phrase}, one pair of episodes is too few to tell.", detail)
+        if outcome.interval is None or (not self._metric.bounded and outcome.pairs < _FEWEST_RETURNS):
+            few = "one pair of episodes is" if outcome.pairs == 1 else f"{outcome.pairs} pairs of episodes are"
+            return _finding("unclear", outcome, f"{phrase}, {few} too few to tell.", detail)
         low, high = outcome.interval
         span = f"{self._signed(-high)} to {self._signed(-low)}{self._unit}"
         # Each pair that was left out might have been a loss.
@@ -133,22 +135,24 @@ class _Writer:
         return _finding("unclear", outcome, f"{phrase}, {why}: {self._subject} may change by {span}.", detail)
 
     def _possible(self, outcome: Outcome) -> str:
-        """What the expert's episodes say of the task."""
+        """What the expert's episodes say of the task. Its success shows it possible, but its failure proves nothing."""
         before, after = self._control.expert, outcome.expert
         if before is None or after is None:
             return ""
         if before.value is None or after.value is None:
             return "The expert's episodes ended in errors, so nothing shows whether the task is still possible."
         usually = f"{before.successes:,}" if self._counts_successes else self._metric.text(before.value)
+        if self._counts_successes and before.counted != after.counted:
+            usually += f" of {before.counted:,}"
         figures = f"The expert {self._achieves(after)}, against {usually} without the change"
         if self._metric.bounded and before.value < _FLOOR:
             return f"{figures}, which does not show whether the task is still possible."
         if self._metric.bounded and after.value < _FLOOR:
-            return f"{figures}, so the task may no longer be possible."
+            return f"{figures}. That leaves open whether the task is still possible, since an expert can be brittle."
         lost = before.value - after.value
         explains = outcome.significant and lost > (outcome.drop or 0) / 2 > 0
         if explains or lost > _SMALL * abs(before.value):
-            return f"{figures}, so the task itself has become harder."
+            return f"{figures}. The task may have become harder, or the expert may be brittle."
         return f"{figures}, so the task is still possible."
 
     def _achieves(self, tally: Tally) -> str:

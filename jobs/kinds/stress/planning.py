@@ -18,6 +18,7 @@ from jobs.models import Benchmark, Run
 from jobs.params import NOT_A_FLAG, EpisodeCount, field, validate
 from jobs.queue.backlog import EpisodeGrid
 from jobs.serving.source import resolve
+from rollyard.env import protocol
 from simulators.perturbations.factor import BadCondition
 from simulators.registry import simulators
 
@@ -25,7 +26,11 @@ USUAL_PAIRS = 80  # for each condition
 
 
 def _as_text(given: Any) -> Any:
-    return ";".join(map(str, given)) if isinstance(given, list) else given
+    """Python's callers may give a list, or a map from factors to a level or a list of levels."""
+    if isinstance(given, dict):
+        listed = {name: levels if isinstance(levels, list) else [levels] for name, levels in given.items()}
+        given = [f"{name}:{level}" for name, levels in listed.items() for level in levels]
+    return ";".join(map(str, given)) if isinstance(given, list | tuple) else given
 
 
 class StressParams(rollouts.RolloutParams):
@@ -49,7 +54,7 @@ class StressParams(rollouts.RolloutParams):
     beside: Annotated[int, Field(ge=1, lt=2**63), NOT_A_FLAG] | None = field(
         None,
         title="Compare with run",
-        description="The number of a finished stress test of another policy, on the same episodes.",
+        description="The number of a finished stress test of another policy, whose episodes this one plays.",
         advanced=True,
     )
 
@@ -78,7 +83,7 @@ class Design:
         said = [f"This plays {self.episodes:,} episode{pluralize(self.episodes)}: {what} of {self.pairs:,}{each}."]
         if self.donor:
             part = "The control is" if self.reused == self.pairs else f"{self.reused:,} of the control's are"
-            said.append(f"{part} reused from run {self.donor.pk}, if a trial episode still goes exactly as it did.")
+            said.append(f"{part} reused from run {self.donor.pk}, if trial episodes still go exactly as they did.")
         if self.by_expert:
             said.append(f"The expert plays {self.by_expert:,} more, without video, to show if the task stays possible.")
         return " ".join(said)
@@ -87,10 +92,9 @@ class Design:
 def design(params: StressParams) -> Design:
     """Raises BadParameters."""
     benchmark, source = benchmarks.find(params.benchmark), resolve(params.policy)
+    params = _like_the_earlier_test(params, benchmark) if params.beside else params
     name, episodes = row_name(params.policy, params.label), params.episodes or _usual_episodes(benchmark)
     params = params.model_copy(update={"episodes": episodes})
-    if params.beside:
-        _check_beside(params, benchmark)
     plan = rollouts.plan(f"Stress-test {name} on {benchmark.name}", benchmark, params.split, source, params)
     try:
         conditions = grid.conditions_for(params.factors, testbed_of(benchmark))
@@ -110,14 +114,21 @@ def design(params: StressParams) -> Design:
     return Design(plan, len(conditions), pairs, len(refereed) * pairs, donor, reused)
 
 
-def _check_beside(params: StressParams, benchmark: Benchmark) -> None:
+def _like_the_earlier_test(params: StressParams, benchmark: Benchmark) -> StressParams:
+    """Takes what was left empty from the test of `beside`, and refuses now what could not be compared at the end."""
     earlier = Run.stress_tests().filter(pk=params.beside or 0, status=Run.Status.SUCCEEDED).first()
     if earlier is None:
         raise BadParameters({"beside": f"Run {params.beside} is no finished stress test."})
+    empty = [name for name in ("episodes", "factors", "max_steps") if not getattr(params, name)]
+    params = params.model_copy(update={name: earlier.params[name] for name in empty})
     theirs = earlier.params | {"benchmark": earlier.benchmark}
     ours = params.model_dump(include={"split", "seed", "episodes"}) | {"benchmark": benchmark}
+    if params.max_steps != theirs["max_steps"]:
+        theirs["max_steps"] = theirs["max_steps"] or earlier.fingerprint.get(protocol.HORIZON)
+        ours["max_steps"] = params.max_steps
     if unlike := [f"{name} {theirs[name]}, not {value}" for name, value in ours.items() if theirs[name] != value]:
         raise BadParameters({"beside": f"Run {earlier.pk} has other episodes: {'; '.join(unlike)}."})
+    return params
 
 
 def conditions_of(run: Run) -> list[str]:

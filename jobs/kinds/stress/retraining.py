@@ -18,6 +18,7 @@ from jobs.serving.source import FurtherTraining, source_of
 from simulators.perturbations.condition import Condition
 
 _USUAL_DEMONSTRATIONS, _MOST_DEMONSTRATIONS = 50, 200  # per task
+_KEPT_IN_COLLECTING = ("noise", "frame_stride", "max_steps", "perceive_every")
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,12 @@ def _like_its_own_data(checkpoint: Checkpoint | None, benchmark: Benchmark) -> d
     """As many demonstrations as it learnt from, collected in the same way, but from new initial states."""
     datasets = list(checkpoint.learnt_from.select_related("run").order_by("pk")) if checkpoint else []
     counts = [each.task_counts[task] for each in datasets for task in benchmark.tasks if task in each.task_counts]
-    collected = [each.run.params for each in datasets if each.run and each.run.benchmark_id == benchmark.pk]
-    latest = collected[-1] if collected else {}
+    # Any benchmark with one of these tasks gives the same initial states for the same seed.
+    collected = [each.run for each in datasets if each.run and each.run.benchmark_id]
+    latest = next((run.params for run in reversed(collected) if run.benchmark_id == benchmark.pk), {})
     return {
         "benchmark": benchmark.name,
         "episodes": min(max(counts, default=_USUAL_DEMONSTRATIONS), _MOST_DEMONSTRATIONS),
-        "seed": max((each.get("seed", 0) + 1 for each in collected), default=0) % 2**31,
-        **{name: latest[name] for name in ("noise", "frame_stride", "max_steps") if name in latest},
+        "seed": max((run.params.get("seed", 0) + 1 for run in collected), default=0) % 2**31,
+        **{name: latest[name] for name in _KEPT_IN_COLLECTING if latest.get(name) is not None},
     }

@@ -74,10 +74,14 @@ def findings(
         elif finding := _ignored(name, tried, evidence):
             found[name] = finding
         elif not repeatable and not any(each.significant for each in tried) and _ever_moved(name, tried, evidence):
-            text = f"Whether it ignores {_in_words(name)} cannot be told."
+            text = f"Whether it uses {_in_words(name)} cannot be told."
             detail = "Its episodes are not known to repeat, so its actions may differ by chance."
             found[name] = Finding(kind="untold", text=text, detail=detail)
-    return found
+    # A policy that falls back on its other camera can do without either, and yet does not ignore them.
+    ignored = {name for name, finding in found.items() if finding.kind == "ignored"}
+    moved_by = {frozenset(seen.changed) for each in evidence.values() for seen, stayed in each if not stayed}
+    refuted = {name for changed in moved_by if changed <= ignored for name in changed}
+    return {name: finding for name, finding in found.items() if name not in refuted}
 
 
 def _ignored(name: str, tried: Sequence[Outcome], evidence: Mapping[str, Evidence]) -> Finding | None:

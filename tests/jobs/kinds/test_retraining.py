@@ -5,7 +5,8 @@ import pytest
 from jobs.errors import BadParameters
 from jobs.kinds.stress.retraining import offers
 from jobs.launch.launching import launch
-from jobs.models import Benchmark, Checkpoint, Dataset, Group, Run
+from jobs.models import Benchmark, Checkpoint, Dataset, Group, Output, Run
+from tests.jobs.recipes.setting_up import EYES, TOOL, write_recipes
 from tests.support.browsing import complaints, press
 from tests.support.helpers import run_now, work
 from tests.support.stress_tests import stress_test
@@ -47,6 +48,22 @@ def test_one_button_collects_trains_and_tests_beside_the_original(home, runs_in_
     assert f"tests {made.name} beside this one" in member.get(f"/runs/{first.pk}/").text
 
 
+@pytest.mark.ci
+def test_a_recipe_repeats_its_training_on_the_new_demonstrations(home, runs_in_process, member, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLYARD_RECIPES", str(write_recipes(tmp_path / "recipes.toml", {"eyes": EYES}, tool=TOOL)))
+    run_now("collect", benchmark="toy/point", episodes=2, name="data")
+    given = {"recipe": "tool", "steps": 2, "gain": 0.5}
+    run_now("train", **given, dataset="data", name="model", validate_on="toy/point")
+    outcomes = {"": "S" * 6, "brightness:0.5": "F" * 6}
+    first = stress_test(Checkpoint.objects.get(name="model"), outcomes, max_steps=3)
+    assert "repeats the training of model on them alone" in member.get(f"/runs/{first.pk}/").text
+    press(member, f"/runs/{first.pk}/", "Train against this")
+    collected, trained, second = map(work, Group.objects.latest("pk").runs.order_by("pk"))
+    assert [each.status for each in (collected, trained, second)] == ["succeeded"] * 3
+    assert trained.params.items() >= (given | {"dataset": collected.params["name"]}).items()
+    assert (second.checkpoint.run, second.result["episodes"], second.result["errors"]) == (trained, 12, 0)
+
+
 @pytest.mark.usefixtures("records")
 class TestWithoutRunning:
     def test_only_weaknesses_that_demonstrations_can_address_get_a_button(self, member):
@@ -63,6 +80,16 @@ class TestWithoutRunning:
         assert first[0]["params"]["perturb"] == "brightness:0.4..1" and first[1]["params"]["steps"] == 70
         assert [each[2]["params"]["policy"] for each in (first, second)] == ["model-brightness", "model-brightness-2"]
         assert first[2]["params"] == run.params | {"policy": "model-brightness", "beside": run.pk}
+
+    def test_it_goes_on_from_data_of_any_size_and_benchmark(self, member):
+        model = checkpoint("model")
+        for name, steps in (("large", 10**6), ("tiny", 10)):
+            source = launch("collect", {"benchmark": "toy/pair", "seed": 4, "name": name}, inline=True)
+            Output.objects.filter(name=name).update(ready=True)
+            figures = {"specs": model.info_json["specs"], "episode_count": 1, "step_count": steps, "task_counts": {}}
+            model.learnt_from.add(Dataset.objects.create(name=name, run=source, **figures))
+        collect, train, _ = retrain(member, stress_test(model, WEAK), "brightness:0.5").json()
+        assert (collect["params"]["seed"], train["params"]["mix"]) == (5, {"large": 1, "tiny": 0.001})
 
     def test_a_policy_that_cannot_be_trained_here_gets_its_demonstrations(self, member):
         run = stress_test("ws://127.0.0.1:9", WEAK)
@@ -87,5 +114,9 @@ class TestWithoutRunning:
         earlier, given = stress_test("zero", WEAK), {"policy": "expert", "benchmark": "toy/point", "episodes": 40}
         with pytest.raises(BadParameters, match="seed 0, not 1"):
             launch("stress", given | {"beside": earlier.pk, "seed": 1})
+        with pytest.raises(BadParameters, match="max_steps .*, not 3"):
+            launch("stress", given | {"beside": earlier.pk, "max_steps": 3})
+        later = launch("stress", {"policy": "expert", "benchmark": "toy/point", "beside": earlier.pk})
+        assert later.params == earlier.params | {"policy": "expert", "beside": earlier.pk}
         with pytest.raises(BadParameters, match="no finished stress test"):
             launch("stress", given | {"beside": earlier.pk + 1})

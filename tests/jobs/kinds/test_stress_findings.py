@@ -57,13 +57,13 @@ def test_errors_are_told_and_show_neither_weakness_nor_robustness():
     ("before", "after", "verdict"),
     [
         (GOOD, GOOD, "is still possible"),
-        (GOOD, "F" * 30 + GOOD[30:], "has become harder"),
-        (GOOD, "F" * 80, "may no longer be possible"),
+        (GOOD, "F" * 30 + GOOD[30:], "may have become harder, or the expert may be brittle"),
+        (GOOD, "F" * 80, "leaves open whether the task is still possible"),
         ("F" * 80, "F" * 80, "does not show"),
         (GOOD, "E" * 80, "ended in errors"),
     ],
 )
-def test_the_expert_tells_a_hard_condition_from_an_impossible_one(before, after, verdict):
+def test_an_experts_success_shows_the_task_possible_and_its_failure_proves_nothing(before, after, verdict):
     assert verdict in said({"": GOOD, "mass:3": "F" * 40 + GOOD[40:]}, {"": before, "mass:3": after})["weakness"]
 
 
@@ -94,6 +94,24 @@ def test_ignoring_needs_another_input_and_the_very_same_actions(conditions, clai
     assert texts == (["It ignores the top camera."] if claimed else [])
 
 
+def test_cameras_that_stand_in_for_each_other_are_not_ignored():
+    changes = {"": [], "blank:a": ["camera a"], "blank:b": ["camera b"], "blank:all": ["camera a", "camera b"]}
+    found = loaded(dict.fromkeys(changes, "SSS"))
+    for perturb, changed in changes.items():
+        notes = {"given": changes["blank:all"], "changed": changed, "changed_from_start": changed}
+        seen, episodes = Seen(actions="b" if perturb == "blank:all" else "a", **notes), found.policy[perturb]
+        episodes |= {key: each._replace(seen=seen) for key, each in episodes.items()}
+    assert "ignored" not in {each.kind for each in diagnose(found, [*changes][1:], "success", ["a", "b"]).findings}
+
+
+@pytest.mark.parametrize(("pairs", "kind"), [(3, "unclear"), (40, "harmless")])
+def test_a_few_equal_returns_show_no_robustness(pairs, kind):
+    found = loaded(dict.fromkeys(["", "blur:2"], "S" * pairs))
+    for episodes in found.policy.values():
+        episodes |= {key: each._replace(total_reward=1.0) for key, each in episodes.items()}
+    assert diagnose(found, ["blur:2"], "return").findings[-1].kind == kind
+
+
 def planned(**params):
     return launch("stress", {"policy": "zero", "benchmark": "metaworld/demo", **params}, inline=True)
 
@@ -102,6 +120,8 @@ def planned(**params):
     ("factors", "conditions"),
     [
         ("light", "light:0.75,light:0.5"),
+        ("light,prompt", "light:0.75,light:0.5,prompt:empty,prompt:paraphrase,prompt:swap"),
+        ({"light": [0.5, 0.25], "prompt": "swap"}, "light:0.5,light:0.25,prompt:swap"),
         (["light:0.5", "light:50%", "swap"], "light:0.5,swap:corner,swap:wrist"),
         ("Camera: 5, 15°, table color=1,", "camera:5,camera:15,table_colour:1"),
         ("light:0.5,0.25,prompt:empty,paraphrase", "light:0.5,light:0.25,prompt:empty,prompt:paraphrase"),
@@ -110,6 +130,10 @@ def planned(**params):
 def test_factors_may_be_written_in_several_ways_and_a_clone_keeps_them(records, factors, conditions):
     run = planned(factors=factors)
     assert run.params["factors"] == conditions and clone(run, None).params == run.params
+
+
+def test_all_is_the_default(records):
+    assert planned(factors="All").params == planned().params
 
 
 @pytest.mark.parametrize(

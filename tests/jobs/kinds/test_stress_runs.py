@@ -82,7 +82,7 @@ def test_a_policy_that_drops_the_object_has_that_as_its_cause_and_no_factor_is_b
 
 def test_of_a_policy_that_does_not_repeat_it_cannot_be_told(dots):
     run = stressed(planted(listens=False, jitter=1e-3), dots, episodes=1, factors="prompt:swap")
-    assert claims(run) == ["Whether it ignores the instruction cannot be told."]
+    assert claims(run) == ["Whether it uses the instruction cannot be told."]
 
 
 def test_the_baselines_come_out_truthfully(dots):
@@ -103,7 +103,7 @@ def test_the_expert_referees_physics_and_is_never_counted_as_the_policy(dots, me
     hard, impossible = findings_of(run)[:2]
     assert hard.text == "At 3 times the object's mass, success falls by 100 points."
     assert "succeeds in 8 of 8 episodes, against 8 without the change, so the task is still possible" in hard.detail
-    assert "may no longer be possible" in impossible.detail
+    assert "leaves open whether the task is still possible" in impossible.detail
     listed = [
         [each[name] for name in ("perturb", "successes", "episodes", "drop", "p_value")]
         for each in run.result["conditions"]
@@ -153,7 +153,7 @@ def test_a_control_is_reused_and_outlives_its_run(control, monkeypatch, member):
     told = member.get("/launch/stress/forecast", SMALL).text
     assert "plays 8 episodes" in told and f"4 of the control&#x27;s are reused from run {control.pk}" in told
     run = run_now("stress", **SMALL)
-    assert len(played) == 8 + 1 and (run.result["reused"], run.result["reused_from"]) == (4, control.pk)
+    assert len(played) == 8 + 2 and (run.result["reused"], run.result["reused_from"]) == (4, control.pk)
     assert claims(run) == ["It ignores the instruction."] and not run.warnings
     Deletion([control]).carry_out()
     assert all((storage().local_path(each.path) / "steps.parquet").exists() for each in run.episodes.all())
@@ -173,7 +173,16 @@ def test_a_control_that_no_longer_holds_is_played(control, monkeypatch, change):
     }[change]()
     run = work(run)
     assert (run.result["control"]["successes"], claims(run)) == (4, ["It ignores the instruction."])
-    assert (run.result["reused"], len(run.warnings)) == ((1, 0) if change == "files" else (0, 1))
+    assert (run.result["reused"], len(run.warnings)) == ((2, 0) if change == "files" else (0, 1))
+
+
+def test_a_control_that_finishes_after_the_launch_is_reused_for_the_tasks_that_still_repeat(dots):
+    run = launch("stress", SMALL, inline=True)
+    later = run_now("evaluate", policy="expert", benchmark=dots, episodes=3)
+    later.episodes.filter(task="opposite").update(content_hash="of an earlier version of this task")
+    run = work(run)
+    assert (run.result["reused"], run.result["reused_from"]) == (3, later.pk)
+    assert "went differently now" in run.warnings[0]
 
 
 def test_only_a_run_that_would_repeat_is_offered(control):
