@@ -14,7 +14,7 @@ _ZERO_COMMA = re.compile(r"(?<![\d.])0,\d+")
 
 
 def conditions_for(text: str | None, testbed: Testbed) -> list[str]:
-    """Without a text, or for "all", the default levels of every factor that the benchmark offers. Raises BadCondition."""
+    """No text, or "all", means the usual levels of every factor that the benchmark offers. Raises BadCondition."""
     parts = list(_parts(text)) if text and text.strip().lower() != "all" else list(offered(testbed)[0])
     found = dict.fromkeys(str(each.fitted(testbed)) for part in parts for each in _conditions(part, testbed))
     if not found:

@@ -114,7 +114,7 @@ class TestWithoutRunning:
         earlier, given = stress_test("zero", WEAK), {"policy": "expert", "benchmark": "toy/point", "episodes": 40}
         with pytest.raises(BadParameters, match="seed 0, not 1"):
             launch("stress", given | {"beside": earlier.pk, "seed": 1})
-        with pytest.raises(BadParameters, match="max_steps .*, not 3"):
+        with pytest.raises(BadParameters, match=r"max_steps .*, not 3"):
             launch("stress", given | {"beside": earlier.pk, "max_steps": 3})
         later = launch("stress", {"policy": "expert", "benchmark": "toy/point", "beside": earlier.pk})
         assert later.params == earlier.params | {"policy": "expert", "beside": earlier.pk}

@@ -115,7 +115,7 @@ def test_the_expert_referees_physics_and_is_never_counted_as_the_policy(dots, me
         sorted(name.split("/")[0] for name in names if name.endswith("episode.json"))
         == ["episodes"] * 24 + ["expert"] * 24
     )
-    assert member.get(f"/runs/{run.pk}/pairs/?perturb=mass:3").text.count("<video") == 4
+    assert member.get(f"/runs/{run.pk}/pairs/?perturb=mass:3").text.partition("<aside>")[0].count("<video") == 4
     Deletion([run]).carry_out()
     assert not Episode.objects.exists()
 
