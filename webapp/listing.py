@@ -44,9 +44,10 @@ def choices(*values: str) -> Callable[[QuerySet[Any]], Options]:
 
 
 def distinct(column: str) -> Callable[[QuerySet[Any]], Options]:
-    return lambda records: [
-        (value, value) for value in records.order_by(column).values_list(column, flat=True).distinct() if value
-    ]
+    """SQLite takes three times as long if it also has to sort."""
+    return lambda records: sorted(
+        (value, value) for value in records.order_by().values_list(column, flat=True).distinct() if value
+    )
 
 
 def containing(*columns: str) -> Callable[[str], Q]:

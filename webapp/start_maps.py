@@ -3,17 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from html import escape
 from typing import NamedTuple
 
 from django.db.models import QuerySet
 from django.urls import reverse
-from django.utils.html import format_html_join
+from django.utils.safestring import mark_safe
 
 from jobs.models import Episode
 from jobs.results import rounding
 from jobs.results.grouping import grouped
 
-MOST_PER_TASK, MOST_IN_ALL = 300, 2000
+MOST_PER_TASK, MOST_IN_ALL = 300, 1000
 _LEAST_PER_TASK = 20
 _LEAST_SPREAD = 0.001  # m; below this, an object has one starting place
 _SIDE = 100  # of the drawing, in the units of its viewBox
@@ -67,22 +68,22 @@ def _drawn(starts: Sequence[_Start], episodes: int) -> StartMap | None:
         return None
     side = 1.15 * spread
     left, bottom = ((min(values) + max(values) - side) / 2 for values in axes)
-    digits, address = 2 if side >= 0.1 else 3, reverse("episodes")
+    address = reverse("episodes")
 
-    def metres(value: float, digits: int = digits) -> str:
-        return str(rounding.fixed(value, digits)).replace("-", "−")
-
-    def mark(start: _Start) -> tuple[str, ...]:
-        x, y = start.place[:2]
+    def mark(start: _Start) -> str:
+        """Without a template or `rounding`, which would take most of the page's time."""
+        x, y = start.place
         at = f"M{_SIDE * (x - left) / side:.1f} {_SIDE * (1 - (y - bottom) / side):.1f}"
-        title = f"#{start.number}: {start.cause or start.outcome}, from x = {metres(x, 3)} m, y = {metres(y, 3)} m"
-        return f"{address}{start.id}/", start.outcome, title, at + _SHAPES[start.outcome], at
+        place = f"x = {x:z.3f} m, y = {y:z.3f} m".replace("-", "−")
+        return (
+            f'<a href="{address}{start.id}/" class="{start.outcome}" tabindex="-1">'
+            f"<title>#{start.number}: {escape(start.cause or start.outcome)}, from {place}</title>"
+            f'<path d="{at}{_SHAPES[start.outcome]}"/><path class="target" d="{at}h0"/></a>'
+        )
 
-    order = list(_SHAPES)
-    marks = format_html_join(
-        "",
-        '<a href="{}" class="{}" tabindex="-1"><title>{}</title><path d="{}"/><path class="target" d="{}h0"/></a>',
-        map(mark, sorted(starts, key=lambda start: order.index(start.outcome))),
-    )
+    def metres(value: float) -> str:
+        return str(rounding.fixed(value, 2 if side >= 0.1 else 3)).replace("-", "−")
+
+    marks = mark_safe("".join(mark(start) for outcome in _SHAPES for start in starts if start.outcome == outcome))
     x_ends, y_ends = ((metres(low), metres(low + side)) for low in (left, bottom))
     return StartMap(starts[0].task, len(starts), episodes, marks, x_ends, y_ends)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError
 
 from rollyard.env.events import LONGEST_NAME, MOST_POSITIONS, MOST_STAGES
 from rollyard.extras import import_extra
@@ -28,11 +28,20 @@ POSTER_FILE = "poster.jpg"
 FILE_NAME = r"episode\.json|steps\.parquet|poster\.jpg|(frames|videos|streams)/[A-Za-z0-9][A-Za-z0-9_.-]{0,110}"
 TRUTH = "truth."  # begins the names of the streams that hold the simulator's own facts
 POSITIONS = "positions"  # a column of steps.parquet
+_MOST_CONDITION_BYTES = 1000  # with its task and its cause, it must fit an entry of a PostgreSQL index
+
+
+def _short(condition: str) -> str:
+    if len(condition.encode()) > _MOST_CONDITION_BYTES:
+        raise ValueError(f"A condition has at most {_MOST_CONDITION_BYTES:,} bytes")
+    return condition
+
 
 Outcome = Literal["success", "failure", "error"]
 Orientation = Literal["as_stored", "flip_vertically", "rotate_180", "mirror"]
 Channels = Literal["rgb", "bgr"]
 _Name = Annotated[str, Field(max_length=LONGEST_NAME, pattern=r"^[^\x00]*$")]
+_Condition = Annotated[str, Field(pattern=r"^[^\x00]*$"), AfterValidator(_short)]
 _Step = Annotated[int, Field(ge=0, lt=2**31)]
 
 _FLIPS: dict[Orientation, tuple[slice, ...]] = {
@@ -85,7 +94,7 @@ class EpisodeInfo(BaseModel):
     score: float | None = None
     error: str = ""
     solved_at_reset: bool = False
-    perturb: str = Field("", max_length=1000, pattern=r"^[^\x00]*$")  # such as "light:0.5", with the levels drawn
+    perturb: _Condition = ""  # such as "light:0.5", with the levels drawn
     stages: list[_Name] = Field([], max_length=MOST_STAGES + 1)  # in order, ending with "succeeded", or else empty
     events: list[tuple[_Step, _Name]] = []  # the step is that of the observation after the action
     stage: _Name = ""  # the furthest of `stages` that it reached, or "started"

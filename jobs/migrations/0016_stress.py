@@ -82,6 +82,8 @@ class Migration(migrations.Migration):
                     "has_latents",
                     "steps",
                     "out_of_bounds",
+                    "score",
+                    "total_reward",
                 ],
                 name="episode_endings",
             ),

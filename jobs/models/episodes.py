@@ -13,7 +13,7 @@ MAX_LABEL_LENGTH = 40
 NO_VALUE = "(none)"  # as a filter, it keeps the episodes that have no cause, label or condition
 
 _ENDING = ("task", "outcome", "stage", "cause", "label")
-_ALSO_COUNTED = ("perturb", "sample", "split", "has_latents", "steps", "out_of_bounds")
+_ALSO_COUNTED = ("perturb", "sample", "split", "has_latents", "steps", "out_of_bounds", "score", "total_reward")
 _GRID_INDEXES: dict[str, list[Any]] = {
     "run": [],
     **{name: [F(name)] for name in ("task", "split", "outcome", "steps", "stage", "cause", "label", "perturb")},

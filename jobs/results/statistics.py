@@ -46,7 +46,7 @@ def _adjusted_t(values: np.ndarray, bounds: Interval, added: int) -> Interval:
 
 def exact_mean(values: np.ndarray) -> float:
     """The same for any order of the values, and just their value if they are equal."""
-    return float(np.clip(math.fsum(values) / len(values), values.min(), values.max()))
+    return float(np.clip(math.fsum(values.tolist()) / len(values), values.min(), values.max()))
 
 
 def t_interval(values: np.ndarray) -> Interval | None:
@@ -54,7 +54,8 @@ def t_interval(values: np.ndarray) -> Interval | None:
     if (count := len(values)) < 2:
         return None
     mean = exact_mean(values)
-    standard_error = math.hypot(*(values - mean)) / math.sqrt(count * (count - 1))  # squares could underflow
+    length = math.hypot(*(values - mean).tolist())  # squares could underflow
+    standard_error = length / math.sqrt(count * (count - 1))
     half = float(special.stdtrit(count - 1, 1 - ALPHA / 2)) * standard_error
     return mean - half, mean + half
 

@@ -11,14 +11,21 @@ from zipfile import ZipFile
 import pytest
 from django.template import Context, Template
 from django.test import RequestFactory
+from pydantic import ValidationError
 from scipy.stats import binomtest
 
+from jobs.catalog.episode_records import episode_record
 from jobs.models import Benchmark, Episode
+from jobs.models.episodes import MAX_LABEL_LENGTH
+from jobs.results import episode_results
+from jobs.results.task_figures import summary_of
+from rollyard.env.events import LONGEST_NAME, MOST_STAGES
+from rollyard.recording import EpisodeInfo
 from tests.support.staged import PICK, PUSH, ending, staged
 from tests.support.synthetic import earning, evaluation
 from webapp import start_maps
 
-pytestmark = pytest.mark.usefixtures("records")
+pytestmark = [pytest.mark.postgresql, pytest.mark.usefixtures("records")]
 
 STAGES = {"a": PICK, "b": PUSH, "c": PICK}
 
@@ -98,6 +105,42 @@ def test_each_figure_is_a_count_of_episodes_and_its_link_opens_those(member, end
         assert Episode.objects.filter(pk=example, outcome="failure", cause=cause).exists()
     counted = [(int(text), opened(member, to)) for text, to in links(page.partition('data-part="labels"')[2])[:2]]
     assert counted == [(len(failed("label", label)), failed("label", label)) for label in ("<b>slips", "")]
+
+
+@pytest.mark.parametrize("metric", ["success", "score", "return"])
+def test_the_figures_are_those_of_the_leaderboard(metric):
+    draw = random.Random(5)
+    run = evaluation("p", {task: "".join(draw.choices("SFE", k=30)) for task in "ab"} | {"c": "EE"})
+    for episode in run.episodes.exclude(outcome="error", task="c"):
+        episode.score, episode.total_reward = (draw.choice([None, 0.5, draw.random(), each]) for each in (1e-200, -9))
+        episode.save()
+    run.benchmark.metric = metric
+    summary, results = summary_of(run), episode_results.load_by_run([run.pk])[run.pk]
+    for tasks, found in {"abc": summary.overall, **summary.by_task}.items():
+        value, interval, count = episode_results.estimate([results[key] for key in results if key[0] in tasks], metric)
+        assert found.value == pytest.approx(value) and found.interval == pytest.approx(interval)
+        assert found.valued_count == count
+    assert list(summary.by_task) in (list("cab"), list("cba"))
+
+
+def test_the_longest_values_that_a_recording_may_have_are_stored_and_shown(member):
+    draw, run = random.Random(1), evaluation("p", "F")
+
+    def widest(length):
+        """Of four bytes each, and at random, so that an index cannot compress them."""
+        return "".join(chr(draw.randrange(0x20000, 0x2A000)) for _ in range(length))
+
+    with pytest.raises(ValidationError, match="at most 1,000 bytes"):
+        EpisodeInfo(task="a", perturb=widest(251))
+    stages = [widest(LONGEST_NAME) for _ in range(MOST_STAGES + 1)]
+    told = {"task": widest(200), "perturb": widest(250), "stages": stages, "stage": stages[0], "cause": widest(100)}
+    for index, x in enumerate((-1e300, 1e300)):
+        info = EpisodeInfo(outcome="failure", cause_step=2**31 - 1, object_start=[x, 0], score=0.5, **told)
+        more = {"split": "validation", "total_reward": 1, "label": widest(MAX_LABEL_LENGTH)}
+        episode_record(info, run=run, path="p", bytes=1, index=index, **more).save()
+    page = member.get(f"/runs/{run.pk}/").text
+    assert stages[-1] in part(page, "stages") and part(page, "starts").count(told["cause"]) == 2
+    assert told["perturb"] in member.get("/episodes/").text
 
 
 def test_a_summary_of_one_condition_counts_only_its_episodes(member, endings):

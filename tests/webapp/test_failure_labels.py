@@ -7,7 +7,7 @@ from tests.support.browsing import browser, complaints, form_on, press, send
 from tests.support.synthetic import evaluation
 from webapp.access import member_named
 
-pytestmark = pytest.mark.usefixtures("records")
+pytestmark = [pytest.mark.postgresql, pytest.mark.usefixtures("records")]
 
 
 @pytest.fixture

@@ -1,15 +1,15 @@
-"""The part of a page that says where a set of episodes succeeds, and how and why the rest fail."""
+"""The part of a page that says where a run succeeds, and how and why it fails."""
 
 from typing import Any
 from urllib.parse import urlencode
 
 from django import template
-from django.http import QueryDict
 from django.urls import reverse
 
 from jobs.models import Run
 from jobs.models.episodes import NO_VALUE
-from jobs.results import metrics, stage_counts, task_figures
+from jobs.results import metrics, stage_counts
+from jobs.results.task_figures import Summary, summary_of
 from webapp import start_maps
 from webapp.listings import EPISODES
 
@@ -22,18 +22,20 @@ _CAUSES_SHOWN = 18  # an environment may word a cause anew for every episode
 
 
 @register.inclusion_tag("episodes/summary.html", takes_context=True)
-def episode_summary(context: Any, run: Run, **filters: str) -> dict[str, Any]:
-    """`filters` are the episode grid's, such as perturb="light:0.5". perturb="" keeps the unperturbed episodes.
+def episode_summary(
+    context: Any, run: Run, summary: Summary | None = None, *, perturb: str | None = None
+) -> dict[str, Any]:
+    """A page that has made the run's `summary` for its own figures passes it on, so that both tell of one moment.
 
-    The figures and their links go through the same filters, so a link opens exactly the episodes that were counted.
+    `perturb` keeps the episodes of one condition, and "" the unperturbed ones.
     """
-    query = urlencode({"row": run.pk} | {name: value or NO_VALUE for name, value in filters.items()}, safe=",:")
-    episodes, metric = EPISODES.filtered(QueryDict(query)), metrics.name_for(run)
-    if not (counted := stage_counts.tallies(episodes)):
+    summary = summary or summary_of(run, perturb)
+    query = {"row": run.pk} if perturb is None else {"row": run.pk, "perturb": perturb or NO_VALUE}
+    if not (counted := summary.tallies):
         return {}
-    request = context["request"]
-    whole = request.GET.get("tasks") == "all"
-    (overall, tasks), funnels = task_figures.figures(episodes, metric), stage_counts.funnels(counted)
+    episodes, request = summary.episodes.order_by(*EPISODES.default_order), context["request"]
+    overall, tasks, metric = summary.overall, summary.by_task, summary.overall.metric
+    funnels, whole = stage_counts.funnels(counted), request.GET.get("tasks") == "all"
     shown = dict(list(tasks.items())[: None if whole else _TASKS_SHOWN])
     successes, failures, errors = (overall.outcomes[name] for name in ("success", "failure", "error"))
     # Where returns are ranked there may be no goal, and then no episode has failed at anything.
@@ -43,12 +45,11 @@ def episode_summary(context: Any, run: Run, **filters: str) -> dict[str, Any]:
     examples = EPISODES.records().in_bulk([group.example for group in causes[:_CAUSES_SHOWN]])
     has_causes = any(group.name for group in causes)
     counts = {task: each.episode_count for task, each in shown.items()} if judged and successes + failures else {}
-    # The viewer steps through all of a run's failures, whatever the filters.
-    first_failure = episodes.filter(outcome="failure").first() if causes and not filters else None
+    first_failures = list(episodes.filter(outcome="failure")[:_EXAMPLES]) if causes else []
     maps, fixed = start_maps.build(episodes, counts)
     return {
         "request": request,
-        "grid": f"{reverse('run', args=[run.pk])}?{query}",
+        "grid": f"{reverse('run', args=[run.pk])}?{urlencode(query, safe=',:')}",
         "metric": metric,
         "worst_first": metrics.METRICS[metric].sort,
         "judged": judged,
@@ -64,9 +65,10 @@ def episode_summary(context: Any, run: Run, **filters: str) -> dict[str, Any]:
         "unstaged": successes + failures - sum(funnel.episodes for funnel in funnels),
         "causes": [(group, examples[group.example]) for group in causes if has_causes and group.example in examples],
         "other_causes": sum(group.count for group in causes[_CAUSES_SHOWN:]),
-        "examples": episodes.filter(outcome="failure")[:_EXAMPLES] if causes and not has_causes else [],
+        "examples": [] if has_causes else first_failures,
         "labels": labels if any(group.name for group in labels) else [],
-        "first_failure": first_failure,
+        # The viewer steps through all of a run's failures, whatever their condition.
+        "first_failure": first_failures[0] if first_failures and perturb is None else None,
         "maps": maps,
         "fixed_tasks": fixed,
     }

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from django.db.models import Avg, Max, Min
+from django.db.models import Avg
 
 from jobs.errors import BadParameters, RunFailed
 from jobs.kind import P, RunKind
@@ -57,14 +57,14 @@ class Evaluation(RunKind[P]):
         if not run.fingerprint:
             return context
         reruns = leaderboard.reruns_of(run) if run.status == Run.Status.SUCCEEDED else []
-        row, by_task = task_figures.figures(run.episodes.filter(sample=0), metrics.name_for(run))
+        summary = context["summary"] = task_figures.summary_of(run)
+        row, by_task = summary.overall, summary.by_task
         counts = {each.episode_count for each in by_task.values()}
         is_even = len(counts) == 1 and set(run.fingerprint.get("tasks", ())) <= set(by_task)
         context["partial"] = run.status != Run.Status.SUCCEEDED or not is_even
         rows = leaderboard.make_rows(reruns, row.metric) if len(reruns) > 1 else []
         pooled = next((each for each in rows if run in each.runs), None)
-        if not metrics.METRICS[row.metric].bounded:
-            context["returns"] = run.episodes.aggregate(lowest=Min("total_reward"), highest=Max("total_reward"))
+        context["returns"] = not metrics.METRICS[row.metric].bounded
         context["uncounted"] = pooled and run_figures.uncounted(comparison.rows_of([run])[0], pooled)
         context["control"] = comparison.control_of(run)
         departures = list(rules.of_runs([run]).values())

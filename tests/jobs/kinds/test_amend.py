@@ -48,6 +48,7 @@ def test_the_page_corrects_prompts_and_their_tasks_follow(home, member):
     lab, before = dataset("lab", episodes, TOLD), stored("lab")
     first = lab.ordered_episodes()[0]
     first.tags.add(Tag.objects.create(name="good"))
+    Episode.objects.filter(pk=first.pk).update(outcome="failure", label="stuck", labelled_by="ada")
     address = f"/datasets/{lab.pk}/correct/"
     assert address in member.get(f"/datasets/{lab.pk}/").text
     rows = member.get(address).context["prompts"]
@@ -66,7 +67,8 @@ def test_the_page_corrects_prompts_and_their_tasks_follow(home, member):
     fixed = Dataset.objects.get(name="fixed")
     assert (stored("lab"), list(fixed.parents.all()), fixed.specs) == (before, [lab], lab.specs)
     assert fixed.ordered_episodes()[3] == lab.ordered_episodes()[3]
-    assert fixed.ordered_episodes()[0].tags.get().name == "good"
+    copy = fixed.ordered_episodes()[0]
+    assert copy != first and (copy.tags.get().name, copy.label, copy.labelled_by) == ("good", "stuck", "ada")
     for page in (f"/datasets/{fixed.pk}/", f"/runs/{run.pk}/"):
         assert "lab with 2 prompts corrected." in member.get(page).text
         assert "<b>it" not in member.get(page).text

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from django.urls import reverse
 
+from jobs.catalog.failure_labels import label_failure
 from jobs.errors import BadParameters
+from jobs.kinds.reinforce.executor import _discard
 from jobs.launch.launching import launch
 from jobs.models import Checkpoint, Run, WorkItem
 from jobs.queue import claims, lifecycle
@@ -12,6 +14,7 @@ from jobs.storage import paths, storage
 from policies.act.network import WEIGHTS
 from rollyard.recording import Recording
 from tests.support.helpers import run_now, run_processes, wait_until, work, workers
+from tests.support.synthetic import evaluation
 
 SMALL = {"policy": "start", "benchmark": "toy/point", "groups": 3, "group_size": 4, "batch_size": 8, "noise": 1}
 SMALL |= {"reward": "simulator", "validation_episodes": 0, "epochs": 1}
@@ -98,6 +101,13 @@ def test_an_update_waits_for_all_its_episodes_also_after_a_retry(staged):
     lifecycle.retry(staged)
     assert staged.episodes.count() == 1, "an error that has been learnt past stays"
     assert set(staged.items.filter(status=WorkItem.Status.PENDING).values_list("stage", flat=True)) == {2}
+
+
+def test_pruning_keeps_a_labelled_failure(records):
+    kept, labelled, plain = evaluation("p", "FFF").episodes.order_by("index")
+    label_failure(labelled.pk, "stuck", seen="", by="ada")
+    assert _discard([[kept], [labelled, plain]], keep=1) == [plain.path]
+    assert set(kept.run.episodes.all()) == {kept, labelled}
 
 
 def test_the_start_and_each_checkpoint_are_validated(records):
