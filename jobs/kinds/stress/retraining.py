@@ -111,7 +111,8 @@ def _like_its_own_data(checkpoint: Checkpoint | None, benchmark: Benchmark) -> d
     counts = [each.task_counts[task] for each in datasets for task in benchmark.tasks if task in each.task_counts]
     # Any benchmark with one of these tasks gives the same initial states for the same seed.
     collected = [each.run for each in datasets if each.run and each.run.benchmark_id]
-    latest = next((run.params for run in reversed(collected) if run.benchmark_id == benchmark.pk), {})
+    here = [run.params for run in collected if run.benchmark_id == benchmark.pk]
+    latest = here[-1] if here else {}
     return {
         "benchmark": benchmark.name,
         "episodes": min(max(counts, default=_USUAL_DEMONSTRATIONS), _MOST_DEMONSTRATIONS),
