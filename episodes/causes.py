@@ -26,7 +26,7 @@ _OF_A_GROUP = {
     MISPLACED: "Put the object down beside the goal",
     STOPPED_SHORT: "Stopped short of the goal",
     MISSED_GOAL: "Missed the goal",
-    UNFINISHED: "Passed every stage, but did not finish",
+    UNFINISHED: "Did not finish the task",
 }
 
 

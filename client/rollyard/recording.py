@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError
 
-from rollyard.env.events import LONGEST_NAME, MOST_POSITIONS, MOST_STAGES
+from rollyard.env.events import LONGEST_NAME, MOST_EVENT_NAMES, MOST_POSITIONS, MOST_REPEATS, MOST_STAGES
 from rollyard.extras import import_extra
 from rollyard.keys import EpisodeKey
 from rollyard.lfs import pointer_problem
@@ -96,7 +96,8 @@ class EpisodeInfo(BaseModel):
     solved_at_reset: bool = False
     perturb: _Condition = ""  # such as "light:0.5", with the levels drawn
     stages: list[_Name] = Field([], max_length=MOST_STAGES + 1)  # in order, ending with "succeeded", or else empty
-    events: list[tuple[_Step, _Name]] = []  # the step is that of the observation after the action
+    # An event's step is that of the observation after the action.
+    events: list[tuple[_Step, _Name]] = Field([], max_length=MOST_EVENT_NAMES * MOST_REPEATS)
     stage: _Name = ""  # the furthest of `stages` that it reached, or "started"
     cause: str = Field("", max_length=100, pattern=r"^[^\x00]*$")  # of a failure, such as "dropped"
     cause_step: _Step | None = None

@@ -54,6 +54,7 @@ def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: 
     info.perturb = str(settings.condition)
     try:
         start = env.reset(settings.token())
+        progress = Progress(start.stages, start.frame)
     except SimulatorError as error:
         return write_info(folder, info.model_copy(update={"outcome": "error", "error": str(error)}))
     if settings.timeout:
@@ -64,7 +65,7 @@ def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: 
                 f"lasts {needed:g} s in real time. Raise it, or lower max_steps."
             )
     info.prompt, info.start_hash, info.conditions = start.prompt, start.start_hash, start.conditions
-    rollout = _Rollout(env, policy, settings, start, folder)
+    rollout = _Rollout(env, policy, settings, start, progress, folder)
     try:
         final = rollout.run()
     except (SimulatorLost, ServerFailed, PolicyUnusable, DeviceUnavailable):
@@ -83,15 +84,17 @@ def _attempt(env: EnvClient, policy: Policy, settings: EpisodeSettings, folder: 
         info.solved_at_reset = rollout.solved_at_reset
         info.outcome, info.score = "success" if final.success else "failure", final.score
     info.metrics, info.prompts = rollout.metrics(), rollout.prompts
-    return rollout.recorder.finish(rollout.progress.completed(info))
+    return rollout.recorder.finish(progress.completed(info))
 
 
 class _Rollout:
-    def __init__(self, env: EnvClient, policy: Policy, settings: EpisodeSettings, start: Start, folder: Path) -> None:
+    def __init__(
+        self, env: EnvClient, policy: Policy, settings: EpisodeSettings, start: Start, progress: Progress, folder: Path
+    ) -> None:
         self._env, self._policy, self._settings, self._start = env, policy, settings, start
         stills = [camera for camera in start.specs.camera_names if settings.condition.may_still(camera)]
         self.recorder = Recorder(folder, start.specs, may_freeze=stills)
-        self.progress = Progress()
+        self._progress = progress
         self.prompts: dict[int, str] = {}
         self.solved_at_reset = start.frame.goal_met and not settings.for_return
         self._began = time.perf_counter()
@@ -102,8 +105,7 @@ class _Rollout:
 
     def run(self) -> Frame:
         frame = self._start.frame
-        self._record_observation(frame, self.progress.add(frame))
-        self.progress.begin(self._start.stages)
+        self._record_observation(frame)
         # A goal that is met before the first action shows no skill, so the episode fails without running the policy.
         if not self.solved_at_reset:
             session = self._policy.session(self._settings.key, self._start.specs)
@@ -161,19 +163,19 @@ class _Rollout:
                 f"The simulator's reward for step {self.recorder.step} is {frame.reward}. "
                 f"A reward must be a finite number, of a size up to {LARGEST_REWARD:g}."
             )
-        positions = self.progress.add(frame)
+        self._progress.add(frame)
         chunk, offset = decision.origins[position] if decision.origins else (None, None)
         label = None if decision.labels is None else decision.labels[position]
         self.recorder.add_action(
             action, label=label, reward=frame.reward, goal_met=frame.goal_met, chunk=chunk, offset=offset
         )
-        self._record_observation(frame, positions)
+        self._record_observation(frame)
         self._executed.append(action)
         intended = decision.actions[position] if label is None else label  # before noise and clipping
         self._out_of_bounds += far_out_of_bounds(intended, self._start.specs.action)
 
-    def _record_observation(self, frame: Frame, positions: list[float]) -> None:
-        self.recorder.add_observation(frame.state, frame.sim_state, positions)
+    def _record_observation(self, frame: Frame) -> None:
+        self.recorder.add_observation(frame.state, frame.sim_state, self._progress.latest)
         self.recorder.add_frames(frame.images)
         for name, value in frame.truth.items():
             self.recorder.add_extra(TRUTH + name, np.array(value, np.float32))

@@ -11,27 +11,30 @@ from rollyard.env import events
 from rollyard.recording import EpisodeInfo
 from simulators.client import Frame, SimulatorError
 
-_MOST_REPEATS = 100  # of one event in a recording. Beyond that, each replaces the one before it
 _FURTHEST = 1e9  # m
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._stages: list[str] = []
+    def __init__(self, stages: Any, first: Frame) -> None:
+        """Of the reset. Raises SimulatorError, as `add` does, for what cannot be recorded."""
         self._events: list[tuple[int, str]] = []
         self._counts: Counter[str] = Counter()
         self._names: list[str] = []
         self._rows: list[list[float]] = []
         self._goal_met: list[bool] = []
-
-    def begin(self, stages: Any) -> None:
         try:
             self._stages = [*events.checked_stages(stages), events.SUCCEEDED] if stages else []
         except ValueError as error:
             raise SimulatorError(str(error)) from error
+        self.add(first)
 
-    def add(self, frame: Frame) -> list[float]:
-        """Takes in the next observation. Returns x, y and z of each of its positions in turn."""
+    @property
+    def latest(self) -> list[float]:
+        """x, y and z of each of the latest observation's positions in turn."""
+        return self._rows[-1]
+
+    def add(self, frame: Frame) -> None:
+        """Takes in the next observation."""
         step = len(self._rows)
         try:
             row = self._row(frame.positions)
@@ -41,12 +44,11 @@ class Progress:
             raise SimulatorError(f"The simulator's report of step {step} cannot be recorded. {error}") from error
         self._rows.append(row)
         self._goal_met.append(frame.goal_met)
-        return row
 
     def completed(self, info: EpisodeInfo) -> EpisodeInfo:
         """`info`, which has its outcome, with what was reported and what follows from that."""
         table = np.array(self._rows, np.float32).reshape(len(self._rows), len(self._names), 3)
-        positions = dict(zip(self._names, table.swapaxes(0, 1), strict=True)) if self._rows else {}
+        positions = dict(zip(self._names, table.swapaxes(0, 1), strict=True))
         start = positions[events.OBJECT][0, :2].tolist() if events.OBJECT in positions else None
         reported: dict[str, Any] = {
             "steps": len(self._rows) - 1,
@@ -77,6 +79,6 @@ class Progress:
             raise ValueError(f"An episode's events can have at most {events.MOST_EVENT_NAMES} different names.")
         for name in names:
             self._counts[name] += 1
-            if self._counts[name] > _MOST_REPEATS:
+            if self._counts[name] > events.MOST_REPEATS:
                 self._events.remove(next(event for event in reversed(self._events) if event[1] == name))
             self._events.append((step, name))

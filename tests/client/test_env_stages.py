@@ -3,9 +3,11 @@
 import re
 import threading
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from pydantic import ValidationError
 from websockets.sync.server import serve
 
 from episodes.formats.read_rollyard import Copier
@@ -14,13 +16,15 @@ from episodes.recorder import write_info
 from jobs.catalog.episode_records import episode_record
 from jobs.processes.servers import start_env_server
 from jobs.rollout.loop import run_episode
+from jobs.rollout.progress import Progress
 from jobs.rollout.settings import EpisodeSettings
 from rollyard import RollyardError, codec
+from rollyard.env.events import MOST_EVENT_NAMES
 from rollyard.env.handler import RequestHandler
 from rollyard.env.serving import prepare
 from rollyard.env.trial import Options
 from rollyard.keys import EpisodeKey
-from rollyard.recording import Recording
+from rollyard.recording import EpisodeInfo, Recording
 from simulators.client import EnvClient
 from simulators.remote.entry import ENTRY as REMOTE
 from tests.support.helpers import constant, external_server, remote
@@ -111,6 +115,7 @@ def test_tasks_can_have_stages_of_their_own():
         ({"stages": [f"s{number}" for number in range(21)]}, "at most 20 stages"),
         ({"stages": 3}, "must be a list of names"),
         ({"events": {"x" * 41: "dropped"}}, "1 to 40 printable characters"),
+        ({"events": {"grasped": "dropped"}}, "'grasped' is the name of a stage already"),
         ({"events": {"fell": 3}}, "give a key or a function for 'fell'"),
         ({"events": {"far": lambda: 0.3}}, "'far' must be true or false, not 0.3"),
         ({"events": ["cube"]}, "'cube' must be true or false"),
@@ -145,3 +150,23 @@ def test_a_bad_report_ends_its_episode_with_an_error_and_a_readable_recording(in
     assert (info.outcome, info.stage, info.cause, len(recording.positions["object"])) == ("error", "grasped", "", 5)
     assert "step 5" in info.error
     assert message in info.error
+
+
+@pytest.mark.parametrize("positions", [{"object": [0, 1, float("nan")]}, 7, {"": [0, 1, 2]}])
+def test_a_bad_report_at_the_reset_is_recorded_like_a_failed_reset(positions, tmp_path):
+    with listening(prepared(), lambda reply: reply | {"positions": positions}) as url:
+        recording, requests = rolled_out(url, tmp_path)
+    assert (recording.info.outcome, recording.info.steps, recording.positions, requests) == ("error", 0, {}, [])
+    assert "step 0" in recording.info.error and recording.info.specs is None
+
+
+def test_a_recording_holds_as_many_events_as_a_server_can_report_and_no_more():
+    names = [f"event {number}" for number in range(MOST_EVENT_NAMES)]
+    progress = Progress([], frame := SimpleNamespace(positions={}, events=names, goal_met=False))
+    for _ in range(119):
+        progress.add(frame)
+    written = progress.completed(EpisodeInfo(task="lab")).model_dump()
+    kept = EpisodeInfo(**written).events
+    assert [step for step, name in kept if name == names[7]] == [*range(99), 119]
+    with pytest.raises(ValidationError, match="at most 5000"):
+        EpisodeInfo(**written | {"events": [*kept, kept[0]]})

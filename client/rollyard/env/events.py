@@ -14,6 +14,7 @@ HAND, OBJECT, GOAL = "hand", "object", "goal"
 
 LONGEST_NAME = 40
 MOST_STAGES, MOST_EVENT_NAMES, MOST_POSITIONS = 20, 50, 16
+MOST_REPEATS = 100  # of one event in a recording. Beyond that, each replaces the one before it
 
 
 def numbered(event: str, part: int) -> str:

@@ -176,6 +176,8 @@ def _add_rules(simulator: WrappedEnv, guesser: Guesser, options: Options) -> boo
         )
     success, judged_by = guesser.success(options.success, info_keys)
     score, scored_by = guesser.score(options.score, info_keys)
+    if both := [name for name, source in options.events.items() if options.stages.get(name, source) != source]:
+        raise RollyardError(f"events: '{both[0]}' is the name of a stage already. Give this event another.")
     conditions = guesser.reported("stages", options.stages, info_keys)
     conditions |= guesser.reported("events", options.events, info_keys)
     report = Report(list(options.stages), conditions, guesser.reported("positions", options.positions, info_keys))

@@ -182,7 +182,7 @@ def _pages(site: Dashboard, filters: dict[str, Any]) -> Iterator[dict[str, Any]]
 
 def _row(site: Dashboard, episode: dict[str, Any], run: dict[str, Any]) -> Row:
     derived = {
-        **{name: episode[name] or None for name in _MAY_BE_EMPTY},
+        **{name: episode.get(name) or None for name in _MAY_BE_EMPTY},
         "run": run["id"],
         "success": episode["outcome"] == "success" if episode["outcome"] else None,
         "tags": sorted({*episode["tags"], *run["tags"]}),
@@ -190,7 +190,7 @@ def _row(site: Dashboard, episode: dict[str, Any], run: dict[str, Any]) -> Row:
         "url": site.link(f"/episodes/{episode['id']}/"),
     }
     fields = run | episode | derived
-    return {name: fields[name] for name in _COLUMNS}
+    return {name: fields.get(name) for name in _COLUMNS}  # a dashboard may be older than this client
 
 
 def _type_with_gaps(values: list[Any]) -> str | None:
