@@ -103,7 +103,9 @@ class _Failure:
             return causes.NEVER + self._missing
         if self._last(events.MOVED) and not self._last(events.LIFTED):
             return self._where_it_went()
-        return causes.MISSED_GOAL if events.unnumbered(self._furthest)[0] in _MISSED else causes.UNFINISHED
+        if events.unnumbered(self._furthest)[0] in _MISSED:
+            return causes.MISSED_GOAL
+        return causes.UNFINISHED if missing == events.SUCCEEDED else causes.NEVER + self._missing
 
     def _last(self, *names: str) -> int:
         """The step of the last such event, or 0."""

@@ -84,6 +84,12 @@ def test_outcomes_that_events_do_not_explain():
     assert diagnosed(CARRY, CARRY, goal_met=[False, True, True, False]) == ("lifted", "undone at step 4")
 
 
+def test_a_missed_last_stage_of_an_environments_own_is_named():
+    own = ["aligned", "placed"]
+    assert diagnosed(own, ["aligned"])[1] == "never placed"
+    assert diagnosed(own, own)[1] == "did not finish"
+
+
 def test_wording_copes_with_an_environments_own_names():
     assert [stage_text(name) for name in ("grasped 2", "room_1", "gate 2")] == ["Grasped (part 2)", "Room 1", "Gate 2"]
     assert [cause_text(name, group=True) for name in ("dropped", "never aligned")] == [

@@ -101,6 +101,27 @@ print(SlurmPool.objects.get().jobs.get().slurm_id, client.get("/workers/").statu
     assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
 
 
+def test_the_home_with_a_stress_test_a_perturbed_run_and_a_label_opens_whole(own_home):
+    unpack(stored := STORED.with_name("stored_home_0016"), own_home["ROLLYARD_HOME"])
+    more = """
+print([row["runs"] for row in client.get("/api/v1/leaderboard?benchmark=near").json()["groups"][0]["rows"]])
+print(*(client.get("/api/v1/episodes/1").json()[name] for name in ("stage", "cause", "label", "labelled_by")))
+print(client.get("/api/v1/episodes/2").json()["perturb"], client.get("/runs/3/pairs/?perturb=mass:3").status_code)
+print([(each["perturb"], each["expert"]["episodes"]) for each in Run.objects.get(pk=3).result["conditions"]])
+"""
+    script = WALK.replace("run=4&run=5", "run=1&run=2").replace("'belt'", "'near'") + more
+    walked = rollyard("shell", "-v", "0", "-c", script, env=own_home)
+    assert walked.stdout.splitlines() == [
+        "18 {200} 403",
+        "[[1]]",
+        "started stalled asleep ada",
+        "light:0.5,prompt:swap 200",
+        "[('mass:3', 1)]",
+    ], walked.stderr
+    assert rollyard("tidy", env=own_home).stdout == ""
+    assert contents(Path(own_home["ROLLYARD_HOME"], "storage")) == contents(stored / "storage")
+
+
 @pytest.mark.parametrize(("trained_by", "evaluated_by"), [(2, 4), (3, 5)], ids=["flow", "act"])
 def test_a_stored_checkpoint_still_infers_the_same_chunks(trained_by, evaluated_by):
     (checkpoint,), (episode,) = ((STORED / f"storage/runs/{run}").iterdir() for run in (trained_by, evaluated_by))
