@@ -41,7 +41,7 @@ class SimulatorEntry:
     task_benchmarks: bool = True  # each task is a built-in benchmark too
     layout: str = "rollyard"  # the observation mapping that external policies for it expect
     tasks_of: Callable[[Any], list[str]] | None = None  # where the config names the tasks, and `tasks` is empty
-    cameras_of: Callable[[Mapping[str, Any]], Sequence[str]] | None = None  # from a config as a plain dict
+    cameras_of: Callable[[Mapping[str, Any]], Sequence[str] | None] | None = None  # from a config as a plain dict
     scenes_of: Callable[[Any], int] | None = None  # counts a config's initial states, if they are a fixed list
     one_client: bool = False  # an external server that a second worker would disturb
     problem: Callable[[list[str], Any], str | None] | None = None  # why these tasks and this config make no benchmark

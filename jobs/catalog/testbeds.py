@@ -28,8 +28,8 @@ def checked_condition(text: str, benchmark: Benchmark, *, ranges: bool = False, 
 
 def _cameras(benchmark: Benchmark, entry: SimulatorEntry) -> tuple[str, ...] | None:
     """Those that its simulator declares, or else those of its latest run."""
-    if entry.cameras_of:
-        return tuple(entry.cameras_of(benchmark.config))
+    if entry.cameras_of and (declared := entry.cameras_of(benchmark.config)) is not None:
+        return tuple(declared)
     runs = benchmark.runs.filter(fingerprint__has_key="cameras").order_by("-id")
     seen = runs.values_list("fingerprint__cameras", flat=True).first()
     return None if seen is None else tuple(each.rpartition(" ")[0] for each in seen)

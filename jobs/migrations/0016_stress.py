@@ -1,3 +1,4 @@
+import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
@@ -60,6 +61,13 @@ class Migration(migrations.Migration):
             model_name="episode",
             name="stages",
             field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
+            model_name="group",
+            name="remedy_for",
+            field=models.ForeignKey(
+                null=True, on_delete=django.db.models.deletion.SET_NULL, related_name="remedies", to="jobs.run"
+            ),
         ),
         migrations.AddField(
             model_name="run",

@@ -19,6 +19,8 @@ class Group(models.Model):
 
     name = models.CharField(max_length=200)
     created_at = models.DateTimeField(default=timezone.now)
+    # The stress test against whose weakness it was launched.
+    remedy_for = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="remedies")
 
 
 class Run(Record):

@@ -66,7 +66,7 @@ def retry_obstacle(run: Run) -> str | None:
     if run.reported_by:
         return f"Run {run.pk} ran in another home. Retry it there and push it again, which replaces its errors here."
     if run.tunnel_id:
-        return f"The policy of run {run.pk} ran in a process that has ended. Call rollyard.evaluate again."
+        return f"The policy of run {run.pk} ran in a process that has ended. Call rollyard.{run.kind} again."
     if run.report_entries.exists():
         return f"A report pins run {run.pk}, so its episodes must stay as they are. Clone it instead."
     if lost := lost_input(run):

@@ -62,12 +62,15 @@ class Parting:
         widest = max(clear, key=lambda split: abs(split.only_a - split.only_b))
         sides = [(widest.only_a, self.a.name), (widest.only_b, self.b.name)]
         (more, ahead), (fewer, behind) = sorted(sides, reverse=True)
-        others = get_text_list([f"“{split.stage}”" for split in clear if split is not widest], "and")
+        others = get_text_list([self._lead(split) for split in clear if split is not widest], "and")
         return (
-            f"They part at “{widest.stage}” in {more + fewer:,} of the {self.parted:,} episodes where they differ: "
+            f"They part at “{widest.stage}” in {more + fewer:,} of the {self.parted:,} episodes where they get unequally far: "
             f"only {ahead} reaches that stage in {more:,}, and only {behind} in {fewer:,}."
-            f"{others and f' They also differ significantly at {others}.'}"
+            f"{others and f' Besides, {others}.'}"
         )
+
+    def _lead(self, split: StageSplit) -> str:
+        return f"{(self.a if split.only_a > split.only_b else self.b).name} is significantly ahead at “{split.stage}”"
 
 
 def between(tests: Sequence[PairedTest]) -> list[Parting]:

@@ -102,6 +102,8 @@ def factor_name(typed: str) -> str:
     """The registered name that was meant. Raises UnavailableFactor."""
     tidy = re.sub(r"[ -]+", "_", typed.strip().lower())
     name = next((each for each in (typed, tidy, tidy.replace("color", "colour")) if each in factors.names()), None)
+    if name is None and len(words := typed.lower().split()) > 1 and {*words} <= {*factors.names()}:
+        raise BadCondition(f"Put commas between factors, as in {','.join(words)}")
     if name is None:
         hint = str(UnknownName(factors.what, tidy, factors.names()))
         known = f"{hint.partition('Known:')[0]}Known: {', '.join(factors.names())}"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rollyard.specs import Frozen
+from rollyard.specs import Frozen, StreamName
 from simulators.registry import SimulatorEntry
 
 
@@ -12,6 +12,7 @@ class ServedConfig(Frozen):
     """What its process said when it last began to serve. The fingerprint holds all that changes results."""
 
     code_version: Annotated[str, Field(pattern=r"^[^\x00]{0,1000}$")] = ""  # its fingerprint's simulator_version
+    cameras: Annotated[list[StreamName], Field(max_length=100)] | None = None
     expert: bool = False
     repeatable: bool = True  # a seed and the actions decide an episode
     expert_repeatable: bool = True
@@ -28,4 +29,5 @@ ENTRY = SimulatorEntry(
     renders=False,
     runs_elsewhere=True,
     tunnelled=True,
+    cameras_of=lambda config: config.get("cameras"),
 )

@@ -61,7 +61,7 @@ function eventsTrack({ title, marks }, steps) {
   });
   const listed = (mark, place) => place < MOST_NAMED_EVENTS || mark.kind === "cause";
   pins.forEach((pin, place) => listed(marks[place], place) && Object.assign(pin, { tabIndex: -1, ariaHidden: "true" }));
-  const names = marks.filter(listed).map((mark) => button(mark, "", `${mark.kind === "cause" ? "✕ " : ""}${mark.name}`, element("strong", {}, String(mark.step))));
+  const names = marks.filter(listed).map((mark) => button(mark, "", `${mark.kind === "cause" ? "✕ " : ""}${mark.name} at`, element("strong", {}, String(mark.step))));
   const node = track(title, [], element("div", {}, ...pins), false);
   node.append(element("div", { className: "events" }, ...names));
   return { node, update: (step) => names.forEach((name) => name.classList.toggle("past", name.dataset.seek <= step)) };

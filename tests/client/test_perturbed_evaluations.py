@@ -20,6 +20,10 @@ def test_a_python_policy_gets_only_the_change_and_the_result_is_on_no_board(site
 
     prompts = {"near": "go near", "far": "go far"}
     with rollyard.serve_env(dict.fromkeys(prompts, Reach), name="env-perturbed", prompt=prompts, block=False):
+        with pytest.raises(
+            rollyard.RollyardError, match=r"env-perturbed has no camera 'roof'\. It has .*wrist"
+        ):  # before any run
+            rollyard.stress(Watching, "env-perturbed", factors="swap:roof")
         condition = "prompt:swap,freeze:wrist,state:none"
         result = rollyard.evaluate(Watching, "env-perturbed", episodes=1, max_steps=4, perturb=condition)
     assert (result.episodes, result.errors) == (2, 0)

@@ -235,7 +235,7 @@ def test_compare_says_where_two_policies_part(member):
     good = run("good", done * 13 + ["approached", "error"], done * 14 + ["started"])
     drops = run("drops", ["grasped"] * 11 + done * 4, ["touched"] + done * 14)
     said = compared(member, drops, good)
-    assert "They part at “lifted” in 11 of the 14 episodes where they differ: only good reaches that stage" in said
+    assert "They part at “lifted” in 11 of the 14 episodes where they get unequally far: only good reaches" in said
     assert "in 11, and only drops in 0. This leaves out 1 episode" in said
     table = re.findall(r"([A-Z]\w+) (\d+) (\d+) (\d+)", said)
     assert {stage: tuple(map(int, counts)) for stage, *counts in table} == {

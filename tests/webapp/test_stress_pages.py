@@ -69,7 +69,7 @@ def test_a_report_tells_of_training_on_its_episodes(member):
 def test_pairs_that_were_lost_come_first(member):
     run = stress_test("zero", {"": "SFSSS", "blur:2": "SSEFF"})
     page = member.get(f"/runs/{run.pk}/pairs/?perturb=blur:2")
-    assert [pair[0].index for _, pair in page.context["listed"]] == [3, 4, 1, 2, 0] and "3 of 5 differ" in page.text
+    assert [pair[0].index for _, pair in page.context["listed"]] == [3, 4, 1, 2, 0] and "3 of 5 flipped" in page.text
     assert [(side["episode"].perturb, side["episode"].index) for side in page.context["sides"]] == [
         ("", 3),
         ("blur:2", 3),

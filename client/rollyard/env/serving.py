@@ -148,6 +148,7 @@ def serve_env(
         "success_rule": success_rule,
         "config": {
             "code_version": benchmark.conditions["simulator_version"],
+            "cameras": [camera["name"] for camera in next(iter(benchmark.tasks.values())).specs["cameras"]],
             "expert": expert is not None,
             "repeatable": repeatable,
             "expert_repeatable": repeatable and all(task.expert_repeats for task in benchmark.tasks.values()),

@@ -36,7 +36,9 @@ def since(earlier_id: int, run: Run, loaded: pairing.Loaded, metric: str) -> Bes
                     earlier_drop=_weakness(before, perturb),
                 )
             )
-    return Beside(run=earlier_id, policy=leaderboard.row_name(earlier), changes=changes)
+    compared = {change.perturb for change in changes}
+    untested = [finding.perturb for finding in before.weaknesses if finding.perturb not in compared]
+    return Beside(run=earlier_id, policy=leaderboard.row_name(earlier), changes=changes, untested=untested)
 
 
 def _weakness(result: StressResult, perturb: str) -> float | None:

@@ -1,6 +1,6 @@
 """The metric against the level, for each factor. templates/stress/charts.html draws these places, in percent."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -41,7 +41,7 @@ class Chart:
     series: list[Series]
 
 
-def by_factor(columns: Sequence[Column]) -> list[Chart]:
+def by_factor(columns: Sequence[Column], only: Collection[str] | None = None) -> list[Chart]:
     """All share one scale. The factor with the worst weakness comes first."""
     metric, outcomes = METRICS[columns[0].result.metric], [each for one in columns for each in one.result.conditions]
     values = [
@@ -50,7 +50,9 @@ def by_factor(columns: Sequence[Column]) -> list[Chart]:
     low, high = metric.axis(values)
     axis = (low, high) if high > low else (low - 1, high + 1)
     rules = [(_height(value, axis), metric.text(value)) for value in (axis[0], sum(axis) / 2, axis[1])]
-    groups = grouped(outcomes, lambda each: each.factor).values()
+    groups = grouped(
+        [each for each in outcomes if only is None or each.factor in only], lambda each: each.factor
+    ).values()
     weak = {finding.perturb for one in columns for finding in one.result.weaknesses}
     worst_first = sorted(groups, key=lambda group: -max((each.drop or 0) * (each.perturb in weak) for each in group))
     return [_chart(group, columns, axis, rules) for group in worst_first]

@@ -94,6 +94,8 @@ class StressExecutor(RolloutExecutor[StressParams]):
             reasons.append("the policy is not served as it was then")
         if any(getattr(earlier, name) != getattr(info, name) for name in ("start_hash", "content_hash", "outcome")):
             reasons.append(f"its episode {earlier} went differently now")
+        if earlier.stages != info.stages:
+            reasons.append("it did not record the stages that the simulator reports now")
         if reasons:
             claim.warn(f"The control is played, and not reused from run {donor.pk}: {reasons[0]}.")
         return not reasons

@@ -97,16 +97,14 @@ class _Writer:
             return [_finding("untold", outcome, text)]
         if self._at_floor or (same_actions and changed and changed <= {*ignored}):
             return []
-        details = ["Its actions stay exactly the same." if same_actions else "", self._possible(outcome)]
-        return [self._no_change(phrase, outcome, " ".join(filter(None, details)))]
+        return [self._no_change(phrase, outcome, same_actions=same_actions)]
 
     def _change(self, phrase: str, outcome: Outcome) -> Finding:
         assert outcome.drop and outcome.interval and outcome.value is not None and self._control.value is not None
         falls, (least, most) = outcome.drop > 0, sorted(map(abs, outcome.interval))
         text = f"{phrase}, {self._subject} {'falls' if falls else 'rises'} by {self._size(outcome.drop)}{self._unit}."
-        before, after = self._metric.text(self._control.value), self._metric.text(outcome.value)
-        interval = f"the interval is {self._size(least)} to {self._size(most)}{self._unit}"
-        details = [f"It goes from {before} to {after}, and {interval}."]
+        interval = f"the 95% interval is {self._size(least)} to {self._size(most)}{self._unit}"
+        details = [f"It goes {self._from_to(outcome)}, and {interval}."]
         if outcome.pairs < outcome.episodes:
             details = [
                 f"That is over the {outcome.pairs:,} of {outcome.episodes:,} pairs without an error, and {interval}."
@@ -119,20 +117,22 @@ class _Writer:
         kind: Kind = "gain" if not falls else "reliance" if unused_inputs.taken_away(outcome) else "weakness"
         return _finding(kind, outcome, text, " ".join([*details, self._possible(outcome)]))
 
-    def _no_change(self, phrase: str, outcome: Outcome, detail: str) -> Finding:
+    def _no_change(self, phrase: str, outcome: Outcome, *, same_actions: bool) -> Finding:
+        seen = f"It goes {self._from_to(outcome)}." if outcome.drop and outcome.pairs == outcome.episodes else ""
+        detail = f"{'Its actions stay exactly the same.' if same_actions else seen} {self._possible(outcome)}"
         if outcome.interval is None or (not self._metric.bounded and outcome.pairs < _FEWEST_RETURNS):
             few = "one pair of episodes is" if outcome.pairs == 1 else f"{outcome.pairs} pairs of episodes are"
             return _finding("unclear", outcome, f"{phrase}, {few} too few to tell.", detail)
         low, high = outcome.interval
-        span = f"{self._signed(-high)} to {self._signed(-low)}{self._unit}"
+        span = f"the drop in {self._metric.name} lies between {self._signed(low)} and {self._signed(high)}{self._unit}"
         # Each pair that was left out might have been a loss.
         unknown = 1 - outcome.pairs / outcome.episodes
         worst = (1 - unknown) * high + unknown if self._metric.bounded else float("inf") if unknown else high
-        if worst <= _SMALL * abs(self._control.value or 0):
-            text = f"{phrase}, it loses nothing measurable: {self._subject} changes by {span}."
-            return _finding("harmless", outcome, text, detail)
+        unmoved = same_actions and not (outcome.drop or unknown)
+        if unmoved or worst <= _SMALL * abs(self._control.value or 0):
+            return _finding("harmless", outcome, f"{phrase}, it loses nothing measurable: {span}.", detail)
         why = "errors leave the effect open" if unknown else "the episodes are too few to tell"
-        return _finding("unclear", outcome, f"{phrase}, {why}: {self._subject} may change by {span}.", detail)
+        return _finding("unclear", outcome, f"{phrase}, {why}: {span}.", detail)
 
     def _possible(self, outcome: Outcome) -> str:
         """What the expert's episodes say of the task. Its success shows it possible, but its failure proves nothing."""
@@ -161,11 +161,14 @@ class _Writer:
             return f"succeeds in {tally.successes:,} of {episodes}"
         return f"has a mean {self._metric.name} of {self._metric.text(tally.value or 0)} over {episodes}"
 
+    def _from_to(self, outcome: Outcome) -> str:
+        return f"from {self._metric.text(self._control.value or 0)} to {self._metric.text(outcome.value or 0)}"
+
     def _size(self, difference: float) -> str:
         return self._metric.text(abs(difference)).removesuffix("%")
 
     def _signed(self, difference: float) -> str:
-        return ("−" if difference < 0 else "+" if difference else "") + self._size(difference)
+        return ("−" if difference < 0 else "") + self._size(difference)
 
 
 def _finding(kind: Kind, about: Tally, text: str, detail: str = "") -> Finding:

@@ -85,6 +85,7 @@ class Beside(BaseModel):
     policy: str = ""
     obstacle: str = ""  # why the two could not be compared
     changes: list[Change] = []
+    untested: list[str] = []  # the earlier test's weaknesses for which this one has no pairs
 
     @property
     def notable(self) -> list[Change]:
@@ -103,6 +104,11 @@ class StressResult(BaseModel):
     conditions: list[Outcome]
     findings: list[Finding] = []  # worst first
     beside: Beside | None = None
+
+    @property
+    def highlights(self) -> list[Finding]:
+        """For a summary of a few lines."""
+        return [*self.weaknesses[:3], *(finding for finding in self.findings if finding.kind == "ignored")]
 
     @property
     def weaknesses(self) -> list[Finding]:

@@ -62,7 +62,8 @@ def launch_retraining(test: Run, perturb: str, owner: User | None) -> Group:
     stem = f"{test.policy} {' '.join(offer.condition.levels)}"
     try:
         with transaction.atomic():
-            group = Group.objects.create(name=f"Train {test.policy[:100]} against {perturb}"[:200])
+            title = f"{'Train' if offer.training else 'Collect for'} {test.policy[:100]} against {perturb}"
+            group = Group.objects.create(name=title[:200], remedy_for=test)
             dataset = outputs.unused_name(Output.DATASET, stem)
             launch("collect", offer.collect | {"name": dataset}, owner=owner, group=group)
             if offer.training:

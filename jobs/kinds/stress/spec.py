@@ -68,7 +68,7 @@ class Stress(RunKind[StressParams]):
             "errors": result.errors,
             "common_errors": common,
             "other_errors": result.errors - sum(error.count for error in common),
-            "factor_charts": charts.by_factor(columns),
+            "factor_charts": charts.by_factor(columns, only={each.factor for each in result.conditions}),
             "rivals": overlays.rivals_of(run),
         }
 

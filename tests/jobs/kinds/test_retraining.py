@@ -94,7 +94,15 @@ class TestWithoutRunning:
     def test_a_policy_that_cannot_be_trained_here_gets_its_demonstrations(self, member):
         run = stress_test("ws://127.0.0.1:9", WEAK)
         assert not complaints(press(member, f"/runs/{run.pk}/", "Collect against this"))
-        assert [each.kind for each in Group.objects.get().runs.all()] == ["collect"]
+        group = Group.objects.get()
+        assert [each.kind for each in group.runs.all()] == ["collect"]
+        assert f"beside={run.pk}" in member.get(f"/groups/{group.pk}/").text
+        assert f'href="/groups/{group.pk}/"' in member.get(f"/runs/{run.pk}/").text
+
+    def test_a_weakness_that_was_not_tested_again_is_named(self, member):
+        earlier = stress_test(checkpoint("model"), WEAK)
+        later = stress_test(checkpoint("tuned"), {"": GOOD, "blur:2": GOOD}, beside=earlier.pk)
+        assert "this one says nothing of: brightness:0.5." in member.get(f"/runs/{later.pk}/").text
 
     def test_without_an_expert_there_is_no_button(self, member):
         run = stress_test(checkpoint("model"), WEAK)

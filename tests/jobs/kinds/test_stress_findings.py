@@ -24,7 +24,7 @@ def test_the_worst_comes_first_with_the_cause_of_its_new_failures():
     first, second, _, last = diagnose(found, ["camera:5", "blur:2", "light:0.5"], "success").findings
     assert (first.text, first.factor, first.level) == ("At half the light, success falls by 45 points.", "light", 0.5)
     assert "“dropped” (20 of 36)" in first.detail and (second.kind, second.factor) == ("weakness", "blur")
-    assert last.text == "With the camera moved 5°, it loses nothing measurable: success changes by −6 to +6 points."
+    assert last.text.endswith("5°, it loses nothing measurable: the drop in success lies between −6 and 6 points.")
 
 
 def test_failing_without_an_input_is_no_weakness():
@@ -40,8 +40,22 @@ def test_a_condition_that_never_reached_the_policy_shows_no_robustness():
     assert [each.kind for each in diagnose(found, conditions, "success").findings] == ["untold", "untold", "control"]
 
 
+def test_a_fall_that_may_be_chance_is_still_shown():
+    assert "It goes from 100% to 20%." in said({"": "SSSSS", "blur:2": "SFFFF"})["unclear"]
+
+
+def test_unchanged_actions_leave_nothing_open():
+    found, seen = loaded({"": "SSSSS", "blur:2": "SSSSS"}), Seen(actions="a", changed=["camera top"])
+    for episodes in found.policy.values():
+        episodes |= {key: each._replace(seen=seen) for key, each in episodes.items()}
+    assert [each.kind for each in diagnose(found, ["blur:2"], "success").findings] == ["control", "harmless"]
+
+
 def test_few_episodes_or_a_hopeless_control_do_not_read_as_robustness():
-    assert "too few to tell: success may change by −52 to +52" in said({"": "SSSSS", "blur:2": "SSSSS"})["unclear"]
+    assert (
+        "too few to tell: the drop in success lies between −52 and 52"
+        in said({"": "SSSSS", "blur:2": "SSSSS"})["unclear"]
+    )
     hopeless = "S" * 40 + "F" * 360
     assert said({"": hopeless, "blur:2": hopeless}).keys() == {"floor"}
 
@@ -140,6 +154,7 @@ def test_all_is_the_default(records):
     ("params", "refusal"),
     [
         ({"factors": "ligth"}, "light"),
+        ({"factors": "blur noise"}, "as in blur,noise"),
         ({"factors": "light:9"}, "from 0 to 4"),
         ({"factors": "light:0.4..1"}, "not a range"),
         ({"factors": "camera:0,5"}, "one level or two"),

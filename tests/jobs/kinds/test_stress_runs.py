@@ -161,13 +161,14 @@ def test_a_control_is_reused_and_outlives_its_run(control, monkeypatch, member):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("change", ["version", "behaviour", "platform", "deleted", "files"])
+@pytest.mark.parametrize("change", ["version", "behaviour", "platform", "stages", "deleted", "files"])
 def test_a_control_that_no_longer_holds_is_played(control, monkeypatch, change):
     run = launch("stress", SMALL | {"episodes": 2}, inline=True)
     {
         "version": lambda: monkeypatch.setenv("TOY_VERSION", "2"),
         "behaviour": lambda: monkeypatch.setenv("TOY_EXPERT_BIAS", "0.001"),
         "platform": lambda: control.update(platforms=["another renderer"]),
+        "stages": lambda: control.episodes.update(stages=["other", "succeeded"]),
         "deleted": Deletion([control]).carry_out,
         "files": lambda: [shutil.rmtree(storage().local_path(each.path)) for each in control.episodes.all()],
     }[change]()
