@@ -24,6 +24,9 @@ _GRID_INDEXES: dict[str, list[Any]] = {
     "return_down": [IsNull(F("total_reward"), True), F("total_reward").desc()],
 }
 
+# Not `perturb=""`, for which SQLite would walk that column's index through nearly every episode.
+UNPERTURBED = ~Q(perturb__gt="")
+
 
 class Episode(Labelled):
     """A summary of one recording, which is the source of all these values, except for what people add."""

@@ -64,8 +64,8 @@ class Parting:
         (more, ahead), (fewer, behind) = sorted(sides, reverse=True)
         others = get_text_list([self._lead(split) for split in clear if split is not widest], "and")
         return (
-            f"They part at “{widest.stage}” in {more + fewer:,} of the {self.parted:,} episodes where they get unequally far: "
-            f"only {ahead} reaches that stage in {more:,}, and only {behind} in {fewer:,}."
+            f"They part at “{widest.stage}” in {more + fewer:,} of the {self.parted:,} episodes where they get "
+            f"unequally far: only {ahead} reaches that stage in {more:,}, and only {behind} in {fewer:,}."
             f"{others and f' Besides, {others}.'}"
         )
 

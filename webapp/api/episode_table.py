@@ -12,7 +12,7 @@ from episodes.registry import UnknownName
 from jobs.catalog import benchmarks, episode_index
 from jobs.errors import BadParameters
 from jobs.models import Dataset, Episode, Run, Tag
-from jobs.models.episodes import NO_VALUE
+from jobs.models.episodes import NO_VALUE, UNPERTURBED
 from rollyard.keys import Split
 from rollyard.recording import Outcome
 from webapp.api.recordings import recording_key
@@ -123,7 +123,7 @@ def _matching(selection: Selection) -> QuerySet[Episode]:
     if selection.perturb == _ANY_CONDITION:
         endings["perturb"] = None
     elif selection.perturb is None and selection.dataset is None:  # or a stress test would lower a policy's mean
-        episodes = episodes.filter(Q(perturb="") | Q(run=selection.run) if selection.run else Q(perturb=""))
+        episodes = episodes.filter(UNPERTURBED | Q(run=selection.run) if selection.run else UNPERTURBED)
     for column, value in endings.items():
         if value and value != NO_VALUE:
             _require(column, value, Episode.objects.exclude(**{column: ""}), column, f"{column} of an episode")

@@ -10,6 +10,7 @@ from django.views.decorators.http import require_safe
 
 from jobs.kinds.replay.spec import pending_replay
 from jobs.models import Episode, Replay
+from jobs.models.episodes import UNPERTURBED
 from jobs.results import metrics
 from jobs.storage import storage
 from rollyard.recording import Recording, RecordingError
@@ -25,7 +26,7 @@ def episode_page(request: HttpRequest, pk: int) -> HttpResponse:
     showing_replay = replay is not None and request.GET.get("view") != "policy"
     siblings = episode.run.episodes.all()
     same_start = Episode.objects.filter(start_hash=episode.start_hash, task=episode.task).exclude(pk=pk)
-    same_start = same_start.filter(perturb__in=["", episode.perturb])  # or one stress test would fill the list
+    same_start = same_start.filter(UNPERTURBED | Q(perturb=episode.perturb))  # or a stress test would fill the list
     judged = metrics.METRICS[metrics.name_for(episode.run)].bounded  # else it may have no goal to fail at
     context: dict[str, Any] = {
         "episode": episode,

@@ -14,6 +14,7 @@ from jobs.errors import BadParameters, within
 from jobs.kind import template_of
 from jobs.launch import allowlist, launching
 from jobs.models import Benchmark, Checkpoint
+from jobs.models.episodes import UNPERTURBED
 from jobs.recipes import config
 from jobs.results import against_parent, cached_boards
 from jobs.serving.source import source_of
@@ -37,7 +38,7 @@ def checkpoint_page(request: HttpRequest, pk: int) -> HttpResponse:
         for row in board.rows
         if row.checkpoint_id == checkpoint.pk
     ]
-    firsts = EPISODES.records().filter(run__checkpoint=checkpoint, index=0, perturb="")
+    firsts = EPISODES.records().filter(UNPERTURBED, run__checkpoint=checkpoint, index=0)
     context = {
         "checkpoint": checkpoint,
         "source": (source := source_of(checkpoint)),

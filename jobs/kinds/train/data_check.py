@@ -15,6 +15,7 @@ from jobs.errors import RunFailed
 from jobs.kinds.common.training_records import training_data
 from jobs.kinds.train import data_advice
 from jobs.models import Benchmark, Dataset, Episode
+from jobs.models.episodes import UNPERTURBED
 from jobs.processes.servers import ServerFailed, ServerLost
 from jobs.queue.claims import Claim
 from jobs.rollout.settings import EpisodeSettings
@@ -108,7 +109,7 @@ def _meant_for(params: Mapping[str, Any], dataset: Dataset, mapping: Observation
 def _recorded_on(benchmark: Benchmark, datasets: Mapping[Dataset, float]) -> bool:
     """Data that are all perturbed may look quite unlike their own benchmark."""
     episodes = Episode.objects.filter(datasets__in=list(datasets))
-    return not episodes.exclude(run__benchmark=benchmark).exists() and episodes.filter(perturb="").exists()
+    return not episodes.exclude(run__benchmark=benchmark).exists() and episodes.filter(UNPERTURBED).exists()
 
 
 def _compared(
