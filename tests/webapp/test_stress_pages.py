@@ -41,6 +41,14 @@ def test_the_forecast_follows_the_form_and_keeps_text_as_text(member):
     assert "&lt;b&gt;" in told(factors="<b>") and 'id="forecast"' not in member.get("/launch/collect/").text
 
 
+def test_only_the_controls_actions_can_suggest_wrong_units(member):
+    run = stress_test(checkpoint("model"), WEAK)
+    run.episodes.exclude(perturb="").update(out_of_bounds=5)
+    assert "far out of bounds" not in member.get(f"/runs/{run.pk}/").text
+    run.episodes.update(out_of_bounds=5)
+    assert "far out of bounds" in member.get(f"/runs/{run.pk}/").text
+
+
 def test_the_page_leads_with_findings_and_gives_none_before_the_end(member):
     model = checkpoint("model")
     run, live = stress_test(model, WEAK), stress_test(model, WEAK, finished=False)

@@ -10,6 +10,7 @@ from jobs.kinds.stress.planning import StressParams, conditions_of, design
 from jobs.kinds.stress.result import findings_of, result_of
 from jobs.kinds.stress.trials import Trial
 from jobs.models import Run
+from jobs.models.episodes import UNPERTURBED
 from jobs.params import validate
 
 
@@ -54,7 +55,7 @@ class Stress(RunKind[StressParams]):
 
     def page_context(self, run: Run) -> dict[str, Any]:
         from jobs.kinds.stress import charts, overlays, retraining
-        from jobs.results import episode_errors
+        from jobs.results import episode_errors, episode_results
 
         result = result_of(run) or overlays.so_far(run)
         common = episode_errors.commonest(run) if result.errors else []
@@ -66,6 +67,8 @@ class Stress(RunKind[StressParams]):
             "retrainings": retraining.offers(run),
             "later_tests": Run.stress_tests().filter(params__beside=run.pk, archived=False).order_by("pk"),
             "errors": result.errors,
+            # A perturbation may drive a policy out of bounds, which then says nothing of its scale and units.
+            "out_of_bounds": episode_results.out_of_bounds(run.pk).filter(UNPERTURBED).first(),
             "common_errors": common,
             "other_errors": result.errors - sum(error.count for error in common),
             "factor_charts": charts.by_factor(columns, only={each.factor for each in result.conditions}),

@@ -121,7 +121,7 @@ def test_the_paired_interval_covers_94_percent_on_average():
 def test_equal_policies_are_separated_at_most_5_percent_of_the_time(metric, policies, size, rate, errors):
     """Uses the leaderboard's ranking. Initial states differ in difficulty, and only the first policy has errors."""
     random, boards = np.random.default_rng(size), 1500
-    run = SimpleNamespace(status="succeeded", fingerprint={"tasks": ["task"]}, policy="p", execution={})
+    run = SimpleNamespace(status="succeeded", fingerprint={"tasks": ["task"]}, policy="p", execution={}, perturb="")
     separated = 0
     for _ in range(boards):
         chances = random.beta(4 * rate, 4 * (1 - rate), size)
