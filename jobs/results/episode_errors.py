@@ -1,6 +1,7 @@
 """Sums up the errors of episodes, each of which may be a whole Python traceback."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import Count, Min
 
@@ -34,3 +35,9 @@ def commonest(run: Run) -> list[CommonError]:
         line = headline(text)
         found.setdefault(line, CommonError(line, 0, first, text)).count += count
     return sorted(found.values(), key=lambda error: -error.count)[:_SHOWN]
+
+
+def page_context(run: Run, errors: int) -> dict[str, Any]:
+    """For runs/errors.html. `errors` is how many of the run's episodes ended in one."""
+    common = commonest(run) if errors else []
+    return {"common_errors": common, "other_errors": errors - sum(error.count for error in common)}

@@ -23,6 +23,10 @@ def build(conditions: Mapping[str, Any], specs: Specs, tasks: Sequence[str], del
     }
 
 
+def camera_names(fingerprint: Fingerprint) -> list[str]:
+    return [camera.rpartition(" ")[0] for camera in fingerprint.get("cameras", [])]
+
+
 def digest(fingerprint: Fingerprint) -> str:
     non_default = {name: value for name, value in fingerprint.items() if (name, value) not in DEFAULTS.items()}
     return hashlib.sha256(json.dumps(non_default, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,6 +1,7 @@
 """What decides one episode. It is apart from the loop, whose video encoder the web process must not load."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from policies.base import STARTS_PER_EPISODE
@@ -21,7 +22,7 @@ class EpisodeSettings:
     starts: int = STARTS_PER_EPISODE  # that it gets while the connection to the policy keeps being lost
     perturb: str = ""  # a condition, such as "light:0.5" or "light:0.4..1"
 
-    @property
+    @cached_property
     def condition(self) -> Condition:
         """With the level that this episode draws from each range."""
         return Condition.parse(self.perturb).drawn(self._perturb_seed)

@@ -51,9 +51,7 @@ class Evaluation(RunKind[P]):
         """The run's own figures, and its whole leaderboard row if other runs are pooled with it."""
         from jobs.results import comparison, leaderboard, metrics, rules, run_figures, task_figures
 
-        common = episode_errors.commonest(run)
-        other = run.episodes.filter(outcome="error").count() - sum(error.count for error in common)
-        context: dict[str, Any] = {"common_errors": common, "other_errors": other}
+        context = episode_errors.page_context(run, run.episodes.filter(outcome="error").count())
         if not run.fingerprint:
             return context
         reruns = leaderboard.reruns_of(run) if run.status == Run.Status.SUCCEEDED else []

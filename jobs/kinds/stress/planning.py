@@ -8,7 +8,7 @@ from django.template.defaultfilters import pluralize
 from pydantic import BeforeValidator, Field
 
 from jobs.catalog import benchmarks
-from jobs.catalog.testbeds import testbed_of
+from jobs.catalog.testbeds import refusing, testbed_of
 from jobs.errors import BadParameters
 from jobs.kind import Plan
 from jobs.kinds.common import rollouts
@@ -19,7 +19,6 @@ from jobs.params import NOT_A_FLAG, EpisodeCount, field, validate
 from jobs.queue.backlog import EpisodeGrid
 from jobs.serving.source import resolve
 from rollyard.env import protocol
-from simulators.perturbations.factor import BadCondition
 from simulators.registry import simulators
 
 USUAL_PAIRS = 80  # for each condition
@@ -96,10 +95,8 @@ def design(params: StressParams) -> Design:
     name, episodes = row_name(params.policy, params.label), params.episodes or _usual_episodes(benchmark)
     params = params.model_copy(update={"episodes": episodes})
     plan = rollouts.plan(f"Stress-test {name} on {benchmark.name}", benchmark, params.split, source, params)
-    try:
+    with refusing("factors"):
         conditions = grid.conditions_for(params.factors, testbed_of(benchmark))
-    except BadCondition as error:
-        raise BadParameters({"factors": str(error) + ("" if str(error).endswith(("?", ".")) else ".")}) from error
     physical = [each for each in conditions if (factor := grid.factor_of(each)) and factor.changes_physics]
     has_referee = physical and benchmarks.has_expert(benchmark) and not source.capabilities.privileged
     refereed = ["", *physical] if has_referee else []

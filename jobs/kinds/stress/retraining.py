@@ -25,7 +25,6 @@ _KEPT_IN_COLLECTING = ("noise", "frame_stride", "max_steps", "perceive_every")
 class Retraining:
     """What one button launches. For a policy that Rollyard cannot train, that is only the collection."""
 
-    test: Run
     condition: Condition  # the range to collect under
     collect: dict[str, Any]
     training: FurtherTraining | None
@@ -49,7 +48,7 @@ def offers(test: Run) -> dict[str, Retraining]:
     training = source_of(test.checkpoint).further_training() if test.checkpoint else None
     counts = collect["episodes"] * len(benchmark.tasks), result.episodes
     return {
-        finding.perturb: Retraining(test, condition, collect | {"perturb": str(condition)}, training, *counts)
+        finding.perturb: Retraining(condition, collect | {"perturb": str(condition)}, training, *counts)
         for finding in result.weaknesses
         if (condition := _range_against(finding.perturb, result))
     }

@@ -39,13 +39,13 @@ class Stress(RunKind[StressParams]):
 
     def finish(self, run: Run) -> dict[str, Any]:
         from jobs.kinds.stress import changes, findings, pairing
-        from jobs.results import metrics
+        from jobs.results import fingerprints, metrics
 
         run.refresh_from_db()
         counts = rollouts.tally(run.episodes.all())
         if counts["errors"] == counts["episodes"]:
             raise RunFailed(rollouts.only_errors(run), counts)
-        cameras = [camera.rpartition(" ")[0] for camera in run.fingerprint.get("cameras", [])]
+        cameras = fingerprints.camera_names(run.fingerprint)
         traits = {"repeatable": run.repeatable, "privileged": run.privileged}
         loaded, metric = pairing.load(run), metrics.name_for(run)
         result = findings.diagnose(loaded, conditions_of(run), metric, cameras, **traits)
@@ -58,7 +58,6 @@ class Stress(RunKind[StressParams]):
         from jobs.results import episode_errors, episode_results
 
         result = result_of(run) or overlays.so_far(run)
-        common = episode_errors.commonest(run) if result.errors else []
         earlier = overlays.earlier_of(run)
         columns = overlays.columns_of([earlier, run]) if earlier else [overlays.Column(run, run.policy, result)]
         return {
@@ -69,8 +68,7 @@ class Stress(RunKind[StressParams]):
             "errors": result.errors,
             # A perturbation may drive a policy out of bounds, which then says nothing of its scale and units.
             "out_of_bounds": episode_results.out_of_bounds(run.pk).filter(UNPERTURBED).first(),
-            "common_errors": common,
-            "other_errors": result.errors - sum(error.count for error in common),
+            **episode_errors.page_context(run, result.errors),
             "factor_charts": charts.by_factor(columns, only={each.factor for each in result.conditions}),
             "rivals": overlays.rivals_of(run),
         }
